@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test test-slow lint benchmark install
+
+demo: $(INSTALLED)
+	@$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(INSTALLED)
+	@$(BIN)/python benchmarks/speed.py
+
+install: $(INSTALLED)
+
+# Progress goes to standard error, so that `make benchmark` prints only JSON. Torch goes first, so that no other
+# package's range can choose its build. pip would compile bytecode on one core; a file that fails to is no error.
+$(INSTALLED): pyproject.toml constraints.txt
+	@echo "Installing into $(VENV) ..." >&2
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --no-compile --requirement constraints.txt >&2
+	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]" >&2
+	@$(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
+	@touch $@

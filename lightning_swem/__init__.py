@@ -1,0 +1,39 @@
+"""A fast word-embedding text classifier for PyTorch Lightning and Hugging Face.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that `Predictor` loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lightning_swem.errors import InputError
+from lightning_swem.hub.registration import register_with_transformers
+
+if TYPE_CHECKING:
+    from lightning_swem.cli.recipe import Recipe
+    from lightning_swem.data.module import TextDataModule
+    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.training.swem import SWEMModule
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Predictor", "Recipe", "SWEMModule", "TextDataModule"]
+
+_HOMES = {
+    "Predictor": "serving.predictor",
+    "Recipe": "cli.recipe",
+    "SWEMModule": "training.swem",
+    "TextDataModule": "data.module",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+register_with_transformers()
