@@ -1,0 +1,32 @@
+"""A linear layer, for serving. NumPy's matrix product would start threads that `Predictor` cannot limit."""
+
+import numpy as np
+
+from lightning_swem.kernels.runtime import kernel
+
+
+@kernel
+def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """`inputs @ weight.T + bias`: (texts, features), (units, features) and (units,) give (texts, units)."""
+    count, units = len(inputs), len(weight)
+    outputs = np.empty((count, units), np.float32)
+    # Four texts by two units at a time: eight sums for six loads. At the edges the last text or unit repeats.
+    for text0 in range(0, count, 4):
+        text1, text2, text3 = min(text0 + 1, count - 1), min(text0 + 2, count - 1), min(text0 + 3, count - 1)
+        for left in range(0, units, 2):
+            right = min(left + 1, units - 1)
+            left0 = left1 = left2 = left3 = right0 = right1 = right2 = right3 = np.float32(0)
+            for at in range(inputs.shape[1]):
+                left0 += inputs[text0, at] * weight[left, at]
+                left1 += inputs[text1, at] * weight[left, at]
+                left2 += inputs[text2, at] * weight[left, at]
+                left3 += inputs[text3, at] * weight[left, at]
+                right0 += inputs[text0, at] * weight[right, at]
+                right1 += inputs[text1, at] * weight[right, at]
+                right2 += inputs[text2, at] * weight[right, at]
+                right3 += inputs[text3, at] * weight[right, at]
+            outputs[text0, left], outputs[text0, right] = left0 + bias[left], right0 + bias[right]
+            outputs[text1, left], outputs[text1, right] = left1 + bias[left], right1 + bias[right]
+            outputs[text2, left], outputs[text2, right] = left2 + bias[left], right2 + bias[right]
+            outputs[text3, left], outputs[text3, right] = left3 + bias[left], right3 + bias[right]
+    return outputs

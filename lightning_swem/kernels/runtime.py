@@ -1,0 +1,76 @@
+"""How kernels are compiled and spread over threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, Protocol, TypeVar, cast
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, without the GIL, and keep the machine code on disk.
+
+    Numba notices changes to a kernel's own file only, so a kernel calls no kernel from another file.
+    """
+    # Sums may be reordered, which vectorises them; NaN and infinity keep their meaning.
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no writable folder for the cache
+        return cast(Function, numba.njit(**options)(function))
+
+
+def available_threads() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _workers(process_id: int) -> ThreadPoolExecutor:
+    # Plain threads, unlike Numba's OpenMP pool, survive a fork: the child has a new id and so a new pool.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lightning-swem")
+
+
+def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Apply `function` to the items, in order, on at most `threads` threads. Calls must not be nested."""
+    threads = min(threads, len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
+    results: dict[int, Result] = {}
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        for index in waiting:
+            results[index] = function(items[index])
+
+    helpers = [_workers(os.getpid()).submit(work) for _ in range(threads - 1)]
+    try:
+        work()
+    finally:
+        # A helper that never got a core has nothing left to do, so there is no need to wait for it.
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[index] for index in range(len(items))]
+
+
+class Runner(Protocol):
+    """Calls `loop(first, last, *arguments)` on runs of items that together cover them all.
+
+    Item `i` reads `offsets[i + 1] - offsets[i]` rows of `width` numbers.
+    """
+
+    def __call__(self, loop: Callable[..., None], offsets: np.ndarray, width: int, *arguments: object) -> None: ...
+
+
+def run_whole(loop: Callable[..., None], offsets: np.ndarray, width: int, *arguments: object) -> None:
+    """The `Runner` that stays on this thread."""
+    loop(0, len(offsets) - 1, *arguments)

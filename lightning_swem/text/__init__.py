@@ -1,0 +1,1 @@
+"""From strings to ragged token ids, and word vectors for them."""

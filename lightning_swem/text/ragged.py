@@ -1,0 +1,44 @@
+"""Token ids of many texts, without padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(items + 1,) int64: where each item starts, then where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets[1:] = lengths
+    return offsets.cumsum()
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Text `i` is `ids[offsets[i]:offsets[i + 1]]`. Both arrays are flat and only read, so may be memory maps."""
+
+    ids: np.ndarray  # (tokens,) int32
+    offsets: np.ndarray  # (texts + 1,) int64
+
+    @classmethod
+    def from_lists(cls, texts: Sequence[Sequence[int]]) -> "Ragged":
+        offsets = offsets_of([len(text) for text in texts])
+        return cls(np.fromiter(chain.from_iterable(texts), np.int32, offsets[-1]), offsets)
+
+    @classmethod
+    def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.from_lists([])
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return cls(np.concatenate([part.ids for part in parts]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def take(self, texts: np.ndarray) -> "Ragged":
+        """A copy of the texts at these positions, in this order."""
+        starts = self.offsets[texts]
+        lengths = self.offsets[texts + 1] - starts
+        offsets = offsets_of(lengths)
+        return Ragged(self.ids[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)

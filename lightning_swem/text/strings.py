@@ -1,0 +1,40 @@
+"""Checking and encoding users' texts."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from lightning_swem.errors import InputError, listing
+
+_CHUNK_CHARACTERS = 1 << 17  # a chunk's working arrays stay in the processor's cache
+_CHUNK_TEXTS = 1024
+
+
+def as_texts(texts: Iterable[Any]) -> list[str]:
+    """A list of strings from any iterable of them, Arrow arrays included."""
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise InputError(f"Expected a list of texts but got {listing([texts])}; put a single text in a list.")
+    if hasattr(texts, "keys") and not hasattr(texts, "dtype"):  # a mapping or DataFrame would yield its column names
+        raise InputError(f"Expected a list of texts but got a {type(texts).__name__}; pass its text column.")
+    values = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
+    for row, text in enumerate(values):
+        if not isinstance(text, str):
+            raise InputError(f"The text at index {row} is {listing([text])}, not a string.")
+    return values
+
+
+def to_utf8(text: str) -> bytes:
+    """UTF-8, with U+FFFD for each lone surrogate (half an emoji, usually), which UTF-8 cannot hold."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def chunks(texts: list[str]) -> Iterator[list[str]]:
+    """Runs of whole texts, each a fair piece of work for one thread."""
+    start = size = 0
+    for stop, text in enumerate(texts, 1):
+        size += len(text)
+        if size >= _CHUNK_CHARACTERS or stop - start == _CHUNK_TEXTS or stop == len(texts):
+            yield texts[start:stop]
+            start, size = stop, 0

@@ -1,0 +1,148 @@
+"""One tokenizer for training and serving: a `tokenizer.json`, run by the compiled scanner where its rules allow."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from lightning_swem.errors import InputError, first_line
+from lightning_swem.kernels.runtime import map_threads
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.rules import PAD, RULES, word_level_definition
+from lightning_swem.text.scanner import Scanner
+from lightning_swem.text.strings import as_texts, chunks, to_utf8
+
+DEFINITION_FILE, OPTIONS_FILE = "tokenizer.json", "tokenizer_config.json"
+
+
+class Tokenizer:
+    """Turns texts into the ids that `AutoTokenizer` gives for the same two files.
+
+    Args:
+        definition: The content of `tokenizer.json`.
+        pad_token: The token that `AutoTokenizer` pads with.
+        split_special_tokens: Whether a special token that is spelled out in a text is read as ordinary text.
+    """
+
+    def __init__(self, definition: dict[str, Any], pad_token: str, split_special_tokens: bool) -> None:
+        self.definition = definition
+        self.pad_token = pad_token
+        self.split_special_tokens = split_special_tokens
+
+    @classmethod
+    def from_words(cls, words: Iterable[str]) -> "Tokenizer":
+        """The default tokenizer over these distinct words."""
+        return cls(word_level_definition(words), PAD, split_special_tokens=True)
+
+    @classmethod
+    def from_hugging_face(cls, source: Any) -> "Tokenizer":
+        """Take over a `tokenizers` or `transformers` tokenizer, less its truncation and padding."""
+        backend = getattr(source, "backend_tokenizer", source)
+        if not isinstance(backend, tokenizers.Tokenizer):
+            raise InputError(f"A {type(source).__name__} cannot be the tokenizer: it needs to have a tokenizer.json.")
+        backend = tokenizers.Tokenizer.from_str(backend.to_str())
+        special = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items()) if token.special]
+        pad_token = getattr(source, "pad_token", None) or next(iter(special), PAD)
+        backend.add_special_tokens([] if pad_token in special else [pad_token])
+        definition = json.loads(backend.to_str()) | {"truncation": None, "padding": None}
+        return cls(definition, pad_token, getattr(source, "split_special_tokens", False))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Tokenizer":
+        options = json.loads((folder / OPTIONS_FILE).read_bytes())
+        definition = json.loads((folder / DEFINITION_FILE).read_bytes())
+        # `transformers` stores the truncation and padding of its last call here, and ignores them when it loads.
+        definition |= {"truncation": None, "padding": None}
+        return cls(definition, options["pad_token"], options.get("split_special_tokens", False))
+
+    def save(self, folder: Path) -> None:
+        options = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
+            "pad_token": self.pad_token,
+            "split_special_tokens": self.split_special_tokens,
+        }
+        if unknown := self.definition["model"].get("unk_token"):
+            options["unk_token"] = unknown
+        (folder / DEFINITION_FILE).write_text(json.dumps(self.definition, ensure_ascii=False), encoding="utf-8")
+        (folder / OPTIONS_FILE).write_text(json.dumps(options, indent=2) + "\n", encoding="utf-8")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Three plain values, for checkpoints."""
+        definition = json.dumps(self.definition)  # one string loads far faster than a pickled vocabulary
+        return {"definition": definition, "pad_token": self.pad_token, "split": self.split_special_tokens}
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "Tokenizer":
+        return cls(json.loads(state["definition"]), state["pad_token"], state["split"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.definition, self.pad_token, self.split_special_tokens)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers whose ids stand for the same words."""
+        return hashlib.sha256(json.dumps(self.words).encode()).hexdigest()[:16]
+
+    @cached_property
+    def vocab_size(self) -> int:
+        """One more than the highest id."""
+        return len(self.words) if self.is_compiled else max(self._backend.get_vocab().values()) + 1
+
+    @cached_property
+    def words(self) -> list[str]:
+        """What each id stands for, without a subword tokenizer's word-start marks."""
+        if self.is_compiled:
+            vocabulary = self.definition["model"]["vocab"]
+            return sorted(vocabulary, key=vocabulary.get)
+        singles = [[index] for index in range(self.vocab_size)]
+        return [word.strip() for word in self._backend.decode_batch(singles, skip_special_tokens=False)]
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        """Whether the scanner gives exactly this tokenizer's ids."""
+        definition, model = self.definition, self.definition["model"]
+        # What `transformers` writes in place of no post-processor, when it saves a tokenizer again.
+        bare_template = [{"Sequence": {"id": "A", "type_id": 0}}]
+        post_processor = definition.get("post_processor")
+        return (
+            model.get("type") == "WordLevel"
+            and all(definition.get(stage) == rule for stage, rule in RULES.items())
+            and (post_processor is None or post_processor.get("single") == bare_template)
+            and model["unk_token"] in model["vocab"]
+            and sorted(model["vocab"].values()) == list(range(len(model["vocab"])))
+            and all(
+                self.split_special_tokens and token["special"] and token["content"] in model["vocab"]
+                for token in definition.get("added_tokens", [])
+            )
+        )
+
+    def encode(self, texts: Iterable[str], threads: int = 1) -> Ragged:
+        """Every token of every text. `threads` limits the scanner; `tokenizers` has a pool of its own."""
+        runs = list(chunks(as_texts(texts)))
+        return Ragged.join(map_threads(self.encode_chunk, runs, threads))
+
+    def encode_chunk(self, texts: list[str]) -> Ragged:
+        """`encode` for one of `strings.chunks`."""
+        if self.is_compiled:
+            return self._scanner(texts)
+        encodings = self._backend.encode_batch_fast([to_utf8(text).decode() for text in texts])
+        return Ragged.from_lists([encoding.ids for encoding in encodings])
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        model = self.definition["model"]
+        return Scanner(self.words, model["vocab"][model["unk_token"]])
+
+    @cached_property
+    def _backend(self) -> tokenizers.Tokenizer:
+        try:
+            backend = tokenizers.Tokenizer.from_str(json.dumps(self.definition))
+        except Exception as error:  # `tokenizers` raises the bare class
+            raise InputError(f"{DEFINITION_FILE} is damaged: {first_line(error)}.") from error
+        backend.encode_special_tokens = self.split_special_tokens
+        return backend
