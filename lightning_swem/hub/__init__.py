@@ -1,0 +1,1 @@
+"""Model folders, downloads and uploads, and registration with the Auto classes."""

@@ -1,0 +1,89 @@
+"""Turning a name into local files: a model folder or word vectors, from disk or the Hub."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from lightning_swem.errors import InputError, first_line
+from lightning_swem.text.vectors import WordVectors, load_vectors
+
+Result = TypeVar("Result")
+
+_PATIENCE_SECONDS = 5
+_GLOVE_REPO = "stanfordnlp/glove"
+_GLOVE = {  # alias: archive, and the file in it
+    "glove-840b": ("glove.840B.300d.zip", None),
+    "glove-42b": ("glove.42B.300d.zip", None),
+    "glove-6b": ("glove.6B.zip", "glove.6B.300d.txt"),
+    **{f"glove-6b-{width}d": ("glove.6B.zip", f"glove.6B.{width}d.txt") for width in (50, 100, 200)},
+    "glove-twitter": ("glove.twitter.27B.zip", "glove.twitter.27B.200d.txt"),
+}
+
+
+def is_repo_id(name: str | os.PathLike[str]) -> bool:
+    """Whether `name` reads as `owner/repo` on the Hub, rather than as a path with a mistake in it."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        return False
+    return not re.search(r"\.(csv|tsv|txt|jsonl?|gz)$", name, re.IGNORECASE) and not Path(name).exists()
+
+
+def fetch(repo_id: str, repo_type: str, download: Callable[[bool], Result], advice: str) -> Result:
+    """Call `download(offline)`, offline if the Hub does not answer, and explain a failure with `advice`.
+
+    One short request comes first, because a download that cannot succeed spends minutes on retries.
+    """
+    import httpx2
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import RepositoryNotFoundError
+
+    problem = None
+    try:
+        HfApi().repo_info(repo_id, repo_type=repo_type, timeout=_PATIENCE_SECONDS)
+    except RepositoryNotFoundError:
+        problem = f"{repo_id} is neither a local path nor a {repo_type} that you can read on the Hugging Face Hub"
+    except (OSError, httpx2.HTTPError) as error:
+        problem = f"The Hugging Face Hub cannot be reached for {repo_id} ({first_line(error)})"
+    try:
+        return download(problem is not None)
+    except (OSError, ValueError, RuntimeError, httpx2.HTTPError) as error:
+        problem = problem or f"{repo_id} could not be loaded from the Hugging Face Hub ({first_line(error)})"
+        raise InputError(f"{problem}; {advice}.") from error
+
+
+def resolve_model(source: str | os.PathLike[str]) -> Path:
+    """The folder of a model that is given by its path or Hub id."""
+    if not is_repo_id(source):
+        if not Path(source).is_dir():
+            raise InputError(f"There is no model folder at {source}.")
+        return Path(source)
+    from huggingface_hub import snapshot_download
+
+    def download(offline: bool) -> str:
+        return snapshot_download(str(source), allow_patterns=["*.json", "model.safetensors"], local_files_only=offline)
+
+    return Path(fetch(str(source), "model", download, "give the path of a model folder"))
+
+
+def resolve_vectors(source: str | os.PathLike[str] | WordVectors | None) -> WordVectors | None:
+    """Word vectors from a file, from `archive.zip/member`, or by an alias; None for "none"."""
+    if source is None or isinstance(source, WordVectors):
+        return source
+    path, alias = Path(source), str(source).lower()
+    if alias == "none":
+        return None
+    if path.is_file():
+        return load_vectors(path)
+    if archive := next((parent for parent in path.parents if parent.is_file()), None):
+        return load_vectors(archive, path.relative_to(archive).as_posix())
+    if alias not in _GLOVE:
+        raise InputError(f"There is no vector file at {source}, and the aliases are none, {', '.join(_GLOVE)}.")
+    from huggingface_hub import hf_hub_download
+
+    name, member = _GLOVE[alias]
+
+    def download(offline: bool) -> str:
+        return hf_hub_download(_GLOVE_REPO, name, local_files_only=offline)
+
+    return load_vectors(Path(fetch(_GLOVE_REPO, "model", download, "pass --vectors with a local file")), member)

@@ -1,0 +1,24 @@
+"""Teaching the Auto classes our model type, whether `transformers` is imported before us, after us or never."""
+
+from importlib import import_module
+from types import ModuleType
+
+import wrapt
+
+
+def register_with_transformers() -> None:
+    # Hooks on the two small modules, not on `transformers` itself, spare those who never load a model its 4 s import.
+    wrapt.register_post_import_hook(_register_config, "transformers.models.auto.configuration_auto")
+    wrapt.register_post_import_hook(_register_models, "transformers.models.auto.modeling_auto")
+
+
+def _register_config(auto: ModuleType) -> None:
+    config = import_module("lightning_swem.modeling.configuration_swem").SWEMConfig
+    auto.AutoConfig.register(config.model_type, config, exist_ok=True)
+
+
+def _register_models(auto: ModuleType) -> None:
+    models = import_module("lightning_swem.modeling.modeling_swem")
+    auto.AutoModel.register(models.SWEMConfig, models.SWEMModel, exist_ok=True)
+    classifier = models.SWEMForSequenceClassification
+    auto.AutoModelForSequenceClassification.register(models.SWEMConfig, classifier, exist_ok=True)

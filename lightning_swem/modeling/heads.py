@@ -1,0 +1,46 @@
+"""From a text's vector to logits, and from logits to the loss."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class _Dropout(nn.Dropout):
+    """Dropout from uniform draws, which on a CPU take a third of the time of torch's Bernoulli draws."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not 0 < self.p < 1:
+            return super().forward(input)
+        return input * torch.rand_like(input, dtype=torch.float32).ge_(self.p).div_(1 - self.p).to(input.dtype)
+
+
+class ClassifierHead(nn.Module):
+    """An MLP with one hidden layer of `width` ReLU units or, with a width of 0, a linear layer.
+
+    It has no normalisation: batch norm would tie a text to its batch mates, and layer norm cost validation accuracy.
+    """
+
+    def __init__(self, features: int, width: int, num_labels: int, dropout: float) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(features, width) if width else None
+        self.dropout = _Dropout(dropout)
+        self.output = nn.Linear(width or features, num_labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(texts, labels) from (texts, features)."""
+        if self.hidden is not None:
+            features = functional.relu(self.hidden(features))
+        return self.output(self.dropout(features))
+
+
+def total_logits(channels: Sequence[Tensor]) -> Tensor:
+    """The model's logits (texts, labels): the sum of its channels'."""
+    return sum(channels[1:], start=channels[0])
+
+
+def channel_loss(channels: Sequence[Tensor], labels: Tensor) -> Tensor:
+    """The sum of each channel's own cross-entropy. Under one joint loss, the faster learner would starve the other."""
+    losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits in channels]
+    return sum(losses[1:], start=losses[0]) / max(len(labels), 1)

@@ -1,0 +1,1 @@
+"""Scoring with a saved model, without torch."""

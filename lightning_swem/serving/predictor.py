@@ -1,0 +1,67 @@
+"""From raw texts to labels, with no torch, Lightning or transformers."""
+
+import os
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from lightning_swem.errors import InputError, first_line
+from lightning_swem.hub.downloads import resolve_model
+from lightning_swem.hub.folder import WEIGHTS_FILE, Label, labels_from_config, read_config
+from lightning_swem.kernels.runtime import available_threads, map_threads
+from lightning_swem.serving.network import SWEMNetwork
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.strings import as_texts, chunks
+from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
+
+
+class Predictor:
+    """Scores texts with a saved model. Make one with `from_pretrained`; it may be shared between threads.
+
+    Attributes:
+        labels: The classes, in the order of `predict_proba`'s columns.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, network: SWEMNetwork, labels: list[Label], threads: int) -> None:
+        self.labels = labels
+        self._tokenizer, self._network, self._threads = tokenizer, network, threads
+
+    @classmethod
+    def from_pretrained(cls, model: str | os.PathLike[str], *, threads: int | None = None) -> "Predictor":
+        """Load a model folder, by its path or Hub id. It will use at most `threads` threads; by default, every core."""
+        if threads is not None and threads < 1:
+            raise InputError(f"threads must be at least 1, not {threads!r}.")
+        folder = resolve_model(model)
+        config = read_config(folder)
+        if not (folder / DEFINITION_FILE).exists():
+            raise InputError(f"{folder} has no {DEFINITION_FILE}; save the model's tokenizer into it.")
+        try:
+            labels, tokenizer = labels_from_config(config), Tokenizer.load(folder)
+            network = SWEMNetwork(config, load_file(folder / WEIGHTS_FILE), len(labels))
+            if tokenizer.vocab_size > network.vocab_size:
+                raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
+        except KeyError as error:
+            raise InputError(f"The model in {folder} is incomplete: it lacks {error}.") from error
+        except (OSError, ValueError, TypeError, AttributeError, SafetensorError) as error:
+            raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}.") from error
+        return cls(tokenizer, network, labels, threads or available_threads())
+
+    def predict(self, texts: Iterable[str]) -> list[Label]:
+        """The likeliest label of each text."""
+        return [self.labels[index] for index in self.predict_proba(texts).argmax(1).tolist()]
+
+    def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
+        """(texts, labels) float32; each row sums to 1."""
+        logits = self._map(self._network.logits, texts)
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def encode(self, texts: Iterable[str]) -> np.ndarray:
+        """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
+        return self._map(self._network.encode, texts)
+
+    def _map(self, compute: Callable[[Ragged], np.ndarray], texts: Iterable[str]) -> np.ndarray:
+        runs = list(chunks(as_texts(texts))) or [[]]
+        return np.concatenate(map_threads(lambda run: compute(self._tokenizer.encode_chunk(run)), runs, self._threads))
