@@ -1,0 +1,1 @@
+"""Reading labelled texts from files, the Hub and memory, and batching them."""

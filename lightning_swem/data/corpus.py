@@ -1,0 +1,94 @@
+"""A dataset's splits, tokenized once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lightning_swem.data.splits import Split, class_indices, classes_of, hold_out, read_split
+from lightning_swem.data.tables import Column, Table
+from lightning_swem.errors import InputError
+from lightning_swem.hub.folder import Label
+from lightning_swem.kernels.runtime import available_threads
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vocabulary import learn_tokenizer
+
+
+class Corpus:
+    """Holds the texts, and their ids under one tokenizer and list of classes.
+
+    Both are learned from the training rows when first needed, unless a model has imposed its own with `adopt`.
+    """
+
+    def __init__(
+        self,
+        tables: dict[str, Table],
+        text: Column | None = None,
+        label: Column | None = None,
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        self.splits = {name: read_split(table, text, label) for name, table in tables.items()}
+        if list(tables) == ["train"]:
+            self.splits["whole"] = self.splits["train"]
+        if "train" in tables and "validation" not in tables:
+            self.splits["train"], validation = hold_out(self.splits["train"], validation_fraction, seed)
+            if validation.texts:
+                self.splits["validation"] = validation
+        self._given: Tokenizer | None = None
+        self._tokenizer: Tokenizer | None = None
+        self._classes: list[Label] | None = None
+        self._ids: dict[str, Ragged] = {}
+
+    def labelled(self, name: str) -> Split:
+        """The split, or an error that says why it cannot be trained or scored on."""
+        if name not in self.splits:
+            raise InputError(f"The data has no {name} split; give a folder that holds a file such as {name}.csv.")
+        self.splits[name].require_labels()
+        return self.splits[name]
+
+    def has_labels(self, name: str) -> bool:
+        return name in self.splits and self.splits[name].labels is not None
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self._tokenizer is not None
+
+    def use_tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        """Give new models this tokenizer, rather than one that is learned."""
+        self._given = tokenizer or self._given
+        self.adopt(tokenizer, None)
+
+    def adopt(self, tokenizer: Tokenizer | None, classes: list[Label] | None) -> None:
+        if tokenizer is not None and tokenizer is not self._tokenizer:
+            self._tokenizer, self._ids = tokenizer, {}
+        self._classes = classes or self._classes
+
+    def own_classes(self) -> list[Label]:
+        """Those of the training rows, whatever an earlier model imposed."""
+        return classes_of(self.labelled("train"))
+
+    def own_tokenizer(self, pretrained_words: Sequence[str] = ()) -> Tokenizer:
+        """Adopt the tokenizer for a new model, whatever an earlier one imposed."""
+        if self._given is not None:
+            self.adopt(self._given, None)
+            return self._given
+        self._tokenizer, ids = learn_tokenizer(self.labelled("train").texts, pretrained_words)
+        self._ids = {"train": ids}
+        return self._tokenizer
+
+    def classes(self) -> list[Label]:
+        self._classes = self._classes or self.own_classes()
+        return self._classes
+
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer or self.own_tokenizer()
+
+    def ids(self, name: str) -> Ragged:
+        tokenizer = self.tokenizer()
+        if name not in self._ids:
+            self._ids[name] = tokenizer.encode(self.splits[name].texts, available_threads())
+        return self._ids[name]
+
+    def targets(self, name: str) -> np.ndarray | None:
+        return class_indices(self.splits[name], self.classes())

@@ -1,0 +1,116 @@
+"""The LightningDataModule."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import lightning
+
+from lightning_swem.data.batches import Batches, origin_of
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.sources import open_source
+from lightning_swem.errors import InputError
+from lightning_swem.hub.folder import Label
+from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.options import check_options
+from lightning_swem.text.tokenizer import Tokenizer
+
+_EVALUATION_BATCH_SIZE = 512
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two from 8 to 256 that gives an epoch 100 to 200 steps, where one does."""
+    return min(256, max(8, 1 << (rows // 100).bit_length() >> 1))
+
+
+class TextDataModule(lightning.LightningDataModule):
+    """Labelled texts, tokenized once and served in ragged batches.
+
+    Args:
+        source: A CSV, TSV or JSON Lines file; a folder of `train`, `validation` and `test` files; a Hub dataset id;
+            a Dataset, DataFrame or dict of columns; a list of texts, dicts or (text, label) pairs; or a dict of
+            tables by split.
+        labels: One label for each text, when `source` is a list of texts.
+        text: The text column's name, or its position from 0. By default "text".
+        label: The label column's name or position. By default "label".
+        tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
+            A module that already has a tokenizer and labels overrides both with its own.
+        batch_size: Training rows in a step on each device. By default it grows with the data.
+        validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
+        seed: Seeds that choice and the shuffling.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        labels: Iterable[Any] | None = None,
+        *,
+        text: str | int | None = None,
+        label: str | int | None = None,
+        tokenizer: Any = None,
+        batch_size: int | None = None,
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
+        self.batch_size = batch_size
+        self._source, self._labels, self._tokenizer = source, labels, tokenizer
+        self._columns, self._validation_fraction, self._seed = (text, label), validation_fraction, seed
+        self._trained_on = False
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        corpus = self._source
+        if not isinstance(corpus, Corpus):
+            tables = open_source(self._source, self._labels)
+            corpus = Corpus(tables, *self._columns, self._validation_fraction, self._seed)
+        corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
+        return corpus
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """What to pass as a module's `tokenizer`, to have its weights before training starts."""
+        return self.corpus.tokenizer()
+
+    @property
+    def classes(self) -> list[Label]:
+        """The distinct labels, in the order that a batch's `labels` count them."""
+        return self.corpus.classes()
+
+    def prepare_data(self) -> None:
+        _ = self.corpus  # one process downloads, and the others then find the files cached
+
+    def setup(self, stage: str) -> None:
+        # The module's own `setup` runs after the callbacks', too late for those that copy it, as weight averaging does.
+        if self.trainer and (bind := getattr(self.trainer.lightning_module, "bind_data", None)):
+            bind(self.corpus, stage)
+
+    def train_dataloader(self) -> Batches:
+        self._trained_on = True
+        rows = len(self.corpus.labelled("train").texts)
+        world_size = self.trainer.world_size if self.trainer else 1
+        size = self.batch_size * world_size if self.batch_size else max(default_batch_size(rows), world_size)
+        overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
+        return self._batches("train", size, None if overfitting else self._seed)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        return self._batches("validation", _EVALUATION_BATCH_SIZE) if self.corpus.has_labels("validation") else []
+
+    def test_dataloader(self) -> Batches:
+        """The test split, or all of a source that has no splits, provided that it has not been trained on."""
+        name = "whole" if "whole" in self.corpus.splits and not self._trained_on else "test"
+        self.corpus.labelled(name)
+        return self._batches(name, _EVALUATION_BATCH_SIZE)
+
+    def predict_dataloader(self) -> Batches:
+        """The test split, or all of a source that has no splits. Every process gets every row, in order."""
+        name = "whole" if "whole" in self.corpus.splits else "test"
+        if name not in self.corpus.splits:
+            raise InputError("The data has no test split to predict; give the file or the texts themselves.")
+        return Batches(self.corpus.ids(name), None, _EVALUATION_BATCH_SIZE, None, origin_of(self.tokenizer, None))
+
+    def _batches(self, name: str, size: int, seed: int | None = None) -> Batches:
+        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        origin = origin_of(self.tokenizer, self.classes)
+        return Batches(self.corpus.ids(name), self.corpus.targets(name), size, seed, origin, rank, world_size)

@@ -1,0 +1,62 @@
+"""A table of named columns, wherever it comes from, and choosing a column of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_swem.errors import InputError, listing
+
+Column = str | int  # a name, or a position from 0
+Row = tuple[int, list[Any]]  # its number for messages, and the values of the columns that were asked for
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: list[str]
+    select: Callable[[list[str]], Iterator[Row]]  # streams the rows, with just these columns
+    unit: str = "Line"  # what a row's number counts
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # for columns whose values index declared names
+
+    def place(self, number: int) -> str:
+        return f"{self.unit} {number:,} of {self.name}"
+
+    def find(self, column: Column | None, role: str) -> str | None:
+        """The name of `column` or, if none is given, of the one called `role` ("text" or "label"), if it exists."""
+        if column is None:
+            return role if role in self.columns else None
+        if isinstance(column, str) and column in self.columns:
+            return column
+        if str(column).isdecimal() and int(column) < len(self.columns):
+            return self.columns[int(column)]
+        return None
+
+    def require(self, column: Column | None, role: str) -> str:
+        name = self.find(column, role)
+        if name is None:
+            missing = f"{self.name} has no column {role if column is None else column!r}"
+            raise InputError(f"{missing}; choose one of {listing(self.columns)} with --{role} (in Python, {role}=).")
+        if self.columns.count(name) > 1:
+            raise InputError(f"{self.name} has several columns called {name!r}; rename all but one.")
+        return name
+
+    def checked_text(self, number: int, value: Any) -> str:
+        if not isinstance(value, str):
+            raise InputError(f"{self.place(number)} has {listing([value])} where a text should be.")
+        return value
+
+    def texts(self, column: Column | None) -> Iterator[str]:
+        return (self.checked_text(number, text) for number, (text,) in self.select([self.require(column, "text")]))
+
+
+def table_from_columns(name: str, columns: Mapping[Any, Any]) -> Table:
+    """A table over a dict of lists or a pandas DataFrame."""
+    by_name = {str(column): column for column in columns}
+
+    def select(names: list[str]) -> Iterator[Row]:
+        values: list[Sequence[Any]] = [list(columns[by_name[column]]) for column in names]
+        if len(sizes := {len(column) for column in values}) > 1:
+            raise InputError(f"The columns {listing(names)} of {name} differ in length: {listing(sorted(sizes))}.")
+        return enumerate(map(list, zip(*values, strict=True)))
+
+    return Table(name, [str(column) for column in columns], select, unit="Index")

@@ -1,0 +1,71 @@
+"""The callbacks that our modules and runs add to the stock Trainer."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor, distributed
+
+_DDP_IGNORES = "_ddp_params_and_buffers_to_ignore"  # read by DistributedDataParallel and by Lightning
+
+
+class TableExchange(Callback):
+    """Averages the named tables' gradients over CPU ranks in DDP's place, so that only the touched rows travel.
+
+    DDP must know when it wraps a module whether a gradient will be sparse, but that depends on the optimizer, which is
+    made afterwards. So DDP is told to leave the tables alone, and a hook exchanges either kind of gradient.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._undo = ExitStack()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit":
+            ignored = getattr(pl_module, _DDP_IGNORES, [])
+            setattr(pl_module, _DDP_IGNORES, [*ignored, *self._names])
+            self._undo.callback(setattr, pl_module, _DDP_IGNORES, ignored)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, table in pl_module.named_parameters():
+            if name in self._names:
+                distributed.broadcast(table.detach(), src=0)
+                if table.requires_grad:
+                    self._undo.enter_context(table.register_hook(_average_over_ranks))
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._undo.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._undo.close()
+
+
+def _average_over_ranks(gradient: Tensor) -> Tensor:
+    gradient = gradient / distributed.get_world_size()
+    distributed.all_reduce(gradient)
+    return gradient
+
+
+class KeepBest(Callback):
+    """Ends training with the weights that had the highest validation accuracy; on a tie, the later ones.
+
+    They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
+    """
+
+    def __init__(self) -> None:
+        self.epoch: int | None = None  # from 1
+        self._accuracy = 0.0
+        self._weights: dict[str, Tensor] = {}
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        if (accuracy := float(trainer.callback_metrics["val_accuracy"])) >= self._accuracy:
+            self.epoch, self._accuracy = trainer.current_epoch + 1, accuracy
+            self._weights = {
+                name: weight.detach().to("cpu", copy=True) for name, weight in pl_module.named_parameters()
+            }
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pl_module.load_state_dict(self._weights, strict=False)
+        self._weights = {}

@@ -1,0 +1,124 @@
+"""The training, validation, test and prediction steps, for any encoder."""
+
+import warnings
+from typing import Any
+
+from torch import Tensor
+
+from lightning_swem.data.batches import origin_of
+from lightning_swem.errors import InputError
+from lightning_swem.modeling.heads import channel_loss, total_logits
+from lightning_swem.training.inputs import to_ragged, unpack
+from lightning_swem.training.lifecycle import ModelHolder
+from lightning_swem.training.metrics import Scores
+
+
+class ClassifierModule(ModelHolder):
+    """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._scores: dict[int, Scores] = {}  # by dataloader
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._scores = {}  # an interrupted pass must not count towards the next
+
+    def _encode_ragged(self, ids: Tensor, offsets: Tensor) -> Tensor:
+        return self._encoder().encode(ids.long(), offsets.long())
+
+    def _channels_ragged(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
+        return self._classifier().channels(ids.long(), offsets.long())
+
+    def _ragged(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return to_ragged(input_ids, attention_mask, offsets, self._encoder().config.vocab_size)
+
+    def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
+        """The texts' vectors (texts, feature_dim)."""
+        return self._encode_ragged(*self._ragged(input_ids, attention_mask, offsets))
+
+    @property
+    def feature_dim(self) -> int:
+        """Numbers in a text's vector."""
+        return int(self._encoder().config.pooled_dim)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
+        """Logits (texts, labels)."""
+        return total_logits(self._channels_ragged(*self._ragged(input_ids, attention_mask, offsets)))
+
+    @property
+    def _has_own_forward(self) -> bool:
+        return type(self).forward is not ClassifierModule.forward
+
+    def _exported(self) -> Any:
+        if self._has_own_forward:
+            name = type(self).__name__
+            warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=3)
+        return super()._exported()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        inputs, labels = self._labelled(batch)
+        # A subclass's own logits are the ones to train.
+        channels = [self(**inputs)] if self._has_own_forward else self._channels_ragged(*self._ragged(**inputs))
+        loss = channel_loss(channels, labels)
+        if not loss.isfinite():
+            raise InputError(
+                f"Training diverged: the loss is {loss} at step {self.global_step}; lower the learning rate."
+            )
+        # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
+        interval = getattr(self._trainer, "log_every_n_steps", 0)
+        if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
+            self.log("train_loss", loss, prog_bar=True, batch_size=len(labels))
+        return loss * batch["loss_weight"] if isinstance(batch, dict) and "loss_weight" in batch else loss
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities (texts, labels)."""
+        return self(**self._unpack(batch)[0]).float().softmax(1)
+
+    def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
+        if isinstance(batch, dict) and isinstance(batch.get("tokenizer"), str):
+            for name, ours in origin_of(self.tokenizer, self.labels).items():
+                if batch.get(name, ours) != ours:
+                    advice = "give the Trainer the TextDataModule itself, rather than its dataloader"
+                    raise InputError(f"The batch was not made with this module's {name}; {advice}.")
+        return unpack(batch)
+
+    def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
+        inputs, labels = self._unpack(batch)
+        classes = self._classifier().config.num_labels
+        if not isinstance(labels, Tensor) or labels.dim() != 1 or labels.is_floating_point():
+            raise InputError("The batch needs labels: an integer tensor with one class index for each text.")
+        if len(labels) and not 0 <= labels.min() <= labels.max() < classes:
+            raise InputError(
+                f"The labels must be class indices from 0 to {classes - 1}, not {labels.unique().tolist()}."
+            )
+        return inputs, labels.long()
+
+    def _score(self, batch: Any, dataloader: int) -> None:
+        inputs, labels = self._labelled(batch)
+        logits = self(**inputs)
+        if dataloader not in self._scores:
+            self._scores[dataloader] = Scores(logits.shape[1], self.device)
+        self._scores[dataloader].update(logits, labels)
+
+    def _log_scores(self, stage: str) -> None:
+        scores, self._scores = self._scores, {}
+        for dataloader, score in scores.items():
+            suffix = f"/dataloader_idx_{dataloader}" if len(scores) > 1 else ""
+            for name, value in score.compute().items():
+                key = f"{stage}_{name}{suffix}"
+                self.log(key, value, prog_bar=name == "accuracy", sync_dist=True, add_dataloader_idx=False)

@@ -1,0 +1,115 @@
+"""The tuned CPU route through a SWEM model: the kernels, as autograd functions over the model's own parameters.
+
+With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
+from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
+from lightning_swem.kernels.ragged import group_by_row
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
+from lightning_swem.training.threads import run_split
+
+_NOISE_STARTS = 1 << 14
+
+
+def suits_kernels(table: Tensor) -> bool:
+    # A trace would record the kernels' results as constants.
+    return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not torch.jit.is_tracing()
+
+
+def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    """What `SWEMModel.encode` gives. The ids and offsets must have been checked."""
+    config, table = encoder.config, encoder.embed_tokens.weight
+    tokens, bounds = _arrays(ids, offsets)
+    if encoder.projection is not None:
+        groups = group_by_row(tokens, bounds)
+        table, tokens, row_gradients = encoder.word_vectors(torch.from_numpy(groups.rows)).float(), groups.slots, False
+    dropout = config.embedding_dropout if encoder.training else 0
+    noise = dropout_noise(len(tokens), config.embedding_dim, dropout) if dropout else NO_NOISE
+    if torch.is_grad_enabled() and table.requires_grad:
+        return _Pool.apply(table, tokens, bounds, config.pooling, config.window, noise, row_gradients)
+    arguments = (table.detach().numpy(), tokens, bounds, config.pooling, config.window)
+    return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
+
+
+def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
+    """What `SWEMForSequenceClassification.channels` gives. The ids and offsets must have been checked."""
+    pooled = model.head(encode(model.swem, ids, offsets, row_gradients))
+    if model.ngrams is None:
+        return [pooled]
+    hashed, bounds = hash_ngrams(*_arrays(ids, offsets), model.ngrams.order, len(model.ngrams.weight))
+    return [pooled, _Ngrams.apply(model.ngrams.weight, hashed, bounds, row_gradients)]
+
+
+def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
+    """A fresh strip of dropout factors, and a random place in it for each token.
+
+    A draw for every number of every token would take several times as long as the rest of the step.
+    """
+    values = torch.nn.functional.dropout(torch.ones(_NOISE_STARTS + width, dtype=torch.float32), dropout)
+    return Noise(values.numpy(), torch.randint(_NOISE_STARTS, (tokens,), dtype=torch.int32).numpy())
+
+
+def keep_freed_memory() -> None:
+    """Have the allocator reuse a step's few megabytes of gradients, rather than fault them in afresh at each step.
+
+    glibc keeps freed blocks up to the size of the largest (under 32 MB) that it has ever been handed back.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _arrays(ids: Tensor, offsets: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return np.ascontiguousarray(ids.numpy(), np.int32), np.ascontiguousarray(offsets.numpy(), np.int64)
+
+
+def _table_gradient(rows: np.ndarray, values: np.ndarray, shape: torch.Size, row_gradients: bool) -> Tensor:
+    indices, gradients = torch.from_numpy(rows), torch.from_numpy(values)
+    if row_gradients:
+        return torch.sparse_coo_tensor(indices[None], gradients, shape, is_coalesced=True, check_invariants=False)
+    return gradients.new_zeros(shape).index_copy_(0, indices, gradients)
+
+
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        table: Tensor,
+        ids: np.ndarray,
+        offsets: np.ndarray,
+        pooling: str,
+        window: int,
+        noise: Noise,
+        row_gradients: bool,
+    ) -> Tensor:
+        options: dict[str, Any] = {"noise": noise, "run": run_split}
+        pooled, winners = pool(table.detach().numpy(), ids, offsets, pooling, window, find_winners=True, **options)
+        ctx.batch = (group_by_row(ids, offsets), offsets.copy(), winners, pooling, window)
+        ctx.options, ctx.shape, ctx.row_gradients = options, table.shape, row_gradients
+        return torch.from_numpy(pooled)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values = pool_gradient(gradient.contiguous().numpy(), *ctx.batch, **ctx.options)
+        return _table_gradient(ctx.batch[0].rows, values, ctx.shape, ctx.row_gradients), *[None] * 6
+
+
+class _Ngrams(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, hashed: np.ndarray, offsets: np.ndarray, row_gradients: bool) -> Tensor:
+        ctx.batch, ctx.shape, ctx.row_gradients = (hashed, offsets), table.shape, row_gradients
+        return torch.from_numpy(ngram_logits(table.detach().numpy(), hashed, offsets, run_split))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        hashed, offsets = ctx.batch
+        rows, values = ngram_gradient(gradient.contiguous().numpy(), hashed, offsets, run_split)
+        return _table_gradient(rows, values, ctx.shape, ctx.row_gradients), None, None, None

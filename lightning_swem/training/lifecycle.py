@@ -1,0 +1,217 @@
+"""How a module comes by its model (from arguments, data or a checkpoint) and parts with it (to a folder or the Hub)."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.module import TextDataModule
+from lightning_swem.errors import InputError, listing
+from lightning_swem.hub.downloads import resolve_vectors
+from lightning_swem.hub.export import export, push
+from lightning_swem.hub.folder import Label, labels_from_config, labels_to_config
+from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.pretrained import copy_vectors
+
+# A checkpoint holds the tokenizer and the table themselves, so that it opens where their sources are gone.
+UNSAVED_ARGUMENTS = ("tokenizer", "vectors")
+
+
+def plain(value: Any) -> Any:
+    """Python's own numbers and lists for NumPy's and torch's, which a weights-only checkpoint would refuse."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+class ModelHolder(lightning.LightningModule):
+    """A LightningModule whose `model` is a PreTrainedModel, built as soon as its vocabulary is known.
+
+    Until the labels are known too, `model` is the bare encoder, so that DDP finds no unused head in a module that only
+    gives features.
+    """
+
+    encoder_class: type[PreTrainedModel]
+    classifier_class: type[PreTrainedModel]
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        vocab_size: int | None,
+        labels: Iterable[Label] | None,
+        num_labels: int | None,
+        vectors: Any,
+    ) -> None:
+        super().__init__()
+        self.model: Any = None
+        self.tokenizer: Tokenizer | None = resolve_tokenizer(tokenizer)
+        self.labels: list[Label] | None = _checked_labels(labels, num_labels)
+        self.vector_coverage: dict[str, float] | None = None
+        self._vocab_size, self._num_labels, self._vectors = vocab_size, num_labels, vectors
+        if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
+            raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
+
+    def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> PreTrainedConfig:
+        """The config that this module's arguments ask for."""
+        raise NotImplementedError
+
+    def _restored_config(self, saved: dict[str, Any]) -> PreTrainedConfig:
+        """The config for a checkpoint's weights."""
+        raise NotImplementedError
+
+    def _build_from_arguments(self) -> None:
+        if self.tokenizer is not None or self._vocab_size is not None:
+            self._build()
+
+    def setup(self, stage: str) -> None:
+        if corpus := self._corpus():
+            self.bind_data(corpus, stage)
+
+    def on_fit_start(self) -> None:
+        self._classifier()  # by now the data or a checkpoint has brought the sizes, or this names what is missing
+
+    def bind_data(self, corpus: Corpus, stage: str) -> None:
+        """Take from the data what we lack, and have it use our ids and labels: others would be misread unnoticed."""
+        if stage == "fit":
+            classes = corpus.own_classes()  # also refuses data of one class
+            if self.labels is None:
+                self._take_labels(classes)
+            if self.tokenizer is None and self.model is not None:
+                self._take_tokenizer(corpus.own_tokenizer())
+            if not isinstance(self.model, self.classifier_class):
+                self._build(corpus)
+        elif self.model is not None:
+            if self.tokenizer is None and not corpus.has_tokenizer:
+                raise InputError("The module has no tokenizer; give the TextDataModule the one that made its ids.")
+            self._take_tokenizer(self.tokenizer or corpus.tokenizer())
+            if self.labels is None and stage != "predict":
+                self._take_labels(corpus.classes())
+        corpus.adopt(self.tokenizer, self.labels)
+
+    def _corpus(self) -> Corpus | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data.corpus if isinstance(data, TextDataModule) else None
+
+    def _take_tokenizer(self, tokenizer: Tokenizer) -> None:
+        if tokenizer.vocab_size > self.model.config.vocab_size:
+            raise InputError(f"The data has {tokenizer.vocab_size:,} ids, more than the module; omit vocab_size.")
+        self.tokenizer = tokenizer
+
+    def _take_labels(self, classes: list[Label]) -> None:
+        has_head = isinstance(self.model, self.classifier_class)
+        expected = self.model.config.num_labels if has_head else self._num_labels
+        if expected not in (None, len(classes)):
+            raise InputError(f"num_labels is {expected}, but the data has {listing(classes)}; omit num_labels.")
+        self.labels = classes
+        if has_head:
+            self.model.config.update(labels_to_config(classes))
+
+    def _build(self, corpus: Corpus | None = None) -> None:
+        encoder, vectors = self.model, resolve_vectors(self._vectors)
+        if corpus is not None and self.tokenizer is None:
+            self.tokenizer = corpus.own_tokenizer(vectors.words if vectors else ())
+        if self.tokenizer is None and vectors:
+            raise InputError("Word vectors are matched by their words, so they need a tokenizer, not just vocab_size.")
+        vocab_size = self._vocab_size or (self.tokenizer.vocab_size if self.tokenizer else 0)
+        num_labels = len(self.labels) if self.labels else self._num_labels
+        width = encoder.config.embedding_dim if encoder else vectors.width if vectors else None
+        config = self._new_config(encoder.config.vocab_size if encoder else vocab_size, num_labels, width)
+        config.update(labels_to_config(self.labels) if self.labels else {"num_labels": num_labels or 2})
+
+        self.model = (self.classifier_class if num_labels else self.encoder_class)(config)
+        if encoder:
+            encoder.config = config
+            setattr(self.model, self.model.base_model_prefix, encoder)
+        if vectors and self.tokenizer:
+            ids = corpus.ids("train").ids if corpus else None
+            self.vector_coverage = copy_vectors(self.model.get_input_embeddings().weight, self.tokenizer, vectors, ids)
+        self._vectors = None
+
+    def _encoder(self) -> Any:
+        if self.model is None:
+            raise InputError(
+                "The module has no vocabulary; fit it on a TextDataModule, or pass vocab_size or tokenizer."
+            )
+        return self.model.base_model
+
+    def _classifier(self) -> Any:
+        if self._encoder() is self.model:
+            raise InputError("The module has no head; pass num_labels or labels, or use encode() for features.")
+        return self.model
+
+    def get_extra_state(self) -> torch.Tensor:
+        """What it takes to rebuild `model`, as JSON bytes.
+
+        It travels in the state dict, not beside it, so that it also comes back from a spawned process, and inside the
+        checkpoint of a module that holds this one.
+        """
+        state = {
+            "config": self.model.config.to_diff_dict() if self.model else None,
+            "has_head": isinstance(self.model, self.classifier_class),
+            "has_labels": self.labels is not None,
+            "tokenizer": self.tokenizer.to_dict() if self.tokenizer else None,
+        }
+        return torch.frombuffer(bytearray(json.dumps(state), "ascii"), dtype=torch.uint8)
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        saved = json.loads(state.cpu().numpy().tobytes())
+        if saved["config"] is None:
+            return
+        self.tokenizer = Tokenizer.from_dict(saved["tokenizer"]) if saved["tokenizer"] else self.tokenizer
+        self.labels = labels_from_config(saved["config"]) if saved["has_labels"] else None
+        config = self._restored_config(saved["config"])
+        model_class = self.classifier_class if saved["has_head"] else self.encoder_class
+        if type(self.model) is not model_class or self.model.config.to_diff_dict() != config.to_diff_dict():
+            self._replace_model(model_class(config).to(self.device).train(self.training))
+        self._vectors = None
+        if corpus := self._corpus():
+            corpus.adopt(self.tokenizer, self.labels)
+
+    def _replace_model(self, model: PreTrainedModel) -> None:
+        # An optimizer may already hold the parameters, so those that still fit stay the same objects.
+        shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+        for name, parameter in self.model.named_parameters() if self.model else ():
+            if shapes.get(name) == parameter.shape:
+                owner, _, attribute = name.rpartition(".")
+                setattr(model.get_submodule(owner), attribute, parameter)
+        self.model = model
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A subclass's own `save_hyperparameters` brings back the objects that would stop a weights-only load.
+        arguments = checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY, {})
+        kept = {name: plain(value) for name, value in arguments.items() if name not in UNSAVED_ARGUMENTS}
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = kept
+
+    def _exported(self) -> Any:
+        return self._classifier()
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
+        model = self._exported()
+        if self.global_rank == 0:
+            export(model, self.tokenizer, Path(folder))
+
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str | None:
+        """Upload what `save_pretrained` writes. Returns the commit's URL, or None on any rank but the first."""
+        model = self._exported()
+        return push(model, self.tokenizer, repo_id, private, token) if self.global_rank == 0 else None
+
+
+def _checked_labels(labels: Iterable[Label] | None, num_labels: int | None) -> list[Label] | None:
+    if num_labels is not None and num_labels < 2:
+        raise InputError(f"num_labels is {num_labels}, but a classifier needs two classes.")
+    if labels is None:
+        return None
+    values = plain(list(labels))
+    if isinstance(labels, str) or len(set(map(str, values))) != len(values) or len(values) < 2:
+        raise InputError(f"labels must list two or more classes, each once, not {listing(values)}.")
+    if num_labels not in (None, len(values)):
+        raise InputError(f"num_labels is {num_labels}, but labels lists {len(values)}.")
+    return values if len(set(map(type, values))) == 1 else [str(value) for value in values]
