@@ -1,0 +1,29 @@
+"""The `lightning-swem` command."""
+
+import sys
+from collections.abc import Sequence
+
+from lightning_swem import __version__
+from lightning_swem.cli import embed, evaluate, predict, run, train
+from lightning_swem.cli.console import Parser, reporting_errors
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "embed": embed, "run": run}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with reporting_errors():
+        if arguments and arguments[0] in _COMMANDS:
+            command = _COMMANDS[arguments[0]]
+            command.main(Parser(prog=f"lightning-swem {arguments[0]}", description=command.__doc__), arguments[1:])
+            return
+        parser = Parser(prog="lightning-swem", description="Train and use fast text classifiers.")
+        parser.add_argument("--version", action="version", version=__version__)
+        commands = parser.add_subparsers(metavar="COMMAND", required=True)
+        for name, command in _COMMANDS.items():
+            commands.add_parser(name, help=command.__doc__)
+        parser.parse_args(arguments)  # prints the help or the version, or fails
+
+
+if __name__ == "__main__":
+    main()

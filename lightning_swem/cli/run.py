@@ -1,0 +1,29 @@
+"""Run a recipe: a dataset with the choices made for it."""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_swem.errors import InputError
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    # A wheel holds the recipes inside the package; a checkout, beside it.
+    folder = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+    recipes = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    parser.add_argument("recipe", metavar="RECIPE", help=f"a Python file, or one of: {', '.join(recipes)}")
+    parser.epilog = "Options after RECIPE go to the recipe; --help there lists them."
+    name = parser.parse_args(arguments[:1]).recipe
+    script = recipes.get(name, Path(name))
+    if not script.is_file():
+        raise InputError(f"There is no recipe at {name}; give a Python file, or one of: {', '.join(recipes)}.")
+    # The recipe becomes the main script, because DDP starts the other ranks by running that again.
+    command = [sys.executable, str(script), *arguments[1:]]
+    if os.name == "nt":  # where exec would return to the shell at once
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)

@@ -1,0 +1,29 @@
+"""Yelp polarity (Zhang, Zhao and LeCun 2015): is a review negative (1 or 2 stars) or positive (4 or 5)?
+
+    lightning run recipes/yelp.py --output out
+
+It trains the default model, with no setting chosen for this dataset. There is no validation split, so one is held out.
+"""
+
+from typing import Any
+
+from lightning_swem import Recipe
+
+
+def from_hub(row: dict[str, Any]) -> dict[str, Any]:
+    # The Hub's copy spells a line break as a backslash and an n, which would join the next word ("ngreat"), and puts a
+    # backslash before quotes. It calls its classes "1" and "2".
+    text = row["text"].replace("\\n", "\n").replace('\\""', '"').replace('\\"', '"')
+    return {"text": text, "label": ("negative", "positive")[row["label"]]}
+
+
+recipe = Recipe(
+    name="yelp_polarity",
+    hub_id="fancyzhx/yelp_polarity",
+    from_hub=from_hub,
+    # Of the paper's rates, 0.5 beat 0.2 on validation (on a sample of the data, with spaCy's vectors for GloVe).
+    paper={"embedding_dropout": 0.5, "head_dropout": 0.5},
+)
+
+if __name__ == "__main__":
+    recipe.main()
