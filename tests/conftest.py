@@ -1,0 +1,53 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.loopback_hub import LoopbackHub
+
+# The Hub client reads these when it is imported. With them, no test leaves this machine or touches the user's caches.
+assert "huggingface_hub" not in sys.modules
+HUB = LoopbackHub()
+SCRATCH = tempfile.TemporaryDirectory(prefix="lightning-swem-tests-")
+for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_DATASETS_CACHE"):
+    os.environ.pop(name, None)
+os.environ.update(
+    HF_ENDPOINT=HUB.url,
+    HF_HOME=f"{SCRATCH.name}/huggingface",
+    HF_HUB_DISABLE_XET="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    LIGHTNING_SWEM_CACHE=f"{SCRATCH.name}/cache",
+    OMP_WAIT_POLICY="passive",  # tests run side by side
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setattr("datasets.config.USE_PARQUET_EXPORT", False)  # it would ask another host
+    yield HUB
+    HUB.repos.clear()
+    HUB.down = False
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("LIGHTNING_SWEM_DATA"):
+        pytest.skip("needs real datasets: set LIGHTNING_SWEM_DATA to their folder")
+    return Path(os.environ["LIGHTNING_SWEM_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """The default model, trained on the example reviews. Copy it before changing it."""
+    from tests.helpers import fitted
+
+    folder = tmp_path_factory.mktemp("model")
+    fitted(epochs=3).save_pretrained(folder)
+    return folder

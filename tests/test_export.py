@@ -1,0 +1,192 @@
+"""The model folder, in `transformers` and in `Predictor`."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+from huggingface_hub import ModelCard
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedTokenizerFast,
+    pipeline,
+)
+
+from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
+from lightning_swem.hub import export
+from lightning_swem.text.tokenizer import Tokenizer
+from tests.helpers import AWKWARD_TEXTS, POOLINGS, REVIEWS, TEXTS, fitted, python, quiet_trainer, randomised
+
+SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:9]]
+
+
+def assert_runtimes_agree(module, folder):
+    module.save_pretrained(folder)
+    expected = torch.cat(quiet_trainer().predict(module, TextDataModule(SAMPLE))).numpy()
+    predictor = Predictor.from_pretrained(folder)
+    np.testing.assert_allclose(predictor.predict_proba(SAMPLE), expected, atol=1e-4)
+
+    inputs = AutoTokenizer.from_pretrained(folder)(SAMPLE, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logits = AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits
+        vectors = AutoModel.from_pretrained(folder)(**inputs).pooler_output
+    np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-4)
+    np.testing.assert_allclose(vectors, predictor.encode(SAMPLE), atol=1e-4)
+
+    classify = pipeline("text-classification", str(folder), top_k=None, device="cpu")
+    for batch_size in (1, 4):
+        results = [{one["label"]: one["score"] for one in row} for row in classify(SAMPLE, batch_size=batch_size)]
+        scores = [[row[str(label)] for label in predictor.labels] for row in results]
+        np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("pooling", POOLINGS)
+@pytest.mark.parametrize("options", [{}, {"embedding_mode": "frozen", "head_width": 0, "ngram_order": 0}])
+def test_every_runtime_gives_the_same_numbers(pooling, options, tmp_path):
+    shape = {"embedding_dim": 9, "head_width": 7, "labels": ["urgent", "billing", "other"], **options}
+    assert_runtimes_agree(
+        randomised(SWEMModule(pooling, tokenizer=TextDataModule(REVIEWS).tokenizer, **shape)), tmp_path
+    )
+
+
+def subword_tokenizer(kind):
+    if kind == "unigram":  # no special tokens but the unknown one, and given as a bare `tokenizers` object
+        trained = tokenizers.SentencePieceUnigramTokenizer()
+        trained.train_from_iterator(TEXTS, 400, show_progress=False, special_tokens=["<unk>"], unk_token="<unk>")
+        return tokenizers.Tokenizer.from_str(trained.to_str())
+    trained = tokenizers.BertWordPieceTokenizer() if kind == "wordpiece" else tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator(TEXTS, 600, show_progress=False)
+    backend = tokenizers.Tokenizer.from_str(trained.to_str())
+    if kind == "bpe":  # like GPT-2's, it has no pad token
+        return PreTrainedTokenizerFast(tokenizer_object=backend)
+    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    backend.enable_truncation(8)
+    backend.enable_padding()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[PAD]", model_max_length=8)
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])
+def test_any_hugging_face_tokenizer_can_take_the_place_of_ours(kind, tmp_path):
+    theirs = subword_tokenizer(kind)
+    module = fitted(TextDataModule(REVIEWS, tokenizer=theirs), epochs=2)
+    text = " ".join(TEXTS)
+    expected = theirs.encode(text)
+    assert module.tokenizer.encode([text]).ids.tolist() == getattr(expected, "ids", expected)
+    assert_runtimes_agree(module, tmp_path)
+    for source in (tmp_path, tmp_path / "tokenizer.json"):
+        assert SWEMModule(tokenizer=source).tokenizer.words == module.tokenizer.words
+
+
+def test_the_saved_tokenizer_json_gives_our_ids_and_cuts_nothing(model_folder):
+    saved, ours = tokenizers.Tokenizer.from_file(str(model_folder / "tokenizer.json")), Tokenizer.load(model_folder)
+    auto = AutoTokenizer.from_pretrained(model_folder)
+    assert ours.is_compiled
+    for text in AWKWARD_TEXTS:
+        assert ours.encode([text]).ids.tolist() == saved.encode(text).ids == auto(text, truncation=True).input_ids
+    assert len(ours.encode([AWKWARD_TEXTS[-1]]).ids) == 601
+
+
+def test_a_folder_saved_again_by_transformers_stays_on_the_fast_path(model_folder, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(model_folder)
+    tokenizer(SAMPLE, padding=True, truncation=True, max_length=3)
+    tokenizer.save_pretrained(tmp_path)
+    AutoModelForSequenceClassification.from_pretrained(model_folder).save_pretrained(tmp_path)
+    assert Tokenizer.load(tmp_path).is_compiled
+    before, after = (Predictor.from_pretrained(folder).predict_proba(SAMPLE) for folder in (model_folder, tmp_path))
+    np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import lightning_swem; from transformers import pipeline",
+        pytest.param("from transformers import pipeline; import lightning_swem", marks=pytest.mark.slow),
+        pytest.param("import transformers, lightning_swem; from transformers import pipeline", marks=pytest.mark.slow),
+        pytest.param(
+            "import lightning_swem.modeling.modeling_swem; from transformers import pipeline", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "import lightning_swem; from transformers import PreTrainedModel, pipeline", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_either_import_order_registers_the_model(imports, model_folder):
+    code = f"{imports}; import sys; print(type(pipeline('text-classification', sys.argv[1]).model).__module__)"
+    assert python(code, model_folder).stdout.strip() == "lightning_swem.modeling.modeling_swem"
+
+
+def test_the_folder_loads_without_the_package(model_folder):
+    code = """if True:
+        import json, sys
+        sys.modules.update(lightning_swem=None, lightning=None, numba=None)
+        from transformers import AutoModel, pipeline
+        AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
+        print(json.dumps(pipeline("text-classification", sys.argv[1], trust_remote_code=True)("so rude")[0]))"""
+    score = Predictor.from_pretrained(model_folder).predict_proba(["so rude"]).max()
+    assert json.loads(python(code, model_folder).stdout) == {"label": "negative", "score": pytest.approx(score, 1e-4)}
+
+
+def test_the_card_keeps_labels_as_text_and_its_examples_run(tmp_path):
+    labels = ["<script>x</script>", "a`b\n# [c](d)", "cut \ud83d"]
+    fitted(TextDataModule(["good", "bad", "odd"], labels)).save_pretrained(tmp_path)
+    card = ModelCard.load(tmp_path / "README.md")
+    assert card.data.pipeline_tag == "text-classification"
+    assert "Labels: `<script>x</script>`, `` a`b # [c](d) ``, `cut ?`\n" in card.text
+    first, second = re.findall(r"```python\n(.*?)```", card.text.replace("MODEL", tmp_path.as_posix()), re.DOTALL)
+    results = []
+    for example in (first, second):
+        imports, call = example.split("\n\n")
+        exec(f"{imports}\nresults.append({call})", {"results": results})
+    assert results[0][0] == results[1][0]["label"] in labels
+
+
+def test_saving_again_replaces_the_model_and_keeps_other_files(model_folder, tmp_path):
+    folder = shutil.copytree(model_folder, tmp_path / "model")
+    (folder / "notes.txt").write_text("mine")
+    (folder / "metrics.json").write_text("{}")
+    fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(folder)
+    assert set(contents(folder)) == {*contents(model_folder), "notes.txt"}, "the old model's metrics must go"
+    assert Predictor.from_pretrained(folder).labels == [3, 7]
+
+
+def test_a_tokenizer_that_the_user_saves_is_left_alone_and_served(tmp_path):
+    theirs = subword_tokenizer("wordpiece")
+    theirs.save_pretrained(tmp_path)
+    module = randomised(SWEMModule(vocab_size=len(theirs), num_labels=2)).eval()
+    for _ in range(2):
+        module.save_pretrained(tmp_path)
+    inputs = theirs(SAMPLE, padding=True, return_tensors="pt")
+    expected = module.encode(inputs.input_ids, inputs.attention_mask).detach()
+    np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).encode(SAMPLE), expected, atol=1e-5)
+
+
+def test_a_failed_save_leaves_the_old_model(model_folder, tmp_path, monkeypatch):
+    folder, module = shutil.copytree(model_folder, tmp_path / "model"), fitted(TextDataModule(["a", "b"], [3, 7]))
+
+    def full_disk(*arguments):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(export, "model_card", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            module.save_pretrained(folder)
+    module.model.head.output.bias.data[0] = float("nan")
+    with pytest.raises(InputError, match=r"head\.output\.bias holds NaN"):
+        module.save_pretrained(folder)
+    assert contents(folder) == contents(model_folder)
+
+
+def test_files_that_are_not_ours_are_never_overwritten(tmp_path):
+    (tmp_path / "README.md").write_text("my project")
+    with pytest.raises(InputError, match="would overwrite"):
+        SWEMModule(vocab_size=3, num_labels=2).save_pretrained(tmp_path)
+    assert contents(tmp_path) == {"README.md": b"my project"}

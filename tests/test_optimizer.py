@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
+
+
+def row_gradients(steps=6):
+    """Sparse gradients of a (10, 4) table. Rows repeat and are out of order, as after accumulation; 9 is never hit."""
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(steps):
+        rows, values = torch.randint(9, (1, 5), generator=generator), torch.randn(5, 4, generator=generator)
+        yield torch.sparse_coo_tensor(rows, values, (10, 4), check_invariants=True)
+
+
+def trained(make_optimizer, sparse):
+    table = torch.nn.Parameter(torch.ones(10, 4))
+    optimizer = make_optimizer(table)
+    for gradient in row_gradients():
+        table.grad = gradient if sparse else gradient.to_dense()
+        optimizer.step()
+    return table.detach()
+
+
+def ours(rule):
+    return lambda table: RowOptimizer([{"params": [table], "rule": rule, "lr": 0.1}])
+
+
+def test_adam_is_torchs():
+    expected = trained(lambda table: torch.optim.Adam([table], lr=0.1), sparse=False)
+    torch.testing.assert_close(trained(ours("adam"), sparse=False), expected)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_row_adam_is_torchs_sparse_adam(sparse):
+    expected = trained(lambda table: torch.optim.SparseAdam([table], lr=0.1), sparse=True)
+    torch.testing.assert_close(trained(ours("row_adam"), sparse), expected)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_row_adagrad_is_the_formula(sparse):
+    expected, squares = torch.ones(10, 4), torch.zeros(10, 1)
+    for gradient in map(torch.Tensor.to_dense, row_gradients()):
+        squares += (gradient**2).mean(1, keepdim=True)
+        expected -= 0.1 * gradient / (squares.sqrt() + 1e-8)
+    torch.testing.assert_close(trained(ours("row_adagrad"), sparse), expected)
+
+
+@pytest.mark.parametrize(("algorithm", "limit"), [("norm", 0.5), ("norm", 100), ("value", 0.5)])
+def test_clipping_is_torchs(algorithm, limit):
+    mixed, dense = ([torch.nn.Parameter(torch.ones(10, 4)) for _ in range(2)] for _ in range(2))
+    first, second = row_gradients(2)
+    dense[0].grad, dense[1].grad = first.to_dense(), second.to_dense()
+    mixed[0].grad, mixed[1].grad = first, second.to_dense()
+    clip_gradients(mixed, limit, algorithm)
+    getattr(torch.nn.utils, f"clip_grad_{algorithm}_")(dense, limit)
+    torch.testing.assert_close([one.grad.to_dense() for one in mixed], [one.grad for one in dense])

@@ -1,0 +1,56 @@
+import gzip
+import json
+import sys
+
+import numpy as np
+import pytest
+import tokenizers
+from transformers import pipeline
+
+from lightning_swem import Predictor
+from lightning_swem.text.vocabulary import learn_tokenizer
+from tests.helpers import REVIEWS, ROOT, run
+
+pytestmark = pytest.mark.slow
+
+
+def texts_of(path):
+    with gzip.open(path) as file:
+        return [json.loads(line)["text"] for line in file]
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, tmp_path):
+    flags = ["--trainer.devices", devices] if devices > 1 else []
+    env = {"LIGHTNING_SWEM_DATA": str(real_data)}
+    run("lightning", "run", "recipes/yelp.py", "--output", tmp_path, *flags, cwd=ROOT, env=env)
+    reported = json.loads((tmp_path / "metrics.json").read_text())["test"]
+    assert reported["accuracy"] >= 0.943
+    evaluated = json.loads(run("lightning-swem", "evaluate", tmp_path, real_data / "yelp_polarity", "--json").stdout)
+    assert evaluated == pytest.approx({"rows": 8589, **reported}, abs=1e-6)
+
+    texts, predictor = texts_of(real_data / "yelp_polarity" / "test.jsonl.gz"), Predictor.from_pretrained(tmp_path)
+    results = pipeline("text-classification", str(tmp_path))(texts, batch_size=256)
+    assert [result["label"] for result in results] == predictor.predict(texts)
+    np.testing.assert_allclose(
+        [result["score"] for result in results], predictor.predict_proba(texts).max(1), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ["yelp_polarity", "waimai", "tweeteval_emotion", "dbpedia"])
+def test_the_scanner_agrees_on_real_text(name, real_data):
+    texts = texts_of(real_data / name / "train.jsonl.gz")
+    tokenizer, _ = learn_tokenizer(texts[::2])
+    encodings = tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition)).encode_batch_fast(texts)
+    ours = tokenizer.encode(texts, threads=2)
+    assert np.diff(ours.offsets).tolist() == list(map(len, encodings))
+    assert ours.ids.tolist() == [index for encoding in encodings for index in encoding.ids]
+
+
+def test_the_benchmark_prints_what_the_stored_result_holds():
+    def shape(value):
+        return {key: shape(part) for key, part in value.items()} if isinstance(value, dict) else None
+
+    result = json.loads(run(sys.executable, "benchmarks/speed.py", "--data", REVIEWS, "--repeats", 1, cwd=ROOT).stdout)
+    assert result["data"]["rows"] == 400
+    assert shape(result) == shape(json.loads((ROOT / "benchmarks" / "speed.json").read_text()))

@@ -1,0 +1,120 @@
+import json
+
+import numpy as np
+import pyarrow
+import pytest
+import tokenizers
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from lightning_swem import InputError
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vocabulary import learn_tokenizer
+from tests.helpers import TEXTS
+
+TRICKY = "aAbZ_09 \t\n\r\0\x1c\x85\xa0\u2028\u3000\u200b\u200c\u200d\ufeff\u0301\ufe0f'.[]İıẞΣςȺK我ーラのกัहि한😀𐐀"
+texts = st.lists(st.text() | st.text(TRICKY, max_size=40), max_size=6)
+
+
+def lists(ragged):
+    return [part.tolist() for part in np.split(ragged.ids, ragged.offsets[1:-1])][: len(ragged)]
+
+
+def reference(tokenizer):
+    return tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition))
+
+
+def reference_ids(tokenizer, texts):
+    return [encoding.ids for encoding in reference(tokenizer).encode_batch(texts)]
+
+
+def tokens(text):
+    tokenizer, ids = learn_tokenizer([text])
+    return [tokenizer.words[index] for index in ids.ids]
+
+
+@settings(max_examples=300)
+@given(corpus=texts, others=texts)
+@example(corpus=["\0 \0\0 a\0"], others=["[PAD] [UNK]", "\0"])
+@example(corpus=["ΟΔΟΣ İstanbul ȺȺȺȺ"], others=["οδοσ οδος i̇stanbul ⱥⱥⱥⱥ"])
+def test_scanner_gives_the_ids_of_tokenizer_json(corpus, others):
+    tokenizer, ids = learn_tokenizer(corpus)
+    assert tokenizer.is_compiled
+    assert lists(ids) == reference_ids(tokenizer, corpus)
+    assert 1 not in ids.ids
+    assert lists(tokenizer.encode(corpus + others)) == reference_ids(tokenizer, corpus + others)
+
+
+@pytest.mark.slow
+def test_scanner_agrees_on_every_code_point():
+    characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    for start in range(0, len(characters), 1 << 16):
+        corpus = [f"{one}a{one}{one}!{one} {one}\u0301" for one in characters[start : start + (1 << 16)]]
+        tokenizer, ids = learn_tokenizer(corpus)
+        assert lists(ids) == reference_ids(tokenizer, corpus)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't pay $3.50!", ["don", "'", "t", "pay", "$", "3", ".", "50", "!"]),
+        ("我要退款ok", ["我", "要", "退", "款", "ok"]),
+        ("ラーメンです", ["ラ", "ー", "メ", "ン", "で", "す"]),
+        ("ฉันรัก", ["ฉั", "น", "รั", "ก"]),
+        ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
+        ("좋은 식당", ["좋은", "식당"]),
+        ("late\nparcel\n", ["late", "parcel"]),
+        ("[PAD]", ["[", "pad", "]"]),
+        ("cut \ud83d", ["cut", "\ufffd"]),
+    ],
+)
+def test_tokens(text, expected):
+    assert tokens(text) == expected
+
+
+def test_long_words_whose_hashes_collide_stay_apart():
+    # Thue-Morse words of this length have the same polynomial hash modulo 2**64, whatever its base.
+    one = "".join("ab"[index.bit_count() % 2] for index in range(2048))
+    other = one.translate(str.maketrans("ab", "ba"))
+    assert tokens(f"{one} {other} {one}") == [one, other, one]
+
+
+def test_a_vocabulary_outgrows_its_first_table_within_one_text():
+    words = [f"word{index}" for index in range(70_000)]
+    assert tokens(" ".join(words)) == words
+
+
+def test_common_words_come_first_and_pretrained_words_last():
+    tokenizer, _ = learn_tokenizer(["b a a", "c a b"], pretrained_words=["a", "Zoo", "e-mail", ""])
+    assert tokenizer.words == ["[PAD]", "[UNK]", "a", "b", "c", "zoo"]
+
+
+def test_threads_and_containers_change_nothing():
+    corpus = TEXTS * 20
+    tokenizer, ids = learn_tokenizer(corpus)
+    for container in (corpus, iter(corpus), np.array(corpus), pyarrow.array(corpus)):
+        assert lists(tokenizer.encode(container, threads=3)) == lists(ids)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [(["fine", None], "index 1 is None"), ([b"x"], "index 0"), ("one text", "in a list"), ({"text": []}, "column")],
+)
+def test_what_is_not_a_list_of_texts_is_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        Tokenizer.from_words(["a"]).encode(given)
+
+
+def test_other_rules_are_not_given_to_the_scanner():
+    cased = Tokenizer.from_words(["a", "A"])
+    cased.definition = {**cased.definition, "normalizer": None}
+    assert lists(cased.encode(["A a"])) == [[3, 2]]
+
+
+def test_ids_can_be_memory_mapped(tmp_path):
+    _, ids = learn_tokenizer(TEXTS)
+    np.save(tmp_path / "ids.npy", ids.ids)
+    np.save(tmp_path / "offsets.npy", ids.offsets)
+    mapped = Ragged(*(np.load(tmp_path / name, mmap_mode="r") for name in ("ids.npy", "offsets.npy")))
+    assert lists(mapped.take(np.array([7, 399, 7]))) == [lists(ids)[row] for row in (7, 399, 7)]
