@@ -24,9 +24,9 @@ import torch
 
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.cli.recipe import DATA_VARIABLE
 from lightning_swem.modeling.heads import channel_loss
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.training.recipes import DATA_VARIABLE
 
 EMBEDDING_DIM = 300
 BATCH_SIZE = 256

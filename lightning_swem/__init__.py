@@ -13,16 +13,32 @@ if TYPE_CHECKING:
     from lightning_swem.cli.recipe import Recipe
     from lightning_swem.data.module import TextDataModule
     from lightning_swem.serving.predictor import Predictor
-    from lightning_swem.training.swem import SWEMModule
+    from lightning_swem.studies.study import study
+    from lightning_swem.training.encoders import CNNModule, LSTMModule, SWEMModule
+    from lightning_swem.training.matching import PairMatchingModule
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Predictor", "Recipe", "SWEMModule", "TextDataModule"]
+__all__ = [
+    "CNNModule",
+    "InputError",
+    "LSTMModule",
+    "PairMatchingModule",
+    "Predictor",
+    "Recipe",
+    "SWEMModule",
+    "TextDataModule",
+    "study",
+]
 
 _HOMES = {
+    "CNNModule": "training.encoders",
+    "LSTMModule": "training.encoders",
+    "PairMatchingModule": "training.matching",
     "Predictor": "serving.predictor",
     "Recipe": "cli.recipe",
-    "SWEMModule": "training.swem",
+    "SWEMModule": "training.encoders",
     "TextDataModule": "data.module",
+    "study": "studies.study",
 }
 
 

@@ -1,33 +1,58 @@
 """The values that options may take. This imports nothing heavy, so the commands can check them at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 from lightning_swem.errors import InputError
 
-Rule = tuple[str, Callable[[Any], bool], list[str]]  # what is expected, its test, and of which options
+Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its test, and of which options
+
+POOLINGS = {"swem": ("aver", "max", "concat", "hier"), "cnn": ("max",), "lstm": ("last", "mean")}
+# The options that one encoder has and the others lack.
+ENCODER_OPTIONS = {"swem": ("window",), "cnn": ("filter_widths", "filters"), "lstm": ("state_dim", "bidirectional")}
+
+PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
+_PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
 
 CHOICES = {
     "preset": ("default", "paper"),
-    "encoder": ("swem",),
-    "pooling": ("aver", "max", "concat", "hier"),
+    "encoder": tuple(POOLINGS),
     "embedding_mode": ("finetune", "frozen"),
     "optimizer": ("adagrad", "adam"),
+    "study": ("compare", "word-order", "low-data", "dimensions", "interpret"),
 }
 
 
 def _whole(lowest: int, highest: int, *names: str) -> Rule:
     expected = f"a whole number from {lowest} to {highest:,}"
-    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest, list(names)
+    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest, names
+
+
+def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda values: hasattr(values, "__len__") and len(values) > 0 and all(map(holds, values))
 
 
 _RULES: list[Rule] = [
-    _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "batch_size"),
-    _whole(1, 16_384, "embedding_dim"),
+    _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
+    _whole(1, 16_384, "embedding_dim", "filters", "state_dim"),
+    _whole(1, 1000, "seeds"),
     _whole(0, 16_384, "head_width"),
     _whole(0, 16, "ngram_order"),
     _whole(0, 2**63 - 1, "seed"),
+    (
+        "0, or a whole number from 2",
+        lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
+        ["folds"],
+    ),
+    ("True or False", lambda value: value in (True, False), ["bidirectional"]),
+    ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
+    ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
+    (
+        "a list of numbers above 0, up to 1",
+        _each(lambda value: isinstance(value, Real) and 0 < float(value) <= 1),
+        ["fractions"],
+    ),
     (
         "at least 0 and less than 1",
         lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
@@ -36,7 +61,7 @@ _RULES: list[Rule] = [
     (
         "a positive number",
         lambda value: isinstance(value, Real) and 0 < float(value) < float("inf"),
-        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate"],
+        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate", "search"],
     ),
 ]
 
@@ -46,7 +71,27 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name, choices in CHOICES.items():
         if options.get(name) not in (None, *choices):
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {options[name]!r}.")
+    encoder = options.get("encoder") or "swem"
+    if options.get("pooling") not in (None, *POOLINGS[encoder]):
+        choices, given = POOLINGS[encoder], options["pooling"]
+        raise InputError(f"pooling must be one of {', '.join(choices)} for the {encoder} encoder, not {given!r}.")
+    for owner, own_options in ENCODER_OPTIONS.items():
+        for name in own_options:
+            if owner != encoder and options.get(name) is not None:
+                raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
+    if options.get("pair_features") is not None:
+        pair_features(options["pair_features"])
     for expected, holds, names in _RULES:
         for name in names:
             if options.get(name) is not None and not holds(options[name]):
                 raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
+
+
+def pair_features(choice: str | Iterable[str]) -> list[str]:
+    """The features that a set's name, a list, or names joined by commas stand for."""
+    names = _PAIR_FEATURE_SETS.get(choice, choice).split(",") if isinstance(choice, str) else choice
+    names = list(names) if isinstance(names, Iterable) else []
+    if not names or not all(name in PAIR_FEATURES and names.count(name) == 1 for name in names):
+        expected = f"{' or '.join(_PAIR_FEATURE_SETS)}, or some of {', '.join(PAIR_FEATURES)}"
+        raise InputError(f"A pair's features must be {expected}, not {choice!r}.")
+    return [str(name) for name in names]

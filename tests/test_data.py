@@ -49,7 +49,7 @@ def test_files_are_read_as_written(name, encoding, tmp_path):
 )
 def test_plain_lines(content, texts, tmp_path):
     (tmp_path / "a.txt").write_bytes(content)
-    assert list(read_file(tmp_path / "a.txt").texts(None)) == texts
+    assert [text for (text,) in read_file(tmp_path / "a.txt").texts({"text": None})] == texts
 
 
 def test_quotes_in_unquoted_tsv_merge_no_rows(tmp_path):

@@ -11,6 +11,6 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_input_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
     predictor = scoring.load_predictor(parsed)
-    for texts in scoring.input_batches(parsed):
+    for (texts,) in scoring.input_batches(parsed):
         vectors = predictor.encode(texts).astype(float).round(8)  # more digits would be noise from float32
         scoring.write_lines({"embedding": vector.tolist()} for vector in vectors)

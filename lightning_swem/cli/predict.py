@@ -8,10 +8,11 @@ from lightning_swem.cli import scoring
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_model_arguments(parser)
+    scoring.add_pair_argument(parser)
     scoring.add_input_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
     predictor = scoring.load_predictor(parsed)
-    for texts in scoring.input_batches(parsed):
-        probabilities = predictor.predict_proba(texts)
+    for sides in scoring.input_batches(parsed, scoring.pair_column(parsed, predictor)):
+        probabilities = predictor.predict_proba(*sides)
         best = zip(probabilities.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True)
         scoring.write_lines({"label": predictor.labels[index], "score": round(score, 6)} for index, score in best)

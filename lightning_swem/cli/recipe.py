@@ -1,36 +1,30 @@
-"""What a recipe file declares, and the command line that it gets for it."""
+"""A recipe, and the command line that it gets."""
 
-import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from lightning_swem.cli.console import Parser, reporting_errors
 from lightning_swem.cli.training import parse, train_and_report
-from lightning_swem.data.tables import Table
-from lightning_swem.errors import InputError
-from lightning_swem.training.settings import Settings
-
-DATA_VARIABLE = "LIGHTNING_SWEM_DATA"
+from lightning_swem.training.recipes import DATA_VARIABLE, DatasetChoices
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(DatasetChoices):
     """A dataset and the choices made for it.
+
+    If the data has a validation split but no test split, that becomes the test split, and new validation rows are held
+    out of training.
 
     Args:
         name: The dataset's folder under `LIGHTNING_SWEM_DATA`.
         hub_id: Where it is on the Hub, for when there is no such folder.
-        from_hub: Turns a row of the Hub's dataset into a dict of "text" and "label".
-        paper: Settings under `--preset paper`, by their flags' names with underscores.
+        hub_config: Its configuration there, if it has several.
+        hub_revision: Its branch, tag or commit there.
+        from_hub: Turns a row of the Hub's dataset into a dict of "text", "label" and perhaps "text_pair" and "group".
+            None drops the row.
+        splits: Our names for splits that have unusual ones. Every split whose name starts with "test" is scored.
+        settings: Settings for every run, by their flags' names with underscores.
+        paper: Settings under `--preset paper`.
     """
-
-    name: str
-    hub_id: str
-    from_hub: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    paper: Mapping[str, Any] = field(default_factory=dict)
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Train as the command line asks."""
@@ -42,18 +36,4 @@ class Recipe:
                 "--output", metavar="DIR", default="out", help="the model folder to write (default: out)"
             )
             parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
-            settings = Settings(**{**(self.paper if parsed.preset == "paper" else {}), **given})
-            train_and_report(settings, *self._open(parsed.data))
-
-    def _open(self, data: str | None) -> tuple[dict[str, Table], str]:
-        from lightning_swem.data.sources import load_hub_dataset, open_source
-
-        root = data or os.environ.get(DATA_VARIABLE)
-        if root and Path(root, self.name).is_dir():
-            return open_source(Path(root, self.name)), f"{self.name} (local copy)"
-        if data:
-            return open_source(data), Path(data).absolute().name if Path(data).exists() else data
-        if root and not Path(root).is_dir():
-            raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
-        splits = load_hub_dataset(self.hub_id, "pass --data with a folder of train and test files")
-        return open_source({name: map(self.from_hub, rows.to_list()) for name, rows in splits.items()}), self.hub_id
+            train_and_report(self.settings_with(given | {"output": parsed.output}), *self.open(parsed.data))

@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning_swem.errors import InputError
-
-_PACKAGE = Path(__file__).parents[1]
+from lightning_swem.training.recipes import recipe_files
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    # A wheel holds the recipes inside the package; a checkout, beside it.
-    folder = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
-    recipes = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    recipes = recipe_files()
     parser.add_argument("recipe", metavar="RECIPE", help=f"a Python file, or one of: {', '.join(recipes)}")
     parser.epilog = "Options after RECIPE go to the recipe; --help there lists them."
     name = parser.parse_args(arguments[:1]).recipe

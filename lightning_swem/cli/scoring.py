@@ -25,6 +25,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
 
 
+def add_pair_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text (default: text_pair)")
+
+
+def pair_column(parsed: argparse.Namespace, predictor: "Predictor") -> str | None:
+    if parsed.text_pair is not None and not predictor.takes_pairs:
+        raise InputError(f"{parsed.model} classifies single texts, so it takes no --text-pair.")
+    return (parsed.text_pair or "text_pair") if predictor.takes_pairs else None
+
+
 def add_input_argument(parser: argparse.ArgumentParser) -> None:
     kinds = "a CSV, TSV or JSON Lines file, or a .txt file with a text on each line (default: lines of standard input)"
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help=kinds)
@@ -48,13 +58,17 @@ def open_table(source: str) -> Table:
     return tables["test"]
 
 
-def input_batches(parsed: argparse.Namespace) -> Iterator[list[str]]:
+def input_batches(parsed: argparse.Namespace, pair: str | None = None) -> Iterator[list[tuple[str, ...]]]:
+    """For each batch, its texts and, if there is a `pair` column, their partners."""
     from lightning_swem.data.files import read_lines
 
     if parsed.file != "-":
-        return batches(open_table(parsed.file).texts(parsed.text))
-    texts = read_lines("standard input", sys.stdin.buffer).texts(parsed.text)
-    return batches(texts, 1 if sys.stdin.isatty() else _BATCH_ROWS)  # someone who types expects an answer to each line
+        table, size = open_table(parsed.file), _BATCH_ROWS
+    else:  # someone who types expects an answer to each line
+        table = read_lines("standard input", sys.stdin.buffer, pairs=pair is not None)
+        size = 1 if sys.stdin.isatty() else _BATCH_ROWS
+    rows = table.texts({"text": parsed.text} | ({} if pair is None else {"text_pair": pair}))
+    return (list(zip(*batch, strict=True)) for batch in batches(rows, size))
 
 
 def batches(items: Iterable[Item], size: int = _BATCH_ROWS) -> Iterator[list[Item]]:

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 from lightning_swem.cli.training import parse, train_and_report
 from lightning_swem.training.settings import Settings
@@ -13,9 +12,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("data", metavar="DATA", help=kinds)
     parser.add_argument("--output", metavar="DIR", required=True, help="the model folder to write")
     parsed, given = parse(parser, arguments)
-    settings = Settings(**given)
+    settings = Settings(**given, output=parsed.output)
 
-    from lightning_swem.data.sources import open_source
+    from lightning_swem.data.sources import name_of, open_source
 
-    path = Path(parsed.data)  # the card is shared, so it names the data without its local path
-    train_and_report(settings, open_source(parsed.data), path.absolute().name if path.exists() else parsed.data)
+    train_and_report(settings, open_source(parsed.data), name_of(parsed.data))

@@ -1,28 +1,33 @@
-"""What `train` and the recipes share: the flags that become `Settings`, and the report of the run."""
+"""What `train`, `study` and the recipes share: the flags that become `Settings`, and the report of the run."""
 
 import argparse
-import logging
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError
+from lightning_swem.hub.report import describe_scores
 from lightning_swem.options import CHOICES
+from lightning_swem.training.quiet import quiet_lightning
 from lightning_swem.training.settings import Settings
 
 _FLAGS = [spec for spec in fields(Settings) if spec.metadata]
 _TRAINER = "--trainer."
 
 
-def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+def parse(
+    parser: argparse.ArgumentParser, arguments: Sequence[str], without: Collection[str] = ()
+) -> tuple[argparse.Namespace, dict[str, Any]]:
     """Add the settings' flags to `parser`. Returns all that it parsed, and the settings that were given."""
-    for spec in _FLAGS:
+    flags = [spec for spec in _FLAGS if spec.name not in without]
+    for spec in flags:
         kind, choices = spec.metadata["type"], CHOICES.get(spec.name)
-        name = None if choices else {int: "N", float: "X", str: "NAME"}[kind]
+        name = None if choices else {int: "N", float: "X", str: "NAME"}.get(kind, "N,N")
+        value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
+        switch: dict[str, Any] = {"action": "store_true", "default": None}
         flag = "--" + spec.name.replace("_", "-")
-        parser.add_argument(flag, type=kind, choices=choices, metavar=name, help=spec.metadata["help"])
+        parser.add_argument(flag, help=spec.metadata["help"], **(switch if kind is bool else value))
     parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."
 
     ours, trainers, waiting = [], [], iter(arguments)
@@ -32,8 +37,8 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[ar
         else:
             ours.append(argument)
     parsed = parser.parse_args(ours)
-    given = {spec.name: value for spec in _FLAGS if (value := getattr(parsed, spec.name)) is not None}
-    return parsed, given | {"output": parsed.output, "trainer": _trainer_arguments(trainers) if trainers else {}}
+    given = {spec.name: setting for spec in flags if (setting := getattr(parsed, spec.name)) is not None}
+    return parsed, given | {"trainer": _trainer_arguments(trainers) if trainers else {}}
 
 
 def _trainer_arguments(flags: list[str]) -> Mapping[str, Any]:
@@ -64,22 +69,18 @@ def _gist(error: Exception) -> str:
 def train_and_report(settings: Settings, tables: dict[str, Table], data_name: str) -> None:
     from lightning_swem.training.run import run
 
-    # Lightning's notes on hardware and its tips are for those who write the Trainer themselves.
-    logging.disable(logging.INFO)
-    warnings.filterwarnings("ignore", module=r"lightning\.")
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None)
-    try:
+    with quiet_lightning():
         report = run(settings, tables, data_name)
-    finally:
-        logging.disable(logging.NOTSET)
     if report is None:
         return
     if coverage := report.vector_coverage:
         print(f"The word vectors cover {coverage['tokens']:.1%} of training tokens, {coverage['words']:.1%} of words.")
+    if report.search:
+        flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
+        print(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
     print(f"Trained on {report.rows['train']:,} rows and kept epoch {report.best_epoch} of {report.epochs}.")
-    for split in ("validation", "test"):
-        if scores := report.metrics.get(split):
-            figures = f"accuracy {scores['accuracy']:.2%}, macro-F1 {scores['macro_f1']:.2%}"
-            print(f"{split.capitalize()}: {figures} on {report.rows[split]:,} rows.")
+    for split, scores in report.scores.items():
+        print(f"{report.title(split).capitalize()}: {describe_scores(scores)} on {report.rows[split]:,} rows.")
     print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")

@@ -10,15 +10,18 @@ from lightning_swem.hub.folder import Label
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 
+_BATCHES_SORTED_TOGETHER = 20  # more would make lengths more alike, and batches less random
 
-def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None) -> dict[str, str]:
-    """What a batch's ids and labels count in, as far as it is known."""
+
+def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool) -> dict[str, str]:
+    """What a batch's ids and labels count in, as far as it is known, and what its rows are."""
     origin = {"tokenizer": tokenizer and tokenizer.fingerprint, "classes": classes and repr(list(map(str, classes)))}
-    return {name: value for name, value in origin.items() if isinstance(value, str)}
+    known = {name: value for name, value in origin.items() if isinstance(value, str)}
+    return known | {"kind of row": "pair" if paired else "text"}
 
 
 class Batches:
-    """Yields dicts of `input_ids` (tokens,), `offsets` (texts + 1,) and, if there are targets, `labels` (texts,).
+    """Yields dicts of `input_ids` (tokens,), `offsets` (texts + 1,) and, if there are targets, `labels` (rows,).
 
     It is no DataLoader, because a batch takes 0.1 ms: workers would only slow it, and Lightning would ask for them.
     Batches differ in size by one row at most. Each rank takes its share of every batch, so that all ranks take the same
@@ -28,6 +31,9 @@ class Batches:
         size: The most rows in a batch, over all ranks.
         seed: Shuffles the rows anew in each epoch; None keeps their order.
         origin: Added to every batch, so that a module can tell whether the ids and labels mean what it thinks.
+        paired: Whether a row is two texts in `ids`.
+        groups: Each row's group, to be served as `groups` (rows,).
+        by_length: Whether to put rows of similar length together. That changes their order, even without a seed.
     """
 
     batch_sampler = None  # Lightning expects this of whatever has a `sampler`
@@ -41,10 +47,15 @@ class Batches:
         origin: dict[str, str],
         rank: int = 0,
         world_size: int = 1,
+        *,
+        paired: bool = False,
+        groups: np.ndarray | None = None,
+        by_length: bool = False,
     ) -> None:
         self._ids, self._targets, self._size, self._seed = ids, targets, size, seed
         self._origin, self._rank, self._world_size = origin, rank, world_size
-        self._epoch = 0
+        self._sides, self._groups, self._by_length = 2 if paired else 1, groups, by_length
+        self._rows, self._epoch = len(ids) // self._sides, 0
 
     @property
     def sampler(self) -> "Batches":
@@ -55,20 +66,34 @@ class Batches:
         self._epoch = epoch
 
     def __len__(self) -> int:
-        return -(-len(self._ids) // self._size)
+        return -(-self._rows // self._size)
+
+    def _plan(self) -> list[np.ndarray]:
+        """The rows of each batch of this epoch."""
+        generator = None if self._seed is None else np.random.default_rng([self._seed, self._epoch])
+        order = np.arange(self._rows) if generator is None else generator.permutation(self._rows)
+        batches = np.array_split(order, len(self)) if len(self) else []
+        if not self._by_length:
+            return batches
+        lengths = np.diff(self._ids.offsets).reshape(-1, self._sides).max(1)
+        for start in range(0, len(batches), _BATCHES_SORTED_TOGETHER):
+            part = slice(start, start + _BATCHES_SORTED_TOGETHER)
+            rows = np.concatenate(batches[part])
+            batches[part] = np.array_split(rows[np.argsort(lengths[rows], kind="stable")], len(batches[part]))
+        return batches if generator is None else [batches[index] for index in generator.permutation(len(batches))]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        order = np.arange(len(self._ids))
-        if self._seed is not None:
-            np.random.default_rng([self._seed, self._epoch]).shuffle(order)
+        plan = self._plan()
         self._epoch += 1  # for loops that never call `set_epoch`
-        for everyones in np.array_split(order, len(self)) if len(self) else ():
+        for everyones in plan:
             rows = everyones[self._rank :: self._world_size]
-            texts = self._ids.take(rows)
+            texts = self._ids.take((rows[:, None] * self._sides + np.arange(self._sides)).ravel())
             batch: dict[str, Any] = {"input_ids": torch.from_numpy(texts.ids), **self._origin}
             batch["offsets"] = torch.from_numpy(texts.offsets)
             if self._targets is not None:
                 batch["labels"] = torch.from_numpy(self._targets[rows])
+            if self._groups is not None:
+                batch["groups"] = torch.from_numpy(self._groups[rows])
             if self._world_size > 1:
                 # DDP averages the ranks' means; weighted so, that is the mean over the whole batch.
                 batch["loss_weight"] = torch.tensor(len(rows) * self._world_size / len(everyones))

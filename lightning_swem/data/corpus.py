@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightning_swem.data.splits import Split, class_indices, classes_of, hold_out, read_split
-from lightning_swem.data.tables import Column, Table
+from lightning_swem.data.sampling import hold_out
+from lightning_swem.data.splits import Split, class_indices, classes_of
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.kernels.runtime import available_threads
@@ -20,20 +20,14 @@ class Corpus:
     Both are learned from the training rows when first needed, unless a model has imposed its own with `adopt`.
     """
 
-    def __init__(
-        self,
-        tables: dict[str, Table],
-        text: Column | None = None,
-        label: Column | None = None,
-        validation_fraction: float = 0.1,
-        seed: int = 0,
-    ) -> None:
-        self.splits = {name: read_split(table, text, label) for name, table in tables.items()}
-        if list(tables) == ["train"]:
-            self.splits["whole"] = self.splits["train"]
-        if "train" in tables and "validation" not in tables:
-            self.splits["train"], validation = hold_out(self.splits["train"], validation_fraction, seed)
-            if validation.texts:
+    def __init__(self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0) -> None:
+        self.splits = dict(splits)
+        self.is_paired = any(split.pairs is not None for split in splits.values())
+        if list(splits) == ["train"]:
+            self.splits["whole"] = splits["train"]
+        if splits.get("train") and "validation" not in splits:
+            self.splits["train"], validation = hold_out(splits["train"], validation_fraction, seed)
+            if validation:
                 self.splits["validation"] = validation
         self._given: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
@@ -56,6 +50,7 @@ class Corpus:
 
     def use_tokenizer(self, tokenizer: Tokenizer | None) -> None:
         """Give new models this tokenizer, rather than one that is learned."""
+        tokenizer = tokenizer.for_pairs() if tokenizer and self.is_paired else tokenizer
         self._given = tokenizer or self._given
         self.adopt(tokenizer, None)
 
@@ -73,7 +68,7 @@ class Corpus:
         if self._given is not None:
             self.adopt(self._given, None)
             return self._given
-        self._tokenizer, ids = learn_tokenizer(self.labelled("train").texts, pretrained_words)
+        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words)
         self._ids = {"train": ids}
         return self._tokenizer
 
@@ -85,9 +80,10 @@ class Corpus:
         return self._tokenizer or self.own_tokenizer()
 
     def ids(self, name: str) -> Ragged:
+        """Those of each row's text, followed by those of its pair if it has one."""
         tokenizer = self.tokenizer()
         if name not in self._ids:
-            self._ids[name] = tokenizer.encode(self.splits[name].texts, available_threads())
+            self._ids[name] = tokenizer.encode(self.splits[name].sides(), available_threads())
         return self._ids[name]
 
     def targets(self, name: str) -> np.ndarray | None:

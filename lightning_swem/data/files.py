@@ -31,9 +31,19 @@ def read_file(path: Path) -> Table:
     return _read_delimited(path, "," if suffix == ".csv" else "\t") if suffix in (".csv", ".tsv") else _read_json(path)
 
 
-def read_lines(name: str, lines: Iterable[bytes]) -> Table:
-    """A stream that holds a text on each line."""
-    return Table(name, ["text"], lambda columns: _plain_rows(_decode(name, lines)))
+def read_lines(name: str, lines: Iterable[bytes], *, pairs: bool = False) -> Table:
+    """A stream that holds a text on each line, or a pair with a tab between its texts."""
+    if not pairs:
+        return Table(name, ["text"], lambda columns: _plain_rows(_decode(name, lines)))
+    header = ["text", "text_pair"]
+
+    def select(columns: list[str]) -> Iterator[Row]:
+        for number, (line,) in _plain_rows(_decode(name, lines)):
+            if len(texts := line.split("\t")) != 2:
+                raise InputError(f"Line {number:,} of {name} must hold two texts with one tab between them.")
+            yield number, [texts[header.index(column)] for column in columns]
+
+    return Table(name, header, select)
 
 
 def _plain_rows(lines: Iterable[str]) -> Iterator[Row]:

@@ -9,13 +9,13 @@ import lightning
 from lightning_swem.data.batches import Batches, origin_of
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sources import open_source
+from lightning_swem.data.splits import read_splits
+from lightning_swem.data.tables import Columns
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
 from lightning_swem.options import check_options
 from lightning_swem.text.tokenizer import Tokenizer
-
-_EVALUATION_BATCH_SIZE = 512
 
 
 def default_batch_size(rows: int) -> int:
@@ -24,7 +24,7 @@ def default_batch_size(rows: int) -> int:
 
 
 class TextDataModule(lightning.LightningDataModule):
-    """Labelled texts, tokenized once and served in ragged batches.
+    """Labelled texts or pairs of texts, tokenized once and served in ragged batches.
 
     Args:
         source: A CSV, TSV or JSON Lines file; a folder of `train`, `validation` and `test` files; a Hub dataset id;
@@ -33,6 +33,9 @@ class TextDataModule(lightning.LightningDataModule):
         labels: One label for each text, when `source` is a list of texts.
         text: The text column's name, or its position from 0. By default "text".
         label: The label column's name or position. By default "label".
+        text_pair: The column of each pair's second text. By default "text_pair", if there is one.
+        group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
+            metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
         batch_size: Training rows in a step on each device. By default it grows with the data.
@@ -47,6 +50,8 @@ class TextDataModule(lightning.LightningDataModule):
         *,
         text: str | int | None = None,
         label: str | int | None = None,
+        text_pair: str | int | None = None,
+        group: str | int | None = None,
         tokenizer: Any = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
@@ -56,7 +61,8 @@ class TextDataModule(lightning.LightningDataModule):
         check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
         self.batch_size = batch_size
         self._source, self._labels, self._tokenizer = source, labels, tokenizer
-        self._columns, self._validation_fraction, self._seed = (text, label), validation_fraction, seed
+        self._columns = Columns(text, label, text_pair, group)
+        self._validation_fraction, self._seed = validation_fraction, seed
         self._trained_on = False
 
     @cached_property
@@ -64,7 +70,7 @@ class TextDataModule(lightning.LightningDataModule):
         corpus = self._source
         if not isinstance(corpus, Corpus):
             tables = open_source(self._source, self._labels)
-            corpus = Corpus(tables, *self._columns, self._validation_fraction, self._seed)
+            corpus = Corpus(read_splits(tables, self._columns), self._validation_fraction, self._seed)
         corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
         return corpus
 
@@ -88,29 +94,52 @@ class TextDataModule(lightning.LightningDataModule):
 
     def train_dataloader(self) -> Batches:
         self._trained_on = True
-        rows = len(self.corpus.labelled("train").texts)
+        rows = len(self.corpus.labelled("train"))
         world_size = self.trainer.world_size if self.trainer else 1
         size = self.batch_size * world_size if self.batch_size else max(default_batch_size(rows), world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
         return self._batches("train", size, None if overfitting else self._seed)
 
     def val_dataloader(self) -> Batches | list[Batches]:
-        return self._batches("validation", _EVALUATION_BATCH_SIZE) if self.corpus.has_labels("validation") else []
+        return self._batches("validation") if self.corpus.has_labels("validation") else []
 
     def test_dataloader(self) -> Batches:
         """The test split, or all of a source that has no splits, provided that it has not been trained on."""
-        name = "whole" if "whole" in self.corpus.splits and not self._trained_on else "test"
+        return self.split_dataloader("whole" if "whole" in self.corpus.splits and not self._trained_on else "test")
+
+    def split_dataloader(self, name: str) -> Batches:
+        """Any labelled split, for scoring."""
         self.corpus.labelled(name)
-        return self._batches(name, _EVALUATION_BATCH_SIZE)
+        return self._batches(name)
 
     def predict_dataloader(self) -> Batches:
         """The test split, or all of a source that has no splits. Every process gets every row, in order."""
         name = "whole" if "whole" in self.corpus.splits else "test"
         if name not in self.corpus.splits:
             raise InputError("The data has no test split to predict; give the file or the texts themselves.")
-        return Batches(self.corpus.ids(name), None, _EVALUATION_BATCH_SIZE, None, origin_of(self.tokenizer, None))
+        paired = self.corpus.is_paired
+        origin = origin_of(self.tokenizer, None, paired)
+        return Batches(self.corpus.ids(name), None, self._evaluation_size(), None, origin, paired=paired)
 
-    def _batches(self, name: str, size: int, seed: int | None = None) -> Batches:
+    def _evaluation_size(self) -> int:
+        # A CNN or LSTM holds some thousand numbers for each token of a batch, where pooling holds none.
+        return 512 if self._encoder_name() == "swem" else 128
+
+    def _encoder_name(self) -> str:
+        return getattr(self.trainer and self.trainer.lightning_module, "encoder_name", "swem")
+
+    def _batches(self, name: str, size: int | None = None, seed: int | None = None) -> Batches:
+        corpus, paired = self.corpus, self.corpus.is_paired
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        origin = origin_of(self.tokenizer, self.classes)
-        return Batches(self.corpus.ids(name), self.corpus.targets(name), size, seed, origin, rank, world_size)
+        return Batches(
+            corpus.ids(name),
+            corpus.targets(name),
+            size or self._evaluation_size(),
+            seed,
+            origin_of(self.tokenizer, self.classes, paired),
+            rank,
+            world_size,
+            paired=paired,
+            groups=None if name == "train" else corpus.splits[name].group_indices(),
+            by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words
+        )

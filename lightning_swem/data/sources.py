@@ -15,24 +15,39 @@ SPLITS = ("train", "validation", "test")
 _SPLIT_NAMES = {**{split: split for split in SPLITS}, "valid": "validation", "val": "validation", "dev": "validation"}
 
 
-def open_source(source: Any, labels: Iterable[Any] | None = None) -> dict[str, Table]:
-    """The tables by split. A source that has no splits gives "train" alone."""
+def open_source(
+    source: Any, labels: Iterable[Any] | None = None, *, other_splits: Mapping[str, str] | None = None
+) -> dict[str, Table]:
+    """The tables by split. A source that has no splits gives "train" alone.
+
+    `other_splits` maps names that the source may use, beside the usual ones, to ours.
+    """
+    names = {**_SPLIT_NAMES, **(other_splits or {})}
     if labels is not None:
         if isinstance(source, str | os.PathLike) or isinstance(labels, str):
             raise InputError("labels goes with a list of texts; to choose a file's label column, use label=.")
         return {"train": table_from_columns("the data", {"text": source, "label": labels})}
     if isinstance(source, str | os.PathLike):
         if Path(source).is_dir():
-            return _open_folder(Path(source))
+            return _open_folder(Path(source), names)
         if is_repo_id(source):
-            return open_source(load_hub_dataset(str(source), "give the path of a local file or folder"))
-    elif isinstance(source, Mapping) and any(name in _SPLIT_NAMES for name in source):
-        parts = {_SPLIT_NAMES[name]: part for name, part in source.items() if name in _SPLIT_NAMES}
+            return open_source(
+                load_hub_dataset(str(source), "give the path of a local file or folder"), other_splits=other_splits
+            )
+    elif isinstance(source, Mapping) and any(name in names for name in source):
+        parts = {names[name]: part for name, part in source.items() if name in names}
         return {split: _open_table(part, f"the {split} split") for split, part in parts.items()}
     return {"train": _open_table(source, "the data")}
 
 
-def load_hub_dataset(repo_id: str, advice: str) -> Any:
+def name_of(source: Any) -> str:
+    """What to call the data in cards and reports. They are shared, so it holds no local path."""
+    if not isinstance(source, str | os.PathLike):
+        return "data"
+    return Path(source).absolute().name if Path(source).exists() else str(source)
+
+
+def load_hub_dataset(repo_id: str, advice: str, config: str | None = None, revision: str | None = None) -> Any:
     """A DatasetDict, from the Hub or else from the cache of `datasets`."""
 
     def load(offline: bool) -> Any:
@@ -42,7 +57,7 @@ def load_hub_dataset(repo_id: str, advice: str) -> Any:
         before = datasets.config.HF_HUB_OFFLINE
         datasets.config.HF_HUB_OFFLINE = before or offline
         try:
-            return datasets.load_dataset(repo_id)
+            return datasets.load_dataset(repo_id, config, revision=revision)
         finally:
             datasets.config.HF_HUB_OFFLINE = before
 
@@ -52,10 +67,10 @@ def load_hub_dataset(repo_id: str, advice: str) -> Any:
     return splits
 
 
-def _open_folder(folder: Path) -> dict[str, Table]:
+def _open_folder(folder: Path, names: Mapping[str, str]) -> dict[str, Table]:
     paths: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
-        split = _SPLIT_NAMES.get(path.name.lower().partition(".")[0])
+        split = names.get(path.name.lower().partition(".")[0])
         if split and format_of(path) in SUFFIXES and paths.setdefault(split, path) != path:
             raise InputError(f"{folder} has two {split} files, {paths[split].name} and {path.name}; keep one.")
     if not paths:

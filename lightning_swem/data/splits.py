@@ -1,16 +1,18 @@
-"""Texts with their labels, checked row by row, and the validation rows that are held out of training."""
+"""Texts with their labels, checked row by row."""
 
 import math
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from lightning_swem.data.tables import Column, Table
+from lightning_swem.data.tables import Columns, Table
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.folder import Label
+from lightning_swem.text.strings import interleave
 
-_MOST_VALIDATION_ROWS = 10_000  # enough to tell epochs apart; more would only cost training data and time
+_ROW_FIELDS = ("texts", "labels", "pairs", "groups")
 
 
 @dataclass(frozen=True)
@@ -18,44 +20,89 @@ class Split:
     name: str
     texts: list[str]
     labels: list[Label] | None
+    pairs: list[str] | None = None  # each row's second text
+    groups: list[str] | None = None  # rows that are ranked together, such as the answers to one question
     declared_classes: list[str] | None = None  # the order that the source gives them, if any
     why_unlabelled: str = ""
+
+    def __len__(self) -> int:
+        return len(self.texts)
 
     def require_labels(self) -> list[Label]:
         if self.labels is None:
             raise InputError(self.why_unlabelled)
         return self.labels
 
+    def sides(self) -> list[str]:
+        """Every text, in the order of a ragged batch."""
+        return self.texts if self.pairs is None else interleave(self.texts, self.pairs)
+
+    def group_indices(self) -> np.ndarray | None:
+        """(rows,) int64: the groups, numbered as they first appear."""
+        if self.groups is None:
+            return None
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(group, len(numbers)) for group in self.groups], np.int64)
+
     def take(self, rows: list[int]) -> "Split":
-        labels = None if self.labels is None else [self.labels[row] for row in rows]
-        return replace(self, texts=[self.texts[row] for row in rows], labels=labels)
+        taken: dict[str, Any] = {name: [values[row] for row in rows] for name, values in self._columns().items()}
+        return replace(self, **taken)
+
+    def __add__(self, other: "Split") -> "Split":
+        return replace(self, **{name: values + getattr(other, name) for name, values in self._columns().items()})
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: values for name in _ROW_FIELDS if (values := getattr(self, name)) is not None}
 
 
-def read_split(table: Table, text: Column | None, label: Column | None) -> Split:
+def read_splits(tables: dict[str, Table], columns: Columns) -> dict[str, Split]:
+    """If one table has pairs, all must."""
+    if columns.text_pair is None and any(_has_pairs(table, columns) for table in tables.values()):
+        columns = replace(columns, text_pair="text_pair")
+    return {name: read_split(table, columns) for name, table in tables.items()}
+
+
+def _has_pairs(table: Table, columns: Columns) -> bool:
+    return "text_pair" in table.columns and table.find(columns.text, "text") != "text_pair"
+
+
+def read_split(table: Table, columns: Columns) -> Split:
     """Read the table whole. It may have no label column or an empty one, but not labels on only some rows."""
-    text_column = table.require(text, "text")
+    given = {role: column for role, column in vars(columns).items() if column is not None and role != "label"}
+    names = {role: table.require(column, role) for role, column in {"text": None, **given}.items()}
+    problem = ""
     try:
-        label_column = table.require(label, "label")
+        names["label"] = table.require(columns.label, "label")
     except InputError as error:
-        return Split(table.name, list(table.texts(text)), None, why_unlabelled=str(error))
-    if label_column == text_column:
-        raise InputError(f"The column {text_column!r} of {table.name} cannot be both the text and the label.")
+        problem = str(error)
+    for one, other in combinations(names, 2):
+        if names[one] == names[other] and "group" not in (one, other):  # a question's text may well be its group
+            raise InputError(f"The column {names[one]!r} of {table.name} cannot be both the {one} and the {other}.")
 
-    texts, labels, problem = [], [], ""
-    for number, (text_value, label_value) in table.select([text_column, label_column]):
-        texts.append(table.checked_text(number, text_value))
-        if (checked := _checked_label(label_value, table, number)) is not None:
-            labels.append(checked)
-        elif not problem:
-            problem = f"{table.place(number)} has no label."
-    if not texts or (problem and labels):
-        raise InputError(problem or f"{table.name} has no rows.")
-    if set(map(type, labels)) == {int, float}:  # JSON writers differ on 1 and 1.0
+    values: dict[str, list[Any]] = {role: [] for role in names}
+    for number, row in table.select(list(names.values())):
+        for role, value in zip(names, row, strict=True):
+            if role.startswith("text"):
+                values[role].append(table.checked_text(number, value))
+            elif (checked := _checked_label(value, table, number, role)) is not None:
+                values[role].append(checked)
+            elif role == "group":
+                raise InputError(f"{table.place(number)} has no group.")
+            elif not problem:
+                problem = f"{table.place(number)} has no label."
+    labels = values.get("label")
+    if problem and labels:
+        raise InputError(problem)
+    if not values["text"] and "label" in names:
+        raise InputError(f"{table.name} has no rows.")
+    if labels and set(map(type, labels)) == {int, float}:  # JSON writers differ on 1 and 1.0
         labels = list(map(float, labels))
-    return Split(table.name, texts, labels or None, table.class_names.get(label_column), problem)
+    groups = list(map(str, values["group"])) if "group" in names else None
+    declared = table.class_names.get(names.get("label", ""))
+    return Split(table.name, values["text"], labels or None, values.get("text_pair"), groups, declared, problem)
 
 
-def _checked_label(value: Any, table: Table, number: int) -> Label | None:
+def _checked_label(value: Any, table: Table, number: int, role: str) -> Label | None:
     if getattr(value, "ndim", None) == 0:  # a NumPy or torch scalar
         value = value.item()
     if isinstance(value, str):
@@ -63,7 +110,7 @@ def _checked_label(value: Any, table: Table, number: int) -> Label | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if not isinstance(value, int | float):
-        raise InputError(f"{table.place(number)} has {listing([value])} where one label should be.")
+        raise InputError(f"{table.place(number)} has {listing([value])} where one {role} should be.")
     return value
 
 
@@ -86,16 +133,3 @@ def class_indices(split: Split, classes: list[Label]) -> np.ndarray | None:
     except KeyError as error:
         message = f"{split.name} has the label {listing(error.args)}, which is not one of {listing(classes)}."
         raise InputError(message) from None
-
-
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """Training and validation rows, drawn at random within each class. Every class keeps a training row."""
-    rows = len(split.texts)
-    fraction = min(fraction, _MOST_VALIDATION_ROWS / rows)
-    by_class: dict[str, list[int]] = {}
-    for row in np.random.default_rng(seed).permutation(rows).tolist():
-        by_class.setdefault(str(split.labels[row]) if split.labels else "", []).append(row)
-    held = np.zeros(rows, bool)
-    for members in by_class.values():
-        held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
-    return split.take(np.flatnonzero(~held).tolist()), split.take(np.flatnonzero(held).tolist())

@@ -11,6 +11,16 @@ Row = tuple[int, list[Any]]  # its number for messages, and the values of the co
 
 
 @dataclass(frozen=True)
+class Columns:
+    """Which column plays which part. None stands for the column of that name; `group` is read only if it is given."""
+
+    text: Column | None = None
+    label: Column | None = None
+    text_pair: Column | None = None
+    group: Column | None = None
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     columns: list[str]
@@ -22,7 +32,7 @@ class Table:
         return f"{self.unit} {number:,} of {self.name}"
 
     def find(self, column: Column | None, role: str) -> str | None:
-        """The name of `column` or, if none is given, of the one called `role` ("text" or "label"), if it exists."""
+        """The name of `column` or, if none is given, of the one called `role` ("text", say), if it exists."""
         if column is None:
             return role if role in self.columns else None
         if isinstance(column, str) and column in self.columns:
@@ -35,7 +45,8 @@ class Table:
         name = self.find(column, role)
         if name is None:
             missing = f"{self.name} has no column {role if column is None else column!r}"
-            raise InputError(f"{missing}; choose one of {listing(self.columns)} with --{role} (in Python, {role}=).")
+            flag = f"--{role.replace('_', '-')} (in Python, {role}=)"
+            raise InputError(f"{missing}; choose one of {listing(self.columns)} with {flag}.")
         if self.columns.count(name) > 1:
             raise InputError(f"{self.name} has several columns called {name!r}; rename all but one.")
         return name
@@ -45,8 +56,10 @@ class Table:
             raise InputError(f"{self.place(number)} has {listing([value])} where a text should be.")
         return value
 
-    def texts(self, column: Column | None) -> Iterator[str]:
-        return (self.checked_text(number, text) for number, (text,) in self.select([self.require(column, "text")]))
+    def texts(self, columns: Mapping[str, Column | None]) -> Iterator[list[str]]:
+        """Each row's texts, from the columns that are given by role."""
+        rows = self.select([self.require(column, role) for role, column in columns.items()])
+        return ([self.checked_text(number, text) for text in texts] for number, texts in rows)
 
 
 def table_from_columns(name: str, columns: Mapping[Any, Any]) -> Table:

@@ -1,17 +1,18 @@
 """The model card, from a model's config and the run that trained it."""
 
-import re
-from dataclasses import dataclass
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
+
+from lightning_swem.hub.markdown import code, table
+from lightning_swem.hub.report import METRIC_TITLES, RunReport, format_metric
 
 _MOST_LABELS = 30
 _USAGE = """\
 ```python
 from lightning_swem import Predictor
 
-Predictor.from_pretrained("MODEL").predict(["Your text here."])
+Predictor.from_pretrained("MODEL").predict({ours})
 ```
 
 `MODEL` is this folder's path or Hub id. `transformers` loads it too, without the package:
@@ -19,48 +20,40 @@ Predictor.from_pretrained("MODEL").predict(["Your text here."])
 ```python
 from transformers import pipeline
 
-pipeline("text-classification", "MODEL", trust_remote_code=True)("Your text here.")
+pipeline("text-classification", "MODEL", trust_remote_code=True)({theirs})
 ```"""
-
-
-@dataclass(frozen=True)
-class RunReport:
-    """What a finished run knows of itself."""
-
-    data: str
-    rows: dict[str, int]  # by split
-    vectors: str | None
-    vector_coverage: dict[str, float] | None  # the share of training "tokens" and distinct "words"
-    seed: int
-    epochs: int
-    best_epoch: int  # from 1
-    metrics: dict[str, Any]  # the content of metrics.json
+_TEXT_USAGE = _USAGE.format(ours='["Your text here."]', theirs='"Your text here."')
+_PAIR_USAGE = _USAGE.format(
+    ours='["One text."], pairs=["The other."]', theirs='[{"text": "One text.", "text_pair": "The other."}]'
+)
+_ENCODERS = {"swem": "Pooled word vectors", "cnn": "A CNN over word vectors", "lstm": "An LSTM over word vectors"}
+_NO_ORDER = "The model sees no word order beyond a few neighbouring tokens, so it misses irony and distant negation. "
 
 
 def model_card(config: dict[str, Any], parameters: int, report: RunReport | None) -> str:
-    name = f"SWEM-{config['pooling']}"
-    channel = f", and a linear channel over n-grams of up to {config['ngram_order']} tokens" * bool(
-        config["ngram_order"]
-    )
-    labels = [_code(label) for label in config["id2label"].values()]
+    encoder, order, features = config["encoder"], config["ngram_order"], config["pair_features"]
+    name = f"SWEM-{config['pooling']}" if encoder == "swem" else encoder.upper()
+    channel = f", and a linear channel over n-grams of up to {order} tokens" if order else ""
+    pairs = f"Both texts of a pair share the encoder, and the head sees: {', '.join(features)}. " if features else ""
+    labels = [code(label) for label in config["id2label"].values()]
     sections = [
-        f"# {name} text classifier",
-        f"Pooled word vectors ({config['vocab_size']:,} tokens, {config['embedding_dim']} dimensions){channel}: "
-        f"{parameters:,} parameters in all. Trained with lightning-swem.",
+        f"# {name} {'pair' if features else 'text'} classifier",
+        f"{_ENCODERS[encoder]} ({config['vocab_size']:,} tokens, {config['embedding_dim']} dimensions){channel}: "
+        f"{parameters:,} parameters in all. {pairs}Trained with lightning-swem.",
         f"Labels: {', '.join(labels[:_MOST_LABELS])}{', ...' * (len(labels) > _MOST_LABELS)}",
         "## Use",
-        _USAGE,
+        _PAIR_USAGE if features else _TEXT_USAGE,
         *(_results(report) if report else []),
         "## Limits",
-        "The model sees no word order beyond a few neighbouring tokens, so it misses irony and distant negation. "
-        "It knows only the language and subject of its training data, and its scores are not calibrated.",
+        ("" if encoder == "lstm" else _NO_ORDER)
+        + "It knows only the language and subject of its training data, and its scores are not calibrated.",
     ]
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",
         pipeline_tag="text-classification",
-        tags=["lightning-swem", "swem"],
-        eval_results=_eval_results(report) if report and "test" in report.metrics else None,
+        tags=["lightning-swem", encoder],
+        eval_results=_eval_results(report) if report and "test" in report.scores else None,
     )
     return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n"
 
@@ -68,31 +61,29 @@ def model_card(config: dict[str, Any], parameters: int, report: RunReport | None
 def _results(report: RunReport) -> list[str]:
     vectors = "no pretrained vectors"
     if report.vectors and report.vector_coverage:
-        vectors = (
-            f"the word vectors {_code(report.vectors)} (covering {report.vector_coverage['tokens']:.1%} of tokens)"
-        )
-    table = ["| Split | Rows | Accuracy | Macro-F1 |", "| --- | --- | --- | --- |"]
-    for split in ("validation", "test"):
-        if scores := report.metrics.get(split):
-            table += [f"| {split} | {report.rows[split]:,} | {scores['accuracy']:.2%} | {scores['macro_f1']:.2%} |"]
-    return [
+        vectors = f"the word vectors {code(report.vectors)} (covering {report.vector_coverage['tokens']:.1%} of tokens)"
+    sections = [
         "## Training",
-        f"{report.rows['train']:,} rows of {_code(report.data)}, {vectors}, seed {report.seed}. "
-        f"The weights are those after epoch {report.best_epoch} of {report.epochs}.",
-        *(["\n".join(table)] if len(table) > 2 else []),
+        f"{report.rows['train']:,} rows of {code(report.data)}, {vectors}, seed {report.seed}. "
+        f"The weights are those after epoch {report.best_epoch} of {report.epochs}."
+        + " The test figures are from other models, one for each fold, trained in the same way."
+        * bool(report.folds),
     ]
+    if report.scores:
+        names = list(next(iter(report.scores.values())))
+        titles = [title[0].upper() + title[1:] for title in map(METRIC_TITLES.__getitem__, names)]
+        rows = [
+            [report.title(split), f"{report.rows[split]:,}", *(format_metric(name, scores[name]) for name in names)]
+            for split, scores in report.scores.items()
+        ]
+        sections.append(table(["Split", "Rows", *titles], rows))
+    return sections
 
 
 def _eval_results(report: RunReport) -> list[EvalResult]:
-    dataset: dict[str, Any] = {"dataset_type": report.data, "dataset_name": report.data, "dataset_split": "test"}
+    split = "cross-validation" if report.folds else "test"
+    dataset: dict[str, Any] = {"dataset_type": report.data, "dataset_name": report.data, "dataset_split": split}
     return [
         EvalResult(task_type="text-classification", metric_type=name, metric_value=round(value, 4), **dataset)
-        for name, value in report.metrics["test"].items()
+        for name, value in report.scores["test"].items()
     ]
-
-
-def _code(text: str) -> str:
-    """`text` as a Markdown code span, inside which nothing is markup."""
-    text = " ".join(text.split())
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

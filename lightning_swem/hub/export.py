@@ -12,8 +12,9 @@ from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.card import RunReport, model_card
+from lightning_swem.hub.card import model_card
 from lightning_swem.hub.folder import CARD_FILE, CODE_FILES, CONFIG_FILE, METRICS_FILE, WEIGHTS_FILE, staged
+from lightning_swem.hub.report import RunReport
 from lightning_swem.text.tokenizer import Tokenizer
 
 # All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
@@ -40,7 +41,7 @@ def export(model: PreTrainedModel, tokenizer: Tokenizer | None, folder: Path, re
         for path in CODE_FILES:
             shutil.copyfile(path, stage / path.name)
         if tokenizer is not None:
-            tokenizer.save(stage)
+            tokenizer.save(stage, pairs=bool(config.pair_features))
         if report is not None:
             (stage / METRICS_FILE).write_text(json.dumps(report.metrics, indent=2) + "\n")
         parameters = sum(tensor.numel() for tensor in weights.values())

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.errors import InputError
+from lightning_swem.errors import InputError, listing
 
 CONFIG_FILE, WEIGHTS_FILE, METRICS_FILE, CARD_FILE = "config.json", "model.safetensors", "metrics.json", "README.md"
 MODEL_TYPE, FORMAT_VERSION = "swem", 1  # as in `modeling/configuration_swem.py`, which imports transformers
@@ -51,6 +51,14 @@ def labels_from_config(config: dict[str, Any]) -> list[Label]:
         return [parsers[config["label_type"]](name) for name in names]
     except (KeyError, ValueError):  # strings, or renamed through `transformers` since
         return names
+
+
+def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int | None:
+    """Its place among the labels, which match as text."""
+    names = list(map(str, labels))
+    if positive_label is not None and str(positive_label) not in names:
+        raise InputError(f"The positive label {positive_label!r} is not one of {listing(labels)}.")
+    return None if positive_label is None else names.index(str(positive_label))
 
 
 def check_destination(folder: Path, names: Sequence[str] = _OWN_FILES) -> None:

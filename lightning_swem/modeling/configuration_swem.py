@@ -8,13 +8,20 @@ FORMAT_VERSION = 1
 
 
 class SWEMConfig(PreTrainedConfig):
-    """The shape of a SWEM model. The defaults say what a missing key means, so they must never change.
+    """The shape of a model, whichever its encoder. The defaults say what a missing key means, so never change them.
 
     Args:
         vocab_size: Rows in the word table.
         embedding_dim: Numbers in a word vector.
-        pooling: "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
+        encoder: "swem", "cnn" or "lstm".
+        pooling: For SWEM, "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
+            For the LSTM, "last" or "mean". For the CNN, "max".
         window: Words in a run, under "hier".
+        filter_widths: Words that the CNN's filters span.
+        filters: The CNN's filters of each width.
+        state_dim: Numbers in the LSTM's state, in each direction.
+        bidirectional: Whether the LSTM also reads backwards.
+        pair_features: What the head sees of a pair's two vectors (see `pairs.py`); None for single texts.
         embedding_mode: "finetune" trains the word table; "frozen" trains a ReLU layer over each word instead.
         embedding_dropout: Dropout on the word vectors.
         head_width: Hidden units in the head; 0 makes it linear.
@@ -22,6 +29,7 @@ class SWEMConfig(PreTrainedConfig):
         ngram_order: The longest run of tokens in the n-gram channel; 0 turns the channel off.
         ngram_buckets: Rows that the n-grams are hashed into.
         label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
+        positive_label: The class that F1 and rankings are about, as text.
         format_version: The layout of the model folder.
     """
 
@@ -29,8 +37,14 @@ class SWEMConfig(PreTrainedConfig):
 
     vocab_size: int = 2
     embedding_dim: int = 300
+    encoder: str = "swem"
     pooling: str = "concat"
     window: int = 5
+    filter_widths: list[int] | None = None
+    filters: int = 0
+    state_dim: int = 0
+    bidirectional: bool = False
+    pair_features: list[str] | None = None
     embedding_mode: str = "finetune"
     embedding_dropout: float = 0.0
     head_width: int = 300
@@ -38,6 +52,7 @@ class SWEMConfig(PreTrainedConfig):
     ngram_order: int = 0
     ngram_buckets: int = 0
     label_type: str = "str"
+    positive_label: str | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -48,4 +63,14 @@ class SWEMConfig(PreTrainedConfig):
     @property
     def pooled_dim(self) -> int:
         """Numbers in a text's vector."""
+        if self.encoder == "cnn":
+            return self.filters * len(self.filter_widths or ())
+        if self.encoder == "lstm":
+            return self.state_dim * (2 if self.bidirectional else 1)
         return self.embedding_dim * (2 if self.pooling == "concat" else 1)
+
+    @property
+    def ngram_columns(self) -> int:
+        """Logits in a row of the n-gram table. A pair's sides have their own, unless no feature tells them apart."""
+        ordered = {"u", "v", "difference"}.intersection(self.pair_features or ())
+        return len(self.id2label or ()) * (2 if ordered else 1)

@@ -7,13 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class _Dropout(nn.Dropout):
+def dropout(values: Tensor, rate: float) -> Tensor:
     """Dropout from uniform draws, which on a CPU take a third of the time of torch's Bernoulli draws."""
+    if not 0 < rate < 1:
+        return functional.dropout(values, rate)
+    return values * torch.rand_like(values, dtype=torch.float32).ge_(rate).div_(1 - rate).to(values.dtype)
 
+
+class _Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training or not 0 < self.p < 1:
-            return super().forward(input)
-        return input * torch.rand_like(input, dtype=torch.float32).ge_(self.p).div_(1 - self.p).to(input.dtype)
+        return dropout(input, self.p) if self.training else input
 
 
 class ClassifierHead(nn.Module):

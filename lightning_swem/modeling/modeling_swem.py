@@ -1,4 +1,4 @@
-"""SWEM as `transformers` models: an encoder that pools word vectors, and a classifier over it."""
+"""The `transformers` models: an encoder from word vectors to a text's vector, and a classifier over it."""
 
 from typing import Any
 
@@ -10,9 +10,12 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .configuration_swem import SWEMConfig
-from .heads import ClassifierHead, channel_loss, total_logits
+from .convolution import Convolution
+from .heads import ClassifierHead, channel_loss, dropout, total_logits
 from .ngrams import NgramChannel
+from .pairs import add_sides, match, unpad_pairs
 from .pooling import pool, unpad
+from .recurrence import Recurrence
 
 
 class SWEMPreTrainedModel(PreTrainedModel):
@@ -27,6 +30,9 @@ class SWEMPreTrainedModel(PreTrainedModel):
         elif isinstance(module, nn.Linear):
             init.xavier_uniform_(module.weight)
             init.zeros_(module.bias)
+        elif isinstance(module, nn.LSTM):
+            for name, weight in module.named_parameters():
+                init.xavier_uniform_(weight) if name.startswith("weight") else init.zeros_(weight)
         elif isinstance(module, NgramChannel):
             init.zeros_(module.weight)
 
@@ -41,6 +47,13 @@ class SWEMModel(SWEMPreTrainedModel):
         frozen, width = config.embedding_mode == "frozen", config.embedding_dim
         self.embed_tokens = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width), freeze=frozen)
         self.projection = nn.Linear(width, width) if frozen else None
+        self.composition: nn.Module | None = None  # SWEM's pooling has no weights
+        if config.encoder == "cnn":
+            self.composition = Convolution(width, config.filter_widths or (), config.filters)
+        elif config.encoder == "lstm":
+            self.composition = Recurrence(width, config.state_dim, config.bidirectional, config.pooling)
+        elif config.encoder != "swem":
+            raise ValueError(f"This model has the unknown encoder {config.encoder!r}; upgrade lightning-swem.")
         self.post_init()
 
     def word_vectors(self, ids: Tensor) -> Tensor:
@@ -51,12 +64,19 @@ class SWEMModel(SWEMPreTrainedModel):
 
     def encode(self, ids: Tensor, offsets: Tensor) -> Tensor:
         """(texts, pooled_dim) from ragged ids (tokens,) and offsets (texts + 1,)."""
-        config, table = self.config, self.embed_tokens.weight
-        if self.projection is not None:
-            words, ids = torch.unique(ids, return_inverse=True)
-            table = self.word_vectors(words)
-        if self.training and config.embedding_dropout:
-            table = functional.dropout(functional.embedding(ids, table), config.embedding_dropout)
+        if self.projection is None:
+            return self.compose(self.embed_tokens.weight, ids, offsets)
+        words, ids = torch.unique(ids, return_inverse=True)
+        return self.compose(self.word_vectors(words), ids, offsets)
+
+    def compose(self, table: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
+        """`encode`, for ids that count the rows of `table` (rows, embedding_dim)."""
+        config = self.config
+        rate = config.embedding_dropout if self.training else 0
+        if self.composition is not None:
+            return self.composition(dropout(functional.embedding(ids, table), rate), offsets)
+        if rate:
+            table = dropout(functional.embedding(ids, table), rate)
             ids = torch.arange(ids.shape[0], device=ids.device)
         return pool(table, ids, offsets, config.pooling, config.window)
 
@@ -71,33 +91,44 @@ class SWEMModel(SWEMPreTrainedModel):
 
 
 class SWEMForSequenceClassification(SWEMPreTrainedModel):
-    """A head over the text's vector and, unless `ngram_order` is 0, an n-gram channel beside it."""
+    """A head over a text's vector, or a pair's two, and an n-gram channel beside it unless `ngram_order` is 0."""
 
     accepts_loss_kwargs = False  # tells `transformers.Trainer` that the loss is a plain mean over the batch
 
     def __init__(self, config: SWEMConfig) -> None:
         super().__init__(config)
         self.swem = SWEMModel(config)
-        labels = len(config.id2label or ())
-        self.head = ClassifierHead(config.pooled_dim, config.head_width, labels, config.head_dropout)
-        self.ngrams = NgramChannel(config.ngram_order, config.ngram_buckets, labels) if config.ngram_order else None
+        features, order = config.pooled_dim * len(config.pair_features or ["text"]), config.ngram_order
+        self.head = ClassifierHead(features, config.head_width, len(config.id2label or ()), config.head_dropout)
+        self.ngrams = NgramChannel(order, config.ngram_buckets, config.ngram_columns) if order else None
         self.post_init()
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
-        """Each channel's logits (texts, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
-        pooled = self.head(self.swem.encode(ids, offsets))
-        return [pooled] if self.ngrams is None else [pooled, self.ngrams(ids, offsets)]
+        """Each channel's logits (rows, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
+        return self.classify(self.swem.encode(ids, offsets), None if self.ngrams is None else self.ngrams(ids, offsets))
+
+    def classify(self, vectors: Tensor, ngram_logits: Tensor | None) -> list[Tensor]:
+        """`channels`, from each text's vector and n-gram logits. A row is one text or, in a pair model, two."""
+        features = self.config.pair_features
+        logits = self.head(match(vectors, features) if features else vectors)
+        if ngram_logits is None:
+            return [logits]
+        return [logits, add_sides(ngram_logits, logits.shape[1]) if features else ngram_logits]
 
     def forward(
         self,
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
         return_dict: bool | None = None,
         **unused: Any,
     ) -> SequenceClassifierOutput | tuple[Tensor, ...]:
-        """`logits` (texts, labels) from padded ids (texts, length), and the `loss` if given class indices (texts,)."""
-        channels = self.channels(*unpad(input_ids, attention_mask))
+        """`logits` (rows, labels) from padded ids (rows, length), and the `loss` if given class indices (rows,)."""
+        if self.config.pair_features:
+            channels = self.channels(*unpad_pairs(input_ids, attention_mask, token_type_ids))
+        else:
+            channels = self.channels(*unpad(input_ids, attention_mask))
         loss = None if labels is None else channel_loss(channels, labels)
         fields: dict[str, Any] = {"loss": loss, "logits": total_logits(channels)}
         output = SequenceClassifierOutput(**fields)

@@ -22,6 +22,13 @@ def as_texts(texts: Iterable[Any]) -> list[str]:
     return values
 
 
+def interleave(texts: list[str], pairs: list[str]) -> list[str]:
+    """Each text followed by its pair, which is how ragged batches hold pairs."""
+    if len(texts) != len(pairs):
+        raise InputError(f"There are {len(texts):,} texts but {len(pairs):,} pairs; each text needs one.")
+    return [side for row in zip(texts, pairs, strict=True) for side in row]
+
+
 def to_utf8(text: str) -> bytes:
     """UTF-8, with U+FFFD for each lone surrogate (half an emoji, usually), which UTF-8 cannot hold."""
     try:
@@ -30,11 +37,11 @@ def to_utf8(text: str) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def chunks(texts: list[str]) -> Iterator[list[str]]:
-    """Runs of whole texts, each a fair piece of work for one thread."""
+def chunks(texts: list[str], sides: int = 1) -> Iterator[list[str]]:
+    """Runs of whole rows of `sides` texts, each a fair piece of work for one thread."""
     start = size = 0
     for stop, text in enumerate(texts, 1):
         size += len(text)
-        if size >= _CHUNK_CHARACTERS or stop - start == _CHUNK_TEXTS or stop == len(texts):
+        if (size >= _CHUNK_CHARACTERS and stop % sides == 0) or stop - start == _CHUNK_TEXTS or stop == len(texts):
             yield texts[start:stop]
             start, size = stop, 0

@@ -59,10 +59,16 @@ class Tokenizer:
         definition |= {"truncation": None, "padding": None}
         return cls(definition, options["pad_token"], options.get("split_special_tokens", False))
 
-    def save(self, folder: Path) -> None:
+    def for_pairs(self) -> "Tokenizer":
+        """Without a template: a text then has the same ids on either side, and `token_type_ids` tell the sides."""
+        if self.definition.get("post_processor") is None:
+            return self
+        return type(self)(self.definition | {"post_processor": None}, self.pad_token, self.split_special_tokens)
+
+    def save(self, folder: Path, *, pairs: bool = False) -> None:
         options = {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", "attention_mask"],
+            "model_input_names": ["input_ids", *["token_type_ids"] * pairs, "attention_mask"],
             "pad_token": self.pad_token,
             "split_special_tokens": self.split_special_tokens,
         }

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +28,15 @@ class WordVectors:
 
     def find(self, words: Sequence[str]) -> np.ndarray:
         """Each word's row, or -1. A word that is missing takes the first row that differs from it only in case."""
+        rows = self._rows
+        return np.array([rows.get(word, rows.get(word.lower(), -1)) for word in words], np.int64)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
         backwards = range(len(self.words) - 1, -1, -1)
         rows = dict(zip(map(str.lower, reversed(self.words)), backwards, strict=True))
         rows.update(zip(reversed(self.words), backwards, strict=True))
-        return np.array([rows.get(word, rows.get(word.lower(), -1)) for word in words], np.int64)
+        return rows
 
 
 def load_vectors(path: Path, member: str | None = None) -> WordVectors:

@@ -47,21 +47,21 @@ def _average_over_ranks(gradient: Tensor) -> Tensor:
 
 
 class KeepBest(Callback):
-    """Ends training with the weights that had the highest validation accuracy; on a tie, the later ones.
+    """Ends training with the weights that had the highest value of `monitor`; on a tie, the later ones.
 
     They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, monitor: str = "val_accuracy") -> None:
         self.epoch: int | None = None  # from 1
-        self._accuracy = 0.0
+        self._monitor, self._score = monitor, 0.0
         self._weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        if (accuracy := float(trainer.callback_metrics["val_accuracy"])) >= self._accuracy:
-            self.epoch, self._accuracy = trainer.current_epoch + 1, accuracy
+        if (score := float(trainer.callback_metrics[self._monitor])) >= self._score:
+            self.epoch, self._score = trainer.current_epoch + 1, score
             self._weights = {
                 name: weight.detach().to("cpu", copy=True) for name, weight in pl_module.named_parameters()
             }

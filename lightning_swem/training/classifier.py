@@ -1,6 +1,7 @@
 """The training, validation, test and prediction steps, for any encoder."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -16,8 +17,8 @@ from lightning_swem.training.metrics import Scores
 class ClassifierModule(ModelHolder):
     """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
         self._scores: dict[int, Scores] = {}  # by dataloader
 
     def setup(self, stage: str) -> None:
@@ -37,7 +38,7 @@ class ClassifierModule(ModelHolder):
 
     def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
         """The texts' vectors (texts, feature_dim)."""
-        return self._encode_ragged(*self._ragged(input_ids, attention_mask, offsets))
+        return self._encode_ragged(*to_ragged(input_ids, attention_mask, offsets, self._encoder().config.vocab_size))
 
     @property
     def feature_dim(self) -> int:
@@ -50,7 +51,7 @@ class ClassifierModule(ModelHolder):
 
     @property
     def _has_own_forward(self) -> bool:
-        return type(self).forward is not ClassifierModule.forward
+        return not type(self).forward.__module__.startswith("lightning_swem.")
 
     def _exported(self) -> Any:
         if self._has_own_forward:
@@ -91,11 +92,11 @@ class ClassifierModule(ModelHolder):
 
     def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
         if isinstance(batch, dict) and isinstance(batch.get("tokenizer"), str):
-            for name, ours in origin_of(self.tokenizer, self.labels).items():
+            for name, ours in origin_of(self.tokenizer, self.labels, self.is_paired).items():
                 if batch.get(name, ours) != ours:
                     advice = "give the Trainer the TextDataModule itself, rather than its dataloader"
                     raise InputError(f"The batch was not made with this module's {name}; {advice}.")
-        return unpack(batch)
+        return unpack(batch, self.is_paired)
 
     def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         inputs, labels = self._unpack(batch)
@@ -112,8 +113,8 @@ class ClassifierModule(ModelHolder):
         inputs, labels = self._labelled(batch)
         logits = self(**inputs)
         if dataloader not in self._scores:
-            self._scores[dataloader] = Scores(logits.shape[1], self.device)
-        self._scores[dataloader].update(logits, labels)
+            self._scores[dataloader] = Scores(logits.shape[1], self._positive_index(), self.device)
+        self._scores[dataloader].update(logits, labels, batch.get("groups") if isinstance(batch, Mapping) else None)
 
     def _log_scores(self, stage: str) -> None:
         scores, self._scores = self._scores, {}
@@ -121,4 +122,4 @@ class ClassifierModule(ModelHolder):
             suffix = f"/dataloader_idx_{dataloader}" if len(scores) > 1 else ""
             for name, value in score.compute().items():
                 key = f"{stage}_{name}{suffix}"
-                self.log(key, value, prog_bar=name == "accuracy", sync_dist=True, add_dataloader_idx=False)
+                self.log(key, value, prog_bar=name in ("accuracy", "map"), sync_dist=True, add_dataloader_idx=False)

@@ -1,25 +1,57 @@
-"""The part of a run that needs Lightning."""
+"""Training one model from settings, and scoring it."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import lightning
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule, default_batch_size
 from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.card import RunReport
-from lightning_swem.hub.export import export
+from lightning_swem.hub.report import METRIC_TITLES
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.callbacks import KeepBest
+from lightning_swem.training.encoders import MODULES
+from lightning_swem.training.matching import PairMatchingModule
 from lightning_swem.training.settings import Settings
-from lightning_swem.training.swem import SWEMModule
+from lightning_swem.training.tuned import TunedModule
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A module with the weights of its best epoch."""
+
+    module: TunedModule
+    trainer: lightning.Trainer
+    data: TextDataModule
+    epochs: int
+    best_epoch: int  # from 1
+    seconds: float  # of `Trainer.fit`: tokenizing, training and validation
+    search: dict[str, Any] | None = None
+
+    def score(self, split: str) -> dict[str, float]:
+        stage, evaluate = ("val", self.trainer.validate) if split == "validation" else ("test", self.trainer.test)
+        (logged,) = evaluate(self.module, self.data.split_dataloader(split), verbose=False)
+        return {name: logged[f"{stage}_{name}"] for name in METRIC_TITLES if f"{stage}_{name}" in logged}
+
+    def scores(self) -> dict[str, dict[str, float]]:
+        """Those of the validation split and of every test split, as far as they have labels."""
+        corpus = self.data.corpus
+        names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
+        return {name: self.score(name) for name in names if corpus.has_labels(name)}
+
+
+def main_metric(corpus: Corpus) -> str:
+    """What epochs and settings are chosen by."""
+    return "map" if corpus.splits["train"].groups else "accuracy"
 
 
 def default_epochs(rows: int) -> int:
@@ -27,42 +59,31 @@ def default_epochs(rows: int) -> int:
     return min(50, max(3, round(300 * default_batch_size(rows) / rows)))
 
 
-def fit_and_save(settings: Settings, corpus: Corpus, vectors: WordVectors | None, data_name: str) -> RunReport | None:
-    data = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed)
-    best = KeepBest()
+def fit(
+    settings: Settings, corpus: Corpus, vectors: WordVectors | None, callbacks: Sequence[lightning.Callback] = ()
+) -> Fitted:
+    settings, monitor = settings.with_preset(), f"val_{main_metric(corpus)}"
+    data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest(monitor)
+    stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
     with isolate_rng(), _blaming_options(settings.trainer):
-        trainer = _trainer(settings, settings.epochs or default_epochs(len(corpus.splits["train"].texts)), best)
+        epochs = settings.epochs or default_epochs(len(corpus.splits["train"]))
+        trainer = _trainer(settings, epochs, [best, *stoppers, *callbacks])
         torch.manual_seed(settings.seed)
-        module = SWEMModule(vectors=vectors, **settings.module_options())
+        options = settings.module_options() | {"vectors": vectors}
+        if corpus.is_paired:
+            module = PairMatchingModule(settings.encoder, settings.pair_features or "ordered", **options)
+        else:
+            module = MODULES[settings.encoder](**options)
+        start = perf_counter()
         trainer.fit(module, data)
     if not trainer.global_step:
         raise InputError("The Trainer's options left no step to take, so there is no model to save.")
-    epochs = trainer.current_epoch
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0  # what is reported covers every row
-
-    metrics: dict[str, Any] = {}
-    for split, prefix, score in (("validation", "val", trainer.validate), ("test", "test", trainer.test)):
-        if corpus.has_labels(split):
-            for scores in score(module, data, verbose=False):
-                metrics[split] = {name: scores[f"{prefix}_{name}"] for name in ("accuracy", "macro_f1")}
-    if not trainer.is_global_zero:
-        return None
-    report = RunReport(
-        data=data_name,
-        rows={name: len(split.texts) for name, split in corpus.splits.items()},
-        vectors=Path(str(settings.vectors)).name if vectors else None,
-        vector_coverage=module.vector_coverage,
-        seed=settings.seed,
-        epochs=epochs,
-        best_epoch=best.epoch or epochs,
-        metrics={**metrics, "world_size": trainer.world_size},
-    )
-    if settings.output is not None:
-        export(module.model, module.tokenizer, Path(settings.output), report)
-    return report
+    epochs = trainer.current_epoch
+    return Fitted(module, trainer, data, epochs, best.epoch or epochs, perf_counter() - start)
 
 
-def _trainer(settings: Settings, epochs: int, best: KeepBest) -> lightning.Trainer:
+def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) -> lightning.Trainer:
     arguments: dict[str, Any] = {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",  # "auto" would leave the tuned path for MPS
         "devices": 1,
@@ -74,7 +95,7 @@ def _trainer(settings: Settings, epochs: int, best: KeepBest) -> lightning.Train
         **settings.trainer,
     }
     callbacks = arguments.pop("callbacks", None) or []
-    callbacks = [best, *(callbacks if isinstance(callbacks, list) else [callbacks])]
+    callbacks = [*ours, *(callbacks if isinstance(callbacks, list) else [callbacks])]
     return lightning.Trainer(callbacks=callbacks, **arguments)
 
 

@@ -1,4 +1,4 @@
-"""The tuned CPU route through a SWEM model: the kernels, as autograd functions over the model's own parameters.
+"""The tuned CPU route through a model: the kernels, as autograd functions over the model's own parameters.
 
 With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
 """
@@ -28,9 +28,16 @@ def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool
     """What `SWEMModel.encode` gives. The ids and offsets must have been checked."""
     config, table = encoder.config, encoder.embed_tokens.weight
     tokens, bounds = _arrays(ids, offsets)
-    if encoder.projection is not None:
+    if encoder.projection is not None or encoder.composition is not None:
         groups = group_by_row(tokens, bounds)
-        table, tokens, row_gradients = encoder.word_vectors(torch.from_numpy(groups.rows)).float(), groups.slots, False
+        words = torch.from_numpy(groups.rows)
+        if encoder.projection is None:
+            table = torch.nn.functional.embedding(words, table, sparse=row_gradients)
+        else:
+            table = encoder.word_vectors(words).float()
+        tokens, row_gradients = groups.slots, False
+    if encoder.composition is not None:  # its time goes into matrix products, which are torch's to make
+        return encoder.compose(table, torch.from_numpy(tokens).long(), offsets.long())
     dropout = config.embedding_dropout if encoder.training else 0
     noise = dropout_noise(len(tokens), config.embedding_dim, dropout) if dropout else NO_NOISE
     if torch.is_grad_enabled() and table.requires_grad:
@@ -41,11 +48,11 @@ def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool
 
 def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     """What `SWEMForSequenceClassification.channels` gives. The ids and offsets must have been checked."""
-    pooled = model.head(encode(model.swem, ids, offsets, row_gradients))
+    vectors = encode(model.swem, ids, offsets, row_gradients)
     if model.ngrams is None:
-        return [pooled]
+        return model.classify(vectors, None)
     hashed, bounds = hash_ngrams(*_arrays(ids, offsets), model.ngrams.order, len(model.ngrams.weight))
-    return [pooled, _Ngrams.apply(model.ngrams.weight, hashed, bounds, row_gradients)]
+    return model.classify(vectors, _Ngrams.apply(model.ngrams.weight, hashed, bounds, row_gradients))
 
 
 def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:

@@ -6,11 +6,14 @@ from typing import Any
 from torch import Tensor
 
 from lightning_swem.errors import InputError
+from lightning_swem.modeling.pairs import unpad_pairs
 from lightning_swem.modeling.pooling import unpad
 
 
-def unpack(batch: Any) -> tuple[dict[str, Any], Tensor | None]:
+def unpack(batch: Any, paired: bool) -> tuple[dict[str, Any], Tensor | None]:
     """The arguments for `forward`, and the labels, of a dict or an (input_ids, attention_mask, labels) tuple."""
+    if paired and not isinstance(batch, Mapping):
+        raise InputError("A batch of pairs must be a dict of input_ids, attention_mask, token_type_ids and labels.")
     if isinstance(batch, Sequence) and len(batch) in (2, 3) and isinstance(batch[1], Tensor):
         if batch[1].dim() == 2:
             batch = dict(zip(("input_ids", "attention_mask", "labels"), batch, strict=False))
@@ -18,8 +21,26 @@ def unpack(batch: Any) -> tuple[dict[str, Any], Tensor | None]:
             raise InputError("The batch has no attention_mask, which alone marks the padding; add it after the ids.")
     if not isinstance(batch, Mapping) or "input_ids" not in batch:
         raise InputError("A batch must be a dict of input_ids, attention_mask and labels, or a tuple in that order.")
-    inputs = {name: batch[name] for name in ("input_ids", "attention_mask", "offsets") if name in batch}
+    names = ("input_ids", "attention_mask", "offsets", *["token_type_ids"] * paired)
+    inputs = {name: batch[name] for name in names if name in batch}
     return inputs, batch.get("labels", batch.get("label"))
+
+
+def pairs_to_ragged(
+    input_ids: Tensor,
+    attention_mask: Tensor | None,
+    token_type_ids: Tensor | None,
+    offsets: Tensor | None,
+    vocab_size: int,
+) -> tuple[Tensor, Tensor]:
+    """`to_ragged` for pairs, each of which becomes two texts."""
+    if offsets is None:
+        if token_type_ids is None:
+            raise InputError("Padded pairs need token_type_ids: 0 on the first text's tokens, 1 on the second's.")
+        input_ids, offsets = unpad_pairs(input_ids, attention_mask, token_type_ids)
+    elif offsets.numel() % 2 == 0:
+        raise InputError("For pairs, offsets must be (2 * pairs + 1,): each text is followed by its pair.")
+    return to_ragged(input_ids, None, offsets, vocab_size)
 
 
 def to_ragged(

@@ -8,15 +8,17 @@ from typing import Any
 
 import lightning
 import torch
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.export import export, push
-from lightning_swem.hub.folder import Label, labels_from_config, labels_to_config
+from lightning_swem.hub.folder import Label, labels_from_config, labels_to_config, positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.modeling.configuration_swem import SWEMConfig
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.pretrained import copy_vectors
 
@@ -38,8 +40,7 @@ class ModelHolder(lightning.LightningModule):
     gives features.
     """
 
-    encoder_class: type[PreTrainedModel]
-    classifier_class: type[PreTrainedModel]
+    is_paired = False
 
     def __init__(
         self,
@@ -48,21 +49,25 @@ class ModelHolder(lightning.LightningModule):
         labels: Iterable[Label] | None,
         num_labels: int | None,
         vectors: Any,
+        positive_label: Label | None,
     ) -> None:
         super().__init__()
         self.model: Any = None
         self.tokenizer: Tokenizer | None = resolve_tokenizer(tokenizer)
+        if self.tokenizer and self.is_paired:
+            self.tokenizer = self.tokenizer.for_pairs()
+        self._positive_label = None if positive_label is None else str(plain(positive_label))
         self.labels: list[Label] | None = _checked_labels(labels, num_labels)
         self.vector_coverage: dict[str, float] | None = None
         self._vocab_size, self._num_labels, self._vectors = vocab_size, num_labels, vectors
         if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
             raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
 
-    def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> PreTrainedConfig:
+    def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> SWEMConfig:
         """The config that this module's arguments ask for."""
         raise NotImplementedError
 
-    def _restored_config(self, saved: dict[str, Any]) -> PreTrainedConfig:
+    def _restored_config(self, saved: dict[str, Any]) -> SWEMConfig:
         """The config for a checkpoint's weights."""
         raise NotImplementedError
 
@@ -79,13 +84,19 @@ class ModelHolder(lightning.LightningModule):
 
     def bind_data(self, corpus: Corpus, stage: str) -> None:
         """Take from the data what we lack, and have it use our ids and labels: others would be misread unnoticed."""
+        if corpus.is_paired != self.is_paired:
+            raise InputError(
+                f"The data has pairs of texts, which {type(self).__name__} cannot read; use PairMatchingModule."
+                if corpus.is_paired
+                else "The data has no pairs; name the column of the second texts with --text-pair (text_pair=)."
+            )
         if stage == "fit":
             classes = corpus.own_classes()  # also refuses data of one class
             if self.labels is None:
                 self._take_labels(classes)
             if self.tokenizer is None and self.model is not None:
                 self._take_tokenizer(corpus.own_tokenizer())
-            if not isinstance(self.model, self.classifier_class):
+            if not isinstance(self.model, SWEMForSequenceClassification):
                 self._build(corpus)
         elif self.model is not None:
             if self.tokenizer is None and not corpus.has_tokenizer:
@@ -105,13 +116,19 @@ class ModelHolder(lightning.LightningModule):
         self.tokenizer = tokenizer
 
     def _take_labels(self, classes: list[Label]) -> None:
-        has_head = isinstance(self.model, self.classifier_class)
+        has_head = isinstance(self.model, SWEMForSequenceClassification)
         expected = self.model.config.num_labels if has_head else self._num_labels
         if expected not in (None, len(classes)):
             raise InputError(f"num_labels is {expected}, but the data has {listing(classes)}; omit num_labels.")
         self.labels = classes
         if has_head:
             self.model.config.update(labels_to_config(classes))
+            self._positive_index()
+
+    def _positive_index(self) -> int | None:
+        """Where the positive label is among the logits. If the classes have no names, their indices stand for them."""
+        config = self.model.config
+        return positive_index(config.positive_label, self.labels or range(config.num_labels))
 
     def _build(self, corpus: Corpus | None = None) -> None:
         encoder, vectors = self.model, resolve_vectors(self._vectors)
@@ -124,8 +141,11 @@ class ModelHolder(lightning.LightningModule):
         width = encoder.config.embedding_dim if encoder else vectors.width if vectors else None
         config = self._new_config(encoder.config.vocab_size if encoder else vocab_size, num_labels, width)
         config.update(labels_to_config(self.labels) if self.labels else {"num_labels": num_labels or 2})
+        config.positive_label = self._positive_label
+        if self.labels:
+            positive_index(self._positive_label, self.labels)
 
-        self.model = (self.classifier_class if num_labels else self.encoder_class)(config)
+        self.model = (SWEMForSequenceClassification if num_labels else SWEMModel)(config)
         if encoder:
             encoder.config = config
             setattr(self.model, self.model.base_model_prefix, encoder)
@@ -154,7 +174,7 @@ class ModelHolder(lightning.LightningModule):
         """
         state = {
             "config": self.model.config.to_diff_dict() if self.model else None,
-            "has_head": isinstance(self.model, self.classifier_class),
+            "has_head": isinstance(self.model, SWEMForSequenceClassification),
             "has_labels": self.labels is not None,
             "tokenizer": self.tokenizer.to_dict() if self.tokenizer else None,
         }
@@ -167,7 +187,8 @@ class ModelHolder(lightning.LightningModule):
         self.tokenizer = Tokenizer.from_dict(saved["tokenizer"]) if saved["tokenizer"] else self.tokenizer
         self.labels = labels_from_config(saved["config"]) if saved["has_labels"] else None
         config = self._restored_config(saved["config"])
-        model_class = self.classifier_class if saved["has_head"] else self.encoder_class
+        config.positive_label = self._positive_label or config.positive_label
+        model_class = SWEMForSequenceClassification if saved["has_head"] else SWEMModel
         if type(self.model) is not model_class or self.model.config.to_diff_dict() != config.to_diff_dict():
             self._replace_model(model_class(config).to(self.device).train(self.training))
         self._vectors = None

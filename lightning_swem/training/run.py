@@ -1,28 +1,63 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from statistics import fmean
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.splits import class_indices
+from lightning_swem.data.sampling import folds
+from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
-from lightning_swem.hub.downloads import resolve_vectors
-from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.hub.report import RunReport
+from lightning_swem.training.materials import Materials
 from lightning_swem.training.settings import Settings
 
-if TYPE_CHECKING:
-    from lightning_swem.hub.card import RunReport
 
-
-def run(settings: Settings, tables: dict[str, Table], data_name: str) -> "RunReport | None":
+def run(settings: Settings, tables: dict[str, Table], data_name: str) -> RunReport | None:
     """Train, keep the best epoch, test, and save to `settings.output`. Every rank but the first returns None."""
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
-    settings = settings.with_preset()
-    corpus = Corpus(tables, settings.text, settings.label, settings.validation_fraction, settings.seed)
-    for split in corpus.splits.values():
-        class_indices(split, corpus.classes())
-    corpus.use_tokenizer(resolve_tokenizer(settings.tokenizer))
-    vectors = resolve_vectors(settings.vectors)
+    materials = Materials.read(settings, tables)
+    count = settings.with_preset().folds
+    if count:
+        materials = replace(materials, splits={"train": _all_labelled_rows(materials.splits)})
+    corpus = materials.corpus(settings)
+    parts = folds(materials.splits["train"], count, settings.seed) if count else ()
 
-    from lightning_swem.training.fit import fit_and_save
+    from lightning_swem.hub.export import export
+    from lightning_swem.training.search import fit_best
 
-    return fit_and_save(settings, corpus, vectors, data_name)
+    if count and settings.search:  # each fold searches on its own validation rows, as the saved model does
+        settings = replace(settings, search=settings.search / (count + 1))
+
+    def test_scores(fold: Corpus) -> dict[str, float]:
+        return fit_best(settings, fold, materials.vectors).score("test")
+
+    tested = [test_scores(materials.corpus(settings, {"train": train, "test": test})) for train, test in parts]
+    fitted = fit_best(settings, corpus, materials.vectors)
+    scores, rows = fitted.scores(), {name: len(split) for name, split in corpus.splits.items()}
+    if tested:
+        scores["test"], rows["test"] = {name: fmean(fold[name] for fold in tested) for name in tested[0]}, rows["whole"]
+    if not fitted.trainer.is_global_zero:
+        return None
+    report = RunReport(
+        data=data_name,
+        rows=rows,
+        vectors=materials.vectors_name,
+        vector_coverage=fitted.module.vector_coverage,
+        seed=settings.seed,
+        epochs=fitted.epochs,
+        best_epoch=fitted.best_epoch,
+        scores=scores,
+        world_size=fitted.trainer.world_size,
+        folds=tested,
+        search=fitted.search,
+    )
+    if settings.output is not None:
+        export(fitted.module.model, fitted.module.tokenizer, Path(settings.output), report)
+    return report
+
+
+def _all_labelled_rows(splits: dict[str, Split]) -> Split:
+    return reduce(add, (split for split in splits.values() if split.labels))

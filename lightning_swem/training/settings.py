@@ -1,13 +1,13 @@
 """Everything that decides a run. The commands' flags are made from these fields."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import check_destination
-from lightning_swem.options import check_options
+from lightning_swem.options import ENCODER_OPTIONS, POOLINGS, check_options
 
 # The SWEM paper's model, and nothing that it does not describe. Where it searches a grid, these are points on it.
 _PAPER: dict[str, Any] = {
@@ -18,12 +18,17 @@ _PAPER: dict[str, Any] = {
     "ngram_order": 0,
     "learning_rate": 1e-3,
     "batch_size": 128,
-    "epochs": 10,
+    "epochs": 15,
+    "patience": 3,
 }
 _PAPER_EMBEDDING_DIM = 300
 
 
-def _option(kind: type, text: str, default: Any = None, *, module: bool = False) -> Any:
+def whole_numbers(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
+
+
+def _option(kind: Callable[[str], Any], text: str, default: Any = None, *, module: bool = False) -> Any:
     return field(default=default, metadata={"type": kind, "help": text, "module": module})
 
 
@@ -33,9 +38,13 @@ class Settings:
 
     output: str | None = None
     trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
+    paper: Mapping[str, Any] = field(default_factory=dict)  # a recipe's changes to that preset
 
     text: str | None = _option(str, "the text column: a name, or a position from 0 (default: text)")
     label: str | None = _option(str, "the label column (default: label)")
+    text_pair: str | None = _option(str, "the column of each pair's second text (default: text_pair, if there is one)")
+    positive_label: str | None = _option(str, "the class to report F1 for, and to rank by", module=True)
+    group: str | None = _option(str, "a column that says which rows to rank together, for MAP and MRR")
     preset: str = _option(str, "paper turns off all that the SWEM paper does not describe, and uses GloVe", "default")
     seed: int = _option(int, "seeds the weights, the shuffling and the validation rows (default: 0)", 0)
     vectors: str | None = _option(
@@ -43,12 +52,25 @@ class Settings:
     )
     tokenizer: str | None = _option(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     epochs: int | None = _option(int, "passes over the data; the best on validation is kept (default: by its size)")
+    patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
     validation_fraction: float = _option(float, "held out if there is no validation split (default: 0.1)", 0.1)
+    train_rows: int | None = _option(int, "train on a random subset of about this many rows")
+    folds: int | None = _option(int, "test by cross-validation over all rows, in this many folds; 0 turns it off")
+    search: float | None = _option(float, "seconds to spend on choosing settings from the paper's grid, on validation")
 
     encoder: str = _option(str, "what turns words into a text's vector", "swem")
-    pooling: str | None = _option(str, "how word vectors are combined (default: concat)", module=True)
+    pooling: str | None = _option(
+        str, "aver, max, concat (default) or hier; for the LSTM, mean (default) or last", module=True
+    )
     window: int | None = _option(int, "words in a run under hier pooling", module=True)
+    filter_widths: Sequence[int] | None = _option(whole_numbers, "the CNN's widths (default: 3,4,5)", module=True)
+    filters: int | None = _option(int, "the CNN's filters of each width", module=True)
+    state_dim: int | None = _option(int, "numbers in the LSTM's state, in each direction", module=True)
+    bidirectional: bool | None = _option(bool, "have the LSTM read backwards too", module=True)
+    pair_features: str | None = _option(
+        str, "ordered (default), symmetric, or some of u,v,difference,sum,product,distance"
+    )
     embedding_dim: int | None = _option(int, "numbers in a word vector (default: as in --vectors)", module=True)
     embedding_mode: str | None = _option(str, "train the word vectors, or a layer over frozen ones", module=True)
     embedding_dropout: float | None = _option(float, "dropout on the word vectors", module=True)
@@ -61,19 +83,29 @@ class Settings:
         check_options(vars(self))
         if self.trainer.get("barebones"):
             raise InputError("--trainer.barebones turns off the metrics that a run needs; leave it out.")
+        if self.group is not None and self.positive_label is None:
+            raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
         if self.output is not None:
             check_destination(Path(self.output))
 
     def with_preset(self) -> "Settings":
         """These settings, with the preset's choices where they have none."""
-        preset = _PAPER if self.preset == "paper" else {}
-        settings = replace(self, **{name: value for name, value in preset.items() if getattr(self, name) is None})
-        if settings.vectors is not None and settings.vectors.lower() != "none":
-            return settings
-        width = settings.embedding_dim or (_PAPER_EMBEDDING_DIM if preset else None)
-        return replace(settings, vectors="none", embedding_dim=width)
+        preset = _PAPER | options_for(self.encoder, self.paper) if self.preset == "paper" else {}
+        if str(self.vectors or preset.get("vectors")).lower() == "none" and preset:
+            preset |= {"embedding_dim": _PAPER_EMBEDDING_DIM, "embedding_mode": "finetune"}  # nothing to freeze
+        return replace(self, **{name: value for name, value in preset.items() if getattr(self, name) is None})
 
     def module_options(self) -> dict[str, Any]:
         names = [name for name, spec in self.__dataclass_fields__.items() if spec.metadata.get("module")]
         options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        if self.encoder == "cnn":
+            options.pop("pooling", None)  # it has only the one
         return options | ({"optimizer": "adam"} if self.preset == "paper" else {})
+
+
+def options_for(encoder: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not meant for another encoder."""
+    foreign = {name for owner, names in ENCODER_OPTIONS.items() if owner != encoder for name in names}
+    if options.get("pooling") not in POOLINGS[encoder]:
+        foreign.add("pooling")
+    return {name: value for name, value in options.items() if name not in foreign}

@@ -1,7 +1,7 @@
-"""The SWEM LightningModule: its options, its optimizer, and when it takes the tuned path."""
+"""What the modules of all encoders share: their options, their optimizer, and when they take the tuned path."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
-from lightning_swem.options import check_options
+from lightning_swem.options import POOLINGS, check_options
 from lightning_swem.training import fused
 from lightning_swem.training.callbacks import TableExchange
 from lightning_swem.training.classifier import ClassifierModule
@@ -27,78 +26,25 @@ _EMBEDDING_DIM = 64  # without pretrained vectors
 _MAX_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 
 
-class SWEMModule(ClassifierModule):
-    """A text classifier that pools word vectors, with a linear n-gram channel beside them.
+class TunedModule(ClassifierModule):
+    """A classifier from the arguments of an encoder's module. Those that it has no other use for shape the config."""
 
-    It takes its vocabulary and labels from a `TextDataModule` when `fit` starts, or else from its arguments.
-
-    Args:
-        pooling: "aver", "max", "concat" (both) or "hier" (the maximum over the means of `window` neighbouring words).
-        vectors: A GloVe, word2vec or fastText vector file, or an alias such as "glove-840b". By default none.
-        tokenizer: A Hugging Face tokenizer, its path or Hub id, or a `TextDataModule`'s.
-        vocab_size: The number of ids, for data that you tokenize yourself.
-        labels: The classes, in the order of the logits.
-        num_labels: The number of classes, if they have no names.
-        embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64.
-        embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
-        embedding_dropout: Dropout on the word vectors.
-        window: Words in a run, under "hier".
-        head_width: Hidden units in the head; 0 makes it linear.
-        head_dropout: Dropout before the head's last layer.
-        ngram_order: The longest run of tokens in the n-gram channel; 0 turns it off.
-        ngram_buckets: Rows that the n-grams are hashed into. By default it grows with the vocabulary.
-        optimizer: "adagrad" trains the two tables by row-wise Adagrad and the rest by Adam, at rates that fall linearly
-            to zero. "adam" is the paper's: Adam everywhere (on the touched rows), at a constant `learning_rate`.
-        learning_rate: Adam's rate.
-        embedding_learning_rate: Adagrad's rate for the word table.
-        ngram_learning_rate: Adagrad's rate for the n-gram table.
-    """
-
-    encoder_class = SWEMModel
-    classifier_class = SWEMForSequenceClassification
-
-    def __init__(
-        self,
-        pooling: str = "concat",
-        *,
-        vectors: Any = None,
-        tokenizer: Any = None,
-        vocab_size: int | None = None,
-        labels: Sequence[Any] | None = None,
-        num_labels: int | None = None,
-        embedding_dim: int | None = None,
-        embedding_mode: str = "finetune",
-        embedding_dropout: float = 0.0,
-        window: int = 5,
-        head_width: int = 256,
-        head_dropout: float = 0.3,
-        ngram_order: int = 2,
-        ngram_buckets: int | None = None,
-        optimizer: str = "adagrad",
-        learning_rate: float = 0.002,
-        embedding_learning_rate: float = 0.03,
-        ngram_learning_rate: float = 0.5,
-    ) -> None:
-        check_options(locals())
-        super().__init__(tokenizer, vocab_size, labels, num_labels, vectors)
-        self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
-        shape = {
-            "pooling": pooling,
-            "embedding_dim": embedding_dim,
-            "embedding_mode": embedding_mode,
-            "window": window,
-            "head_width": head_width,
-            "ngram_order": ngram_order,
-            "ngram_buckets": ngram_buckets,
-        }
-        self._shape = {name: plain(value) for name, value in shape.items()}
+    def __init__(self, encoder: str, arguments: Mapping[str, Any]) -> None:
+        options = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        check_options(options | {"encoder": encoder})
+        self.encoder_name = encoder
+        self._arguments = {name: value for name, value in options.items() if name not in UNSAVED_ARGUMENTS}
+        sources = ("tokenizer", "vocab_size", "labels", "num_labels", "vectors", "positive_label")
+        super().__init__(**{name: options.pop(name) for name in sources})
         self._dropouts: dict[str, Any] = {
-            "embedding_dropout": float(embedding_dropout),
-            "head_dropout": float(head_dropout),
+            name: float(options.pop(name)) for name in ("embedding_dropout", "head_dropout")
         }
-        self._optimizer_name, self.learning_rate = optimizer, float(learning_rate)
-        self._table_rates = {_WORD_TABLE: float(embedding_learning_rate), _NGRAM_TABLE: float(ngram_learning_rate)}
-        self._build_from_arguments()
+        self._optimizer_name, self.learning_rate = options.pop("optimizer"), float(options.pop("learning_rate"))
+        self._table_rates = {
+            _WORD_TABLE: float(options.pop("embedding_learning_rate")),
+            _NGRAM_TABLE: float(options.pop("ngram_learning_rate")),
+        }
+        self._shape = {"pooling": POOLINGS[encoder][0]} | {name: plain(value) for name, value in options.items()}
 
     def _build(self, corpus: Corpus | None = None) -> None:
         # A module that is built from its arguments may get its vectors by hand.
@@ -107,18 +53,23 @@ class SWEMModule(ClassifierModule):
         super()._build(corpus)
 
     def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> SWEMConfig:
-        shape = dict(self._shape)
+        shape: dict[str, Any] = dict(self._shape)
         if vector_width and shape["embedding_dim"] not in (None, vector_width):
             raise InputError(f"embedding_dim is {shape['embedding_dim']}, but the word vectors have {vector_width}.")
         shape["embedding_dim"] = shape["embedding_dim"] or vector_width or _EMBEDDING_DIM
-        buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // (num_labels or 1))
+        columns = (num_labels or 1) * (2 if self.is_paired else 1)
+        buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // columns)
         shape["ngram_buckets"] = (shape["ngram_buckets"] or buckets) if shape["ngram_order"] else 0
-        return SWEMConfig(vocab_size=int(vocab_size), **shape, **self._dropouts)
+        return SWEMConfig(vocab_size=int(vocab_size), encoder=self.encoder_name, **shape, **self._dropouts)
 
     def _restored_config(self, saved: dict[str, Any]) -> SWEMConfig:
+        config = SWEMConfig(**saved | self._dropouts)
+        if (config.encoder, bool(config.pair_features)) != (self.encoder_name, self.is_paired):
+            kind = f"{config.encoder} model for {'pairs' if config.pair_features else 'single texts'}"
+            raise InputError(f"The checkpoint holds a {kind}, which this {type(self).__name__} is not.")
         stated = [name for name in self._shape if self.hparams.get(name) is not None]
         self.hparams.update({name: saved[name] for name in stated if saved[name] or name != "ngram_buckets"})
-        return SWEMConfig(**saved | self._dropouts)
+        return config
 
     def _encode_ragged(self, ids: Tensor, offsets: Tensor) -> Tensor:
         if not fused.suits_kernels(self._encoder().embed_tokens.weight):

@@ -1,0 +1,42 @@
+"""Run one of the SWEM paper's studies, and write JSON, a table and a plot."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_swem.cli.training import parse
+from lightning_swem.options import CHOICES
+from lightning_swem.training.settings import whole_numbers
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help=", ".join(CHOICES["study"]))
+    parser.add_argument("data", metavar="DATA", help="any data that `train` takes, or a recipe's name or file")
+    parser.add_argument(
+        "--output", metavar="DIR", default="out", help="where NAME.json, .md and .png go (default: out)"
+    )
+    parser.add_argument("--seeds", type=int, metavar="N", default=3, help="runs of each model (default: 3)")
+    models = "swem-aver, swem-max, swem-concat, swem-hier, swem (the default model), cnn, lstm"
+    parser.add_argument("--encoders", metavar="NAME,NAME", help=f"for compare and low-data, some of: {models}")
+    parser.add_argument("--fractions", type=numbers, metavar="X,X", help="for low-data (default: 0.001 to 1)")
+    parser.add_argument("--dimensions", type=whole_numbers, metavar="N,N", help="for dimensions (default: 3 to 1000)")
+    parsed, given = parse(parser, arguments, without=["folds"])
+    own = {name: getattr(parsed, name) for name in ("output", "seeds", "encoders", "fractions", "dimensions")}
+
+    from lightning_swem.studies.study import describe, study
+
+    lines: list[str] = []
+
+    def announce(line: str) -> None:
+        lines.append(line)
+        print(line, file=sys.stderr)
+
+    result = study(parsed.name, parsed.data, announce=announce, **own, **given)
+    if lines:  # only the first rank announces
+        report = f"{describe(result)}\n\nSaved to {Path(parsed.output, parsed.name)}.json, .md and .png"
+        print(report.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

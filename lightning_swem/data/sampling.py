@@ -1,0 +1,50 @@
+"""Drawing rows at random: held-out rows, folds and subsets. Classes keep their shares, and groups stay whole."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_swem.data.splits import Split
+from lightning_swem.errors import InputError
+
+_MOST_HELD_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
+
+
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+    """The rows that stay, and those that are held out. Every class keeps a row."""
+    fraction = min(fraction, _MOST_HELD_ROWS / len(split))
+    units, strata = _strata(split, seed)
+    held = [members[: min(round(fraction * len(members)), len(members) - 1)] for members in strata]
+    return _divide(split, units, np.concatenate(held))
+
+
+def subset(split: Split, rows: float, seed: int) -> Split:
+    """About so many rows, with at least one of each class. Under one seed, a larger subset holds every smaller one."""
+    units, strata = _strata(split, seed)
+    kept = [members[: max(1, round(rows / len(split) * len(members)))] for members in strata]
+    return _divide(split, units, np.concatenate(kept))[1]
+
+
+def folds(split: Split, count: int, seed: int) -> Iterator[tuple[Split, Split]]:
+    """Each fold's training and test rows. Every row is tested once."""
+    units, strata = _strata(split, seed)
+    order = np.concatenate(strata)
+    if len(order) < count:
+        raise InputError(f"{count} folds are too many for {len(order)} {'groups' if split.groups else 'rows'}.")
+    return (_divide(split, units, order[fold::count]) for fold in range(count))
+
+
+def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each row's unit (its group, or itself), and the shuffled units of each class. Groups have no class."""
+    generator = np.random.default_rng(seed)
+    if (groups := split.group_indices()) is not None:
+        return groups, [generator.permutation(groups.max() + 1)]
+    by_class: dict[str, list[int]] = {}
+    for row in generator.permutation(len(split)).tolist():
+        by_class.setdefault(str(split.labels[row]) if split.labels else "", []).append(row)
+    return np.arange(len(split)), [np.array(members) for members in by_class.values()]
+
+
+def _divide(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:
+    is_chosen = np.isin(units, chosen)
+    return split.take(np.flatnonzero(~is_chosen).tolist()), split.take(np.flatnonzero(is_chosen).tolist())

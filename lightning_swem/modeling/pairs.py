@@ -1,0 +1,41 @@
+"""Matching two texts. In a ragged batch of pairs, pair `i` is the texts `2 * i` and `2 * i + 1`."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .pooling import unpad
+
+_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "u": lambda u, v: u,
+    "v": lambda u, v: v,
+    "difference": lambda u, v: u - v,
+    "sum": lambda u, v: u + v,
+    "product": lambda u, v: u * v,
+    "distance": lambda u, v: (u - v).abs(),
+}
+
+
+def unpad_pairs(
+    input_ids: Tensor, attention_mask: Tensor | None, token_type_ids: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Padded (pairs, length) ids, typed 0 or 1 by their side, as flat ids (tokens,) and offsets (2 * pairs + 1,)."""
+    shapes = {tensor.shape for tensor in (input_ids, attention_mask, token_type_ids) if tensor is not None}
+    if token_type_ids is None or input_ids.dim() != 2 or len(shapes) > 1:
+        raise ValueError("A pair model needs input_ids (pairs, length), and token_type_ids of the same shape.")
+    sides = torch.stack([token_type_ids == 0, token_type_ids != 0], dim=1)  # (pairs, 2, length)
+    if attention_mask is not None:
+        sides = sides & (attention_mask != 0)[:, None]
+    return unpad(input_ids.repeat_interleave(2, dim=0), sides.flatten(0, 1))
+
+
+def match(vectors: Tensor, features: Sequence[str]) -> Tensor:
+    """(pairs, features * width) from the texts' vectors (2 * pairs, width)."""
+    u, v = vectors[0::2], vectors[1::2]
+    return torch.cat([_FEATURES[name](u, v) for name in features], dim=1)
+
+
+def add_sides(logits: Tensor, num_labels: int) -> Tensor:
+    """(pairs, labels) from n-gram logits (2 * pairs, labels), or twice as wide if each side has its own columns."""
+    return logits[0::2, :num_labels] + logits[1::2, -num_labels:]

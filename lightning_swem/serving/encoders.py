@@ -1,0 +1,90 @@
+"""The encoders of `modeling/`, on the kernels. Each maps a word table and ragged ids to (texts, `features`)."""
+
+from typing import Any
+
+import numpy as np
+
+from lightning_swem.kernels.dense import linear
+from lightning_swem.kernels.pooling import pool
+from lightning_swem.options import check_options
+from lightning_swem.serving.weights import Layer, Weights
+from lightning_swem.text.ragged import Ragged, offsets_of
+
+_WINDOWS_AT_ONCE = 1024  # bounds the memory that a long text takes
+
+
+class Pooling:
+    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
+        self._pooling, self._window = config["pooling"], int(config["window"])
+        check_options({"window": self._window})
+        self.features: int = config["embedding_dim"] * (2 if self._pooling == "concat" else 1)
+
+    def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
+        return pool(table, texts.ids, texts.offsets, self._pooling, self._window)[0]
+
+
+class Convolution:
+    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
+        widths, filters = list(config["filter_widths"]), config["filters"]
+        check_options({"encoder": "cnn", "filter_widths": widths})
+        self._filters = [
+            (width, weights.layer(f"swem.composition.filters.{index}", width * config["embedding_dim"], filters))
+            for index, width in enumerate(widths)
+        ]
+        self.features: int = len(widths) * filters
+
+    def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
+        return np.concatenate([self._peaks(table, texts, *filters) for filters in self._filters], axis=1)
+
+    def _peaks(self, table: np.ndarray, texts: Ragged, width: int, layer: Layer) -> np.ndarray:
+        lengths = np.diff(texts.offsets)
+        counts = np.where(lengths > 0, np.maximum(lengths - width + 1, 1), 0)
+        owners = np.repeat(np.arange(len(texts)), counts)  # (windows,)
+        starts = np.arange(len(owners)) + (texts.offsets - offsets_of(counts))[owners]
+        peaks = np.zeros((len(texts), len(layer[1])), np.float32)  # starting from zero is the ReLU
+        for first in range(0, len(owners), _WINDOWS_AT_ONCE):
+            part = slice(first, first + _WINDOWS_AT_ONCE)
+            positions = starts[part, None] + np.arange(width)  # (windows, width)
+            vectors = table[texts.ids.take(positions, mode="clip")]
+            vectors[positions >= texts.offsets[owners[part] + 1, None]] = 0
+            rows, firsts = np.unique(owners[part], return_index=True)
+            features = linear(vectors.reshape(len(vectors), -1), *layer)
+            peaks[rows] = np.maximum(peaks[rows], np.maximum.reduceat(features, firsts))
+        return peaks
+
+
+class Recurrence:
+    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
+        self._mean, self._size = config["pooling"] == "mean", config["state_dim"]
+        self._directions: list[Layer] = []  # each gives the four gates from a word's vector and the state, joined
+        for suffix in ("l0", "l0_reverse") if config["bidirectional"] else ("l0",):
+            name, gates = f"swem.composition.lstm.{{}}_{suffix}".format, 4 * self._size
+            of_word = weights.array(name("weight_ih"), gates, config["embedding_dim"])
+            of_state = weights.array(name("weight_hh"), gates, self._size)
+            bias = weights.array(name("bias_ih"), gates) + weights.array(name("bias_hh"), gates)
+            self._directions.append((np.concatenate([of_word, of_state], axis=1), bias))
+        self.features: int = self._size * len(self._directions)
+
+    def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
+        lengths = np.diff(texts.offsets)
+        order = np.argsort(-lengths)  # longest first, so that the texts still being read are always the first few
+        ends, lengths = (texts.offsets[order], texts.offsets[order + 1] - 1), lengths[order]
+        parts = []
+        for layer, starts, stride in zip(self._directions, ends, (1, -1), strict=False):
+            state, cell, total = np.zeros((3, len(texts), self._size), np.float32)
+            for step in range(lengths.max(initial=0)):
+                live = slice(np.count_nonzero(lengths > step))
+                inputs = np.concatenate([table[texts.ids[starts[live] + stride * step]], state[live]], axis=1)
+                enter, forget, candidate, leave = np.split(linear(inputs, *layer), 4, axis=1)
+                cell[live] = _sigmoid(forget) * cell[live] + _sigmoid(enter) * np.tanh(candidate)
+                state[live] = _sigmoid(leave) * np.tanh(cell[live])
+                total[live] += state[live]
+            parts.append(total / np.maximum(lengths, 1).astype(np.float32)[:, None] if self._mean else state)
+        return np.concatenate(parts, axis=1)[np.argsort(order)]
+
+
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    return (np.tanh(values / 2) + 1) / 2  # cannot overflow
+
+
+ENCODERS: dict[str, Any] = {"swem": Pooling, "cnn": Convolution, "lstm": Recurrence}

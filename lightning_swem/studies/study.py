@@ -1,0 +1,124 @@
+"""Running a study by its name, and writing what it found."""
+
+import inspect
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lightning_swem.data.sources import name_of, open_source
+from lightning_swem.errors import InputError, listing
+from lightning_swem.hub.markdown import code
+from lightning_swem.options import check_options
+from lightning_swem.studies import compare, dimensions, interpret, low_data, word_order
+from lightning_swem.studies.lab import Lab
+from lightning_swem.training.quiet import quiet_lightning
+from lightning_swem.training.recipes import find_recipe
+from lightning_swem.training.settings import Settings
+
+STUDIES: dict[str, Any] = {
+    "compare": compare,
+    "word-order": word_order,
+    "low-data": low_data,
+    "dimensions": dimensions,
+    "interpret": interpret,
+}
+_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds"}
+
+
+def study(
+    name: str,
+    data: Any,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    seeds: int = 3,
+    announce: Callable[[str], object] = lambda line: None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Run one of the SWEM paper's studies, and return what its JSON file holds.
+
+    Args:
+        name: "compare", "word-order", "low-data", "dimensions" or "interpret".
+        data: Any source of `TextDataModule`; or a `Recipe`, its file or its name. Without a test split, each seed holds
+            out a tenth of the rows.
+        output: A folder to write NAME.json, NAME.md and NAME.png into.
+        seeds: How many times to train each model. "interpret" trains one.
+        announce: Is called with a line about each finished run.
+        **options: The flags of `lightning-swem study`, with underscores, and `trainer`, a dict of Trainer arguments.
+    """
+    check_options({"study": name, "seeds": seeds} | {key: options.get(key) for key in ("fractions", "dimensions")})
+    options = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in options.items()
+        if value is not None
+    }
+    own = {
+        key: options.pop(key) for key in list(inspect.signature(STUDIES[name].measure).parameters)[1:] if key in options
+    }
+    if unknown := sorted(options.keys() - _SETTINGS):
+        raise InputError(f"The {name} study has no option {listing(unknown)}.")
+    if recipe := find_recipe(data):
+        (tables, data_name), options = recipe.open(), {**recipe.settings, "paper": recipe.paper, **options}
+    else:
+        tables, data_name = open_source(data), name_of(data)
+    if output is not None:
+        _check_writable(Path(output))
+
+    lab = Lab(tables, options, seeds, announce)
+    with quiet_lightning():
+        findings = STUDIES[name].measure(lab, **own)
+    result = {
+        "study": name,
+        "data": data_name,
+        "rows": {split: len(rows) for split, rows in lab.materials.splits.items()},
+        "test_rows_held_out": not lab.has_test_split,
+        "preset": options.get("preset", "default"),
+        "vectors": lab.materials.vectors_name,
+        "seeds": [options.get("seed", 0) + offset for offset in range(lab.seeds)],
+        "metric": lab.metric,
+        **findings,
+    }
+    if output is not None and lab.is_first_rank:
+        _write(result, Path(output))
+    return result
+
+
+def _check_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"The study cannot be written to {folder}: {existing} is not a writable folder.") from error
+
+
+def describe(result: dict[str, Any]) -> str:
+    """The result as Markdown."""
+    seeds, vectors = result["seeds"], code(result["vectors"]) if result["vectors"] else "no pretrained vectors"
+    facts = [
+        f"The {result['preset']} preset, with {vectors}.",
+        f"Means over {len(seeds)} seeds, ± their standard deviation." if len(seeds) > 1 else f"Seed {seeds[0]}.",
+        *(["Each seed is tested on its own held-out rows."] if result["test_rows_held_out"] else []),
+    ]
+    title = f"# {result['study'].capitalize()}: {code(result['data'])}"
+    return "\n\n".join([title, " ".join(facts), STUDIES[result["study"]].describe(result)])
+
+
+def save_plot(result: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
+
+    figure = Figure(figsize=(7, 3.8), dpi=110, layout="constrained")
+    STUDIES[result["study"]].draw(result, figure)
+    figure.suptitle(f"{result['study'].capitalize()}: {result['data']}", parse_math=False)
+    figure.savefig(path)
+
+
+def _write(result: dict[str, Any], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    name = result["study"]
+    (folder / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
+    page = f"{describe(result)}\n\n![The same as a plot]({name}.png)\n"
+    (folder / f"{name}.md").write_text(page, encoding="utf-8", errors="replace")
+    save_plot(result, folder / f"{name}.png")

@@ -1,0 +1,111 @@
+"""What an encoder loses when it is trained on shuffled words (the paper's tables 7 and 8)."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.errors import InputError
+from lightning_swem.hub.markdown import code, table
+from lightning_swem.studies.lab import Lab, spread, summarise
+from lightning_swem.studies.presentation import draw_rows, points, score_title
+from lightning_swem.text.ragged import Ragged
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from lightning_swem.training.fit import Fitted
+
+_FLIPS_SHOWN, _CHARACTERS_SHOWN = 20, 300
+
+
+class ShuffledCorpus(Corpus):
+    """The tokens of each training text are in one random order. Validation and test texts stay as they are."""
+
+    def __init__(self, corpus: Corpus, seed: int) -> None:
+        vars(self).update(vars(corpus))
+        self._seed = seed
+
+    def ids(self, name: str) -> Ragged:
+        texts = super().ids(name)
+        if name != "train":
+            return texts
+        owners = np.repeat(np.arange(len(texts)), np.diff(texts.offsets))
+        order = np.lexsort((np.random.default_rng(self._seed).random(len(owners)), owners))
+        return Ragged(texts.ids[order], texts.offsets)
+
+
+def measure(lab: Lab) -> dict[str, Any]:
+    settings = lab.settings(encoder="lstm")
+    resolved = settings.with_preset()
+    if resolved.encoder == "swem" and resolved.pooling != "hier" and resolved.ngram_order in (0, 1):
+        raise InputError("This SWEM ignores word order already; choose lstm, cnn, hier pooling or n-grams.")
+    runs: dict[str, list[dict[str, Any]]] = {"original": [], "shuffled": []}
+    broken: Counter[tuple[Any, ...]] = Counter()
+    for seeded in lab.seeded(settings):
+        corpora = {"original": lab.corpus(seeded), "shuffled": ShuffledCorpus(lab.corpus(seeded), seeded.seed)}
+        guesses = {}
+        for order, corpus in corpora.items():
+            fitted, record = lab.train(f"{settings.encoder} on {order} words", seeded, corpus)
+            runs[order].append(record)
+            guesses[order] = _predictions(fitted)
+        test, truths, classes = corpus.splits["test"], corpus.targets("test"), corpus.classes()
+        before, after = guesses["original"] == truths, guesses["shuffled"] == truths
+        record["flips"] = {"to_wrong": int((before & ~after).sum()), "to_right": int((after & ~before).sum())}
+        rows = np.flatnonzero(before & ~after).tolist()
+        flips = ((test.texts[row], test.pairs and test.pairs[row], classes[guesses["original"][row]]) for row in rows)
+        broken.update(dict.fromkeys(flips, 1))
+
+    original, shuffled = ([run["scores"]["test"][lab.metric] for run in runs[order]] for order in runs)
+    return {
+        "encoder": settings.encoder,
+        **{order: summarise(records) for order, records in runs.items()},
+        "drop": spread(np.subtract(original, shuffled).tolist()),
+        "flipped": [
+            {"text": text, **({} if pair is None else {"text_pair": pair}), "label": label, "seeds": count}
+            for (text, pair, label), count in broken.most_common()
+        ],
+    }
+
+
+def _predictions(fitted: "Fitted") -> np.ndarray:
+    fitted.trainer.limit_predict_batches = 1.0
+    batches: Any = fitted.trainer.predict(fitted.module, fitted.data, return_predictions=True)
+    return np.concatenate([probabilities.argmax(1).numpy() for probabilities in batches])
+
+
+def describe(result: dict[str, Any]) -> str:
+    metric, flips = result["metric"], [run["flips"] for run in result["shuffled"]["runs"]]
+    scores = [points(result[order]["test"][metric]) for order in ("original", "shuffled")]
+    wrong, right = (np.mean([counts[way] for counts in flips]) for way in ("to_wrong", "to_right"))
+    rows = [
+        [
+            code(str(row["label"])),
+            row["seeds"],
+            " / ".join(_shown(row[side]) for side in row if side.startswith("text")),
+        ]
+        for row in result["flipped"][:_FLIPS_SHOWN]
+    ]
+    return "\n\n".join(
+        [
+            table(
+                ["Encoder", score_title(metric), "Trained on shuffled words", "Drop"],
+                [[result["encoder"], *scores, points(result["drop"])]],
+            ),
+            f"On average, shuffling turned {wrong:.0f} test rows wrong and {right:.0f} right. Any two runs disagree on "
+            "some rows, so those that turn wrong under several seeds say most. The JSON lists them all.",
+            *([table(["Label", "Seeds", "Turned wrong"], rows)] if rows else []),
+        ]
+    )
+
+
+def _shown(text: str) -> str:
+    printable = "".join(character if character.isprintable() else " " for character in text[:_CHARACTERS_SHOWN])
+    return code(printable) + " ..." * (len(text) > _CHARACTERS_SHOWN)
+
+
+def draw(result: dict[str, Any], figure: "Figure") -> None:
+    axes, metric = figure.subplots(), result["metric"]
+    draw_rows(axes, {f"{order} words": result[order]["test"][metric] for order in ("original", "shuffled")})
+    axes.set(xlabel=score_title(metric), ylabel=f"{result['encoder']} trained on")

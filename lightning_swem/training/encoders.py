@@ -1,0 +1,144 @@
+"""The LightningModule of each encoder. Each spells out its arguments, for `help` and for LightningCLI."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
+from lightning_swem.training.tuned import TunedModule
+
+
+class SWEMModule(TunedModule):
+    """A text classifier that pools word vectors, with a linear n-gram channel beside them.
+
+    It takes its vocabulary and labels from a `TextDataModule` when `fit` starts, or else from its arguments.
+
+    Args:
+        pooling: "aver", "max", "concat" (both) or "hier" (the maximum over the means of `window` neighbouring words).
+        vectors: A GloVe, word2vec or fastText vector file, or an alias such as "glove-840b". By default none.
+        tokenizer: A Hugging Face tokenizer, its path or Hub id, or a `TextDataModule`'s.
+        vocab_size: The number of ids, for data that you tokenize yourself.
+        labels: The classes, in the order of the logits.
+        num_labels: The number of classes, if they have no names.
+        positive_label: The class to report F1 for, and to rank the rows of a group by.
+        embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64.
+        embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
+        embedding_dropout: Dropout on the word vectors.
+        window: Words in a run, under "hier".
+        head_width: Hidden units in the head; 0 makes it linear.
+        head_dropout: Dropout before the head's last layer.
+        ngram_order: The longest run of tokens in the n-gram channel; 0 turns it off.
+        ngram_buckets: Rows that the n-grams are hashed into. By default it grows with the vocabulary.
+        optimizer: "adagrad" trains the two tables by row-wise Adagrad and the rest by Adam, at rates that fall linearly
+            to zero. "adam" is the paper's: Adam everywhere (on the touched rows), at a constant `learning_rate`.
+        learning_rate: Adam's rate.
+        embedding_learning_rate: Adagrad's rate for the word table.
+        ngram_learning_rate: Adagrad's rate for the n-gram table.
+    """
+
+    def __init__(
+        self,
+        pooling: str = "concat",
+        *,
+        vectors: Any = None,
+        tokenizer: Any = None,
+        vocab_size: int | None = None,
+        labels: Sequence[Any] | None = None,
+        num_labels: int | None = None,
+        positive_label: str | int | None = None,
+        embedding_dim: int | None = None,
+        embedding_mode: str = "finetune",
+        embedding_dropout: float = 0.0,
+        window: int = 5,
+        head_width: int = 256,
+        head_dropout: float = 0.3,
+        ngram_order: int = 2,
+        ngram_buckets: int | None = None,
+        optimizer: str = "adagrad",
+        learning_rate: float = 0.002,
+        embedding_learning_rate: float = 0.03,
+        ngram_learning_rate: float = 0.5,
+    ) -> None:
+        super().__init__("swem", locals())
+        self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
+        self._build_from_arguments()
+
+
+class CNNModule(TunedModule):
+    """A text classifier with one layer of filters over the word vectors, and each filter's maximum over the text.
+
+    Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
+
+    Args:
+        filter_widths: The numbers of words that filters span.
+        filters: Filters of each width.
+    """
+
+    def __init__(
+        self,
+        filter_widths: Sequence[int] = (3, 4, 5),
+        *,
+        filters: int = 100,
+        vectors: Any = None,
+        tokenizer: Any = None,
+        vocab_size: int | None = None,
+        labels: Sequence[Any] | None = None,
+        num_labels: int | None = None,
+        positive_label: str | int | None = None,
+        embedding_dim: int | None = None,
+        embedding_mode: str = "finetune",
+        embedding_dropout: float = 0.0,
+        head_width: int = 256,
+        head_dropout: float = 0.3,
+        ngram_order: int = 0,
+        ngram_buckets: int | None = None,
+        optimizer: str = "adagrad",
+        learning_rate: float = 0.002,
+        embedding_learning_rate: float = 0.03,
+        ngram_learning_rate: float = 0.5,
+    ) -> None:
+        super().__init__("cnn", locals())
+        self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
+        self._build_from_arguments()
+
+
+class LSTMModule(TunedModule):
+    """A text classifier with a one-layer LSTM over the word vectors.
+
+    Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
+
+    Args:
+        pooling: "last" takes each direction's final state, and "mean" the mean of its states.
+        state_dim: Numbers in the state, in each direction.
+        bidirectional: Whether a second LSTM reads the text backwards.
+    """
+
+    def __init__(
+        self,
+        pooling: str = "mean",
+        *,
+        state_dim: int = 150,
+        bidirectional: bool = False,
+        vectors: Any = None,
+        tokenizer: Any = None,
+        vocab_size: int | None = None,
+        labels: Sequence[Any] | None = None,
+        num_labels: int | None = None,
+        positive_label: str | int | None = None,
+        embedding_dim: int | None = None,
+        embedding_mode: str = "finetune",
+        embedding_dropout: float = 0.0,
+        head_width: int = 256,
+        head_dropout: float = 0.3,
+        ngram_order: int = 0,
+        ngram_buckets: int | None = None,
+        optimizer: str = "adagrad",
+        learning_rate: float = 0.002,
+        embedding_learning_rate: float = 0.03,
+        ngram_learning_rate: float = 0.5,
+    ) -> None:
+        super().__init__("lstm", locals())
+        self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
+        self._build_from_arguments()
+
+
+MODULES: dict[str, Any] = {"swem": SWEMModule, "cnn": CNNModule, "lstm": LSTMModule}

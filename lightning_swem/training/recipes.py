@@ -1,0 +1,76 @@
+"""What a recipe file declares: where a dataset is, how to read it, and the choices made for it."""
+
+import os
+import runpy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning_swem.data.tables import Table
+from lightning_swem.errors import InputError
+from lightning_swem.training.settings import Settings
+
+DATA_VARIABLE = "LIGHTNING_SWEM_DATA"
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetChoices:
+    """`Recipe`, which describes these fields, adds the command line."""
+
+    name: str
+    hub_id: str
+    hub_config: str | None = None
+    hub_revision: str | None = None
+    from_hub: Callable[[dict[str, Any]], dict[str, Any] | None] = dict
+    splits: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    paper: Mapping[str, Any] = field(default_factory=dict)
+
+    def settings_with(self, given: Mapping[str, Any]) -> Settings:
+        return Settings(**{**self.settings, "paper": self.paper, **given})
+
+    def open(self, data: str | None = None) -> tuple[dict[str, Table], str]:
+        """The tables by split, and what to call them."""
+        tables, name = self._find(data)
+        if "test" not in tables and "validation" in tables:  # the test labels are secret; `run` holds out new rows
+            tables["test"] = tables.pop("validation")
+        return tables, name
+
+    def _find(self, data: str | None) -> tuple[dict[str, Table], str]:
+        from lightning_swem.data.sources import load_hub_dataset, name_of, open_source
+
+        root = data or os.environ.get(DATA_VARIABLE)
+        if root and Path(root, self.name).is_dir():
+            return open_source(Path(root, self.name), other_splits=self.splits), f"{self.name} (local copy)"
+        if data and data != self.hub_id:
+            return open_source(data, other_splits=self.splits), name_of(data)
+        if root and not data and not Path(root).is_dir():
+            raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
+        advice = "pass --data with a folder of train and test files"
+        splits = load_hub_dataset(self.hub_id, advice, self.hub_config, self.hub_revision)
+        try:
+            rows = {name: list(filter(None, map(self.from_hub, split.to_list()))) for name, split in splits.items()}
+        except KeyError as error:
+            raise InputError(f"{self.hub_id} has no column {error}, which the recipe expects; {advice}.") from error
+        return open_source({name: kept for name, kept in rows.items() if kept}, other_splits=self.splits), self.hub_id
+
+
+def recipe_files() -> dict[str, Path]:
+    """Our own recipes, by name. A wheel holds them inside the package; a checkout, beside it."""
+    folder = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def find_recipe(source: Any) -> DatasetChoices | None:
+    """The recipe that `source` is, or names by its Python file or its name; None if it is anything else."""
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, DatasetChoices) else None
+    path = Path(source) if Path(source).exists() else recipe_files().get(str(source))
+    if path is None or path.suffix != ".py":
+        return None
+    recipe = runpy.run_path(str(path)).get("recipe")
+    if not isinstance(recipe, DatasetChoices):
+        raise InputError(f"{path} does not define `recipe = Recipe(...)`.")
+    return recipe

@@ -1,0 +1,99 @@
+"""Choosing settings on validation, from the SWEM paper's grid (its section 4), within a time budget."""
+
+import math
+from dataclasses import replace
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.errors import InputError
+from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training.fit import Fitted, fit, main_metric
+from lightning_swem.training.settings import Settings
+
+if TYPE_CHECKING:
+    import optuna
+
+GRID: dict[str, tuple[Any, ...]] = {
+    "embedding_mode": ("finetune", "frozen"),
+    "learning_rate": (1e-3, 3e-4, 2e-4, 1e-5),
+    "embedding_dropout": (0.2, 0.5, 0.7),
+    "head_dropout": (0.2, 0.5, 0.7),
+    "batch_size": (2, 8, 32, 128, 512),
+    "head_width": (100, 300, 500, 1000),
+}
+_LONGEST_TRIAL = 5  # times the first: otherwise one trial with batches of 2 could take the whole budget
+
+
+def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) -> Fitted:
+    """`fit` with these settings and then, for what is left of `settings.search` seconds, with points of the grid.
+
+    Returns the best on validation. A setting that the user gave is not searched. The first fit always runs to its end.
+    """
+    if not settings.search:
+        return fit(settings, corpus, vectors)
+    grid = {name: values for name, values in GRID.items() if getattr(settings, name) is None}
+    if vectors is None:
+        grid.pop("embedding_mode", None)
+    if not grid:
+        raise InputError("--search has nothing to choose, because every setting of its grid is given.")
+    if not corpus.has_labels("validation"):
+        raise InputError("--search chooses on validation rows, and there are none; raise --validation-fraction.")
+
+    import optuna
+
+    start, metric = monotonic(), main_metric(corpus)
+    deadline, best = start + settings.search, fit(settings, corpus, vectors, [_OneProcess()])
+    longest = _LONGEST_TRIAL * (monotonic() - start)
+    trials: list[dict[str, Any]] = [{"settings": {}, metric: best.score("validation")[metric]}]
+    chosen, verbosity = trials[0], optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=settings.seed % 2**32, n_startup_trials=5)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=optuna.pruners.MedianPruner(3, 1))
+    optuna.logging.set_verbosity(verbosity)
+
+    while monotonic() < deadline and len(trials) <= math.prod(map(len, grid.values())):
+        trial = study.ask()
+        point = {name: trial.suggest_categorical(name, values) for name, values in grid.items()}
+        record = next((earlier for earlier in trials if earlier["settings"] == point), None)
+        if record is None:
+            record = {"settings": point, metric: None}  # None if it is given up
+            trials.append(record)
+            try:
+                referee = _Referee(trial, f"val_{metric}", min(deadline, monotonic() + longest))
+                candidate = fit(replace(settings, **point), corpus, vectors, [referee])
+            except optuna.TrialPruned:
+                pass
+            else:
+                record[metric] = candidate.score("validation")[metric]
+                if record[metric] > chosen[metric]:
+                    best, chosen = candidate, record
+        study.tell(trial, record[metric], optuna.trial.TrialState.PRUNED if record[metric] is None else None)
+    return replace(best, search={"best": chosen["settings"], "trials": trials})
+
+
+class _OneProcess(Callback):
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if trainer.world_size > 1:  # each rank would end its trials by its own clock
+            raise InputError("--search runs on one device; then train on several with the settings that it prints.")
+
+
+class _Referee(Callback):
+    """Gives a trial up when its time is over, or when it trails the earlier ones."""
+
+    def __init__(self, trial: "optuna.Trial", monitor: str, deadline: float) -> None:
+        from optuna import TrialPruned
+
+        self._trial, self._monitor, self._deadline, self._given_up = trial, monitor, deadline, TrialPruned
+
+    def on_train_batch_start(self, *arguments: Any) -> None:
+        if monotonic() > self._deadline:
+            raise self._given_up
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._trial.report(float(trainer.callback_metrics[self._monitor]), trainer.current_epoch)
+            if self._trial.should_prune():
+                raise self._given_up
