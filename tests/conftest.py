@@ -36,6 +36,18 @@ def hub(monkeypatch):
     HUB.down = False
 
 
+@pytest.fixture
+def command(capsys):
+    """Runs `lightning-swem` in this process, and gives what it printed."""
+    from lightning_swem.cli.main import main
+
+    def command(*arguments):
+        main(list(map(str, arguments)))
+        return capsys.readouterr()
+
+    return command
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("LIGHTNING_SWEM_DATA"):

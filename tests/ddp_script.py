@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from lightning_swem import SWEMModule, TextDataModule
+from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule
 from tests.helpers import LABELS, TEXTS, quiet_trainer
 
 
@@ -21,6 +21,8 @@ CASES = {
         {"accumulate_grad_batches": 2, "gradient_clip_val": 0.1},
     ),
     "their optimizer": (WithTheirAdam, {"pooling": "max"}, {}),
+    "cnn": (CNNModule, {"filters": 4}, {}),
+    "ranking lstm": (PairMatchingModule, {"encoder": "lstm", "state_dim": 4, "positive_label": LABELS[114]}, {}),
 }
 
 
@@ -29,12 +31,15 @@ def train(case, devices):
     # Odd numbers of rows, and with one test row, a rank that has none.
     parts = {"train": slice(101), "validation": slice(101, 114), "test": slice(114, 115)}
     splits = {name: {"text": TEXTS[part], "label": LABELS[part]} for name, part in parts.items()}
-    data = TextDataModule(splits, batch_size=24 // devices)
+    if ranked := module_class is PairMatchingModule:
+        for columns in splits.values():
+            columns.update(text_pair=columns["text"][::-1], group=[row // 4 for row in range(len(columns["text"]))])
+    data = TextDataModule(splits, batch_size=24 // devices, group="group" if ranked else None)
     trainer = quiet_trainer(devices=devices, max_epochs=2, **trainer_options)
     torch.manual_seed(trainer.global_rank)  # the first rank's weights must reach the others
     module = module_class(head_dropout=0, **options)
     sparse = []
-    module.on_after_backward = lambda: sparse.append(module.model.ngrams.weight.grad.is_sparse)
+    module.on_after_backward = lambda: sparse.append(module.model.swem.embed_tokens.weight.grad.is_sparse)
     trainer.fit(module, data)
     scores = trainer.validate(module, data, verbose=False)[0] | trainer.test(module, data, verbose=False)[0]
     return trainer.global_rank, {"weights": module.model.state_dict(), "scores": scores, "sparse": all(sparse)}

@@ -1,11 +1,15 @@
 import csv
+import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import lightning
+import tokenizers
 import torch
+from transformers import PreTrainedTokenizerFast
 
 from lightning_swem import SWEMModule, TextDataModule
 
@@ -77,3 +81,43 @@ def run(*command, check=True, env=None, **options):
 
 def python(code, *arguments, **options):
     return run(sys.executable, "-c", code, *arguments, **options)
+
+
+def subword_tokenizer(kind):
+    if kind == "unigram":  # no special tokens but the unknown one, and given as a bare `tokenizers` object
+        trained = tokenizers.SentencePieceUnigramTokenizer()
+        trained.train_from_iterator(TEXTS, 400, show_progress=False, special_tokens=["<unk>"], unk_token="<unk>")
+        return tokenizers.Tokenizer.from_str(trained.to_str())
+    trained = tokenizers.BertWordPieceTokenizer() if kind == "wordpiece" else tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator(TEXTS, 600, show_progress=False)
+    backend = tokenizers.Tokenizer.from_str(trained.to_str())
+    if kind == "bpe":  # like GPT-2's, it has no pad token
+        return PreTrainedTokenizerFast(tokenizer_object=backend)
+    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    backend.enable_truncation(8)
+    backend.enable_padding()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[PAD]", model_max_length=8)
+
+
+def toy_pairs(rows=240, seed=0):
+    """Columns of questions with four candidates each. One is an "answer" if it names the question's topic."""
+    generator, topics = random.Random(seed), ["tea", "rain", "chess", "boats"]
+    columns = {"text": [], "text_pair": [], "label": [], "question": []}
+    for row in range(rows):
+        asked, named = topics[row // 4 % 4], generator.choice(topics)
+        filler = " ".join(generator.choices(["the", "very", "old", "so"], k=generator.randrange(4)))
+        values = (f"what of {asked}", f"{filler} {named}", "answer" if asked == named else "other", f"q{row // 4}")
+        for column, value in zip(columns.values(), values, strict=True):
+            column.append(value)
+    return columns
+
+
+def write_jsonl(path, columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())

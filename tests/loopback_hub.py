@@ -12,7 +12,7 @@ REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
 
 
 class LoopbackHub(ThreadingHTTPServer):
-    """`repos` maps a repo id, model or dataset alike, to its files' bytes by name."""
+    """`repos` maps a repo id, model or dataset alike, to its files' bytes by name. A branch is `id@revision`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def handle_request(self):
-        hub, path = self.server, unquote(urlparse(self.path).path)
+        hub, path = self.server, urlparse(self.path).path
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if hub.down:
             return None  # hangs up
@@ -50,10 +50,13 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, {"url": f"{hub.url}/{repo}"})
         if path == "/api/validate-yaml":
             return self.reply(200, {})
-        match = re.fullmatch(rf"(?:/api/(?:models|datasets)|/datasets)?/{REPO}(?:/([\w-]+)/[^/]+/?(.*))?", path)
+        match = re.fullmatch(rf"(?:/api/(?:models|datasets)|/datasets)?/{REPO}(?:/([\w-]+)/([^/]+)/?(.*))?", path)
         if not match or match["repo"] not in hub.repos:
             return self.reply(404, {}, X_Error_Code="RepoNotFound")
-        return self.answer(*match.groups(), body)
+        repo, action, revision, name = (part and unquote(part) for part in match.groups())
+        branches = [key for key in hub.repos if key.startswith(f"{repo}@")]
+        branch = next((key for key in branches if revision in (key.partition("@")[2], hub.sha(key))), repo)
+        return self.answer(branch, action, name, body)
 
     def answer(self, repo, action, name, body):
         hub = self.server

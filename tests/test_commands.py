@@ -11,16 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, python, run
-
-
-@pytest.fixture
-def command(capsys):
-    def command(*arguments):
-        main(list(map(str, arguments)))
-        return capsys.readouterr()
-
-    return command
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, python, read_json, run
 
 
 @pytest.fixture
@@ -32,10 +23,6 @@ def splits(tmp_path):
             rows = zip(LABELS[part], TEXTS[part], strict=True)
             csv.writer(file, delimiter="\t").writerows([("verdict", "body"), *rows])
     return folder
-
-
-def read_json(path):
-    return json.loads(path.read_text())
 
 
 def test_train_then_evaluate(command, splits, tmp_path):

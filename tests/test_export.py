@@ -13,14 +13,23 @@ from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    PreTrainedTokenizerFast,
     pipeline,
 )
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.hub import export
 from lightning_swem.text.tokenizer import Tokenizer
-from tests.helpers import AWKWARD_TEXTS, POOLINGS, REVIEWS, TEXTS, fitted, python, quiet_trainer, randomised
+from tests.helpers import (
+    AWKWARD_TEXTS,
+    POOLINGS,
+    REVIEWS,
+    TEXTS,
+    fitted,
+    python,
+    quiet_trainer,
+    randomised,
+    subword_tokenizer,
+)
 
 SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:9]]
 
@@ -56,22 +65,6 @@ def test_every_runtime_gives_the_same_numbers(pooling, options, tmp_path):
     assert_runtimes_agree(
         randomised(SWEMModule(pooling, tokenizer=TextDataModule(REVIEWS).tokenizer, **shape)), tmp_path
     )
-
-
-def subword_tokenizer(kind):
-    if kind == "unigram":  # no special tokens but the unknown one, and given as a bare `tokenizers` object
-        trained = tokenizers.SentencePieceUnigramTokenizer()
-        trained.train_from_iterator(TEXTS, 400, show_progress=False, special_tokens=["<unk>"], unk_token="<unk>")
-        return tokenizers.Tokenizer.from_str(trained.to_str())
-    trained = tokenizers.BertWordPieceTokenizer() if kind == "wordpiece" else tokenizers.ByteLevelBPETokenizer()
-    trained.train_from_iterator(TEXTS, 600, show_progress=False)
-    backend = tokenizers.Tokenizer.from_str(trained.to_str())
-    if kind == "bpe":  # like GPT-2's, it has no pad token
-        return PreTrainedTokenizerFast(tokenizer_object=backend)
-    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    backend.enable_truncation(8)
-    backend.enable_padding()
-    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[PAD]", model_max_length=8)
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])

@@ -88,3 +88,35 @@ def test_dropout_acts_in_training_only_and_keeps_the_mean():
     model.eval()
     assert model.swem(*words).pooler_output.equal(ones)
     assert model.head.dropout(ones).equal(ones)
+
+
+@settings(max_examples=20)
+@given(texts=batches, widths=st.lists(st.integers(1, 6), min_size=1, max_size=3))
+def test_the_cnn_is_torchs_convolution_on_one_text_at_a_time(texts, widths):
+    config = SWEMConfig(vocab_size=20, embedding_dim=4, encoder="cnn", filter_widths=widths, filters=3)
+    model = randomised(SWEMModel(config)).eval()
+
+    def peaks(text, width, layer):
+        words = torch.nn.functional.pad(model.embed_tokens.weight[text].T, (0, max(0, width - len(text))))
+        kernel = layer.weight.view(3, width, 4).transpose(1, 2)
+        return torch.conv1d(words, kernel, layer.bias).relu().amax(1) * bool(text)
+
+    layers = list(zip(widths, model.composition.filters, strict=True))
+    expected = torch.stack([torch.cat([peaks(text, *layer) for layer in layers]) for text in texts])
+    torch.testing.assert_close(model(*padded(texts)).pooler_output, expected)
+
+
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+@settings(max_examples=20)
+@given(texts=batches, both_ways=st.booleans())
+def test_the_lstm_is_torchs_on_one_text_at_a_time(pooling, texts, both_ways):
+    shape = {"encoder": "lstm", "state_dim": 3, "bidirectional": both_ways, "pooling": pooling}
+    model = randomised(SWEMModel(SWEMConfig(vocab_size=20, embedding_dim=4, **shape))).eval()
+
+    def vector(text):
+        if not text:
+            return torch.zeros(6 if both_ways else 3)
+        states, _ = model.composition.lstm(model.embed_tokens.weight[text])
+        return states.mean(0) if pooling == "mean" else torch.cat([states[-1, :3], states[0, 3:]])
+
+    torch.testing.assert_close(model(*padded(texts)).pooler_output, torch.stack(list(map(vector, texts))))

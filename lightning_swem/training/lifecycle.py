@@ -145,10 +145,11 @@ class ModelHolder(lightning.LightningModule):
         if self.labels:
             positive_index(self._positive_label, self.labels)
 
-        self.model = (SWEMForSequenceClassification if num_labels else SWEMModel)(config)
+        self.model = SWEMForSequenceClassification(config) if num_labels else encoder or SWEMModel(config)
         if encoder:
             encoder.config = config
-            setattr(self.model, self.model.base_model_prefix, encoder)
+        if encoder and num_labels:
+            self.model.swem = encoder
         if vectors and self.tokenizer:
             ids = corpus.ids("train").ids if corpus else None
             self.vector_coverage = copy_vectors(self.model.get_input_embeddings().weight, self.tokenizer, vectors, ids)

@@ -1,0 +1,216 @@
+"""What every encoder promises, alone and under the pair head."""
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
+
+from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
+from lightning_swem.modeling.pooling import unpad
+from lightning_swem.training import fused
+from tests.helpers import (
+    AWKWARD_TEXTS,
+    LABELS,
+    TEXTS,
+    assert_same_weights,
+    padded,
+    python,
+    quiet_trainer,
+    randomised,
+)
+
+MODULES = {"swem": SWEMModule, "cnn": CNNModule, "lstm": LSTMModule}
+ENCODERS = {
+    "swem": {},
+    "cnn": {"filter_widths": [1, 4], "filters": 5},
+    "cnn frozen": {"filters": 3, "embedding_mode": "frozen", "ngram_order": 2},
+    "lstm mean": {"state_dim": 5, "bidirectional": True},
+    "lstm last": {"state_dim": 5, "bidirectional": True, "pooling": "last", "ngram_order": 2},
+    "lstm forwards": {"state_dim": 4, "pooling": "last", "embedding_mode": "frozen", "head_width": 0},
+}
+SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:5]]
+every_encoder = pytest.mark.parametrize("kind", ENCODERS)
+each_encoder = pytest.mark.parametrize("kind", ["swem", "cnn", "lstm mean"])
+alone_and_paired = pytest.mark.parametrize("paired", [False, True], ids=["texts", "pairs"])
+
+
+def make(kind, paired=False, **options):
+    encoder, options = kind.split()[0], {"embedding_dim": 6, "head_width": 7} | ENCODERS[kind] | options
+    torch.manual_seed(0)
+    return PairMatchingModule(encoder, **options) if paired else MODULES[encoder](**options)
+
+
+def data(paired, texts=TEXTS[:100], labels=LABELS[:100]):
+    columns = {"text": texts, "label": labels, "text_pair": texts[::-1] if paired else None}
+    return TextDataModule({name: values for name, values in columns.items() if values}, batch_size=30)
+
+
+def probabilities(module, paired):
+    return torch.cat(quiet_trainer().predict(module, data(paired, SAMPLE, None))).numpy()
+
+
+@every_encoder
+@settings(max_examples=15)
+@given(
+    texts=st.lists(st.lists(st.integers(0, 19), max_size=9), min_size=1, max_size=5),
+    pad=st.integers(0, 19),
+    left=st.booleans(),
+)
+def test_padding_and_batch_mates_change_nothing(kind, texts, pad, left):
+    module = randomised(make(kind, vocab_size=20, num_labels=3)).eval()
+    alone = torch.cat([module.model(*padded([text])).logits for text in texts])
+    torch.testing.assert_close(module(*padded(texts, pad, left)), alone, atol=1e-4, rtol=1e-4)
+
+
+@every_encoder
+@alone_and_paired
+@pytest.mark.parametrize("texts", [[], [[], []], [[], [3]]], ids=str)
+def test_empty_texts_and_batches_give_zeros_and_a_gradient_for_every_weight(kind, paired, texts):
+    module = randomised(make(kind, paired, vocab_size=9, num_labels=2, embedding_dropout=0.5))
+    ids, offsets = unpad(*padded(texts))
+    assert not module.encode(ids, offsets=offsets)[:1].any()
+    module(ids, offsets=offsets).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in module.parameters() if weight.requires_grad)
+
+
+@every_encoder
+@alone_and_paired
+def test_every_runtime_gives_the_same_numbers(kind, paired, tmp_path):
+    module = randomised(make(kind, paired, tokenizer=data(False).tokenizer, labels=["b", "a", "c"]))
+    module.save_pretrained(tmp_path)
+    expected, pairs = probabilities(module, paired), SAMPLE[::-1] if paired else None
+    predictor, tokenizer = Predictor.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    np.testing.assert_allclose(predictor.predict_proba(SAMPLE, pairs=pairs), expected, atol=1e-4)
+    assert predictor.predict_proba([], pairs=[] if paired else None).shape == (0, 3)
+
+    with torch.no_grad():
+        inputs = tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt")
+        logits = AutoModelForSequenceClassification.from_pretrained(tmp_path)(**inputs).logits
+        vectors = AutoModel.from_pretrained(tmp_path)(**tokenizer(SAMPLE, padding=True, return_tensors="pt"))
+    np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-4)
+    np.testing.assert_allclose(vectors.pooler_output, predictor.encode(SAMPLE), atol=1e-4)
+    assert vectors.pooler_output.shape[1] == module.feature_dim
+
+    rows = [{"text": text, "text_pair": pair} for text, pair in zip(SAMPLE, pairs, strict=True)] if paired else SAMPLE
+    classify = pipeline("text-classification", str(tmp_path), device="cpu")
+    for batch_size in (1, 4):
+        results = classify(rows, batch_size=batch_size)
+        assert [result["label"] for result in results] == predictor.predict(SAMPLE, pairs=pairs)
+        np.testing.assert_allclose([result["score"] for result in results], expected.max(1), atol=1e-4)
+
+
+def test_every_kind_of_folder_loads_without_the_package(tmp_path):
+    expected = []
+    for kind, paired in (("cnn", False), ("lstm last", False), ("swem", True)):
+        randomised(make(kind, paired, tokenizer=data(False).tokenizer, num_labels=2)).save_pretrained(
+            tmp_path / kind[:3]
+        )
+        predictor = Predictor.from_pretrained(tmp_path / kind[:3])
+        expected.append(predictor.predict_proba(["so"], ["rude"]) if paired else predictor.predict_proba(["so rude"]))
+    code = """if True:
+        import sys
+        sys.modules.update(lightning_swem=None, lightning=None, numba=None)
+        from transformers import pipeline
+        for folder in ("cnn", "lst", "swe"):
+            classify = pipeline("text-classification", f"{sys.argv[1]}/{folder}", trust_remote_code=True)
+            print(classify([{"text": "so", "text_pair": "rude"}])[0]["score"])"""
+    scores = list(map(float, python(code, tmp_path).stdout.split()))
+    assert scores == pytest.approx([row.max() for row in expected], abs=1e-4)
+
+
+@each_encoder
+@alone_and_paired
+def test_the_tuned_path_trains_as_the_torch_path_does(kind, paired, monkeypatch):
+    class Watch(lightning.Callback):
+        def on_after_backward(self, trainer, module):
+            sparse.append(module.model.swem.embed_tokens.weight.grad.is_sparse)
+
+    modules, sparse = [], []
+    for _ in range(2):
+        modules.append(make(kind, paired, head_dropout=0))
+        quiet_trainer(callbacks=[Watch()], gradient_clip_val=0.5).fit(modules[-1], data(paired))
+        monkeypatch.setattr(fused, "suits_kernels", lambda table: False)  # as on a GPU
+    assert sparse == [True] * 3 + [False] * 3
+    assert_same_weights(*modules, atol=2e-4, rtol=1e-3)
+
+
+@each_encoder
+@alone_and_paired
+def test_a_checkpoint_loads_and_resumes_to_the_same_end(kind, paired, tmp_path):
+    whole, saver = make(kind, paired, head_dropout=0), ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    quiet_trainer(max_epochs=2, enable_checkpointing=True, callbacks=[saver]).fit(whole, data(paired))
+    loaded = type(whole).load_from_checkpoint(tmp_path / "epoch=1.ckpt", weights_only=True)
+    np.testing.assert_array_equal(probabilities(loaded, paired), probabilities(whole, paired))
+    resumed = make(kind, paired, head_dropout=0)
+    quiet_trainer(max_epochs=2).fit(resumed, data(paired), ckpt_path=tmp_path / "epoch=0.ckpt")
+    assert_same_weights(resumed, whole, atol=0, rtol=0)
+    with pytest.raises(InputError, match="The checkpoint holds a"):
+        make(kind, not paired).load_state_dict(whole.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["cnn", "lstm mean"])
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "64-true"])
+def test_other_precisions(kind, precision):
+    module = make(kind, paired=True, tokenizer=data(True).tokenizer, labels=data(True).classes)
+    before = [weight.detach().clone() for weight in module.parameters()]
+    quiet_trainer(precision=precision).fit(module, data(True))
+    for weight, start in zip(module.parameters(), before, strict=True):
+        assert weight.isfinite().all()
+        assert not weight.equal(start.to(weight.dtype))
+
+
+@pytest.mark.parametrize("module_class", [CNNModule, LSTMModule])
+def test_the_baselines_learn_word_order_which_pooling_cannot(module_class):
+    texts = [
+        f"{'so ' * (row % 3)}{one} bites {other}"
+        for row in range(90)
+        for one, other in [("dog", "man"), ("man", "dog")]
+    ]
+    data, scores = TextDataModule(texts, ["dull", "news"] * 90), []
+    for build in (module_class, lambda: SWEMModule(ngram_order=0, pooling="max")):
+        torch.manual_seed(0)
+        trainer = quiet_trainer(max_epochs=4)
+        trainer.fit(build(), data)
+        scores.append(trainer.callback_metrics["val_accuracy"])
+    assert scores[0] == 1
+    assert scores[1] < 0.8
+
+
+@pytest.mark.parametrize(
+    ("module_class", "flags", "expected"),
+    [
+        (CNNModule, ["--model.filter_widths=[2]"], {"filter_widths": [2]}),
+        (LSTMModule, ["--model.bidirectional=true"], {"bidirectional": True}),
+        (
+            PairMatchingModule,
+            ["--model.encoder=cnn", "--model.features=[product]", "--data.text_pair=other"],
+            {"encoder": "cnn", "pair_features": ["product"]},
+        ),
+    ],
+)
+def test_from_lightning_cli(module_class, flags, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["main.py"])
+    (tmp_path / "rows.csv").write_text("text,other,label\n" + "good,fine,yes\nbad,poor,no\n" * 9)
+    cli = LightningCLI(
+        module_class, TextDataModule, args=["fit", "--data.source=rows.csv", "--trainer.max_epochs=1", *flags]
+    )
+    loaded = module_class.load_from_checkpoint(cli.trainer.checkpoint_callback.best_model_path)
+    assert loaded.model.config.to_dict().items() >= expected.items()
+    assert_same_weights(loaded, cli.model)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@each_encoder
+@alone_and_paired
+def test_a_gpu_trains_as_the_cpu_does(kind, paired):
+    modules = {}
+    for accelerator in ("cpu", "cuda"):
+        modules[accelerator] = make(kind, paired, head_dropout=0)
+        quiet_trainer(accelerator=accelerator, devices=1).fit(modules[accelerator], data(paired))
+    assert_same_weights(modules["cuda"].cpu(), modules["cpu"], atol=1e-3, rtol=1e-2)
