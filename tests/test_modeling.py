@@ -113,10 +113,32 @@ def test_the_lstm_is_torchs_on_one_text_at_a_time(pooling, texts, both_ways):
     shape = {"encoder": "lstm", "state_dim": 3, "bidirectional": both_ways, "pooling": pooling}
     model = randomised(SWEMModel(SWEMConfig(vocab_size=20, embedding_dim=4, **shape))).eval()
 
+    reference = torch.nn.LSTM(4, 3, bidirectional=both_ways)
+    for theirs, ours in zip(reference.parameters(), model.composition.parameters(), strict=True):
+        theirs.data = ours.data
+
     def vector(text):
         if not text:
             return torch.zeros(6 if both_ways else 3)
-        states, _ = model.composition.lstm(model.embed_tokens.weight[text])
+        states, _ = reference(model.embed_tokens.weight[text])
         return states.mean(0) if pooling == "mean" else torch.cat([states[-1, :3], states[0, 3:]])
 
-    torch.testing.assert_close(model(*padded(texts)).pooler_output, torch.stack(list(map(vector, texts))))
+    texts = [*texts, list(range(20))]  # one that is read in several pieces
+    ours, theirs = model(*padded(texts)).pooler_output, torch.stack(list(map(vector, texts)))
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        torch.autograd.grad(ours.sum(), [model.embed_tokens.weight, *model.composition.parameters()]),
+        torch.autograd.grad(theirs.sum(), [model.embed_tokens.weight, *reference.parameters()]),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+def test_the_lstms_work_grows_linearly_with_the_length():
+    def allocated(length):
+        model = SWEMModel(SWEMConfig(vocab_size=2, embedding_dim=4, encoder="lstm", state_dim=16, pooling="mean"))
+        with torch.profiler.profile(profile_memory=True) as profile:
+            model(*padded([[1] * length] * 4)).pooler_output.sum().backward()
+        return sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
+
+    assert allocated(128) < 4.5 * allocated(32)

@@ -33,7 +33,7 @@ def written(folder, name, result):
 
 
 def test_compare_counts_parameters_as_the_papers_table_1_and_shows_what_order_is_worth(tmp_path):
-    options = {"filter_widths": [2], "filters": 9, "state_dim": 99, "epochs": 4, "head_width": 16}
+    options = {"filter_widths": [2], "filters": 9, "state_dim": 99, "pooling": "last", "epochs": 4, "head_width": 16}
     result = study("compare", who_bites(200), output=tmp_path, seeds=1, **options)
     encoders = result["encoders"]
     assert list(encoders) == ["swem-aver", "swem-max", "swem-concat", "swem-hier", "swem", "cnn", "lstm"]
@@ -63,7 +63,7 @@ def test_shuffling_permutes_the_words_of_each_training_text_and_no_others():
 
 def test_word_order_reports_the_drop_and_the_texts_that_flip(tmp_path):
     data = {"train": who_bites(200), "test": who_bites(6)}
-    result = study("word-order", data, output=tmp_path, seeds=2, epochs=4)
+    result = study("word-order", data, output=tmp_path, seeds=2, epochs=8)
     shuffled = [run["scores"]["test"]["accuracy"] for run in result["shuffled"]["runs"]]
     assert (result["encoder"], result["original"]["test"]["accuracy"]["mean"]) == ("lstm", 1)
     assert result["drop"] == pytest.approx({"mean": 1 - np.mean(shuffled), "deviation": np.std(shuffled, ddof=1)})

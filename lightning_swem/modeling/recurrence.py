@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from .pooling import bag
+
+# On a CPU, torch's backward pass over a packed sequence costs its tokens times its steps. Read in short pieces, a batch
+# of reviews trains about ten times as fast. That is also why each direction has its own `nn.LSTM`.
+_STEPS_IN_A_PIECE = 8
 
 
 class Recurrence(nn.Module):
@@ -14,22 +18,37 @@ class Recurrence(nn.Module):
     def __init__(self, embedding_dim: int, state_dim: int, bidirectional: bool, pooling: str) -> None:
         super().__init__()
         self.pooling = pooling
-        self.lstm = nn.LSTM(embedding_dim, state_dim, bidirectional=bidirectional)
+        self.directions = nn.ModuleList(nn.LSTM(embedding_dim, state_dim) for _ in range(1 + bidirectional))
 
     def forward(self, vectors: Tensor, offsets: Tensor) -> Tensor:
-        """(texts, directions * state_dim) from the words' vectors (tokens, embedding_dim) and offsets."""
+        """(texts, directions * state_dim) from the words' vectors (tokens, embedding_dim) and offsets (texts + 1,)."""
+        # An extra text of one zero vector gives every weight a gradient, which DDP needs, even if the others are empty.
+        vectors, offsets = functional.pad(vectors, (0, 0, 0, 1)), torch.cat([offsets, offsets[-1:] + 1])
         lengths = offsets.diff()
-        # Packing refuses an empty text, or none at all. So each reads one zero vector, as does one extra text, and
-        # those states are thrown away; every weight then has a gradient, which DDP needs.
-        steps = functional.pad(lengths, (0, 1)).clamp(min=1)
-        tokens, time = vectors.shape[0], torch.arange(int(steps.max()), device=vectors.device)[:, None]
-        positions = torch.where(time < functional.pad(lengths, (0, 1)), offsets + time, tokens)  # (time, texts + 1)
-        order = pack_padded_sequence(positions, steps.cpu(), enforce_sorted=False)
-        words = functional.embedding(order.data, functional.pad(vectors, (0, 0, 0, 1)))
-        # Autocast on a CPU does not cover packed sequences, and would mix the types inside the LSTM.
-        with torch.autocast(words.device.type, enabled=words.is_cuda and torch.is_autocast_enabled("cuda")):
-            packed = PackedSequence(words.to(next(self.parameters()).dtype), *order[1:])
-            states, (last, _) = self.lstm(packed)  # `last` is (directions, texts + 1, state_dim)
-        if self.pooling == "mean":
-            return bag(states.data, order.data.argsort()[:tokens], offsets, "mean")
-        return last.transpose(0, 1).flatten(1)[:-1] * (lengths > 0)[:, None]
+        # Packed, the tokens are ordered by step, and within a step from the longest text to the shortest.
+        sizes = len(lengths) - lengths.bincount().cumsum(0)[:-1]  # (steps,): the texts that are still being read
+        steps = torch.repeat_interleave(sizes)  # (tokens,)
+        ranks = torch.arange(len(steps), device=steps.device) - (sizes.cumsum(0) - sizes)[steps]
+        texts = lengths.argsort(descending=True, stable=True)[ranks]  # (tokens,)
+        forwards, backwards = offsets[texts] + steps, offsets[texts + 1] - 1 - steps  # rows of `vectors`
+
+        places, pooled = forwards.argsort(), []  # where each text's steps are, in the packed order
+        for lstm, rows in zip(self.directions, (forwards, backwards), strict=False):
+            states = _read(lstm, functional.embedding(rows, vectors), sizes.cpu())  # (tokens, state_dim)
+            if self.pooling == "mean":
+                pooled.append(bag(states, places, offsets, "mean"))
+            else:
+                pooled.append(states[places[offsets[1:] - 1]] * (lengths > 0)[:, None])
+        return torch.cat(pooled, dim=1)[:-1]
+
+
+def _read(lstm: nn.Module, words: Tensor, sizes: Tensor) -> Tensor:
+    """The state after each of the packed `words`."""
+    pieces = sizes.split(_STEPS_IN_A_PIECE if words.is_cpu else len(sizes))
+    words, states, memory = words.to(next(lstm.parameters()).dtype), [], None
+    # Autocast on a CPU does not cover packed sequences, and would mix the types inside the LSTM.
+    with torch.autocast(words.device.type, enabled=words.is_cuda and torch.is_autocast_enabled("cuda")):
+        for piece, part in zip(pieces, words.split([int(piece.sum()) for piece in pieces]), strict=True):
+            packed, memory = lstm(PackedSequence(part, piece), memory and tuple(kept[:, : piece[0]] for kept in memory))
+            states.append(packed.data)
+    return torch.cat(states)

@@ -57,8 +57,8 @@ class Recurrence:
     def __init__(self, config: dict[str, Any], weights: Weights) -> None:
         self._mean, self._size = config["pooling"] == "mean", config["state_dim"]
         self._directions: list[Layer] = []  # each gives the four gates from a word's vector and the state, joined
-        for suffix in ("l0", "l0_reverse") if config["bidirectional"] else ("l0",):
-            name, gates = f"swem.composition.lstm.{{}}_{suffix}".format, 4 * self._size
+        for direction in range(1 + config["bidirectional"]):
+            name, gates = f"swem.composition.directions.{direction}.{{}}_l0".format, 4 * self._size
             of_word = weights.array(name("weight_ih"), gates, config["embedding_dim"])
             of_state = weights.array(name("weight_hh"), gates, self._size)
             bias = weights.array(name("bias_ih"), gates) + weights.array(name("bias_hh"), gates)

@@ -104,7 +104,7 @@ class CNNModule(TunedModule):
 class LSTMModule(TunedModule):
     """A text classifier with a one-layer LSTM over the word vectors.
 
-    Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
+    Its other arguments are those of `SWEMModule`, but by default the n-gram channel is off and the rates are higher.
 
     Args:
         pooling: "last" takes each direction's final state, and "mean" the mean of its states.
@@ -132,8 +132,8 @@ class LSTMModule(TunedModule):
         ngram_order: int = 0,
         ngram_buckets: int | None = None,
         optimizer: str = "adagrad",
-        learning_rate: float = 0.002,
-        embedding_learning_rate: float = 0.03,
+        learning_rate: float = 0.005,
+        embedding_learning_rate: float = 0.1,
         ngram_learning_rate: float = 0.5,
     ) -> None:
         super().__init__("lstm", locals())
