@@ -45,7 +45,7 @@ _RULES: list[Rule] = [
         lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
         ["folds"],
     ),
-    ("True or False", lambda value: value in (True, False), ["bidirectional"]),
+    ("True or False", lambda value: value in (True, False), ["bidirectional", "keep_case"]),
     ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
     ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
     (
@@ -79,6 +79,8 @@ def check_options(options: Mapping[str, Any]) -> None:
         for name in own_options:
             if owner != encoder and options.get(name) is not None:
                 raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
+    if options.get("keep_case") and options.get("tokenizer") is not None:
+        raise InputError("keep_case is for a tokenizer that is learned; one that you give has its own rules.")
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for expected, holds, names in _RULES:

@@ -108,6 +108,10 @@ def test_evaluate_counts_an_unseen_label_as_wrong_and_says_so(command, model_fol
         ("train good.csv --output model --colour red", "unrecognized arguments: --colour red"),
         ("train good.csv --output model --pooling mean", "pooling must be one of aver, max, concat, hier"),
         ("train good.csv --output model --encoder lstm --pooling max", "one of last, mean for the lstm encoder"),
+        (
+            "train good.csv --output model --keep-case --tokenizer t.json",
+            "keep_case is for a tokenizer that",
+        ),
         ("train good.csv --output model --filters 9", "filters is an option of the cnn encoder"),
         ("train good.csv --output model --encoder cnn --filter-widths 3,0", "filter_widths must be"),
         (

@@ -5,6 +5,7 @@ from time import monotonic
 
 import numpy as np
 import pytest
+from transformers import AutoTokenizer
 
 from lightning_swem import LSTMModule, Predictor, TextDataModule
 from lightning_swem.data import sampling
@@ -78,6 +79,15 @@ def test_a_flag_beats_the_recipe_which_beats_the_preset():
     other = Settings(preset="paper", paper=paper, encoder="lstm", vectors="none").with_preset()
     assert (other.pooling, other.embedding_mode, other.embedding_dim) == (None, "finetune", 300)
     assert Settings(paper=paper).with_preset().batch_size is None
+    assert not Settings(preset="paper", paper={"keep_case": True}, tokenizer="own.json").with_preset().keep_case
+
+
+def test_keep_case_holds_in_every_runtime(command, tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\n" + "US,country\nus,pronoun\n" * 20)
+    command("train", tmp_path / "rows.csv", "--output", tmp_path, "--keep-case", "--epochs=5")
+    assert Predictor.from_pretrained(tmp_path).predict(["US", "us"]) == ["country", "pronoun"]
+    assert AutoTokenizer.from_pretrained(tmp_path).tokenize("US us") == ["US", "us"]
+    assert TextDataModule(tmp_path / "rows.csv", keep_case=True).tokenizer.vocab_size == 4
 
 
 @pytest.fixture

@@ -34,12 +34,13 @@ def tokens(text):
     return [tokenizer.words[index] for index in ids.ids]
 
 
-@settings(max_examples=300)
+@pytest.mark.parametrize("keep_case", [False, True])
+@settings(max_examples=200)
 @given(corpus=texts, others=texts)
 @example(corpus=["\0 \0\0 a\0"], others=["[PAD] [UNK]", "\0"])
 @example(corpus=["ΟΔΟΣ İstanbul ȺȺȺȺ"], others=["οδοσ οδος i̇stanbul ⱥⱥⱥⱥ"])
-def test_scanner_gives_the_ids_of_tokenizer_json(corpus, others):
-    tokenizer, ids = learn_tokenizer(corpus)
+def test_scanner_gives_the_ids_of_tokenizer_json(keep_case, corpus, others):
+    tokenizer, ids = learn_tokenizer(corpus, keep_case=keep_case)
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
     assert 1 not in ids.ids
@@ -107,9 +108,17 @@ def test_what_is_not_a_list_of_texts_is_refused(given, message):
 
 
 def test_other_rules_are_not_given_to_the_scanner():
-    cased = Tokenizer.from_words(["a", "A"])
-    cased.definition = {**cased.definition, "normalizer": None}
-    assert lists(cased.encode(["A a"])) == [[3, 2]]
+    other = Tokenizer.from_words(["a", "á"])
+    other.definition = {
+        **other.definition,
+        "normalizer": {"type": "Replace", "pattern": {"String": "a"}, "content": "á"},
+    }
+    assert lists(other.encode(["a"])) == [[3]]
+
+
+def test_with_its_case_kept_a_word_that_training_lacks_still_finds_its_vector():
+    tokenizer, _ = learn_tokenizer(["Who who WHO"], ["paris"], keep_case=True)
+    assert tokenizer.words[2:] == ["Who", "who", "WHO", "paris", "Paris"]
 
 
 def test_ids_can_be_memory_mapped(tmp_path):

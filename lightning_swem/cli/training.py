@@ -25,7 +25,7 @@ def parse(
         kind, choices = spec.metadata["type"], CHOICES.get(spec.name)
         name = None if choices else {int: "N", float: "X", str: "NAME"}.get(kind, "N,N")
         value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
-        switch: dict[str, Any] = {"action": "store_true", "default": None}
+        switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         flag = "--" + spec.name.replace("_", "-")
         parser.add_argument(flag, help=spec.metadata["help"], **(switch if kind is bool else value))
     parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."

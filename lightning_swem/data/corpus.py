@@ -20,7 +20,9 @@ class Corpus:
     Both are learned from the training rows when first needed, unless a model has imposed its own with `adopt`.
     """
 
-    def __init__(self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0) -> None:
+    def __init__(
+        self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0, keep_case: bool = False
+    ) -> None:
         self.splits = dict(splits)
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if list(splits) == ["train"]:
@@ -29,6 +31,7 @@ class Corpus:
             self.splits["train"], validation = hold_out(splits["train"], validation_fraction, seed)
             if validation:
                 self.splits["validation"] = validation
+        self._keep_case = keep_case
         self._given: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
@@ -68,7 +71,7 @@ class Corpus:
         if self._given is not None:
             self.adopt(self._given, None)
             return self._given
-        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words)
+        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words, self._keep_case)
         self._ids = {"train": ids}
         return self._tokenizer
 

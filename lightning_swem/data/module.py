@@ -38,6 +38,7 @@ class TextDataModule(lightning.LightningDataModule):
             metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
+        keep_case: Whether a learned tokenizer tells "Who" from "who".
         batch_size: Training rows in a step on each device. By default it grows with the data.
         validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
         seed: Seeds that choice and the shuffling.
@@ -53,16 +54,18 @@ class TextDataModule(lightning.LightningDataModule):
         text_pair: str | int | None = None,
         group: str | int | None = None,
         tokenizer: Any = None,
+        keep_case: bool = False,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         seed: int = 0,
     ) -> None:
         super().__init__()
         check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
+        check_options({"tokenizer": tokenizer, "keep_case": keep_case})
         self.batch_size = batch_size
         self._source, self._labels, self._tokenizer = source, labels, tokenizer
         self._columns = Columns(text, label, text_pair, group)
-        self._validation_fraction, self._seed = validation_fraction, seed
+        self._validation_fraction, self._seed, self._keep_case = validation_fraction, seed, keep_case
         self._trained_on = False
 
     @cached_property
@@ -70,7 +73,8 @@ class TextDataModule(lightning.LightningDataModule):
         corpus = self._source
         if not isinstance(corpus, Corpus):
             tables = open_source(self._source, self._labels)
-            corpus = Corpus(read_splits(tables, self._columns), self._validation_fraction, self._seed)
+            splits = read_splits(tables, self._columns)
+            corpus = Corpus(splits, self._validation_fraction, self._seed, self._keep_case)
         corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
         return corpus
 

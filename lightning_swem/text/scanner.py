@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_swem.kernels.scan import index_words, normalise, scan
 from lightning_swem.text.ragged import Ragged, offsets_of
-from lightning_swem.text.rules import character_table
+from lightning_swem.text.rules import CharacterTable, character_table
 from lightning_swem.text.strings import to_utf8
 
 
@@ -17,7 +17,8 @@ class Scanner:
     With an `unknown`, any number of threads may scan at once.
     """
 
-    def __init__(self, words: Sequence[str] = (), unknown: int | None = None) -> None:
+    def __init__(self, words: Sequence[str] = (), unknown: int | None = None, *, keep_case: bool) -> None:
+        self._keep_case = keep_case
         encoded = [word.encode() for word in words]
         self._unknown = -1 if unknown is None else unknown
         self._count = len(encoded)
@@ -31,7 +32,7 @@ class Scanner:
         return [spelling[start:stop].decode() for start, stop in pairwise(self._bounds[: self._count + 1].tolist())]
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
-        cells, ends = _normalise(texts)
+        cells, ends = _normalise(texts, character_table(self._keep_case))
         ids, offsets = np.empty(len(cells), np.int32), np.empty(len(texts) + 1, np.int64)
         while True:
             table = (self._slots, self._spelling, self._bounds, self._count)
@@ -52,10 +53,9 @@ class Scanner:
         index_words(self._slots, self._spelling, self._bounds, self._count)
 
 
-def _normalise(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def _normalise(texts: Sequence[str], characters: CharacterTable) -> tuple[np.ndarray, np.ndarray]:
     encoded = [to_utf8(text) for text in texts]
     data, offsets = np.frombuffer(b"".join(encoded), np.uint8), offsets_of([len(text) for text in encoded])
-    characters = character_table()
     # Only characters of two bytes or more change length, and none grows past four.
     cells, ends, new = np.empty(2 * len(data), np.uint16), np.empty(len(texts), np.int64), np.empty(len(data), np.int32)
     while missing := normalise(data, offsets, characters.cells, cells, ends, new):

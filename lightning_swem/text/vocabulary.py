@@ -10,15 +10,19 @@ from lightning_swem.text.strings import as_texts, chunks
 from lightning_swem.text.tokenizer import Tokenizer
 
 # This many of a vector file's first words (its commonest) join the vocabulary even if the corpus lacks them, so that
-# they mean something at prediction time. At 300 dimensions they add at most 60 MB.
+# they mean something at prediction time. At 300 dimensions they add at most 60 MB, or twice that if case is kept.
 UNSEEN_WORDS = 50_000
 
 
-def learn_tokenizer(texts: Iterable[str], pretrained_words: Sequence[str] = ()) -> tuple[Tokenizer, Ragged]:
+def learn_tokenizer(
+    texts: Iterable[str], pretrained_words: Sequence[str] = (), keep_case: bool = False
+) -> tuple[Tokenizer, Ragged]:
     """A tokenizer over all the corpus's words, commonest first, and the corpus's ids."""
-    scanner = Scanner()
+    scanner = Scanner(keep_case=keep_case)
     corpus = Ragged.join([scanner(run) for run in chunks(as_texts(texts))])
-    unseen = scanner(pretrained_words[:UNSEEN_WORDS])
+    common = list(pretrained_words[:UNSEEN_WORDS])
+    # A file of small letters serves capitalised words too.
+    unseen = scanner(common + [word.capitalize() for word in common] if keep_case else common)
     words = scanner.words
 
     counts = np.bincount(corpus.ids, minlength=len(words))
@@ -28,7 +32,7 @@ def learn_tokenizer(texts: Iterable[str], pretrained_words: Sequence[str] = ()) 
 
     kept = np.flatnonzero(keep)
     kept = kept[np.argsort(-counts[kept], kind="stable")]
-    tokenizer = Tokenizer.from_words(words[index] for index in kept.tolist())
+    tokenizer = Tokenizer.from_words((words[index] for index in kept.tolist()), keep_case)
     new_ids = np.zeros(len(words), np.int32)
     new_ids[kept] = np.arange(tokenizer.vocab_size - len(kept), tokenizer.vocab_size)
     return tokenizer, Ragged(new_ids[corpus.ids], corpus.offsets)

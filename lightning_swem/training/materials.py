@@ -40,7 +40,8 @@ class Materials:
 
     def corpus(self, settings: Settings, splits: dict[str, Split] | None = None) -> Corpus:
         """These splits (by default, all that were read), with validation rows, and no more training rows than asked."""
-        corpus = Corpus(splits or self.splits, settings.validation_fraction, settings.seed)
+        settings = settings.with_preset()
+        corpus = Corpus(splits or self.splits, settings.validation_fraction, settings.seed, bool(settings.keep_case))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.use_tokenizer(self.tokenizer)
