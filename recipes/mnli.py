@@ -24,6 +24,7 @@ recipe = Recipe(
     hub_id="nyu-mll/multi_nli",
     from_hub=from_hub,
     splits={"validation_matched": "test", "validation_mismatched": "test_mismatched"},
+    paper={"pooling": "max", "embedding_mode": "frozen"},  # as chosen for SNLI
 )
 
 if __name__ == "__main__":

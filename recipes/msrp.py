@@ -22,6 +22,8 @@ recipe = Recipe(
     hub_config="mrpc",
     from_hub=from_hub,
     settings={"positive_label": "paraphrase", "pair_features": "symmetric"},
+    # Chosen on validation, with spaCy's vectors for GloVe.
+    paper={"embedding_mode": "frozen"},
 )
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ recipe = Recipe(
     hub_config="qqp",
     from_hub=from_hub,
     settings={"positive_label": "duplicate", "pair_features": "symmetric"},
+    # Chosen on validation, with spaCy's vectors for GloVe, on a tenth of the training pairs.
+    paper={"embedding_mode": "frozen"},
 )
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ recipe = Recipe(
     name="snli",
     hub_id="stanfordnlp/snli",
     from_hub=from_hub,
+    # Chosen on validation, with spaCy's vectors for GloVe, on 5% of the training pairs.
+    paper={"pooling": "max", "embedding_mode": "frozen"},
 )
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ recipe = Recipe(
     name="sst2",
     hub_id="stanfordnlp/sst2",
     from_hub=from_hub,
+    # Chosen on validation, with spaCy's vectors for GloVe.
+    paper={"pooling": "aver", "embedding_mode": "frozen", "embedding_dropout": 0.5, "head_dropout": 0.5},
 )
 
 if __name__ == "__main__":

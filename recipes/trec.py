@@ -21,6 +21,16 @@ recipe = Recipe(
     hub_id="CogComp/trec",
     hub_revision="refs/convert/parquet",  # its main branch holds a script, which `datasets` no longer runs
     from_hub=from_hub,
+    # Chosen on validation, with spaCy's vectors for GloVe. So much dropout needs many epochs.
+    paper={
+        "keep_case": True,  # a capital tells a question's first word from the others
+        "pooling": "aver",
+        "embedding_dropout": 0.7,
+        "head_width": 1000,
+        "batch_size": 32,
+        "epochs": 50,
+        "patience": 12,
+    },
 )
 
 if __name__ == "__main__":
