@@ -28,8 +28,15 @@ def test_folds_test_each_row_once_and_keep_the_classes_shares():
 
 def test_a_group_is_never_divided():
     for kept, held in (sampling.hold_out(GROUPED, 0.2, seed=0), *sampling.folds(GROUPED, 5, seed=0)):
-        assert len(set(held.groups)) in (5, 6)
+        assert len(set(held.groups)) in (5, 6, 7)
         assert not set(kept.groups) & set(held.groups)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rare_answered_groups_reach_every_split(seed):
+    rows = Split("rows", SORTED.texts, ["yes"] * 3 + ["no"] * 100, groups=GROUPED.groups)
+    for parts in (sampling.hold_out(rows, 0.1, seed), *sampling.folds(rows, 3, seed)):
+        assert [part.labels.count("yes") for part in parts] == [2, 1]
 
 
 def test_subsets_are_nested_and_hold_every_class():

@@ -1,5 +1,6 @@
 """Drawing rows at random: held-out rows, folds and subsets. Classes keep their shares, and groups stay whole."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,8 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
     """The rows that stay, and those that are held out. Every class keeps a row."""
     fraction = min(fraction, _MOST_HELD_ROWS / len(split))
     units, strata = _strata(split, seed)
-    held = [members[: min(round(fraction * len(members)), len(members) - 1)] for members in strata]
+    rounded = round if split.groups is None else math.ceil  # or the few groups that can be ranked might all stay
+    held = [members[: min(rounded(fraction * len(members)), len(members) - 1)] for members in strata]
     return _divide(split, units, np.concatenate(held))
 
 
@@ -35,10 +37,16 @@ def folds(split: Split, count: int, seed: int) -> Iterator[tuple[Split, Split]]:
 
 
 def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each row's unit (its group, or itself), and the shuffled units of each class. Groups have no class."""
+    """Each row's unit (its group, or itself), and the shuffled units of each class.
+
+    Groups have two classes: those with one label throughout, and those with several, which alone need ranking.
+    """
     generator = np.random.default_rng(seed)
     if (groups := split.group_indices()) is not None:
-        return groups, [generator.permutation(groups.max() + 1)]
+        kinds = set(zip(groups.tolist(), map(str, split.labels or [""] * len(split)), strict=True))
+        is_mixed = np.bincount([group for group, _ in kinds]) > 1
+        order = generator.permutation(len(is_mixed))
+        return groups, [order[is_mixed[order] == kind] for kind in np.unique(is_mixed)]
     by_class: dict[str, list[int]] = {}
     for row in generator.permutation(len(split)).tolist():
         by_class.setdefault(str(split.labels[row]) if split.labels else "", []).append(row)
