@@ -22,6 +22,7 @@ import numpy as np
 import tokenizers
 import torch
 
+from benchmarks.machine import processor
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.modeling.heads import channel_loss
@@ -104,12 +105,6 @@ def training(data: TextDataModule, repeats: int, **options: Any) -> dict[str, An
     for plain in (False, True):  # compiling the kernels and torch's lazy imports are paid once, so not timed
         fit(plain, batches=3)
     return compare(lambda: fit(plain=False), lambda: fit(plain=True), len(data.corpus.ids("train").ids), repeats)
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    return names[0].partition(": ")[2] if names else platform.processor()
 
 
 def main() -> None:

@@ -1,0 +1,128 @@
+"""Run the recipes and studies of the results page as a user would, and store what they write in benchmarks/results.
+
+All of them take about two hours on two cores, with the samples that the page describes.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from benchmarks.machine import processor
+from benchmarks.stored import RESULTS
+from lightning_swem.training.recipes import find_recipe, recipe_files
+
+ROOT = Path(__file__).parents[1]
+SEEDS = (0, 1, 2)  # of a recipe; a study counts its own
+
+_PAPER = "--preset paper --vectors {vectors}"
+# The CNN and the LSTM train on about 25,000 tokens a second on a core, so the larger sets are cut for every encoder.
+_SUBSETS = {
+    "yahoo": "--train-rows 20000",
+    "ag_news": "--train-rows 6000 --seeds 2",
+    "yelp": "--train-rows 6000 --validation-fraction 0.03 --epochs 6 --seeds 2",
+    "snli": "--train-rows 10000 --seeds 2",
+    "wikiqa": "--train-rows 8000 --seeds 2",
+    "msrp": "--seeds 2",
+    "sst2": "",
+    "trec": "",
+}
+_LOW_DATA = {  # each has a share with about as many rows as the paper's 0.1%
+    "yahoo": "--fractions 0.001,0.01,0.03,0.1,1 --seeds 2",
+    "snli": "--fractions 0.01,0.055,1 --train-rows 10000 --seeds 2",
+}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    recipe: str
+    flags: str = ""
+    study: str | None = None
+    alone: bool = False  # it is timed or starts processes, so it gets the whole machine; the others get one thread
+
+    def command(self, vectors: str) -> list[str]:
+        start = f"lightning-swem study {self.study} {{recipe}}" if self.study else "lightning run recipes/{recipe}.py"
+        return [word.format(recipe=self.recipe, vectors=vectors) for word in f"{start} {self.flags}".split()]
+
+
+EXPERIMENTS = {
+    **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files()},
+    **{f"default-{name}": Experiment(name, alone=name == "yelp") for name in recipe_files()},
+    **{f"default-{name}": Experiment(name, "--folds 10") for name in ("mr", "subj")},  # they have no test split
+    "two-devices-yelp": Experiment("yelp", "--trainer.devices 2", alone=True),
+    **{
+        f"compare-{name}": Experiment(name, f"{_PAPER} {flags}", "compare", alone=name == "yahoo")
+        for name, flags in _SUBSETS.items()
+    },
+    **{
+        f"word-order-{name}": Experiment(name, f"{_PAPER} {_SUBSETS[name]}", "word-order")
+        for name in ("yahoo", "yelp", "snli")
+    },
+    "word-order-default-yelp": Experiment("yelp", "--encoder swem", "word-order"),
+    **{f"low-data-{name}": Experiment(name, f"{_PAPER} {flags}", "low-data") for name, flags in _LOW_DATA.items()},
+    "dimensions-yahoo": Experiment("yahoo", "--preset paper", "dimensions"),
+    "interpret-yahoo": Experiment("yahoo", _PAPER, "interpret"),
+}
+
+
+def measure(experiment: Experiment, vectors: str) -> dict[str, Any]:
+    threads = (os.cpu_count() or 1) if experiment.alone else 1
+
+    def written(file: str, *flags: str) -> dict[str, Any]:
+        program, *arguments = experiment.command(vectors)
+        with tempfile.TemporaryDirectory() as output:
+            command = [str(Path(sys.executable).with_name(program)), *arguments, *flags, "--output", output]
+            environment = os.environ | ({} if experiment.alone else {"OMP_NUM_THREADS": "1"})
+            start = time.perf_counter()
+            subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL, check=True)
+            seconds = {"seconds": round(time.perf_counter() - start, 1)} if experiment.alone else {}
+            return json.loads(Path(output, file).read_text()) | seconds
+
+    result: dict[str, Any] = {
+        "command": shlex.join(experiment.command(Path(vectors).name)),
+        "machine": {"processor": processor(), "threads": threads, "idle": experiment.alone},
+    }
+    if experiment.study:
+        study = written(f"{experiment.study}.json")
+        study.pop("flipped", None)  # rows of the dataset, which may not be passed on
+        return result | {"study": study}
+    recipe: Any = find_recipe(experiment.recipe)
+    return result | {
+        "rows": {split: sum(1 for _ in table.select(["label"])) for split, table in recipe.open()[0].items()},
+        "runs": [{"seed": seed, **written("metrics.json", f"--seed={seed}")} for seed in SEEDS],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], help="names of experiments, like 'paper-*' (default: all)"
+    )
+    parser.add_argument("--vectors", default="glove-840b", help="a file or an alias (default: %(default)s)")
+    parser.add_argument("--output", type=Path, default=RESULTS, help="the folder for NAME.json")
+    arguments = parser.parse_args()
+    names = [name for name in EXPERIMENTS if any(fnmatch(name, pattern) for pattern in arguments.patterns)]
+    if not names:
+        parser.error(f"no experiment matches; they are {', '.join(EXPERIMENTS)}")
+    vectors = str(Path(arguments.vectors).absolute()) if Path(arguments.vectors).exists() else arguments.vectors
+
+    def store(name: str) -> None:
+        (arguments.output / f"{name}.json").write_text(json.dumps(measure(EXPERIMENTS[name], vectors)) + "\n")
+        print(f"Stored {name}", flush=True)
+
+    for alone, workers in ((False, os.cpu_count()), (True, 1)):
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(store, [name for name in names if EXPERIMENTS[name].alone == alone]))
+
+
+if __name__ == "__main__":
+    main()

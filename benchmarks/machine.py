@@ -1,0 +1,10 @@
+"""What a result records of where it was measured."""
+
+import platform
+from pathlib import Path
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
+    return names[0].partition(": ")[2] if names else platform.processor()
