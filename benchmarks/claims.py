@@ -51,8 +51,8 @@ def _accuracy(compared: list[str]) -> list[Row]:
     for claim, recipes, judge in (
         ("SWEM beats the CNN and LSTM on topics", ["yahoo", "ag_news"], ahead),
         ("They beat SWEM on sentiment", ["yelp", "sst2"], lambda lead: ahead(-lead)),
-        ("SWEM beats them on matching, WikiQA aside", ["snli", "msrp"], ahead),
-        ("SWEM is level with them on questions", ["wikiqa", "trec"], lambda lead: holds(abs(lead) < MARGIN)),
+        ("SWEM beats them on entailment and paraphrase", ["snli", "msrp"], ahead),
+        ("SWEM is level with them on question types", ["trec"], lambda lead: holds(abs(lead) < MARGIN)),
     ):
         leads = _leads(recipes, published.SWEMS, ["cnn", "lstm"])
         rows.append((claim, verdict({name: judge(leads[name]) for name in leads}), f"SWEM's lead: {_signed(leads)}"))

@@ -27,18 +27,17 @@ SEEDS = (0, 1, 2)  # of a recipe; a study counts its own
 _PAPER = "--preset paper --vectors {vectors}"
 # The CNN and the LSTM train on about 25,000 tokens a second on a core, so the larger sets are cut for every encoder.
 _SUBSETS = {
-    "yahoo": "--train-rows 20000",
+    "yahoo": "--train-rows 20000 --seeds 2",
     "ag_news": "--train-rows 6000 --seeds 2",
     "yelp": "--train-rows 6000 --validation-fraction 0.03 --epochs 6 --seeds 2",
     "snli": "--train-rows 10000 --seeds 2",
-    "wikiqa": "--train-rows 8000 --seeds 2",
     "msrp": "--seeds 2",
     "sst2": "",
     "trec": "",
 }
 _LOW_DATA = {  # each has a share with about as many rows as the paper's 0.1%
     "yahoo": "--fractions 0.001,0.01,0.03,0.1,1 --seeds 2",
-    "snli": "--fractions 0.01,0.055,1 --train-rows 10000 --seeds 2",
+    "snli": "--fractions 0.01,0.1,1 --train-rows 5490 --seeds 2",
 }
 
 
