@@ -72,7 +72,7 @@ def _costs() -> list[Row]:
         ("SWEM trains in a fraction of the time", times, 2),
     ):
         cnn, lstm = (values[name] / values["swem-concat"] for name in ("cnn", "lstm"))
-        measured = f"Against SWEM-concat on yahoo, the CNN takes {cnn:.1f} times as much, and the LSTM {lstm:.1f}"
+        measured = f"Against SWEM-concat on yahoo: CNN {cnn:.1f} times, LSTM {lstm:.1f} times"
         rows.append((claim, holds(min(cnn, lstm) >= least).capitalize(), measured))
     return rows
 

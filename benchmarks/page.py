@@ -126,7 +126,7 @@ def render() -> str:
     return Template(Path(__file__).with_name("page_template.md").read_text(encoding="utf-8")).substitute(
         processor=load("compare-yahoo")["machine"]["processor"],
         margin=f"{MARGIN:g}",
-        claims=table(["The paper's claim", "Here", "Measured, in points"], claims(_COMPARED)),
+        claims=table(["The paper's claim", "Here", "Measured"], claims(_COMPARED)),
         recipes=recipes(),
         two_devices=points(recipe_score("two-devices-yelp")),
         comparison=comparison(),

@@ -7,6 +7,10 @@ import shutil
 import pytest
 import torch
 
+from benchmarks.claims import ahead, verdict
+from benchmarks.experiments import EXPERIMENTS
+from benchmarks.page import PAGE, recipe_score, recipe_seconds, render
+from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
 from tests.helpers import ROOT, run
 
@@ -46,16 +50,28 @@ def test_the_demo(checkout):
     assert [path.name for path in checkout.iterdir()] == ["examples"]
 
 
-def test_speed_figures_are_those_of_the_stored_run():
-    stored = json.loads((ROOT / "benchmarks" / "speed.json").read_text())
-    readme, results = ((ROOT / page).read_text(encoding="utf-8") for page in ("README.md", "docs/results.md"))
-    for row in (*stored["tokenizing"].values(), *stored["training"].values()):
-        speeds = f"{row['tokens_per_second'] / 1e6:.2f} | {row['baseline_tokens_per_second'] / 1e6:.2f}"
-        assert (
-            f"| {speeds} | {row['ratio']:.1f} ({row['ratio_range'][0]:.1f} to {row['ratio_range'][1]:.1f}) |" in results
-        )
-    assert f"| {stored['tokenizing']['same_rules']['ratio']:.0f} times" in readme
-    assert f"| {stored['training']['default_model']['ratio']:.1f} times" in readme
+def test_the_results_page_is_written_from_the_stored_runs():
+    assert PAGE.read_text(encoding="utf-8") == render(), "run python -m benchmarks.page"
+
+
+def test_the_stored_runs_are_those_of_todays_commands():
+    stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
+    commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
+    assert stored == commands | {"speed": None}
+
+
+def test_the_readmes_figures_are_the_stored_ones():
+    readme, speed = (ROOT / "README.md").read_text(encoding="utf-8"), load("speed")
+    assert f"| {speed['tokenizing']['same_rules']['ratio']:.0f} times" in readme
+    assert f"| {speed['training']['default_model']['ratio']:.1f} times" in readme
+    assert f"| {recipe_score('default-yelp')['mean']:.1%} |" in readme
+    assert f"| {recipe_seconds()} s |" in readme
+
+
+def test_a_claim_is_judged_on_each_dataset():
+    assert verdict({"a": ahead(1.2), "b": ahead(4)}) == "Held"
+    mixed = {"a": ahead(-1.2), "b": ahead(0.9), "c": ahead(1.2), "d": ahead(-0.9)}
+    assert verdict(mixed) == "Held on c; too close on b, d; did not hold on a"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

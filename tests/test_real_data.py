@@ -7,9 +7,11 @@ import pytest
 import tokenizers
 from transformers import pipeline
 
+from benchmarks.page import recipe_score
+from benchmarks.stored import load
 from lightning_swem import Predictor
 from lightning_swem.text.vocabulary import learn_tokenizer
-from tests.helpers import REVIEWS, ROOT, run
+from tests.helpers import REVIEWS, ROOT, read_json, run
 
 pytestmark = pytest.mark.slow
 
@@ -47,10 +49,23 @@ def test_the_scanner_agrees_on_real_text(name, real_data):
     assert ours.ids.tolist() == [index for encoding in encodings for index in encoding.ids]
 
 
+def test_recipes_give_their_stored_scores(real_data, tmp_path):
+    metrics = {"default-trec": "accuracy", "default-wikiqa": "map"}
+    command = [sys.executable, "-m", "benchmarks.experiments", *metrics, "--output", tmp_path]
+    run(*command, cwd=ROOT, env={"LIGHTNING_SWEM_DATA": str(real_data)})
+    for name, metric in metrics.items():
+        fresh, stored = read_json(tmp_path / f"{name}.json"), load(name)
+        assert (fresh["command"], fresh["rows"]) == (stored["command"], stored["rows"])
+        mean = np.mean([seeded["test"][metric] for seeded in fresh["runs"]])
+        assert mean == pytest.approx(recipe_score(name, metric)["mean"], abs=0.02)  # processors round differently
+
+
 def test_the_benchmark_prints_what_the_stored_result_holds():
     def shape(value):
         return {key: shape(part) for key, part in value.items()} if isinstance(value, dict) else None
 
-    result = json.loads(run(sys.executable, "benchmarks/speed.py", "--data", REVIEWS, "--repeats", 1, cwd=ROOT).stdout)
+    result = json.loads(
+        run(sys.executable, "-m", "benchmarks.speed", "--data", REVIEWS, "--repeats", 1, cwd=ROOT).stdout
+    )
     assert result["data"]["rows"] == 400
-    assert shape(result) == shape(json.loads((ROOT / "benchmarks" / "speed.json").read_text()))
+    assert shape(result) == shape(load("speed"))

@@ -41,7 +41,7 @@ def _for_few_rows(settings: Settings, rows: int) -> Settings:
     return replace(settings, paper=paper, trainer={"check_val_every_n_epoch": every, **settings.trainer})
 
 
-def describe(result: dict[str, Any]) -> str:
+def curve_table(result: dict[str, Any]) -> str:
     curves, metric = result["encoders"], result["metric"]
     rows = [
         [
@@ -51,8 +51,12 @@ def describe(result: dict[str, Any]) -> str:
         ]
         for row in zip(*curves.values(), strict=True)
     ]
+    return table(["Share", "Rows", *curves], rows)
+
+
+def describe(result: dict[str, Any]) -> str:
     note = "Each share holds every class. The validation rows, which choose the epoch, are not reduced."
-    return f"{score_title(metric)}:\n\n{table(['Share', 'Rows', *curves], rows)}\n\n{note}"
+    return f"{score_title(result['metric'])}:\n\n{curve_table(result)}\n\n{note}"
 
 
 def draw(result: dict[str, Any], figure: "Figure") -> None:
