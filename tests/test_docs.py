@@ -44,6 +44,13 @@ def test_the_readmes_commands(checkout):
 
 
 @pytest.mark.slow
+def test_the_readmes_study(checkout):
+    (line,) = re.findall("^lightning-swem study .*", "".join(blocks("README.md", "sh")), re.MULTILINE)
+    assert "\n| lstm | " in run(*line.split()).stdout
+    assert sorted(path.suffix for path in (checkout / "study").iterdir()) == [".json", ".md", ".png"]
+
+
+@pytest.mark.slow
 def test_the_demo(checkout):
     rows = [line.split()[:4] for line in run("python", "examples/demo.py").stdout.splitlines()[-4:]]
     assert [row[0] for row in rows] == [row[2] for row in rows] == ["positive", "negative", "positive", "negative"]
@@ -77,7 +84,8 @@ def test_a_claim_is_judged_on_each_dataset():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / (path or page.name)).read_text(encoding="utf-8"), re.MULTILINE
-        )
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
