@@ -15,6 +15,8 @@ ENCODER_OPTIONS = {"swem": ("window",), "cnn": ("filter_widths", "filters"), "ls
 PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
 _PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
 
+DROPPABLE = ("stop-words", "user-names", "urls")
+
 CHOICES = {
     "preset": ("default", "paper"),
     "encoder": tuple(POOLINGS),
@@ -79,14 +81,24 @@ def check_options(options: Mapping[str, Any]) -> None:
         for name in own_options:
             if owner != encoder and options.get(name) is not None:
                 raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
-    if options.get("keep_case") and options.get("tokenizer") is not None:
-        raise InputError("keep_case is for a tokenizer that is learned; one that you give has its own rules.")
+    for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
+        if is_set and options.get("tokenizer") is not None:
+            raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for expected, holds, names in _RULES:
         for name in names:
             if options.get(name) is not None and not holds(options[name]):
                 raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
+
+
+def dropped(choice: str | Iterable[str] | None) -> list[str]:
+    """What a list, or names joined by commas, have the tokenizer leave out."""
+    names = choice.split(",") if isinstance(choice, str) else choice if isinstance(choice, Iterable) else [choice]
+    kinds = [name for name in names if name not in (None, "none")]
+    if not all(name in DROPPABLE for name in kinds):
+        raise InputError(f"drop must be none, or some of {', '.join(DROPPABLE)}, not {choice!r}.")
+    return list(map(str, kinds))
 
 
 def pair_features(choice: str | Iterable[str]) -> list[str]:

@@ -8,7 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError
+from lightning_swem.options import DROPPABLE
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vocabulary import learn_tokenizer
 from tests.helpers import TEXTS
@@ -29,8 +31,8 @@ def reference_ids(tokenizer, texts):
     return [encoding.ids for encoding in reference(tokenizer).encode_batch(texts)]
 
 
-def tokens(text):
-    tokenizer, ids = learn_tokenizer([text])
+def tokens(text, drop=None, keep_case=False):
+    tokenizer, ids = learn_tokenizer([text], rules=Rules.chosen(keep_case, drop))
     return [tokenizer.words[index] for index in ids.ids]
 
 
@@ -40,11 +42,40 @@ def tokens(text):
 @example(corpus=["\0 \0\0 a\0"], others=["[PAD] [UNK]", "\0"])
 @example(corpus=["ΟΔΟΣ İstanbul ȺȺȺȺ"], others=["οδοσ οδος i̇stanbul ⱥⱥⱥⱥ"])
 def test_scanner_gives_the_ids_of_tokenizer_json(keep_case, corpus, others):
-    tokenizer, ids = learn_tokenizer(corpus, keep_case=keep_case)
+    tokenizer, ids = learn_tokenizer(corpus, rules=Rules(keep_case))
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
     assert 1 not in ids.ids
     assert lists(tokenizer.encode(corpus + others)) == reference_ids(tokenizer, corpus + others)
+
+
+PIECES = ["http://", "HTTPS://", "htt", "www.", "wWw", "@", "u/", "U/", "/", "the", "The", "THE", " ", *TRICKY]
+noisy_texts = st.lists(st.lists(st.sampled_from(PIECES[:13]) | st.sampled_from(PIECES)).map("".join), max_size=6)
+
+
+@settings(max_examples=400)
+@given(corpus=noisy_texts, others=noisy_texts, keep_case=st.booleans(), drop=st.sets(st.sampled_from(DROPPABLE)))
+@example(corpus=["@a@b @é@b htt", "p://a @", "a"], others=["@a/u/b"], keep_case=False, drop=set(DROPPABLE))
+def test_the_scanner_drops_what_tokenizer_json_does(corpus, others, keep_case, drop):
+    rules = Rules.chosen(keep_case, drop)
+    tokenizer, ids = learn_tokenizer(corpus, ["the", "zoo"], rules)
+    assert Rules.of(json.loads(reference(tokenizer).to_str())) == rules
+    assert tokenizer.is_compiled
+    assert lists(ids) == reference_ids(tokenizer, corpus)
+    assert lists(tokenizer.encode(corpus + others)) == reference_ids(tokenizer, corpus + others)
+
+
+@pytest.mark.parametrize(
+    ("text", "drop", "expected"),
+    [
+        ("The theme isn't what I'd call good", "stop-words", "theme isn ' t ' call good"),
+        ("see HTTPS://a.b/c?d=1 or www.a.b, awww. @me", "urls", "see or awww . @ me"),
+        ("@José_1: ask u/spez, /u/x or me@home you/me @", "user-names", ": ask , or me @ home you / me @"),
+    ],
+)
+def test_what_is_dropped(text, drop, expected):
+    assert tokens(text, drop) == expected.split()
+    assert [word.lower() for word in tokens(text, drop, keep_case=True)] == expected.split()
 
 
 @pytest.mark.slow
@@ -117,7 +148,7 @@ def test_other_rules_are_not_given_to_the_scanner():
 
 
 def test_with_its_case_kept_a_word_that_training_lacks_still_finds_its_vector():
-    tokenizer, _ = learn_tokenizer(["Who who WHO"], ["paris"], keep_case=True)
+    tokenizer, _ = learn_tokenizer(["Who who WHO"], ["paris"], Rules(keep_case=True))
     assert tokenizer.words[2:] == ["Who", "who", "WHO", "paris", "Paris"]
 
 

@@ -10,6 +10,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vocabulary import learn_tokenizer
 
@@ -21,7 +22,7 @@ class Corpus:
     """
 
     def __init__(
-        self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0, keep_case: bool = False
+        self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0, rules: Rules = DEFAULT_RULES
     ) -> None:
         self.splits = dict(splits)
         self.is_paired = any(split.pairs is not None for split in splits.values())
@@ -31,7 +32,7 @@ class Corpus:
             self.splits["train"], validation = hold_out(splits["train"], validation_fraction, seed)
             if validation:
                 self.splits["validation"] = validation
-        self._keep_case = keep_case
+        self._rules = rules
         self._given: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
@@ -71,7 +72,7 @@ class Corpus:
         if self._given is not None:
             self.adopt(self._given, None)
             return self._given
-        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words, self._keep_case)
+        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words, self._rules)
         self._ids = {"train": ids}
         return self._tokenizer
 

@@ -1,6 +1,6 @@
 """The LightningDataModule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
 from lightning_swem.options import check_options
+from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 
 
@@ -39,6 +40,7 @@ class TextDataModule(lightning.LightningDataModule):
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
         keep_case: Whether a learned tokenizer tells "Who" from "who".
+        drop: What a learned tokenizer leaves out: some of "stop-words" (English ones), "user-names" and "urls".
         batch_size: Training rows in a step on each device. By default it grows with the data.
         validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
         seed: Seeds that choice and the shuffling.
@@ -55,17 +57,18 @@ class TextDataModule(lightning.LightningDataModule):
         group: str | int | None = None,
         tokenizer: Any = None,
         keep_case: bool = False,
+        drop: str | Sequence[str] = (),
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         seed: int = 0,
     ) -> None:
         super().__init__()
         check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
-        check_options({"tokenizer": tokenizer, "keep_case": keep_case})
+        check_options({"tokenizer": tokenizer, "keep_case": keep_case, "drop": drop})
         self.batch_size = batch_size
         self._source, self._labels, self._tokenizer = source, labels, tokenizer
         self._columns = Columns(text, label, text_pair, group)
-        self._validation_fraction, self._seed, self._keep_case = validation_fraction, seed, keep_case
+        self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
         self._trained_on = False
 
     @cached_property
@@ -74,7 +77,7 @@ class TextDataModule(lightning.LightningDataModule):
         if not isinstance(corpus, Corpus):
             tables = open_source(self._source, self._labels)
             splits = read_splits(tables, self._columns)
-            corpus = Corpus(splits, self._validation_fraction, self._seed, self._keep_case)
+            corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
         corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
         return corpus
 

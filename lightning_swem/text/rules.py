@@ -1,14 +1,11 @@
-"""The default tokenizer's rules, as `tokenizers` states them and as a table for the compiled scanner."""
+"""The default tokenizer's rules, as `tokenizers` states them."""
 
-import json
+import re
 from collections.abc import Iterable
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import tokenizers
-
-from lightning_swem.kernels.scan import LETTER, MARK, SINGLE, SPACE
+from lightning_swem.options import dropped
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"  # no text yields these: brackets are split off
 
@@ -16,56 +13,74 @@ PAD, UNKNOWN = "[PAD]", "[UNK]"  # no text yields these: brackets are split off
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTERS = rf"[\p{{L}}\p{{N}}_&&[^{_UNSPACED}]]"
 _MARKS = r"[\p{M}\x{200C}\x{200D}]"
-_PATTERN = rf"{_LETTERS}[{_LETTERS}{_MARKS}]*|\S{_MARKS}*"
+_WORD = rf"{_LETTERS}[{_LETTERS}{_MARKS}]*"
+_PATTERN = rf"{_WORD}|\S{_MARKS}*"
+
+# `kernels/spans.py` finds the same spans. Neither starts inside a word, so "awww." and "me@home" stay.
+_START = "(?<![A-Za-z0-9_])"
+_URL = r"(?:[Hh][Tt][Tt][Pp][Ss]?://|[Ww][Ww][Ww]\.)\S*"
+_USER_NAME = rf"(?:@|/?u/){_WORD}"
+
+# Articles, pronouns, auxiliaries, and the commonest conjunctions and prepositions. Words that negate or grade ("not",
+# "but", "too") are kept, since they carry sentiment.
+_ENGLISH_STOP_WORDS = """
+    a an the this that these those i me my mine myself we us our ours ourselves you your yours yourself yourselves he
+    him his himself she her hers herself it its itself they them their theirs themselves who whom whose which what when
+    where am is are was were be been being do does did doing have has had having s m re ve ll d and or as if so than
+    then there here of to in on at by for from with about into onto through during between"""
 
 
-def rules(keep_case: bool) -> dict[str, Any]:
-    return {
-        "normalizer": None if keep_case else {"type": "Lowercase"},
-        "pre_tokenizer": {"type": "Split", "pattern": {"Regex": _PATTERN}, "behavior": "Removed", "invert": True},
-    }
+@dataclass(frozen=True)
+class Rules:
+    keep_case: bool = False
+    drop_urls: bool = False
+    drop_user_names: bool = False
+    stop_words: tuple[str, ...] = ()
+
+    @classmethod
+    def chosen(cls, keep_case: bool | None, drop: str | Iterable[str] | None) -> "Rules":
+        """From the options of those names."""
+        kinds = dropped(drop)
+        words = _ENGLISH_STOP_WORDS.split() if "stop-words" in kinds else []
+        if keep_case:
+            words = list(dict.fromkeys([*words, *map(str.capitalize, words)]))
+        return cls(bool(keep_case), "urls" in kinds, "user-names" in kinds, tuple(words))
+
+    @classmethod
+    def of(cls, definition: dict[str, Any]) -> "Rules | None":
+        """Those that a `tokenizer.json` states, or None if it has rules of another kind."""
+        stages = {stage: definition.get(stage) for stage in ("normalizer", "pre_tokenizer")}
+        # The list is read from the file, so that a model keeps the fast route if ours ever changes.
+        listed = re.search(r"\\\\A\(\?:([A-Za-z|]+)\)\\\\z", repr(stages["pre_tokenizer"]))
+        words = tuple(dict.fromkeys(filter(None, listed[1].split("|")))) if listed else ()
+        switches = (False, True)
+        candidates = (cls(case, urls, names, words) for case in switches for urls in switches for names in switches)
+        return next((rules for rules in candidates if rules.stages() == stages), None)
+
+    def stages(self) -> dict[str, Any]:
+        normalizers: list[dict[str, Any]] = [] if self.keep_case else [{"type": "Lowercase"}]
+        if spans := [_URL] * self.drop_urls + [_USER_NAME] * self.drop_user_names:
+            pattern = f"{_START}(?:{'|'.join(spans)})"
+            normalizers.append({"type": "Replace", "pattern": {"Regex": pattern}, "content": " "})
+        splits = [_split(_PATTERN, keep_matches=True)]
+        if self.stop_words:  # this split sees one token at a time
+            splits.append(_split(rf"\A(?:{'|'.join(self.stop_words)})\z", keep_matches=False))
+        return {"normalizer": _in_turn("normalizers", normalizers), "pre_tokenizer": _in_turn("pretokenizers", splits)}
+
+    def definition(self, words: Iterable[str]) -> dict[str, Any]:
+        """The content of a `tokenizer.json` that gives these words the ids from 2 on."""
+        vocabulary = {word: index for index, word in enumerate([PAD, UNKNOWN, *words])}
+        # With no added tokens, a literal "[PAD]" in a text is read like any other text.
+        model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": UNKNOWN}
+        return {"version": "1.0", "added_tokens": [], **self.stages(), "model": model}
 
 
-def word_level_definition(words: Iterable[str], keep_case: bool) -> dict[str, Any]:
-    """The content of a `tokenizer.json` that gives these words the ids from 2 on."""
-    vocabulary = {word: index for index, word in enumerate([PAD, UNKNOWN, *words])}
-    # With no added tokens, a literal "[PAD]" in a text is read like any other text.
-    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": UNKNOWN}
-    return {"version": "1.0", "added_tokens": [], **rules(keep_case), "model": model}
+DEFAULT_RULES = Rules()
 
 
-class CharacterTable:
-    """Each character's cells (see `kernels/scan.py`), asked of `tokenizers` when the character is first met.
-
-    Python's own case and class tables differ from those of `tokenizers`, and both change between releases.
-    """
-
-    def __init__(self, keep_case: bool) -> None:
-        self._reference = tokenizers.Tokenizer.from_str(json.dumps(word_level_definition([], keep_case)))
-        self.cells = np.zeros((0x110000, 4), np.uint16)  # pages that are never touched cost no memory
-        self.learn(range(0x80))
-
-    def learn(self, code_points: Iterable[int]) -> None:
-        normalizer = self._reference.normalizer
-        for point in code_points:
-            cells = []
-            for character in chr(point) if normalizer is None else normalizer.normalize_str(chr(point)):
-                kind = self._kind(character)
-                lead, *trailing = character.encode()
-                cells += [kind << 8 | lead, *((SPACE if kind == SPACE else MARK) << 8 | byte for byte in trailing)]
-            # The first cell goes in last: another thread may be scanning, and takes it to mean that all are there.
-            self.cells[point, 1 : len(cells)] = cells[1:]
-            self.cells[point, 0] = cells[0]
-
-    def _kind(self, character: str) -> int:
-        split = self._reference.pre_tokenizer.pre_tokenize_str
-        if not split(character):
-            return SPACE
-        if len(split("!" + character)) == 1:
-            return MARK
-        return LETTER if len(split("a" + character)) == 1 else SINGLE
+def _split(pattern: str, *, keep_matches: bool) -> dict[str, Any]:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": keep_matches}
 
 
-@cache
-def character_table(keep_case: bool) -> CharacterTable:
-    return CharacterTable(keep_case)
+def _in_turn(key: str, steps: list[dict[str, Any]]) -> dict[str, Any] | None:
+    return {"type": "Sequence", key: steps} if len(steps) > 1 else next(iter(steps), None)

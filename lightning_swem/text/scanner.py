@@ -6,19 +6,24 @@ from itertools import pairwise
 import numpy as np
 
 from lightning_swem.kernels.scan import index_words, normalise, scan
+from lightning_swem.kernels.spans import blank_spans
+from lightning_swem.text.characters import CharacterTable, character_table
 from lightning_swem.text.ragged import Ragged, offsets_of
-from lightning_swem.text.rules import CharacterTable, character_table
+from lightning_swem.text.rules import Rules
 from lightning_swem.text.strings import to_utf8
 
 
 class Scanner:
     """Gives each word its position in `words`. Other words get `unknown` or, without one, the next free id.
 
-    With an `unknown`, any number of threads may scan at once.
+    Stop words have positions too, but never occur in the ids. With an `unknown`, several threads may scan at once.
     """
 
-    def __init__(self, words: Sequence[str] = (), unknown: int | None = None, *, keep_case: bool) -> None:
-        self._keep_case = keep_case
+    def __init__(self, words: Sequence[str] = (), unknown: int | None = None, *, rules: Rules) -> None:
+        self._rules, self._stop_ids = rules, np.empty(0, np.int32)
+        if rules.stop_words:
+            places = {word: place for place, word in enumerate(dict.fromkeys([*words, *rules.stop_words]))}
+            words, self._stop_ids = list(places), np.array([places[word] for word in rules.stop_words], np.int32)
         encoded = [word.encode() for word in words]
         self._unknown = -1 if unknown is None else unknown
         self._count = len(encoded)
@@ -32,14 +37,25 @@ class Scanner:
         return [spelling[start:stop].decode() for start, stop in pairwise(self._bounds[: self._count + 1].tolist())]
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
-        cells, ends = _normalise(texts, character_table(self._keep_case))
+        rules = self._rules
+        cells, ends = _normalise(texts, character_table(rules.keep_case))
+        if rules.drop_urls or rules.drop_user_names:
+            blank_spans(cells, ends, rules.drop_urls, rules.drop_user_names)
         ids, offsets = np.empty(len(cells), np.int32), np.empty(len(texts) + 1, np.int64)
         while True:
             table = (self._slots, self._spelling, self._bounds, self._count)
             self._count, finished = scan(cells, ends, *table, self._unknown, ids, offsets)
             if finished:
-                return Ragged(ids[: offsets[-1]].copy(), offsets)
+                return self._without_stop_words(ids[: offsets[-1]], offsets)
             self._enlarge(spare_bytes=len(cells))
+
+    def _without_stop_words(self, ids: np.ndarray, offsets: np.ndarray) -> Ragged:
+        if not len(self._stop_ids):
+            return Ragged(ids.copy(), offsets)
+        is_kept = np.ones(self._count, bool)
+        is_kept[self._stop_ids] = False
+        kept = np.flatnonzero(is_kept[ids])
+        return Ragged(ids[kept], np.searchsorted(kept, offsets))
 
     def _enlarge(self, spare_bytes: int) -> None:
         used = int(self._bounds[self._count])

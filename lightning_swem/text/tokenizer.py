@@ -12,7 +12,7 @@ import tokenizers
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.text.rules import PAD, rules, word_level_definition
+from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules
 from lightning_swem.text.scanner import Scanner
 from lightning_swem.text.strings import as_texts, chunks, to_utf8
 
@@ -34,9 +34,9 @@ class Tokenizer:
         self.split_special_tokens = split_special_tokens
 
     @classmethod
-    def from_words(cls, words: Iterable[str], keep_case: bool = False) -> "Tokenizer":
+    def from_words(cls, words: Iterable[str], rules: Rules = DEFAULT_RULES) -> "Tokenizer":
         """The default tokenizer over these distinct words."""
-        return cls(word_level_definition(words, keep_case), PAD, split_special_tokens=True)
+        return cls(rules.definition(words), PAD, split_special_tokens=True)
 
     @classmethod
     def from_hugging_face(cls, source: Any) -> "Tokenizer":
@@ -117,7 +117,7 @@ class Tokenizer:
         post_processor = definition.get("post_processor")
         return (
             model.get("type") == "WordLevel"
-            and all(definition.get(stage) == rule for stage, rule in rules(self._keeps_case).items())
+            and Rules.of(definition) is not None
             and (post_processor is None or post_processor.get("single") == bare_template)
             and model["unk_token"] in model["vocab"]
             and sorted(model["vocab"].values()) == list(range(len(model["vocab"])))
@@ -141,12 +141,8 @@ class Tokenizer:
 
     @cached_property
     def _scanner(self) -> Scanner:
-        model = self.definition["model"]
-        return Scanner(self.words, model["vocab"][model["unk_token"]], keep_case=self._keeps_case)
-
-    @property
-    def _keeps_case(self) -> bool:
-        return self.definition.get("normalizer") is None
+        model, rules = self.definition["model"], Rules.of(self.definition) or DEFAULT_RULES
+        return Scanner(self.words, model["vocab"][model["unk_token"]], rules=rules)
 
     @cached_property
     def _backend(self) -> tokenizers.Tokenizer:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.scanner import Scanner
 from lightning_swem.text.strings import as_texts, chunks
 from lightning_swem.text.tokenizer import Tokenizer
@@ -15,14 +16,14 @@ UNSEEN_WORDS = 50_000
 
 
 def learn_tokenizer(
-    texts: Iterable[str], pretrained_words: Sequence[str] = (), keep_case: bool = False
+    texts: Iterable[str], pretrained_words: Sequence[str] = (), rules: Rules = DEFAULT_RULES
 ) -> tuple[Tokenizer, Ragged]:
     """A tokenizer over all the corpus's words, commonest first, and the corpus's ids."""
-    scanner = Scanner(keep_case=keep_case)
+    scanner = Scanner(rules=rules)
     corpus = Ragged.join([scanner(run) for run in chunks(as_texts(texts))])
     common = list(pretrained_words[:UNSEEN_WORDS])
     # A file of small letters serves capitalised words too.
-    unseen = scanner(common + [word.capitalize() for word in common] if keep_case else common)
+    unseen = scanner(common + [word.capitalize() for word in common] if rules.keep_case else common)
     words = scanner.words
 
     counts = np.bincount(corpus.ids, minlength=len(words))
@@ -32,7 +33,7 @@ def learn_tokenizer(
 
     kept = np.flatnonzero(keep)
     kept = kept[np.argsort(-counts[kept], kind="stable")]
-    tokenizer = Tokenizer.from_words((words[index] for index in kept.tolist()), keep_case)
+    tokenizer = Tokenizer.from_words((words[index] for index in kept.tolist()), rules)
     new_ids = np.zeros(len(words), np.int32)
     new_ids[kept] = np.arange(tokenizer.vocab_size - len(kept), tokenizer.vocab_size)
     return tokenizer, Ragged(new_ids[corpus.ids], corpus.offsets)

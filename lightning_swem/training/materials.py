@@ -11,6 +11,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.folder import positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.settings import Settings
@@ -41,7 +42,8 @@ class Materials:
     def corpus(self, settings: Settings, splits: dict[str, Split] | None = None) -> Corpus:
         """These splits (by default, all that were read), with validation rows, and no more training rows than asked."""
         settings = settings.with_preset()
-        corpus = Corpus(splits or self.splits, settings.validation_fraction, settings.seed, bool(settings.keep_case))
+        rules = Rules.chosen(settings.keep_case, settings.drop)
+        corpus = Corpus(splits or self.splits, settings.validation_fraction, settings.seed, rules)
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.use_tokenizer(self.tokenizer)

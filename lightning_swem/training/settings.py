@@ -52,6 +52,7 @@ class Settings:
     )
     tokenizer: str | None = _option(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = _option(bool, "have the learned tokenizer tell capitals from small letters")
+    drop: str | None = _option(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
     epochs: int | None = _option(int, "passes over the data; the best on validation is kept (default: by its size)")
     patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
@@ -95,7 +96,7 @@ class Settings:
         if str(self.vectors or preset.get("vectors")).lower() == "none" and preset:
             preset |= {"embedding_dim": _PAPER_EMBEDDING_DIM, "embedding_mode": "finetune"}  # nothing to freeze
         if self.tokenizer is not None:
-            preset.pop("keep_case", None)
+            preset |= {"keep_case": None, "drop": None}
         return replace(self, **{name: value for name, value in preset.items() if getattr(self, name) is None})
 
     def module_options(self) -> dict[str, Any]:
