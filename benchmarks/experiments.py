@@ -53,9 +53,13 @@ class Experiment:
         return [word.format(recipe=self.recipe, vectors=vectors) for word in f"{start} {self.flags}".split()]
 
 
+VLAE_RECIPES = ("imdb", "twitter", "reddit")
 EXPERIMENTS = {
-    **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files()},
-    **{f"default-{name}": Experiment(name, alone=name == "yelp") for name in recipe_files()},
+    # For VLAE's recipes, the convergence study trains the same models.
+    **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files() if name not in VLAE_RECIPES},
+    **{
+        f"default-{name}": Experiment(name, alone=name == "yelp") for name in recipe_files() if name not in VLAE_RECIPES
+    },
     **{f"default-{name}": Experiment(name, "--folds 10") for name in ("mr", "subj")},  # they have no test split
     "two-devices-yelp": Experiment("yelp", "--trainer.devices 2", alone=True),
     **{

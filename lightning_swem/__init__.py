@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lightning_swem.studies.study import study
     from lightning_swem.training.encoders import CNNModule, LSTMModule, SWEMModule
     from lightning_swem.training.matching import PairMatchingModule
+    from lightning_swem.training.vlae import VLAEModule
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Recipe",
     "SWEMModule",
     "TextDataModule",
+    "VLAEModule",
     "study",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "Recipe": "cli.recipe",
     "SWEMModule": "training.encoders",
     "TextDataModule": "data.module",
+    "VLAEModule": "training.vlae",
     "study": "studies.study",
 }
 

@@ -8,9 +8,26 @@ from lightning_swem.errors import InputError
 
 Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its test, and of which options
 
-POOLINGS = {"swem": ("aver", "max", "concat", "hier"), "cnn": ("max",), "lstm": ("last", "mean")}
+POOLINGS = {
+    "swem": ("aver", "max", "concat", "hier"),
+    "vlae": ("mean", "residual"),
+    "cnn": ("max",),
+    "lstm": ("last", "mean"),
+}
 # The options that one encoder has and the others lack.
-ENCODER_OPTIONS = {"swem": ("window",), "cnn": ("filter_widths", "filters"), "lstm": ("state_dim", "bidirectional")}
+ENCODER_OPTIONS = {
+    "swem": ("window",),
+    "vlae": (
+        *("clusters", "code_size", "clustering", "cluster_distance", "codebook_words", "codebook"),
+        *("autoencoder_steps", "finetune_encoder", "head_layers"),
+    ),
+    "cnn": ("filter_widths", "filters"),
+    "lstm": ("state_dim", "bidirectional"),
+}
+NOT_FOR_VLAE = ("embedding_mode", "embedding_dropout")
+CLUSTER_GRID = (2, 4, 8, 16, 32, 64, 128)  # the VLAE paper's
+CODEBOOK_WORDS = 5000
+NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or word2vec to train them on your texts."
 
 PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
 _PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
@@ -21,8 +38,20 @@ CHOICES = {
     "preset": ("default", "paper"),
     "encoder": tuple(POOLINGS),
     "embedding_mode": ("finetune", "frozen"),
+    "clustering": ("kmeans", "hierarchical"),
+    "cluster_distance": ("cosine", "euclidean"),
+    "metric": ("accuracy", "macro_f1"),
     "optimizer": ("adagrad", "adam"),
-    "study": ("compare", "word-order", "low-data", "dimensions", "interpret"),
+    "study": (
+        "compare",
+        "word-order",
+        "low-data",
+        "dimensions",
+        "interpret",
+        "information-loss",
+        "clusters",
+        "convergence",
+    ),
 }
 
 
@@ -38,7 +67,11 @@ def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
 _RULES: list[Rule] = [
     _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
     _whole(1, 16_384, "embedding_dim", "filters", "state_dim"),
+    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count"),
     _whole(1, 1000, "seeds"),
+    _whole(1, 1024, "clusters"),
+    _whole(0, 4, "code_size"),
+    _whole(1, 16, "head_layers"),
     _whole(0, 16_384, "head_width"),
     _whole(0, 16, "ngram_order"),
     _whole(0, 2**63 - 1, "seed"),
@@ -47,7 +80,7 @@ _RULES: list[Rule] = [
         lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
         ["folds"],
     ),
-    ("True or False", lambda value: value in (True, False), ["bidirectional", "keep_case"]),
+    ("True or False", lambda value: value in (True, False), ["bidirectional", "keep_case", "finetune_encoder"]),
     ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
     ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
     (
@@ -81,6 +114,9 @@ def check_options(options: Mapping[str, Any]) -> None:
         for name in own_options:
             if owner != encoder and options.get(name) is not None:
                 raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
+    for name in NOT_FOR_VLAE if encoder == "vlae" else ():
+        if options.get(name) is not None:
+            raise InputError(f"{name} is not an option of the vlae encoder, whose word vectors stay as they are.")
     for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
         if is_set and options.get("tokenizer") is not None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
@@ -90,6 +126,8 @@ def check_options(options: Mapping[str, Any]) -> None:
         for name in names:
             if options.get(name) is not None and not holds(options[name]):
                 raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
+    if (size := options.get("code_size") or 0) > (clusters := options.get("clusters") or size):
+        raise InputError(f"code_size (m) is {size}, but it cannot be above clusters (k), which is {clusters}.")
 
 
 def dropped(choice: str | Iterable[str] | None) -> list[str]:

@@ -2,16 +2,20 @@ import csv
 import json
 import os
 import random
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import lightning
+import numpy as np
 import tokenizers
 import torch
 from transformers import PreTrainedTokenizerFast
 
 from lightning_swem import SWEMModule, TextDataModule
+from lightning_swem.text.vectors import WordVectors
 
 ROOT = Path(__file__).parents[1]
 REVIEWS = ROOT / "examples" / "reviews.csv"
@@ -57,11 +61,36 @@ def randomised(module, seed=0):
     with torch.no_grad():
         for parameter in module.parameters():
             parameter.copy_(torch.randn(parameter.shape, generator=generator) / 2)
+        for name, buffer in module.named_buffers():  # VLAE's
+            if buffer.is_floating_point():
+                buffer.copy_(torch.randn(buffer.shape, generator=generator) / 2)
+            elif name.endswith("word_clusters"):
+                buffer.random_(-1, len(module.model.base_model.codebook), generator=generator)
     return module
 
 
 def assert_same_weights(one, other, **tolerance):
-    torch.testing.assert_close(dict(one.named_parameters()), dict(other.named_parameters()), **tolerance)
+    weights = (dict(module.named_parameters()) | dict(module.named_buffers()) for module in (one, other))
+    torch.testing.assert_close(*weights, **tolerance)
+
+
+def toy_vectors(width=6, texts=TEXTS):
+    """Random ones for nine in ten of the texts' words. The first number tells which label a review's word leans to."""
+    leanings, counts = Counter(), Counter()
+    for text, label in zip(texts, LABELS, strict=False):
+        found = dict.fromkeys(re.findall(r"\w+", text.lower()), 1 if label == "positive" else -1)
+        leanings.update(found)
+        counts.update(found.keys())
+    words = [word for index, word in enumerate(leanings) if index % 10 != 9]
+    table = np.random.default_rng(0).normal(size=(len(words), width)).astype(np.float32)
+    table[:, 0] = [3 * leanings[word] / (counts[word] + 1) for word in words]
+    return WordVectors(words, table)
+
+
+def write_vectors(path, vectors):
+    rows = zip(vectors.words, vectors.table.tolist(), strict=True)
+    path.write_text("".join(f"{word} {' '.join(map(str, row))}\n" for word, row in rows), encoding="utf-8")
+    return path
 
 
 def run(*command, check=True, env=None, **options):

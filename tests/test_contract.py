@@ -10,7 +10,16 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
-from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
+from lightning_swem import (
+    CNNModule,
+    InputError,
+    LSTMModule,
+    PairMatchingModule,
+    Predictor,
+    SWEMModule,
+    TextDataModule,
+    VLAEModule,
+)
 from lightning_swem.modeling.pooling import unpad
 from lightning_swem.training import fused
 from tests.helpers import (
@@ -22,11 +31,21 @@ from tests.helpers import (
     python,
     quiet_trainer,
     randomised,
+    toy_vectors,
 )
 
-MODULES = {"swem": SWEMModule, "cnn": CNNModule, "lstm": LSTMModule}
+MODULES = {"swem": SWEMModule, "vlae": VLAEModule, "cnn": CNNModule, "lstm": LSTMModule}
 ENCODERS = {
     "swem": {},
+    "vlae": {"clusters": 3, "autoencoder_steps": 8},
+    "vlae residual": {
+        "pooling": "residual",
+        "code_size": 1,
+        "finetune_encoder": True,
+        "ngram_order": 2,
+        "head_layers": 1,
+    },
+    "vlae uncompressed": {"clusters": 2, "code_size": 0, "head_width": 0},
     "cnn": {"filter_widths": [1, 4], "filters": 5},
     "cnn frozen": {"filters": 3, "embedding_mode": "frozen", "ngram_order": 2},
     "lstm mean": {"state_dim": 5, "bidirectional": True},
@@ -35,12 +54,14 @@ ENCODERS = {
 }
 SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:5]]
 every_encoder = pytest.mark.parametrize("kind", ENCODERS)
-each_encoder = pytest.mark.parametrize("kind", ["swem", "cnn", "lstm mean"])
+each_encoder = pytest.mark.parametrize("kind", ["swem", "vlae", "cnn", "lstm mean"])
 alone_and_paired = pytest.mark.parametrize("paired", [False, True], ids=["texts", "pairs"])
 
 
 def make(kind, paired=False, **options):
     encoder, options = kind.split()[0], {"embedding_dim": 6, "head_width": 7} | ENCODERS[kind] | options
+    if encoder == "vlae" and "vocab_size" not in options:
+        options["vectors"] = toy_vectors()
     torch.manual_seed(0)
     return PairMatchingModule(encoder, **options) if paired else MODULES[encoder](**options)
 
@@ -71,7 +92,8 @@ def test_padding_and_batch_mates_change_nothing(kind, texts, pad, left):
 @alone_and_paired
 @pytest.mark.parametrize("texts", [[], [[], []], [[], [3]]], ids=str)
 def test_empty_texts_and_batches_give_zeros_and_a_gradient_for_every_weight(kind, paired, texts):
-    module = randomised(make(kind, paired, vocab_size=9, num_labels=2, embedding_dropout=0.5))
+    noise = {} if "vlae" in kind else {"embedding_dropout": 0.5}
+    module = randomised(make(kind, paired, vocab_size=9, num_labels=2, **noise))
     ids, offsets = unpad(*padded(texts))
     assert not module.encode(ids, offsets=offsets)[:1].any()
     module(ids, offsets=offsets).sum().backward()
@@ -106,7 +128,7 @@ def test_every_runtime_gives_the_same_numbers(kind, paired, tmp_path):
 
 def test_every_kind_of_folder_loads_without_the_package(tmp_path):
     expected = []
-    for kind, paired in (("cnn", False), ("lstm last", False), ("swem", True)):
+    for kind, paired in (("cnn", False), ("lstm last", False), ("swem", True), ("vlae residual", False)):
         randomised(make(kind, paired, tokenizer=data(False).tokenizer, num_labels=2)).save_pretrained(
             tmp_path / kind[:3]
         )
@@ -116,7 +138,7 @@ def test_every_kind_of_folder_loads_without_the_package(tmp_path):
         import sys
         sys.modules.update(lightning_swem=None, lightning=None, numba=None)
         from transformers import pipeline
-        for folder in ("cnn", "lst", "swe"):
+        for folder in ("cnn", "lst", "swe", "vla"):
             classify = pipeline("text-classification", f"{sys.argv[1]}/{folder}", trust_remote_code=True)
             print(classify([{"text": "so", "text_pair": "rude"}])[0]["score"])"""
     scores = list(map(float, python(code, tmp_path).stdout.split()))
@@ -128,14 +150,14 @@ def test_every_kind_of_folder_loads_without_the_package(tmp_path):
 def test_the_tuned_path_trains_as_the_torch_path_does(kind, paired, monkeypatch):
     class Watch(lightning.Callback):
         def on_after_backward(self, trainer, module):
-            sparse.append(module.model.swem.embed_tokens.weight.grad.is_sparse)
+            sparse.append(getattr(module.model.swem.embed_tokens.weight.grad, "is_sparse", None))
 
     modules, sparse = [], []
     for _ in range(2):
         modules.append(make(kind, paired, head_dropout=0))
         quiet_trainer(callbacks=[Watch()], gradient_clip_val=0.5).fit(modules[-1], data(paired))
         monkeypatch.setattr(fused, "suits_kernels", lambda table: False)  # as on a GPU
-    assert sparse == [True] * 3 + [False] * 3
+    assert sparse == ([None] * 6 if kind == "vlae" else [True] * 3 + [False] * 3)
     assert_same_weights(*modules, atol=2e-4, rtol=1e-3)
 
 
@@ -153,7 +175,7 @@ def test_a_checkpoint_loads_and_resumes_to_the_same_end(kind, paired, tmp_path):
         make(kind, not paired).load_state_dict(whole.state_dict())
 
 
-@pytest.mark.parametrize("kind", ["cnn", "lstm mean"])
+@pytest.mark.parametrize("kind", ["vlae", "cnn", "lstm mean"])
 @pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "64-true"])
 def test_other_precisions(kind, precision):
     module = make(kind, paired=True, tokenizer=data(True).tokenizer, labels=data(True).classes)
@@ -161,7 +183,8 @@ def test_other_precisions(kind, precision):
     quiet_trainer(precision=precision).fit(module, data(True))
     for weight, start in zip(module.parameters(), before, strict=True):
         assert weight.isfinite().all()
-        assert not weight.equal(start.to(weight.dtype))
+        is_frozen = kind == "vlae" and weight is module.model.swem.embed_tokens.weight
+        assert weight.equal(start.to(weight.dtype)) == is_frozen
 
 
 @pytest.mark.parametrize("module_class", [CNNModule, LSTMModule])
@@ -185,6 +208,7 @@ def test_the_baselines_learn_word_order_which_pooling_cannot(module_class):
     ("module_class", "flags", "expected"),
     [
         (CNNModule, ["--model.filter_widths=[2]"], {"filter_widths": [2]}),
+        (VLAEModule, ["--model.vectors=word2vec", "--model.clusters=2", "--model.embedding_dim=4"], {"code_size": 1}),
         (LSTMModule, ["--model.bidirectional=true"], {"bidirectional": True}),
         (
             PairMatchingModule,

@@ -18,7 +18,7 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
         torch.testing.assert_close(first, second, atol=0, rtol=0)
         torch.testing.assert_close(first["weights"], alone["weights"], atol=2e-4, rtol=1e-3)
         assert first["scores"] == pytest.approx(alone["scores"], abs=1e-4)
-        assert first["sparse"] == (case != "their optimizer")
+        assert first["dense"] == (case == "their optimizer")
 
 
 @pytest.mark.slow

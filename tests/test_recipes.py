@@ -28,6 +28,7 @@ def parquet(schema, labelled=True):
                 for row in range(12 * count)
             ]
         value = datasets.Value("int64" if isinstance(columns[name][0], int) else "string")
+        value = datasets.List(datasets.Value("int64")) if name == "labels" else value
         features[name] = kind if isinstance(kind, datasets.ClassLabel) else value
     if "premise" in schema:
         columns = {name: [*values, -1 if name == "label" else "no majority"] for name, values in columns.items()}
@@ -97,6 +98,17 @@ HUB = {
         {"text": "", "label": [1, 0], "label_text": ["objective", "subjective"]},
         ("text c0", "objective"),
     ),
+    "imdb": (
+        ("stanfordnlp/imdb", "train test (unsupervised)"),
+        {"text": "", "label": classes("neg,pos")},
+        ("text c0", "negative"),
+    ),
+    "twitter": (("cardiffnlp/tweet_eval:emotion", THREE), {"text": "", "label": classes(4)}, ("text c0", "anger")),
+    "reddit": (
+        ("google-research-datasets/go_emotions:simplified", THREE),
+        {"text": "", "labels": [[27], [2]], "id": ""},
+        ("text c0", "neutral"),
+    ),
     "trec": (
         ("CogComp/trec@refs/convert/parquet", TWO),
         {"text": "", "coarse_label": classes("ABBR,ENTY,DESC,HUM,LOC,NUM"), "fine_label": classes(50)},
@@ -136,8 +148,9 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
     _, row = next(train.select([column for column in ("text", "text_pair", "label") if column in train.columns]))
     assert (" ".join(row[:-1]).split(), row[-1]) == (words.split(), label)
 
-    encoder = ("swem", "cnn", "lstm")[list(HUB).index(name) % 3]
+    encoder = recipe.paper.get("encoder") or ("swem", "cnn", "lstm", "vlae")[list(HUB).index(name) % 4]
     flags = ["--preset=paper", "--vectors=none", "--embedding-dim=4", "--epochs=1", f"--encoder={encoder}"]
+    flags += ["--vectors=word2vec", "--clusters=2", "--autoencoder-steps=2"] * (encoder == "vlae")
     recipe.main(["--output", str(tmp_path / "out"), *flags])
     metrics, predictor = read_json(tmp_path / "out" / "metrics.json"), Predictor.from_pretrained(tmp_path / "out")
     assert read_json(tmp_path / "out" / "config.json")["encoder"] == encoder
@@ -150,6 +163,7 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
         "snli": 3,
         "mnli": 3,
         "trec": 6,
+        "twitter": 4,
     }.get(name, 2)
     assert ("f1" in metrics["test"]) == (name in ("wikiqa", "quora", "msrp"))
     assert ("map" in metrics["test"]) == (name == "wikiqa")
@@ -163,6 +177,12 @@ def test_development_rows_that_stand_in_for_the_test_choose_nothing(tmp_path, ca
     find_recipe("mnli").main(["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--epochs=1"])
     trained, validation, test, _ = capsys.readouterr().out.splitlines()[-4:]
     assert (trained[:18], validation[-11:], test[-11:]) == ("Trained on 90 rows", "on 10 rows.", "on 33 rows.")
+
+
+def test_reddit_keeps_the_rows_that_have_one_label(tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", {"text": list("abcd"), "label": [["joy"], ["joy", "love"], [], "fear"]})
+    rows = find_recipe("reddit").open(str(tmp_path))[0]["train"].select(["text", "label"])
+    assert list(rows) == [(1, ["a", "joy"]), (4, ["d", "fear"])]
 
 
 def test_a_hub_dataset_whose_columns_have_changed_is_named(hub, publish, tmp_path, capsys):

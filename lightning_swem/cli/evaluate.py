@@ -27,7 +27,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.data.splits import read_split
     from lightning_swem.serving.scores import classification_scores, log_odds, ranking_scores
 
-    predictor = scoring.load_predictor(parsed)
+    predictor = scoring.load_classifier(parsed)
     names = list(map(str, predictor.labels))
     positive = positive_index(parsed.positive_label or predictor.positive_label, predictor.labels)
     if parsed.group is not None and positive is None:

@@ -4,10 +4,18 @@ import sys
 from collections.abc import Sequence
 
 from lightning_swem import __version__
-from lightning_swem.cli import embed, evaluate, predict, run, study, train
+from lightning_swem.cli import clusters, embed, evaluate, predict, run, study, train
 from lightning_swem.cli.console import Parser, reporting_errors
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "embed": embed, "run": run, "study": study}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "embed": embed,
+    "clusters": clusters,
+    "run": run,
+    "study": study,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

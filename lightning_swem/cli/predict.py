@@ -11,7 +11,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_pair_argument(parser)
     scoring.add_input_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
-    predictor = scoring.load_predictor(parsed)
+    predictor = scoring.load_classifier(parsed)
     for sides in scoring.input_batches(parsed, scoring.pair_column(parsed, predictor)):
         probabilities = predictor.predict_proba(*sides)
         best = zip(probabilities.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True)

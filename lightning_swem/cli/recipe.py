@@ -21,9 +21,11 @@ class Recipe(DatasetChoices):
         hub_revision: Its branch, tag or commit there.
         from_hub: Turns a row of the Hub's dataset into a dict of "text", "label" and perhaps "text_pair" and "group".
             None drops the row.
+        from_local: Changes or drops a row of local files likewise, within the columns that they have.
         splits: Our names for splits that have unusual ones. Every split whose name starts with "test" is scored.
         settings: Settings for every run, by their flags' names with underscores.
-        paper: Settings under `--preset paper`.
+        paper: Settings under `--preset paper`. They may also name the "encoder", and "cut": the shares of train,
+            validation and test to cut all labelled rows into anew.
     """
 
     def main(self, arguments: Sequence[str] | None = None) -> None:

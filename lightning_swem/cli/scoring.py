@@ -46,6 +46,14 @@ def load_predictor(parsed: argparse.Namespace) -> "Predictor":
     return Predictor.from_pretrained(parsed.model, threads=parsed.threads)
 
 
+def load_classifier(parsed: argparse.Namespace) -> "Predictor":
+    from lightning_swem.serving.predictor import NO_LABELS
+
+    if not (predictor := load_predictor(parsed)).labels:
+        raise InputError(NO_LABELS)
+    return predictor
+
+
 def open_table(source: str) -> Table:
     """The file, or the test split of a folder or Hub dataset."""
     from lightning_swem.data.sources import open_source

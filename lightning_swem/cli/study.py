@@ -1,4 +1,4 @@
-"""Run one of the SWEM paper's studies, and write JSON, a table and a plot."""
+"""Run one of the papers' studies, and write JSON, a table and a plot."""
 
 import argparse
 import sys
@@ -21,8 +21,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         "--output", metavar="DIR", default="out", help="where NAME.json, .md and .png go (default: out)"
     )
     parser.add_argument("--seeds", type=int, metavar="N", default=3, help="runs of each model (default: 3)")
-    models = "swem-aver, swem-max, swem-concat, swem-hier, swem (the default model), cnn, lstm"
-    parser.add_argument("--encoders", metavar="NAME,NAME", help=f"for compare and low-data, some of: {models}")
+    models = (
+        "swem-aver, swem-max, swem-concat, swem-hier, swem (the default model), cnn, lstm, vlae, avg-small, avg-large"
+    )
+    parser.add_argument(
+        "--encoders", metavar="NAME,NAME", help=f"for compare, low-data and convergence, some of: {models}"
+    )
     parser.add_argument("--fractions", type=numbers, metavar="X,X", help="for low-data (default: 0.001 to 1)")
     parser.add_argument("--dimensions", type=whole_numbers, metavar="N,N", help="for dimensions (default: 3 to 1000)")
     parsed, given = parse(parser, arguments, without=["folds"])

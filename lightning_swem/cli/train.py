@@ -1,4 +1,4 @@
-"""Train a classifier on labelled texts, and save it as a model folder."""
+"""Train a classifier on labelled texts, or a VLAE embedder on unlabeled ones, and save it as a model folder."""
 
 import argparse
 from collections.abc import Sequence

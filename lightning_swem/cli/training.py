@@ -80,7 +80,11 @@ def train_and_report(settings: Settings, tables: dict[str, Table], data_name: st
     if report.search:
         flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
         print(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
-    print(f"Trained on {report.rows['train']:,} rows and kept epoch {report.best_epoch} of {report.epochs}.")
+    if report.is_embedder:
+        print("The data has no labels, so this model is an embedder; for a classifier, name their column with --label.")
+    rows = f"{report.rows['train']:,} rows"
+    rows += f" and {report.rows['unlabeled']:,} unlabeled texts," if "unlabeled" in report.rows else ""
+    print(f"Trained on {rows} and kept epoch {report.best_epoch} of {report.epochs}.")
     for split, scores in report.scores.items():
         print(f"{report.title(split).capitalize()}: {describe_scores(scores)} on {report.rows[split]:,} rows.")
     print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")

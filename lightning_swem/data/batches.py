@@ -1,6 +1,6 @@
 """Ragged batches, cut straight from the token arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Batches:
         paired: Whether a row is two texts in `ids`.
         groups: Each row's group, to be served as `groups` (rows,).
         by_length: Whether to put rows of similar length together. That changes their order, even without a seed.
+        already_served: Says, when an epoch starts, how many of its batches a resumed run has had.
     """
 
     batch_sampler = None  # Lightning expects this of whatever has a `sampler`
@@ -51,11 +52,13 @@ class Batches:
         paired: bool = False,
         groups: np.ndarray | None = None,
         by_length: bool = False,
+        already_served: Callable[[], int] = int,
     ) -> None:
         self._ids, self._targets, self._size, self._seed = ids, targets, size, seed
         self._origin, self._rank, self._world_size = origin, rank, world_size
         self._sides, self._groups, self._by_length = 2 if paired else 1, groups, by_length
         self._rows, self._epoch = len(ids) // self._sides, 0
+        self._already_served = already_served
 
     @property
     def sampler(self) -> "Batches":
@@ -64,6 +67,12 @@ class Batches:
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
+
+    def state_dict(self) -> dict[str, int]:
+        return {"epoch": self._epoch}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self._epoch = state["epoch"]
 
     def __len__(self) -> int:
         return -(-self._rows // self._size)
@@ -83,7 +92,7 @@ class Batches:
         return batches if generator is None else [batches[index] for index in generator.permutation(len(batches))]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        plan = self._plan()
+        plan = self._plan()[self._already_served() :]
         self._epoch += 1  # for loops that never call `set_epoch`
         for everyones in plan:
             rows = everyones[self._rank :: self._world_size]

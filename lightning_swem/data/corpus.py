@@ -1,6 +1,7 @@
 """A dataset's splits, tokenized once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,10 +27,12 @@ class Corpus:
     ) -> None:
         self.splits = dict(splits)
         self.is_paired = any(split.pairs is not None for split in splits.values())
-        if list(splits) == ["train"]:
+        if splits.keys() - {"unlabeled"} == {"train"}:
             self.splits["whole"] = splits["train"]
+        if self.is_unlabelled and "unlabeled" in splits:
+            self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
         if splits.get("train") and "validation" not in splits:
-            self.splits["train"], validation = hold_out(splits["train"], validation_fraction, seed)
+            self.splits["train"], validation = hold_out(self.splits["train"], validation_fraction, seed)
             if validation:
                 self.splits["validation"] = validation
         self._rules = rules
@@ -38,11 +41,20 @@ class Corpus:
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
 
-    def labelled(self, name: str) -> Split:
-        """The split, or an error that says why it cannot be trained or scored on."""
+    @property
+    def is_unlabelled(self) -> bool:
+        """Whether the training rows are single texts that have no labels, and were not meant to."""
+        train = self.splits.get("train")
+        return train is not None and train.labels is None and not train.expects_labels and not self.is_paired
+
+    def split(self, name: str) -> Split:
         if name not in self.splits:
             raise InputError(f"The data has no {name} split; give a folder that holds a file such as {name}.csv.")
-        self.splits[name].require_labels()
+        return self.splits[name]
+
+    def labelled(self, name: str) -> Split:
+        """The split, or an error that says why it cannot be trained or scored on."""
+        self.split(name).require_labels()
         return self.splits[name]
 
     def has_labels(self, name: str) -> bool:
@@ -72,7 +84,7 @@ class Corpus:
         if self._given is not None:
             self.adopt(self._given, None)
             return self._given
-        self._tokenizer, ids = learn_tokenizer(self.labelled("train").sides(), pretrained_words, self._rules)
+        self._tokenizer, ids = learn_tokenizer(self.split("train").sides(), pretrained_words, self._rules)
         self._ids = {"train": ids}
         return self._tokenizer
 
@@ -89,6 +101,18 @@ class Corpus:
         if name not in self._ids:
             self._ids[name] = tokenizer.encode(self.splits[name].sides(), available_threads())
         return self._ids[name]
+
+    def training_ids(self) -> Ragged:
+        """Those of the training texts, and then of the unlabeled ones."""
+        return Ragged.join([self.ids(name) for name in ("train", "unlabeled") if name in self.splits])
+
+    def running_text(self) -> tuple[list[str], Ragged]:
+        """Words, and `training_ids` that count in them, with no word left unknown by a learned vocabulary."""
+        texts = [text for name in ("train", "unlabeled") if name in self.splits for text in self.splits[name].sides()]
+        if self._given is not None:
+            return self._given.words, self._given.encode(texts, available_threads())
+        tokenizer, ids = learn_tokenizer(texts, rules=self._rules)
+        return tokenizer.words, ids
 
     def targets(self, name: str) -> np.ndarray | None:
         return class_indices(self.splits[name], self.classes())

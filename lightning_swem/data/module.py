@@ -8,8 +8,8 @@ import lightning
 
 from lightning_swem.data.batches import Batches, origin_of
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sources import open_source
-from lightning_swem.data.splits import read_splits
+from lightning_swem.data.sources import open_source, with_unlabeled
+from lightning_swem.data.splits import Split, read_splits
 from lightning_swem.data.tables import Columns
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
@@ -37,6 +37,8 @@ class TextDataModule(lightning.LightningDataModule):
         text_pair: The column of each pair's second text. By default "text_pair", if there is one.
         group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
             metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
+        unlabeled: More texts for VLAE and word2vec to learn from: a file or a list. A source may also have them as its
+            `unlabeled` split.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
         keep_case: Whether a learned tokenizer tells "Who" from "who".
@@ -55,6 +57,7 @@ class TextDataModule(lightning.LightningDataModule):
         label: str | int | None = None,
         text_pair: str | int | None = None,
         group: str | int | None = None,
+        unlabeled: Any = None,
         tokenizer: Any = None,
         keep_case: bool = False,
         drop: str | Sequence[str] = (),
@@ -66,7 +69,7 @@ class TextDataModule(lightning.LightningDataModule):
         check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
         check_options({"tokenizer": tokenizer, "keep_case": keep_case, "drop": drop})
         self.batch_size = batch_size
-        self._source, self._labels, self._tokenizer = source, labels, tokenizer
+        self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
         self._columns = Columns(text, label, text_pair, group)
         self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
         self._trained_on = False
@@ -75,7 +78,7 @@ class TextDataModule(lightning.LightningDataModule):
     def corpus(self) -> Corpus:
         corpus = self._source
         if not isinstance(corpus, Corpus):
-            tables = open_source(self._source, self._labels)
+            tables = with_unlabeled(open_source(self._source, self._labels), self._unlabeled)
             splits = read_splits(tables, self._columns)
             corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
         corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
@@ -101,14 +104,15 @@ class TextDataModule(lightning.LightningDataModule):
 
     def train_dataloader(self) -> Batches:
         self._trained_on = True
-        rows = len(self.corpus.labelled("train"))
+        rows = len(self._usable("train"))
         world_size = self.trainer.world_size if self.trainer else 1
         size = self.batch_size * world_size if self.batch_size else max(default_batch_size(rows), world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
         return self._batches("train", size, None if overfitting else self._seed)
 
     def val_dataloader(self) -> Batches | list[Batches]:
-        return self._batches("validation") if self.corpus.has_labels("validation") else []
+        is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")
+        return self._batches("validation") if is_there else []
 
     def test_dataloader(self) -> Batches:
         """The test split, or all of a source that has no splits, provided that it has not been trained on."""
@@ -116,7 +120,7 @@ class TextDataModule(lightning.LightningDataModule):
 
     def split_dataloader(self, name: str) -> Batches:
         """Any labelled split, for scoring."""
-        self.corpus.labelled(name)
+        self._usable(name)
         return self._batches(name)
 
     def predict_dataloader(self) -> Batches:
@@ -128,8 +132,20 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None, paired)
         return Batches(self.corpus.ids(name), None, self._evaluation_size(), None, origin, paired=paired)
 
+    @property
+    def _serves_embedder(self) -> bool:
+        return getattr(self.trainer and self.trainer.lightning_module, "is_embedder", False)
+
+    def _usable(self, name: str) -> Split:
+        return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
+
+    def _already_served(self) -> int:
+        # A loader's own state is not restored if the optimizer's schedule has asked for its length.
+        loop = self.trainer.fit_loop.epoch_loop if self.trainer and self.trainer.training else None
+        return loop.batch_progress.current.ready if loop and loop.restarting else 0
+
     def _evaluation_size(self) -> int:
-        # A CNN or LSTM holds some thousand numbers for each token of a batch, where pooling holds none.
+        # A CNN or LSTM holds some thousand numbers for each token of a batch, and VLAE for each cluster.
         return 512 if self._encoder_name() == "swem" else 128
 
     def _encoder_name(self) -> str:
@@ -140,13 +156,14 @@ class TextDataModule(lightning.LightningDataModule):
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return Batches(
             corpus.ids(name),
-            corpus.targets(name),
+            None if self._serves_embedder else corpus.targets(name),
             size or self._evaluation_size(),
             seed,
-            origin_of(self.tokenizer, self.classes, paired),
+            origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired),
             rank,
             world_size,
             paired=paired,
             groups=None if name == "train" else corpus.splits[name].group_indices(),
             by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words
+            already_served=self._already_served if name == "train" else int,
         )

@@ -1,7 +1,9 @@
 """Drawing rows at random: held-out rows, folds and subsets. Classes keep their shares, and groups stay whole."""
 
 import math
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,6 +36,16 @@ def folds(split: Split, count: int, seed: int) -> Iterator[tuple[Split, Split]]:
     if len(order) < count:
         raise InputError(f"{count} folds are too many for {len(order)} {'groups' if split.groups else 'rows'}.")
     return (_divide(split, units, order[fold::count]) for fold in range(count))
+
+
+def cut(split: Split, shares: Sequence[float]) -> list[Split]:
+    """Parts of these shares, in the order that `random.Random(0)` shuffles the rows into, whatever the run's seed."""
+    rows = list(range(len(split)))
+    random.Random(0).shuffle(rows)
+    bounds = [0, *(round(len(rows) * bound) for bound in np.cumsum(shares).tolist())]
+    if len(set(bounds)) < len(bounds):
+        raise InputError(f"{len(rows)} rows are too few to cut into train, validation and test.")
+    return [split.take(rows[start:stop]) for start, stop in pairwise(bounds)]
 
 
 def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:

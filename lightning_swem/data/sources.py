@@ -11,8 +11,12 @@ from lightning_swem.data.tables import Row, Table, table_from_columns
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.downloads import fetch, is_repo_id
 
-SPLITS = ("train", "validation", "test")
-_SPLIT_NAMES = {**{split: split for split in SPLITS}, "valid": "validation", "val": "validation", "dev": "validation"}
+_SPLIT_NAMES = {
+    "train": "train",
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    "test": "test",
+    **dict.fromkeys(("unlabeled", "unlabelled", "unsupervised"), "unlabeled"),
+}
 
 
 def open_source(
@@ -38,6 +42,11 @@ def open_source(
         parts = {names[name]: part for name, part in source.items() if name in names}
         return {split: _open_table(part, f"the {split} split") for split, part in parts.items()}
     return {"train": _open_table(source, "the data")}
+
+
+def with_unlabeled(tables: dict[str, Table], source: Any) -> dict[str, Table]:
+    """The tables, with a file's or a list's texts as the unlabeled ones."""
+    return tables if source is None else tables | {"unlabeled": _open_table(source, "the unlabeled texts")}
 
 
 def name_of(source: Any) -> str:

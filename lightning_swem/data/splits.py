@@ -24,6 +24,7 @@ class Split:
     groups: list[str] | None = None  # rows that are ranked together, such as the answers to one question
     declared_classes: list[str] | None = None  # the order that the source gives them, if any
     why_unlabelled: str = ""
+    expects_labels: bool = False  # the user named their column
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -56,10 +57,24 @@ class Split:
 
 
 def read_splits(tables: dict[str, Table], columns: Columns) -> dict[str, Split]:
-    """If one table has pairs, all must."""
+    """If one table has pairs, all must, but for the unlabeled one. Alone, that one is the training split."""
+    tables = dict(tables)
+    unlabeled = tables.pop("unlabeled", None)
     if columns.text_pair is None and any(_has_pairs(table, columns) for table in tables.values()):
         columns = replace(columns, text_pair="text_pair")
-    return {name: read_split(table, columns) for name, table in tables.items()}
+    splits = {name: read_split(table, columns) for name, table in tables.items()}
+    if unlabeled is not None:
+        splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(unlabeled, columns)
+    return splits
+
+
+def _read_unlabeled(table: Table, columns: Columns) -> Split:
+    """Its texts, one by one even if they come in pairs. Any labels are ignored."""
+    roles: dict[str, Any] = {"text": columns.text if len(table.columns) > 1 else 0}
+    if columns.text_pair is not None and table.find(columns.text_pair, "text_pair"):
+        roles["text_pair"] = columns.text_pair
+    texts = [text for row in table.texts(roles) for text in row]
+    return Split(table.name, texts, None, why_unlabelled=f"{table.name} has no labels, and there is no train split.")
 
 
 def _has_pairs(table: Table, columns: Columns) -> bool:
@@ -99,7 +114,8 @@ def read_split(table: Table, columns: Columns) -> Split:
         labels = list(map(float, labels))
     groups = list(map(str, values["group"])) if "group" in names else None
     declared = table.class_names.get(names.get("label", ""))
-    return Split(table.name, values["text"], labels or None, values.get("text_pair"), groups, declared, problem)
+    texts, pairs, expected = values["text"], values.get("text_pair"), columns.label is not None
+    return Split(table.name, texts, labels or None, pairs, groups, declared, problem, expected)
 
 
 def _checked_label(value: Any, table: Table, number: int, role: str) -> Label | None:

@@ -1,7 +1,7 @@
 """A table of named columns, wherever it comes from, and choosing a column of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lightning_swem.errors import InputError, listing
@@ -50,6 +50,16 @@ class Table:
         if self.columns.count(name) > 1:
             raise InputError(f"{self.name} has several columns called {name!r}; rename all but one.")
         return name
+
+    def mapped(self, change: Callable[[dict[str, Any]], dict[str, Any] | None]) -> "Table":
+        """With each row's values changed, or the row dropped where that gives None."""
+
+        def select(columns: list[str]) -> Iterator[Row]:
+            for number, values in self.select(self.columns):
+                if (row := change(dict(zip(self.columns, values, strict=True)))) is not None:
+                    yield number, [row.get(column) for column in columns]
+
+        return replace(self, select=select)
 
     def checked_text(self, number: int, value: Any) -> str:
         if not isinstance(value, str):

@@ -4,6 +4,7 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from lightning_swem.hub.folder import is_embedder
 from lightning_swem.hub.markdown import code, table
 from lightning_swem.hub.report import METRIC_TITLES, RunReport, format_metric
 
@@ -26,7 +27,27 @@ _TEXT_USAGE = _USAGE.format(ours='["Your text here."]', theirs='"Your text here.
 _PAIR_USAGE = _USAGE.format(
     ours='["One text."], pairs=["The other."]', theirs='[{"text": "One text.", "text_pair": "The other."}]'
 )
-_ENCODERS = {"swem": "Pooled word vectors", "cnn": "A CNN over word vectors", "lstm": "An LSTM over word vectors"}
+_EMBEDDER_USAGE = """\
+```python
+from lightning_swem import Predictor
+
+Predictor.from_pretrained("MODEL").encode(["Your text here."])
+```
+
+`MODEL` is this folder's path or Hub id. `transformers` loads it too, without the package:
+
+```python
+from transformers import AutoModel, AutoTokenizer
+
+inputs = AutoTokenizer.from_pretrained("MODEL", trust_remote_code=True)("Your text here.", return_tensors="pt")
+AutoModel.from_pretrained("MODEL", trust_remote_code=True)(**inputs).pooler_output
+```"""
+_ENCODERS = {
+    "swem": "Pooled word vectors",
+    "vlae": "Word vectors, averaged within {clusters} clusters",
+    "cnn": "A CNN over word vectors",
+    "lstm": "An LSTM over word vectors",
+}
 _NO_ORDER = "The model sees no word order beyond a few neighbouring tokens, so it misses irony and distant negation. "
 
 
@@ -36,24 +57,31 @@ def model_card(config: dict[str, Any], parameters: int, report: RunReport | None
     channel = f", and a linear channel over n-grams of up to {order} tokens" if order else ""
     pairs = f"Both texts of a pair share the encoder, and the head sees: {', '.join(features)}. " if features else ""
     labels = [code(label) for label in config["id2label"].values()]
+    task = f"Labels: {', '.join(labels[:_MOST_LABELS])}{', ...' * (len(labels) > _MOST_LABELS)}"
+    kind, usage = ("pair classifier", _PAIR_USAGE) if features else ("text classifier", _TEXT_USAGE)
+    if embedder := is_embedder(config):
+        kind, usage = "document embedder", _EMBEDDER_USAGE
+        task = "It was trained without labels, and gives each text a vector."
+    words = _ENCODERS[encoder].format_map(config)
     sections = [
-        f"# {name} {'pair' if features else 'text'} classifier",
-        f"{_ENCODERS[encoder]} ({config['vocab_size']:,} tokens, {config['embedding_dim']} dimensions){channel}: "
-        f"{parameters:,} parameters in all. {pairs}Trained with lightning-swem.",
-        f"Labels: {', '.join(labels[:_MOST_LABELS])}{', ...' * (len(labels) > _MOST_LABELS)}",
+        f"# {name} {kind}",
+        f"{words} ({config['vocab_size']:,} tokens, {config['embedding_dim']} dimensions)"
+        f"{channel}: {parameters:,} parameters in all. {pairs}Trained with lightning-swem.",
+        task,
         "## Use",
-        _PAIR_USAGE if features else _TEXT_USAGE,
+        usage,
         *(_results(report) if report else []),
         "## Limits",
         ("" if encoder == "lstm" else _NO_ORDER)
-        + "It knows only the language and subject of its training data, and its scores are not calibrated.",
+        + "It knows only the language and subject of its training data"
+        + ("." if embedder else ", and its scores are not calibrated."),
     ]
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",
-        pipeline_tag="text-classification",
+        pipeline_tag="feature-extraction" if embedder else "text-classification",
         tags=["lightning-swem", encoder],
-        eval_results=_eval_results(report) if report and "test" in report.scores else None,
+        eval_results=_eval_results(report) if report and "test" in report.scores and not embedder else None,
     )
     return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n"
 

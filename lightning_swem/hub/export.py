@@ -27,7 +27,10 @@ _AUTO_MAP = {
 
 def export(model: PreTrainedModel, tokenizer: Tokenizer | None, folder: Path, report: RunReport | None = None) -> None:
     """Save the weights in float32, with the config, tokenizer, code, card and any metrics."""
-    weights = {name: tensor.to("cpu", torch.float32).contiguous() for name, tensor in model.state_dict().items()}
+    weights = {
+        name: tensor.to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype).contiguous()
+        for name, tensor in model.state_dict().items()
+    }
     for name, tensor in weights.items():
         if not tensor.isfinite().all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
@@ -44,7 +47,7 @@ def export(model: PreTrainedModel, tokenizer: Tokenizer | None, folder: Path, re
             tokenizer.save(stage, pairs=bool(config.pair_features))
         if report is not None:
             (stage / METRICS_FILE).write_text(json.dumps(report.metrics, indent=2) + "\n")
-        parameters = sum(tensor.numel() for tensor in weights.values())
+        parameters = sum(parameter.numel() for parameter in model.parameters())
         card = model_card(config.to_dict(), parameters, report)
         (stage / CARD_FILE).write_text(card, encoding="utf-8", errors="replace")  # a label may hold half an emoji
 

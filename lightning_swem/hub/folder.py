@@ -32,6 +32,16 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def is_embedder(config: dict[str, Any]) -> bool:
+    """Whether the folder holds an encoder without a head."""
+    return config.get("architectures") == ["SWEMModel"]
+
+
+def encoder_prefix(config: dict[str, Any]) -> str:
+    """What the names of the encoder's weights start with."""
+    return "" if is_embedder(config) else "swem."
+
+
 def labels_to_config(labels: list[Label]) -> dict[str, Any]:
     """The config's keys for these labels, which are of one type."""
     return {

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-METRIC_TITLES = {"accuracy": "accuracy", "macro_f1": "macro-F1", "f1": "F1", "map": "MAP", "mrr": "MRR"}
+METRIC_TITLES = {
+    **{"accuracy": "accuracy", "macro_f1": "macro-F1", "f1": "F1", "map": "MAP", "mrr": "MRR"},
+    "reconstruction_loss": "reconstruction loss",  # an embedder's
+}
 
 
 def format_metric(name: str, value: float) -> str:
-    return f"{value:.4f}" if name in ("map", "mrr") else f"{value:.2%}"
+    return f"{value:.4f}" if name in ("map", "mrr", "reconstruction_loss") else f"{value:.2%}"
 
 
 def describe_scores(scores: dict[str, float]) -> str:
@@ -27,6 +30,7 @@ class RunReport:
     world_size: int
     folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
+    is_embedder: bool = False
 
     @property
     def metrics(self) -> dict[str, Any]:

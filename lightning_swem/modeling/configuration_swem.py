@@ -13,19 +13,24 @@ class SWEMConfig(PreTrainedConfig):
     Args:
         vocab_size: Rows in the word table.
         embedding_dim: Numbers in a word vector.
-        encoder: "swem", "cnn" or "lstm".
+        encoder: "swem", "vlae", "cnn" or "lstm".
         pooling: For SWEM, "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
-            For the LSTM, "last" or "mean". For the CNN, "max".
+            For VLAE, "mean" or "residual". For the LSTM, "last" or "mean". For the CNN, "max".
         window: Words in a run, under "hier".
+        clusters: The centres in VLAE's codebook.
+        code_size: The width of VLAE's code, in word vectors; 0 leaves out the autoencoder.
+        cluster_distance: What made a centre a word's nearest: "cosine" or "euclidean".
         filter_widths: Words that the CNN's filters span.
         filters: The CNN's filters of each width.
         state_dim: Numbers in the LSTM's state, in each direction.
         bidirectional: Whether the LSTM also reads backwards.
         pair_features: What the head sees of a pair's two vectors (see `pairs.py`); None for single texts.
         embedding_mode: "finetune" trains the word table; "frozen" trains a ReLU layer over each word instead.
+            VLAE's table is frozen and has no such layer, whatever this says.
         embedding_dropout: Dropout on the word vectors.
         head_width: Hidden units in the head; 0 makes it linear.
-        head_dropout: Dropout before the head's last layer.
+        head_layers: Hidden layers in the head.
+        head_dropout: Dropout after each of them, or before a linear head.
         ngram_order: The longest run of tokens in the n-gram channel; 0 turns the channel off.
         ngram_buckets: Rows that the n-grams are hashed into.
         label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
@@ -40,6 +45,9 @@ class SWEMConfig(PreTrainedConfig):
     encoder: str = "swem"
     pooling: str = "concat"
     window: int = 5
+    clusters: int = 0
+    code_size: int = 0
+    cluster_distance: str = "cosine"
     filter_widths: list[int] | None = None
     filters: int = 0
     state_dim: int = 0
@@ -48,6 +56,7 @@ class SWEMConfig(PreTrainedConfig):
     embedding_mode: str = "finetune"
     embedding_dropout: float = 0.0
     head_width: int = 300
+    head_layers: int = 1
     head_dropout: float = 0.0
     ngram_order: int = 0
     ngram_buckets: int = 0
@@ -63,6 +72,8 @@ class SWEMConfig(PreTrainedConfig):
     @property
     def pooled_dim(self) -> int:
         """Numbers in a text's vector."""
+        if self.encoder == "vlae":
+            return self.embedding_dim * (self.code_size or self.clusters)
         if self.encoder == "cnn":
             return self.filters * len(self.filter_widths or ())
         if self.encoder == "lstm":

@@ -20,14 +20,15 @@ class _Dropout(nn.Dropout):
 
 
 class ClassifierHead(nn.Module):
-    """An MLP with one hidden layer of `width` ReLU units or, with a width of 0, a linear layer.
+    """An MLP with `layers` hidden layers of `width` ReLU units or, with a width of 0, a linear layer.
 
     It has no normalisation: batch norm would tie a text to its batch mates, and layer norm cost validation accuracy.
     """
 
-    def __init__(self, features: int, width: int, num_labels: int, dropout: float) -> None:
+    def __init__(self, features: int, width: int, layers: int, num_labels: int, dropout: float) -> None:
         super().__init__()
         self.hidden = nn.Linear(features, width) if width else None
+        self.deeper = nn.ModuleList(nn.Linear(width, width) for _ in range(layers - 1 if width else 0))
         self.dropout = _Dropout(dropout)
         self.output = nn.Linear(width or features, num_labels)
 
@@ -35,6 +36,8 @@ class ClassifierHead(nn.Module):
         """(texts, labels) from (texts, features)."""
         if self.hidden is not None:
             features = functional.relu(self.hidden(features))
+        for layer in self.deeper:
+            features = functional.relu(layer(self.dropout(features)))
         return self.output(self.dropout(features))
 
 

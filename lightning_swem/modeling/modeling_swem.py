@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
+from .aggregation import Autoencoder, aggregate
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution
 from .heads import ClassifierHead, channel_loss, dropout, total_logits
@@ -25,7 +26,9 @@ class SWEMPreTrainedModel(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         # Unlike torch's own, these functions leave alone the weights that `from_pretrained` has loaded.
-        if isinstance(module, nn.Embedding):
+        if isinstance(module, nn.Embedding) and self.config.encoder == "vlae":
+            init.zeros_(module.weight)  # which marks a word that gets no pretrained vector
+        elif isinstance(module, nn.Embedding):
             init.uniform_(module.weight, -0.01, 0.01)
         elif isinstance(module, nn.Linear):
             init.xavier_uniform_(module.weight)
@@ -35,6 +38,12 @@ class SWEMPreTrainedModel(PreTrainedModel):
                 init.xavier_uniform_(weight) if name.startswith("weight") else init.zeros_(weight)
         elif isinstance(module, NgramChannel):
             init.zeros_(module.weight)
+        elif isinstance(module, Autoencoder):
+            init.zeros_(module.mean), init.ones_(module.scale), init.zeros_(module.steps)
+            if module.weight is not None:
+                init.normal_(module.weight, std=0.5 / module.weight.shape[1] ** 0.5)
+        elif isinstance(module, SWEMModel) and self.config.encoder == "vlae":
+            init.zeros_(module.codebook), init.constant_(module.word_clusters, -1)
 
 
 class SWEMModel(SWEMPreTrainedModel):
@@ -42,13 +51,22 @@ class SWEMModel(SWEMPreTrainedModel):
 
     _keys_to_ignore_on_load_unexpected = [r"^head\.", r"^ngrams\."]  # noqa: RUF012
 
+    # VLAE's alone
+    codebook: Tensor  # (clusters, embedding_dim)
+    word_clusters: Tensor  # (vocab_size,); -1 for a word without a vector
+
     def __init__(self, config: SWEMConfig) -> None:
         super().__init__(config)
-        frozen, width = config.embedding_mode == "frozen", config.embedding_dim
+        is_vlae, width = config.encoder == "vlae", config.embedding_dim
+        frozen = is_vlae or config.embedding_mode == "frozen"
         self.embed_tokens = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width), freeze=frozen)
-        self.projection = nn.Linear(width, width) if frozen else None
+        self.projection = nn.Linear(width, width) if frozen and not is_vlae else None
         self.composition: nn.Module | None = None  # SWEM's pooling has no weights
-        if config.encoder == "cnn":
+        if is_vlae:
+            self.register_buffer("codebook", torch.zeros(config.clusters, width))
+            self.register_buffer("word_clusters", torch.full((config.vocab_size,), -1, dtype=torch.int32))
+            self.composition = Autoencoder(config.clusters * width, config.code_size * width)
+        elif config.encoder == "cnn":
             self.composition = Convolution(width, config.filter_widths or (), config.filters)
         elif config.encoder == "lstm":
             self.composition = Recurrence(width, config.state_dim, config.bidirectional, config.pooling)
@@ -62,8 +80,15 @@ class SWEMModel(SWEMPreTrainedModel):
         # `from_pretrained` forgets requires_grad=False, so it is the detach that keeps a loaded table frozen.
         return vectors if self.projection is None else functional.relu(self.projection(vectors.detach()))
 
+    def aggregates(self, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """What VLAE's autoencoder is given: see `aggregate`."""
+        table = self.embed_tokens.weight.detach()
+        return aggregate(table, ids, offsets, self.word_clusters, self.codebook, self.config.pooling)
+
     def encode(self, ids: Tensor, offsets: Tensor) -> Tensor:
         """(texts, pooled_dim) from ragged ids (tokens,) and offsets (texts + 1,)."""
+        if isinstance(self.composition, Autoencoder):
+            return self.composition(*self.aggregates(ids, offsets))
         if self.projection is None:
             return self.compose(self.embed_tokens.weight, ids, offsets)
         words, ids = torch.unique(ids, return_inverse=True)
@@ -99,7 +124,8 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
         super().__init__(config)
         self.swem = SWEMModel(config)
         features, order = config.pooled_dim * len(config.pair_features or ["text"]), config.ngram_order
-        self.head = ClassifierHead(features, config.head_width, len(config.id2label or ()), config.head_dropout)
+        classes = len(config.id2label or ())
+        self.head = ClassifierHead(features, config.head_width, config.head_layers, classes, config.head_dropout)
         self.ngrams = NgramChannel(order, config.ngram_buckets, config.ngram_columns) if order else None
         self.post_init()
 

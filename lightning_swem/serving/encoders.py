@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.options import check_options
@@ -11,6 +12,7 @@ from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _WINDOWS_AT_ONCE = 1024  # bounds the memory that a long text takes
+_AGGREGATES_AT_ONCE = 1 << 21  # numbers; at 128 clusters a text has 38,400
 
 
 class Pooling:
@@ -23,12 +25,47 @@ class Pooling:
         return pool(table, texts.ids, texts.offsets, self._pooling, self._window)[0]
 
 
+class Aggregation:
+    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
+        clusters, size, width = int(config["clusters"]), int(config["code_size"]), config["embedding_dim"]
+        check_options({"encoder": "vlae", "clusters": clusters, "code_size": size})
+        self._pooling, self.features = config["pooling"], width * (size or clusters)
+        self.codebook = weights.array("codebook", clusters, width)
+        self.word_clusters = weights.array("word_clusters", config["vocab_size"], dtype=np.int32)
+        if not -1 <= self.word_clusters.min() <= self.word_clusters.max() < clusters:
+            raise ValueError(f"word_clusters names a cluster beyond its {clusters}")
+        mean, self._scale = (weights.array(f"composition.{name}", clusters * width) for name in ("mean", "scale"))
+        self._offset, self._blocks = -mean * self._scale, None
+        if size:  # standardising folds into the layer, which leaves an empty cluster nothing to add
+            layer, self._no_bias = (
+                weights.array("composition.weight", self.features, len(mean)),
+                np.zeros(self.features, np.float32),
+            )
+            self._offset = linear(self._offset[None], layer, self._no_bias)[0]
+            self._blocks = [np.ascontiguousarray(block) for block in np.split(layer * self._scale, clusters, axis=1)]
+
+    def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
+        step = max(1, _AGGREGATES_AT_ONCE // self.codebook.size)
+        runs = (texts.offsets[start : start + step + 1] for start in range(0, max(len(texts), 1), step))
+        return np.concatenate([self._codes(table, texts.ids, offsets) for offsets in runs])
+
+    def _codes(self, table: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        aggregates, counts = aggregate(table, ids, offsets, self.word_clusters, self.codebook, self._pooling)
+        codes = self._offset * counts.any(1, keepdims=True)
+        if self._blocks is None:
+            return codes + aggregates.reshape(codes.shape) * self._scale
+        for cluster in np.flatnonzero(counts.any(0)).tolist():
+            rows = np.flatnonzero(counts[:, cluster])
+            codes[rows] += linear(aggregates[rows, cluster], self._blocks[cluster], self._no_bias)
+        return codes
+
+
 class Convolution:
     def __init__(self, config: dict[str, Any], weights: Weights) -> None:
         widths, filters = list(config["filter_widths"]), config["filters"]
         check_options({"encoder": "cnn", "filter_widths": widths})
         self._filters = [
-            (width, weights.layer(f"swem.composition.filters.{index}", width * config["embedding_dim"], filters))
+            (width, weights.layer(f"composition.filters.{index}", width * config["embedding_dim"], filters))
             for index, width in enumerate(widths)
         ]
         self.features: int = len(widths) * filters
@@ -58,7 +95,7 @@ class Recurrence:
         self._mean, self._size = config["pooling"] == "mean", config["state_dim"]
         self._directions: list[Layer] = []  # each gives the four gates from a word's vector and the state, joined
         for direction in range(1 + config["bidirectional"]):
-            name, gates = f"swem.composition.directions.{direction}.{{}}_l0".format, 4 * self._size
+            name, gates = f"composition.directions.{direction}.{{}}_l0".format, 4 * self._size
             of_word = weights.array(name("weight_ih"), gates, config["embedding_dim"])
             of_state = weights.array(name("weight_hh"), gates, self._size)
             bias = weights.array(name("bias_ih"), gates) + weights.array(name("bias_hh"), gates)
@@ -87,4 +124,4 @@ def _sigmoid(values: np.ndarray) -> np.ndarray:
     return (np.tanh(values / 2) + 1) / 2  # cannot overflow
 
 
-ENCODERS: dict[str, Any] = {"swem": Pooling, "cnn": Convolution, "lstm": Recurrence}
+ENCODERS: dict[str, Any] = {"swem": Pooling, "vlae": Aggregation, "cnn": Convolution, "lstm": Recurrence}

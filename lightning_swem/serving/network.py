@@ -4,32 +4,46 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.errors import InputError
+from lightning_swem.hub.folder import encoder_prefix, is_embedder
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.options import check_options, pair_features
-from lightning_swem.serving.encoders import ENCODERS
+from lightning_swem.serving.clusters import typical_words
+from lightning_swem.serving.encoders import ENCODERS, Aggregation
 from lightning_swem.serving.weights import Weights
 from lightning_swem.text.ragged import Ragged
 
 
 class Network:
-    """The numbers of `SWEMForSequenceClassification` in eval mode."""
+    """The numbers of `SWEMForSequenceClassification` in eval mode. An embedder has no `logits`."""
 
     def __init__(self, config: dict[str, Any], weights: Weights, num_labels: int) -> None:
         encoder, self._order = str(config["encoder"]), int(config["ngram_order"])
+        layers = int(config.get("head_layers", 1))
         check_options({"encoder": encoder, "pooling": str(config["pooling"]), "ngram_order": self._order})
         self.vocab_size, width, hidden = config["vocab_size"], config["embedding_dim"], config["head_width"]
         self.pair_features = pair_features(config["pair_features"]) if config.get("pair_features") else []
 
-        self._table = weights.array("swem.embed_tokens.weight", self.vocab_size, width)
-        if config["embedding_mode"] == "frozen":  # the layer sees one word at a time, so it folds into the table
-            self._table = np.maximum(linear(self._table, *weights.layer("swem.projection", width, width)), 0)
-        self._encoder = ENCODERS[encoder](config, weights)
+        of_encoder = weights.under(encoder_prefix(config))
+        self._table = of_encoder.array("embed_tokens.weight", self.vocab_size, width)
+        # The layer of the frozen mode sees one word at a time, so it folds into the table.
+        if config["embedding_mode"] == "frozen" and encoder != "vlae":
+            self._table = np.maximum(linear(self._table, *of_encoder.layer("projection", width, width)), 0)
+        self._encoder = ENCODERS[encoder](config, of_encoder)
+        if is_embedder(config):
+            return
         features = self._encoder.features * (len(self.pair_features) or 1)
-        self._hidden = weights.layer("head.hidden", features, hidden) if hidden else None
+        deeper = [weights.layer(f"head.deeper.{index}", hidden, hidden) for index in range(layers - 1 if hidden else 0)]
+        self._hidden = [weights.layer("head.hidden", features, hidden), *deeper] if hidden else []
         self._output = weights.layer("head.output", hidden or features, num_labels)
         columns = num_labels * (2 if {"u", "v", "difference"}.intersection(self.pair_features) else 1)
         self._ngrams = weights.array("ngrams.weight", config["ngram_buckets"], columns) if self._order else None
+
+    def typical_words(self, words: list[str], count: int) -> list[list[str]]:
+        if not isinstance(self._encoder, Aggregation):
+            raise InputError("This model has no clusters, because its encoder is not vlae.")
+        return typical_words(words, self._table, self._encoder.word_clusters, self._encoder.codebook, count)
 
     def encode(self, texts: Ragged) -> np.ndarray:
         """(texts, features)."""
@@ -42,8 +56,8 @@ class Network:
             u, v = features[0::2], features[1::2]
             known = {"u": u, "v": v, "difference": u - v, "sum": u + v, "product": u * v, "distance": abs(u - v)}
             features = np.concatenate([known[name] for name in self.pair_features], axis=1)
-        if self._hidden is not None:
-            features = np.maximum(linear(features, *self._hidden), 0)
+        for layer in self._hidden:
+            features = np.maximum(linear(features, *layer), 0)
         logits = linear(features, *self._output)
         if self._ngrams is None:
             return logits

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.hub.downloads import resolve_model
-from lightning_swem.hub.folder import WEIGHTS_FILE, Label, labels_from_config, read_config
+from lightning_swem.hub.folder import WEIGHTS_FILE, Label, is_embedder, labels_from_config, read_config
 from lightning_swem.kernels.runtime import available_threads, map_threads
 from lightning_swem.serving.network import Network
 from lightning_swem.serving.weights import Weights
@@ -17,12 +17,14 @@ from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave
 from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
 
+NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
+
 
 class Predictor:
     """Scores texts with a saved model. Make one with `from_pretrained`; it may be shared between threads.
 
     Attributes:
-        labels: The classes, in the order of `predict_proba`'s columns.
+        labels: The classes, in the order of `predict_proba`'s columns. An embedder has none.
         positive_label: The class that was named so in training, or None.
         takes_pairs: Whether it classifies pairs of texts.
     """
@@ -43,7 +45,7 @@ class Predictor:
         if not (folder / DEFINITION_FILE).exists():
             raise InputError(f"{folder} has no {DEFINITION_FILE}; save the model's tokenizer into it.")
         try:
-            labels, tokenizer = labels_from_config(config), Tokenizer.load(folder)
+            labels, tokenizer = [] if is_embedder(config) else labels_from_config(config), Tokenizer.load(folder)
             network = Network(config, Weights(load_file(folder / WEIGHTS_FILE)), len(labels))
             if tokenizer.vocab_size > network.vocab_size:
                 raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
@@ -67,6 +69,8 @@ class Predictor:
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
         """(texts, labels) float32, before the softmax."""
+        if not self.labels:
+            raise InputError(NO_LABELS)
         if self.takes_pairs and pairs is None:
             raise InputError("This model classifies pairs of texts; pass the second of each as pairs=.")
         if pairs is None:
@@ -78,6 +82,10 @@ class Predictor:
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
         return self._map(self._network.encode, as_texts(texts))
+
+    def typical_words(self, count: int = 10) -> list[list[str]]:
+        """For each cluster of a VLAE model, common words that lie near its centre."""
+        return self._network.typical_words(self._tokenizer.words, count)
 
     def _map(self, compute: Callable[[Ragged], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]

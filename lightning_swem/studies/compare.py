@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
     if encoders is None:  # under the paper's preset, plain "swem" would repeat one of its poolings
-        encoders = [name for name in MODELS if name != "swem" or lab.options.get("preset") != "paper"]
+        skipped = {"swem"} if lab.options.get("preset") == "paper" else set()
+        encoders = [name for name, fixed in MODELS.items() if name not in skipped and fixed["encoder"] != "vlae"]
     results = {}
     for name, settings in lab.model_settings(encoders).items():
         corpus = lab.corpus(settings)
@@ -24,7 +25,10 @@ def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
 
         # Compiling kernels and torch's lazy imports are paid once, so one step on a few rows comes before the clock.
         corpus.splits = {"train": lab.corpus(replace(settings, train_rows=8)).splits["train"]}
-        fit(replace(settings, trainer={**settings.trainer, "max_steps": 1}), corpus, lab.materials.vectors)
+        trial = replace(settings, trainer={**settings.trainer, "max_steps": 1})
+        if settings.encoder == "vlae":
+            trial = replace(trial, clusters=1, code_size=1, codebook=None, autoencoder_steps=1)
+        fit(trial, corpus, lab.materials.vectors_for(settings, corpus))
         runs = []
         for seeded in lab.seeded(settings):
             fitted, record = lab.train(name, seeded)

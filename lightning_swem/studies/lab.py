@@ -6,24 +6,33 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.report import describe_scores
 from lightning_swem.options import POOLINGS
+from lightning_swem.training.codebook import SavedCodebook
 from lightning_swem.training.materials import Materials
+from lightning_swem.training.plan import settled_shape
 from lightning_swem.training.settings import Settings, options_for
+from lightning_swem.training.word2vec import WORD2VEC_WIDTH, wants_word2vec
 
 if TYPE_CHECKING:
     from lightning import Callback
 
     from lightning_swem.training.fit import Fitted
 
+_AVERAGING = {"encoder": "vlae", "clusters": 1, "code_size": 0, "codebook": None, "pooling": "mean", "search": None}
 # An encoder's own name stands for it as the options have it. With a pooling, it is the paper's SWEM: no n-grams.
 MODELS: dict[str, dict[str, Any]] = {
     **{f"swem-{pooling}": {"encoder": "swem", "pooling": pooling, "ngram_order": 0} for pooling in POOLINGS["swem"]},
     **{encoder: {"encoder": encoder} for encoder in POOLINGS},
+    # The VLAE paper's baselines share all with it but the clusters and the autoencoder.
+    "avg-small": _AVERAGING,
+    "avg-large": _AVERAGING | {"vectors": "word2vec"},  # as wide as VLAE's code
 }
 _TEST_FRACTION = 0.1
 
@@ -48,7 +57,18 @@ class Lab:
             raise InputError(f"encoders must be some of {', '.join(MODELS)}, not {listing(names)}.")
         meant = {name: options_for(MODELS[name]["encoder"], self.options) for name in names}
         self.refuse(*(set(self.options).difference(*meant.values())), because="none of its encoders takes that")
-        return {name: self._settings(options | MODELS[name]) for name, options in meant.items()}
+        settings = {name: self._settings(options | MODELS[name]) for name, options in meant.items()}
+        if "avg-large" in settings:
+            wants_word2vec("word2vec")  # says so now if gensim is missing
+            settings["avg-large"] = replace(settings["avg-large"], embedding_dim=self._code_width(meant["avg-large"]))
+        return settings
+
+    def _code_width(self, options: dict[str, Any]) -> int:
+        """The numbers that VLAE has for a text under these options."""
+        settings = self._settings(options | {"encoder": "vlae"}).with_preset()
+        shape = settled_shape(vars(settings), SavedCodebook.load(settings.codebook) if settings.codebook else None)
+        width = self.materials.vectors.width if self.materials.vectors else settings.embedding_dim or WORD2VEC_WIDTH
+        return int(width * (shape["code_size"] or shape["clusters"]))
 
     def refuse(self, *names: str, because: str) -> None:
         for name in sorted(self.options.keys() & names):
@@ -59,8 +79,7 @@ class Lab:
 
     @cached_property
     def materials(self) -> Materials:
-        shared = {name: value for name, value in options_for("swem", self.options).items() if name != "encoder"}
-        return Materials.read(self._settings(shared), self.tables)
+        return Materials.read(self._settings(options_for("swem", self.options) | {"encoder": "swem"}), self.tables)
 
     @property
     def has_test_split(self) -> bool:
@@ -78,7 +97,7 @@ class Lab:
             splits["train"], splits["test"] = hold_out(splits["train"], _TEST_FRACTION, settings.seed)
             if not splits["test"]:
                 raise InputError("The data has no test split, and too few rows to hold some out.")
-        return self.materials.corpus(settings, splits)
+        return self.materials.with_splits(splits).corpus(settings)
 
     def seeded(self, settings: Settings) -> Iterator[Settings]:
         return (replace(settings, seed=settings.seed + offset) for offset in range(self.seeds))
@@ -88,7 +107,7 @@ class Lab:
     ) -> tuple["Fitted", dict[str, Any]]:
         """A model, and the record of its run."""
         corpus = corpus or self.corpus(settings)
-        vectors = None if settings.vectors == "none" else self.materials.vectors
+        vectors = self.materials.vectors_for(settings, corpus)
 
         from lightning_swem.training.fit import fit
         from lightning_swem.training.search import fit_best
@@ -110,6 +129,14 @@ class Lab:
 
     def repeat(self, title: str, settings: Settings) -> dict[str, Any]:
         return summarise([self.train(title, seeded)[1] for seeded in self.seeded(settings)])
+
+
+def outcomes(fitted: "Fitted") -> tuple[np.ndarray, np.ndarray]:
+    """The true and the predicted class index of each test row."""
+    fitted.trainer.limit_predict_batches = 1.0
+    batches: Any = fitted.trainer.predict(fitted.module, fitted.data, return_predictions=True)
+    truths: Any = fitted.data.corpus.targets("test")
+    return truths, np.concatenate([probabilities.argmax(1).numpy() for probabilities in batches])
 
 
 def summarise(runs: list[dict[str, Any]]) -> dict[str, Any]:

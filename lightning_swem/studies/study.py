@@ -13,7 +13,16 @@ from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.markdown import code
 from lightning_swem.options import check_options
-from lightning_swem.studies import compare, dimensions, interpret, low_data, word_order
+from lightning_swem.studies import (
+    clusters,
+    compare,
+    convergence,
+    dimensions,
+    information_loss,
+    interpret,
+    low_data,
+    word_order,
+)
 from lightning_swem.studies.lab import Lab
 from lightning_swem.training.quiet import quiet_lightning
 from lightning_swem.training.recipes import find_recipe
@@ -25,8 +34,11 @@ STUDIES: dict[str, Any] = {
     "low-data": low_data,
     "dimensions": dimensions,
     "interpret": interpret,
+    "information-loss": information_loss,
+    "clusters": clusters,
+    "convergence": convergence,
 }
-_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds"}
+_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds", "cut"}
 
 
 def study(
@@ -38,10 +50,11 @@ def study(
     announce: Callable[[str], object] = lambda line: None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Run one of the SWEM paper's studies, and return what its JSON file holds.
+    """Run one of the papers' studies, and return what its JSON file holds.
 
     Args:
-        name: "compare", "word-order", "low-data", "dimensions" or "interpret".
+        name: "compare", "word-order", "low-data", "dimensions" or "interpret"; or, of VLAE, "information-loss",
+            "clusters" or "convergence".
         data: Any source of `TextDataModule`; or a `Recipe`, its file or its name. Without a test split, each seed holds
             out a tenth of the rows.
         output: A folder to write NAME.json, NAME.md and NAME.png into.

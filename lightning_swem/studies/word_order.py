@@ -8,14 +8,12 @@ import numpy as np
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
 from lightning_swem.hub.markdown import code, table
-from lightning_swem.studies.lab import Lab, spread, summarise
+from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
 from lightning_swem.text.ragged import Ragged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from lightning_swem.training.fit import Fitted
 
 _FLIPS_SHOWN, _CHARACTERS_SHOWN = 20, 300
 
@@ -39,8 +37,11 @@ class ShuffledCorpus(Corpus):
 def measure(lab: Lab) -> dict[str, Any]:
     settings = lab.settings(encoder="lstm")
     resolved = settings.with_preset()
-    if resolved.encoder == "swem" and resolved.pooling != "hier" and resolved.ngram_order in (0, 1):
-        raise InputError("This SWEM ignores word order already; choose lstm, cnn, hier pooling or n-grams.")
+    ngram_order = resolved.ngram_order if resolved.encoder == "swem" else resolved.ngram_order or 0
+    if resolved.encoder in ("swem", "vlae") and resolved.pooling != "hier" and ngram_order in (0, 1):
+        raise InputError(
+            f"This {resolved.encoder.upper()} ignores word order already; choose lstm, cnn, hier pooling or n-grams."
+        )
     runs: dict[str, list[dict[str, Any]]] = {"original": [], "shuffled": []}
     broken: Counter[tuple[Any, ...]] = Counter()
     for seeded in lab.seeded(settings):
@@ -49,7 +50,7 @@ def measure(lab: Lab) -> dict[str, Any]:
         for order, corpus in corpora.items():
             fitted, record = lab.train(f"{settings.encoder} on {order} words", seeded, corpus)
             runs[order].append(record)
-            guesses[order] = _predictions(fitted)
+            guesses[order] = outcomes(fitted)[1]
         test, truths, classes = corpus.splits["test"], corpus.targets("test"), corpus.classes()
         before, after = guesses["original"] == truths, guesses["shuffled"] == truths
         record["flips"] = {"to_wrong": int((before & ~after).sum()), "to_right": int((after & ~before).sum())}
@@ -67,12 +68,6 @@ def measure(lab: Lab) -> dict[str, Any]:
             for (text, pair, label), count in broken.most_common()
         ],
     }
-
-
-def _predictions(fitted: "Fitted") -> np.ndarray:
-    fitted.trainer.limit_predict_batches = 1.0
-    batches: Any = fitted.trainer.predict(fitted.module, fitted.data, return_predictions=True)
-    return np.concatenate([probabilities.argmax(1).numpy() for probabilities in batches])
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -62,9 +62,8 @@ class KeepBest(Callback):
             return
         if (score := float(trainer.callback_metrics[self._monitor])) >= self._score:
             self.epoch, self._score = trainer.current_epoch + 1, score
-            self._weights = {
-                name: weight.detach().to("cpu", copy=True) for name, weight in pl_module.named_parameters()
-            }
+            trained = ((name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad)
+            self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         pl_module.load_state_dict(self._weights, strict=False)

@@ -63,7 +63,9 @@ class ClassifierModule(ModelHolder):
         inputs, labels = self._labelled(batch)
         # A subclass's own logits are the ones to train.
         channels = [self(**inputs)] if self._has_own_forward else self._channels_ragged(*self._ragged(**inputs))
-        loss = channel_loss(channels, labels)
+        return self._checked_loss(channel_loss(channels, labels), batch, len(labels))
+
+    def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
         if not loss.isfinite():
             raise InputError(
                 f"Training diverged: the loss is {loss} at step {self.global_step}; lower the learning rate."
@@ -71,7 +73,7 @@ class ClassifierModule(ModelHolder):
         # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
         interval = getattr(self._trainer, "log_every_n_steps", 0)
         if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
-            self.log("train_loss", loss, prog_bar=True, batch_size=len(labels))
+            self.log("train_loss", loss, prog_bar=True, batch_size=rows)
         return loss * batch["loss_weight"] if isinstance(batch, dict) and "loss_weight" in batch else loss
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
@@ -116,10 +118,15 @@ class ClassifierModule(ModelHolder):
             self._scores[dataloader] = Scores(logits.shape[1], self._positive_index(), self.device)
         self._scores[dataloader].update(logits, labels, batch.get("groups") if isinstance(batch, Mapping) else None)
 
-    def _log_scores(self, stage: str) -> None:
+    def _figures(self) -> dict[int, dict[str, Tensor]]:
+        """End a pass, and give each dataloader's."""
         scores, self._scores = self._scores, {}
-        for dataloader, score in scores.items():
-            suffix = f"/dataloader_idx_{dataloader}" if len(scores) > 1 else ""
-            for name, value in score.compute().items():
+        return {dataloader: score.compute() for dataloader, score in scores.items()}
+
+    def _log_scores(self, stage: str) -> None:
+        figures = self._figures()
+        for dataloader, values in figures.items():
+            suffix = f"/dataloader_idx_{dataloader}" if len(figures) > 1 else ""
+            for name, value in values.items():
                 key = f"{stage}_{name}{suffix}"
                 self.log(key, value, prog_bar=name in ("accuracy", "map"), sync_dist=True, add_dataloader_idx=False)

@@ -1,10 +1,11 @@
-"""The LightningModule of each encoder. Each spells out its arguments, for `help` and for LightningCLI."""
+"""The modules of SWEM, the CNN and the LSTM. Each spells out its arguments, for `help` and for LightningCLI."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
 from lightning_swem.training.tuned import TunedModule
+from lightning_swem.training.vlae import VLAEModule
 
 
 class SWEMModule(TunedModule):
@@ -14,7 +15,8 @@ class SWEMModule(TunedModule):
 
     Args:
         pooling: "aver", "max", "concat" (both) or "hier" (the maximum over the means of `window` neighbouring words).
-        vectors: A GloVe, word2vec or fastText vector file, or an alias such as "glove-840b". By default none.
+        vectors: A GloVe, word2vec or fastText vector file, an alias such as "glove-840b", or "word2vec" to train
+            them on your own texts. By default none.
         tokenizer: A Hugging Face tokenizer, its path or Hub id, or a `TextDataModule`'s.
         vocab_size: The number of ids, for data that you tokenize yourself.
         labels: The classes, in the order of the logits.
@@ -141,4 +143,4 @@ class LSTMModule(TunedModule):
         self._build_from_arguments()
 
 
-MODULES: dict[str, Any] = {"swem": SWEMModule, "cnn": CNNModule, "lstm": LSTMModule}
+MODULES: dict[str, Any] = {"swem": SWEMModule, "vlae": VLAEModule, "cnn": CNNModule, "lstm": LSTMModule}

@@ -40,18 +40,16 @@ class Fitted:
     def score(self, split: str) -> dict[str, float]:
         stage, evaluate = ("val", self.trainer.validate) if split == "validation" else ("test", self.trainer.test)
         (logged,) = evaluate(self.module, self.data.split_dataloader(split), verbose=False)
+        if self.module.is_embedder:
+            return {"reconstruction_loss": logged[f"{stage}_loss"]}
         return {name: logged[f"{stage}_{name}"] for name in METRIC_TITLES if f"{stage}_{name}" in logged}
 
     def scores(self) -> dict[str, dict[str, float]]:
-        """Those of the validation split and of every test split, as far as they have labels."""
+        """Those of the validation split and of every test split, as far as they can be scored."""
         corpus = self.data.corpus
         names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
-        return {name: self.score(name) for name in names if corpus.has_labels(name)}
-
-
-def main_metric(corpus: Corpus) -> str:
-    """What epochs and settings are chosen by."""
-    return "map" if corpus.splits["train"].groups else "accuracy"
+        can_score = corpus.splits.__contains__ if self.module.is_embedder else corpus.has_labels
+        return {name: self.score(name) for name in filter(can_score, names)}
 
 
 def default_epochs(rows: int) -> int:
@@ -62,12 +60,13 @@ def default_epochs(rows: int) -> int:
 def fit(
     settings: Settings, corpus: Corpus, vectors: WordVectors | None, callbacks: Sequence[lightning.Callback] = ()
 ) -> Fitted:
-    settings, monitor = settings.with_preset(), f"val_{main_metric(corpus)}"
+    settings, monitor = settings.with_preset(), f"val_{settings.main_metric(corpus.splits['train'])}"
     data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest(monitor)
     stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
     with isolate_rng(), _blaming_options(settings.trainer):
         epochs = settings.epochs or default_epochs(len(corpus.splits["train"]))
-        trainer = _trainer(settings, epochs, [best, *stoppers, *callbacks])
+        choosers = [] if corpus.is_unlabelled else [best, *stoppers]  # an embedder keeps its last epoch
+        trainer = _trainer(settings, epochs, [*choosers, *callbacks])
         torch.manual_seed(settings.seed)
         options = settings.module_options() | {"vectors": vectors}
         if corpus.is_paired:

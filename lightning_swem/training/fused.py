@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
 from lightning_swem.kernels.ragged import group_by_row
+from lightning_swem.modeling.aggregation import Autoencoder
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.training.threads import run_split
 
@@ -27,6 +29,8 @@ def suits_kernels(table: Tensor) -> bool:
 def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
     """What `SWEMModel.encode` gives. The ids and offsets must have been checked."""
     config, table = encoder.config, encoder.embed_tokens.weight
+    if isinstance(encoder.composition, Autoencoder):
+        return encoder.composition(*aggregates(encoder, ids, offsets))
     tokens, bounds = _arrays(ids, offsets)
     if encoder.projection is not None or encoder.composition is not None:
         groups = group_by_row(tokens, bounds)
@@ -44,6 +48,18 @@ def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool
         return _Pool.apply(table, tokens, bounds, config.pooling, config.window, noise, row_gradients)
     arguments = (table.detach().numpy(), tokens, bounds, config.pooling, config.window)
     return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
+
+
+def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """What `SWEMModel.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
+    table = encoder.embed_tokens.weight
+    if not suits_kernels(table):
+        return encoder.aggregates(ids.long(), offsets.long())
+    codebook = encoder.word_clusters.numpy(), encoder.codebook.numpy()
+    means, counts = aggregate(
+        table.detach().numpy(), *_arrays(ids, offsets), *codebook, encoder.config.pooling, run_split
+    )
+    return torch.from_numpy(means), torch.from_numpy(counts)
 
 
 def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:

@@ -21,9 +21,10 @@ from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.pretrained import copy_vectors
+from lightning_swem.training.word2vec import wants_word2vec
 
-# A checkpoint holds the tokenizer and the table themselves, so that it opens where their sources are gone.
-UNSAVED_ARGUMENTS = ("tokenizer", "vectors")
+# A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
+UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
 
 
 def plain(value: Any) -> Any:
@@ -71,8 +72,17 @@ class ModelHolder(lightning.LightningModule):
         """The config for a checkpoint's weights."""
         raise NotImplementedError
 
+    @property
+    def is_embedder(self) -> bool:
+        """Whether it learns without labels, and has no head."""
+        return False
+
+    @property
+    def _is_headless(self) -> bool:
+        return not isinstance(self.model, SWEMForSequenceClassification)
+
     def _build_from_arguments(self) -> None:
-        if self.tokenizer is not None or self._vocab_size is not None:
+        if (self.tokenizer is not None or self._vocab_size is not None) and not wants_word2vec(self._vectors):
             self._build()
 
     def setup(self, stage: str) -> None:
@@ -80,7 +90,7 @@ class ModelHolder(lightning.LightningModule):
             self.bind_data(corpus, stage)
 
     def on_fit_start(self) -> None:
-        self._classifier()  # by now the data or a checkpoint has brought the sizes, or this names what is missing
+        self._trained_model()  # by now the data or a checkpoint has brought the sizes, or this names what is missing
 
     def bind_data(self, corpus: Corpus, stage: str) -> None:
         """Take from the data what we lack, and have it use our ids and labels: others would be misread unnoticed."""
@@ -91,18 +101,19 @@ class ModelHolder(lightning.LightningModule):
                 else "The data has no pairs; name the column of the second texts with --text-pair (text_pair=)."
             )
         if stage == "fit":
-            classes = corpus.own_classes()  # also refuses data of one class
-            if self.labels is None:
-                self._take_labels(classes)
+            if not (self.is_embedder and corpus.is_unlabelled):
+                classes = corpus.own_classes()  # also refuses data of one class
+                if self.labels is None:
+                    self._take_labels(classes)
             if self.tokenizer is None and self.model is not None:
                 self._take_tokenizer(corpus.own_tokenizer())
-            if not isinstance(self.model, SWEMForSequenceClassification):
+            if self._is_headless:
                 self._build(corpus)
         elif self.model is not None:
             if self.tokenizer is None and not corpus.has_tokenizer:
                 raise InputError("The module has no tokenizer; give the TextDataModule the one that made its ids.")
             self._take_tokenizer(self.tokenizer or corpus.tokenizer())
-            if self.labels is None and stage != "predict":
+            if self.labels is None and stage != "predict" and not self.is_embedder:
                 self._take_labels(corpus.classes())
         corpus.adopt(self.tokenizer, self.labels)
 
@@ -116,7 +127,7 @@ class ModelHolder(lightning.LightningModule):
         self.tokenizer = tokenizer
 
     def _take_labels(self, classes: list[Label]) -> None:
-        has_head = isinstance(self.model, SWEMForSequenceClassification)
+        has_head = not self._is_headless
         expected = self.model.config.num_labels if has_head else self._num_labels
         if expected not in (None, len(classes)):
             raise InputError(f"num_labels is {expected}, but the data has {listing(classes)}; omit num_labels.")
@@ -175,7 +186,7 @@ class ModelHolder(lightning.LightningModule):
         """
         state = {
             "config": self.model.config.to_diff_dict() if self.model else None,
-            "has_head": isinstance(self.model, SWEMForSequenceClassification),
+            "has_head": not self._is_headless,
             "has_labels": self.labels is not None,
             "tokenizer": self.tokenizer.to_dict() if self.tokenizer else None,
         }
@@ -211,8 +222,11 @@ class ModelHolder(lightning.LightningModule):
         kept = {name: plain(value) for name, value in arguments.items() if name not in UNSAVED_ARGUMENTS}
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = kept
 
+    def _trained_model(self) -> Any:
+        return self._encoder() if self.is_embedder else self._classifier()
+
     def _exported(self) -> Any:
-        return self._classifier()
+        return self._trained_model()
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""

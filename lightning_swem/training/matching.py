@@ -24,8 +24,8 @@ class PairMatchingModule(TunedModule):
     """Classifies pairs of texts: one encoder gives their vectors u and v, and the head sees features of the two.
 
     Args:
-        encoder: "swem", "cnn" or "lstm", or such a module. A module lends its options and, if it has them already, its
-            tokenizer and a copy of its encoder's weights.
+        encoder: "swem", "vlae", "cnn" or "lstm", or such a module. A module lends its options and, if it has them
+            already, its tokenizer and a copy of its encoder's weights.
         features: Some of "u", "v", "difference" (u - v), "sum", "product" and "distance" (|u - v|). "ordered" is the
             SWEM authors' u, v, product and difference. "symmetric" is sum, product and distance, under which swapping
             the texts changes nothing.
@@ -78,10 +78,12 @@ def _borrowed_options(lender: TunedModule, given: dict[str, Any]) -> dict[str, A
     names = inspect.signature(MODULES[lender.encoder_name]).parameters
     options = {name: value for name, value in lender._arguments.items() if name in names}
     sources = {"tokenizer": lender.tokenizer, "vectors": lender._vectors}
+    if lender._plan:
+        sources["codebook"] = lender._plan.codebook
     if lender.model is None:
         return options | sources | given
-    shape = (*_OF_THE_WEIGHTS, *ENCODER_OPTIONS[lender.encoder_name])
-    fixed = sources | {name: getattr(lender.model.config, name) for name in shape if name in names}
+    config, shape = lender.model.config, {*_OF_THE_WEIGHTS, *ENCODER_OPTIONS[lender.encoder_name]} - {"head_layers"}
+    fixed = sources | {name: getattr(config, name) for name in shape if name in names and hasattr(config, name)}
     if clashes := [name for name in given if name in fixed]:
         raise InputError(f"The encoder has its weights already, so {listing(clashes)} can no longer be chosen.")
     return options | dict.fromkeys(_OF_THE_TASK) | fixed | given

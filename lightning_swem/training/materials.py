@@ -1,10 +1,13 @@
 """What a run reads before it trains: its rows, tokenizer and word vectors. Reading them needs no Lightning."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sampling import subset
+from lightning_swem.data.sampling import cut, subset
+from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split, class_indices, read_splits
 from lightning_swem.data.tables import Columns, Table
 from lightning_swem.errors import InputError
@@ -15,35 +18,58 @@ from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.settings import Settings
+from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 
 @dataclass(frozen=True)
 class Materials:
     splits: dict[str, Split]
     tokenizer: Tokenizer | None = None
-    vectors: WordVectors | None = None
+    vectors: WordVectors | None = None  # None too if they are to be trained
     vectors_name: str | None = None  # without its local path
 
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
         """Checks the rows first, because the vectors may be a large download."""
         settings = settings.with_preset()
-        rows = cls(read_splits(tables, Columns(settings.text, settings.label, settings.text_pair, settings.group)))
+        columns = Columns(settings.text, settings.label, settings.text_pair, settings.group)
+        rows = cls(read_splits(with_unlabeled(tables, settings.unlabeled), columns))
         corpus = Corpus(rows.splits, validation_fraction=0)
-        positive_index(settings.positive_label, corpus.classes())
-        for split in rows.splits.values():
-            class_indices(split, corpus.classes())
+        if not (settings.encoder == "vlae" and corpus.is_unlabelled) or settings.folds or settings.search:
+            positive_index(settings.positive_label, corpus.classes())
+            for split in rows.splits.values():
+                class_indices(split, corpus.classes())
+            if settings.cut:
+                parts = zip(("train", "validation", "test"), cut(rows.labelled_rows(), settings.cut), strict=True)
+                rows = rows.with_splits(dict(parts))
         if settings.pair_features and not corpus.is_paired:
             raise InputError("--pair-features needs pairs; name the column of the second texts with --text-pair.")
-        tokenizer, vectors = resolve_tokenizer(settings.tokenizer), resolve_vectors(settings.vectors)
-        name = Path(str(settings.vectors)).name if vectors else None
-        return replace(rows, tokenizer=tokenizer, vectors=vectors, vectors_name=name)
+        rows = replace(rows, tokenizer=resolve_tokenizer(settings.tokenizer))
+        if wants_word2vec(settings.vectors):
+            return replace(rows, vectors_name="word2vec")
+        vectors = resolve_vectors(settings.vectors)
+        return replace(rows, vectors=vectors, vectors_name=Path(str(settings.vectors)).name if vectors else None)
 
-    def corpus(self, settings: Settings, splits: dict[str, Split] | None = None) -> Corpus:
-        """These splits (by default, all that were read), with validation rows, and no more training rows than asked."""
+    def labelled_rows(self) -> Split:
+        """Those of all splits: train, validation, and then test."""
+        order = sorted(self.splits, key=lambda name: (name != "train", name != "validation"))
+        return reduce(add, (self.splits[name] for name in order if self.splits[name].labels))
+
+    def with_splits(self, splits: dict[str, Split]) -> "Materials":
+        """With these in place of the labelled ones."""
+        return replace(self, splits=splits | {name: self.splits[name] for name in self.splits.keys() & {"unlabeled"}})
+
+    def vectors_for(self, settings: Settings, corpus: Corpus) -> WordVectors | None:
+        """word2vec is trained anew for each corpus, so that it never sees that one's validation or test rows."""
+        if wants_word2vec(settings.vectors):
+            return train_word2vec(corpus, settings.embedding_dim, settings.seed)
+        return None if settings.vectors == "none" else self.vectors
+
+    def corpus(self, settings: Settings) -> Corpus:
+        """The splits, with validation rows, and no more training rows than asked."""
         settings = settings.with_preset()
         rules = Rules.chosen(settings.keep_case, settings.drop)
-        corpus = Corpus(splits or self.splits, settings.validation_fraction, settings.seed, rules)
+        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules)
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.use_tokenizer(self.tokenizer)

@@ -24,6 +24,7 @@ class DatasetChoices:
     hub_config: str | None = None
     hub_revision: str | None = None
     from_hub: Callable[[dict[str, Any]], dict[str, Any] | None] = dict
+    from_local: Callable[[dict[str, Any]], dict[str, Any] | None] | None = None
     splits: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     paper: Mapping[str, Any] = field(default_factory=dict)
@@ -38,14 +39,20 @@ class DatasetChoices:
             tables["test"] = tables.pop("validation")
         return tables, name
 
+    def _open_local(self, source: str | Path) -> dict[str, Table]:
+        from lightning_swem.data.sources import open_source
+
+        tables = open_source(source, other_splits=self.splits)
+        return {name: table.mapped(self.from_local) for name, table in tables.items()} if self.from_local else tables
+
     def _find(self, data: str | None) -> tuple[dict[str, Table], str]:
         from lightning_swem.data.sources import load_hub_dataset, name_of, open_source
 
         root = data or os.environ.get(DATA_VARIABLE)
         if root and Path(root, self.name).is_dir():
-            return open_source(Path(root, self.name), other_splits=self.splits), f"{self.name} (local copy)"
+            return self._open_local(Path(root, self.name)), f"{self.name} (local copy)"
         if data and data != self.hub_id:
-            return open_source(data, other_splits=self.splits), name_of(data)
+            return self._open_local(data), name_of(data)
         if root and not data and not Path(root).is_dir():
             raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
         advice = "pass --data with a folder of train and test files"

@@ -1,27 +1,30 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 from pathlib import Path
 from statistics import fmean
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
-from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
+from lightning_swem.errors import InputError
 from lightning_swem.hub.report import RunReport
 from lightning_swem.training.materials import Materials
 from lightning_swem.training.settings import Settings
+from lightning_swem.training.word2vec import wants_word2vec
 
 
 def run(settings: Settings, tables: dict[str, Table], data_name: str) -> RunReport | None:
     """Train, keep the best epoch, test, and save to `settings.output`. Every rank but the first returns None."""
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
+    if settings.encoder != "vlae" and not wants_word2vec(settings.vectors):
+        if settings.unlabeled is not None:
+            raise InputError("Only --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
+        tables = {name: table for name, table in tables.items() if name != "unlabeled"} or tables
     materials = Materials.read(settings, tables)
     count = settings.with_preset().folds
     if count:
-        materials = replace(materials, splits={"train": _all_labelled_rows(materials.splits)})
+        materials = materials.with_splits({"train": materials.labelled_rows()})
     corpus = materials.corpus(settings)
     parts = folds(materials.splits["train"], count, settings.seed) if count else ()
 
@@ -32,10 +35,12 @@ def run(settings: Settings, tables: dict[str, Table], data_name: str) -> RunRepo
         settings = replace(settings, search=settings.search / (count + 1))
 
     def test_scores(fold: Corpus) -> dict[str, float]:
-        return fit_best(settings, fold, materials.vectors).score("test")
+        return fit_best(settings, fold, materials.vectors_for(settings, fold)).score("test")
 
-    tested = [test_scores(materials.corpus(settings, {"train": train, "test": test})) for train, test in parts]
-    fitted = fit_best(settings, corpus, materials.vectors)
+    tested = [
+        test_scores(materials.with_splits({"train": train, "test": test}).corpus(settings)) for train, test in parts
+    ]
+    fitted = fit_best(settings, corpus, materials.vectors_for(settings, corpus))
     scores, rows = fitted.scores(), {name: len(split) for name, split in corpus.splits.items()}
     if tested:
         scores["test"], rows["test"] = {name: fmean(fold[name] for fold in tested) for name in tested[0]}, rows["whole"]
@@ -53,11 +58,8 @@ def run(settings: Settings, tables: dict[str, Table], data_name: str) -> RunRepo
         world_size=fitted.trainer.world_size,
         folds=tested,
         search=fitted.search,
+        is_embedder=fitted.module.is_embedder,
     )
     if settings.output is not None:
         export(fitted.module.model, fitted.module.tokenizer, Path(settings.output), report)
     return report
-
-
-def _all_labelled_rows(splits: dict[str, Split]) -> Split:
-    return reduce(add, (split for split in splits.values() if split.labels))

@@ -1,7 +1,8 @@
-"""Choosing settings on validation, from the SWEM paper's grid (its section 4), within a time budget."""
+"""Choosing settings on validation, from the grid of the encoder's paper, within a time budget."""
 
 import math
 from dataclasses import replace
+from itertools import product
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,9 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
+from lightning_swem.options import CLUSTER_GRID
 from lightning_swem.text.vectors import WordVectors
-from lightning_swem.training.fit import Fitted, fit, main_metric
+from lightning_swem.training.fit import Fitted, fit
 from lightning_swem.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "batch_size": (2, 8, 32, 128, 512),
     "head_width": (100, 300, 500, 1000),
 }
+VLAE_GRID: dict[str, tuple[Any, ...]] = {"clusters": CLUSTER_GRID, "code_size": (1, 2, 3, 4)}
 _LONGEST_TRIAL = 5  # times the first: otherwise one trial with batches of 2 could take the whole budget
 
 
@@ -34,7 +37,12 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
     """
     if not settings.search:
         return fit(settings, corpus, vectors)
-    grid = {name: values for name, values in GRID.items() if getattr(settings, name) is None}
+    is_vlae = settings.encoder == "vlae"
+    grid = {
+        name: values for name, values in (VLAE_GRID if is_vlae else GRID).items() if getattr(settings, name) is None
+    }
+    if settings.codebook is not None:
+        grid.pop("clusters", None)
     if vectors is None:
         grid.pop("embedding_mode", None)
     if not grid:
@@ -44,9 +52,9 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
 
     import optuna
 
-    start, metric = monotonic(), main_metric(corpus)
+    start, metric = monotonic(), settings.main_metric(corpus.splits["train"])
     deadline, best = start + settings.search, fit(settings, corpus, vectors, [_OneProcess()])
-    longest = _LONGEST_TRIAL * (monotonic() - start)
+    longest = math.inf if is_vlae else _LONGEST_TRIAL * (monotonic() - start)
     trials: list[dict[str, Any]] = [{"settings": {}, metric: best.score("validation")[metric]}]
     chosen, verbosity = trials[0], optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -54,7 +62,12 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=optuna.pruners.MedianPruner(3, 1))
     optuna.logging.set_verbosity(verbosity)
 
-    while monotonic() < deadline and len(trials) <= math.prod(map(len, grid.values())):
+    queue = _vlae_points(grid, best.module.model) if is_vlae else []
+    for point in queue:
+        study.enqueue_trial(point)
+    points = len(queue) if is_vlae else math.prod(map(len, grid.values()))
+
+    while monotonic() < deadline and len(trials) <= points:
         trial = study.ask()
         point = {name: trial.suggest_categorical(name, values) for name, values in grid.items()}
         record = next((earlier for earlier in trials if earlier["settings"] == point), None)
@@ -72,6 +85,15 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
                     best, chosen = candidate, record
         study.tell(trial, record[metric], optuna.trial.TrialState.PRUNED if record[metric] is None else None)
     return replace(best, search={"best": chosen["settings"], "trials": trials})
+
+
+def _vlae_points(grid: dict[str, tuple[Any, ...]], usual: Any) -> list[dict[str, Any]]:
+    """Those that compress, that the vocabulary allows and that are not the `usual` model's, from the cheapest up."""
+    shape = {name: getattr(usual.config, name) for name in VLAE_GRID}
+    words = int((usual.swem.word_clusters >= 0).sum())
+    shapes = [shape | dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    kept = [its for its in shapes if its["code_size"] < its["clusters"] <= words and its != shape]
+    return [{name: its[name] for name in grid} for its in sorted(kept, key=lambda its: math.prod(its.values()))]
 
 
 class _OneProcess(Callback):

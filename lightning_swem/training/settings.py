@@ -1,13 +1,17 @@
 """Everything that decides a run. The commands' flags are made from these fields."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import check_destination
-from lightning_swem.options import ENCODER_OPTIONS, POOLINGS, check_options
+from lightning_swem.options import ENCODER_OPTIONS, NO_VECTORS, NOT_FOR_VLAE, POOLINGS, check_options
+
+if TYPE_CHECKING:
+    from lightning_swem.data.splits import Split
 
 # The SWEM paper's model, and nothing that it does not describe. Where it searches a grid, these are points on it.
 _PAPER: dict[str, Any] = {
@@ -22,6 +26,18 @@ _PAPER: dict[str, Any] = {
     "patience": 3,
 }
 _PAPER_EMBEDDING_DIM = 300
+# The VLAE paper's. It is silent on the dropout, rate, batches and epochs, which were chosen on IMDb's validation rows.
+_VLAE_PAPER: dict[str, Any] = {
+    "drop": "stop-words,user-names,urls",
+    "metric": "macro_f1",
+    "head_dropout": 0.3,
+    "learning_rate": 1e-3,
+    "batch_size": 128,
+    "epochs": 20,
+    "patience": 5,
+}
+# What holds of a recipe's `paper` settings under the other paper's encoder.
+_PROTOCOL = ("folds", "cut", "pair_features", "metric")
 
 
 def whole_numbers(text: str) -> list[int]:
@@ -39,21 +55,24 @@ class Settings:
     output: str | None = None
     trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
     paper: Mapping[str, Any] = field(default_factory=dict)  # a recipe's changes to that preset
+    cut: Sequence[float] | None = None  # shares of train, validation and test, to cut all labelled rows anew
 
     text: str | None = _option(str, "the text column: a name, or a position from 0 (default: text)")
     label: str | None = _option(str, "the label column (default: label)")
     text_pair: str | None = _option(str, "the column of each pair's second text (default: text_pair, if there is one)")
     positive_label: str | None = _option(str, "the class to report F1 for, and to rank by", module=True)
     group: str | None = _option(str, "a column that says which rows to rank together, for MAP and MRR")
-    preset: str = _option(str, "paper turns off all that the SWEM paper does not describe, and uses GloVe", "default")
+    unlabeled: str | None = _option(str, "a file of more texts, for VLAE and word2vec to learn from")
+    preset: str = _option(str, "paper turns off all that the encoder's paper does not describe", "default")
     seed: int = _option(int, "seeds the weights, the shuffling and the validation rows (default: 0)", 0)
     vectors: str | None = _option(
-        str, "none (default); a GloVe, word2vec or fastText file; or an alias like glove-840b"
+        str, "none (default); a GloVe, word2vec or fastText file; an alias like glove-840b; or word2vec, to train them"
     )
     tokenizer: str | None = _option(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = _option(bool, "have the learned tokenizer tell capitals from small letters")
     drop: str | None = _option(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
     epochs: int | None = _option(int, "passes over the data; the best on validation is kept (default: by its size)")
+    metric: str | None = _option(str, "what the best epoch has the most of (default: accuracy, or with --group MAP)")
     patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
     validation_fraction: float = _option(float, "held out if there is no validation split (default: 0.1)", 0.1)
@@ -61,11 +80,24 @@ class Settings:
     folds: int | None = _option(int, "test by cross-validation over all rows, in this many folds; 0 turns it off")
     search: float | None = _option(float, "seconds to spend on choosing settings from the paper's grid, on validation")
 
-    encoder: str = _option(str, "what turns words into a text's vector", "swem")
+    encoder: str = _option(str, "what turns words into a text's vector (default: swem)", "")
     pooling: str | None = _option(
-        str, "aver, max, concat (default) or hier; for the LSTM, mean (default) or last", module=True
+        str,
+        "aver, max, concat (default) or hier; mean (default) or residual for VLAE, or last for the LSTM",
+        module=True,
     )
     window: int | None = _option(int, "words in a run under hier pooling", module=True)
+    clusters: int | None = _option(int, "VLAE's k: clusters of words (default: 4)", module=True)
+    code_size: int | None = _option(
+        int, "VLAE's m: its code's width in word vectors, up to 4 (default: 3)", module=True
+    )
+    clustering: str | None = _option(str, "how VLAE finds its clusters (default: kmeans)", module=True)
+    cluster_distance: str | None = _option(str, "what makes words near (default: cosine)", module=True)
+    codebook_words: int | None = _option(int, "how many of the commonest words are clustered", module=True)
+    codebook: str | None = _option(str, "a VLAE model's folder or Hub id, to reuse its clusters", module=True)
+    autoencoder_steps: int | None = _option(int, "updates of VLAE's autoencoder before the head's", module=True)
+    finetune_encoder: bool | None = _option(bool, "have the labels train VLAE's encoder too", module=True)
+    head_layers: int | None = _option(int, "hidden layers in VLAE's head (default: 3)", module=True)
     filter_widths: Sequence[int] | None = _option(whole_numbers, "the CNN's widths (default: 3,4,5)", module=True)
     filters: int | None = _option(int, "the CNN's filters of each width", module=True)
     state_dim: int | None = _option(int, "numbers in the LSTM's state, in each direction", module=True)
@@ -82,22 +114,48 @@ class Settings:
     learning_rate: float | None = _option(float, "Adam's rate: for the head, or under paper for all", module=True)
 
     def __post_init__(self) -> None:
+        if not self.encoder:
+            object.__setattr__(
+                self, "encoder", str(self.paper.get("encoder", "swem")) if self.preset == "paper" else "swem"
+            )
         check_options(vars(self))
+        if self.encoder == "vlae" and str(self.vectors).lower() == "none":
+            raise InputError(NO_VECTORS)
         if self.trainer.get("barebones"):
             raise InputError("--trainer.barebones turns off the metrics that a run needs; leave it out.")
         if self.group is not None and self.positive_label is None:
             raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
+        if self.group is not None and self.metric is not None:
+            raise InputError("With --group, epochs are chosen by MAP; leave out --metric.")
         if self.output is not None:
             check_destination(Path(self.output))
 
     def with_preset(self) -> "Settings":
         """These settings, with the preset's choices where they have none."""
-        preset = _PAPER | options_for(self.encoder, self.paper) if self.preset == "paper" else {}
+        preset = self._paper_choices() if self.preset == "paper" else {}
         if str(self.vectors or preset.get("vectors")).lower() == "none" and preset:
             preset |= {"embedding_dim": _PAPER_EMBEDDING_DIM, "embedding_mode": "finetune"}  # nothing to freeze
         if self.tokenizer is not None:
             preset |= {"keep_case": None, "drop": None}
+        if self.group is not None:
+            preset.pop("metric", None)
+        if self.codebook is not None:  # which has its own
+            preset |= {"clusters": None, "cluster_distance": None}
+        if (preset.get("code_size") or 0) >= (self.clusters or math.inf):
+            preset.pop("code_size")
+        if (preset.get("clusters") or math.inf) < (self.code_size or 0):
+            preset.pop("clusters")
         return replace(self, **{name: value for name, value in preset.items() if getattr(self, name) is None})
+
+    def _paper_choices(self) -> dict[str, Any]:
+        is_vlae, chosen = self.encoder == "vlae", options_for(self.encoder, self.paper)
+        if is_vlae != (self.paper.get("encoder") == "vlae"):
+            chosen = {name: value for name, value in chosen.items() if name in _PROTOCOL}
+        return (_VLAE_PAPER if is_vlae else _PAPER) | chosen
+
+    def main_metric(self, train: "Split") -> str:
+        """What epochs and settings are chosen by."""
+        return "map" if train.groups else self.with_preset().metric or "accuracy"
 
     def module_options(self) -> dict[str, Any]:
         names = [name for name, spec in self.__dataclass_fields__.items() if spec.metadata.get("module")]
@@ -110,6 +168,7 @@ class Settings:
 def options_for(encoder: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are not meant for another encoder."""
     foreign = {name for owner, names in ENCODER_OPTIONS.items() if owner != encoder for name in names}
+    foreign.update(NOT_FOR_VLAE if encoder == "vlae" else ())
     if options.get("pooling") not in POOLINGS[encoder]:
         foreign.add("pooling")
     return {name: value for name, value in options.items() if name not in foreign}

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from lightning import Callback
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
+from transformers import PreTrainedModel
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
@@ -20,9 +22,13 @@ from lightning_swem.training.callbacks import TableExchange
 from lightning_swem.training.classifier import ClassifierModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS, plain
 from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
+from lightning_swem.training.plan import Plan
+from lightning_swem.training.stages import Stages, autoencoder_rate, has_codebook
+from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
+_FINETUNING = 50  # times the head's rate: the share of its own rate at which labels train the autoencoder
 _MAX_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 
 
@@ -36,21 +42,50 @@ class TunedModule(ClassifierModule):
         self._arguments = {name: value for name, value in options.items() if name not in UNSAVED_ARGUMENTS}
         sources = ("tokenizer", "vocab_size", "labels", "num_labels", "vectors", "positive_label")
         super().__init__(**{name: options.pop(name) for name in sources})
+        self._plan = Plan.take_from(options) if encoder == "vlae" else None
         self._dropouts: dict[str, Any] = {
-            name: float(options.pop(name)) for name in ("embedding_dropout", "head_dropout")
+            name: float(options.pop(name, 0)) for name in ("embedding_dropout", "head_dropout")
         }
         self._optimizer_name, self.learning_rate = options.pop("optimizer"), float(options.pop("learning_rate"))
         self._table_rates = {
-            _WORD_TABLE: float(options.pop("embedding_learning_rate")),
+            _WORD_TABLE: float(options.pop("embedding_learning_rate", 0)),
             _NGRAM_TABLE: float(options.pop("ngram_learning_rate")),
         }
-        self._shape = {"pooling": POOLINGS[encoder][0]} | {name: plain(value) for name, value in options.items()}
+        self._shape: dict[str, Any] = {"pooling": POOLINGS[encoder][0]}
+        self._shape |= {name: plain(value) for name, value in options.items()}
 
     def _build(self, corpus: Corpus | None = None) -> None:
         # A module that is built from its arguments may get its vectors by hand.
-        if corpus and not self.model and self._shape["embedding_mode"] == "frozen" and self._vectors in (None, "none"):
+        is_frozen = self._shape.get("embedding_mode") == "frozen"
+        if corpus and not self.model and is_frozen and self._vectors in (None, "none"):
             raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
+        if corpus and wants_word2vec(self._vectors):
+            self._vectors = train_word2vec(corpus, self._shape["embedding_dim"], int(torch.randint(2**31, ())))
         super()._build(corpus)
+        self._freeze_autoencoder()
+
+    def _replace_model(self, model: PreTrainedModel) -> None:
+        super()._replace_model(model)
+        self._freeze_autoencoder()
+
+    def _autoencoder_weight(self) -> Any:
+        return self._encoder().composition.weight if self._plan else None
+
+    def _freeze_autoencoder(self) -> None:
+        """Unless the Trainer's steps are to train it. DDP then does not wait for its gradient."""
+        if self._plan and (weight := self._autoencoder_weight()) is not None:
+            weight.requires_grad_(self._plan.finetune_encoder or self.is_embedder)
+
+    def _fitted_encoder(self) -> Any:
+        encoder = self._encoder()
+        # Lightning's sanity check comes before the codebook, and gets zeros.
+        if self._plan and not has_codebook(encoder) and not getattr(self._trainer, "sanity_checking", False):
+            raise InputError("VLAE has no codebook yet; train this module with Trainer.fit first.")
+        return encoder
+
+    def _exported(self) -> Any:
+        self._fitted_encoder()
+        return super()._exported()
 
     def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> SWEMConfig:
         shape: dict[str, Any] = dict(self._shape)
@@ -67,17 +102,19 @@ class TunedModule(ClassifierModule):
         if (config.encoder, bool(config.pair_features)) != (self.encoder_name, self.is_paired):
             kind = f"{config.encoder} model for {'pairs' if config.pair_features else 'single texts'}"
             raise InputError(f"The checkpoint holds a {kind}, which this {type(self).__name__} is not.")
+        if self._plan:  # the arguments may have left these to a codebook
+            self._shape |= {name: saved[name] for name in ("clusters", "code_size", "cluster_distance")}
         stated = [name for name in self._shape if self.hparams.get(name) is not None]
         self.hparams.update({name: saved[name] for name in stated if saved[name] or name != "ngram_buckets"})
         return config
 
     def _encode_ragged(self, ids: Tensor, offsets: Tensor) -> Tensor:
-        if not fused.suits_kernels(self._encoder().embed_tokens.weight):
+        if not fused.suits_kernels(self._fitted_encoder().embed_tokens.weight):
             return super()._encode_ragged(ids, offsets)
         return fused.encode(self._encoder(), ids, offsets, self._row_gradients_wanted())
 
     def _channels_ragged(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
-        if not fused.suits_kernels(self._encoder().embed_tokens.weight):
+        if not fused.suits_kernels(self._fitted_encoder().embed_tokens.weight):
             return super()._channels_ragged(ids, offsets)
         return fused.channels(self._classifier(), ids, offsets, self._row_gradients_wanted())
 
@@ -96,15 +133,20 @@ class TunedModule(ClassifierModule):
         fused.keep_freed_memory()
 
     def configure_callbacks(self) -> list[Callback]:
+        if self.trainer.state.fn != "fit":
+            return []
         strategy = self.trainer.strategy
-        if self.trainer.state.fn == "fit" and isinstance(strategy, DDPStrategy) and strategy.root_device.type == "cpu":
-            return [TableExchange(list(self._table_rates))]
-        return []
+        on_cpus = isinstance(strategy, DDPStrategy) and strategy.root_device.type == "cpu"
+        exchange = [TableExchange(list(self._table_rates))] if on_cpus else []
+        return [*exchange, *([Stages(self._plan)] if self._plan else [])]
 
     def configure_optimizers(self) -> Any:
         adagrad, dense, groups = self._optimizer_name == "adagrad", [], []
         for name, parameter in self.named_parameters():
-            if name not in self._table_rates:
+            if parameter is self._autoencoder_weight():
+                rate = autoencoder_rate(parameter) * (1 if self.is_embedder else _FINETUNING * self.learning_rate)
+                groups.append({"params": [parameter], "rule": "adam", "lr": rate})
+            elif name not in self._table_rates:
                 dense.append(parameter)
             elif adagrad:
                 groups.append({"params": [parameter], "rule": "row_adagrad", "lr": self._table_rates[name]})

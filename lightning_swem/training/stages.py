@@ -1,0 +1,187 @@
+"""The two stages that come before VLAE's classifier, within the same `Trainer.fit`: the codebook and the autoencoder.
+
+Both end before the first validation. So every epoch is the classifier's, whatever their number, and stock checkpointing
+and early stopping never see another stage.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Callback, Trainer
+from torch import Tensor, distributed
+
+from lightning_swem.errors import InputError
+from lightning_swem.options import NO_VECTORS
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.training import fused
+from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
+from lightning_swem.training.plan import Plan
+
+_BATCH_TEXTS = 256  # over all ranks. Aggregates exist only for a batch: at 128 clusters, a text's take 150 kB.
+_TEXTS_FOR_STATISTICS = 20_000
+_MOST_LOADER_TOKENS = 20_000_000  # a user's dataloader may never end
+_MOST_TRAINER_STEPS = 16
+
+
+def has_codebook(encoder: Any) -> bool:
+    return bool(encoder.word_clusters.max() >= 0)
+
+
+def autoencoder_rate(weight: Tensor) -> float:
+    """Adam's, in proportion to the size that the weights end at, where their rows are orthonormal."""
+    return 0.1 / math.sqrt(weight.shape[1])
+
+
+class Stages(Callback):
+    """Fits the codebook when training starts, and then trains the autoencoder on all texts, labelled or not.
+
+    The autoencoder's updates are spread over the Trainer's first few steps, in which the classifier stands still, so
+    that a checkpoint can fall inside the stage. They bypass DDP, which would raise on the unused head, and average
+    their one gradient themselves. A model without a head skips them: the Trainer's own steps train its autoencoder.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._seed: int | None = None
+        self._texts: Ragged | None = None  # while the autoencoder needs them
+        self._adam: torch.optim.Adam | None = None
+        self._adam_state: dict[str, Any] | None = None  # from a checkpoint
+        self._classifier_waits = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self._seed, "adam": self._adam.state_dict() if self._adam else self._adam_state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._seed, self._adam_state = state["seed"], state["adam"]
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        if not module._encoder().embed_tokens.weight.any():
+            raise InputError(NO_VECTORS)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        encoder = module._encoder()
+        if has_codebook(encoder) and not self._steps_left(module):
+            return
+        if self._seed is None:
+            self._seed = trainer.strategy.broadcast(int(torch.randint(2**31, ())))
+        texts = _training_texts(trainer, module)
+        if not has_codebook(encoder):
+            self._fit_codebook(trainer, module, texts)
+            self._standardise(trainer, encoder, texts)
+        if self._steps_left(module):
+            self._texts = texts
+
+    def _steps_left(self, module: Any) -> int:
+        autoencoder = module._encoder().composition
+        if module.is_embedder or autoencoder.weight is None:
+            return 0
+        return max(0, self._plan.autoencoder_steps - int(autoencoder.steps))
+
+    def _fit_codebook(self, trainer: Trainer, module: Any, texts: Ragged) -> None:
+        encoder, plan = module._encoder(), self._plan
+        table, distance = encoder.embed_tokens.weight.detach().float().cpu().numpy(), encoder.config.cluster_distance
+        if plan.codebook is not None:
+            plan.codebook.check_fits(table, module.tokenizer.words if module.tokenizer else [])
+            centres = plan.codebook.centres
+        else:
+            counts = np.bincount(texts.ids, minlength=len(table))
+            rows = commonest_rows(table, counts, plan.codebook_words, len(encoder.codebook))
+            centres = fit_centres(table[rows], len(encoder.codebook), plan.clustering, distance, self._seed or 0)
+        # Ranks on unlike machines may round differently, so the first one's results count.
+        centres, word_clusters = trainer.strategy.broadcast((centres, nearest_centres(table, centres, distance)))
+        encoder.codebook.copy_(torch.from_numpy(centres))
+        encoder.word_clusters.copy_(torch.from_numpy(word_clusters))
+
+    def _standardise(self, trainer: Trainer, encoder: Any, texts: Ragged) -> None:
+        sample = np.random.default_rng(self._seed).permutation(len(texts))[:_TEXTS_FOR_STATISTICS]
+        total, squares = torch.zeros(2, len(encoder.composition.mean), dtype=torch.float64)
+        for start in range(0, len(sample), _BATCH_TEXTS):
+            features = (
+                _aggregates(encoder, texts.take(sample[start : start + _BATCH_TEXTS]))[0].flatten(1).cpu().double()
+            )
+            total += features.sum(0)
+            squares += features.square_().sum(0)
+        mean, square = total / len(sample), squares / len(sample)
+        variance = square - mean.square()
+        scale = torch.where(variance > 1e-10 * square, variance.rsqrt(), 0)  # below that, it is rounding
+        mean, scale = trainer.strategy.broadcast((mean, scale))
+        encoder.composition.mean.copy_(mean)
+        encoder.composition.scale.copy_(scale)
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        waiting = 0 if self._texts is None else max(0, _trainer_steps(trainer) - trainer.global_step)
+        self._classifier_waits = waiting > 0 or (
+            self._classifier_waits and batch_idx % trainer.accumulate_grad_batches > 0
+        )
+        if self._texts is None or batch_idx % trainer.accumulate_grad_batches:
+            return
+        losses = list(self._updates(trainer, module._encoder(), math.ceil(self._steps_left(module) / max(waiting, 1))))
+        module.log("autoencoder_loss", sum(losses) / len(losses), batch_size=_BATCH_TEXTS)
+        if not self._steps_left(module):
+            self._texts = self._adam = None
+
+    def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: torch.optim.Optimizer) -> None:
+        if self._classifier_waits:
+            optimizer.zero_grad()
+
+    def _updates(self, trainer: Trainer, encoder: Any, count: int) -> Iterator[float]:
+        """Take so many steps, and yield the loss of each."""
+        autoencoder, texts = encoder.composition, self._texts
+        weight, was_trainable = autoencoder.weight, autoencoder.weight.requires_grad
+        if self._adam is None:
+            self._adam = torch.optim.Adam([weight], fused=weight.is_cpu or weight.is_cuda)
+            if self._adam_state is not None:
+                self._adam.load_state_dict(self._adam_state)
+                self._adam_state = None
+        assert texts is not None
+        weight.requires_grad_()
+        try:
+            for step in range(int(autoencoder.steps), int(autoencoder.steps) + count):
+                rows = np.random.default_rng([self._seed or 0, step]).integers(len(texts), size=_BATCH_TEXTS)
+                share = texts.take(rows[trainer.global_rank :: trainer.world_size])
+                loss = autoencoder.reconstruction_loss(*_aggregates(encoder, share)).sum() / _BATCH_TEXTS
+                weight.grad = trainer.strategy.reduce(torch.autograd.grad(loss, weight)[0], reduce_op="sum")
+                self._adam.param_groups[0]["lr"] = autoencoder_rate(weight) * (1 - step / self._plan.autoencoder_steps)
+                self._adam.step()
+                weight.grad = None
+                autoencoder.steps += 1
+                yield float(trainer.strategy.reduce(loss.detach(), reduce_op="sum"))
+        finally:
+            weight.requires_grad_(was_trainable)
+
+
+def _aggregates(encoder: Any, texts: Ragged) -> tuple[Tensor, Tensor]:
+    ids, offsets = (torch.from_numpy(array).to(encoder.device) for array in (texts.ids, texts.offsets))
+    return fused.aggregates(encoder, ids, offsets)
+
+
+def _trainer_steps(trainer: Trainer) -> int:
+    """Those that the autoencoder takes up: at most a quarter of the steps before the first validation, or the end."""
+    batches = min(trainer.num_training_batches, trainer.val_check_batch or 0)  # which is None if a clock decides
+    steps = min(batches / trainer.accumulate_grad_batches, math.inf if trainer.max_steps < 0 else trainer.max_steps)
+    return int(min(_MOST_TRAINER_STEPS, steps / 4))
+
+
+def _training_texts(trainer: Trainer, module: Any) -> Ragged:
+    """The same on every rank."""
+    if corpus := module._corpus():
+        return corpus.training_ids()
+    loader: Any = trainer.train_dataloader
+    if isinstance(loader, Iterator):
+        raise InputError("VLAE reads the batches once before it trains, so they must come from a dataloader or a list.")
+    parts, tokens = [], 0
+    for batch in islice(loader, int(min(trainer.num_training_batches, _MOST_LOADER_TOKENS))):
+        ids, offsets = module._ragged(**module._unpack(batch)[0])
+        parts.append(Ragged(ids.cpu().numpy().astype(np.int32), offsets.cpu().numpy().astype(np.int64)))
+        if (tokens := tokens + len(ids) + len(offsets)) > _MOST_LOADER_TOKENS:
+            break
+    if getattr(loader, "persistent_workers", False):
+        iter(loader)  # rewinds the one iterator, which the Trainer already holds
+    shares: list[Any] = [Ragged.join(parts)] * trainer.world_size
+    if trainer.world_size > 1:
+        distributed.all_gather_object(shares, shares[0])
+    return Ragged.join(shares)

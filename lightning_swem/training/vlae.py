@@ -1,0 +1,121 @@
+"""The LightningModule of VLAE."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torchmetrics import MeanMetric
+
+from lightning_swem.errors import InputError
+from lightning_swem.options import CODEBOOK_WORDS
+from lightning_swem.serving.clusters import typical_words
+from lightning_swem.training import fused
+from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
+from lightning_swem.training.tuned import TunedModule
+
+
+class VLAEModule(TunedModule):
+    """A text classifier that averages frozen word vectors within clusters, and compresses the averages.
+
+    One `Trainer.fit` clusters the words, trains the autoencoder on labelled and unlabeled texts, and then the head. On
+    data with no labels it trains the autoencoder alone, for all its epochs, and gives a document embedder.
+
+    Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
+
+    Args:
+        clusters: The paper's k. By default 4, or those of `codebook`.
+        code_size: The paper's m: a text's vector is as wide as this many word vectors, from 1 to 4. By default 3, or
+            less than `clusters`. 0 leaves out the autoencoder, so that with one cluster it is plain averaging.
+        vectors: Needed. As for `SWEMModule`, or "word2vec" to train them on your own texts.
+        pooling: "mean" of a text's words in a cluster, or that mean's "residual" from the centre.
+        clustering: "kmeans" (mini-batch) or "hierarchical" (Ward's, on 10,000 words at most).
+        cluster_distance: "cosine" (the default) or "euclidean".
+        codebook_words: How many of the commonest words are clustered. The others join their nearest centre.
+        codebook: A VLAE model's folder or Hub id, whose centres to use rather than fit new ones.
+        autoencoder_steps: Updates of the autoencoder, on 256 texts each, before the head is trained.
+        finetune_encoder: Whether the labels go on to train the autoencoder's encoder, beside the head.
+        head_layers: Hidden layers in the head.
+    """
+
+    def __init__(
+        self,
+        clusters: int | None = None,
+        code_size: int | None = None,
+        *,
+        vectors: Any = None,
+        pooling: str = "mean",
+        clustering: str = "kmeans",
+        cluster_distance: str | None = None,
+        codebook_words: int = CODEBOOK_WORDS,
+        codebook: Any = None,
+        autoencoder_steps: int = 400,
+        finetune_encoder: bool = False,
+        tokenizer: Any = None,
+        vocab_size: int | None = None,
+        labels: Sequence[Any] | None = None,
+        num_labels: int | None = None,
+        positive_label: str | int | None = None,
+        embedding_dim: int | None = None,
+        head_width: int = 300,
+        head_layers: int = 3,
+        head_dropout: float = 0.3,
+        ngram_order: int = 0,
+        ngram_buckets: int | None = None,
+        optimizer: str = "adagrad",
+        learning_rate: float = 0.002,
+        ngram_learning_rate: float = 0.5,
+    ) -> None:
+        super().__init__("vlae", locals())
+        self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
+        self._losses: dict[int, MeanMetric] = {}  # an embedder's, by dataloader
+        self._build_from_arguments()
+
+    def typical_words(self, count: int = 10) -> list[list[str]]:
+        """For each cluster, common words that lie near its centre."""
+        encoder = self._fitted_encoder()
+        if self.tokenizer is None:
+            raise InputError("The module has no tokenizer, so it does not know its words.")
+        table, codebook = (
+            array.detach().float().cpu().numpy() for array in (encoder.embed_tokens.weight, encoder.codebook)
+        )
+        return typical_words(self.tokenizer.words, table, encoder.word_clusters.cpu().numpy(), codebook, count)
+
+    @property
+    def is_embedder(self) -> bool:
+        return self.labels is None and self._num_labels is None and self._is_headless and self._shape["code_size"] > 0
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._losses = {}
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if not self.is_embedder:
+            return super().training_step(batch, batch_idx)
+        if self._unpack(batch)[1] is not None:
+            self._classifier()  # labels would be ignored unnoticed; this names what is missing
+        losses = self._reconstruction_losses(batch)
+        self._encoder().composition.steps += 1
+        return self._checked_loss(losses.sum() / max(len(losses), 1), batch, len(losses))
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities (texts, labels) or, from an embedder, the texts' vectors (texts, feature_dim)."""
+        if self.is_embedder:
+            return self.encode(**self._unpack(batch)[0]).float()
+        return super().predict_step(batch, batch_idx, dataloader_idx)
+
+    def _reconstruction_losses(self, batch: Any) -> Tensor:
+        encoder = self._fitted_encoder()
+        aggregates = fused.aggregates(encoder, *self._ragged(**self._unpack(batch)[0]))
+        return encoder.composition.reconstruction_loss(*aggregates)
+
+    def _score(self, batch: Any, dataloader: int) -> None:
+        if not self.is_embedder:
+            super()._score(batch, dataloader)
+            return
+        mean = self._losses.setdefault(dataloader, MeanMetric(nan_strategy="disable").to(self.device))
+        if len(losses := self._reconstruction_losses(batch)):
+            mean.update(losses)
+
+    def _figures(self) -> dict[int, dict[str, Tensor]]:
+        losses, self._losses = self._losses, {}
+        return super()._figures() | {dataloader: {"loss": mean.compute()} for dataloader, mean in losses.items()}
