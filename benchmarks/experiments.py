@@ -1,6 +1,6 @@
 """Run the recipes and studies of the results page as a user would, and store what they write in benchmarks/results.
 
-All of them take about two hours on two cores, with the samples that the page describes.
+All of them take about three hours on two cores, with the samples that the page describes.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from benchmarks.stored import RESULTS
 from lightning_swem.training.recipes import find_recipe, recipe_files
 
 ROOT = Path(__file__).parents[1]
-SEEDS = (0, 1, 2)  # of a recipe; a study counts its own
 
 _PAPER = "--preset paper --vectors {vectors}"
 # The CNN and the LSTM train on about 25,000 tokens a second on a core, so the larger sets are cut for every encoder.
@@ -47,13 +46,14 @@ class Experiment:
     flags: str = ""
     study: str | None = None
     alone: bool = False  # it is timed or starts processes, so it gets the whole machine; the others get one thread
+    seeds: tuple[int, ...] = (0, 1, 2)  # of a recipe; a study counts its own
 
     def command(self, vectors: str) -> list[str]:
         start = f"lightning-swem study {self.study} {{recipe}}" if self.study else "lightning run recipes/{recipe}.py"
         return [word.format(recipe=self.recipe, vectors=vectors) for word in f"{start} {self.flags}".split()]
 
 
-VLAE_RECIPES = ("imdb", "twitter", "reddit")
+VLAE_RECIPES = {"imdb": "--cut 0.8,0.1,0.1", "twitter": "", "reddit": ""}  # with the flags for the paper's rows
 EXPERIMENTS = {
     # For VLAE's recipes, the convergence study trains the same models.
     **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files() if name not in VLAE_RECIPES},
@@ -74,6 +74,19 @@ EXPERIMENTS = {
     **{f"low-data-{name}": Experiment(name, f"{_PAPER} {flags}", "low-data") for name, flags in _LOW_DATA.items()},
     "dimensions-yahoo": Experiment("yahoo", "--preset paper", "dimensions"),
     "interpret-yahoo": Experiment("yahoo", _PAPER, "interpret"),
+    **{f"convergence-{name}": Experiment(name, _PAPER, "convergence", alone=name == "imdb") for name in VLAE_RECIPES},
+    **{f"information-loss-{name}": Experiment(name, _PAPER, "information-loss") for name in VLAE_RECIPES},
+    **{f"clusters-{name}": Experiment(name, _PAPER, "clusters") for name in VLAE_RECIPES},
+    **{
+        f"weighted-{name}": Experiment(name, f"--vectors {{vectors}} --encoders avg-small,vlae {rows}", "convergence")
+        for name, rows in VLAE_RECIPES.items()
+    },
+    **{
+        f"swem-{name}": Experiment(name, f"--vectors {{vectors}} --metric macro_f1 {rows}")
+        for name, rows in VLAE_RECIPES.items()
+    },
+    "word2vec-imdb": Experiment("imdb", f"--encoder vlae --vectors word2vec --metric macro_f1 {VLAE_RECIPES['imdb']}"),
+    "memory-imdb": Experiment("imdb", f"{_PAPER} --clusters 128 --code-size 4 --epochs 2", alone=True, seeds=(0,)),
 }
 
 
@@ -86,9 +99,12 @@ def measure(experiment: Experiment, vectors: str) -> dict[str, Any]:
             command = [str(Path(sys.executable).with_name(program)), *arguments, *flags, "--output", output]
             environment = os.environ | ({} if experiment.alone else {"OMP_NUM_THREADS": "1"})
             start = time.perf_counter()
-            subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL, check=True)
-            seconds = {"seconds": round(time.perf_counter() - start, 1)} if experiment.alone else {}
-            return json.loads(Path(output, file).read_text()) | seconds
+            with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+            costs = {"seconds": round(time.perf_counter() - start, 1), "peak_bytes": 1024 * usage.ru_maxrss}
+            return json.loads(Path(output, file).read_text()) | (costs if experiment.alone else {})
 
     result: dict[str, Any] = {
         "command": shlex.join(experiment.command(Path(vectors).name)),
@@ -101,7 +117,7 @@ def measure(experiment: Experiment, vectors: str) -> dict[str, Any]:
     recipe: Any = find_recipe(experiment.recipe)
     return result | {
         "rows": {split: sum(1 for _ in table.select(["label"])) for split, table in recipe.open()[0].items()},
-        "runs": [{"seed": seed, **written("metrics.json", f"--seed={seed}")} for seed in SEEDS],
+        "runs": [{"seed": seed, **written("metrics.json", f"--seed={seed}")} for seed in experiment.seeds],
     }
 
 

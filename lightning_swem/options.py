@@ -10,7 +10,7 @@ Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its
 
 POOLINGS = {
     "swem": ("aver", "max", "concat", "hier"),
-    "vlae": ("mean", "residual"),
+    "vlae": ("weighted", "mean", "residual"),
     "cnn": ("max",),
     "lstm": ("last", "mean"),
 }
@@ -64,6 +64,10 @@ def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda values: hasattr(values, "__len__") and len(values) > 0 and all(map(holds, values))
 
 
+def _is_share(value: Any) -> bool:
+    return isinstance(value, Real) and 0 < float(value) <= 1
+
+
 _RULES: list[Rule] = [
     _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
     _whole(1, 16_384, "embedding_dim", "filters", "state_dim"),
@@ -83,10 +87,11 @@ _RULES: list[Rule] = [
     ("True or False", lambda value: value in (True, False), ["bidirectional", "keep_case", "finetune_encoder"]),
     ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
     ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
+    ("a list of numbers above 0, up to 1", _each(_is_share), ["fractions"]),
     (
-        "a list of numbers above 0, up to 1",
-        _each(lambda value: isinstance(value, Real) and 0 < float(value) <= 1),
-        ["fractions"],
+        "three numbers above 0 that add up to 1",
+        lambda values: _each(_is_share)(values) and len(values) == 3 and abs(sum(values) - 1) < 1e-9,
+        ["cut"],
     ),
     (
         "at least 0 and less than 1",

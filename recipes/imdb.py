@@ -19,6 +19,7 @@ recipe = Recipe(
     name="imdb",
     hub_id="stanfordnlp/imdb",
     from_hub=from_hub,
+    # The preset's k = 4 and m = 3 were chosen here, on validation, with spaCy's vectors for word2vec's.
     paper={"encoder": "vlae", "cut": (0.8, 0.1, 0.1)},
 )
 

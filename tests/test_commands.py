@@ -119,6 +119,8 @@ def test_evaluate_counts_an_unseen_label_as_wrong_and_says_so(command, model_fol
         ("train good.csv --output model --clusters 4", "clusters is an option of the vlae encoder"),
         ("train good.csv --output model --unlabeled good.csv", "Only --encoder vlae and --vectors word2vec"),
         ("train good.csv --output model --drop urls --tokenizer t.json", "drop is for a tokenizer that"),
+        ("train good.csv --output model --cut 0.5,0.5", "cut must be three numbers"),
+        ("train good.csv --output model --cut 0.8,0.1,0.1", "2 rows are too few to cut"),
         ("clusters model", "has no clusters"),
         ("study convergence good.csv", "VLAE needs word vectors"),
         ("train good.csv --output model --filters 9", "filters is an option of the cnn encoder"),

@@ -42,10 +42,12 @@ def by_formula(table, word_clusters, codebook, texts, pooling):
         for cluster, centre in enumerate(codebook):
             if words := [table[index] for index in ids if word_clusters[index] == cluster]:
                 rows[text, cluster] = np.mean([word - centre * (pooling == "residual") for word in words], axis=0)
+                if pooling == "weighted":
+                    rows[text, cluster] *= (len(words) / sum(word_clusters[index] >= 0 for index in ids)) ** 0.5
     return rows
 
 
-@pytest.mark.parametrize("pooling", ["mean", "residual"])
+@pytest.mark.parametrize("pooling", ["weighted", "mean", "residual"])
 @given(texts=st.lists(st.lists(st.integers(0, 19), max_size=30), max_size=5), clusters=st.integers(1, 5))
 def test_the_kernel_and_torch_aggregate_as_the_paper_does(pooling, texts, clusters):
     encoder = randomised(VLAEModule(clusters, pooling=pooling, vocab_size=20, embedding_dim=7)).model
@@ -114,7 +116,7 @@ def test_the_codebook_survives_saving_and_the_hub_bit_for_bit(hub, tmp_path):
     module.save_pretrained(tmp_path / "ours")
     AutoModelForSequenceClassification.from_pretrained(tmp_path / "ours").save_pretrained(tmp_path / "again")
     module.push_to_hub("me/vlae", token="hf_test")
-    assert load_file(tmp_path / "ours" / "model.safetensors")["swem.codebook"].shape == (4, 6)
+    assert load_file(tmp_path / "ours" / "model.safetensors")["swem.codebook"].shape == (16, 6)
     for source in (tmp_path / "ours", tmp_path / "again", "me/vlae"):
         loaded = AutoModel.from_pretrained(source).state_dict()
         torch.testing.assert_close(loaded, module.model.swem.state_dict(), atol=0, rtol=0)
@@ -175,7 +177,7 @@ def test_the_predictor_takes_many_clusters_a_few_texts_at_a_time(tmp_path, monke
 def test_a_word_in_a_cluster_that_does_not_exist_is_refused(tmp_path):
     fit().save_pretrained(tmp_path)
     weights = load_file(tmp_path / "model.safetensors")
-    weights["swem.word_clusters"][5] = 4
+    weights["swem.word_clusters"][5] = 16
     save_file(weights, tmp_path / "model.safetensors")
-    with pytest.raises(InputError, match="a cluster beyond its 4"):
+    with pytest.raises(InputError, match="a cluster beyond its 16"):
         Predictor.from_pretrained(tmp_path)

@@ -36,7 +36,7 @@ SMALL = ["--encoder=vlae", "--autoencoder-steps=8", "--head-width=16"]
 
 def make(**options):
     torch.manual_seed(0)
-    return VLAEModule(**{"vectors": toy_vectors(), "autoencoder_steps": 12, "head_width": 32} | options)
+    return VLAEModule(**{"vectors": toy_vectors(), "clusters": 4, "autoencoder_steps": 12, "head_width": 32} | options)
 
 
 def reviews():
@@ -145,7 +145,7 @@ def test_without_labels_it_is_an_embedder_that_can_later_take_a_head(tmp_path):
         LambdaCallback(on_validation_end=lambda its, _: losses.append(its.callback_metrics["val_loss"]))
     )
     trainer.fit(module, data)
-    assert losses[-1] < 0.9 * losses[0] < 0.9
+    assert losses[-1] < losses[0] < 0.45, "half of the numbers, chosen at random, would lose 0.5"
     assert len(data.corpus.splits["train"]) == 360
 
     module.save_pretrained(tmp_path)
@@ -167,7 +167,9 @@ def test_without_labels_it_is_an_embedder_that_can_later_take_a_head(tmp_path):
 
 def test_an_embedder_from_the_shell(command, vectors, tmp_path, capsys):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS), encoding="utf-8")
-    printed = command("train", tmp_path / "texts.txt", "--output", tmp_path / "model", "--encoder=vlae", vectors).out
+    printed = command(
+        "train", tmp_path / "texts.txt", "--output", tmp_path / "model", "--encoder=vlae", "--clusters=4", vectors
+    ).out
     assert "this model is an embedder" in printed
     assert 0 < read_json(tmp_path / "model" / "metrics.json")["validation"]["reconstruction_loss"] < 0.3
     rows = [json.loads(line)["embedding"] for line in command("embed", tmp_path / "model", REVIEWS).out.splitlines()]
@@ -239,10 +241,10 @@ def test_k_and_m_are_chosen_on_validation_from_the_cheapest_up(command, vectors,
     command("train", REVIEWS, "--output", tmp_path, *SMALL, vectors, "--epochs=1", "--search=6", "--metric=macro_f1")
     metrics, config = read_json(tmp_path / "metrics.json"), read_json(tmp_path / "config.json")
     trials = metrics["search"]["trials"]
-    assert [tuple(trial["settings"].values()) for trial in trials] == [(), (2, 1), (4, 1), (4, 2), (8, 1), (8, 2)]
+    assert [tuple(trial["settings"].values()) for trial in trials] == [(), (2, 1), (4, 1), (4, 2), (8, 1), (4, 3)]
     winner = max(trials, key=lambda trial: trial["macro_f1"] or 0)
     assert (metrics["search"]["best"], metrics["validation"]["macro_f1"]) == (winner["settings"], winner["macro_f1"])
-    assert config.items() >= (winner["settings"] or {"clusters": 4, "code_size": 3}).items()
+    assert config.items() >= (winner["settings"] or {"clusters": 16, "code_size": 3}).items()
 
 
 def test_the_imdb_recipe_cuts_as_the_paper_does_and_only_under_its_preset(vectors, tmp_path, capsys):

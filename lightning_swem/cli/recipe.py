@@ -24,8 +24,7 @@ class Recipe(DatasetChoices):
         from_local: Changes or drops a row of local files likewise, within the columns that they have.
         splits: Our names for splits that have unusual ones. Every split whose name starts with "test" is scored.
         settings: Settings for every run, by their flags' names with underscores.
-        paper: Settings under `--preset paper`. They may also name the "encoder", and "cut": the shares of train,
-            validation and test to cut all labelled rows into anew.
+        paper: Settings under `--preset paper`. They are for SWEM, unless their "encoder" is "vlae".
     """
 
     def main(self, arguments: Sequence[str] | None = None) -> None:

@@ -7,11 +7,7 @@ from pathlib import Path
 
 from lightning_swem.cli.training import parse
 from lightning_swem.options import CHOICES
-from lightning_swem.training.settings import whole_numbers
-
-
-def numbers(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
+from lightning_swem.training.settings import numbers, whole_numbers
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.report import describe_scores
 from lightning_swem.options import CHOICES
 from lightning_swem.training.quiet import quiet_lightning
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.settings import Settings, numbers
 
 _FLAGS = [spec for spec in fields(Settings) if spec.metadata]
 _TRAINER = "--trainer."
@@ -23,7 +23,7 @@ def parse(
     flags = [spec for spec in _FLAGS if spec.name not in without]
     for spec in flags:
         kind, choices = spec.metadata["type"], CHOICES.get(spec.name)
-        name = None if choices else {int: "N", float: "X", str: "NAME"}.get(kind, "N,N")
+        name = None if choices else {int: "N", float: "X", str: "NAME", numbers: "X,X"}.get(kind, "N,N")
         value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
         switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         flag = "--" + spec.name.replace("_", "-")

@@ -18,7 +18,8 @@ def aggregate(
     aggregates = np.empty((len(offsets) - 1, *codebook.shape), np.float32)
     counts = np.zeros(aggregates.shape[:2], np.int32)
     centres = codebook if pooling == "residual" else np.zeros_like(codebook)
-    run(_aggregate, offsets, table.shape[1], table, ids, offsets, word_clusters, centres, aggregates, counts)
+    arguments = (table, ids, offsets, word_clusters, centres, pooling == "weighted", aggregates, counts)
+    run(_aggregate, offsets, table.shape[1], *arguments)
     return aggregates, counts
 
 
@@ -31,6 +32,7 @@ def _aggregate(
     offsets: np.ndarray,
     word_clusters: np.ndarray,
     centres: np.ndarray,
+    weighted: bool,
     aggregates: np.ndarray,
     counts: np.ndarray,
 ) -> None:
@@ -50,11 +52,12 @@ def _aggregate(
                 for column in range(width):
                     pair = table[row0, column] + table[row1, column]
                     sums[cluster, column] += pair + table[row2, column] + table[row3, column]
+        words = count.sum()
         for cluster in range(clusters):
             for row in waiting[cluster, : count[cluster] & 3]:
                 for column in range(width):
                     sums[cluster, column] += table[row, column]
             if count[cluster]:
-                share = np.float32(1 / count[cluster])
+                scale = np.float32(1 / (np.sqrt(count[cluster] * words) if weighted else count[cluster]))
                 for column in range(width):
-                    sums[cluster, column] = sums[cluster, column] * share - centres[cluster, column]
+                    sums[cluster, column] = sums[cluster, column] * scale - centres[cluster, column]

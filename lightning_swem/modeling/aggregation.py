@@ -13,7 +13,9 @@ def aggregate(
     """The paper's equation 3 (texts, clusters, width), and the number of words behind each row (texts, clusters).
 
     A row is the "mean" of the text's words in that cluster, or the "residual" of that mean from the cluster's centre.
-    With no words it is zero. A word whose entry in `word_clusters` (rows,) is negative has no vector, and is skipped.
+    "weighted", which is not in the paper, scales the mean by the root of the cluster's share of the text, so that a
+    mean of few words counts for less. With no words a row is zero. A word whose entry in `word_clusters` (rows,) is
+    negative has no vector, and is skipped.
     """
     texts, clusters = offsets.shape[0] - 1, codebook.shape[0]
     of_token = word_clusters[ids]
@@ -22,7 +24,13 @@ def aggregate(
     counts = torch.bincount(slots, minlength=texts * clusters)
     means = bag(table, ids[known][slots.argsort(stable=True)], functional.pad(counts.cumsum(0), (1, 0)), "mean")
     means, counts = means.view(texts, clusters, table.shape[1]), counts.view(texts, clusters)
-    return (means - codebook * (counts > 0)[..., None] if pooling == "residual" else means), counts
+    if pooling == "weighted":
+        return means * (counts / counts.sum(1, keepdim=True).clamp(min=1)).sqrt().to(means.dtype)[..., None], counts
+    if pooling == "residual":
+        return means - codebook * (counts > 0)[..., None], counts
+    if pooling == "mean":
+        return means, counts
+    raise ValueError(f"VLAE's pooling must be weighted, mean or residual, not {pooling!r}.")
 
 
 class Autoencoder(nn.Module):

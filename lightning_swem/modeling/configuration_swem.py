@@ -15,7 +15,7 @@ class SWEMConfig(PreTrainedConfig):
         embedding_dim: Numbers in a word vector.
         encoder: "swem", "vlae", "cnn" or "lstm".
         pooling: For SWEM, "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
-            For VLAE, "mean" or "residual". For the LSTM, "last" or "mean". For the CNN, "max".
+            For VLAE, "weighted", "mean" or "residual". For the LSTM, "last" or "mean". For the CNN, "max".
         window: Words in a run, under "hier".
         clusters: The centres in VLAE's codebook.
         code_size: The width of VLAE's code, in word vectors; 0 leaves out the autoencoder.

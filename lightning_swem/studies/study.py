@@ -38,7 +38,7 @@ STUDIES: dict[str, Any] = {
     "clusters": clusters,
     "convergence": convergence,
 }
-_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds", "cut"}
+_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds"}
 
 
 def study(

@@ -20,7 +20,8 @@ def commonest_rows(table: np.ndarray, counts: np.ndarray, most: int, clusters: i
     """The rows to cluster. Over a whole vocabulary, rare words take all clusters but one, which gets most tokens."""
     rows = np.flatnonzero(table.any(1))
     if clusters > len(rows):
-        raise InputError(f"clusters is {clusters:,}, but only {len(rows):,} words of the vocabulary have a vector.")
+        words = f"only {len(rows):,} words of the vocabulary have a vector"
+        raise InputError(f"clusters is {clusters:,}, but {words}; lower --clusters (clusters=).")
     return rows[np.argsort(-counts[rows], kind="stable")[: max(most, clusters)]]
 
 

@@ -52,9 +52,9 @@ class Fitted:
         return {name: self.score(name) for name in filter(can_score, names)}
 
 
-def default_epochs(rows: int) -> int:
-    """Three, or as many as give a small dataset about 300 steps."""
-    return min(50, max(3, round(300 * default_batch_size(rows) / rows)))
+def default_epochs(rows: int, fewest: int) -> int:
+    """More than the `fewest` if it takes that to give a small dataset about 300 steps."""
+    return min(50, max(fewest, round(300 * default_batch_size(rows) / rows)))
 
 
 def fit(
@@ -64,7 +64,8 @@ def fit(
     data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest(monitor)
     stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
     with isolate_rng(), _blaming_options(settings.trainer):
-        epochs = settings.epochs or default_epochs(len(corpus.splits["train"]))
+        fewest = 8 if settings.encoder == "vlae" and not corpus.is_unlabelled else 3  # a head alone learns more slowly
+        epochs = settings.epochs or default_epochs(len(corpus.splits["train"]), fewest)
         choosers = [] if corpus.is_unlabelled else [best, *stoppers]  # an embedder keeps its last epoch
         trainer = _trainer(settings, epochs, [*choosers, *callbacks])
         torch.manual_seed(settings.seed)

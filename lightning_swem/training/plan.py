@@ -7,7 +7,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.options import check_options
 from lightning_swem.training.codebook import SavedCodebook
 
-_CLUSTERS, _CODE_SIZE = 4, 3
+_CLUSTERS, _CODE_SIZE = 16, 3
 
 
 def settled_shape(options: dict[str, Any], codebook: SavedCodebook | None) -> dict[str, Any]:

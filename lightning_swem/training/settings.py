@@ -1,6 +1,5 @@
 """Everything that decides a run. The commands' flags are made from these fields."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,9 +25,12 @@ _PAPER: dict[str, Any] = {
     "patience": 3,
 }
 _PAPER_EMBEDDING_DIM = 300
-# The VLAE paper's. It is silent on the dropout, rate, batches and epochs, which were chosen on IMDb's validation rows.
+# The VLAE paper's. Its k and m are those that did best on IMDb's validation rows; it is silent on the last five.
 _VLAE_PAPER: dict[str, Any] = {
+    "clusters": 4,
+    "code_size": 3,
     "drop": "stop-words,user-names,urls",
+    "pooling": "mean",
     "metric": "macro_f1",
     "head_dropout": 0.3,
     "learning_rate": 1e-3,
@@ -44,6 +46,10 @@ def whole_numbers(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
 
 
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
 def _option(kind: Callable[[str], Any], text: str, default: Any = None, *, module: bool = False) -> Any:
     return field(default=default, metadata={"type": kind, "help": text, "module": module})
 
@@ -55,7 +61,6 @@ class Settings:
     output: str | None = None
     trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
     paper: Mapping[str, Any] = field(default_factory=dict)  # a recipe's changes to that preset
-    cut: Sequence[float] | None = None  # shares of train, validation and test, to cut all labelled rows anew
 
     text: str | None = _option(str, "the text column: a name, or a position from 0 (default: text)")
     label: str | None = _option(str, "the label column (default: label)")
@@ -76,6 +81,9 @@ class Settings:
     patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
     validation_fraction: float = _option(float, "held out if there is no validation split (default: 0.1)", 0.1)
+    cut: Sequence[float] | None = _option(
+        numbers, "shares of train, validation and test, to cut all labelled rows anew"
+    )
     train_rows: int | None = _option(int, "train on a random subset of about this many rows")
     folds: int | None = _option(int, "test by cross-validation over all rows, in this many folds; 0 turns it off")
     search: float | None = _option(float, "seconds to spend on choosing settings from the paper's grid, on validation")
@@ -83,14 +91,12 @@ class Settings:
     encoder: str = _option(str, "what turns words into a text's vector (default: swem)", "")
     pooling: str | None = _option(
         str,
-        "aver, max, concat (default) or hier; mean (default) or residual for VLAE, or last for the LSTM",
+        "concat (default), aver, max or hier; VLAE: weighted (default), mean or residual; LSTM: mean or last",
         module=True,
     )
     window: int | None = _option(int, "words in a run under hier pooling", module=True)
-    clusters: int | None = _option(int, "VLAE's k: clusters of words (default: 4)", module=True)
-    code_size: int | None = _option(
-        int, "VLAE's m: its code's width in word vectors, up to 4 (default: 3)", module=True
-    )
+    clusters: int | None = _option(int, "VLAE's k: clusters of words (default: 16)", module=True)
+    code_size: int | None = _option(int, "VLAE's m: its code's width in word vectors (default: 3)", module=True)
     clustering: str | None = _option(str, "how VLAE finds its clusters (default: kmeans)", module=True)
     cluster_distance: str | None = _option(str, "what makes words near (default: cosine)", module=True)
     codebook_words: int | None = _option(int, "how many of the commonest words are clustered", module=True)
@@ -115,9 +121,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not self.encoder:
-            object.__setattr__(
-                self, "encoder", str(self.paper.get("encoder", "swem")) if self.preset == "paper" else "swem"
-            )
+            recipes_own = self.paper.get("encoder") if self.preset == "paper" else None
+            object.__setattr__(self, "encoder", recipes_own or "swem")
         check_options(vars(self))
         if self.encoder == "vlae" and str(self.vectors).lower() == "none":
             raise InputError(NO_VECTORS)
@@ -140,11 +145,9 @@ class Settings:
         if self.group is not None:
             preset.pop("metric", None)
         if self.codebook is not None:  # which has its own
-            preset |= {"clusters": None, "cluster_distance": None}
-        if (preset.get("code_size") or 0) >= (self.clusters or math.inf):
-            preset.pop("code_size")
-        if (preset.get("clusters") or math.inf) < (self.code_size or 0):
-            preset.pop("clusters")
+            preset |= {"clusters": None, "code_size": None, "cluster_distance": None}
+        if self.clusters is not None and (preset.get("code_size") or 0) >= self.clusters:
+            preset.pop("code_size")  # the module then takes the largest that compresses
         return replace(self, **{name: value for name, value in preset.items() if getattr(self, name) is None})
 
     def _paper_choices(self) -> dict[str, Any]:

@@ -31,9 +31,9 @@ def has_codebook(encoder: Any) -> bool:
     return bool(encoder.word_clusters.max() >= 0)
 
 
-def autoencoder_rate(weight: Tensor) -> float:
-    """Adam's, in proportion to the size that the weights end at, where their rows are orthonormal."""
-    return 0.1 / math.sqrt(weight.shape[1])
+def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
+    """Adam's for the squared loss or, beside a head, for fine-tuning. A wider layer has smaller weights."""
+    return (0.1 if head_rate is None else 5 * head_rate) / math.sqrt(weight.shape[1])
 
 
 class Stages(Callback):
@@ -100,9 +100,8 @@ class Stages(Callback):
         sample = np.random.default_rng(self._seed).permutation(len(texts))[:_TEXTS_FOR_STATISTICS]
         total, squares = torch.zeros(2, len(encoder.composition.mean), dtype=torch.float64)
         for start in range(0, len(sample), _BATCH_TEXTS):
-            features = (
-                _aggregates(encoder, texts.take(sample[start : start + _BATCH_TEXTS]))[0].flatten(1).cpu().double()
-            )
+            aggregates, _ = _aggregates(encoder, texts.take(sample[start : start + _BATCH_TEXTS]))
+            features = aggregates.flatten(1).to("cpu", torch.float64, copy=True)
             total += features.sum(0)
             squares += features.square_().sum(0)
         mean, square = total / len(sample), squares / len(sample)
@@ -113,13 +112,14 @@ class Stages(Callback):
         encoder.composition.scale.copy_(scale)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, batch_idx: int) -> None:
-        waiting = 0 if self._texts is None else max(0, _trainer_steps(trainer) - trainer.global_step)
-        self._classifier_waits = waiting > 0 or (
-            self._classifier_waits and batch_idx % trainer.accumulate_grad_batches > 0
-        )
-        if self._texts is None or batch_idx % trainer.accumulate_grad_batches:
+        if batch_idx % trainer.accumulate_grad_batches:  # a step is under way
             return
-        losses = list(self._updates(trainer, module._encoder(), math.ceil(self._steps_left(module) / max(waiting, 1))))
+        waiting = _trainer_steps(trainer) - trainer.global_step
+        self._classifier_waits = self._texts is not None and waiting > 0
+        if self._texts is None:
+            return
+        count = math.ceil(self._steps_left(module) / max(waiting, 1))
+        losses = list(self._updates(trainer, module._encoder(), self._texts, count))
         module.log("autoencoder_loss", sum(losses) / len(losses), batch_size=_BATCH_TEXTS)
         if not self._steps_left(module):
             self._texts = self._adam = None
@@ -128,16 +128,15 @@ class Stages(Callback):
         if self._classifier_waits:
             optimizer.zero_grad()
 
-    def _updates(self, trainer: Trainer, encoder: Any, count: int) -> Iterator[float]:
+    def _updates(self, trainer: Trainer, encoder: Any, texts: Ragged, count: int) -> Iterator[float]:
         """Take so many steps, and yield the loss of each."""
-        autoencoder, texts = encoder.composition, self._texts
+        autoencoder = encoder.composition
         weight, was_trainable = autoencoder.weight, autoencoder.weight.requires_grad
         if self._adam is None:
             self._adam = torch.optim.Adam([weight], fused=weight.is_cpu or weight.is_cuda)
             if self._adam_state is not None:
                 self._adam.load_state_dict(self._adam_state)
                 self._adam_state = None
-        assert texts is not None
         weight.requires_grad_()
         try:
             for step in range(int(autoencoder.steps), int(autoencoder.steps) + count):

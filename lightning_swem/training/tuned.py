@@ -28,7 +28,6 @@ from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
-_FINETUNING = 50  # times the head's rate: the share of its own rate at which labels train the autoencoder
 _MAX_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 
 
@@ -144,7 +143,7 @@ class TunedModule(ClassifierModule):
         adagrad, dense, groups = self._optimizer_name == "adagrad", [], []
         for name, parameter in self.named_parameters():
             if parameter is self._autoencoder_weight():
-                rate = autoencoder_rate(parameter) * (1 if self.is_embedder else _FINETUNING * self.learning_rate)
+                rate = autoencoder_rate(parameter, None if self.is_embedder else self.learning_rate)
                 groups.append({"params": [parameter], "rule": "adam", "lr": rate})
             elif name not in self._table_rates:
                 dense.append(parameter)

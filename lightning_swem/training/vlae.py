@@ -23,11 +23,12 @@ class VLAEModule(TunedModule):
     Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
 
     Args:
-        clusters: The paper's k. By default 4, or those of `codebook`.
+        clusters: The paper's k. By default 16, or those of `codebook`.
         code_size: The paper's m: a text's vector is as wide as this many word vectors, from 1 to 4. By default 3, or
             less than `clusters`. 0 leaves out the autoencoder, so that with one cluster it is plain averaging.
         vectors: Needed. As for `SWEMModule`, or "word2vec" to train them on your own texts.
-        pooling: "mean" of a text's words in a cluster, or that mean's "residual" from the centre.
+        pooling: The paper's "mean" of a text's words in a cluster, or that mean's "residual" from the centre; or the
+            mean "weighted" by the root of the cluster's share of the text.
         clustering: "kmeans" (mini-batch) or "hierarchical" (Ward's, on 10,000 words at most).
         cluster_distance: "cosine" (the default) or "euclidean".
         codebook_words: How many of the commonest words are clustered. The others join their nearest centre.
@@ -43,7 +44,7 @@ class VLAEModule(TunedModule):
         code_size: int | None = None,
         *,
         vectors: Any = None,
-        pooling: str = "mean",
+        pooling: str = "weighted",
         clustering: str = "kmeans",
         cluster_distance: str | None = None,
         codebook_words: int = CODEBOOK_WORDS,
