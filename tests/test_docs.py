@@ -28,7 +28,7 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/vlae.md"])
 def test_python_examples_print_what_they_say(page, checkout):
     code, printed = "\n".join(blocks(page, "python")), []
     torch.manual_seed(0)
@@ -51,6 +51,12 @@ def test_the_readmes_study(checkout):
 
 
 @pytest.mark.slow
+def test_vlaes_commands(checkout):
+    (script,) = blocks("docs/vlae.md", "sh")
+    assert run("sh", "-ec", script).stdout.splitlines()[-1].startswith("15\t")
+
+
+@pytest.mark.slow
 def test_the_demo(checkout):
     rows = [line.split()[:4] for line in run("python", "examples/demo.py").stdout.splitlines()[-4:]]
     assert [row[0] for row in rows] == [row[2] for row in rows] == ["positive", "negative", "positive", "negative"]
@@ -64,7 +70,7 @@ def test_the_results_page_is_written_from_the_stored_runs():
 def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
-    assert stored == commands | {"speed": None}
+    assert stored == commands | {"speed": None, "vlae-speed": None}
 
 
 def test_the_readmes_figures_are_the_stored_ones():

@@ -9,9 +9,9 @@ from transformers import pipeline
 
 from benchmarks.page import recipe_score
 from benchmarks.stored import load
-from lightning_swem import Predictor
+from lightning_swem import Predictor, study
 from lightning_swem.text.vocabulary import learn_tokenizer
-from tests.helpers import REVIEWS, ROOT, read_json, run
+from tests.helpers import REVIEWS, ROOT, read_json, run, toy_vectors, write_vectors
 
 pytestmark = pytest.mark.slow
 
@@ -60,10 +60,26 @@ def test_recipes_give_their_stored_scores(real_data, tmp_path):
         assert mean == pytest.approx(recipe_score(name, metric)["mean"], abs=0.02)  # processors round differently
 
 
-def test_the_benchmark_prints_what_the_stored_result_holds():
-    def shape(value):
-        return {key: shape(part) for key, part in value.items()} if isinstance(value, dict) else None
+def shape(value):
+    return {key: shape(part) for key, part in value.items()} if isinstance(value, dict) else None
 
+
+def test_vlaes_benchmark_prints_what_the_stored_result_holds(tmp_path):
+    flags = ["--data", REVIEWS, "--vectors", write_vectors(tmp_path / "vectors.txt", toy_vectors()), "--repeats", 1]
+    result = run(sys.executable, "-m", "benchmarks.vlae_speed", *flags, cwd=ROOT)
+    assert shape(json.loads(result.stdout)) == shape(load("vlae-speed"))
+
+
+def test_vlae_beats_averaging_on_real_reviews(real_data):
+    vectors = real_data.parent / "vectors" / "glove.6B.50d.top20k.txt.gz"
+    if not vectors.exists():
+        pytest.skip("needs GloVe's vectors beside the datasets")
+    test = study("convergence", real_data / "imdb", vectors=vectors, encoders="avg-small,vlae", seeds=1, epochs=3)
+    assert test["bootstrap"]["systems"] == ["vlae", "avg-small"]
+    assert test["bootstrap"]["interval"][0] > 0.02
+
+
+def test_the_benchmark_prints_what_the_stored_result_holds():
     result = json.loads(
         run(sys.executable, "-m", "benchmarks.speed", "--data", REVIEWS, "--repeats", 1, cwd=ROOT).stdout
     )

@@ -89,6 +89,13 @@ def test_every_word_joins_its_nearest_centre_though_only_the_commonest_were_clus
     np.testing.assert_allclose(sorted(encoder.codebook.tolist()), sorted(table[:8].tolist()), atol=1e-6)
 
 
+def test_pretrained_words_that_the_texts_lack_get_no_cluster_of_their_own():
+    vectors = topic_vectors()
+    module = fit(TextDataModule(vectors.words[:24], [0, 1] * 12), vectors=vectors, clusters=3)
+    assert module.model.swem.codebook[:, 2].max() < 3, "no centre lies among the music words"
+    assert (module.model.swem.word_clusters >= 0).sum() == 36
+
+
 def test_the_autoencoder_comes_near_the_best_squared_loss_on_labelled_and_unlabeled_texts():
     data = TextDataModule(TEXTS[:100], LABELS[:100], unlabeled=TEXTS[100:], validation_fraction=0)
     module = fit(data, clusters=4, code_size=2, autoencoder_steps=400)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
 from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModel, AutoTokenizer
 
@@ -140,13 +142,17 @@ def test_from_a_users_dataloader_and_optimizer(workers):
 
 def test_without_labels_it_is_an_embedder_that_can_later_take_a_head(tmp_path):
     module, data = make(code_size=2), TextDataModule(TEXTS[:300], unlabeled=TEXTS[300:])
-    trainer, losses = quiet_trainer(max_epochs=6, num_sanity_val_steps=0), []
-    trainer.callbacks.append(
-        LambdaCallback(on_validation_end=lambda its, _: losses.append(its.callback_metrics["val_loss"]))
-    )
+    trainer = quiet_trainer(max_epochs=6)
     trainer.fit(module, data)
-    assert losses[-1] < losses[0] < 0.45, "half of the numbers, chosen at random, would lose 0.5"
     assert len(data.corpus.splits["train"]) == 360
+    losses = {}
+    for split in ("validation", "train"):
+        texts = data.corpus.ids(split)
+        aggregates = module.model.aggregates(torch.from_numpy(texts.ids).long(), torch.from_numpy(texts.offsets))
+        losses[split] = module.model.composition.reconstruction_loss(*aggregates).mean().item()
+    best = 1 - PCA(12).fit(scale(aggregates[0].flatten(1))).explained_variance_ratio_.sum()
+    assert losses["train"] == pytest.approx(best, abs=0.02)
+    assert trainer.callback_metrics["val_loss"].item() == pytest.approx(losses["validation"])
 
     module.save_pretrained(tmp_path)
     expected = torch.cat(trainer.predict(module, TextDataModule(TEXTS[:5])))

@@ -26,7 +26,7 @@ class SWEMConfig(PreTrainedConfig):
         bidirectional: Whether the LSTM also reads backwards.
         pair_features: What the head sees of a pair's two vectors (see `pairs.py`); None for single texts.
         embedding_mode: "finetune" trains the word table; "frozen" trains a ReLU layer over each word instead.
-            VLAE's table is frozen and has no such layer, whatever this says.
+            VLAE's table is always frozen, and has no such layer.
         embedding_dropout: Dropout on the word vectors.
         head_width: Hidden units in the head; 0 makes it linear.
         head_layers: Hidden layers in the head.

@@ -22,6 +22,7 @@ def commonest_rows(table: np.ndarray, counts: np.ndarray, most: int, clusters: i
     if clusters > len(rows):
         words = f"only {len(rows):,} words of the vocabulary have a vector"
         raise InputError(f"clusters is {clusters:,}, but {words}; lower --clusters (clusters=).")
+    most = min(most, int(np.count_nonzero(counts[rows])))  # words that the texts lack only make up the numbers
     return rows[np.argsort(-counts[rows], kind="stable")[: max(most, clusters)]]
 
 

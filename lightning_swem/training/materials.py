@@ -35,7 +35,8 @@ class Materials:
         columns = Columns(settings.text, settings.label, settings.text_pair, settings.group)
         rows = cls(read_splits(with_unlabeled(tables, settings.unlabeled), columns))
         corpus = Corpus(rows.splits, validation_fraction=0)
-        if not (settings.encoder == "vlae" and corpus.is_unlabelled) or settings.folds or settings.search:
+        needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
+        if needs_labels or not corpus.is_unlabelled:
             positive_index(settings.positive_label, corpus.classes())
             for split in rows.splits.values():
                 class_indices(split, corpus.classes())

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
 
 from lightning_swem.errors import InputError
@@ -61,6 +62,8 @@ class Stages(Callback):
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         if not module._encoder().embed_tokens.weight.any():
             raise InputError(NO_VECTORS)
+        if module.is_embedder:
+            rank_zero_info("There are no labels, so VLAE trains its autoencoder alone, and becomes an embedder.")
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         encoder = module._encoder()

@@ -91,6 +91,7 @@ class TunedModule(ClassifierModule):
         if vector_width and shape["embedding_dim"] not in (None, vector_width):
             raise InputError(f"embedding_dim is {shape['embedding_dim']}, but the word vectors have {vector_width}.")
         shape["embedding_dim"] = shape["embedding_dim"] or vector_width or _EMBEDDING_DIM
+        shape.setdefault("embedding_mode", "frozen")  # VLAE has no other
         columns = (num_labels or 1) * (2 if self.is_paired else 1)
         buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // columns)
         shape["ngram_buckets"] = (shape["ngram_buckets"] or buckets) if shape["ngram_order"] else 0
