@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.claims import ahead, verdict
 from benchmarks.experiments import EXPERIMENTS
-from benchmarks.page import PAGE, recipe_score, recipe_seconds, render
-from benchmarks.stored import RESULTS, load
+from benchmarks.page import PAGE, recipe_seconds, render
+from benchmarks.stored import RESULTS, load, recipe_score
 from lightning_swem import Predictor
 from tests.helpers import ROOT, run
 

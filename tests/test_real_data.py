@@ -7,8 +7,7 @@ import pytest
 import tokenizers
 from transformers import pipeline
 
-from benchmarks.page import recipe_score
-from benchmarks.stored import load
+from benchmarks.stored import load, recipe_score
 from lightning_swem import Predictor, study
 from lightning_swem.text.vocabulary import learn_tokenizer
 from tests.helpers import REVIEWS, ROOT, read_json, run, toy_vectors, write_vectors

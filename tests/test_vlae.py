@@ -109,6 +109,17 @@ def test_the_autoencoder_comes_near_the_best_squared_loss_on_labelled_and_unlabe
     assert module.feature_dim == 12
 
 
+def test_a_rare_cluster_does_not_blow_up_on_a_new_word_even_in_half_precision(tmp_path):
+    words = {"good": (9, 1, 0), "bad": (9, -1, 0), "rare": (0, 1e-6, 9), "new": (0, 1, 9)}
+    vectors = WordVectors(list(words), np.array(list(words.values()), np.float32))
+    data = TextDataModule(["good", "bad"] * 50 + ["rare"], [1, 0] * 50 + [1], validation_fraction=0)
+    fit(data, vectors=vectors, clusters=2, code_size=0).save_pretrained(tmp_path)
+    inputs = AutoTokenizer.from_pretrained(tmp_path)(["new", "rare", ""], padding=True, return_tensors="pt")
+    new, rare, empty = AutoModel.from_pretrained(tmp_path, dtype=torch.float16)(**inputs).pooler_output
+    assert new.abs().max() < 3 * rare.abs().max() < 100
+    assert not empty.any()
+
+
 def test_one_cluster_without_an_autoencoder_is_plain_averaging():
     vectors, data = topic_vectors(), TextDataModule(["food1 sport2", "music3", "food4 x"], [0, 1, 0])
     module = fit(data, vectors=vectors, clusters=1, code_size=0)

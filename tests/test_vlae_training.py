@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 from torch.utils.data import DataLoader, TensorDataset
@@ -28,6 +29,7 @@ from tests.helpers import (
     python,
     quiet_trainer,
     read_json,
+    subword_tokenizer,
     toy_vectors,
     write_jsonl,
     write_vectors,
@@ -199,6 +201,7 @@ def test_an_embedder_from_the_shell(command, vectors, tmp_path, capsys):
         ({"clustering": "dbscan"}, {}, "one of kmeans, hierarchical"),
         ({"codebook": REVIEWS.parent}, {}, "is not a model folder"),
         ({}, {"label": "sentiment"}, "no column 'sentiment'"),
+        ({}, {"unlabeled": {"id": ["1"]}}, "the unlabeled texts has no column 'text'"),
         ({}, {"drop": "emoji"}, "drop must be none, or some of"),
     ],
 )
@@ -232,6 +235,20 @@ def test_word2vec_learns_from_unlabeled_texts_which_words_go_together():
         assert trainer.test(module, TextDataModule(splits), verbose=False)[0]["test_accuracy"] == 1
         tables.append(module.model.swem.embed_tokens.weight)
     assert tables[0].equal(tables[1])
+
+
+def test_word2vec_follows_the_modules_own_tokenizer():
+    module = VLAEModule(2, vectors="word2vec", embedding_dim=4, tokenizer=subword_tokenizer("wordpiece"))
+    quiet_trainer(max_steps=1).fit(module, reviews())
+    assert module.model.swem.word_clusters[module.tokenizer.words.index("##ing")] >= 0
+
+
+def test_the_learning_rate_finder_trains_the_stages_and_leaves_none_behind(tmp_path):
+    module, trainer, data = make(), quiet_trainer(default_root_dir=tmp_path), reviews()
+    assert Tuner(trainer).lr_find(module, datamodule=data, num_training=25).suggestion() > 0
+    assert module.model.swem.composition.steps == 0
+    trainer.fit(module, data)
+    assert module.model.swem.composition.steps == 12
 
 
 def test_word2vec_without_gensim_names_the_extra(monkeypatch):

@@ -106,11 +106,11 @@ class Corpus:
         """Those of the training texts, and then of the unlabeled ones."""
         return Ragged.join([self.ids(name) for name in ("train", "unlabeled") if name in self.splits])
 
-    def running_text(self) -> tuple[list[str], Ragged]:
+    def running_text(self, tokenizer: Tokenizer | None) -> tuple[list[str], Ragged]:
         """Words, and `training_ids` that count in them, with no word left unknown by a learned vocabulary."""
         texts = [text for name in ("train", "unlabeled") if name in self.splits for text in self.splits[name].sides()]
-        if self._given is not None:
-            return self._given.words, self._given.encode(texts, available_threads())
+        if tokenizer := tokenizer or self._given:
+            return tokenizer.words, tokenizer.encode(texts, available_threads())
         tokenizer, ids = learn_tokenizer(texts, rules=self._rules)
         return tokenizer.words, ids
 

@@ -70,7 +70,7 @@ def read_splits(tables: dict[str, Table], columns: Columns) -> dict[str, Split]:
 
 def _read_unlabeled(table: Table, columns: Columns) -> Split:
     """Its texts, one by one even if they come in pairs. Any labels are ignored."""
-    roles: dict[str, Any] = {"text": columns.text if len(table.columns) > 1 else 0}
+    roles: dict[str, Any] = {"text": None if table.columns == ["text"] else columns.text}  # a list, or plain lines
     if columns.text_pair is not None and table.find(columns.text_pair, "text_pair"):
         roles["text_pair"] = columns.text_pair
     texts = [text for row in table.texts(roles) for text in row]

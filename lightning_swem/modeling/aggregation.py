@@ -41,7 +41,7 @@ class Autoencoder(nn.Module):
     """
 
     mean: Tensor
-    scale: Tensor  # one over each number's standard deviation, or zero if it never varied
+    scale: Tensor  # about one over each number's standard deviation, or zero if it never varied
     steps: Tensor  # how long it has been trained
 
     def __init__(self, features: int, code_width: int) -> None:

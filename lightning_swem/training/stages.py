@@ -78,6 +78,13 @@ class Stages(Callback):
         if self._steps_left(module):
             self._texts = texts
 
+    def run_at_once(self, trainer: Trainer, module: Any) -> None:
+        """Both stages, for a Trainer that does not have this callback."""
+        self.on_fit_start(trainer, module)
+        self.on_train_start(trainer, module)
+        if self._texts is not None:
+            list(self._updates(trainer, module._encoder(), self._texts, self._steps_left(module)))
+
     def _steps_left(self, module: Any) -> int:
         autoencoder = module._encoder().composition
         if module.is_embedder or autoencoder.weight is None:
@@ -108,9 +115,7 @@ class Stages(Callback):
             total += features.sum(0)
             squares += features.square_().sum(0)
         mean, square = total / len(sample), squares / len(sample)
-        variance = square - mean.square()
-        scale = torch.where(variance > 1e-10 * square, variance.rsqrt(), 0)  # below that, it is rounding
-        mean, scale = trainer.strategy.broadcast((mean, scale))
+        mean, scale = trainer.strategy.broadcast((mean, _scales(mean, square, len(encoder.codebook))))
         encoder.composition.mean.copy_(mean)
         encoder.composition.scale.copy_(scale)
 
@@ -154,6 +159,15 @@ class Stages(Callback):
                 yield float(trainer.strategy.reduce(loss.detach(), reduce_op="sum"))
         finally:
             weight.requires_grad_(was_trainable)
+
+
+def _scales(mean: Tensor, square: Tensor, clusters: int) -> Tensor:
+    """One over the standard deviations, from the numbers' means and mean squares (clusters * width,)."""
+    variance = (square - mean.square()).view(clusters, -1)
+    # In a rare cluster, a number may be near zero by chance; a new word would then be magnified without bound.
+    floor = (0.01 * variance.mean(1, keepdim=True)).clamp(min=1e-4 * float(variance.mean()))
+    has_varied = variance.flatten() > 1e-10 * square  # below that, it is rounding
+    return torch.where(has_varied, variance.maximum(floor).flatten().rsqrt(), 0)
 
 
 def _aggregates(encoder: Any, texts: Ragged) -> tuple[Tensor, Tensor]:

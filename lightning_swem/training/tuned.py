@@ -59,7 +59,9 @@ class TunedModule(ClassifierModule):
         if corpus and not self.model and is_frozen and self._vectors in (None, "none"):
             raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
         if corpus and wants_word2vec(self._vectors):
-            self._vectors = train_word2vec(corpus, self._shape["embedding_dim"], int(torch.randint(2**31, ())))
+            corpus.adopt(self.tokenizer, None)
+            width, seed = self._shape["embedding_dim"], int(torch.randint(2**31, ()))
+            self._vectors = train_word2vec(corpus, width, seed, self.tokenizer)
         super()._build(corpus)
         self._freeze_autoencoder()
 
@@ -131,6 +133,9 @@ class TunedModule(ClassifierModule):
 
     def on_train_start(self) -> None:
         fused.keep_freed_memory()
+        callbacks = getattr(self.trainer, "callbacks", [])
+        if self._plan and not any(isinstance(callback, Stages) for callback in callbacks):  # the Tuner removes them all
+            Stages(self._plan).run_at_once(self.trainer, self)
 
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != "fit":

@@ -11,6 +11,7 @@ import numpy as np
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 
 WORD2VEC_WIDTH = 300
@@ -27,11 +28,11 @@ def wants_word2vec(vectors: Any) -> bool:
     return True
 
 
-def train_word2vec(corpus: Corpus, width: int | None, seed: int) -> WordVectors:
-    """From the training and unlabeled texts, as the corpus tokenizes them. The commonest words come first."""
+def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Tokenizer | None = None) -> WordVectors:
+    """From the training and unlabeled texts, by the corpus's tokenizer or this one. The commonest words come first."""
     from gensim.models import Word2Vec
 
-    words, texts = corpus.running_text()
+    words, texts = corpus.running_text(tokenizer)
     if not (tokens := len(texts.ids)):
         raise InputError("The training texts hold no words to train word2vec on.")
     model = Word2Vec(
