@@ -55,12 +55,12 @@ class Experiment:
 
 VLAE_RECIPES = {"imdb": "--cut 0.8,0.1,0.1", "twitter": "", "reddit": ""}  # with the flags for the paper's rows
 EXPERIMENTS = {
-    # For VLAE's recipes, the convergence study trains the same models.
     **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files() if name not in VLAE_RECIPES},
     **{
         f"default-{name}": Experiment(name, alone=name == "yelp") for name in recipe_files() if name not in VLAE_RECIPES
     },
     **{f"default-{name}": Experiment(name, "--folds 10") for name in ("mr", "subj")},  # they have no test split
+    "paper-imdb": Experiment("imdb", _PAPER),  # for the stand-ins, the convergence study trains the same models
     "two-devices-yelp": Experiment("yelp", "--trainer.devices 2", alone=True),
     **{
         f"compare-{name}": Experiment(name, f"{_PAPER} {flags}", "compare", alone=name == "yahoo")

@@ -5,25 +5,27 @@ from statistics import median
 from string import Template
 from typing import Any
 
-from benchmarks import published
+from benchmarks import published, vlae_page
 from benchmarks.claims import MARGIN, claims, few_rows
 from benchmarks.experiments import EXPERIMENTS, ROOT
-from benchmarks.stored import load, study
+from benchmarks.stored import load, recipe_score, study
 from lightning_swem.hub.markdown import code, table
 from lightning_swem.hub.report import METRIC_TITLES
 from lightning_swem.studies import interpret, low_data
-from lightning_swem.studies.lab import summarise
 from lightning_swem.studies.presentation import points
 from lightning_swem.studies.study import save_plot
 
 PAGE = ROOT / "docs" / "results.md"
-PLOTTED = ("compare-yahoo", "low-data-yahoo", "low-data-snli", "interpret-yahoo")
+PLOTTED = (
+    "compare-yahoo",
+    "low-data-yahoo",
+    "low-data-snli",
+    "interpret-yahoo",
+    "information-loss-imdb",
+    "clusters-imdb",
+    "convergence-imdb",
+)
 _COMPARED = [experiment.recipe for experiment in EXPERIMENTS.values() if experiment.study == "compare"]
-
-
-def recipe_score(name: str, metric: str = "accuracy") -> dict[str, Any]:
-    runs = [{"scores": {"test": run["test"]}} for run in load(name)["runs"]]
-    return summarise(runs)["test"][metric]
 
 
 def _title(recipe: str, metric: str) -> str:
@@ -141,6 +143,7 @@ def render() -> str:
         speed=speed(),
         recipe_seconds=recipe_seconds(),
         commands=commands(),
+        **vlae_page.parts(),
     )
 
 

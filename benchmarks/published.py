@@ -1,4 +1,4 @@
-"""The SWEM paper's figures, from "On the Use of Word Embeddings Alone to Represent Natural Language Sequences".
+"""The papers' figures. SWEM's are from "On the Use of Word Embeddings Alone to Represent Natural Language Sequences".
 
 Scores are in percent. SWEM-hier's are from the later version (Shen et al., ACL 2018), at second hand.
 """
@@ -51,6 +51,9 @@ TRAINING_ROWS = {
     "subj": 10_000,
     "trec": 5_452,
 }
+
+# Macro-F1 in table 2 of "Vector of Locally Aggregated Embeddings for Text Representation" (Amiri and Mohtarami 2019).
+VLAE_IMDB = {"avg-small": 83.11, "avg-large": 78.52, "vlae": 85.72}
 
 
 def best_swem(recipe: str, metric: str) -> float:

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from lightning_swem.studies.lab import summarise
+
 RESULTS = Path(__file__).with_name("results")
 
 
@@ -13,6 +15,11 @@ def load(name: str) -> dict[str, Any]:
 
 def study(name: str) -> dict[str, Any]:
     return load(name)["study"]
+
+
+def recipe_score(name: str, metric: str = "accuracy") -> dict[str, Any]:
+    runs = [{"scores": {"test": run["test"]}} for run in load(name)["runs"]]
+    return summarise(runs)["test"][metric]
 
 
 def percent(result: dict[str, Any], metric: str = "accuracy") -> float:
