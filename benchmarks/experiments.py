@@ -17,8 +17,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from benchmarks.machine import processor
 from benchmarks.stored import RESULTS
+from lightning_swem.training.hardware import processor
 from lightning_swem.training.recipes import find_recipe, recipe_files
 
 ROOT = Path(__file__).parents[1]

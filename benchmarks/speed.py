@@ -22,11 +22,11 @@ import numpy as np
 import tokenizers
 import torch
 
-from benchmarks.machine import processor
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.modeling.heads import channel_loss
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.training.hardware import processor
 from lightning_swem.training.recipes import DATA_VARIABLE
 
 EMBEDDING_DIM = 300

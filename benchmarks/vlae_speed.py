@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from benchmarks.machine import processor
 from benchmarks.speed import BATCH_SIZE, compare, seconds
 from lightning_swem import Predictor, TextDataModule, VLAEModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.training import fused
+from lightning_swem.training.hardware import processor
 from lightning_swem.training.quiet import quiet_lightning
 from lightning_swem.training.recipes import DATA_VARIABLE
 

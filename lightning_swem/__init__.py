@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from lightning_swem.serving.predictor import Predictor
     from lightning_swem.studies.study import study
     from lightning_swem.training.encoders import CNNModule, LSTMModule, SWEMModule
+    from lightning_swem.training.estimator import SWEMClassifier
     from lightning_swem.training.matching import PairMatchingModule
+    from lightning_swem.training.push import PushToHub
     from lightning_swem.training.vlae import VLAEModule
 
 __version__ = "0.1.0"
@@ -25,7 +27,9 @@ __all__ = [
     "LSTMModule",
     "PairMatchingModule",
     "Predictor",
+    "PushToHub",
     "Recipe",
+    "SWEMClassifier",
     "SWEMModule",
     "TextDataModule",
     "VLAEModule",
@@ -37,7 +41,9 @@ _HOMES = {
     "LSTMModule": "training.encoders",
     "PairMatchingModule": "training.matching",
     "Predictor": "serving.predictor",
+    "PushToHub": "training.push",
     "Recipe": "cli.recipe",
+    "SWEMClassifier": "training.estimator",
     "SWEMModule": "training.encoders",
     "TextDataModule": "data.module",
     "VLAEModule": "training.vlae",

@@ -71,7 +71,7 @@ def _is_share(value: Any) -> bool:
 _RULES: list[Rule] = [
     _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
     _whole(1, 16_384, "embedding_dim", "filters", "state_dim"),
-    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count"),
+    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count", "threads"),
     _whole(1, 1000, "seeds"),
     _whole(1, 1024, "clusters"),
     _whole(0, 4, "code_size"),
@@ -98,6 +98,7 @@ _RULES: list[Rule] = [
         lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
         ["embedding_dropout", "head_dropout", "validation_fraction"],
     ),
+    ("0 or more", lambda value: isinstance(value, Real) and float(value) >= 0, ["checkpoint_seconds"]),
     (
         "a positive number",
         lambda value: isinstance(value, Real) and 0 < float(value) < float("inf"),

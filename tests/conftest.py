@@ -21,6 +21,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     LIGHTNING_SWEM_CACHE=f"{SCRATCH.name}/cache",
+    ORT_DISABLE_TELEMETRY="1",
     OMP_WAIT_POLICY="passive",  # tests run side by side
 )
 
@@ -32,8 +33,7 @@ settings.load_profile("seeded")
 def hub(monkeypatch):
     monkeypatch.setattr("datasets.config.USE_PARQUET_EXPORT", False)  # it would ask another host
     yield HUB
-    HUB.repos.clear()
-    HUB.down = False
+    HUB.reset()
 
 
 @pytest.fixture

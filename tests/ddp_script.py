@@ -1,11 +1,16 @@
 """Trains the cases of `test_devices.py` on two CPU processes, and saves what each rank ends with."""
 
 import sys
+from contextlib import ExitStack
+from unittest import mock
 
 import torch
+from lightning.pytorch.plugins import MixedPrecision
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule, VLAEModule
-from tests.helpers import LABELS, TEXTS, quiet_trainer, toy_vectors
+from lightning_swem.training import fused, tuned
+from tests.helpers import LABELS, TEXTS, padded, quiet_trainer, toy_vectors
 
 
 class WithTheirAdam(SWEMModule):
@@ -14,45 +19,75 @@ class WithTheirAdam(SWEMModule):
 
 
 VLAE = {"vectors": toy_vectors(), "autoencoder_steps": 9, "head_width": 8}
+STEPPING = {"accumulate_grad_batches": 2, "gradient_clip_val": 0.1}
 CASES = {
     "default": (SWEMModule, {}, {}),
-    "accumulated and clipped": (
-        SWEMModule,
-        {"optimizer": "adam"},
-        {"accumulate_grad_batches": 2, "gradient_clip_val": 0.1},
-    ),
+    "accumulated and clipped": (SWEMModule, {"optimizer": "adam"}, STEPPING),
     "their optimizer": (WithTheirAdam, {"pooling": "max"}, {}),
     "cnn": (CNNModule, {"filters": 4}, {}),
     "vlae": (VLAEModule, VLAE, {}),
     "vlae finetuned": (VLAEModule, VLAE | {"finetune_encoder": True, "ngram_order": 2}, {"accumulate_grad_batches": 2}),
     "vlae embedder": (VLAEModule, VLAE, {}),
+    "vlae on word2vec": (VLAEModule, VLAE | {"vectors": "word2vec", "embedding_dim": 4, "clusters": 2}, {}),
     "ranking vlae": (PairMatchingModule, VLAE | {"encoder": "vlae", "positive_label": LABELS[114]}, {}),
     "ranking lstm": (PairMatchingModule, {"encoder": "lstm", "state_dim": 4, "positive_label": LABELS[114]}, {}),
+    "as on GPUs": (SWEMModule, {}, STEPPING),
+    "vlae as on GPUs": (VLAEModule, VLAE | {"ngram_order": 2}, {}),
+    "mixed": (SWEMModule, {}, STEPPING | {"precision": "bf16-mixed"}),
+    "mixed and scaled, as on GPUs": (SWEMModule, {}, STEPPING),
+    "vlae mixed and scaled, as on GPUs": (VLAEModule, VLAE, STEPPING),
+    "cnn mixed": (
+        CNNModule,
+        {"filters": 4, "embedding_mode": "frozen", "vectors": toy_vectors()},
+        {"precision": "bf16-mixed"},
+    ),
 }
+
+
+def splits_for(case):
+    # Odd numbers of rows, and with one test row, a rank that has none.
+    parts = {"train": slice(101), "validation": slice(101, 114), "test": slice(114, 115)}
+    if "embedder" in case:
+        return {name: TEXTS[part] for name, part in parts.items()}
+    splits = {name: {"text": TEXTS[part], "label": LABELS[part]} for name, part in parts.items()}
+    for columns in splits.values() if "ranking" in case else ():
+        columns.update(text_pair=columns["text"][::-1], group=[row // 4 for row in range(len(columns["text"]))])
+    return splits | ({"unlabeled": TEXTS[200:231]} if "vlae" in case else {})
 
 
 def train(case, devices):
     module_class, options, trainer_options = CASES[case]
-    # Odd numbers of rows, and with one test row, a rank that has none.
-    parts = {"train": slice(101), "validation": slice(101, 114), "test": slice(114, 115)}
-    splits = {name: {"text": TEXTS[part], "label": LABELS[part]} for name, part in parts.items()}
-    if ranked := module_class is PairMatchingModule:
-        for columns in splits.values():
-            columns.update(text_pair=columns["text"][::-1], group=[row // 4 for row in range(len(columns["text"]))])
-    if "vlae" in case:
-        splits["unlabeled"] = TEXTS[200:231]
-    if "embedder" in case:
-        splits = {name: TEXTS[part] for name, part in parts.items()}
-    data = TextDataModule(splits, batch_size=24 // devices, group="group" if ranked else None)
+    if "scaled" in case:  # what 16-mixed is on a GPU
+        plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256))
+        trainer_options = trainer_options | {"plugins": [plugin]}
+    data = TextDataModule(splits_for(case), batch_size=24 // devices, group="group" if "ranking" in case else None)
     trainer = quiet_trainer(devices=devices, max_epochs=2, **trainer_options)
     torch.manual_seed(trainer.global_rank)  # the first rank's weights must reach the others
-    module = module_class(head_dropout=0, **options)
-    sparse = []
-    if "vlae" not in case:  # whose table has no gradient
-        module.on_after_backward = lambda: sparse.append(module.model.swem.embed_tokens.weight.grad.is_sparse)
-    trainer.fit(module, data)
+    module, sparse = module_class(head_dropout=0, **options), set()
+    module.on_after_backward = lambda: sparse.update(
+        w.grad.is_sparse for w in module.parameters() if w.grad is not None
+    )
+    with ExitStack() as patches:
+        word2vec = patches.enter_context(mock.patch.object(tuned, "train_word2vec", wraps=tuned.train_word2vec))
+        if "GPUs" in case:  # plain torch, and stock DDP
+            patches.enter_context(mock.patch.object(fused, "suits_kernels", lambda table: False))
+            patches.enter_context(mock.patch.object(tuned, "DDPStrategy", type(None)))
+        trainer.fit(module, data)
+    assert word2vec.call_count == ("word2vec" in case and trainer.is_global_zero)
+
     scores = trainer.validate(module, data, verbose=False)[0] | trainer.test(module, data, verbose=False)[0]
-    return trainer.global_rank, {"weights": module.model.state_dict(), "scores": scores, "dense": not all(sparse)}
+    if case == "default":
+        texts = [module.tokenizer.encode([text]).ids.tolist() for text in TEXTS[:5]]
+        theirs = DataLoader(TensorDataset(*padded(texts), torch.tensor([0, 1, 1, 0, 1])), batch_size=2)
+        scores |= {f"their {name}": value for name, value in trainer.test(module, theirs, verbose=False)[0].items()}
+    rows = TextDataModule(splits_for(case)["validation"])
+    return trainer.global_rank, {
+        "weights": module.model.state_dict(),
+        "scores": scores,
+        "predictions": torch.cat(trainer.predict(module, rows)),
+        "rows": [evaluation.rows for evaluation in module._report().evaluations.values()],
+        "sparse": True in sparse,
+    }
 
 
 if __name__ == "__main__":

@@ -148,5 +148,20 @@ def write_jsonl(path, columns):
     return path
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def snippets(markdown, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```$", markdown, re.DOTALL | re.MULTILINE)
+
+
+def printed_by(code):
+    """Run an example, and give the values that it prints."""
+    printed = []
+    exec(code, {"print": printed.append})
+    return printed
+
+
 def read_json(path):
     return json.loads(path.read_bytes())

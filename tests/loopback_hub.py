@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
-REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+REPO = r"(?P<repo>[\w.-]+/[\w.-]+?)(?:\.git)?"
 
 
 class LoopbackHub(ThreadingHTTPServer):
@@ -17,9 +17,15 @@ class LoopbackHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos = {}
-        self.down = False
+        self.reset()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def reset(self):
+        self.repos, self.private, self.large_files = {}, set(), {}
+        self.down = False
+        self.tokens = None  # or each token's right, "read" or "write"; both reach the repos of "me" alone
+        self.faults = {}  # part of a path: the statuses that its next requests get
+        self.requests, self.downloads, self.commits = [], [], []
 
     def sha(self, repo):
         return hashlib.sha1(repr(sorted(self.repos[repo].items())).encode()).hexdigest()
@@ -38,46 +44,96 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    @property
+    def token(self):
+        return self.headers.get("Authorization", "").removeprefix("Bearer ")
+
+    def refusal(self, repo):
+        """The status for a request to write, if it is refused."""
+        tokens = self.server.tokens
+        if tokens is None or (tokens.get(self.token) == "write" and repo.startswith("me/")):
+            return None
+        return 403 if self.token in tokens else 401
+
     def handle_request(self):
         hub, path = self.server, urlparse(self.path).path
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        hub.requests.append(path)
         if hub.down:
             return None  # hangs up
+        if statuses := next((left for part, left in hub.faults.items() if part in path and left), None):
+            status = statuses.pop(0)  # the message quotes the token, as a careless proxy's might
+            headers = {"X_Error_Message": f"No luck for {self.token}", **({"Retry_After": 7} if status == 429 else {})}
+            return self.reply(status, b"<html>Sorry</html>", **headers)
         if path == "/api/repos/create":
-            request = json.loads(body)
-            repo = f"{request['organization']}/{request['name']}"
-            hub.repos.setdefault(repo, {})
-            return self.reply(200, {"url": f"{hub.url}/{repo}"})
+            return self.create(json.loads(body))
         if path == "/api/validate-yaml":
             return self.reply(200, {})
+        if path.startswith("/large-files/"):
+            hub.large_files[hashlib.sha256(body).hexdigest()] = body
+            return self.reply(200, {})
         match = re.fullmatch(rf"(?:/api/(?:models|datasets)|/datasets)?/{REPO}(?:/([\w-]+)/([^/]+)/?(.*))?", path)
-        if not match or match["repo"] not in hub.repos:
+        is_hidden = match and match["repo"] in hub.private and self.token not in (hub.tokens or [self.token])
+        if not match or match["repo"] not in hub.repos or is_hidden:
             return self.reply(404, {}, X_Error_Code="RepoNotFound")
         repo, action, revision, name = (part and unquote(part) for part in match.groups())
-        branches = [key for key in hub.repos if key.startswith(f"{repo}@")]
-        branch = next((key for key in branches if revision in (key.partition("@")[2], hub.sha(key))), repo)
-        return self.answer(branch, action, name, body)
+        if action in ("branch", "preupload", "info", "commit") and (status := self.refusal(repo)):
+            return self.reply(status, {"error": "Refused"})
+        if action == "branch":
+            hub.repos.setdefault(f"{repo}@{revision}", dict(hub.repos[repo]))
+            return self.reply(200, {})
+        if action == "info":  # Git LFS: where to put each large file
+            upload = {"actions": {"upload": {"href": f"{hub.url}/large-files/new"}}}
+            return self.reply(200, {"objects": [wanted | upload for wanted in json.loads(body)["objects"]]})
+        for branch in [key for key in hub.repos if key.partition("@")[0] == repo]:
+            if (revision or "main") in (branch.partition("@")[2] or "main", hub.sha(branch)):
+                return self.answer(branch, action, name, body)
+        return self.reply(404, {}, X_Error_Code="RevisionNotFound")
 
-    def answer(self, repo, action, name, body):
-        hub = self.server
-        files, sha = hub.repos[repo], hub.sha(repo)
+    def create(self, request):
+        hub, repo = self.server, f"{request['organization'] or 'me'}/{request['name']}"
+        if status := self.refusal(repo):
+            return self.reply(status, {"error": "Refused"})
+        if repo in hub.repos:
+            return self.reply(409, {"url": f"{hub.url}/{repo}"})
+        hub.repos[repo] = {}
+        if request.get("visibility") == "private":
+            hub.private.add(repo)
+        return self.reply(200, {"url": f"{hub.url}/{repo}"})
+
+    def answer(self, branch, action, name, body):
+        hub, repo = self.server, branch.partition("@")[0]
+        files, sha = hub.repos[branch], hub.sha(branch)
         entries = [{"type": "file", "path": path, "size": len(data), "oid": sha} for path, data in files.items()]
         if action in (None, "revision"):
-            return self.reply(200, {"id": repo, "sha": sha, "siblings": [{"rfilename": path} for path in files]})
+            siblings = [{"rfilename": path} for path in files]
+            return self.reply(200, {"id": repo, "sha": sha, "private": repo in hub.private, "siblings": siblings})
         if action == "tree" and not name:
             return self.reply(200, entries)
         if action == "paths-info":
             return self.reply(200, [entry for entry in entries if entry["path"] in unquote(body.decode())])
         if action == "resolve" and name in files:
+            hub.downloads += [name] * (self.command == "GET")
             return self.reply(200, files[name], X_Repo_Commit=sha, ETag=hashlib.sha1(files[name]).hexdigest())
         if action == "preupload":
-            modes = [{**file, "uploadMode": "regular", "shouldIgnore": False} for file in json.loads(body)["files"]]
-            return self.reply(200, {"files": modes})
+            asked = [file["path"] for file in json.loads(body)["files"]]
+            modes = [(path, "lfs" if path.endswith((".safetensors", ".onnx")) else "regular") for path in asked]
+            return self.reply(200, {"files": [{"path": p, "uploadMode": m, "shouldIgnore": False} for p, m in modes]})
         if action == "commit":
-            for line in map(json.loads, body.splitlines()):
-                if line["key"] == "file":
-                    files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
-            return self.reply(200, {"commitUrl": f"{hub.url}/{repo}/commit/{sha}", "commitOid": hub.sha(repo)})
+            return self.commit(branch, body)
         return self.reply(404, {}, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
 
-    do_GET = do_HEAD = do_POST = handle_request
+    def commit(self, branch, body):
+        hub, files = self.server, self.server.repos[branch]
+        for kind, value in (json.loads(line).values() for line in body.splitlines()):
+            if kind == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif kind == "lfsFile":
+                files[value["path"]] = hub.large_files[value["oid"]]
+            elif kind == "deletedFile":
+                del files[value["path"]]
+        hub.commits.append(branch)
+        sha = hub.sha(branch)
+        return self.reply(200, {"commitUrl": f"{hub.url}/{branch.partition('@')[0]}/commit/{sha}", "commitOid": sha})
+
+    do_GET = do_HEAD = do_POST = do_PUT = handle_request

@@ -23,52 +23,12 @@ from lightning_swem import (
 from lightning_swem.modeling.pooling import unpad
 from lightning_swem.training import fused
 from tests.helpers import (
-    AWKWARD_TEXTS,
-    LABELS,
-    TEXTS,
     assert_same_weights,
     padded,
-    python,
     quiet_trainer,
     randomised,
-    toy_vectors,
 )
-
-MODULES = {"swem": SWEMModule, "vlae": VLAEModule, "cnn": CNNModule, "lstm": LSTMModule}
-ENCODERS = {
-    "swem": {},
-    "vlae": {"clusters": 3, "autoencoder_steps": 8},
-    "vlae residual": {
-        "pooling": "residual",
-        "code_size": 1,
-        "finetune_encoder": True,
-        "ngram_order": 2,
-        "head_layers": 1,
-    },
-    "vlae uncompressed": {"clusters": 2, "code_size": 0, "head_width": 0},
-    "cnn": {"filter_widths": [1, 4], "filters": 5},
-    "cnn frozen": {"filters": 3, "embedding_mode": "frozen", "ngram_order": 2},
-    "lstm mean": {"state_dim": 5, "bidirectional": True},
-    "lstm last": {"state_dim": 5, "bidirectional": True, "pooling": "last", "ngram_order": 2},
-    "lstm forwards": {"state_dim": 4, "pooling": "last", "embedding_mode": "frozen", "head_width": 0},
-}
-SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:5]]
-every_encoder = pytest.mark.parametrize("kind", ENCODERS)
-each_encoder = pytest.mark.parametrize("kind", ["swem", "vlae", "cnn", "lstm mean"])
-alone_and_paired = pytest.mark.parametrize("paired", [False, True], ids=["texts", "pairs"])
-
-
-def make(kind, paired=False, **options):
-    encoder, options = kind.split()[0], {"embedding_dim": 6, "head_width": 7} | ENCODERS[kind] | options
-    if encoder == "vlae" and "vocab_size" not in options:
-        options["vectors"] = toy_vectors()
-    torch.manual_seed(0)
-    return PairMatchingModule(encoder, **options) if paired else MODULES[encoder](**options)
-
-
-def data(paired, texts=TEXTS[:100], labels=LABELS[:100]):
-    columns = {"text": texts, "label": labels, "text_pair": texts[::-1] if paired else None}
-    return TextDataModule({name: values for name, values in columns.items() if values}, batch_size=30)
+from tests.kinds import SAMPLE, alone_and_paired, data, each_encoder, every_encoder, make
 
 
 def probabilities(module, paired):
@@ -124,25 +84,6 @@ def test_every_runtime_gives_the_same_numbers(kind, paired, tmp_path):
         results = classify(rows, batch_size=batch_size)
         assert [result["label"] for result in results] == predictor.predict(SAMPLE, pairs=pairs)
         np.testing.assert_allclose([result["score"] for result in results], expected.max(1), atol=1e-4)
-
-
-def test_every_kind_of_folder_loads_without_the_package(tmp_path):
-    expected = []
-    for kind, paired in (("cnn", False), ("lstm last", False), ("swem", True), ("vlae residual", False)):
-        randomised(make(kind, paired, tokenizer=data(False).tokenizer, num_labels=2)).save_pretrained(
-            tmp_path / kind[:3]
-        )
-        predictor = Predictor.from_pretrained(tmp_path / kind[:3])
-        expected.append(predictor.predict_proba(["so"], ["rude"]) if paired else predictor.predict_proba(["so rude"]))
-    code = """if True:
-        import sys
-        sys.modules.update(lightning_swem=None, lightning=None, numba=None)
-        from transformers import pipeline
-        for folder in ("cnn", "lst", "swe", "vla"):
-            classify = pipeline("text-classification", f"{sys.argv[1]}/{folder}", trust_remote_code=True)
-            print(classify([{"text": "so", "text_pair": "rude"}])[0]["score"])"""
-    scores = list(map(float, python(code, tmp_path).stdout.split()))
-    assert scores == pytest.approx([row.max() for row in expected], abs=1e-4)
 
 
 @each_encoder

@@ -1,13 +1,43 @@
-import json
+import socket
 import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from lightning_swem import Predictor, SWEMModule, TextDataModule
+from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from tests import ddp_script
-from tests.helpers import POOLINGS, REVIEWS, ROOT, TEXTS, assert_same_weights, quiet_trainer, run
+from tests.helpers import (
+    POOLINGS,
+    REVIEWS,
+    ROOT,
+    TEXTS,
+    assert_same_weights,
+    contents,
+    quiet_trainer,
+    read_json,
+    run,
+    toy_vectors,
+    write_vectors,
+)
+
+RECIPE = [ROOT / "recipes" / "yelp.py", "--data", REVIEWS, "--output", "out", "--epochs", 2, "--head-dropout", 0]
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def assert_is_one_processes_model(folder, command, scratch, *flags):
+    command("train", *RECIPE[2:], "--output", scratch, "--trainer.accelerator=cpu", *flags)
+    metrics, expected = read_json(folder / "metrics.json"), read_json(scratch / "metrics.json")
+    assert metrics == {"validation": pytest.approx(expected["validation"]), "world_size": 2}
+    ours, alone = (Predictor.from_pretrained(path).predict_proba(TEXTS) for path in (folder, scratch))
+    np.testing.assert_allclose(ours, alone, atol=2e-3)
 
 
 def test_two_processes_train_and_score_as_one_does(tmp_path):
@@ -16,21 +46,102 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
         first, second = (torch.load(tmp_path / f"{case}-{rank}.pt") for rank in range(2))
         _, alone = ddp_script.train(case, devices=1)
         torch.testing.assert_close(first, second, atol=0, rtol=0)
-        torch.testing.assert_close(first["weights"], alone["weights"], atol=2e-4, rtol=1e-3)
+        assert first["rows"] == [13, 5 if case == "default" else 1]
+        assert first["sparse"] == (not any(word in case for word in ("their", "GPUs", "cnn mixed")) and alone["sparse"])
+        if "mixed" in case:  # a sum of 16-bit numbers depends on how the rows are shared
+            torch.testing.assert_close(first["predictions"], alone["predictions"], atol=0.02, rtol=0)
+            continue
+        for part in ("weights", "predictions"):
+            torch.testing.assert_close(first[part], alone[part], atol=2e-4, rtol=1e-3)
         assert first["scores"] == pytest.approx(alone["scores"], abs=1e-4)
-        assert first["dense"] == (case == "their optimizer")
 
 
 @pytest.mark.slow
-def test_the_recipe_on_two_devices(tmp_path):
-    arguments = ["--data", REVIEWS, "--output", "out", "--epochs", 3, "--trainer.devices", 2]
-    result = run("lightning", "run", ROOT / "recipes" / "yelp.py", *arguments, cwd=tmp_path)
-    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
-    assert metrics["world_size"] == 2
-    assert metrics["validation"]["accuracy"] > 0.75
-    assert result.stdout.count("Saved to out") == 1
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    assert Predictor.from_pretrained(tmp_path / "out").predict(["great", "rude"]) == ["positive", "negative"]
+@pytest.mark.parametrize("launcher", ["lightning", "torchrun", pytest.param("nccl", marks=two_gpus)])
+def test_a_recipe_on_two_devices_fetches_writes_and_pushes_once(launcher, hub, command, tmp_path):
+    with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
+        archive.write(write_vectors(tmp_path / "vectors.txt", toy_vectors()), "glove.840B.300d.txt")
+    hub.repos["stanfordnlp/glove"] = {"glove.840B.300d.zip": (tmp_path / "glove.zip").read_bytes()}
+    start = ["lightning", "run"]
+    flags = [
+        "--vectors=glove-840b",
+        "--push-to-hub=me/model",
+        f"--trainer.accelerator={'cuda' if launcher == 'nccl' else 'cpu'}",
+    ]
+    if launcher == "torchrun":
+        start = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    else:
+        flags.append("--trainer.devices=2")
+    (folder := tmp_path / "work").mkdir()
+    env = {"HF_HOME": str(tmp_path / "cache")}
+    printed = run(*start, *RECIPE, *flags, cwd=folder, env=env).stdout
+    assert (printed.count("Saved to out"), printed.count("It ran on 2 "), hub.commits) == (1, 1, ["me/model"])
+    assert hub.requests.count("/api/repos/create") == 2  # the check, and the push
+    assert hub.downloads == ["glove.840B.300d.zip"]
+    assert [path.name for path in folder.iterdir()] == ["out"]
+    assert "lightning-swem run yelp --data reviews.csv " in (card := (folder / "out" / "README.md").read_text())
+    assert "--trainer.devices 2 " in card
+    assert_is_one_processes_model(folder / "out", command, tmp_path / "alone", "--vectors", tmp_path / "vectors.txt")
+
+
+@pytest.mark.slow
+def test_under_torchrun_the_first_process_alone_meets_a_mistake(tmp_path):
+    start = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    result = run(*start, *RECIPE, "--label=stars", cwd=tmp_path, check=False)
+    assert (result.returncode, result.stderr.count("has no column 'stars'")) == (1, 1)
+
+
+@pytest.mark.slow
+def test_two_nodes_with_no_disk_in_common(command, tmp_path):
+    def node(rank):
+        (tmp_path / rank).mkdir()
+        env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "NODE_RANK": rank, "WORLD_SIZE": "2"}
+        flags = ["--trainer.num_nodes=2", "--trainer.accelerator=cpu", "--checkpoint-seconds=0"]
+        return run("lightning", "run", *RECIPE, *flags, cwd=tmp_path / rank, env=env).stdout
+
+    port = free_port()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(node, "01")
+    assert ("on 2 nodes" in first, "Saved" in second, list((tmp_path / "1").iterdir())) == (True, False, [])
+    assert_is_one_processes_model(tmp_path / "0" / "out", command, tmp_path / "alone")
+
+
+@pytest.mark.slow
+def test_folds_and_a_search_on_two_devices_in_mixed_precision(tmp_path):
+    trainer = ["devices=2", "precision=bf16-mixed", "accumulate_grad_batches=2", "gradient_clip_val=1"]
+    flags = ["--folds=2", "--search=9", "--batch-size=32", *(f"--trainer.{option}" for option in trainer)]
+    run("lightning", "run", *RECIPE, *flags, cwd=tmp_path)
+    metrics = read_json(tmp_path / "out" / "metrics.json")
+    assert (metrics["world_size"], len(metrics["folds"])) == (2, 2)
+    assert metrics["test"]["accuracy"] > 0.6
+
+
+def test_the_same_seed_and_threads_give_the_same_weights(command, tmp_path):
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        for name in ("one", "other"):  # wide, so that the kernels are split over the threads
+            flags = ["--seed=7", "--embedding-dim=600", "--batch-size=200", "--epochs=3", "--embedding-dropout=0.1"]
+            command("train", REVIEWS, "--output", tmp_path / name, *flags)
+    finally:
+        torch.set_num_threads(before)
+    assert contents(tmp_path / "one")["model.safetensors"] == contents(tmp_path / "other")["model.safetensors"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_nothing_falls_back_to_the_cpu_in_silence(command, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command("train", REVIEWS, "--output", tmp_path, "--trainer.accelerator=gpu")
+    assert "gpu" in capsys.readouterr().err
+    assert "It ran on 1 CPU process of " in command("train", REVIEWS, "--output", tmp_path, "--epochs=1").out
+
+
+def test_what_cannot_work_is_refused_before_training(command, tmp_path, capsys):
+    with pytest.raises(InputError, match="use precision 16-mixed"):
+        quiet_trainer(precision="16-true").fit(SWEMModule(), TextDataModule(REVIEWS))
+    with pytest.raises(SystemExit, match="2"):
+        command("train", REVIEWS, "--output", tmp_path, "--trainer.devices=2", "--trainer.strategy=ddp_spawn")
+    assert "choose ddp" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -55,3 +166,20 @@ def test_a_gpu_trains_as_the_cpu_does(pooling, tmp_path):
     modules["cuda"].save_pretrained(tmp_path)
     expected = torch.cat(trainer.predict(modules["cuda"], TextDataModule(TEXTS)))
     np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).predict_proba(TEXTS), expected, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("encoder", ["swem", "vlae", "cnn", "lstm"])
+def test_a_command_takes_the_gpu_and_learns_in_mixed_precision(encoder, precision, command, tmp_path):
+    vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
+    trainer = [
+        f"--trainer.precision={precision}",
+        "--trainer.accumulate_grad_batches=2",
+        "--trainer.gradient_clip_val=1",
+    ]
+    printed = command(
+        "train", REVIEWS, "--output", tmp_path / "out", "--encoder", encoder, "--vectors", vectors, *trainer
+    )
+    assert f"It ran on 1 {torch.cuda.get_device_name()} device" in printed.out
+    assert read_json(tmp_path / "out" / "metrics.json")["validation"]["accuracy"] > 0.7

@@ -1,14 +1,9 @@
 """The model folder, in `transformers` and in `Predictor`."""
 
-import json
-import re
-import shutil
-
 import numpy as np
 import pytest
 import tokenizers
 import torch
-from huggingface_hub import ModelCard
 from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
@@ -16,8 +11,7 @@ from transformers import (
     pipeline,
 )
 
-from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.hub import export
+from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import (
     AWKWARD_TEXTS,
@@ -52,10 +46,6 @@ def assert_runtimes_agree(module, folder):
         results = [{one["label"]: one["score"] for one in row} for row in classify(SAMPLE, batch_size=batch_size)]
         scores = [[row[str(label)] for label in predictor.labels] for row in results]
         np.testing.assert_allclose(scores, expected, atol=1e-4)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
@@ -117,40 +107,6 @@ def test_either_import_order_registers_the_model(imports, model_folder):
     assert python(code, model_folder).stdout.strip() == "lightning_swem.modeling.modeling_swem"
 
 
-def test_the_folder_loads_without_the_package(model_folder):
-    code = """if True:
-        import json, sys
-        sys.modules.update(lightning_swem=None, lightning=None, numba=None)
-        from transformers import AutoModel, pipeline
-        AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
-        print(json.dumps(pipeline("text-classification", sys.argv[1], trust_remote_code=True)("so rude")[0]))"""
-    score = Predictor.from_pretrained(model_folder).predict_proba(["so rude"]).max()
-    assert json.loads(python(code, model_folder).stdout) == {"label": "negative", "score": pytest.approx(score, 1e-4)}
-
-
-def test_the_card_keeps_labels_as_text_and_its_examples_run(tmp_path):
-    labels = ["<script>x</script>", "a`b\n# [c](d)", "cut \ud83d"]
-    fitted(TextDataModule(["good", "bad", "odd"], labels)).save_pretrained(tmp_path)
-    card = ModelCard.load(tmp_path / "README.md")
-    assert card.data.pipeline_tag == "text-classification"
-    assert "Labels: `<script>x</script>`, `` a`b # [c](d) ``, `cut ?`\n" in card.text
-    first, second = re.findall(r"```python\n(.*?)```", card.text.replace("MODEL", tmp_path.as_posix()), re.DOTALL)
-    results = []
-    for example in (first, second):
-        imports, call = example.split("\n\n")
-        exec(f"{imports}\nresults.append({call})", {"results": results})
-    assert results[0][0] == results[1][0]["label"] in labels
-
-
-def test_saving_again_replaces_the_model_and_keeps_other_files(model_folder, tmp_path):
-    folder = shutil.copytree(model_folder, tmp_path / "model")
-    (folder / "notes.txt").write_text("mine")
-    (folder / "metrics.json").write_text("{}")
-    fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(folder)
-    assert set(contents(folder)) == {*contents(model_folder), "notes.txt"}, "the old model's metrics must go"
-    assert Predictor.from_pretrained(folder).labels == [3, 7]
-
-
 def test_a_tokenizer_that_the_user_saves_is_left_alone_and_served(tmp_path):
     theirs = subword_tokenizer("wordpiece")
     theirs.save_pretrained(tmp_path)
@@ -160,26 +116,3 @@ def test_a_tokenizer_that_the_user_saves_is_left_alone_and_served(tmp_path):
     inputs = theirs(SAMPLE, padding=True, return_tensors="pt")
     expected = module.encode(inputs.input_ids, inputs.attention_mask).detach()
     np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).encode(SAMPLE), expected, atol=1e-5)
-
-
-def test_a_failed_save_leaves_the_old_model(model_folder, tmp_path, monkeypatch):
-    folder, module = shutil.copytree(model_folder, tmp_path / "model"), fitted(TextDataModule(["a", "b"], [3, 7]))
-
-    def full_disk(*arguments):
-        raise OSError("No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(export, "model_card", full_disk)
-        with pytest.raises(OSError, match="No space"):
-            module.save_pretrained(folder)
-    module.model.head.output.bias.data[0] = float("nan")
-    with pytest.raises(InputError, match=r"head\.output\.bias holds NaN"):
-        module.save_pretrained(folder)
-    assert contents(folder) == contents(model_folder)
-
-
-def test_files_that_are_not_ours_are_never_overwritten(tmp_path):
-    (tmp_path / "README.md").write_text("my project")
-    with pytest.raises(InputError, match="would overwrite"):
-        SWEMModule(vocab_size=3, num_labels=2).save_pretrained(tmp_path)
-    assert contents(tmp_path) == {"README.md": b"my project"}

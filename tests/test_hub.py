@@ -6,13 +6,11 @@ import runpy
 import zipfile
 
 import datasets
-import numpy as np
 import pytest
-from transformers import pipeline
 
 from lightning_swem import InputError, Predictor, TextDataModule
 from lightning_swem.hub.downloads import resolve_vectors
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, fitted
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS
 
 
 @pytest.fixture
@@ -83,15 +81,3 @@ def test_glove_by_its_alias(hub):
     assert resolve_vectors("glove-6b-50d").width == 2
     with pytest.raises(InputError, match=r"cannot be reached.*--vectors"):
         resolve_vectors("glove-840b")
-
-
-def test_push_then_load_by_id(hub, tmp_path):
-    module = fitted()
-    module.save_pretrained(tmp_path)
-    assert module.push_to_hub("me/model", token="not-a-real-token").startswith(f"{hub.url}/me/model/commit/")
-    assert hub.repos["me/model"] == {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    expected = Predictor.from_pretrained(tmp_path).predict_proba(TEXTS[:5])
-    np.testing.assert_array_equal(Predictor.from_pretrained("me/model").predict_proba(TEXTS[:5]), expected)
-    results = pipeline("text-classification", "me/model")(TEXTS[:5])
-    np.testing.assert_allclose([result["score"] for result in results], expected.max(1), atol=1e-4)
-    assert TextDataModule(REVIEWS, tokenizer="me/model").tokenizer.vocab_size == module.tokenizer.vocab_size

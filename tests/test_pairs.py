@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 
 import numpy as np
 import pytest
@@ -158,12 +157,6 @@ def test_train_evaluate_and_predict_on_pairs(command, questions, tmp_path, monke
     assert labels(folder, *columns) == predictor.predict(*sides)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"what of tea\tso tea\nwhat of tea\train\n")))
     assert labels() == ["answer", "other"]
-
-    results = []
-    for example in re.findall(r"```python\n(.*?)```", (model / "README.md").read_text(), re.DOTALL):
-        imports, call = example.replace("MODEL", model.as_posix()).split("\n\n")
-        exec(f"{imports}\nresults.append({call})", {"results": results})
-    assert results[0][0] == results[1][0]["label"]
 
 
 def test_f1_is_reported_for_single_texts_too(command, tmp_path):

@@ -1,16 +1,23 @@
 import json
+import multiprocessing
 import pickle
+import re
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from lightning_swem import InputError, Predictor, TextDataModule
+from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.kernels.dense import linear
-from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, fitted, python
+from lightning_swem.text.tokenizer import Tokenizer
+from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, fitted, python, subword_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +86,9 @@ def edit_config(**changes):
     [
         ("config.json", lambda content: b"{", "no readable config.json"),
         ("model.safetensors", lambda content: content[:-9], "cannot be loaded"),
+        ("model.safetensors", lambda content: b"", "cannot be loaded"),
+        ("model.safetensors", lambda content: b"version https://git-lfs.github.com/spec/v1", "not a whole"),
+        ("model.safetensors", lambda content: content.replace(b'"F32"', b'"F64"', 1), "damaged at"),
         ("tokenizer.json", lambda content: content[:99], "cannot be loaded"),
         ("tokenizer.json", lambda content: content.replace(b'"WordLevel"', b'"Other"'), "cannot be loaded"),
         ("tokenizer.json", lambda content: content.replace(b'"[PAD]": 0', b'"[PAD]": 99999'), "100,000 ids"),
@@ -97,3 +107,91 @@ def test_a_damaged_folder_is_explained(name, damage, message, model_folder, tmp_
     if "newer" in message:
         with pytest.raises(ValueError, match=message):
             AutoConfig.from_pretrained(folder)
+
+
+def test_half_precision_weights_are_served(model_folder, tmp_path):
+    for dtype in (torch.bfloat16, torch.float16):
+        folder = shutil.copytree(model_folder, tmp_path / str(dtype))
+        model = AutoModelForSequenceClassification.from_pretrained(model_folder, dtype=dtype)
+        model.save_pretrained(folder)
+        with torch.no_grad():
+            expected = model.float()(**AutoTokenizer.from_pretrained(folder)(TEXTS[0], return_tensors="pt")).logits
+        np.testing.assert_allclose(Predictor.from_pretrained(folder).logits(TEXTS[:1]), expected, atol=1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("mode", ["finetune", "frozen"])
+def test_the_weights_are_mapped_and_not_copied(mode, tmp_path):
+    def private_bytes():
+        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    for size in (10, 400_000):  # the first loads the kernels
+        shape = {"vocab_size": size, "num_labels": 2, "embedding_mode": mode}
+        SWEMModule(tokenizer=Tokenizer.from_words(["a"]), **shape).save_pretrained(tmp_path)
+        before = private_bytes()
+        predictor = pickle.loads(pickle.dumps(Predictor.from_pretrained(tmp_path)))
+        predictor.predict(["a b"])
+    assert private_bytes() - before < (tmp_path / "model.safetensors").stat().st_size / 10
+    assert str(tmp_path / "model.safetensors") in Path("/proc/self/maps").read_text()
+
+
+def test_a_pickle_is_small_and_never_stands_for_another_model(model_folder, tmp_path, monkeypatch):
+    folder = shutil.copytree(model_folder, tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+    predictor = Predictor.from_pretrained("model")
+    expected, sent = predictor.predict_proba(TEXTS), pickle.dumps(predictor)
+    assert len(sent) < 500
+
+    monkeypatch.chdir(model_folder)
+    fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(folder)
+    with pytest.raises(InputError, match="holds another model"):
+        pickle.loads(sent)
+    shutil.rmtree(folder)
+    with pytest.raises(InputError, match="copy the folder to that path"):
+        pickle.loads(sent)
+    for still_there in (predictor, pickle.loads(pickle.dumps(predictor))):
+        np.testing.assert_array_equal(still_there.predict_proba(TEXTS), expected)
+    shutil.copytree(model_folder, folder)
+    np.testing.assert_array_equal(pickle.loads(sent).predict_proba(TEXTS), expected)
+
+
+@pytest.mark.parametrize("method", [name for name in multiprocessing.get_all_start_methods() if name != "forkserver"])
+def test_it_survives_a_new_process_after_it_has_used_its_threads(method, model_folder):
+    predictor, texts = Predictor.from_pretrained(model_folder, threads=2), TEXTS * 8
+    expected = predictor.predict_proba(texts)
+    pickle.loads(pickle.dumps(predictor)).predict(texts)  # a forked child finds this one loaded
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        for result in pool.map_async(predictor.predict_proba, [texts] * 2).get(timeout=120):
+            np.testing.assert_array_equal(result, expected)
+
+
+def test_arrow_arrays(predictor):
+    plain = pyarrow.array(TEXTS)
+    kinds = [plain.cast(kind) for kind in (pyarrow.large_string(), pyarrow.string_view())]
+    kinds += [plain, plain.dictionary_encode(), pyarrow.chunked_array([plain[:9], plain[9:]])]
+    for array in kinds:
+        np.testing.assert_array_equal(predictor.predict_proba(array[3:]), predictor.predict_proba(TEXTS[3:]))
+    with pytest.raises(InputError, match="index 1 is None"):
+        predictor.predict(pyarrow.array(["fine", None]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("tokenizer", [None, "wordpiece"])
+def test_no_more_threads_work_than_it_is_given(tokenizer, tmp_path):
+    fitted(tokenizer=tokenizer and subword_tokenizer(tokenizer)).save_pretrained(tmp_path)
+    code = """if True:
+        import pathlib, sys
+        from lightning_swem import Predictor
+
+        def ticks():
+            tasks = pathlib.Path("/proc/self/task").iterdir()
+            return {task: int((task / "stat").read_text().rpartition(")")[2].split()[11]) for task in tasks}
+
+        for threads in (1, 2):
+            predictor, texts = Predictor.from_pretrained(sys.argv[1], threads=threads), ["so very good " * 40] * 4000
+            predictor.predict(texts)
+            before = ticks()
+            while sum((spent := [count - before.get(task, 0) for task, count in ticks().items()])) < 40:
+                predictor.predict(texts)
+            print(sum(count > 3 for count in spent))"""
+    assert python(code, tmp_path, env={"RAYON_NUM_THREADS": "4"}).stdout.split() == ["1", "2"]

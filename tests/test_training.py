@@ -6,7 +6,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging
 from sklearn.metrics import accuracy_score, f1_score, log_loss
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
@@ -93,16 +93,6 @@ def test_trainer_options(trainer_options):
 
 def test_the_same_seed_gives_the_same_weights():
     assert_same_weights(fitted(embedding_dropout=0.2), fitted(embedding_dropout=0.2), atol=0, rtol=0)
-
-
-def test_a_resumed_run_ends_where_the_whole_one_does(tmp_path):
-    saver = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
-    whole = train({"max_epochs": 3, "enable_checkpointing": True, "callbacks": [saver]})
-    resumed = SWEMModule(**NO_DROPOUT)
-    quiet_trainer(max_epochs=3).fit(
-        resumed, TextDataModule(REVIEWS, batch_size=40), ckpt_path=tmp_path / "epoch=0.ckpt"
-    )
-    assert_same_weights(resumed, whole, atol=0, rtol=0)
 
 
 def test_weight_averaging_sees_a_module_that_takes_its_sizes_from_the_data(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import sys
 
 import numpy as np
@@ -26,7 +25,6 @@ from tests.helpers import (
     TEXTS,
     assert_same_weights,
     padded,
-    python,
     quiet_trainer,
     read_json,
     subword_tokenizer,
@@ -182,10 +180,6 @@ def test_an_embedder_from_the_shell(command, vectors, tmp_path, capsys):
     assert 0 < read_json(tmp_path / "model" / "metrics.json")["validation"]["reconstruction_loss"] < 0.3
     rows = [json.loads(line)["embedding"] for line in command("embed", tmp_path / "model", REVIEWS).out.splitlines()]
     assert np.shape(rows) == (400, 18)
-    card = (tmp_path / "model" / "README.md").read_text()
-    assert "pipeline_tag: feature-extraction" in card
-    snippet = re.findall(r"```python\n(.*?)```", card, re.DOTALL)[1].replace("MODEL", str(tmp_path / "model"))
-    python(f"import sys; sys.modules['lightning_swem'] = None\n{snippet}")
     with pytest.raises(SystemExit, match="2"):
         command("evaluate", tmp_path / "model", REVIEWS)
     assert "is an embedder" in capsys.readouterr().err

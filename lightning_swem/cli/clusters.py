@@ -4,14 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from lightning_swem.cli import scoring
+
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder, or its Hub id")
+    scoring.add_model_argument(parser)
     parser.add_argument("--count", type=int, metavar="N", default=10, help="words for each cluster (default: 10)")
     parsed = parser.parse_args(arguments)
 
     from lightning_swem.serving.predictor import Predictor
 
-    for cluster, words in enumerate(Predictor.from_pretrained(parsed.model).typical_words(parsed.count)):
+    predictor = Predictor.from_pretrained(parsed.model, revision=parsed.revision)
+    for cluster, words in enumerate(predictor.typical_words(parsed.count)):
         shown = " ".join(word if word.isprintable() else ascii(word) for word in words)  # no control characters
         print(f"{cluster}\t{shown}".encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))

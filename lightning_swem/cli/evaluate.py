@@ -13,7 +13,7 @@ from lightning_swem.hub.report import describe_scores
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    scoring.add_model_arguments(parser)
+    scoring.add_scoring_arguments(parser)
     scoring.add_pair_argument(parser)
     parser.add_argument("data", metavar="DATA", help="a labelled file, or a folder or Hub dataset with a test split")
     parser.add_argument("--label", metavar="NAME", help="the label column (default: label)")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from lightning_swem import __version__
-from lightning_swem.cli import clusters, embed, evaluate, predict, run, study, train
+from lightning_swem.cli import clusters, embed, evaluate, export, predict, push, run, study, train
 from lightning_swem.cli.console import Parser, reporting_errors
 
 _COMMANDS = {
@@ -13,6 +13,8 @@ _COMMANDS = {
     "predict": predict,
     "embed": embed,
     "clusters": clusters,
+    "export": export,
+    "push": push,
     "run": run,
     "study": study,
 }

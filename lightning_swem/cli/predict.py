@@ -7,7 +7,7 @@ from lightning_swem.cli import scoring
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    scoring.add_model_arguments(parser)
+    scoring.add_scoring_arguments(parser)
     scoring.add_pair_argument(parser)
     scoring.add_input_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)

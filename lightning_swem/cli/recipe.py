@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from lightning_swem.cli.console import Parser, reporting_errors
+from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import parse, train_and_report
-from lightning_swem.training.recipes import DATA_VARIABLE, DatasetChoices
+from lightning_swem.training.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
 
 
 class Recipe(DatasetChoices):
@@ -37,4 +39,8 @@ class Recipe(DatasetChoices):
                 "--output", metavar="DIR", default="out", help="the model folder to write (default: out)"
             )
             parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
-            train_and_report(self.settings_with(given | {"output": parsed.output}), *self.open(parsed.data))
+            settings = self.settings_with(given | {"output": parsed.output})
+            ours = {path.resolve(): name for name, path in recipe_files().items()}
+            start = ["lightning-swem", "run", ours.get(Path(sys.argv[0]).resolve()) or shareable(sys.argv[0])]
+            command = command_line(start, ({"data": parsed.data} if parsed.data else {}) | given)
+            train_and_report(settings, lambda: self.open(parsed.data), command)

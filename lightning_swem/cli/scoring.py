@@ -19,8 +19,13 @@ Item = TypeVar("Item")
 _BATCH_ROWS = 4096
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, or its Hub id")
+    parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit on the Hub (default: main)")
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
     parser.add_argument("--text", metavar="NAME", help="the text column: a name, or a position from 0 (default: text)")
     parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
 
@@ -43,7 +48,7 @@ def add_input_argument(parser: argparse.ArgumentParser) -> None:
 def load_predictor(parsed: argparse.Namespace) -> "Predictor":
     from lightning_swem.serving.predictor import Predictor
 
-    return Predictor.from_pretrained(parsed.model, threads=parsed.threads)
+    return Predictor.from_pretrained(parsed.model, threads=parsed.threads, revision=parsed.revision)
 
 
 def load_classifier(parsed: argparse.Namespace) -> "Predictor":

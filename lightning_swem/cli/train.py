@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import parse, train_and_report
 from lightning_swem.training.settings import Settings
 
@@ -16,4 +17,5 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     from lightning_swem.data.sources import name_of, open_source
 
-    train_and_report(settings, open_source(parsed.data), name_of(parsed.data))
+    command = command_line(["lightning-swem", "train", shareable(parsed.data)], given)
+    train_and_report(settings, lambda: (open_source(parsed.data), name_of(parsed.data)), command)

@@ -3,14 +3,17 @@
 import argparse
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError
-from lightning_swem.hub.report import describe_scores
+from lightning_swem.hub.report import RunReport, Training, describe_scores
 from lightning_swem.options import CHOICES
 from lightning_swem.training.quiet import quiet_lightning
 from lightning_swem.training.settings import Settings, numbers
+
+if TYPE_CHECKING:
+    from lightning_swem.training.run import DataOpener
 
 _FLAGS = [spec for spec in fields(Settings) if spec.metadata]
 _TRAINER = "--trainer."
@@ -66,25 +69,32 @@ def _gist(error: Exception) -> str:
     return " ".join(str(error).split())[:200].rstrip(".")
 
 
-def train_and_report(settings: Settings, tables: dict[str, Table], data_name: str) -> None:
+def train_and_report(settings: Settings, open_data: "DataOpener", command: str) -> None:
     from lightning_swem.training.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
-        settings = replace(settings, output=None)
+        settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)
     with quiet_lightning():
-        report = run(settings, tables, data_name)
-    if report is None:
+        report = run(settings, open_data, command)
+    if report is None or report.training is None:
         return
-    if coverage := report.vector_coverage:
+    _print_report(report, report.training)
+    print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.", flush=True)
+    if settings.output and (destination := settings.destination()):
+        print(f"Pushed to {destination.upload(Path(settings.output))}")
+
+
+def _print_report(report: RunReport, training: Training) -> None:
+    if coverage := training.vector_coverage:
         print(f"The word vectors cover {coverage['tokens']:.1%} of training tokens, {coverage['words']:.1%} of words.")
     if report.search:
         flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
         print(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
     if report.is_embedder:
         print("The data has no labels, so this model is an embedder; for a classifier, name their column with --label.")
-    rows = f"{report.rows['train']:,} rows"
-    rows += f" and {report.rows['unlabeled']:,} unlabeled texts," if "unlabeled" in report.rows else ""
-    print(f"Trained on {rows} and kept epoch {report.best_epoch} of {report.epochs}.")
-    for split, scores in report.scores.items():
-        print(f"{report.title(split).capitalize()}: {describe_scores(scores)} on {report.rows[split]:,} rows.")
-    print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")
+    resumed = f", and resumed from the checkpoint of step {report.resumed_step:,}" * bool(report.resumed_step)
+    print(f"It ran on {training.hardware}{resumed}.")
+    unlabeled = f" and {training.unlabeled_rows:,} unlabeled texts," * bool(training.unlabeled_rows)
+    print(f"Trained on {training.rows:,} rows{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}.")
+    for split, evaluation in report.evaluations.items():
+        print(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")

@@ -1,6 +1,6 @@
 """Ragged batches, cut straight from the token arrays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class Batches:
         seed: Shuffles the rows anew in each epoch; None keeps their order.
         origin: Added to every batch, so that a module can tell whether the ids and labels mean what it thinks.
         paired: Whether a row is two texts in `ids`.
-        groups: Each row's group, to be served as `groups` (rows,).
+        columns: More arrays (rows,) to serve by their names, such as `groups`.
+        data_name: What a model card calls the data.
         by_length: Whether to put rows of similar length together. That changes their order, even without a seed.
         already_served: Says, when an epoch starts, how many of its batches a resumed run has had.
     """
@@ -50,13 +51,16 @@ class Batches:
         world_size: int = 1,
         *,
         paired: bool = False,
-        groups: np.ndarray | None = None,
+        columns: Mapping[str, np.ndarray | None] | None = None,
+        data_name: str | None = None,
         by_length: bool = False,
         already_served: Callable[[], int] = int,
     ) -> None:
-        self._ids, self._targets, self._size, self._seed = ids, targets, size, seed
+        self.data_name, self._ids, self._size, self._seed = data_name, ids, size, seed
+        columns = {"labels": targets, **(columns or {})}
+        self._columns = {name: column for name, column in columns.items() if column is not None}
         self._origin, self._rank, self._world_size = origin, rank, world_size
-        self._sides, self._groups, self._by_length = 2 if paired else 1, groups, by_length
+        self._sides, self._by_length = 2 if paired else 1, by_length
         self._rows, self._epoch = len(ids) // self._sides, 0
         self._already_served = already_served
 
@@ -99,10 +103,7 @@ class Batches:
             texts = self._ids.take((rows[:, None] * self._sides + np.arange(self._sides)).ravel())
             batch: dict[str, Any] = {"input_ids": torch.from_numpy(texts.ids), **self._origin}
             batch["offsets"] = torch.from_numpy(texts.offsets)
-            if self._targets is not None:
-                batch["labels"] = torch.from_numpy(self._targets[rows])
-            if self._groups is not None:
-                batch["groups"] = torch.from_numpy(self._groups[rows])
+            batch |= {name: torch.from_numpy(column[rows]) for name, column in self._columns.items()}
             if self._world_size > 1:
                 # DDP averages the ranks' means; weighted so, that is the mean over the whole batch.
                 batch["loss_weight"] = torch.tensor(len(rows) * self._world_size / len(everyones))

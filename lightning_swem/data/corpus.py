@@ -36,7 +36,7 @@ class Corpus:
             if validation:
                 self.splits["validation"] = validation
         self._rules = rules
-        self._given: Tokenizer | None = None
+        self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
@@ -67,7 +67,7 @@ class Corpus:
     def use_tokenizer(self, tokenizer: Tokenizer | None) -> None:
         """Give new models this tokenizer, rather than one that is learned."""
         tokenizer = tokenizer.for_pairs() if tokenizer and self.is_paired else tokenizer
-        self._given = tokenizer or self._given
+        self.given_tokenizer = tokenizer or self.given_tokenizer
         self.adopt(tokenizer, None)
 
     def adopt(self, tokenizer: Tokenizer | None, classes: list[Label] | None) -> None:
@@ -81,9 +81,9 @@ class Corpus:
 
     def own_tokenizer(self, pretrained_words: Sequence[str] = ()) -> Tokenizer:
         """Adopt the tokenizer for a new model, whatever an earlier one imposed."""
-        if self._given is not None:
-            self.adopt(self._given, None)
-            return self._given
+        if self.given_tokenizer is not None:
+            self.adopt(self.given_tokenizer, None)
+            return self.given_tokenizer
         self._tokenizer, ids = learn_tokenizer(self.split("train").sides(), pretrained_words, self._rules)
         self._ids = {"train": ids}
         return self._tokenizer
@@ -109,7 +109,7 @@ class Corpus:
     def running_text(self, tokenizer: Tokenizer | None) -> tuple[list[str], Ragged]:
         """Words, and `training_ids` that count in them, with no word left unknown by a learned vocabulary."""
         texts = [text for name in ("train", "unlabeled") if name in self.splits for text in self.splits[name].sides()]
-        if tokenizer := tokenizer or self._given:
+        if tokenizer := tokenizer or self.given_tokenizer:
             return tokenizer.words, tokenizer.encode(texts, available_threads())
         tokenizer, ids = learn_tokenizer(texts, rules=self._rules)
         return tokenizer.words, ids

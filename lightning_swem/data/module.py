@@ -1,5 +1,6 @@
 """The LightningDataModule."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import lightning
 
 from lightning_swem.data.batches import Batches, origin_of
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sources import open_source, with_unlabeled
+from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split, read_splits
 from lightning_swem.data.tables import Columns
 from lightning_swem.errors import InputError
@@ -141,8 +142,8 @@ class TextDataModule(lightning.LightningDataModule):
 
     def _already_served(self) -> int:
         # A loader's own state is not restored if the optimizer's schedule has asked for its length.
-        loop = self.trainer.fit_loop.epoch_loop if self.trainer and self.trainer.training else None
-        return loop.batch_progress.current.ready if loop and loop.restarting else 0
+        loop = self.trainer.fit_loop if self.trainer and self.trainer.training else None
+        return loop.epoch_loop.batch_progress.current.ready if loop and loop.restarting else 0
 
     def _evaluation_size(self) -> int:
         # A CNN or LSTM holds some thousand numbers for each token of a batch, and VLAE for each cluster.
@@ -152,7 +153,7 @@ class TextDataModule(lightning.LightningDataModule):
         return getattr(self.trainer and self.trainer.lightning_module, "encoder_name", "swem")
 
     def _batches(self, name: str, size: int | None = None, seed: int | None = None) -> Batches:
-        corpus, paired = self.corpus, self.corpus.is_paired
+        corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return Batches(
             corpus.ids(name),
@@ -163,7 +164,11 @@ class TextDataModule(lightning.LightningDataModule):
             rank,
             world_size,
             paired=paired,
-            groups=None if name == "train" else corpus.splits[name].group_indices(),
+            columns={
+                "groups": None if name == "train" else split.group_indices(),
+                "sample_weight": split.relative_weights(),
+            },
+            data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
             by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words
             already_served=self._already_served if name == "train" else int,
         )

@@ -1,6 +1,7 @@
 """Texts with their labels, checked row by row."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -12,7 +13,7 @@ from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.folder import Label
 from lightning_swem.text.strings import interleave
 
-_ROW_FIELDS = ("texts", "labels", "pairs", "groups")
+_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights")
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,10 @@ class Split:
     labels: list[Label] | None
     pairs: list[str] | None = None  # each row's second text
     groups: list[str] | None = None  # rows that are ranked together, such as the answers to one question
-    declared_classes: list[str] | None = None  # the order that the source gives them, if any
+    declared_classes: Sequence[Label] | None = None  # the order that the source gives them, if any
     why_unlabelled: str = ""
     expects_labels: bool = False  # the user named their column
+    weights: list[float] | None = None  # how much each row counts
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -44,6 +46,13 @@ class Split:
             return None
         numbers: dict[str, int] = {}
         return np.array([numbers.setdefault(group, len(numbers)) for group in self.groups], np.int64)
+
+    def relative_weights(self) -> np.ndarray | None:
+        """(rows,) float32, with a mean of 1. None if all rows count the same."""
+        if not self.weights or min(self.weights) == max(self.weights):
+            return None
+        weights = np.array(self.weights) / max(self.weights)
+        return (weights / weights.mean()).astype(np.float32)
 
     def take(self, rows: list[int]) -> "Split":
         taken: dict[str, Any] = {name: [values[row] for row in rows] for name, values in self._columns().items()}

@@ -1,117 +1,107 @@
-"""The model card, from a model's config and the run that trained it."""
+"""The model card, from a model's config and the run that trained it. Its words are in `model_cards/template.md`."""
 
+import json
+import re
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
-from lightning_swem.hub.folder import is_embedder
-from lightning_swem.hub.markdown import code, table
-from lightning_swem.hub.report import METRIC_TITLES, RunReport, format_metric
+from lightning_swem.hub.folder import is_embedder, labels_from_config
+from lightning_swem.hub.markdown import code, code_block, table
+from lightning_swem.hub.report import METRIC_TITLES, Evaluation, RunReport, format_metric
 
-_MOST_LABELS = 30
-_USAGE = """\
-```python
-from lightning_swem import Predictor
-
-Predictor.from_pretrained("MODEL").predict({ours})
-```
-
-`MODEL` is this folder's path or Hub id. `transformers` loads it too, without the package:
-
-```python
-from transformers import pipeline
-
-pipeline("text-classification", "MODEL", trust_remote_code=True)({theirs})
-```"""
-_TEXT_USAGE = _USAGE.format(ours='["Your text here."]', theirs='"Your text here."')
-_PAIR_USAGE = _USAGE.format(
-    ours='["One text."], pairs=["The other."]', theirs='[{"text": "One text.", "text_pair": "The other."}]'
-)
-_EMBEDDER_USAGE = """\
-```python
-from lightning_swem import Predictor
-
-Predictor.from_pretrained("MODEL").encode(["Your text here."])
-```
-
-`MODEL` is this folder's path or Hub id. `transformers` loads it too, without the package:
-
-```python
-from transformers import AutoModel, AutoTokenizer
-
-inputs = AutoTokenizer.from_pretrained("MODEL", trust_remote_code=True)("Your text here.", return_tensors="pt")
-AutoModel.from_pretrained("MODEL", trust_remote_code=True)(**inputs).pooler_output
-```"""
-_ENCODERS = {
-    "swem": "Pooled word vectors",
-    "vlae": "Word vectors, averaged within {clusters} clusters",
-    "cnn": "A CNN over word vectors",
-    "lstm": "An LSTM over word vectors",
-}
-_NO_ORDER = "The model sees no word order beyond a few neighbouring tokens, so it misses irony and distant negation. "
+_PACKAGE = Path(__file__).parents[1]
+_MOST_LABELS = 200
+_HUB_ID = r"[\w.-]+/[\w.-]+"
 
 
-def model_card(config: dict[str, Any], parameters: int, report: RunReport | None) -> str:
-    encoder, order, features = config["encoder"], config["ngram_order"], config["pair_features"]
+def model_card(config: dict[str, Any], parameters: int, weight_bytes: int, report: RunReport) -> str:
+    encoder, embedder = config["encoder"], is_embedder(config)
     name = f"SWEM-{config['pooling']}" if encoder == "swem" else encoder.upper()
-    channel = f", and a linear channel over n-grams of up to {order} tokens" if order else ""
-    pairs = f"Both texts of a pair share the encoder, and the head sees: {', '.join(features)}. " if features else ""
-    labels = [code(label) for label in config["id2label"].values()]
-    task = f"Labels: {', '.join(labels[:_MOST_LABELS])}{', ...' * (len(labels) > _MOST_LABELS)}"
-    kind, usage = ("pair classifier", _PAIR_USAGE) if features else ("text classifier", _TEXT_USAGE)
-    if embedder := is_embedder(config):
-        kind, usage = "document embedder", _EMBEDDER_USAGE
-        task = "It was trained without labels, and gives each text a vector."
-    words = _ENCODERS[encoder].format_map(config)
-    sections = [
-        f"# {name} {kind}",
-        f"{words} ({config['vocab_size']:,} tokens, {config['embedding_dim']} dimensions)"
-        f"{channel}: {parameters:,} parameters in all. {pairs}Trained with lightning-swem.",
-        task,
-        "## Use",
-        usage,
-        *(_results(report) if report else []),
-        "## Limits",
-        ("" if encoder == "lstm" else _NO_ORDER)
-        + "It knows only the language and subject of its training data"
-        + ("." if embedder else ", and its scores are not calibrated."),
-    ]
+    labels = [code(str(label)) for label in labels_from_config(config)]
+    data = (report.training and report.training.data) or ""
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",
         pipeline_tag="feature-extraction" if embedder else "text-classification",
         tags=["lightning-swem", encoder],
-        eval_results=_eval_results(report) if report and "test" in report.scores and not embedder else None,
+        datasets=[data] if re.fullmatch(_HUB_ID, data) else None,
+        eval_results=None if embedder else _eval_results(report) or None,
     )
-    return f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n"
+    counted = [split for split, evaluation in report.evaluations.items() if evaluation.class_counts]
+    class_split = "test" if "test" in counted else next(iter(counted), None)
+    return _template().render(
+        metadata=metadata.to_yaml(),
+        name=name,
+        config=config,
+        embedder=embedder,
+        parameters=parameters,
+        weight_bytes=weight_bytes,
+        labels=labels[:_MOST_LABELS],
+        more_labels=max(0, len(labels) - _MOST_LABELS),
+        report=report,
+        score_table=_score_table(report),
+        class_split=class_split and report.title(class_split),
+        class_table=class_split and _class_table(labels[:_MOST_LABELS], report.evaluations[class_split]),
+    )
 
 
-def _results(report: RunReport) -> list[str]:
-    vectors = "no pretrained vectors"
-    if report.vectors and report.vector_coverage:
-        vectors = f"the word vectors {code(report.vectors)} (covering {report.vector_coverage['tokens']:.1%} of tokens)"
-    sections = [
-        "## Training",
-        f"{report.rows['train']:,} rows of {code(report.data)}, {vectors}, seed {report.seed}. "
-        f"The weights are those after epoch {report.best_epoch} of {report.epochs}."
-        + " The test figures are from other models, one for each fold, trained in the same way."
-        * bool(report.folds),
+def addressed_to(card: bytes, repo_id: str, revision: str | None) -> bytes:
+    """The card, with its examples loading from the Hub rather than from the folder that it lies in."""
+    address = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
+    call = rb'^(\w+ = (?:\w+\.from_pretrained\(|pipeline\("text-classification", ))"\."'
+    return re.sub(call, lambda match: match[1] + address.encode(), card, flags=re.MULTILINE)
+
+
+@cache
+def _template() -> jinja2.Template:
+    # A wheel holds it inside the package; a checkout, beside it.
+    loader = jinja2.FileSystemLoader([_PACKAGE / "model_cards", _PACKAGE.parent / "model_cards"])
+    environment = jinja2.Environment(
+        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters.update(code=code, code_block=code_block, count="{:,.0f}".format, percent="{:.1%}".format)
+    return environment.get_template("template.md")
+
+
+def _score_table(report: RunReport) -> str:
+    names = [name for name in METRIC_TITLES if any(name in part.scores for part in report.evaluations.values())]
+    titles = [title[0].upper() + title[1:] for title in map(METRIC_TITLES.__getitem__, names)]
+    rows = [
+        [report.title(split), code(part.data) if part.data else "", f"{part.rows:,}"]
+        + [format_metric(name, part.scores[name]) if name in part.scores else "" for name in names]
+        for split, part in report.evaluations.items()
     ]
-    if report.scores:
-        names = list(next(iter(report.scores.values())))
-        titles = [title[0].upper() + title[1:] for title in map(METRIC_TITLES.__getitem__, names)]
-        rows = [
-            [report.title(split), f"{report.rows[split]:,}", *(format_metric(name, scores[name]) for name in names)]
-            for split, scores in report.scores.items()
-        ]
-        sections.append(table(["Split", "Rows", *titles], rows))
-    return sections
+    return table(["Split", "Data", "Rows", *titles], rows)
+
+
+def _class_table(labels: list[str], evaluation: Evaluation) -> str:
+    def share(part: float, whole: float) -> str:
+        return f"{part / whole:.1%}" if whole else "-"
+
+    rows = [
+        [label, f"{actual:,.0f}", share(right, predicted), share(right, actual), share(2 * right, predicted + actual)]
+        for label, (right, predicted, actual) in zip(labels, evaluation.class_counts, strict=False)
+    ]
+    return table(["Class", "Rows", "Precision", "Recall", "F1"], rows)
 
 
 def _eval_results(report: RunReport) -> list[EvalResult]:
-    split = "cross-validation" if report.folds else "test"
-    dataset: dict[str, Any] = {"dataset_type": report.data, "dataset_name": report.data, "dataset_split": split}
-    return [
-        EvalResult(task_type="text-classification", metric_type=name, metric_value=round(value, 4), **dataset)
-        for name, value in report.scores["test"].items()
-    ]
+    """Those of the test splits or, if there is none, of the validation split."""
+    splits = [split for split in report.evaluations if split != "validation"] or list(report.evaluations)
+    results = []
+    for split in splits:
+        data = report.evaluations[split].data or "unnamed"
+        dataset: dict[str, Any] = {
+            "dataset_name": " ".join(data.encode(errors="replace").decode().split()),
+            "dataset_type": re.sub(r"[^\w./-]+", "-", data, flags=re.ASCII).strip("-") or "unnamed",  # an id's form
+            "dataset_split": "cross-validation" if report.folds else split,
+        }
+        results += [
+            EvalResult(task_type="text-classification", metric_type=name, metric_value=round(value, 4), **dataset)
+            for name, value in report.evaluations[split].scores.items()
+        ]
+    return results

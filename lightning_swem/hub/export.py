@@ -1,20 +1,15 @@
-"""Writing a model as a Hugging Face folder, and uploading it."""
+"""A model as the files of a Hugging Face folder."""
 
 import copy
 import json
-import shutil
-import tempfile
-from pathlib import Path
+from typing import Any
 
 import torch
-from huggingface_hub import HfApi
-from safetensors.torch import save_file
+from safetensors.torch import save
 from transformers import PreTrainedModel
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.card import model_card
-from lightning_swem.hub.folder import CARD_FILE, CODE_FILES, CONFIG_FILE, METRICS_FILE, WEIGHTS_FILE, staged
-from lightning_swem.hub.report import RunReport
+from lightning_swem.hub.folder import CODE_FILES, CONFIG_FILE, MODULES_FILE, SENTENCE_OPTIONS_FILE, WEIGHTS_FILE
 from lightning_swem.text.tokenizer import Tokenizer
 
 # All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
@@ -23,10 +18,19 @@ _AUTO_MAP = {
     "AutoModel": "modeling_swem.SWEMModel",
     "AutoModelForSequenceClassification": "modeling_swem.SWEMForSequenceClassification",
 }
+# Without these, sentence-transformers would average `last_hidden_state` itself.
+_SENTENCE_TRANSFORMERS = {
+    MODULES_FILE: [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.base.modules.Transformer"}],
+    SENTENCE_OPTIONS_FILE: {
+        "transformer_task": "feature-extraction",
+        "modality_config": {"text": {"method": "forward", "method_output_name": "pooler_output"}},
+        "module_output_name": "sentence_embedding",
+    },
+}
 
 
-def export(model: PreTrainedModel, tokenizer: Tokenizer | None, folder: Path, report: RunReport | None = None) -> None:
-    """Save the weights in float32, with the config, tokenizer, code, card and any metrics."""
+def model_files(model: PreTrainedModel, tokenizer: Tokenizer | None) -> dict[str, Any]:
+    """The bytes of the weights in float32, the config, the tokenizer and the code, by their names."""
     weights = {
         name: tensor.to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype).contiguous()
         for name, tensor in model.state_dict().items()
@@ -36,28 +40,15 @@ def export(model: PreTrainedModel, tokenizer: Tokenizer | None, folder: Path, re
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
     config.update({"architectures": [type(model).__name__], "auto_map": _AUTO_MAP, "dtype": "float32"})
-
-    with staged(folder) as stage:
-        config.to_json_file(stage / CONFIG_FILE)
-        save_file(weights, stage / WEIGHTS_FILE, metadata={"format": "pt"})
-        shutil.copymode(stage / CONFIG_FILE, stage / WEIGHTS_FILE)  # safetensors makes its file private
-        for path in CODE_FILES:
-            shutil.copyfile(path, stage / path.name)
-        if tokenizer is not None:
-            tokenizer.save(stage, pairs=bool(config.pair_features))
-        if report is not None:
-            (stage / METRICS_FILE).write_text(json.dumps(report.metrics, indent=2) + "\n")
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        card = model_card(config.to_dict(), parameters, report)
-        (stage / CARD_FILE).write_text(card, encoding="utf-8", errors="replace")  # a label may hold half an emoji
+    return {
+        CONFIG_FILE: config.to_json_string().encode(),
+        # Arrays over it are writable, like those that the kernels are already compiled for.
+        WEIGHTS_FILE: bytearray(save(weights, metadata={"format": "pt"})),
+        **({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features))),
+        **{path.name: path.read_bytes() for path in CODE_FILES},
+        **{name: json_file(content) for name, content in _SENTENCE_TRANSFORMERS.items()},
+    }
 
 
-def push(
-    model: PreTrainedModel, tokenizer: Tokenizer | None, repo_id: str, private: bool | None, token: str | None
-) -> str:
-    """Upload what `export` writes, creating the repository if need be. Returns the commit's URL."""
-    api = HfApi(token=token)
-    with tempfile.TemporaryDirectory() as folder:
-        export(model, tokenizer, Path(folder))
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        return api.upload_folder(repo_id=repo_id, folder_path=folder, commit_message="Upload model").commit_url
+def json_file(content: Any) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"

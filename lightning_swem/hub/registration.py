@@ -15,6 +15,7 @@ def register_with_transformers() -> None:
 def _register_config(auto: ModuleType) -> None:
     config = import_module("lightning_swem.modeling.configuration_swem").SWEMConfig
     auto.AutoConfig.register(config.model_type, config, exist_ok=True)
+    config.register_for_auto_class()
 
 
 def _register_models(auto: ModuleType) -> None:
@@ -22,3 +23,6 @@ def _register_models(auto: ModuleType) -> None:
     auto.AutoModel.register(models.SWEMConfig, models.SWEMModel, exist_ok=True)
     classifier = models.SWEMForSequenceClassification
     auto.AutoModelForSequenceClassification.register(models.SWEMConfig, classifier, exist_ok=True)
+    # So that a folder which `transformers` saves, after fine-tuning say, has the code too.
+    models.SWEMModel.register_for_auto_class("AutoModel")
+    classifier.register_for_auto_class("AutoModelForSequenceClassification")

@@ -1,4 +1,4 @@
-"""What a finished run knows of itself, for the console, the card and `metrics.json`."""
+"""What is known of a model's training and scores, for the console, the card and `metrics.json`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,26 +17,56 @@ def describe_scores(scores: dict[str, float]) -> str:
     return ", ".join(f"{METRIC_TITLES[name]} {format_metric(name, value)}" for name, value in scores.items())
 
 
+# Checkpoints hold the fields of these two classes, so a new field needs a default.
+@dataclass(frozen=True)
+class Training:
+    data: str | None  # a Hub id, or a name without its local path
+    rows: int | None
+    unlabeled_rows: int
+    epochs: int
+    seconds: float
+    hardware: str
+    world_size: int
+    vectors: str | None = None
+    vector_coverage: dict[str, float] | None = None  # the share of training "tokens" and distinct "words"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    data: str | None
+    rows: int
+    scores: dict[str, float]
+    class_counts: list[list[float]] = field(default_factory=list)  # each class's correct, predicted and actual rows
+
+
+@dataclass(frozen=True)
+class Speed:
+    """`Predictor`'s, on one thread."""
+
+    rows_per_second: float
+    characters_per_row: float
+    processor: str
+
+
 @dataclass(frozen=True)
 class RunReport:
-    data: str
-    rows: dict[str, int]  # by split
-    vectors: str | None
-    vector_coverage: dict[str, float] | None  # the share of training "tokens" and distinct "words"
-    seed: int
-    epochs: int
-    best_epoch: int  # from 1
-    scores: dict[str, dict[str, float]]  # by split; under cross-validation, "test" is the folds' mean
-    world_size: int
-    folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores
+    training: Training | None = None
+    evaluations: dict[str, Evaluation] = field(default_factory=dict)  # by split
+    speed: Speed | None = None
+    construction: str | None = None  # the call that makes such a module
+    command: str | None = None
+    best_epoch: int | None = None  # from 1
+    resumed_step: int = 0
+    folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores; "test" is then their mean
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
     is_embedder: bool = False
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
+        scores = {split: evaluation.scores for split, evaluation in self.evaluations.items()}
         extras = {name: value for name in ("folds", "search") if (value := getattr(self, name))}
-        return {**self.scores, "world_size": self.world_size, **extras}
+        return {**scores, **({"world_size": self.training.world_size} if self.training else {}), **extras}
 
     def title(self, split: str) -> str:
         return f"test (mean of {len(self.folds)} folds)" if self.folds and split == "test" else split.replace("_", " ")

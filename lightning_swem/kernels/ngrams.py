@@ -5,8 +5,8 @@ import numpy as np
 from lightning_swem.kernels.ragged import group_by_row
 from lightning_swem.kernels.runtime import Runner, kernel, run_whole
 
-_MULTIPLIER = 1_327_217_885
-_STATE_BITS = 31
+MULTIPLIER = 1_327_217_885
+STATE_BITS = 31
 
 
 @kernel
@@ -20,8 +20,8 @@ def hash_ngrams(ids: np.ndarray, offsets: np.ndarray, order: int, buckets: int) 
         for start in range(offsets[text], stop):
             state = 0
             for at in range(start, min(start + order, stop)):
-                state = (state + ids[np.uint64(at)] + 1) * _MULTIPLIER & (1 << _STATE_BITS) - 1
-                hashed[np.uint64(count)] = state * buckets >> _STATE_BITS
+                state = (state + ids[np.uint64(at)] + 1) * MULTIPLIER & (1 << STATE_BITS) - 1
+                hashed[np.uint64(count)] = state * buckets >> STATE_BITS
                 count += 1
         hashed_offsets[text + 1] = count
     return hashed[:count], hashed_offsets

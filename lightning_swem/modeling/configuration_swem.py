@@ -81,6 +81,11 @@ class SWEMConfig(PreTrainedConfig):
         return self.embedding_dim * (2 if self.pooling == "concat" else 1)
 
     @property
+    def projection_dim(self) -> int:
+        """The same, under the name that sentence-transformers asks for."""
+        return self.pooled_dim
+
+    @property
     def ngram_columns(self) -> int:
         """Logits in a row of the n-gram table. A pair's sides have their own, unless no feature tells them apart."""
         ordered = {"u", "v", "difference"}.intersection(self.pair_features or ())

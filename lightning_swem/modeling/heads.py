@@ -46,7 +46,13 @@ def total_logits(channels: Sequence[Tensor]) -> Tensor:
     return sum(channels[1:], start=channels[0])
 
 
-def channel_loss(channels: Sequence[Tensor], labels: Tensor) -> Tensor:
-    """The sum of each channel's own cross-entropy. Under one joint loss, the faster learner would starve the other."""
-    losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits in channels]
+def channel_loss(channels: Sequence[Tensor], labels: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The sum of each channel's own cross-entropy. Under one joint loss, the faster learner would starve the other.
+
+    The rows' `weights` (rows,) should average 1 over the data.
+    """
+    if weights is None:
+        losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits in channels]
+    else:
+        losses = [(functional.cross_entropy(logits, labels, reduction="none") * weights).sum() for logits in channels]
     return sum(losses[1:], start=losses[0]) / max(len(labels), 1)

@@ -1,5 +1,6 @@
 """A saved model's forward pass, on the kernels."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,27 @@ from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.options import check_options, pair_features
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.serving.encoders import ENCODERS, Aggregation
-from lightning_swem.serving.weights import Weights
+from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged
+
+
+class _ProjectedTable:
+    """The layer of the frozen mode sees one word at a time, so its output is kept for each word that has been met."""
+
+    def __init__(self, table: np.ndarray, layer: Layer) -> None:
+        self._table, self._layer = table, layer
+        # NumPy's own zeros would come in huge pages, so that a few words would take up the memory of all.
+        self._rows = np.frombuffer(mmap.mmap(-1, table.nbytes, access=mmap.ACCESS_COPY), np.float32).reshape(
+            table.shape
+        )
+        self._is_filled = np.zeros(len(table), bool)
+
+    def holding(self, ids: np.ndarray) -> np.ndarray:
+        """The table, with at least these rows filled. Two threads at once would only write the same numbers twice."""
+        if len(new := np.unique(ids[~self._is_filled[ids]])):
+            self._rows[new] = np.maximum(linear(self._table[new], *self._layer), 0)
+            self._is_filled[new] = True
+        return self._rows
 
 
 class Network:
@@ -27,9 +47,9 @@ class Network:
 
         of_encoder = weights.under(encoder_prefix(config))
         self._table = of_encoder.array("embed_tokens.weight", self.vocab_size, width)
-        # The layer of the frozen mode sees one word at a time, so it folds into the table.
+        self._projected: _ProjectedTable | None = None
         if config["embedding_mode"] == "frozen" and encoder != "vlae":
-            self._table = np.maximum(linear(self._table, *of_encoder.layer("projection", width, width)), 0)
+            self._projected = _ProjectedTable(self._table, of_encoder.layer("projection", width, width))
         self._encoder = ENCODERS[encoder](config, of_encoder)
         if is_embedder(config):
             return
@@ -47,7 +67,7 @@ class Network:
 
     def encode(self, texts: Ragged) -> np.ndarray:
         """(texts, features)."""
-        return self._encoder(self._table, texts)
+        return self._encoder(self._projected.holding(texts.ids) if self._projected else self._table, texts)
 
     def logits(self, texts: Ragged) -> np.ndarray:
         """(rows, labels), where a row is one text or, in a pair model, two."""

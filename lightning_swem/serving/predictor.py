@@ -1,21 +1,24 @@
 """From raw texts to labels, with no torch, Lightning or transformers."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.downloads import resolve_model
-from lightning_swem.hub.folder import WEIGHTS_FILE, Label, is_embedder, labels_from_config, read_config
+from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, Label, is_embedder, labels_from_config
 from lightning_swem.kernels.runtime import available_threads, map_threads
+from lightning_swem.options import check_options
 from lightning_swem.serving.network import Network
-from lightning_swem.serving.weights import Weights
+from lightning_swem.serving.saved import SavedModel
+from lightning_swem.serving.weights import Weights, arrays_in
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave
-from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
+from lightning_swem.text.tokenizer import Tokenizer
 
 NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
 
@@ -23,39 +26,55 @@ NO_LABELS = "This model is an embedder, so it has no labels to predict; use `emb
 class Predictor:
     """Scores texts with a saved model. Make one with `from_pretrained`; it may be shared between threads.
 
+    Its pickle holds only where the folder is, so the process that loads it must see the same path or Hub id. If the
+    folder has changed or gone by the time of pickling, the pickle holds the whole model.
+
     Attributes:
         labels: The classes, in the order of `predict_proba`'s columns. An embedder has none.
         positive_label: The class that was named so in training, or None.
         takes_pairs: Whether it classifies pairs of texts.
     """
 
-    def __init__(
-        self, tokenizer: Tokenizer, network: Network, labels: list[Label], positive_label: Label | None, threads: int
-    ) -> None:
-        self.labels, self.positive_label, self.takes_pairs = labels, positive_label, bool(network.pair_features)
-        self._tokenizer, self._network, self._threads = tokenizer, network, threads
-
-    @classmethod
-    def from_pretrained(cls, model: str | os.PathLike[str], *, threads: int | None = None) -> "Predictor":
-        """Load a model folder, by its path or Hub id. It will use at most `threads` threads; by default, every core."""
-        if threads is not None and threads < 1:
-            raise InputError(f"threads must be at least 1, not {threads!r}.")
-        folder = resolve_model(model)
-        config = read_config(folder)
-        if not (folder / DEFINITION_FILE).exists():
-            raise InputError(f"{folder} has no {DEFINITION_FILE}; save the model's tokenizer into it.")
+    def __init__(self, saved: SavedModel, threads: int | None = None) -> None:
+        check_options({"threads": threads})
+        self._saved, self._asked_threads, self._threads = saved, threads, threads or available_threads()
         try:
-            labels, tokenizer = [] if is_embedder(config) else labels_from_config(config), Tokenizer.load(folder)
-            network = Network(config, Weights(load_file(folder / WEIGHTS_FILE)), len(labels))
+            config, tokenizer = json.loads(saved.files[CONFIG_FILE]), Tokenizer.from_files(saved.files)
+            self.labels: list[Label] = [] if is_embedder(config) else labels_from_config(config)
+            self._network = network = Network(config, Weights(arrays_in(saved.files[WEIGHTS_FILE])), len(self.labels))
             if tokenizer.vocab_size > network.vocab_size:
                 raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
         except KeyError as error:
-            raise InputError(f"The model in {folder} is incomplete: it lacks {error}.") from error
-        except (OSError, ValueError, TypeError, AttributeError, SafetensorError) as error:
-            raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}.") from error
-        positive = next((label for label in labels if str(label) == config.get("positive_label")), None)
-        tokenizer = tokenizer.for_pairs() if network.pair_features else tokenizer
-        return cls(tokenizer, network, labels, positive, threads or available_threads())
+            raise InputError(f"The model in {saved.folder} is incomplete: it lacks {error}.") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"The model in {saved.folder} cannot be loaded: {first_line(error)}.") from error
+        self.positive_label = next((label for label in self.labels if str(label) == config.get("positive_label")), None)
+        self.takes_pairs = bool(network.pair_features)
+        self._tokenizer = tokenizer.for_pairs() if self.takes_pairs else tokenizer
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        revision: str | None = None,
+        token: str | None = None,
+    ) -> "Predictor":
+        """Load a model folder, by its path or Hub id.
+
+        Args:
+            threads: The most that it will use. By default, every core.
+            revision: A branch, tag or commit on the Hub.
+            token: For a private repository. By default `HF_TOKEN`, or that of `hf auth login`.
+        """
+        return cls(SavedModel.open(model, revision, token), threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved = self._saved
+        if not saved.is_on_disk:
+            return type(self), (saved, self._asked_threads)
+        return _reopen, (type(self), str(saved.folder), saved.repo_id, saved.checksum, self._asked_threads)
 
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Label]:
         """The likeliest label of each text. A pair model needs each text's partner, in `pairs`."""
@@ -90,3 +109,18 @@ class Predictor:
     def _map(self, compute: Callable[[Ragged], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]
         return np.concatenate(map_threads(lambda run: compute(self._tokenizer.encode_chunk(run)), runs, self._threads))
+
+
+@lru_cache(maxsize=4)  # an engine unpickles its function anew for each task
+def _reopen(
+    kind: type[Predictor], folder: str, repo_id: str | None, checksum: tuple[int, ...], threads: int | None
+) -> Predictor:
+    if Path(folder).is_dir():
+        saved = SavedModel.open(Path(folder))
+    elif repo_id is not None:
+        saved = SavedModel.open(repo_id, revision=Path(folder).name)
+    else:
+        raise InputError(f"This Predictor was pickled with its model in {folder}; copy the folder to that path here.")
+    if saved.checksum != checksum:
+        raise InputError(f"{folder} holds another model than it did when this Predictor was pickled; load it again.")
+    return kind(saved, threads)

@@ -1,10 +1,36 @@
 """A saved model's weights, checked against the shapes that its config implies."""
 
+import json
+import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 Layer = tuple[np.ndarray, np.ndarray]  # weight (units, inputs) and bias (units,)
+
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4"}
+
+
+def arrays_in(content: Any) -> dict[str, np.ndarray]:
+    """Views of the tensors in the bytes of a safetensors file. The library's own readers for NumPy copy them."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    if start > len(content):
+        raise ValueError("its weights are not a whole safetensors file")
+    arrays = {}
+    for name, spec in json.loads(content[8:start]).items():
+        if name == "__metadata__":
+            continue
+        if spec["dtype"] not in _TYPES:
+            raise ValueError(f"{name} has the unknown type {spec['dtype']!r}")
+        dtype, count, (first, last) = np.dtype(_TYPES[spec["dtype"]]), math.prod(spec["shape"]), spec["data_offsets"]
+        if not 0 <= first <= last <= len(content) - start or last - first != count * dtype.itemsize:
+            raise ValueError(f"the file of weights is cut short or damaged at {name}")
+        array = np.frombuffer(content, dtype, count, start + first)
+        if spec["dtype"] == "BF16":  # the upper half of a float32
+            array = (array.astype(np.uint32) << 16).view(np.float32)
+        arrays[name] = array.reshape(spec["shape"])
+    return arrays
 
 
 class Weights:
@@ -20,7 +46,7 @@ class Weights:
         name = self._prefix + name
         if self._arrays[name].shape != shape or 0 in shape:
             raise ValueError(f"{name} has the shape {self._arrays[name].shape}, not {shape}")
-        return np.ascontiguousarray(self._arrays[name], dtype)
+        return np.require(self._arrays[name], dtype, ["C", "A"])
 
     def layer(self, name: str, inputs: int, units: int) -> Layer:
         return self.array(f"{name}.weight", units, inputs), self.array(f"{name}.bias", units)

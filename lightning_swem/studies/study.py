@@ -26,7 +26,7 @@ from lightning_swem.studies import (
 from lightning_swem.studies.lab import Lab
 from lightning_swem.training.quiet import quiet_lightning
 from lightning_swem.training.recipes import find_recipe
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.settings import DELIVERY, Settings
 
 STUDIES: dict[str, Any] = {
     "compare": compare,
@@ -38,7 +38,7 @@ STUDIES: dict[str, Any] = {
     "clusters": clusters,
     "convergence": convergence,
 }
-_SETTINGS = {spec.name for spec in fields(Settings)} - {"output", "paper", "folds"}
+_SETTINGS = {spec.name for spec in fields(Settings)} - {*DELIVERY, "paper", "folds"}
 
 
 def study(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,12 @@ class Tokenizer:
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
-        options = json.loads((folder / OPTIONS_FILE).read_bytes())
-        definition = json.loads((folder / DEFINITION_FILE).read_bytes())
+        return cls.from_files({name: (folder / name).read_bytes() for name in (DEFINITION_FILE, OPTIONS_FILE)})
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, Any]) -> "Tokenizer":
+        """From the bytes of a model folder's files, by their names."""
+        options, definition = json.loads(files[OPTIONS_FILE]), json.loads(files[DEFINITION_FILE])
         # `transformers` stores the truncation and padding of its last call here, and ignores them when it loads.
         definition |= {"truncation": None, "padding": None}
         return cls(definition, options["pad_token"], options.get("split_special_tokens", False))
@@ -65,7 +69,7 @@ class Tokenizer:
             return self
         return type(self)(self.definition | {"post_processor": None}, self.pad_token, self.split_special_tokens)
 
-    def save(self, folder: Path, *, pairs: bool = False) -> None:
+    def to_files(self, *, pairs: bool = False) -> dict[str, bytes]:
         options = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", *["token_type_ids"] * pairs, "attention_mask"],
@@ -74,8 +78,10 @@ class Tokenizer:
         }
         if unknown := self.definition["model"].get("unk_token"):
             options["unk_token"] = unknown
-        (folder / DEFINITION_FILE).write_text(json.dumps(self.definition, ensure_ascii=False), encoding="utf-8")
-        (folder / OPTIONS_FILE).write_text(json.dumps(options, indent=2) + "\n", encoding="utf-8")
+        return {
+            DEFINITION_FILE: json.dumps(self.definition, ensure_ascii=False).encode(),
+            OPTIONS_FILE: json.dumps(options, indent=2).encode() + b"\n",
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """Three plain values, for checkpoints."""
@@ -128,7 +134,7 @@ class Tokenizer:
         )
 
     def encode(self, texts: Iterable[str], threads: int = 1) -> Ragged:
-        """Every token of every text. `threads` limits the scanner; `tokenizers` has a pool of its own."""
+        """Every token of every text."""
         runs = list(chunks(as_texts(texts)))
         return Ragged.join(map_threads(self.encode_chunk, runs, threads))
 
@@ -136,8 +142,9 @@ class Tokenizer:
         """`encode` for one of `strings.chunks`."""
         if self.is_compiled:
             return self._scanner(texts)
-        encodings = self._backend.encode_batch_fast([to_utf8(text).decode() for text in texts])
-        return Ragged.from_lists([encoding.ids for encoding in encodings])
+        # A batch of one stays on this thread, without the GIL. A larger one would go to a pool that we cannot limit.
+        encode = self._backend.encode_batch_fast
+        return Ragged.from_lists([encode([to_utf8(text).decode()])[0].ids for text in texts])
 
     @cached_property
     def _scanner(self) -> Scanner:

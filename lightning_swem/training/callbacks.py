@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, distributed
@@ -56,6 +57,12 @@ class KeepBest(Callback):
         self.epoch: int | None = None  # from 1
         self._monitor, self._score = monitor, 0.0
         self._weights: dict[str, Tensor] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "score": self._score, "weights": self._weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epoch, self._score, self._weights = state["epoch"], state["score"], state["weights"]
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:

@@ -1,29 +1,55 @@
 """The training, validation, test and prediction steps, for any encoder."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lightning_swem.data.batches import origin_of
 from lightning_swem.errors import InputError
+from lightning_swem.hub.report import Evaluation
 from lightning_swem.modeling.heads import channel_loss, total_logits
 from lightning_swem.training.inputs import to_ragged, unpack
-from lightning_swem.training.lifecycle import ModelHolder
 from lightning_swem.training.metrics import Scores
+from lightning_swem.training.publishing import PublishingModule
+from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
+
+_RANDOM_STATES = "lightning_swem_random_states"  # a checkpoint's key
 
 
-class ClassifierModule(ModelHolder):
+class ClassifierModule(PublishingModule):
     """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._scores: dict[int, Scores] = {}  # by dataloader
+        self._scored_rows: Counter[int] = Counter()
+        self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._scores = {}  # an interrupted pass must not count towards the next
+        self._scores, self._scored_rows = {}, Counter()  # an interrupted pass must not count towards the next
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if "optimizer_states" in checkpoint:  # Lightning leaves these out, so dropout would not resume where it was
+            on_gpu = {"cuda": torch.cuda.get_rng_state(self.device)} if self.on_gpu else {}
+            checkpoint[_RANDOM_STATES] = gathered(self._trainer, {"cpu": torch.get_rng_state(), **on_gpu})
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._random_states = checkpoint.get(_RANDOM_STATES, [])
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        states, self._random_states = self._random_states, []
+        if self.trainer.ckpt_path and len(states) == self.trainer.world_size:
+            torch.set_rng_state(states[self.global_rank]["cpu"].cpu())
+            if self.on_gpu and "cuda" in states[self.global_rank]:
+                torch.cuda.set_rng_state(states[self.global_rank]["cuda"].cpu(), self.device)
 
     def _encode_ragged(self, ids: Tensor, offsets: Tensor) -> Tensor:
         return self._encoder().encode(ids.long(), offsets.long())
@@ -63,7 +89,7 @@ class ClassifierModule(ModelHolder):
         inputs, labels = self._labelled(batch)
         # A subclass's own logits are the ones to train.
         channels = [self(**inputs)] if self._has_own_forward else self._channels_ragged(*self._ragged(**inputs))
-        return self._checked_loss(channel_loss(channels, labels), batch, len(labels))
+        return self._checked_loss(channel_loss(channels, labels, _column(batch, "sample_weight")), batch, len(labels))
 
     def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
         if not loss.isfinite():
@@ -116,7 +142,15 @@ class ClassifierModule(ModelHolder):
         logits = self(**inputs)
         if dataloader not in self._scores:
             self._scores[dataloader] = Scores(logits.shape[1], self._positive_index(), self.device)
-        self._scores[dataloader].update(logits, labels, batch.get("groups") if isinstance(batch, Mapping) else None)
+        rows = self._counted(dataloader, len(labels))
+        groups, weights = (_column(batch, name, rows) for name in ("groups", "sample_weight"))
+        self._scores[dataloader].update(logits[rows], labels[rows], groups, weights)
+
+    def _counted(self, dataloader: int, rows: int) -> slice:
+        """The rows of this batch that are no other rank's too."""
+        rows = min(rows, distinct_rows(scored_loader(self._trainer, dataloader)) - self._scored_rows[dataloader])
+        self._scored_rows[dataloader] += rows
+        return slice(rows)
 
     def _figures(self) -> dict[int, dict[str, Tensor]]:
         """End a pass, and give each dataloader's."""
@@ -124,9 +158,21 @@ class ClassifierModule(ModelHolder):
         return {dataloader: score.compute() for dataloader, score in scores.items()}
 
     def _log_scores(self, stage: str) -> None:
-        figures = self._figures()
+        figures, rows, self._scored_rows = self._figures(), self._scored_rows[0], Counter()
+        counts = [values.pop("class_counts", torch.zeros(0)).tolist() for values in figures.values()]
         for dataloader, values in figures.items():
             suffix = f"/dataloader_idx_{dataloader}" if len(figures) > 1 else ""
             for name, value in values.items():
                 key = f"{stage}_{name}{suffix}"
                 self.log(key, value, prog_bar=name in ("accuracy", "map"), sync_dist=True, add_dataloader_idx=False)
+        if list(figures) == [0] and self._trainer and not self.trainer.sanity_checking:
+            scores = {name: float(value) for name, value in figures[0].items()}
+            loss = scores.pop("loss")
+            data = getattr(scored_loader(self.trainer, 0), "data_name", None)
+            rows = sum(gathered(self.trainer, rows))
+            evaluation = Evaluation(data, rows, scores or {"reconstruction_loss": loss}, counts[0])
+            self._note_evaluation("validation" if stage == "val" else "test", evaluation)
+
+
+def _column(batch: Any, name: str, rows: slice = slice(None)) -> Tensor | None:
+    return batch[name][rows] if isinstance(batch, Mapping) and batch.get(name) is not None else None

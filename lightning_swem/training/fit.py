@@ -1,9 +1,11 @@
 """Training one model from settings, and scoring it."""
 
+import signal
+import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -11,16 +13,18 @@ import lightning
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule, default_batch_size
 from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.report import METRIC_TITLES
-from lightning_swem.text.vectors import WordVectors
+from lightning_swem.hub.report import Evaluation, RunReport
 from lightning_swem.training.callbacks import KeepBest
 from lightning_swem.training.encoders import MODULES
+from lightning_swem.training.launch import launched_layout
 from lightning_swem.training.matching import PairMatchingModule
+from lightning_swem.training.resuming import Checkpoints
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.tuned import TunedModule
 
@@ -35,21 +39,33 @@ class Fitted:
     epochs: int
     best_epoch: int  # from 1
     seconds: float  # of `Trainer.fit`: tokenizing, training and validation
+    resumed_step: int = 0
     search: dict[str, Any] | None = None
 
+    def evaluate(self, split: str) -> Evaluation:
+        run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
+        run(self.module, self.data.split_dataloader(split), verbose=False)
+        return self.module._report().evaluations[noted]
+
     def score(self, split: str) -> dict[str, float]:
-        stage, evaluate = ("val", self.trainer.validate) if split == "validation" else ("test", self.trainer.test)
-        (logged,) = evaluate(self.module, self.data.split_dataloader(split), verbose=False)
-        if self.module.is_embedder:
-            return {"reconstruction_loss": logged[f"{stage}_loss"]}
-        return {name: logged[f"{stage}_{name}"] for name in METRIC_TITLES if f"{stage}_{name}" in logged}
+        return self.evaluate(split).scores
 
     def scores(self) -> dict[str, dict[str, float]]:
-        """Those of the validation split and of every test split, as far as they can be scored."""
+        return {name: self.score(name) for name in self._scored_splits()}
+
+    def _scored_splits(self) -> list[str]:
+        """The validation split and every test split, as far as they can be scored."""
         corpus = self.data.corpus
         names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
-        can_score = corpus.splits.__contains__ if self.module.is_embedder else corpus.has_labels
-        return {name: self.score(name) for name in filter(can_score, names)}
+        return list(filter(corpus.splits.__contains__ if self.module.is_embedder else corpus.has_labels, names))
+
+    def report(self, data: str | None, vectors: str | None, *, scored: bool = True) -> RunReport:
+        """The module's, with these names for its sources."""
+        evaluations = {name: replace(self.evaluate(name), data=data) for name in self._scored_splits() if scored}
+        report = self.module._report()
+        training = report.training and replace(report.training, data=data, vectors=vectors)
+        known: dict[str, Any] = {name: getattr(self, name) for name in ("best_epoch", "search", "resumed_step")}
+        return replace(report, training=training, evaluations=evaluations, **known)
 
 
 def default_epochs(rows: int, fewest: int) -> int:
@@ -57,9 +73,8 @@ def default_epochs(rows: int, fewest: int) -> int:
     return min(50, max(fewest, round(300 * default_batch_size(rows) / rows)))
 
 
-def fit(
-    settings: Settings, corpus: Corpus, vectors: WordVectors | None, callbacks: Sequence[lightning.Callback] = ()
-) -> Fitted:
+def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[lightning.Callback] = ()) -> Fitted:
+    """`vectors` are word vectors, a function that makes them, or None."""
     settings, monitor = settings.with_preset(), f"val_{settings.main_metric(corpus.splits['train'])}"
     data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest(monitor)
     stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
@@ -67,7 +82,9 @@ def fit(
         fewest = 8 if settings.encoder == "vlae" and not corpus.is_unlabelled else 3  # a head alone learns more slowly
         epochs = settings.epochs or default_epochs(len(corpus.splits["train"]), fewest)
         choosers = [] if corpus.is_unlabelled else [best, *stoppers]  # an embedder keeps its last epoch
-        trainer = _trainer(settings, epochs, [*choosers, *callbacks])
+        # A search ends by the clock, so it would not resume to the same result.
+        saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
+        trainer = _trainer(settings, epochs, [*choosers, *callbacks, *([saver] if saver else [])])
         torch.manual_seed(settings.seed)
         options = settings.module_options() | {"vectors": vectors}
         if corpus.is_paired:
@@ -75,18 +92,21 @@ def fit(
         else:
             module = MODULES[settings.encoder](**options)
         start = perf_counter()
-        trainer.fit(module, data)
+        try:
+            trainer.fit(module, data, ckpt_path=saver.find(trainer) if saver else None, weights_only=True)
+        except SIGTERMException:  # whose exit status, 0, would tell a scheduler that the model is there
+            sys.exit(128 + signal.SIGTERM)
     if not trainer.global_step:
         raise InputError("The Trainer's options left no step to take, so there is no model to save.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0  # what is reported covers every row
-    epochs = trainer.current_epoch
-    return Fitted(module, trainer, data, epochs, best.epoch or epochs, perf_counter() - start)
+    epochs, seconds = trainer.current_epoch, perf_counter() - start
+    return Fitted(module, trainer, data, epochs, best.epoch or epochs, seconds, saver.resumed_step if saver else 0)
 
 
 def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) -> lightning.Trainer:
     arguments: dict[str, Any] = {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",  # "auto" would leave the tuned path for MPS
-        "devices": 1,
+        **launched_layout(),
         "max_epochs": epochs,
         "num_sanity_val_steps": 0,
         "logger": False,
@@ -96,7 +116,10 @@ def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) ->
     }
     callbacks = arguments.pop("callbacks", None) or []
     callbacks = [*ours, *(callbacks if isinstance(callbacks, list) else [callbacks])]
-    return lightning.Trainer(callbacks=callbacks, **arguments)
+    trainer = lightning.Trainer(callbacks=callbacks, **arguments)
+    if getattr(trainer.strategy, "_start_method", "popen") != "popen":  # the scores would stay in its processes
+        raise InputError("A run cannot spawn or fork its processes; leave out --trainer.strategy, or choose ddp.")
+    return trainer
 
 
 @contextmanager

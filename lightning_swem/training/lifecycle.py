@@ -1,4 +1,4 @@
-"""How a module comes by its model (from arguments, data or a checkpoint) and parts with it (to a folder or the Hub)."""
+"""How a module comes by its model: from arguments, data or a checkpoint."""
 
 import json
 import os
@@ -14,14 +14,13 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.downloads import resolve_vectors
-from lightning_swem.hub.export import export, push
-from lightning_swem.hub.folder import Label, labels_from_config, labels_to_config, positive_index
+from lightning_swem.hub.folder import FORMAT_VERSION, Label, labels_from_config, labels_to_config, positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.pretrained import copy_vectors
-from lightning_swem.training.word2vec import wants_word2vec
+from lightning_swem.training.word2vec import is_yet_to_train
 
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
@@ -61,6 +60,7 @@ class ModelHolder(lightning.LightningModule):
         self.labels: list[Label] | None = _checked_labels(labels, num_labels)
         self.vector_coverage: dict[str, float] | None = None
         self._vocab_size, self._num_labels, self._vectors = vocab_size, num_labels, vectors
+        self._vectors_name = Path(vectors).name if isinstance(vectors, str | os.PathLike) else None
         if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
             raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
 
@@ -82,7 +82,7 @@ class ModelHolder(lightning.LightningModule):
         return not isinstance(self.model, SWEMForSequenceClassification)
 
     def _build_from_arguments(self) -> None:
-        if (self.tokenizer is not None or self._vocab_size is not None) and not wants_word2vec(self._vectors):
+        if (self.tokenizer is not None or self._vocab_size is not None) and not is_yet_to_train(self._vectors):
             self._build()
 
     def setup(self, stage: str) -> None:
@@ -196,6 +196,8 @@ class ModelHolder(lightning.LightningModule):
         saved = json.loads(state.cpu().numpy().tobytes())
         if saved["config"] is None:
             return
+        if (version := saved["config"]["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"The checkpoint has the newer format {version}; upgrade lightning-swem.")
         self.tokenizer = Tokenizer.from_dict(saved["tokenizer"]) if saved["tokenizer"] else self.tokenizer
         self.labels = labels_from_config(saved["config"]) if saved["has_labels"] else None
         config = self._restored_config(saved["config"])
@@ -224,20 +226,6 @@ class ModelHolder(lightning.LightningModule):
 
     def _trained_model(self) -> Any:
         return self._encoder() if self.is_embedder else self._classifier()
-
-    def _exported(self) -> Any:
-        return self._trained_model()
-
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
-        model = self._exported()
-        if self.global_rank == 0:
-            export(model, self.tokenizer, Path(folder))
-
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str | None:
-        """Upload what `save_pretrained` writes. Returns the commit's URL, or None on any rank but the first."""
-        model = self._exported()
-        return push(model, self.tokenizer, repo_id, private, token) if self.global_rank == 0 else None
 
 
 def _checked_labels(labels: Iterable[Label] | None, num_labels: int | None) -> list[Label] | None:

@@ -1,9 +1,10 @@
 """What a run reads before it trains: its rows, tokenizer and word vectors. Reading them needs no Lightning."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import add
 from pathlib import Path
+from typing import Any
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import cut, subset
@@ -30,10 +31,14 @@ class Materials:
 
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
-        """Checks the rows first, because the vectors may be a large download."""
         settings = settings.with_preset()
         columns = Columns(settings.text, settings.label, settings.text_pair, settings.group)
-        rows = cls(read_splits(with_unlabeled(tables, settings.unlabeled), columns))
+        return cls.of(settings, read_splits(with_unlabeled(tables, settings.unlabeled), columns))
+
+    @classmethod
+    def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
+        """Checks the rows first, because the vectors may be a large download."""
+        settings, rows = settings.with_preset(), cls(splits)
         corpus = Corpus(rows.splits, validation_fraction=0)
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         if needs_labels or not corpus.is_unlabelled:
@@ -65,6 +70,11 @@ class Materials:
         if wants_word2vec(settings.vectors):
             return train_word2vec(corpus, settings.embedding_dim, settings.seed)
         return None if settings.vectors == "none" else self.vectors
+
+    def lazy_vectors_for(self, settings: Settings, corpus: Corpus) -> Any:
+        """The same, but word2vec as a function, which the module calls on the first rank alone."""
+        make = partial(self.vectors_for, settings, corpus)
+        return cache(make) if wants_word2vec(settings.vectors) else make()
 
     def corpus(self, settings: Settings) -> Corpus:
         """The splits, with validation rows, and no more training rows than asked."""

@@ -4,10 +4,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torchmetrics import CatMetric, MeanMetric, Metric
-from torchmetrics.classification import BinaryF1Score, MulticlassAccuracy, MulticlassF1Score
 
 from lightning_swem.errors import InputError
 from lightning_swem.serving.scores import log_odds, ranking_scores
+
+
+class ClassCounts(Metric):
+    """(classes, 3): each class's correct, predicted and actual rows. torchmetrics' own counts take no weights."""
+
+    full_state_update = False
+    counts: Tensor
+
+    def __init__(self, classes: int, on: torch.device) -> None:
+        super().__init__()
+        dtype = torch.float32 if on.type == "mps" else torch.float64  # float32 stops counting at 2**24
+        self.add_state("counts", torch.zeros(classes, 3, dtype=dtype, device=on), dist_reduce_fx="sum")
+
+    def update(self, predictions: Tensor, labels: Tensor, weights: Tensor) -> None:
+        weights = weights.to(self.counts)
+        parts = ((labels, weights * (predictions == labels)), (predictions, weights), (labels, weights))
+        for column, (classes, amounts) in enumerate(parts):
+            self.counts[:, column].index_add_(0, classes, amounts)
+
+    def compute(self) -> Tensor:
+        return self.counts
 
 
 class Scores:
@@ -15,28 +35,17 @@ class Scores:
 
     def __init__(self, classes: int, positive: int | None, on: torch.device) -> None:
         self._positive, self._device = positive, on
-        self._metrics: dict[str, Metric] = {
-            "loss": MeanMetric(nan_strategy="disable").to(on),
-            # Always name the average: torchmetrics' default differs between its entry points.
-            "accuracy": MulticlassAccuracy(classes, average="micro", validate_args=False).to(on),
-            "macro_f1": MulticlassF1Score(classes, average="macro", validate_args=False).to(on),
-        }
-        if positive is not None:
-            self._metrics["f1"] = BinaryF1Score(validate_args=False).to(on)
+        self._loss, self._counts = MeanMetric(nan_strategy="disable").to(on), ClassCounts(classes, on)
         self._ranked: CatMetric | None = None
 
-    def update(self, logits: Tensor, labels: Tensor, groups: Tensor | None = None) -> None:
-        """Add `logits` (rows, classes), class indices (rows,) and, to rank the rows, their group numbers (rows,)."""
+    def update(self, logits: Tensor, labels: Tensor, groups: Tensor | None, weights: Tensor | None) -> None:
+        """Add `logits` (rows, classes) and class indices (rows,), with any group numbers and weights (rows,)."""
         if groups is not None:
             self._rank(logits, labels, groups)
-        if not len(labels):  # a rank's share of a batch may be empty, which torchmetrics refuses
-            return
-        self._metrics["loss"].update(functional.cross_entropy(logits.float(), labels, reduction="none"))
-        predictions = logits.argmax(1)
-        self._metrics["accuracy"].update(predictions, labels)
-        self._metrics["macro_f1"].update(predictions, labels)
-        if self._positive is not None:
-            self._metrics["f1"].update((predictions == self._positive).long(), (labels == self._positive).long())
+        weights = torch.ones_like(labels, dtype=torch.float32) if weights is None else weights.float()
+        self._counts.update(logits.argmax(1), labels, weights)
+        if len(labels):  # a rank's share of a batch may be empty
+            self._loss.update(functional.cross_entropy(logits.float(), labels, reduction="none"), weights)
 
     def _rank(self, logits: Tensor, labels: Tensor, groups: Tensor) -> None:
         if self._positive is None:
@@ -49,9 +58,15 @@ class Scores:
         self._ranked.update(torch.stack([column.float() for column in columns], dim=1).flatten())
 
     def compute(self) -> dict[str, Tensor]:
-        figures = {name: metric.compute() for name, metric in self._metrics.items()}
+        """The scalar figures, and the `class_counts`. Macro-F1 is over the classes that occur on either side."""
+        counts = self._counts.compute()
+        correct, predicted, actual = counts.T
+        f1 = 2 * correct / (predicted + actual)  # NaN for a class that does not occur
+        figures = {"loss": self._loss.compute(), "accuracy": correct.sum() / actual.sum(), "macro_f1": f1.nanmean()}
+        if self._positive is not None:
+            figures["f1"] = f1[self._positive].nan_to_num()
         if self._ranked is not None:
             scores, relevant, high, low = self._ranked.compute().cpu().reshape(-1, 4).T
             ranking = ranking_scores(scores.numpy(), relevant.bool().numpy(), (high.long() << 24 | low.long()).numpy())
             figures |= {name: torch.tensor(value, device=self._device) for name, value in ranking.items()}
-        return figures
+        return {name: value.float() for name, value in figures.items()} | {"class_counts": counts}

@@ -1,5 +1,6 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -8,58 +9,56 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError
-from lightning_swem.hub.report import RunReport
+from lightning_swem.hub.report import Evaluation, RunReport
+from lightning_swem.hub.saving import write_model
+from lightning_swem.training.launch import first_process_first, is_first_process
 from lightning_swem.training.materials import Materials
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.word2vec import wants_word2vec
 
+DataOpener = Callable[[], tuple[dict[str, Table], str]]  # gives the tables by split, and what to call them
 
-def run(settings: Settings, tables: dict[str, Table], data_name: str) -> RunReport | None:
+
+def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | None:
     """Train, keep the best epoch, test, and save to `settings.output`. Every rank but the first returns None."""
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
-    if settings.encoder != "vlae" and not wants_word2vec(settings.vectors):
-        if settings.unlabeled is not None:
-            raise InputError("Only --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
-        tables = {name: table for name, table in tables.items() if name != "unlabeled"} or tables
-    materials = Materials.read(settings, tables)
-    count = settings.with_preset().folds
-    if count:
-        materials = materials.with_splits({"train": materials.labelled_rows()})
-    corpus = materials.corpus(settings)
-    parts = folds(materials.splits["train"], count, settings.seed) if count else ()
+    with first_process_first():
+        tables, data_name = open_data()
+        materials = Materials.read(settings, _tables_to_read(settings, tables))
+        if count := settings.with_preset().folds:
+            materials = materials.with_splits({"train": materials.labelled_rows()})
+        corpus = materials.corpus(settings)
+        parts = folds(materials.splits["train"], count, settings.seed) if count else ()
+        if is_first_process() and (destination := settings.destination()):
+            destination.check()
 
-    from lightning_swem.hub.export import export
+    from lightning_swem.training.resuming import discard_checkpoints
     from lightning_swem.training.search import fit_best
 
     if count and settings.search:  # each fold searches on its own validation rows, as the saved model does
         settings = replace(settings, search=settings.search / (count + 1))
 
-    def test_scores(fold: Corpus) -> dict[str, float]:
-        return fit_best(settings, fold, materials.vectors_for(settings, fold)).score("test")
+    def test(fold: Corpus) -> Evaluation:
+        return fit_best(settings, fold, materials.lazy_vectors_for(settings, fold)).evaluate("test")
 
-    tested = [
-        test_scores(materials.with_splits({"train": train, "test": test}).corpus(settings)) for train, test in parts
-    ]
-    fitted = fit_best(settings, corpus, materials.vectors_for(settings, corpus))
-    scores, rows = fitted.scores(), {name: len(split) for name, split in corpus.splits.items()}
-    if tested:
-        scores["test"], rows["test"] = {name: fmean(fold[name] for fold in tested) for name in tested[0]}, rows["whole"]
+    tested = [test(materials.with_splits({"train": kept, "test": held}).corpus(settings)) for kept, held in parts]
+    fitted = fit_best(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+    report = replace(fitted.report(data_name, materials.vectors_name), command=command)
     if not fitted.trainer.is_global_zero:
         return None
-    report = RunReport(
-        data=data_name,
-        rows=rows,
-        vectors=materials.vectors_name,
-        vector_coverage=fitted.module.vector_coverage,
-        seed=settings.seed,
-        epochs=fitted.epochs,
-        best_epoch=fitted.best_epoch,
-        scores=scores,
-        world_size=fitted.trainer.world_size,
-        folds=tested,
-        search=fitted.search,
-        is_embedder=fitted.module.is_embedder,
-    )
+    if tested:
+        means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
+        evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
+        report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
     if settings.output is not None:
-        export(fitted.module.model, fitted.module.tokenizer, Path(settings.output), report)
+        write_model(Path(settings.output), fitted.module._folder_files(fitted.module.model, report))
+        discard_checkpoints(Path(settings.output))
     return report
+
+
+def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, Table]:
+    if settings.encoder == "vlae" or wants_word2vec(settings.vectors):
+        return tables
+    if settings.unlabeled is not None:
+        raise InputError("Only --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
+    return {name: table for name, table in tables.items() if name != "unlabeled"} or tables

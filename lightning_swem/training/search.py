@@ -11,7 +11,6 @@ from lightning import Callback, LightningModule, Trainer
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
 from lightning_swem.options import CLUSTER_GRID
-from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.fit import Fitted, fit
 from lightning_swem.training.settings import Settings
 
@@ -30,7 +29,7 @@ VLAE_GRID: dict[str, tuple[Any, ...]] = {"clusters": CLUSTER_GRID, "code_size": 
 _LONGEST_TRIAL = 5  # times the first: otherwise one trial with batches of 2 could take the whole budget
 
 
-def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) -> Fitted:
+def fit_best(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     """`fit` with these settings and then, for what is left of `settings.search` seconds, with points of the grid.
 
     Returns the best on validation. A setting that the user gave is not searched. The first fit always runs to its end.
@@ -53,7 +52,8 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
     import optuna
 
     start, metric = monotonic(), settings.main_metric(corpus.splits["train"])
-    deadline, best = start + settings.search, fit(settings, corpus, vectors, [_OneProcess()])
+    deadline, best = start + settings.search, fit(settings, corpus, vectors)
+    agreed = best.trainer.strategy.broadcast  # every rank goes by the first one's clock
     longest = math.inf if is_vlae else _LONGEST_TRIAL * (monotonic() - start)
     trials: list[dict[str, Any]] = [{"settings": {}, metric: best.score("validation")[metric]}]
     chosen, verbosity = trials[0], optuna.logging.get_verbosity()
@@ -67,7 +67,7 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: WordVectors | None) ->
         study.enqueue_trial(point)
     points = len(queue) if is_vlae else math.prod(map(len, grid.values()))
 
-    while monotonic() < deadline and len(trials) <= points:
+    while agreed(monotonic() < deadline) and len(trials) <= points:
         trial = study.ask()
         point = {name: trial.suggest_categorical(name, values) for name, values in grid.items()}
         record = next((earlier for earlier in trials if earlier["settings"] == point), None)
@@ -96,12 +96,6 @@ def _vlae_points(grid: dict[str, tuple[Any, ...]], usual: Any) -> list[dict[str,
     return [{name: its[name] for name in grid} for its in sorted(kept, key=lambda its: math.prod(its.values()))]
 
 
-class _OneProcess(Callback):
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if trainer.world_size > 1:  # each rank would end its trials by its own clock
-            raise InputError("--search runs on one device; then train on several with the settings that it prints.")
-
-
 class _Referee(Callback):
     """Gives a trial up when its time is over, or when it trails the earlier ones."""
 
@@ -110,8 +104,8 @@ class _Referee(Callback):
 
         self._trial, self._monitor, self._deadline, self._given_up = trial, monitor, deadline, TrialPruned
 
-    def on_train_batch_start(self, *arguments: Any) -> None:
-        if monotonic() > self._deadline:
+    def on_train_batch_start(self, trainer: Trainer, *arguments: Any) -> None:
+        if trainer.strategy.broadcast(monotonic() > self._deadline):
             raise self._given_up
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import check_destination
+from lightning_swem.hub.saving import check_destination
 from lightning_swem.options import ENCODER_OPTIONS, NO_VECTORS, NOT_FOR_VLAE, POOLINGS, check_options
+from lightning_swem.training.launch import is_first_process
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
+    from lightning_swem.hub.upload import Destination
 
 # The SWEM paper's model, and nothing that it does not describe. Where it searches a grid, these are points on it.
 _PAPER: dict[str, Any] = {
@@ -40,6 +42,8 @@ _VLAE_PAPER: dict[str, Any] = {
 }
 # What holds of a recipe's `paper` settings under the other paper's encoder.
 _PROTOCOL = ("folds", "cut", "pair_features", "metric")
+# These say where the model goes, and have no part in what it learns.
+DELIVERY = ("output", "push_to_hub", "private", "revision", "checkpoint_seconds")
 
 
 def whole_numbers(text: str) -> list[int]:
@@ -61,6 +65,11 @@ class Settings:
     output: str | None = None
     trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
     paper: Mapping[str, Any] = field(default_factory=dict)  # a recipe's changes to that preset
+
+    push_to_hub: str | None = _option(str, "a repository, USER/NAME, to upload the model to; HF_TOKEN has the token")
+    private: bool | None = _option(bool, "push only to a private repository")
+    revision: str | None = _option(str, "the branch to push to (default: main)")
+    checkpoint_seconds: float = _option(float, "between checkpoints, for a killed run (default: 60)", 60.0)
 
     text: str | None = _option(str, "the text column: a name, or a position from 0 (default: text)")
     label: str | None = _option(str, "the label column (default: label)")
@@ -132,8 +141,17 @@ class Settings:
             raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
         if self.group is not None and self.metric is not None:
             raise InputError("With --group, epochs are chosen by MAP; leave out --metric.")
-        if self.output is not None:
+        if self.destination() is None and (self.private or self.revision is not None):
+            raise InputError("--private and --revision go with --push-to-hub USER/NAME.")
+        if self.output is not None and is_first_process():
             check_destination(Path(self.output))
+
+    def destination(self) -> "Destination | None":
+        if self.push_to_hub is None:
+            return None
+        from lightning_swem.hub.upload import Destination
+
+        return Destination(self.push_to_hub, self.private, self.revision)
 
     def with_preset(self) -> "Settings":
         """These settings, with the preset's choices where they have none."""

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_info
-from torch import Tensor, distributed
+from torch import Tensor
 
 from lightning_swem.errors import InputError
 from lightning_swem.options import NO_VECTORS
@@ -21,6 +21,7 @@ from lightning_swem.text.ragged import Ragged
 from lightning_swem.training import fused
 from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
 from lightning_swem.training.plan import Plan
+from lightning_swem.training.ranks import gathered
 
 _BATCH_TEXTS = 256  # over all ranks. Aggregates exist only for a batch: at 128 clusters, a text's take 150 kB.
 _TEXTS_FOR_STATISTICS = 20_000
@@ -197,7 +198,4 @@ def _training_texts(trainer: Trainer, module: Any) -> Ragged:
             break
     if getattr(loader, "persistent_workers", False):
         iter(loader)  # rewinds the one iterator, which the Trainer already holds
-    shares: list[Any] = [Ragged.join(parts)] * trainer.world_size
-    if trainer.world_size > 1:
-        distributed.all_gather_object(shares, shares[0])
-    return Ragged.join(shares)
+    return Ragged.join(gathered(trainer, Ragged.join(parts)))

@@ -1,5 +1,6 @@
 """What the modules of all encoders share: their options, their optimizer, and when they take the tuned path."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -23,6 +24,7 @@ from lightning_swem.training.classifier import ClassifierModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS, plain
 from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 from lightning_swem.training.plan import Plan
+from lightning_swem.training.ranks import from_first_rank
 from lightning_swem.training.stages import Stages, autoencoder_rate, has_codebook
 from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
@@ -61,7 +63,9 @@ class TunedModule(ClassifierModule):
         if corpus and wants_word2vec(self._vectors):
             corpus.adopt(self.tokenizer, None)
             width, seed = self._shape["embedding_dim"], int(torch.randint(2**31, ()))
-            self._vectors = train_word2vec(corpus, width, seed, self.tokenizer)
+            self._vectors = partial(train_word2vec, corpus, width, seed, self.tokenizer)
+        if callable(self._vectors):
+            self._vectors = from_first_rank(self._trainer, self._vectors)
         super()._build(corpus)
         self._freeze_autoencoder()
 
@@ -87,6 +91,13 @@ class TunedModule(ClassifierModule):
     def _exported(self) -> Any:
         self._fitted_encoder()
         return super()._exported()
+
+    def _construction(self) -> str:
+        defaults = {name: its.default for name, its in inspect.signature(type(self)).parameters.items()}
+        arguments = ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments
+        arguments = {name.removeprefix("pair_"): plain(value) for name, value in arguments.items() if name != "labels"}
+        chosen = (f"{name}={value!r}" for name, value in arguments.items() if value != plain(defaults.get(name)))
+        return f"{type(self).__name__}({', '.join(chosen)})"
 
     def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> SWEMConfig:
         shape: dict[str, Any] = dict(self._shape)
@@ -132,6 +143,7 @@ class TunedModule(ClassifierModule):
         )
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         fused.keep_freed_memory()
         callbacks = getattr(self.trainer, "callbacks", [])
         if self._plan and not any(isinstance(callback, Stages) for callback in callbacks):  # the Tuner removes them all
@@ -146,6 +158,8 @@ class TunedModule(ClassifierModule):
         return [*exchange, *([Stages(self._plan)] if self._plan else [])]
 
     def configure_optimizers(self) -> Any:
+        if any(parameter.dtype == torch.float16 for parameter in self.parameters()):
+            raise InputError("The optimizer's sums underflow in float16 weights; use precision 16-mixed or bf16-true.")
         adagrad, dense, groups = self._optimizer_name == "adagrad", [], []
         for name, parameter in self.named_parameters():
             if parameter is self._autoencoder_weight():

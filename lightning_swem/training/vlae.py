@@ -114,7 +114,8 @@ class VLAEModule(TunedModule):
             super()._score(batch, dataloader)
             return
         mean = self._losses.setdefault(dataloader, MeanMetric(nan_strategy="disable").to(self.device))
-        if len(losses := self._reconstruction_losses(batch)):
+        losses = self._reconstruction_losses(batch)
+        if len(losses := losses[self._counted(dataloader, len(losses))]):
             mean.update(losses)
 
     def _figures(self) -> dict[int, dict[str, Tensor]]:

@@ -28,6 +28,11 @@ def wants_word2vec(vectors: Any) -> bool:
     return True
 
 
+def is_yet_to_train(vectors: Any) -> bool:
+    """Whether a module must wait for `fit` to have its vectors. A run gives a function that trains them."""
+    return callable(vectors) or wants_word2vec(vectors)
+
+
 def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Tokenizer | None = None) -> WordVectors:
     """From the training and unlabeled texts, by the corpus's tokenizer or this one. The commonest words come first."""
     from gensim.models import Word2Vec

@@ -1,4 +1,4 @@
-"""What a result records of where it was measured."""
+"""Naming what a figure was measured on."""
 
 import platform
 from pathlib import Path
@@ -7,4 +7,4 @@ from pathlib import Path
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    return names[0].partition(": ")[2] if names else platform.processor()
+    return names[0].partition(": ")[2] if names else platform.processor() or platform.machine()

@@ -1,0 +1,42 @@
+"""The command that a model card shows. Cards are shared, so it holds no absolute path and no secret."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning_swem.training.launch import launched_layout
+from lightning_swem.training.settings import DELIVERY
+
+_PATHS = ("vectors", "tokenizer", "unlabeled", "codebook", "data")
+_NAMED_TRAINER_CHOICES = ("accelerator", "devices", "gradient_clip_algorithm", "precision", "strategy")
+
+
+def shareable(source: str) -> str:
+    """A Hub id, an alias or a path below the working directory as it is; any other path by its last part."""
+    path = Path(source)
+    if path.is_absolute() or ".." in path.parts:
+        archive = next((parent for parent in path.parents if parent.is_file()), None)
+        source = path.relative_to(archive.parent).as_posix() if archive else path.resolve().name
+    return f"./{source}" if source.startswith("-") else source
+
+
+def command_line(start: Sequence[str], given: Mapping[str, Any]) -> str:
+    """`start` with the flags for these settings. Of the Trainer's, loggers and other objects are left out."""
+    flags = {name.replace("_", "-"): value for name, value in given.items() if name not in (*DELIVERY, "trainer")}
+    flags |= {name: shareable(flags[name]) for name in _PATHS if name in flags}
+    words = list(start)
+    for name, value in flags.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        else:
+            words += _flag(name, ",".join(map(str, value)) if isinstance(value, list) else str(value))
+    launched = {name: count for name, count in launched_layout().items() if count > 1}
+    for name, value in {**launched, **given.get("trainer", {})}.items():
+        if isinstance(value, int | float) or (name in _NAMED_TRAINER_CHOICES and isinstance(value, str | list)):
+            words += _flag(f"trainer.{name}", str(value).lower())
+    return shlex.join([*words, "--output", "out"])
+
+
+def _flag(name: str, value: str) -> list[str]:
+    return [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]

@@ -1,0 +1,169 @@
+"""The scikit-learn estimator. Only `fit` imports torch, so one that is unpickled predicts without it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from lightning_swem.data.splits import Split
+from lightning_swem.errors import InputError
+from lightning_swem.hub.saving import write_model
+from lightning_swem.options import check_options
+from lightning_swem.serving.predictor import Predictor
+from lightning_swem.serving.saved import SavedModel
+from lightning_swem.text.strings import as_texts
+from lightning_swem.training.materials import Materials
+from lightning_swem.training.quiet import quiet_lightning
+from lightning_swem.training.settings import Settings
+
+
+class SWEMClassifier(ClassifierMixin, BaseEstimator):
+    """The model of `lightning-swem train`, as a scikit-learn classifier of raw texts.
+
+    `X` is a list or column of strings, or two columns for pairs. The arguments are that command's flags, and None
+    stands for a flag's default. These are its own:
+
+    Args:
+        random_state: The seed. None, or a NumPy `RandomState`, draws one.
+        threads: The most that torch and the predictions use. By default, every core.
+        trainer: More arguments for `lightning.Trainer`.
+        verbose: Whether to show a progress bar.
+
+    Attributes:
+        classes_: The labels, sorted, in the order of `predict_proba`'s columns.
+    """
+
+    def __init__(
+        self,
+        *,
+        encoder: str = "swem",
+        pooling: str | None = None,
+        preset: str = "default",
+        vectors: Any = None,
+        tokenizer: Any = None,
+        keep_case: bool | None = None,
+        drop: str | None = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        metric: str | None = None,
+        batch_size: int | None = None,
+        validation_fraction: float = 0.1,
+        learning_rate: float | None = None,
+        embedding_dim: int | None = None,
+        embedding_mode: str | None = None,
+        embedding_dropout: float | None = None,
+        head_width: int | None = None,
+        head_dropout: float | None = None,
+        ngram_order: int | None = None,
+        window: int | None = None,
+        clusters: int | None = None,
+        code_size: int | None = None,
+        pair_features: str | None = None,
+        random_state: Any = 0,
+        threads: int | None = None,
+        trainer: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        for name, value in list(locals().items()):
+            if name != "self":
+                setattr(self, name, value)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out."""
+        options = self.get_params(deep=False)
+        state, threads, trainer, verbose = map(options.pop, ("random_state", "threads", "trainer", "verbose"))
+        check_options({"threads": threads})
+        seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
+        trainer = {"devices": 1, "num_nodes": 1, "enable_progress_bar": bool(verbose), **(trainer or {})}
+        options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+        settings = Settings(**options, seed=seed, trainer=trainer)
+        classes, rows = _labelled_rows(X, y, sample_weight)
+        materials = Materials.of(settings, {"train": rows})
+
+        with quiet_lightning(), _torch_threads(threads):
+            from lightning_swem.training.fit import fit
+
+            corpus = materials.corpus(settings)
+            fitted = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+            report = fitted.report(None, materials.vectors_name, scored=sample_weight is None)
+            files = fitted.module._folder_files(fitted.module.model, report, timed=False)
+        self.classes_, self._predictor = classes, Predictor(SavedModel(files), threads)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(rows,): the likeliest of `classes_`."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes) float32; each row sums to 1."""
+        check_is_fitted(self)
+        return self._predictor.predict_proba(*_sides(X))
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model folder, which unlike a pickle opens in every later release."""
+        check_is_fitted(self)
+        write_model(Path(folder), self._predictor._saved.files)
+
+
+def _sides(X: Any) -> tuple[list[str], list[str] | None]:
+    """The texts, and each one's pair if there is a second column."""
+    is_table = getattr(X, "ndim", 1) == 2 or (isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple))
+    if not is_table:
+        return as_texts(X), None
+    table = np.asarray(X, dtype=object)
+    if table.ndim != 2 or table.shape[1] not in (1, 2):
+        raise InputError(f"X must be raw texts, in one column or for pairs in two, but its shape is {np.shape(X)}.")
+    return as_texts(table[:, 0]), as_texts(table[:, 1]) if table.shape[1] == 2 else None
+
+
+def _plain_labels(classes: np.ndarray) -> list[Any]:
+    """As a config can hold them: of one of Python's own types."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in classes.tolist()]
+    return values if set(map(type, values)) in ({int}, {float}, {bool}) else list(map(str, values))
+
+
+def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
+    """The classes, and the rows that have weight."""
+    (texts, pairs), y = _sides(X), column_or_1d(y, warn=True)
+    if len(y) != len(texts) or not texts:
+        raise InputError(f"X has {len(texts):,} rows and y has {len(y):,}; training needs a label for each text.")
+    for row, label in enumerate(y.tolist()):
+        if label is None or str(label) == "<NA>" or label != label:
+            raise InputError(f"y has no label at index {row}.")
+    check_classification_targets(y)
+    classes, indices = np.unique(y, return_inverse=True)
+    labels = _plain_labels(classes)
+    rows = Split("the data", texts, [labels[index] for index in indices.tolist()], pairs, declared_classes=labels)
+    if sample_weight is None:
+        return classes, rows
+    weights = np.asarray(sample_weight, dtype=float)
+    weights = np.full(len(rows), weights) if weights.ndim == 0 else weights
+    if weights.shape != (len(rows),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+        raise InputError(f"sample_weight must be {len(rows):,} finite numbers, none negative and not all zero.")
+    return classes, replace(rows, weights=weights.tolist()).take(np.flatnonzero(weights).tolist())
+
+
+@contextmanager
+def _torch_threads(threads: int | None) -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

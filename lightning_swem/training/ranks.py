@@ -1,0 +1,53 @@
+"""Agreement between the processes of a run."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from lightning import Trainer
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from torch import distributed
+from torch.utils.data import DistributedSampler
+
+from lightning_swem.errors import InputError
+
+Value = TypeVar("Value")
+
+
+def gathered(trainer: Trainer | None, value: Value) -> list[Value]:
+    """Each rank's value. Every rank must call this."""
+    if trainer is None or trainer.world_size == 1 or not distributed.is_initialized():
+        return [value]
+    values = [value] * trainer.world_size
+    distributed.all_gather_object(values, value)
+    return values
+
+
+def from_first_rank(trainer: Trainer | None, make: Callable[[], Value]) -> Value:
+    """What `make` gives on the first rank, which alone calls it. If it refuses its input, every rank raises."""
+    if trainer is None or trainer.world_size == 1:
+        return make()
+    outcome: Any = None
+    if trainer.is_global_zero:
+        try:
+            outcome = make()
+        except InputError as error:
+            outcome = error
+    if isinstance(outcome := trainer.strategy.broadcast(outcome), InputError):
+        raise outcome
+    return outcome
+
+
+def scored_loader(trainer: Trainer | None, index: int) -> Any:
+    """The validation or test dataloader that is being read."""
+    loaders = trainer and (trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
+    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    return loaders[index] if isinstance(loaders, list | tuple) and index < len(loaders) else loaders
+
+
+def distinct_rows(loader: Any) -> int:
+    """How many of a rank's rows count. torch's sampler ends with repeats, to make all ranks' shares equal."""
+    sampler: Any = getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
+    if type(sampler) not in (DistributedSampler, DistributedSamplerWrapper):
+        return sys.maxsize
+    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
