@@ -1,0 +1,90 @@
+"""Saves a tiny folder and checkpoint of each kind, with their outputs: `python -m tests.formats.keep NAME`.
+
+Run it with a new NAME when a release changes what is saved. Never change what an earlier release left here. The folders
+lack their cards and their copies of `modeling/`, which no loader reads while the package is installed.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import tokenizers
+import torch
+
+import lightning_swem
+from lightning_swem import Predictor, TextDataModule
+from tests.helpers import quiet_trainer, toy_vectors
+
+HERE = Path(__file__).parent
+ROWS = ["great food", "rude staff", "so very great", "cold and rude", "the food is late", "Staff: great! @me"] * 2
+PROBES = ["", "zzqx", "GREAT food, rude staff and the cold food", "late http://a.b/c @you 我", "so great"]
+TINY = {"embedding_dim": 3, "head_width": 4, "learning_rate": 0.05}
+VLAE = TINY | {"clusters": 3, "code_size": 2, "autoencoder_steps": 4}
+KINDS = {  # the module, its arguments, and its labels
+    "swem": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad"]),
+    "swem-hier-frozen": (
+        "SWEMModule",
+        TINY | {"pooling": "hier", "embedding_mode": "frozen", "ngram_order": 0},
+        [3, 7],
+    ),
+    "swem-wordpiece": ("SWEMModule", TINY | {"pooling": "max", "ngram_order": 0, "optimizer": "adam"}, [True, False]),
+    "vlae": ("VLAEModule", VLAE, ["good", "bad", "odd"]),
+    "vlae-embedder": ("VLAEModule", VLAE | {"pooling": "residual"}, None),
+    "cnn": ("CNNModule", TINY | {"filters": 2}, [0.5, 2.0]),
+    "lstm": ("LSTMModule", TINY | {"state_dim": 2, "bidirectional": True}, ["good", "bad"]),
+    "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
+}
+
+
+def data(kind, texts=ROWS, **options):
+    labels = KINDS[kind][2] if texts is ROWS else None
+    columns = {"text": texts, "label": labels and labels * (len(texts) // len(labels))}
+    columns["text_pair"] = texts[::-1] if kind == "pair" else None
+    return TextDataModule({name: values for name, values in columns.items() if values}, batch_size=4, **options)
+
+
+def outputs(kind, module):
+    """Probabilities, or an embedder's vectors."""
+    return torch.cat(quiet_trainer().predict(module, data(kind, PROBES))).tolist()
+
+
+def keep(kind, folder):
+    name, arguments, _ = KINDS[kind]
+    options = {"drop": "stop-words,user-names,urls"} if "vlae" in kind else {"keep_case": kind == "cnn"}
+    if "wordpiece" in kind:
+        trained = tokenizers.BertWordPieceTokenizer()
+        trained.train_from_iterator(ROWS, 60, show_progress=False)
+        options = {"tokenizer": tokenizers.Tokenizer.from_str(trained.to_str())}
+    torch.manual_seed(0)
+    vectors = toy_vectors(3, ROWS) if "vlae" in kind or "frozen" in kind else None
+    module = getattr(lightning_swem, name)(**arguments, vectors=vectors)
+    trainer = quiet_trainer(max_epochs=2)
+    trainer.fit(module, data(kind, **options))
+    trainer.save_checkpoint(folder / "last.ckpt")
+    module.save_pretrained(folder / "model")
+    for path in [*folder.glob("model/*.py"), folder / "model" / "README.md"]:
+        path.unlink()
+    predictor = Predictor.from_pretrained(folder / "model")
+    expected = {
+        "labels": predictor.labels,
+        "outputs": outputs(kind, module),
+        "vectors": predictor.encode(PROBES).tolist(),
+    }
+    (folder / "expected.json").write_text(
+        json.dumps(expected | {"resumed": outputs(kind, resumed(kind, folder))}) + "\n"
+    )
+
+
+def resumed(kind, folder):
+    """The checkpoint's module, after one more epoch."""
+    module = getattr(lightning_swem, KINDS[kind][0]).load_from_checkpoint(
+        folder / "last.ckpt", weights_only=True, head_dropout=0
+    )
+    quiet_trainer(max_epochs=3).fit(module, data(kind), ckpt_path=folder / "last.ckpt", weights_only=True)
+    return module
+
+
+if __name__ == "__main__":
+    (target := HERE / sys.argv[1]).mkdir()
+    for kind in KINDS:
+        keep(kind, target / kind)
