@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+ENGINES := $(VENV)/.engines
 
 .PHONY: demo test test-slow lint benchmark install
 
@@ -11,7 +12,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-slow: $(INSTALLED)
+test-slow: $(ENGINES)
 	$(BIN)/pytest -m slow
 
 lint: $(INSTALLED)
@@ -33,4 +34,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(BIN)/pip install --quiet --no-compile --requirement constraints.txt >&2
 	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]" >&2
 	@$(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
+	@touch $@
+
+$(ENGINES): $(INSTALLED)
+	@echo "Installing Spark and Ray into $(VENV) ..." >&2
+	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,engines]" >&2
 	@touch $@

@@ -12,13 +12,13 @@ from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page import PAGE, recipe_seconds, render
 from benchmarks.stored import RESULTS, load, recipe_score
 from lightning_swem import Predictor
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, printed_by, run, snippets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return snippets((ROOT / page).read_text(encoding="utf-8"), language)
 
 
 @pytest.fixture
@@ -28,11 +28,11 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/vlae.md"])
-def test_python_examples_print_what_they_say(page, checkout):
-    code, printed = "\n".join(blocks(page, "python")), []
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/vlae.md", "docs/hub.md"])
+def test_python_examples_print_what_they_say(page, checkout, hub):
+    code = "\n".join(blocks(page, "python"))
     torch.manual_seed(0)
-    exec(code, {"print": lambda value: printed.append(str(value))})
+    printed = list(map(str, printed_by(code)))
     assert printed == re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE) != []
 
 
@@ -54,6 +54,13 @@ def test_the_readmes_study(checkout):
 def test_vlaes_commands(checkout):
     (script,) = blocks("docs/vlae.md", "sh")
     assert run("sh", "-ec", script).stdout.splitlines()[-1].startswith("15\t")
+
+
+@pytest.mark.slow
+def test_the_hubs_commands(checkout, hub):
+    (script,) = blocks("docs/hub.md", "sh")
+    assert json.loads(run("sh", "-ec", script).stdout.splitlines()[-1])["label"] == "positive"
+    assert hub.commits == ["me/reviews", "me/reviews@v2"]
 
 
 @pytest.mark.slow
@@ -94,4 +101,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

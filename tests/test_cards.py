@@ -1,0 +1,148 @@
+import re
+import shlex
+import shutil
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+from sklearn.metrics import precision_recall_fscore_support
+
+from lightning_swem import Predictor, SWEMModule, TextDataModule
+from tests.helpers import (
+    LABELS,
+    REVIEWS,
+    ROOT,
+    TEXTS,
+    fitted,
+    printed_by,
+    quiet_trainer,
+    read_json,
+    snippets,
+    toy_vectors,
+    write_jsonl,
+    write_vectors,
+)
+from tests.kinds import data, make
+
+MARKDOWN = MarkdownIt("commonmark").enable("table")
+HOSTILE = [
+    "<script>x</script>",
+    "a`b\n# [c](d)",
+    "x | y \\| z",
+    "{{ 7*7 }}",
+    "\n---\nlicense: mit\n---\n",
+    "cut \ud83d",
+]
+
+
+def card_of(folder):
+    return ModelCard.load(folder / "README.md")
+
+
+def tables(text):
+    """As a Markdown renderer reads them."""
+    rendered = re.findall("<table>.*?</table>", MARKDOWN.render(text), re.DOTALL)
+    return [[re.findall("<td>(.*?)</td>", row) for row in table.split("<tr>")[2:]] for table in rendered]
+
+
+def test_a_commands_card_has_the_runs_figures_and_its_command_gives_the_same_model(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels = [label if row % 5 else "mixed" for row, label in enumerate(LABELS)]
+    write_jsonl(tmp_path / "my data" / "train.jsonl", {"text": TEXTS[:300], "label": labels[:300]})
+    write_jsonl(tmp_path / "my data" / "test.jsonl", {"text": TEXTS[300:], "label": labels[300:]})
+    vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
+    flags = ["--epochs=4", "--seed=3", "--keep-case", "--trainer.gradient_clip_val=0.5", f"--vectors={vectors}"]
+    command("train", "my data", "--output=first", f"--trainer.default_root_dir={tmp_path}", *flags)
+    card, metrics = card_of(tmp_path / "first"), read_json(tmp_path / "first" / "metrics.json")
+
+    assert str(tmp_path) not in card.content
+    results = {result.metric_type: result.metric_value for result in card.data.eval_results}
+    assert results == pytest.approx(metrics["test"], abs=1e-4)
+    assert {(result.dataset_type, result.dataset_split) for result in card.data.eval_results} == {("my-data", "test")}
+    guesses = Predictor.from_pretrained("first").predict(TEXTS[300:])
+    expected = zip(*precision_recall_fscore_support(labels[300:], guesses, zero_division=0), strict=True)
+    for (_, rows, *shares), (*figures, support) in zip(tables(card.text)[1], expected, strict=True):
+        assert [int(rows), *(share.replace("-", "0.0%") for share in shares)] == [
+            support,
+            *map("{:.1%}".format, figures),
+        ]
+    assert re.search(r"scored [1-9][\d,]* rows a second", card.text)
+    assert re.search(r"Word vectors: `vectors.txt`, covering \d", card.text)
+
+    (line,) = snippets(card.text, "sh")
+    command(*shlex.split(line)[1:])
+    assert (tmp_path / "out/model.safetensors").read_bytes() == (tmp_path / "first/model.safetensors").read_bytes()
+
+
+def test_a_modules_card_has_only_scores_of_its_present_weights(tmp_path):
+    module, trainer = SWEMModule("max"), quiet_trainer()
+    trainer.fit(module, TextDataModule(REVIEWS))
+    (tested,) = trainer.test(module, TextDataModule(TEXTS[:50], LABELS[:50]), verbose=False)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    for saved in (module, SWEMModule.load_from_checkpoint(tmp_path / "last.ckpt")):
+        saved.save_pretrained(tmp_path)
+        text = card_of(tmp_path).text
+        assert [row[:3] for row in tables(text)[0]] == [
+            ["validation", "<code>reviews.csv</code>", "40"],
+            ["test", "", "50"],
+        ]
+        assert read_json(tmp_path / "metrics.json")["test"]["accuracy"] == tested["test_accuracy"]
+        assert "360 rows of `reviews.csv`" in text
+        assert "`SWEMModule(pooling='max')`" in text
+    quiet_trainer(limit_val_batches=0).fit(module, TextDataModule(REVIEWS))
+    module.save_pretrained(tmp_path)
+    assert (card_of(tmp_path).data.eval_results, tables(card_of(tmp_path).text)) == (None, [])
+    assert not (tmp_path / "metrics.json").exists()
+
+
+def test_a_hub_dataset_is_linked(hub, tmp_path):
+    hub.repos["me/reviews"] = {"README.md": b"Reviews", "train.csv": REVIEWS.read_bytes()}
+    fitted(TextDataModule("me/reviews")).save_pretrained(tmp_path)
+    metadata = card_of(tmp_path).data
+    assert (metadata.datasets, metadata.eval_results[0].dataset_type) == (["me/reviews"], "me/reviews")
+
+
+def test_users_text_stays_text(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name, column = "<b>: {x}\n---\n!!python`*a*.jsonl", "```\n<i>$(x)"
+    write_jsonl(tmp_path / name, {column: TEXTS[:120], "label": HOSTILE * 20})
+    command("train", name, "--text", column, "--output=out", "--epochs=1")
+    card = card_of(tmp_path / "out")
+    assert card.data.to_dict().keys() == {"library_name", "pipeline_tag", "tags", "model-index"}
+    assert card.data.eval_results[0].dataset_name == " ".join(name.split())
+    assert re.fullmatch(r"[\w.-]+", card.data.eval_results[0].dataset_type)
+
+    blocks = MARKDOWN.parse(card.text)
+    inline = [child for block in blocks for child in block.children or ()]
+    assert {token.type for token in inline} == {"text", "code_inline", "softbreak"}
+    assert not {block.type for block in blocks} & {"html_block", "hr"}
+    spans = [token.content for token in inline if token.type == "code_inline"]
+    for label in HOSTILE:  # in the list of labels, and in the table
+        assert spans.count(" ".join(label.split()).replace("\ud83d", "?")) == 2
+    (shell,) = [block.content for block in blocks if block.info == "sh"]
+    assert shlex.split(shell)[2:5] == [name, "--text", column]
+
+
+@pytest.mark.parametrize("kind", ["texts", "pairs", "embedder"])
+def test_the_examples_run_and_agree(kind, tmp_path, monkeypatch):
+    module = make("vlae", paired=kind == "pairs")
+    quiet_trainer().fit(module, TextDataModule(TEXTS) if kind == "embedder" else data(kind == "pairs"))
+    module.save_pretrained(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    ([ours], [theirs]) = map(printed_by, snippets(card_of(tmp_path).text))
+    if kind == "embedder":
+        torch.testing.assert_close(theirs.detach(), torch.from_numpy(ours), atol=1e-4, rtol=0)
+    else:
+        assert ours == [theirs[0]["label"]]
+    assert card_of(tmp_path).data.pipeline_tag == (
+        "feature-extraction" if kind == "embedder" else "text-classification"
+    )
+
+
+@pytest.mark.parametrize("name", ["yelp_polarity", "imdb_vlae", "wikiqa"])
+def test_the_kept_cards_have_the_sections_of_todays(name, command, tmp_path):
+    command("train", shutil.copy(REVIEWS, tmp_path), "--output", tmp_path / "out", "--epochs=1")
+    kept, fresh = ModelCard.load(ROOT / "model_cards" / f"{name}.md"), card_of(tmp_path / "out")
+    assert re.findall("^## .*", kept.text, re.MULTILINE) == re.findall("^## .*", fresh.text, re.MULTILINE)
+    assert snippets(kept.text, "sh")[0].startswith("lightning-swem run ")

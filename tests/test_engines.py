@@ -1,0 +1,60 @@
+"""The recipes of docs/scale.md, as they stand there, each in a process of its own."""
+
+import shutil
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from lightning_swem import Predictor
+from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS, python, run, snippets
+
+PAGE = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+RECIPES = dict(zip(("pyspark", "ray", "datasets", "onnx"), snippets(PAGE), strict=True))
+# Local mode, on the loopback interface alone.
+ENVIRONMENT = {
+    "PYSPARK_PYTHON": sys.executable,
+    "PYSPARK_SUBMIT_ARGS": "--master local[2] --conf spark.ui.enabled=false pyspark-shell",
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+SETUP = {"ray": "import ray; ray.init('local', num_cpus=2, include_dashboard=False, _node_ip_address='127.0.0.1')\n"}
+
+
+@pytest.fixture
+def work(model_folder, tmp_path):
+    shutil.copytree(model_folder, tmp_path / "model")
+    return tmp_path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["pyspark", "ray", "datasets"])
+def test_an_engine_scores_every_row_of_a_parquet_file(engine, work):
+    if find_spec(engine) is None or (engine == "pyspark" and not shutil.which("java")):
+        pytest.skip("needs the engines extra, and for Spark, Java")
+    texts = [*TEXTS, *AWKWARD_TEXTS, None] * 6
+    parquet.write_table(
+        pyarrow.table({"id": range(len(texts)), "text": texts}), work / "texts.parquet", row_group_size=500
+    )
+    # Without this file in its home, Ray asks the clouds' metadata servers where it is, even with its statistics off.
+    (work / "ray_bootstrap_config.yaml").write_text("{}")
+    python(SETUP.get(engine, "") + RECIPES[engine], cwd=work, env=ENVIRONMENT | {"HOME": str(work)})
+    scored, predictor = (
+        parquet.read_table(work / "scored").sort_by("id").to_pydict(),
+        Predictor.from_pretrained(work / "model"),
+    )
+    assert (list(scored), scored["text"]) == (["id", "text", "label", "score"], texts)
+    assert scored["label"] == predictor.predict([text or "" for text in texts])
+    np.testing.assert_allclose(
+        scored["score"], predictor.predict_proba([text or "" for text in texts]).max(1), atol=1e-6
+    )
+
+
+def test_the_onnx_graph_is_served_with_none_of_our_dependencies(work):
+    run("sh", "-ec", *snippets(PAGE, "sh"), cwd=work)
+    blocked = "import sys; sys.modules.update(dict.fromkeys(['lightning_swem', 'torch', 'numba', 'transformers']))\n"
+    assert python(blocked + RECIPES["onnx"], cwd=work).stdout.strip() == RECIPES["onnx"].rpartition("# ")[2].strip()
