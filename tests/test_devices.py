@@ -95,7 +95,7 @@ def test_under_torchrun_the_first_process_alone_meets_a_mistake(tmp_path):
 def test_two_nodes_with_no_disk_in_common(command, tmp_path):
     def node(rank):
         (tmp_path / rank).mkdir()
-        env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "NODE_RANK": rank, "WORLD_SIZE": "2"}
+        env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "NODE_RANK": rank}
         flags = ["--trainer.num_nodes=2", "--trainer.accelerator=cpu", "--checkpoint-seconds=0"]
         return run("lightning", "run", *RECIPE, *flags, cwd=tmp_path / rank, env=env).stdout
 
@@ -134,6 +134,10 @@ def test_nothing_falls_back_to_the_cpu_in_silence(command, tmp_path, capsys):
         command("train", REVIEWS, "--output", tmp_path, "--trainer.accelerator=gpu")
     assert "gpu" in capsys.readouterr().err
     assert "It ran on 1 CPU process of " in command("train", REVIEWS, "--output", tmp_path, "--epochs=1").out
+    assert (
+        ", in bf16-mixed."
+        in command("train", REVIEWS, "--output", tmp_path, "--epochs=1", "--trainer.precision=16-mixed").out
+    )
 
 
 def test_what_cannot_work_is_refused_before_training(command, tmp_path, capsys):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import transformers
 from safetensors.numpy import load_file
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from lightning_swem import Predictor, TextDataModule
 from tests.helpers import LABELS, TEXTS, python, quiet_trainer, randomised
@@ -23,8 +23,7 @@ WITHOUT_THE_PACKAGE = """if True:
         tokenizer = AutoTokenizer.from_pretrained(name, **trust)
         alone, pair = (tokenizer(*texts, return_tensors="pt") for texts in (["so rude"], ["so", "rude"]))
         found = {"vector": AutoModel.from_pretrained(name, **trust)(**alone).pooler_output[0].tolist()}
-        if "tuned" not in name:
-            found["sentence"] = SentenceTransformer(name, **trust).encode("so rude").tolist()
+        found["sentence"] = SentenceTransformer(name, **trust).encode("so rude").tolist()
         if "embedder" not in name:
             classifier = AutoModelForSequenceClassification.from_pretrained(name, **trust)
             found["logits"] = classifier(**pair).logits[0].tolist()
@@ -79,6 +78,17 @@ def test_sentence_transformers_gives_our_vector(kind, paired, tmp_path):
     for batch_size in (1, 32):
         np.testing.assert_allclose(model.encode(SAMPLE, batch_size=batch_size), expected, atol=1e-4)
     assert model.get_embedding_dimension() == expected.shape[1]
+    model.save(str(tmp_path / "theirs"), create_model_card=False)
+    for again in (SentenceTransformer(str(tmp_path / "theirs")), Predictor.from_pretrained(tmp_path / "theirs")):
+        np.testing.assert_allclose(again.encode(SAMPLE), expected, atol=1e-4)
+
+
+def test_a_pair_model_is_a_cross_encoder(tmp_path):
+    untrained("swem", paired=True).save_pretrained(tmp_path)
+    scores = CrossEncoder(str(tmp_path)).predict(list(zip(SAMPLE, SAMPLE[::-1], strict=True)))
+    np.testing.assert_allclose(
+        scores, Predictor.from_pretrained(tmp_path).logits(SAMPLE, SAMPLE[::-1]), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_imported(hub, command, tmp_path):

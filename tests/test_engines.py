@@ -4,13 +4,14 @@ import shutil
 import sys
 from importlib.util import find_spec
 
+import datasets
 import numpy as np
 import pyarrow
 import pytest
 from pyarrow import parquet
 
-from lightning_swem import Predictor
-from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS, python, run, snippets
+from lightning_swem import Predictor, TextDataModule
+from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS, fitted, python, run, snippets
 
 PAGE = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
 RECIPES = dict(zip(("pyspark", "ray", "datasets", "onnx"), snippets(PAGE), strict=True))
@@ -58,3 +59,15 @@ def test_the_onnx_graph_is_served_with_none_of_our_dependencies(work):
     run("sh", "-ec", *snippets(PAGE, "sh"), cwd=work)
     blocked = "import sys; sys.modules.update(dict.fromkeys(['lightning_swem', 'torch', 'numba', 'transformers']))\n"
     assert python(blocked + RECIPES["onnx"], cwd=work).stdout.strip() == RECIPES["onnx"].rpartition("# ")[2].strip()
+
+
+def test_datasets_does_not_serve_an_earlier_models_results(work):
+    parquet.write_table(pyarrow.table({"text": ["great"]}), work / "texts.parquet")
+    rows, found = datasets.Dataset.from_parquet(str(work / "texts.parquet")), []
+    for _ in range(2):
+        predictor = Predictor.from_pretrained(work / "model")
+        found += rows.map(lambda texts, by=predictor: {"label": by.predict(texts)}, input_columns="text", batched=True)[
+            "label"
+        ]
+        fitted(TextDataModule(["great", "rude"], ["yes", "no"]), epochs=10).save_pretrained(work / "model")
+    assert found == ["positive", "yes"]

@@ -30,7 +30,7 @@ def exported(command, folder):
 def batches(vocab_size):
     """Of several shapes, with padding on the left, on the right and within, and with empty texts and sides."""
     generator = np.random.default_rng(0)
-    for shape in [(1, 0), (2, 1), (3, 2), (40, 9), (2, 300)]:
+    for shape in [(0, 4), (1, 0), (2, 1), (3, 2), (40, 9), (2, 300)]:
         mask = generator.random(shape) < generator.choice([0, 0.3, 0.7, 1], (shape[0], 1), p=[0.1, 0.3, 0.3, 0.3])
         sides = generator.random(shape) < generator.random((shape[0], 1))
         ids = np.where(mask, generator.integers(vocab_size, size=shape), generator.integers(2, size=shape))

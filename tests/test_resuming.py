@@ -109,22 +109,26 @@ def test_a_command_that_is_run_again_goes_on(flags, command, kill_at, tmp_path, 
     assert "resumed from the checkpoint of step" in printed
 
 
-@pytest.mark.parametrize("change", ["flag", "rows", "vectors"])
-def test_another_run_does_not_take_the_checkpoint(change, command, kill_at, tmp_path, monkeypatch):
+@pytest.mark.parametrize("change", [None, "flag", "callback", "rows", "vectors", "damage"])
+def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_path, monkeypatch):
     def train(changed):
         write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS, "label": LABELS[:: -1 if changed == "rows" else 1]})
         (tmp_path / "vectors.txt").write_text(f"great 1 {3 if changed == 'vectors' else 2}\n")
         flags = ["--vectors=vectors.txt", "--checkpoint-seconds=0", "--batch-size=90", "--epochs=1"]
+        stopper = ["+=EarlyStopping", ".monitor=val_loss", f".patience={2 + (changed == 'callback')}"]
+        flags += [f"--trainer.callbacks{option}" for option in stopper]
         command("train", "rows.jsonl", "--output=out", *flags, *["--head-dropout=0.1"] * (changed == "flag"))
 
     monkeypatch.chdir(tmp_path)
     kill_at(3)
     with pytest.raises(KilledError):
         train(None)
-    assert len(list((tmp_path / "out" / ".resume").glob("*.ckpt"))) == 1
+    (checkpoint,) = (tmp_path / "out" / ".resume").glob("*.ckpt")
+    if change == "damage":
+        checkpoint.write_bytes(checkpoint.read_bytes()[:999])
     steps = kill_at(None)
     train(change)
-    assert steps == [0, 1, 2, 3]
+    assert steps == ([0, 1, 2, 3] if change else [2, 3])
 
 
 def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):

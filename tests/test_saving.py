@@ -102,6 +102,19 @@ def test_two_writers_and_a_reader_never_meet(folder, new):
     assert contents(folder) in (old, new)
 
 
+@on_linux
+def test_a_huge_folder_and_a_lock_that_never_ends_do_not_stop_a_save(folder, new, monkeypatch):
+    import fcntl
+
+    monkeypatch.setattr(saving, "_MOST_LINKED_FILES", 3)
+    monkeypatch.setattr(saving, "_LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(saving, "_swap", lambda one, other: pytest.fail("it linked the whole folder"))
+    fcntl.flock(held := os.open(folder.parent, os.O_RDONLY), fcntl.LOCK_EX)
+    saving.write_model(folder, new)
+    os.close(held)
+    assert contents(folder) == new
+
+
 def test_saving_into_the_working_directory(folder, monkeypatch):
     monkeypatch.chdir(folder)
     fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(".")

@@ -1,7 +1,6 @@
 """A model as the files of a Hugging Face folder."""
 
 import copy
-import json
 from typing import Any
 
 import torch
@@ -9,7 +8,8 @@ from safetensors.torch import save
 from transformers import PreTrainedModel
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CODE_FILES, CONFIG_FILE, MODULES_FILE, SENTENCE_OPTIONS_FILE, WEIGHTS_FILE
+from lightning_swem.hub.folder import CODE_FILES, CONFIG_FILE, WEIGHTS_FILE
+from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 from lightning_swem.text.tokenizer import Tokenizer
 
 # All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
@@ -17,15 +17,6 @@ _AUTO_MAP = {
     "AutoConfig": "configuration_swem.SWEMConfig",
     "AutoModel": "modeling_swem.SWEMModel",
     "AutoModelForSequenceClassification": "modeling_swem.SWEMForSequenceClassification",
-}
-# Without these, sentence-transformers would average `last_hidden_state` itself.
-_SENTENCE_TRANSFORMERS = {
-    MODULES_FILE: [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.base.modules.Transformer"}],
-    SENTENCE_OPTIONS_FILE: {
-        "transformer_task": "feature-extraction",
-        "modality_config": {"text": {"method": "forward", "method_output_name": "pooler_output"}},
-        "module_output_name": "sentence_embedding",
-    },
 }
 
 
@@ -46,9 +37,5 @@ def model_files(model: PreTrainedModel, tokenizer: Tokenizer | None) -> dict[str
         WEIGHTS_FILE: bytearray(save(weights, metadata={"format": "pt"})),
         **({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features))),
         **{path.name: path.read_bytes() for path in CODE_FILES},
-        **{name: json_file(content) for name, content in _SENTENCE_TRANSFORMERS.items()},
+        **SENTENCE_FILES,
     }
-
-
-def json_file(content: Any) -> bytes:
-    return json.dumps(content, indent=2).encode() + b"\n"

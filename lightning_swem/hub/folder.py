@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.errors import InputError, listing
+from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 
 CONFIG_FILE, WEIGHTS_FILE, METRICS_FILE, CARD_FILE = "config.json", "model.safetensors", "metrics.json", "README.md"
 TOKENIZER_FILES, ONNX_FILE = ("tokenizer.json", "tokenizer_config.json"), "model.onnx"
-MODULES_FILE, SENTENCE_OPTIONS_FILE = "modules.json", "sentence_bert_config.json"  # for sentence-transformers
 MODEL_TYPE, FORMAT_VERSION = "swem", 1  # as in `modeling/configuration_swem.py`, which imports transformers
 UNFINISHED_TYPE = "unfinished-swem"  # stands in the config while the other files are replaced
 
 CODE_FILES = sorted(path for path in (Path(__file__).parents[1] / "modeling").glob("*.py") if path.stem != "__init__")
 SERVING_FILES = (CONFIG_FILE, WEIGHTS_FILE, *TOKENIZER_FILES)
 DERIVED_FILES = (METRICS_FILE, ONNX_FILE)  # a new model may lack them, and an earlier model's would then mislead
-OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, MODULES_FILE, SENTENCE_OPTIONS_FILE]
+OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, *SENTENCE_FILES]
 OWN_FILES += [path.name for path in CODE_FILES]
 
 Label = str | int | float | bool

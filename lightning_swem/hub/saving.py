@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 from lightning_swem.errors import InputError
@@ -22,6 +23,8 @@ from lightning_swem.hub.folder import (
 
 _STAGE = ".saving-model"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_MOST_LINKED_FILES = 10_000
+_LOCK_SECONDS = 30  # the lock may also be that of a `flock` command that is waiting for us
 
 
 def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
@@ -98,10 +101,14 @@ def _stood_in_for(folder: Path, beside: Path, replaced: list[str]) -> Iterator[P
     """Yield where the folder now is, while a finished copy of it, made of hard links, has its name.
 
     The folder itself comes back afterwards, so that shells and mounts that hold it stay valid. Where the two cannot be
-    swapped (on other systems than Linux, on NFS, at a mount point or around the working directory), it never leaves.
+    swapped (off Linux, on NFS, at a mount point, around the working directory or very many files), it never leaves.
     """
+    sizes: list[int] = []
 
     def left_out(directory: str, names: list[str]) -> list[str]:
+        sizes.append(len(names))
+        if sum(sizes) > _MOST_LINKED_FILES:
+            raise OSError("The folder is too large to link.")
         return [_STAGE, *replaced] if Path(directory) == folder else []
 
     is_swapped = False
@@ -135,6 +142,11 @@ def _locked(folder: Path) -> Iterator[None]:
 
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            deadline = monotonic() + _LOCK_SECONDS
+            while monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                sleep(0.01)
             stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child may still hold the descriptor
         yield

@@ -1,6 +1,7 @@
 """Uploading a model folder to the Hub, in one commit."""
 
 import json
+import logging
 import os
 import shlex
 import warnings
@@ -120,7 +121,9 @@ def _retried(request: Callable[[], Result], pauses: tuple[int, ...]) -> Result:
             if refusal := _refusal(error):
                 with suppress(ValueError):
                     asked = int(refusal.response.headers.get("Retry-After", ""))
-            sleep(min(max(pause, asked), _LONGEST_PAUSE))
+            seconds = min(max(pause, asked), _LONGEST_PAUSE)
+            logging.getLogger(__name__).warning("The Hub is busy or out of reach; trying again in %d s.", seconds)
+            sleep(seconds)
     return request()
 
 

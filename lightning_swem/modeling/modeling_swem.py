@@ -1,5 +1,7 @@
 """The `transformers` models: an encoder from word vectors to a text's vector, and a classifier over it."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,12 +19,23 @@ from .ngrams import NgramChannel
 from .pairs import add_sides, match, unpad_pairs
 from .pooling import pool, unpad
 from .recurrence import Recurrence
+from .sentence_files import SENTENCE_FILES
 
 
 class SWEMPreTrainedModel(PreTrainedModel):
     config: SWEMConfig
     config_class = SWEMConfig
     base_model_prefix = "swem"
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *arguments: Any, **options: Any
+    ) -> None:
+        """As in `transformers`, with the files that sentence-transformers needs to give the same vector."""
+        if is_main_process and not Path(save_directory).is_file():
+            Path(save_directory).mkdir(parents=True, exist_ok=True)
+            for name, content in SENTENCE_FILES.items():
+                Path(save_directory, name).write_bytes(content)
+        super().save_pretrained(save_directory, is_main_process, *arguments, **options)
 
     def _init_weights(self, module: nn.Module) -> None:
         # Unlike torch's own, these functions leave alone the weights that `from_pretrained` has loaded.

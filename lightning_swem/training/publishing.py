@@ -1,5 +1,6 @@
 """How a module keeps notes of its training and scores, and parts with its model: to a folder or the Hub."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from lightning import Trainer
 
 from lightning_swem.data.splits import Split
 from lightning_swem.hub.card import model_card
-from lightning_swem.hub.export import json_file, model_files
+from lightning_swem.hub.export import model_files
 from lightning_swem.hub.folder import CARD_FILE, METRICS_FILE, WEIGHTS_FILE
 from lightning_swem.hub.report import Evaluation, RunReport, Speed, Training
 from lightning_swem.hub.saving import write_model
@@ -68,16 +69,17 @@ class PublishingModule(ModelHolder):
         return bool(self.model.config.encoder == "vlae") or self._vectors_name == "word2vec"
 
     def on_train_epoch_end(self) -> None:
-        self._note_progress()
+        self._note_progress(self.current_epoch + 1)
 
     def on_train_end(self) -> None:
+        self._note_progress(self.current_epoch)
         self._clock = None
 
-    def _note_progress(self) -> None:
+    def _note_progress(self, epochs: int) -> None:
         if (notes := self._training_notes) and self._clock is not None:
             before, self._clock = self._clock, perf_counter()
             seconds = notes.seconds + self._clock - before
-            self._training_notes = replace(notes, epochs=self.current_epoch + 1, seconds=seconds)
+            self._training_notes = replace(notes, epochs=epochs, seconds=seconds)
 
     def _note_evaluation(self, split: str, evaluation: Evaluation) -> None:
         self._evaluations[split] = (self._weights_mark(), evaluation)
@@ -85,13 +87,12 @@ class PublishingModule(ModelHolder):
     def _report(self) -> RunReport:
         noted = sorted(self._evaluations.items(), reverse=True)  # validation, and then test
         evaluations = {split: evaluation for split, (mark, evaluation) in noted if mark == self._weights_mark()}
-        return RunReport(
-            self._training_notes, evaluations, construction=self._construction(), is_embedder=self.is_embedder
-        )
+        training = self._training_notes if self._training_notes and self._training_notes.epochs else None
+        return RunReport(training, evaluations, construction=self._construction(), is_embedder=self.is_embedder)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        self._note_progress()
+        self._note_progress(self.current_epoch + 1)
         checkpoint[_NOTES] = {
             "training": self._training_notes and asdict(self._training_notes),
             "evaluations": {split: [mark, asdict(noted)] for split, (mark, noted) in self._evaluations.items()},
@@ -116,7 +117,9 @@ class PublishingModule(ModelHolder):
         config = model.config.to_dict() | {"architectures": [type(model).__name__]}
         card = model_card(config, parameters, len(files[WEIGHTS_FILE]), replace(report, speed=self._speed))
         files[CARD_FILE] = card.encode(errors="replace")  # a label may hold half an emoji
-        return files | ({METRICS_FILE: json_file(report.metrics)} if report.evaluations or report.command else {})
+        if report.evaluations or report.command:
+            files[METRICS_FILE] = json.dumps(report.metrics, indent=2).encode() + b"\n"
+        return files
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
@@ -154,7 +157,8 @@ def _hardware(trainer: Trainer) -> str:
     else:
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
         kind = f"{name} device{'s' * (count > 1)}"
-    return f"{count} {kind}" + f", on {trainer.num_nodes} nodes" * (trainer.num_nodes > 1)
+    nodes, precision = trainer.num_nodes, trainer.precision  # on a CPU, Lightning turns 16-mixed into bf16-mixed
+    return f"{count} {kind}" + f", on {nodes} nodes" * (nodes > 1) + f", in {precision}" * (precision != "32-true")
 
 
 def _scoring_speed(predictor: Predictor, split: Split) -> Speed | None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import fields
+import zipfile
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
@@ -40,20 +40,19 @@ class Checkpoints(Callback):
         self.resumed_step = 0
         self._settings, self._corpus, self._vectors = settings, corpus, vectors
         self._folder = Path(settings.output or "", _FOLDER)
+        self._choices = _choices(settings)  # now, before training changes the callbacks among them
         self._world_size, self._due = 1, 0.0
 
     def find(self, trainer: Trainer) -> Path | None:
         """The checkpoint that this very run has left, if any."""
         self._world_size = trainer.world_size
-        return self._path if self._folder.is_dir() and self._path.is_file() else None
+        return self._path if self._folder.is_dir() and zipfile.is_zipfile(self._path) else None
 
     @cached_property
     def _path(self) -> Path:
-        settings = {spec.name: getattr(self._settings, spec.name) for spec in fields(Settings)}
-        choices = {name: value for name, value in settings.items() if name not in DELIVERY}
         given = self._corpus.given_tokenizer
-        facts = [__version__, self._world_size, choices, given and given.definition]
-        digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=lambda value: type(value).__name__).encode())
+        facts = [__version__, self._world_size, self._choices, given and given.definition]
+        digest = hashlib.sha256(json.dumps(facts).encode())
         for name, split in sorted(self._corpus.splits.items()):
             digest.update(name.encode())
             for column in (split.texts, split.labels, split.pairs, split.groups):
@@ -95,6 +94,16 @@ class Checkpoints(Callback):
             partial.replace(self._path)
         seconds, now = self._settings.checkpoint_seconds, monotonic()
         self._due = now + (seconds and max(seconds, _WORK_PER_SAVE * (now - start)))
+
+
+def _choices(settings: Settings) -> str:
+    def described(value: Any) -> Any:
+        facts = getattr(value, "__dict__", {}).items()
+        return [type(value).__name__, {name: fact for name, fact in facts if isinstance(fact, str | int | float)}]
+
+    choices = {name: value for name, value in vars(settings).items() if name not in DELIVERY}
+    choices["trainer"] = {name: value for name, value in settings.trainer.items() if name != "logger"}
+    return json.dumps(choices, sort_keys=True, default=described)
 
 
 def _is_between_steps(trainer: Trainer) -> bool:

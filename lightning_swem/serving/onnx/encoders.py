@@ -62,14 +62,18 @@ def _recurrence(texts: Padded, words: Value, config: dict[str, Any], weights: Ar
         parts = [np.split(weights[f"composition.directions.{index}.{name}_l0"], 4) for index in range(directions)]
         return np.stack([np.concatenate([enter, leave, forget, cell]) for enter, forget, cell, leave in parts])
 
-    steps = graph("Cast", graph("Squeeze", graph("Max", texts.lengths, 1), [1]), to=TensorProto.INT32)
+    # One more text, of zeros, because onnxruntime's LSTM ends the process if a batch has none.
+    words, lengths = graph("Pad", words, [0, 0, 0, 1, 0, 0]), graph("Pad", texts.lengths, [0, 0, 1, 0])
+    steps = graph("Cast", graph("Squeeze", graph("Max", lengths, 1), [1]), to=TensorProto.INT32)
     biases = np.concatenate([gates("bias_ih"), gates("bias_hh")], axis=1)
     inputs = (graph("Transpose", words, perm=[1, 0, 2]), gates("weight_ih"), gates("weight_hh"), biases, steps)
     direction = "bidirectional" if directions == 2 else "forward"
     states, last = graph.outputs(2, "LSTM", *inputs, hidden_size=size, direction=direction)
-    if config["pooling"] == "last":  # (directions, texts, state_dim)
-        return texts.zero_if_empty(graph("Flatten", graph("Transpose", last, perm=[1, 0, 2])))
+    if config["pooling"] == "last":  # (directions, texts + 1, state_dim)
+        last = graph("Flatten", graph("Transpose", last, perm=[1, 0, 2]))
+        return texts.zero_if_empty(graph("Slice", last, [0], [-1], [0]))
     states = graph("Reshape", graph("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, directions * size])
+    states = graph("Slice", states, [0], [-1], [0])
     return texts.mean(graph("Where", texts.before(texts.lengths), states, 0.0))
 
 
