@@ -24,7 +24,7 @@ import torch
 
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.modeling.heads import channel_loss
+from lightning_swem.modeling.losses import channel_loss
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.training.hardware import processor
 from lightning_swem.training.recipes import DATA_VARIABLE
@@ -41,7 +41,8 @@ class PlainModule(lightning.LightningModule):
         self.model = model
 
     def training_step(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        return channel_loss(self.model.channels(batch["input_ids"].long(), batch["offsets"]), batch["labels"])
+        channels = self.model.channels(batch["input_ids"].long(), batch["offsets"])
+        return channel_loss(self.model.config, channels, batch["labels"])
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=0.002, fused=True)

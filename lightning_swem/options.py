@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
+from lightning_swem import limits
 from lightning_swem.errors import InputError
 
 Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its test, and of which options
@@ -40,7 +41,9 @@ CHOICES = {
     "embedding_mode": ("finetune", "frozen"),
     "clustering": ("kmeans", "hierarchical"),
     "cluster_distance": ("cosine", "euclidean"),
-    "metric": ("accuracy", "macro_f1"),
+    "metric": ("accuracy", "macro_f1", "micro_f1"),
+    "task": ("classification", "multi-label", "regression"),
+    "format": ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel", "fasttext", "lines"),
     "optimizer": ("adagrad", "adam"),
     "study": (
         "compare",
@@ -70,8 +73,8 @@ def _is_share(value: Any) -> bool:
 
 _RULES: list[Rule] = [
     _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
-    _whole(1, 16_384, "embedding_dim", "filters", "state_dim"),
-    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count", "threads"),
+    _whole(1, limits.VECTOR_WIDTH, "embedding_dim", "filters", "state_dim"),
+    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count", "threads", "top_k"),
     _whole(1, 1000, "seeds"),
     _whole(1, 1024, "clusters"),
     _whole(0, 4, "code_size"),
@@ -84,7 +87,14 @@ _RULES: list[Rule] = [
         lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
         ["folds"],
     ),
-    ("True or False", lambda value: value in (True, False), ["bidirectional", "keep_case", "finetune_encoder"]),
+    (
+        "True or False",
+        lambda value: value in (True, False),
+        ["bidirectional", "keep_case", "finetune_encoder", "header"],
+    ),
+    ("some characters", lambda value: isinstance(value, str) and value != "", ["label_separator"]),
+    ("from 0 to 1", lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, ["threshold"]),
+    ("above 0 and below 1", lambda value: isinstance(value, Real) and 0 < float(value) < 1, ["precision"]),
     ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
     ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
     ("a list of numbers above 0, up to 1", _each(_is_share), ["fractions"]),
@@ -126,6 +136,8 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
         if is_set and options.get("tokenizer") is not None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
+    if options.get("label_separator") is not None and options.get("task") not in (None, "multi-label"):
+        raise InputError(f"label_separator gives a row several labels, but the task is {options['task']}.")
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for expected, holds, names in _RULES:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import pytest
 import tokenizers
 import torch
 from transformers import PreTrainedTokenizerFast
@@ -72,6 +73,10 @@ def randomised(module, seed=0):
 def assert_same_weights(one, other, **tolerance):
     weights = (dict(module.named_parameters()) | dict(module.named_buffers()) for module in (one, other))
     torch.testing.assert_close(*weights, **tolerance)
+
+
+def assert_includes(figures, expected):
+    assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
 def toy_vectors(width=6, texts=TEXTS):

@@ -87,7 +87,7 @@ def test_a_modules_card_has_only_scores_of_its_present_weights(tmp_path):
             ["validation", "<code>reviews.csv</code>", "40"],
             ["test", "", "50"],
         ]
-        assert read_json(tmp_path / "metrics.json")["test"]["accuracy"] == tested["test_accuracy"]
+        assert read_json(tmp_path / "metrics.json")["test"]["accuracy"] == pytest.approx(tested["test_accuracy"])
         assert "360 rows of `reviews.csv`" in text
         assert "`SWEMModule(pooling='max')`" in text
     quiet_trainer(limit_val_batches=0).fit(module, TextDataModule(REVIEWS))

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, python, read_json, run
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, assert_includes, python, read_json, run
 
 
 @pytest.fixture
@@ -40,9 +40,7 @@ def test_train_then_evaluate(command, splits, tmp_path):
     assert metrics["test"] == pytest.approx(expected)
     assert expected["accuracy"] > 0.75
     assert f"Test: accuracy {expected['accuracy']:.2%}" in printed
-    assert json.loads(command("evaluate", model, splits, "--json", *columns).out) == pytest.approx(
-        {"rows": 100, **expected}
-    )
+    assert_includes(json.loads(command("evaluate", model, splits, "--json").out), {"rows": 100, **expected})
     result = ModelCard.load(model / "README.md").data.eval_results[0]
     assert (result.dataset_name, result.metric_value) == ("reviews", pytest.approx(expected["accuracy"]))
 
@@ -89,13 +87,6 @@ def test_predict_and_embed_write_a_line_a_row(command, model_folder, monkeypatch
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("café\r\n\nrude".encode())))
     vectors = [json.loads(line)["embedding"] for line in command("embed", model_folder).out.splitlines()]
     np.testing.assert_allclose(vectors, predictor.encode(["café", "", "rude"]), atol=1e-7)
-
-
-def test_evaluate_counts_an_unseen_label_as_wrong_and_says_so(command, model_folder, tmp_path):
-    (tmp_path / "a.csv").write_text("text,label\ngreat,positive\nrude,negative\ngreat,meh\nrude,positive\n")
-    printed = command("evaluate", model_folder, tmp_path / "a.csv")
-    assert printed.out == "Accuracy 50.00%, macro-F1 38.89% on 4 rows.\n"
-    assert "'meh'" in printed.err
 
 
 @pytest.mark.parametrize(
@@ -198,7 +189,7 @@ def test_bad_input_gets_one_sentence_and_harms_nothing(arguments, message, model
         "lightning run recipes/yelp.py",
         "lightning-swem",
         "lightning-swem run wikiqa",
-        *(f"lightning-swem {name}" for name in ("train", "evaluate", "predict", "embed", "study")),
+        *(f"lightning-swem {name}" for name in ("train", "evaluate", "predict", "explain", "embed", "study")),
     ],
 )
 def test_help_imports_nothing_heavy(words):

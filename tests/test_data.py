@@ -10,7 +10,8 @@ import pytest
 
 from lightning_swem import InputError, TextDataModule
 from lightning_swem.data.batches import Batches
-from lightning_swem.data.files import read_file
+from lightning_swem.data.readers.files import read_file
+from lightning_swem.data.tables import Reading
 from lightning_swem.text.ragged import Ragged
 
 ROWS = [
@@ -49,7 +50,9 @@ def test_files_are_read_as_written(name, encoding, tmp_path):
 )
 def test_plain_lines(content, texts, tmp_path):
     (tmp_path / "a.txt").write_bytes(content)
-    assert [text for (text,) in read_file(tmp_path / "a.txt").texts({"text": None})] == texts
+    assert [
+        text for _, (text,) in read_file(tmp_path / "a.txt", Reading(needs_columns=False)).select(["text"])
+    ] == texts
 
 
 def test_quotes_in_unquoted_tsv_merge_no_rows(tmp_path):

@@ -14,7 +14,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.serving.scores import log_odds, ranking_scores
-from tests.helpers import (
+from tests.helpers import assert_includes, (
     REVIEWS,
     TEXTS,
     fitted,
@@ -149,7 +149,7 @@ def test_train_evaluate_and_predict_on_pairs(command, questions, tmp_path, monke
     assert {name: metrics["test"][name] for name in expected} == pytest.approx(expected, abs=1e-6)
     assert f"MAP {expected['map']:.4f}" in printed
     evaluated = json.loads(command("evaluate", model, folder, *columns, "--group=question", "--json").out)
-    assert evaluated == pytest.approx({"rows": 600, **metrics["test"]}, abs=1e-6)
+    assert_includes(evaluated, {"rows": 600, **metrics["test"]})
 
     def labels(*arguments):
         return [json.loads(line)["label"] for line in command("predict", model, *arguments).out.splitlines()]

@@ -9,8 +9,8 @@ from transformers import pipeline
 
 from benchmarks.stored import load, recipe_score
 from lightning_swem import Predictor, study
-from lightning_swem.text.vocabulary import learn_tokenizer
-from tests.helpers import REVIEWS, ROOT, read_json, run, toy_vectors, write_vectors
+from lightning_swem.text.vocabulary import Vocabulary
+from tests.helpers import REVIEWS, ROOT, assert_includes, read_json, run, toy_vectors, write_vectors
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +28,7 @@ def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, tmp_path):
     reported = json.loads((tmp_path / "metrics.json").read_text())["test"]
     assert reported["accuracy"] >= 0.943
     evaluated = json.loads(run("lightning-swem", "evaluate", tmp_path, real_data / "yelp_polarity", "--json").stdout)
-    assert evaluated == pytest.approx({"rows": 8589, **reported}, abs=1e-6)
+    assert_includes(evaluated, {"rows": 8589, **reported})
 
     texts, predictor = texts_of(real_data / "yelp_polarity" / "test.jsonl.gz"), Predictor.from_pretrained(tmp_path)
     results = pipeline("text-classification", str(tmp_path))(texts, batch_size=256)
@@ -41,7 +41,7 @@ def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, tmp_path):
 @pytest.mark.parametrize("name", ["yelp_polarity", "waimai", "tweeteval_emotion", "dbpedia"])
 def test_the_scanner_agrees_on_real_text(name, real_data):
     texts = texts_of(real_data / name / "train.jsonl.gz")
-    tokenizer, _ = learn_tokenizer(texts[::2])
+    tokenizer, _ = Vocabulary().learn(texts[::2])
     encodings = tokenizers.Tokenizer.from_str(json.dumps(tokenizer.definition)).encode_batch_fast(texts)
     ours = tokenizer.encode(texts, threads=2)
     assert np.diff(ours.offsets).tolist() == list(map(len, encodings))

@@ -12,7 +12,7 @@ from lightning_swem.options import DROPPABLE
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.text.vocabulary import learn_tokenizer
+from lightning_swem.text.vocabulary import Vocabulary
 from tests.helpers import TEXTS
 
 TRICKY = "aAbZ_09 \t\n\r\0\x1c\x85\xa0\u2028\u3000\u200b\u200c\u200d\ufeff\u0301\ufe0f'.[]İıẞΣςȺK我ーラのกัहि한😀𐐀"
@@ -32,7 +32,7 @@ def reference_ids(tokenizer, texts):
 
 
 def tokens(text, drop=None, keep_case=False):
-    tokenizer, ids = learn_tokenizer([text], rules=Rules.chosen(keep_case, drop))
+    tokenizer, ids = Vocabulary(rules=Rules.chosen(keep_case, drop)).learn([text])
     return [tokenizer.words[index] for index in ids.ids]
 
 
@@ -42,7 +42,7 @@ def tokens(text, drop=None, keep_case=False):
 @example(corpus=["\0 \0\0 a\0"], others=["[PAD] [UNK]", "\0"])
 @example(corpus=["ΟΔΟΣ İstanbul ȺȺȺȺ"], others=["οδοσ οδος i̇stanbul ⱥⱥⱥⱥ"])
 def test_scanner_gives_the_ids_of_tokenizer_json(keep_case, corpus, others):
-    tokenizer, ids = learn_tokenizer(corpus, rules=Rules(keep_case))
+    tokenizer, ids = Vocabulary(rules=Rules(keep_case)).learn(corpus)
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
     assert 1 not in ids.ids
@@ -58,7 +58,7 @@ noisy_texts = st.lists(st.lists(st.sampled_from(PIECES[:13]) | st.sampled_from(P
 @example(corpus=["@a@b @é@b htt", "p://a @", "a"], others=["@a/u/b"], keep_case=False, drop=set(DROPPABLE))
 def test_the_scanner_drops_what_tokenizer_json_does(corpus, others, keep_case, drop):
     rules = Rules.chosen(keep_case, drop)
-    tokenizer, ids = learn_tokenizer(corpus, ["the", "zoo"], rules)
+    tokenizer, ids = Vocabulary(["the", "zoo"], rules).learn(corpus)
     assert Rules.of(json.loads(reference(tokenizer).to_str())) == rules
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
@@ -83,7 +83,7 @@ def test_scanner_agrees_on_every_code_point():
     characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     for start in range(0, len(characters), 1 << 16):
         corpus = [f"{one}a{one}{one}!{one} {one}\u0301" for one in characters[start : start + (1 << 16)]]
-        tokenizer, ids = learn_tokenizer(corpus)
+        tokenizer, ids = Vocabulary().learn(corpus)
         assert lists(ids) == reference_ids(tokenizer, corpus)
 
 
@@ -118,13 +118,13 @@ def test_a_vocabulary_outgrows_its_first_table_within_one_text():
 
 
 def test_common_words_come_first_and_pretrained_words_last():
-    tokenizer, _ = learn_tokenizer(["b a a", "c a b"], pretrained_words=["a", "Zoo", "e-mail", ""])
+    tokenizer, _ = Vocabulary(["a", "Zoo", "e-mail", ""]).learn(["b a a", "c a b"])
     assert tokenizer.words == ["[PAD]", "[UNK]", "a", "b", "c", "zoo"]
 
 
 def test_threads_and_containers_change_nothing():
     corpus = TEXTS * 20
-    tokenizer, ids = learn_tokenizer(corpus)
+    tokenizer, ids = Vocabulary().learn(corpus)
     for container in (corpus, iter(corpus), np.array(corpus), pyarrow.array(corpus)):
         assert lists(tokenizer.encode(container, threads=3)) == lists(ids)
 
@@ -148,12 +148,12 @@ def test_other_rules_are_not_given_to_the_scanner():
 
 
 def test_with_its_case_kept_a_word_that_training_lacks_still_finds_its_vector():
-    tokenizer, _ = learn_tokenizer(["Who who WHO"], ["paris"], Rules(keep_case=True))
+    tokenizer, _ = Vocabulary(["paris"], Rules(keep_case=True)).learn(["Who who WHO"])
     assert tokenizer.words[2:] == ["Who", "who", "WHO", "paris", "Paris"]
 
 
 def test_ids_can_be_memory_mapped(tmp_path):
-    _, ids = learn_tokenizer(TEXTS)
+    _, ids = Vocabulary().learn(TEXTS)
     np.save(tmp_path / "ids.npy", ids.ids)
     np.save(tmp_path / "offsets.npy", ids.offsets)
     mapped = Ragged(*(np.load(tmp_path / name, mmap_mode="r") for name in ("ids.npy", "offsets.npy")))

@@ -93,7 +93,7 @@ def test_the_exact_word_wins_and_then_the_first(load):
         (b"a 1 2\nb 1e99 4\n", "NaN or infinity"),
         (b"3 2\na 1 2\nb 3 4\n", "holds 2 words, but its first line promises 3"),
         (FORMATS["word2vec binary"][:-9], "cut short"),
-        (b"9 99999999\n\0\0", "starts with no vectors"),
+        (b"9 99999999\n\0\0", "the limit is 16,384"),
         (gzip.compress(FORMATS["glove"], mtime=0)[:-20], "cannot be unpacked"),
         (b"PK\x03\x04 not a zip", "cannot be unpacked"),
     ],

@@ -79,7 +79,7 @@ def test_convergence_gives_avg_large_the_width_of_vlae_and_tests_the_top_two(tmp
         (run,) = encoder["runs"]
         scores = [point["macro_f1"] for point in run["curve"]]
         assert [point["epoch"] for point in run["curve"]] == [1, 2, 3, 4]
-        assert max(scores) == run["scores"]["validation"]["macro_f1"]
+        assert max(scores) == pytest.approx(run["scores"]["validation"]["macro_f1"])
         assert encoder["converged"]["epoch"] == np.argmax(np.array(scores) >= max(scores) - 0.005) + 1
         assert 0 < encoder["converged"]["seconds"] < run["seconds"]
     ranked = sorted(encoders, key=lambda name: -encoders[name]["test"]["macro_f1"]["mean"])

@@ -195,7 +195,7 @@ def test_an_embedder_from_the_shell(command, vectors, tmp_path, capsys):
         ({"clustering": "dbscan"}, {}, "one of kmeans, hierarchical"),
         ({"codebook": REVIEWS.parent}, {}, "is not a model folder"),
         ({}, {"label": "sentiment"}, "no column 'sentiment'"),
-        ({}, {"unlabeled": {"id": ["1"]}}, "the unlabeled texts has no column 'text'"),
+        ({}, {"unlabeled": {"id": ["1"], "year": [2020]}}, "the unlabeled texts has no column 'text'"),
         ({}, {"drop": "emoji"}, "drop must be none, or some of"),
     ],
 )

@@ -1,6 +1,7 @@
-"""What all commands share: one-sentence errors, and parsers that give them."""
+"""What all commands share: notices, one-sentence errors, and parsers that give them."""
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lightning_swem.errors import InputError
+from lightning_swem.notices import LOGGER
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,6 +24,9 @@ class Parser(argparse.ArgumentParser):
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """End the process with a sentence, not a traceback, when the user's input or machine is at fault."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    LOGGER.addHandler(handler)
     try:
         yield
         sys.stdout.flush()
@@ -37,3 +42,5 @@ def reporting_errors() -> Iterator[None]:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        LOGGER.removeHandler(handler)

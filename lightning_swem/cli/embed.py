@@ -3,14 +3,18 @@
 import argparse
 from collections.abc import Sequence
 
-from lightning_swem.cli import scoring
+from lightning_swem.cli import scoring, writing
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    scoring.add_scoring_arguments(parser)
-    scoring.add_input_argument(parser)
+    scoring.add_scoring_arguments(parser, pairs=False)
+    scoring.add_input_arguments(parser)
+    writing.add_output_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
     predictor = scoring.load_predictor(parsed)
-    for (texts,) in scoring.input_batches(parsed):
-        vectors = predictor.encode(texts).astype(float).round(8)  # more digits would be noise from float32
-        scoring.write_lines({"embedding": vector.tolist()} for vector in vectors)
+    batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
+    with writing.opened(parsed.output, parsed.file) as file:
+        for batch in batches:
+            vectors = predictor.encode(batch.texts).astype(float).round(8)  # more digits would be noise from float32
+            records = writing.with_ids(({"embedding": vector.tolist()} for vector in vectors), batch.ids)
+            writing.write(file, writing.json_lines(records))

@@ -1,51 +1,95 @@
-"""Measure a model on labelled texts: accuracy and macro-F1, and where they apply F1, MAP and MRR."""
+"""Measure a model on labelled texts: its scores, each class's, and its worst confusions."""
 
 import argparse
 import sys
-from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from lightning_swem.cli import scoring
-from lightning_swem.data.tables import Columns
-from lightning_swem.errors import InputError, listing
+from lightning_swem.cli import evaluation_report, scoring, writing
+from lightning_swem.data.tables import COLUMN_HELP
+from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import positive_index
-from lightning_swem.hub.report import describe_scores
+from lightning_swem.hub.report import class_figures
+from lightning_swem.notices import notice, progress
+
+if TYPE_CHECKING:
+    from lightning_swem.data.splits import Split
+    from lightning_swem.serving.predictor import Predictor
+
+_PICTURES = (".png", ".svg", ".pdf")
+_ROWS_FOR_UNKNOWN_RATE = 10_000
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_scoring_arguments(parser)
-    scoring.add_pair_argument(parser)
     parser.add_argument("data", metavar="DATA", help="a labelled file, or a folder or Hub dataset with a test split")
-    parser.add_argument("--label", metavar="NAME", help="the label column (default: label)")
+    parser.add_argument("--label", metavar="NAME", help="the label column (default: as in training, or a guess)")
+    parser.add_argument("--label-separator", metavar="NAME", help=COLUMN_HELP["label_separator"])
     parser.add_argument("--positive-label", metavar="NAME", help="the class for F1 and ranking (default: the model's)")
     parser.add_argument("--group", metavar="NAME", help="a column that says which rows to rank together")
+    scoring.add_threshold_arguments(parser)
+    parser.add_argument("--plot", metavar="FILE", type=Path, help="draw the confusion matrix, as .png, .svg or .pdf")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parsed = parser.parse_intermixed_args(arguments)
 
-    import numpy as np
-
-    from lightning_swem.data.splits import read_split
-    from lightning_swem.serving.scores import classification_scores, log_odds, ranking_scores
+    from lightning_swem.data.parsing import read_split
 
     predictor = scoring.load_classifier(parsed)
-    names = list(map(str, predictor.labels))
     positive = positive_index(parsed.positive_label or predictor.positive_label, predictor.labels)
     if parsed.group is not None and positive is None:
         raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
-    columns = Columns(parsed.text, parsed.label, scoring.pair_column(parsed, predictor), parsed.group)
-    split = read_split(scoring.open_table(parsed.data), columns)
-    truths = [str(label) for label in split.require_labels()]
-    if unseen := sorted(set(truths) - set(names)):
-        print(f"warning: the model never saw the labels {listing(unseen)}; their rows count as wrong.", file=sys.stderr)
+    if parsed.plot and (predictor.task != "classification" or parsed.plot.suffix.lower() not in _PICTURES):
+        raise InputError(f"--plot needs a model with one label a row, and a name that ends in {', '.join(_PICTURES)}.")
+    threshold = scoring.chosen_threshold(parsed, predictor)
+    split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
 
-    logits = predictor.logits(split.texts, split.pairs)
-    outcomes = Counter(zip(truths, (names[index] for index in logits.argmax(1).tolist()), strict=True))
-    scores = classification_scores(outcomes, None if positive is None else names[positive])
-    if positive is not None and (groups := split.group_indices()) is not None:
-        relevant = np.array([truth == names[positive] for truth in truths])
-        scores |= ranking_scores(log_odds(logits, positive), relevant, groups)
-    if parsed.json:
-        scoring.write_lines([{"rows": len(split), **scores}])
-    else:
-        figures = describe_scores(scores)
-        print(f"{figures[0].upper()}{figures[1:]} on {len(split):,} rows.")
+    result = _measure(predictor, split, positive, threshold)
+    writing.write(
+        sys.stdout.buffer, writing.json_lines([result]) if parsed.json else evaluation_report.describe(result)
+    )
+    if parsed.plot:
+        with writing.opened(parsed.plot, parsed.data) as file:
+            evaluation_report.draw_confusions(result, file, parsed.plot.suffix.lower()[1:])
+
+
+def _measure(predictor: "Predictor", split: "Split", positive: int | None, threshold: float | None) -> dict[str, Any]:
+    import numpy as np
+
+    from lightning_swem.data.corpus import unseen_notice
+    from lightning_swem.serving.diagnosis import Diagnosis
+    from lightning_swem.serving.tally import Tally
+
+    if (targets := split.targets(predictor.labels)).unseen:
+        notice(unseen_notice(split, targets))
+    tally, diagnosis = Tally(predictor._decisions, positive), Diagnosis(predictor._decisions, threshold)
+    has_classes, groups = predictor.task != "regression", split.group_indices()
+    numbered = zip(
+        zip(split.texts, *([split.pairs] if split.pairs else []), strict=True), range(len(split)), strict=True
+    )
+    with progress("Scoring", len(split)) as bar:
+        for run in scoring.runs(numbered, scoring.batch_rows(predictor)):
+            logits, rows = (
+                predictor.logits(*zip(*(sides for sides, _ in run), strict=True)),
+                np.array([row for _, row in run]),
+            )
+            tally.add(logits, targets[rows], groups=None if groups is None else groups[rows])
+            if has_classes:
+                diagnosis.add(logits, targets[rows])
+            bar.update(len(run))
+
+    sample = split.texts[:: -(-len(split) // _ROWS_FOR_UNKNOWN_RATE)]
+    result: dict[str, Any] = {"rows": len(split), **tally.scores(), "unknown_rate": predictor.unknown_rate(sample)}
+    if not has_classes:
+        return result
+    labels = [*predictor.labels, *targets.unseen]
+    classes = zip(labels, tally.class_counts.tolist(), strict=True)
+    confusions = [(pair, rows) for pair, rows in diagnosis.confusions.most_common() if pair[0] != pair[1]]
+    return result | {
+        "calibration_error": diagnosis.calibration_error(),
+        **({} if threshold is None else {"at_threshold": diagnosis.at_threshold()}),
+        "classes": [{"label": label, "rows": int(counts[2]), **class_figures(*counts)} for label, counts in classes],
+        "confusions": [
+            {"label": labels[one], "predicted": labels[other], "rows": rows} for (one, other), rows in confusions
+        ],
+    }

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Sequence
 
 from lightning_swem import __version__
-from lightning_swem.cli import clusters, embed, evaluate, export, predict, push, run, study, train
+from lightning_swem.cli import clusters, embed, evaluate, explain, export, predict, push, run, study, train
 from lightning_swem.cli.console import Parser, reporting_errors
 
 _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "explain": explain,
     "embed": embed,
     "clusters": clusters,
     "export": export,

@@ -43,4 +43,4 @@ class Recipe(DatasetChoices):
             ours = {path.resolve(): name for name, path in recipe_files().items()}
             start = ["lightning-swem", "run", ours.get(Path(sys.argv[0]).resolve()) or shareable(sys.argv[0])]
             command = command_line(start, ({"data": parsed.data} if parsed.data else {}) | given)
-            train_and_report(settings, lambda: self.open(parsed.data), command)
+            train_and_report(settings, lambda reading: self.open(parsed.data, reading), command)

@@ -1,22 +1,30 @@
-"""What `evaluate`, `predict` and `embed` share: their arguments, and reading rows a batch at a time."""
+"""What `evaluate`, `predict`, `explain` and `embed` share: their arguments, and reading rows a batch at a time."""
 
 import argparse
-import json
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from lightning_swem.data.tables import Table
-from lightning_swem.errors import InputError, listing
+from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading, Table
+from lightning_swem.errors import InputError
+from lightning_swem.notices import notice
+from lightning_swem.options import CHOICES, check_options
 
 if TYPE_CHECKING:
+    from lightning_swem.data.parsing import Schema
     from lightning_swem.serving.predictor import Predictor
 
-Item = TypeVar("Item")
+_BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_LOGITS = 4096, 1 << 24, 1 << 22
+_MOSTLY_UNKNOWN = 0.5
 
-_BATCH_ROWS = 4096
+
+@dataclass(frozen=True)
+class Batch:
+    texts: list[str]
+    pairs: list[str] | None
+    ids: list[Any] | None
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -24,25 +32,35 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit on the Hub (default: main)")
 
 
-def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True) -> None:
     add_model_argument(parser)
-    parser.add_argument("--text", metavar="NAME", help="the text column: a name, or a position from 0 (default: text)")
+    parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
+    if pairs:
+        parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text's column")
     parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
+    for name, text in READING_HELP.items():
+        value: dict[str, Any] = {"choices": CHOICES[name]} if name in CHOICES else {"metavar": "NAME"}
+        switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        parser.add_argument(f"--{name}", help=text, **(switch if name == "header" else value))
 
 
-def add_pair_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text (default: text_pair)")
-
-
-def pair_column(parsed: argparse.Namespace, predictor: "Predictor") -> str | None:
-    if parsed.text_pair is not None and not predictor.takes_pairs:
-        raise InputError(f"{parsed.model} classifies single texts, so it takes no --text-pair.")
-    return (parsed.text_pair or "text_pair") if predictor.takes_pairs else None
-
-
-def add_input_argument(parser: argparse.ArgumentParser) -> None:
-    kinds = "a CSV, TSV or JSON Lines file, or a .txt file with a text on each line (default: lines of standard input)"
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = "a table in any format that train reads, or a text on each line (default: lines of standard input)"
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help=kinds)
+    parser.add_argument("--id", metavar="NAME", help="a column to copy into each result")
+
+
+def add_threshold_arguments(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--threshold", type=float, metavar="X", help="abstain below this probability")
+    either.add_argument("--precision", type=float, metavar="X", help="take the threshold that gave this on validation")
+
+
+def chosen_threshold(parsed: argparse.Namespace, predictor: "Predictor") -> float | None:
+    check_options({"threshold": parsed.threshold})
+    if predictor.task == "regression" and (parsed.threshold, parsed.precision) != (None, None):
+        raise InputError(f"{parsed.model} predicts a number, so it takes no --threshold or --precision.")
+    return parsed.threshold if parsed.precision is None else predictor.threshold_for(parsed.precision)
 
 
 def load_predictor(parsed: argparse.Namespace) -> "Predictor":
@@ -56,42 +74,66 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
 
     if not (predictor := load_predictor(parsed)).labels:
         raise InputError(NO_LABELS)
+    if parsed.text_pair is not None and not predictor.takes_pairs:
+        raise InputError(f"{parsed.model} classifies single texts, so it takes no --text-pair.")
     return predictor
 
 
-def open_table(source: str) -> Table:
-    """The file, or the test split of a folder or Hub dataset."""
+def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") -> tuple[Table, "Schema"]:
+    """The file, standard input, or the test split of a folder or Hub dataset; and how the model reads it."""
+    from lightning_swem.data.parsing import Schema
+    from lightning_swem.data.readers import files
     from lightning_swem.data.sources import open_source
 
-    tables = open_source(source)
-    if Path(source).is_file():
-        return tables["train"]
-    if "test" not in tables:
-        raise InputError(f"{source} has no test split, only {listing(tables)}; name one file instead.")
-    return tables["test"]
+    flag, pairs = vars(parsed).get, predictor.takes_pairs and "text_pair" in parsed
+    columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
+    schema = Schema(columns, label_separator=flag("label_separator"), has_pairs=pairs).or_that_of(predictor._config)
+    named = [*columns.given().values(), *([] if flag("id") is None else [parsed.id])]
+    expected = (*named, *(name for names in schema.remembered.values() for name in names))
+    needs_columns = bool(named) or "label" in parsed
+    said = {name: getattr(parsed, name) for name in READING_HELP}
+    reading = Reading(**said, expected=expected, needs_columns=needs_columns, is_lenient=True)
+    if source != "-":
+        if files.is_data_file(Path(source)):
+            return files.read_file(Path(source), reading, pairs=pairs), schema
+        return open_source(source, reading=reading, only="test")["test"], schema
+    is_table = needs_columns or any(flag(name) is not None for name in ("format", "separator", "header", "sheet"))
+    read = files.read_stream if is_table and parsed.format != "lines" else files.stream_lines
+    return read(sys.stdin.buffer, "standard input", reading, pairs=pairs), schema
 
 
-def input_batches(parsed: argparse.Namespace, pair: str | None = None) -> Iterator[list[tuple[str, ...]]]:
-    """For each batch, its texts and, if there is a `pair` column, their partners."""
-    from lightning_swem.data.files import read_lines
-
-    if parsed.file != "-":
-        table, size = open_table(parsed.file), _BATCH_ROWS
-    else:  # someone who types expects an answer to each line
-        table = read_lines("standard input", sys.stdin.buffer, pairs=pair is not None)
-        size = 1 if sys.stdin.isatty() else _BATCH_ROWS
-    rows = table.texts({"text": parsed.text} | ({} if pair is None else {"text_pair": pair}))
-    return (list(zip(*batch, strict=True)) for batch in batches(rows, size))
+def batch_rows(predictor: "Predictor") -> int:
+    return min(_BATCH_ROWS, _BATCH_LOGITS // max(len(predictor.labels), 1))
 
 
-def batches(items: Iterable[Item], size: int = _BATCH_ROWS) -> Iterator[list[Item]]:
-    waiting = iter(items)
-    while batch := list(islice(waiting, size)):
-        yield batch
+def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
+    """Mistakes in the arguments are raised at once, before any row is asked for."""
+    from lightning_swem.data.parsing import text_rows
+
+    table, schema = open_input(parsed, parsed.file, predictor)
+    carried = [] if parsed.id is None else [table.require(parsed.id, "id")]
+    roles = schema.text_roles(table, carried)
+    rows = text_rows(table, roles, carried, "Scoring" if shows_progress else None)
+    size = 1 if parsed.file == "-" and sys.stdin.isatty() else batch_rows(predictor)  # who types expects an answer
+
+    def batches() -> Iterator[Batch]:
+        for number, run in enumerate(runs(((sides, others) for _, sides, others in rows), size)):
+            texts, *pairs = map(list, zip(*(sides for sides, _ in run), strict=True))
+            if number == 0 and (rate := predictor.unknown_rate(texts)) > _MOSTLY_UNKNOWN:
+                notice(f"The model does not know {rate:.0%} of the first rows' tokens, so it has little to go by.")
+            yield Batch(texts, pairs[0] if pairs else None, [others[0] for _, others in run] if carried else None)
+
+    return batches()
 
 
-def write_lines(records: Iterable[dict[str, Any]]) -> None:
-    """JSON Lines, in UTF-8 whatever the locale."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    sys.stdout.buffer.write("".join(encode(record) + "\n" for record in records).encode(errors="backslashreplace"))
-    sys.stdout.buffer.flush()
+def runs(rows: Iterator[tuple[Any, Any]], size: int) -> Iterator[list[tuple[Any, Any]]]:
+    """Lists of so many rows, or of fewer if their texts, which come first in a row, are long."""
+    run, characters = [], 0
+    for row in rows:
+        run.append(row)
+        characters += sum(map(len, row[0]))
+        if len(run) == size or characters > _BATCH_CHARACTERS:
+            yield run
+            run, characters = [], 0
+    if run:
+        yield run

@@ -9,7 +9,7 @@ from lightning_swem.training.settings import Settings
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    kinds = "a CSV, TSV or JSON Lines file; a folder of train, validation and test files; or a Hub dataset id"
+    kinds = "a file; a folder of train, validation and test files, or with a folder for each class; or a Hub id"
     parser.add_argument("data", metavar="DATA", help=kinds)
     parser.add_argument("--output", metavar="DIR", required=True, help="the model folder to write")
     parsed, given = parse(parser, arguments)
@@ -18,4 +18,6 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.data.sources import name_of, open_source
 
     command = command_line(["lightning-swem", "train", shareable(parsed.data)], given)
-    train_and_report(settings, lambda: (open_source(parsed.data), name_of(parsed.data)), command)
+    train_and_report(
+        settings, lambda reading: (open_source(parsed.data, reading=reading), name_of(parsed.data)), command
+    )

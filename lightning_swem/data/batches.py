@@ -21,13 +21,14 @@ def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None, paired: 
 
 
 class Batches:
-    """Yields dicts of `input_ids` (tokens,), `offsets` (texts + 1,) and, if there are targets, `labels` (rows,).
+    """Yields dicts of `input_ids` (tokens,), `offsets` (texts + 1,) and, if there are targets, `labels`.
 
     It is no DataLoader, because a batch takes 0.1 ms: workers would only slow it, and Lightning would ask for them.
     Batches differ in size by one row at most. Each rank takes its share of every batch, so that all ranks take the same
     steps and no row is repeated; a share may be empty.
 
     Args:
+        targets: An array or `Targets`, or None.
         size: The most rows in a batch, over all ranks.
         seed: Shuffles the rows anew in each epoch; None keeps their order.
         origin: Added to every batch, so that a module can tell whether the ids and labels mean what it thinks.
@@ -43,10 +44,10 @@ class Batches:
     def __init__(
         self,
         ids: Ragged,
-        targets: np.ndarray | None,
+        targets: Any,
         size: int,
         seed: int | None,
-        origin: dict[str, str],
+        origin: dict[str, Any],
         rank: int = 0,
         world_size: int = 1,
         *,

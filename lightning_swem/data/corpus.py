@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from lightning_swem.data import token_cache
 from lightning_swem.data.sampling import hold_out
-from lightning_swem.data.splits import Split, class_indices, classes_of
-from lightning_swem.errors import InputError
+from lightning_swem.data.splits import Split, Targets
+from lightning_swem.data.texts import joined
+from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.folder import Label
-from lightning_swem.kernels.runtime import available_threads
+from lightning_swem.notices import notice
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.text.vocabulary import learn_tokenizer
+from lightning_swem.text.vocabulary import Vocabulary
 
 
 class Corpus:
@@ -40,12 +40,18 @@ class Corpus:
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
+        self._said: set[str] = set()
 
     @property
     def is_unlabelled(self) -> bool:
         """Whether the training rows are single texts that have no labels, and were not meant to."""
         train = self.splits.get("train")
         return train is not None and train.labels is None and not train.expects_labels and not self.is_paired
+
+    @property
+    def task(self) -> str | None:
+        """What the labels mean, if there are any."""
+        return next((split.task for split in self.splits.values() if split.labels is not None), None)
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
@@ -77,14 +83,18 @@ class Corpus:
 
     def own_classes(self) -> list[Label]:
         """Those of the training rows, whatever an earlier model imposed."""
-        return classes_of(self.labelled("train"))
+        return self.labelled("train").classes()
 
     def own_tokenizer(self, pretrained_words: Sequence[str] = ()) -> Tokenizer:
         """Adopt the tokenizer for a new model, whatever an earlier one imposed."""
         if self.given_tokenizer is not None:
             self.adopt(self.given_tokenizer, None)
             return self.given_tokenizer
-        self._tokenizer, ids = learn_tokenizer(self.split("train").sides(), pretrained_words, self._rules)
+        return self.learn(Vocabulary(pretrained_words, self._rules))
+
+    def learn(self, vocabulary: Vocabulary) -> Tokenizer:
+        """Adopt the tokenizer that it gives for the training rows."""
+        self._tokenizer, ids = token_cache.learned(vocabulary, self.split("train").sides())
         self._ids = {"train": ids}
         return self._tokenizer
 
@@ -99,20 +109,39 @@ class Corpus:
         """Those of each row's text, followed by those of its pair if it has one."""
         tokenizer = self.tokenizer()
         if name not in self._ids:
-            self._ids[name] = tokenizer.encode(self.splits[name].sides(), available_threads())
+            self._ids[name] = token_cache.encoded(tokenizer, self.splits[name].sides())
         return self._ids[name]
 
+    def _training_texts(self) -> Sequence[str]:
+        """Those of the training rows, and then the unlabeled ones."""
+        texts = self.splits["train"].sides()
+        return joined(texts, self.splits["unlabeled"].sides()) if "unlabeled" in self.splits else texts
+
     def training_ids(self) -> Ragged:
-        """Those of the training texts, and then of the unlabeled ones."""
-        return Ragged.join([self.ids(name) for name in ("train", "unlabeled") if name in self.splits])
+        if "unlabeled" not in self.splits:
+            return self.ids("train")
+        return token_cache.encoded(self.tokenizer(), self._training_texts())
 
     def running_text(self, tokenizer: Tokenizer | None) -> tuple[list[str], Ragged]:
-        """Words, and `training_ids` that count in them, with no word left unknown by a learned vocabulary."""
-        texts = [text for name in ("train", "unlabeled") if name in self.splits for text in self.splits[name].sides()]
+        """Words, and `training_ids` that count in them, with a learned vocabulary that covers the unlabeled texts."""
         if tokenizer := tokenizer or self.given_tokenizer:
-            return tokenizer.words, tokenizer.encode(texts, available_threads())
-        tokenizer, ids = learn_tokenizer(texts, rules=self._rules)
+            return tokenizer.words, token_cache.encoded(tokenizer, self._training_texts())
+        tokenizer, ids = token_cache.learned(Vocabulary(rules=self._rules), self._training_texts())
         return tokenizer.words, ids
 
-    def targets(self, name: str) -> np.ndarray | None:
-        return class_indices(self.splits[name], self.classes())
+    def targets(self, name: str) -> Targets:
+        split = self.labelled(name)
+        targets = split.targets(self.classes())
+        if targets.unseen and name == "train":
+            advice = "to add labels to a saved model, load it with from_pretrained"
+            unseen, classes = listing(targets.unseen), listing(self.classes())
+            raise InputError(f"{split.name} has the label {unseen}, which is not one of {classes}; {advice}.")
+        if targets.unseen and name not in self._said:
+            self._said.add(name)
+            notice(unseen_notice(split, targets))
+        return targets
+
+
+def unseen_notice(split: Split, targets: Targets) -> str:
+    rows = int(targets.counts()[-len(targets.unseen) :].sum())
+    return f"The model never saw the labels {listing(targets.unseen)} of {split.name}; they count as wrong ({rows:,})."

@@ -9,9 +9,10 @@ import lightning
 
 from lightning_swem.data.batches import Batches, origin_of
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
-from lightning_swem.data.splits import Split, read_splits
-from lightning_swem.data.tables import Columns
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Reading
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
@@ -29,15 +30,24 @@ class TextDataModule(lightning.LightningDataModule):
     """Labelled texts or pairs of texts, tokenized once and served in ragged batches.
 
     Args:
-        source: A CSV, TSV or JSON Lines file; a folder of `train`, `validation` and `test` files; a Hub dataset id;
-            a Dataset, DataFrame or dict of columns; a list of texts, dicts or (text, label) pairs; or a dict of
-            tables by split.
-        labels: One label for each text, when `source` is a list of texts.
-        text: The text column's name, or its position from 0. By default "text".
-        label: The label column's name or position. By default "label".
+        source: A file; a folder of `train`, `validation` and `test` files, or with a folder for each class; a Hub
+            dataset id; a Dataset, a pandas, polars or Arrow table, or a dict of columns; a list of texts, dicts or
+            (text, label) pairs; or a dict of these by split.
+        labels: A label, a list of labels or a number for each text, when `source` is a list of texts.
+        text: The text column's name, or position from 0; or several, with commas. By default "text", or a guess.
+        label: The label column's name or position. By default "label", or a guess.
         text_pair: The column of each pair's second text. By default "text_pair", if there is one.
         group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
             metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
+        weight: A column that says how much each row counts in training.
+        task: "classification", "multi-label" or "regression". By default, what the labels show.
+        label_separator: What stands between the labels of a row that has several in one string.
+        format: A file's, if it is not to be detected: "csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel",
+            "fasttext" or "lines".
+        separator: Likewise, the character between its columns.
+        encoding: Likewise, its encoding.
+        header: Likewise, whether its first row names the columns.
+        sheet: A workbook's sheet, by name or position. By default the longest.
         unlabeled: More texts for VLAE and word2vec to learn from: a file or a list. A source may also have them as its
             `unlabeled` split.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
@@ -58,6 +68,14 @@ class TextDataModule(lightning.LightningDataModule):
         label: str | int | None = None,
         text_pair: str | int | None = None,
         group: str | int | None = None,
+        weight: str | int | None = None,
+        task: str | None = None,
+        label_separator: str | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        sheet: str | int | None = None,
         unlabeled: Any = None,
         tokenizer: Any = None,
         keep_case: bool = False,
@@ -71,7 +89,8 @@ class TextDataModule(lightning.LightningDataModule):
         check_options({"tokenizer": tokenizer, "keep_case": keep_case, "drop": drop})
         self.batch_size = batch_size
         self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
-        self._columns = Columns(text, label, text_pair, group)
+        self._schema = Schema(columns := Columns(text, label, text_pair, group, weight), task, label_separator)
+        self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
         self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
         self._trained_on = False
 
@@ -79,8 +98,10 @@ class TextDataModule(lightning.LightningDataModule):
     def corpus(self) -> Corpus:
         corpus = self._source
         if not isinstance(corpus, Corpus):
-            tables = with_unlabeled(open_source(self._source, self._labels), self._unlabeled)
-            splits = read_splits(tables, self._columns)
+            tables = open_source(self._source, self._labels, reading=self._reading)
+            tables = with_unlabeled(tables, self._unlabeled, self._reading)
+            hints: dict[str, Any] = getattr(self.trainer and self.trainer.lightning_module, "_data_hints", dict)()
+            splits = read_splits(tables, self._schema.or_that_of(hints))
             corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
         corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
         return corpus
@@ -120,9 +141,9 @@ class TextDataModule(lightning.LightningDataModule):
         return self.split_dataloader("whole" if "whole" in self.corpus.splits and not self._trained_on else "test")
 
     def split_dataloader(self, name: str) -> Batches:
-        """Any labelled split, for scoring."""
+        """Any labelled split, for scoring. Each row counts once, whatever its weight."""
         self._usable(name)
-        return self._batches(name)
+        return self._batches(name, weighted=False)
 
     def predict_dataloader(self) -> Batches:
         """The test split, or all of a source that has no splits. Every process gets every row, in order."""
@@ -152,21 +173,23 @@ class TextDataModule(lightning.LightningDataModule):
     def _encoder_name(self) -> str:
         return getattr(self.trainer and self.trainer.lightning_module, "encoder_name", "swem")
 
-    def _batches(self, name: str, size: int | None = None, seed: int | None = None) -> Batches:
+    def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
         corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        targets = None if self._serves_embedder else corpus.targets(name)
+        origin = origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired)
         return Batches(
             corpus.ids(name),
-            None if self._serves_embedder else corpus.targets(name),
+            targets,
             size or self._evaluation_size(),
             seed,
-            origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired),
+            origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
             rank,
             world_size,
             paired=paired,
             columns={
                 "groups": None if name == "train" else split.group_indices(),
-                "sample_weight": split.relative_weights(),
+                "sample_weight": split.relative_weights() if weighted else None,
             },
             data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
             by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words

@@ -2,12 +2,16 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from lightning_swem.data.splits import Split
+from lightning_swem.data.labels import every_label
+from lightning_swem.data.splits import Split, numbered
+from lightning_swem.data.texts import taken
 from lightning_swem.errors import InputError
 
 _MOST_HELD_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
@@ -51,7 +55,8 @@ def cut(split: Split, shares: Sequence[float]) -> list[Split]:
 def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each row's unit (its group, or itself), and the shuffled units of each class.
 
-    Groups have two classes: those with one label throughout, and those with several, which alone need ranking.
+    Groups have two classes: those with one label throughout, and those with several, which alone need ranking. A row
+    with several labels counts for its rarest, and numbers have no classes.
     """
     generator = np.random.default_rng(seed)
     if (groups := split.group_indices()) is not None:
@@ -59,12 +64,21 @@ def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
         is_mixed = np.bincount([group for group, _ in kinds]) > 1
         order = generator.permutation(len(is_mixed))
         return groups, [order[is_mixed[order] == kind] for kind in np.unique(is_mixed)]
-    by_class: dict[str, list[int]] = {}
-    for row in generator.permutation(len(split)).tolist():
-        by_class.setdefault(str(split.labels[row]) if split.labels else "", []).append(row)
-    return np.arange(len(split)), [np.array(members) for members in by_class.values()]
+    order = generator.permutation(len(split))
+    classes = numbered(taken(_classes(split), order))
+    members = np.split(order[np.argsort(classes, kind="stable")], np.cumsum(np.bincount(classes))[:-1])
+    return np.arange(len(split)), members
+
+
+def _classes(split: Split) -> list[Any]:
+    if not split.labels or split.task == "regression":
+        return [None] * len(split)
+    if split.task == "classification":
+        return split.labels
+    counts = Counter(every_label(split.labels))
+    return [min(labels, key=counts.__getitem__, default=None) for labels in split.labels]
 
 
 def _divide(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:
     is_chosen = np.isin(units, chosen)
-    return split.take(np.flatnonzero(~is_chosen).tolist()), split.take(np.flatnonzero(is_chosen).tolist())
+    return split.take(np.flatnonzero(~is_chosen)), split.take(np.flatnonzero(is_chosen))

@@ -1,52 +1,63 @@
 """From whatever the user names as data to one table for each split."""
 
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.data.files import SUFFIXES, format_of, read_file
-from lightning_swem.data.tables import Row, Table, table_from_columns
+from lightning_swem.data.readers.class_folders import read_class_folders, visible
+from lightning_swem.data.readers.columnar import arrow_table, dataset_table
+from lightning_swem.data.readers.files import TABLE_SUFFIXES, read_file
+from lightning_swem.data.readers.source import suffix_of
+from lightning_swem.data.tables import Reading, Table, table_from_columns
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.downloads import fetch, is_repo_id
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     "train": "train",
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     "test": "test",
     **dict.fromkeys(("unlabeled", "unlabelled", "unsupervised"), "unlabeled"),
 }
+_AS_DETECTED = Reading()
 
 
 def open_source(
-    source: Any, labels: Iterable[Any] | None = None, *, other_splits: Mapping[str, str] | None = None
+    source: Any,
+    labels: Iterable[Any] | None = None,
+    *,
+    reading: Reading = _AS_DETECTED,
+    other_splits: Mapping[str, str] | None = None,
+    only: str | None = None,
 ) -> dict[str, Table]:
     """The tables by split. A source that has no splits gives "train" alone.
 
-    `other_splits` maps names that the source may use, beside the usual ones, to ours.
+    Args:
+        other_splits: Maps names that the source may use, beside the usual ones, to ours.
+        only: The one split to open, if the source has splits. Either way it is the result's only key.
     """
-    names = {**_SPLIT_NAMES, **(other_splits or {})}
+    names = {**SPLIT_NAMES, **(other_splits or {})}
     if labels is not None:
         if isinstance(source, str | os.PathLike) or isinstance(labels, str):
             raise InputError("labels goes with a list of texts; to choose a file's label column, use label=.")
         return {"train": table_from_columns("the data", {"text": source, "label": labels})}
-    if isinstance(source, str | os.PathLike):
-        if Path(source).is_dir():
-            return _open_folder(Path(source), names)
-        if is_repo_id(source):
-            return open_source(
-                load_hub_dataset(str(source), "give the path of a local file or folder"), other_splits=other_splits
-            )
-    elif isinstance(source, Mapping) and any(name in names for name in source):
-        parts = {names[name]: part for name, part in source.items() if name in names}
-        return {split: _open_table(part, f"the {split} split") for split, part in parts.items()}
-    return {"train": _open_table(source, "the data")}
+    parts = _parts(source, names)
+    if not parts:
+        return {only or "train": _open_table(source, "the data", reading)}
+    if only is not None and only not in parts:
+        raise InputError(f"{source} has no {only} split, only {listing(parts)}; name one file instead.")
+    wanted = {split: part for split, part in parts.items() if only in (None, split)}
+    return {split: _open_table(part, f"the {split} split", reading) for split, part in wanted.items()}
 
 
-def with_unlabeled(tables: dict[str, Table], source: Any) -> dict[str, Table]:
+def with_unlabeled(tables: dict[str, Table], source: Any, reading: Reading) -> dict[str, Table]:
     """The tables, with a file's or a list's texts as the unlabeled ones."""
-    return tables if source is None else tables | {"unlabeled": _open_table(source, "the unlabeled texts")}
+    if source is None:
+        return tables
+    reading = Reading(encoding=reading.encoding, expected=reading.expected, needs_columns=False)
+    return tables | {"unlabeled": _open_table(source, "the unlabeled texts", reading)}
 
 
 def name_of(source: Any) -> str:
@@ -71,33 +82,60 @@ def load_hub_dataset(repo_id: str, advice: str, config: str | None = None, revis
             datasets.config.HF_HUB_OFFLINE = before
 
     splits = fetch(repo_id, "dataset", load, advice)
-    if not any(name in _SPLIT_NAMES for name in splits):
+    if not any(name in SPLIT_NAMES for name in splits):
         raise InputError(f"{repo_id} has no train, validation or test split, only {listing(splits)}.")
     return splits
 
 
-def _open_folder(folder: Path, names: Mapping[str, str]) -> dict[str, Table]:
-    paths: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        split = names.get(path.name.lower().partition(".")[0])
-        if split and format_of(path) in SUFFIXES and paths.setdefault(split, path) != path:
-            raise InputError(f"{folder} has two {split} files, {paths[split].name} and {path.name}; keep one.")
-    if not paths:
-        raise InputError(f"{folder} holds no train, validation or test file, such as train.csv or train.jsonl.")
-    return {split: read_file(path) for split, path in paths.items()}
-
-
-def _open_table(source: Any, name: str) -> Table:
+def _parts(source: Any, names: Mapping[str, str]) -> dict[str, Any]:
+    """What the source has for each split, if it has splits."""
     if isinstance(source, str | os.PathLike):
-        if not Path(source).is_file():
-            raise InputError(f"There is no file or folder at {source}.")
-        return read_file(Path(source))
+        if Path(source).is_dir():
+            return _folder_parts(Path(source), names)
+        source = load_hub_dataset(str(source), "give the path of a local file or folder") if is_repo_id(source) else {}
+    return {names[name]: part for name, part in source.items() if name in names} if isinstance(source, Mapping) else {}
+
+
+def _folder_parts(folder: Path, names: Mapping[str, str]) -> dict[str, Any]:
+    paths: dict[str, Path] = {}
+    for path in visible(folder):
+        if (split := _split_of(path, names)) and paths.setdefault(split, path) != path:
+            raise InputError(f"{folder} has two {split} files, {paths[split].name} and {path.name}; keep one.")
+    if not paths and not _is_saved_dataset(folder) and sum(path.is_dir() for path in visible(folder)) < 2:
+        example = "such as train.csv, and no folder for each class"
+        raise InputError(f"{folder} holds no train, validation or test file, {example}.")
+    return paths
+
+
+def _split_of(path: Path, names: Mapping[str, str]) -> str | None:
+    """That of train.csv, of fastText's cooking.train, or of a folder train/ with a folder for each class."""
+    name = path.name.lower()
+    if path.is_dir():
+        return names.get(name) if _is_saved_dataset(path) or any(map(Path.is_dir, visible(path))) else None
+    if (suffix := suffix_of(name)) in (*TABLE_SUFFIXES, ".txt", ""):
+        return names.get(re.sub("-0+-of-0*1$", "", name.partition(".")[0]))  # the Hub's name for a lone shard
+    return names.get(suffix[1:])
+
+
+def _is_saved_dataset(folder: Path) -> bool:
+    return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
+
+
+def _open_table(source: Any, name: str, reading: Reading) -> Table:
+    if isinstance(source, str | os.PathLike):
+        if not _is_saved_dataset(path := Path(source)):
+            return read_class_folders(path, reading) if path.is_dir() else read_file(path, reading)
+        import datasets
+
+        source = datasets.load_from_disk(str(path))
     if "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset):
-        return _open_dataset(source, name)
+        return dataset_table(source, name)
     if isinstance(source, Mapping) or (hasattr(source, "iloc") and hasattr(source, "columns")):
         return table_from_columns(name, source)
-    rows = list(source) if isinstance(source, Iterable) else []
-    if rows and all(isinstance(row, str) for row in rows):
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
+        return arrow_table(source, name)
+    rows = source.to_pylist() if hasattr(source, "to_pylist") else list(source) if isinstance(source, Iterable) else []
+    if rows and isinstance(rows[0], str):
         return table_from_columns(name, {"text": rows})
     if rows and all(isinstance(row, Mapping) for row in rows):
         return table_from_columns(name, {column: [row.get(column) for row in rows] for column in rows[0]})
@@ -105,16 +143,3 @@ def _open_table(source: Any, name: str) -> Table:
         return table_from_columns(name, {"text": [row[0] for row in rows], "label": [row[1] for row in rows]})
     kinds = "a path, a Hub id, a Dataset, a DataFrame, or a list of texts, of dicts or of (text, label) pairs"
     raise InputError(f"Expected {kinds} as {name}, but got {listing([source])}.")
-
-
-def _open_dataset(dataset: Any, name: str) -> Table:
-    class_names = {column: kind.names for column, kind in dataset.features.items() if hasattr(kind, "names")}
-
-    def select(columns: list[str]) -> Iterator[Row]:
-        batch = dataset.with_format(None).select_columns(list(dict.fromkeys(columns)))[:]
-        for column in batch.keys() & class_names.keys():
-            names = dict(enumerate(class_names[column]))  # -1 marks a row without a label
-            batch[column] = [names.get(index) for index in batch[column]]
-        return table_from_columns(name, batch).select(columns)
-
-    return Table(name, dataset.column_names, select, unit="Index", class_names=class_names)

@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
-from lightning_swem.hub.folder import is_embedder, labels_from_config
+from lightning_swem.hub.folder import is_embedder, labels_from_config, task_of
 from lightning_swem.hub.markdown import code, code_block, table
-from lightning_swem.hub.report import METRIC_TITLES, Evaluation, RunReport, format_metric
+from lightning_swem.hub.report import METRIC_TITLES, Evaluation, RunReport, class_figures, format_metric, format_share
 
 _PACKAGE = Path(__file__).parents[1]
 _MOST_LABELS = 200
@@ -38,6 +38,7 @@ def model_card(config: dict[str, Any], parameters: int, weight_bytes: int, repor
         name=name,
         config=config,
         embedder=embedder,
+        task=task_of(config),
         parameters=parameters,
         weight_bytes=weight_bytes,
         labels=labels[:_MOST_LABELS],
@@ -79,12 +80,9 @@ def _score_table(report: RunReport) -> str:
 
 
 def _class_table(labels: list[str], evaluation: Evaluation) -> str:
-    def share(part: float, whole: float) -> str:
-        return f"{part / whole:.1%}" if whole else "-"
-
     rows = [
-        [label, f"{actual:,.0f}", share(right, predicted), share(right, actual), share(2 * right, predicted + actual)]
-        for label, (right, predicted, actual) in zip(labels, evaluation.class_counts, strict=False)
+        [label, f"{counts[2]:,.0f}", *map(format_share, class_figures(*counts).values())]
+        for label, counts in zip(labels, evaluation.class_counts, strict=False)
     ]
     return table(["Class", "Rows", "Precision", "Recall", "F1"], rows)
 

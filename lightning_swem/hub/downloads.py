@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.hub.folder import SERVING_FILES
+from lightning_swem.text.packing import archive_and_member
 from lightning_swem.text.vectors import WordVectors, load_vectors
 
 Result = TypeVar("Result")
 
 _PATIENCE_SECONDS = 5
+_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|ods|gz|bz2|xz|zst|zip)$"
 _GLOVE_REPO = "stanfordnlp/glove"
 _GLOVE = {  # alias: archive, and the file in it
     "glove-840b": ("glove.840B.300d.zip", None),
@@ -27,7 +29,8 @@ def is_repo_id(name: str | os.PathLike[str]) -> bool:
     """Whether `name` reads as `owner/repo` on the Hub, rather than as a path with a mistake in it."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         return False
-    return not re.search(r"\.(csv|tsv|txt|jsonl?|gz)$", name, re.IGNORECASE) and not Path(name).exists()
+    is_local = Path(name).exists() or Path(name).parent.is_file()
+    return not re.search(_FILE_SUFFIX, name, re.IGNORECASE) and not is_local
 
 
 def check_token(token: str | None) -> None:
@@ -90,8 +93,8 @@ def resolve_vectors(source: str | os.PathLike[str] | WordVectors | None) -> Word
         return None
     if path.is_file():
         return load_vectors(path)
-    if archive := next((parent for parent in path.parents if parent.is_file()), None):
-        return load_vectors(archive, path.relative_to(archive).as_posix())
+    if (packed := archive_and_member(path))[1] is not None:
+        return load_vectors(*packed)
     if alias not in _GLOVE:
         raise InputError(f"There is no vector file at {source}, and the aliases are none, {', '.join(_GLOVE)}.")
     from huggingface_hub import hf_hub_download

@@ -1,7 +1,7 @@
 """The model folder: its files, and reading its config without `transformers`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,13 @@ DERIVED_FILES = (METRICS_FILE, ONNX_FILE)  # a new model may lack them, and an e
 OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, *SENTENCE_FILES]
 OWN_FILES += [path.name for path in CODE_FILES]
 
+# What `transformers` calls each task. Its pipeline goes by this, and takes None for a softmax.
+PROBLEM_TYPES: dict[str, Any] = {
+    "classification": None,
+    "multi-label": "multi_label_classification",
+    "regression": "regression",
+}
+
 Label = str | int | float | bool
 
 
@@ -29,7 +36,7 @@ class UnfinishedModelError(InputError):
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{folder} is not a model folder: it has no readable {CONFIG_FILE}.") from error
     kind = config.get("model_type") if isinstance(config, dict) else None
     if kind == UNFINISHED_TYPE:
@@ -44,6 +51,10 @@ def read_config(folder: Path) -> dict[str, Any]:
 def is_embedder(config: dict[str, Any]) -> bool:
     """Whether the folder holds an encoder without a head."""
     return config.get("architectures") == ["SWEMModel"]
+
+
+def task_of(config: Mapping[str, Any]) -> str:
+    return next((task for task, kind in PROBLEM_TYPES.items() if kind == config.get("problem_type")), "classification")
 
 
 def encoder_prefix(config: dict[str, Any]) -> str:
@@ -72,9 +83,13 @@ def labels_from_config(config: dict[str, Any]) -> list[Label]:
         return names
 
 
-def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int | None:
+def label_index(label: Label, labels: Sequence[Label], what: str = "label") -> int:
     """Its place among the labels, which match as text."""
     names = list(map(str, labels))
-    if positive_label is not None and str(positive_label) not in names:
-        raise InputError(f"The positive label {positive_label!r} is not one of {listing(labels)}.")
-    return None if positive_label is None else names.index(str(positive_label))
+    if str(label) not in names:
+        raise InputError(f"The {what} {label!r} is not one of {listing(labels)}.")
+    return names.index(str(label))
+
+
+def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int | None:
+    return None if positive_label is None else label_index(positive_label, labels, "positive label")

@@ -4,13 +4,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 METRIC_TITLES = {
-    **{"accuracy": "accuracy", "macro_f1": "macro-F1", "f1": "F1", "map": "MAP", "mrr": "MRR"},
+    **{"accuracy": "accuracy", "macro_f1": "macro-F1", "micro_f1": "micro-F1", "f1": "F1"},
+    **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2", "pearson": "correlation"},
     "reconstruction_loss": "reconstruction loss",  # an embedder's
 }
 
 
 def format_metric(name: str, value: float) -> str:
-    return f"{value:.4f}" if name in ("map", "mrr", "reconstruction_loss") else f"{value:.2%}"
+    if name in ("rmse", "mae"):  # in the target's own unit
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    return f"{value:.2%}" if name == "accuracy" or name.endswith("f1") else f"{value:.4f}"
+
+
+def class_figures(correct: float, predicted: float, actual: float) -> dict[str, float | None]:
+    """A class's precision, recall and F1, or None for one that is over no rows."""
+    parts = {"precision": (correct, predicted), "recall": (correct, actual), "f1": (2 * correct, predicted + actual)}
+    return {name: part / whole if whole else None for name, (part, whole) in parts.items()}
+
+
+def format_share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def describe_scores(scores: dict[str, float]) -> str:
@@ -29,6 +42,7 @@ class Training:
     world_size: int
     vectors: str | None = None
     vector_coverage: dict[str, float] | None = None  # the share of training "tokens" and distinct "words"
+    base_model: str | None = None  # the one that it went on from
 
 
 @dataclass(frozen=True)

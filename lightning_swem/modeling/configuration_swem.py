@@ -35,6 +35,15 @@ class SWEMConfig(PreTrainedConfig):
         ngram_buckets: Rows that the n-grams are hashed into.
         label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
         positive_label: The class that F1 and rankings are about, as text.
+        problem_type: As in `transformers`: None for one class a row, "multi_label_classification" or "regression".
+        target_offsets: What training adds to a channel's logits: each label's prior log-odds, or the mean target.
+        target_scale: The deviation of a numeric target, in units of which the channels learn it.
+        logit_scale: Outside training, the channels' sum is multiplied by this. It is fitted on validation rows.
+        logit_bias: And these are then added, one for each label.
+        thresholds: Under multi-label, the probability from which each label is given; None stands for one half.
+        precision_thresholds: By precision, the lowest probability that reached it on the validation rows.
+        columns: By role, the columns of the training data, which are looked for first in other data.
+        label_separator: What stood between a row's labels there.
         format_version: The layout of the model folder.
     """
 
@@ -62,6 +71,14 @@ class SWEMConfig(PreTrainedConfig):
     ngram_buckets: int = 0
     label_type: str = "str"
     positive_label: str | None = None
+    target_offsets: list[float] | None = None
+    target_scale: float = 1.0
+    logit_scale: float = 1.0
+    logit_bias: list[float] | None = None
+    thresholds: list[float] | None = None
+    precision_thresholds: dict[str, float] | None = None
+    columns: dict[str, list[str]] | None = None
+    label_separator: str | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

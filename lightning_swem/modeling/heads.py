@@ -1,6 +1,4 @@
-"""From a text's vector to logits, and from logits to the loss."""
-
-from collections.abc import Sequence
+"""From a text's vector to logits."""
 
 import torch
 from torch import Tensor, nn
@@ -39,20 +37,3 @@ class ClassifierHead(nn.Module):
         for layer in self.deeper:
             features = functional.relu(layer(self.dropout(features)))
         return self.output(self.dropout(features))
-
-
-def total_logits(channels: Sequence[Tensor]) -> Tensor:
-    """The model's logits (texts, labels): the sum of its channels'."""
-    return sum(channels[1:], start=channels[0])
-
-
-def channel_loss(channels: Sequence[Tensor], labels: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The sum of each channel's own cross-entropy. Under one joint loss, the faster learner would starve the other.
-
-    The rows' `weights` (rows,) should average 1 over the data.
-    """
-    if weights is None:
-        losses = [functional.cross_entropy(logits, labels, reduction="sum") for logits in channels]
-    else:
-        losses = [(functional.cross_entropy(logits, labels, reduction="none") * weights).sum() for logits in channels]
-    return sum(losses[1:], start=losses[0]) / max(len(labels), 1)

@@ -14,7 +14,8 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceCl
 from .aggregation import Autoencoder, aggregate
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution
-from .heads import ClassifierHead, channel_loss, dropout, total_logits
+from .heads import ClassifierHead, dropout
+from .losses import channel_loss
 from .ngrams import NgramChannel
 from .pairs import add_sides, match, unpad_pairs
 from .pooling import pool, unpad
@@ -154,6 +155,13 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
             return [logits]
         return [logits, add_sides(ngram_logits, logits.shape[1]) if features else ngram_logits]
 
+    def total_logits(self, channels: list[Tensor]) -> Tensor:
+        """The model's logits (rows, labels): the sum of its channels' which, outside training, is calibrated."""
+        config, logits = self.config, sum(channels[1:], start=channels[0])
+        scale = config.target_scale if self.training else config.logit_scale
+        bias = config.target_offsets if self.training else config.logit_bias
+        return logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
+
     def forward(
         self,
         input_ids: Tensor,
@@ -163,12 +171,12 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
         return_dict: bool | None = None,
         **unused: Any,
     ) -> SequenceClassifierOutput | tuple[Tensor, ...]:
-        """`logits` (rows, labels) from padded ids (rows, length), and the `loss` if given class indices (rows,)."""
+        """`logits` (rows, labels) from padded ids (rows, length), and the `loss` if given the task's `labels`."""
         if self.config.pair_features:
             channels = self.channels(*unpad_pairs(input_ids, attention_mask, token_type_ids))
         else:
             channels = self.channels(*unpad(input_ids, attention_mask))
-        loss = None if labels is None else channel_loss(channels, labels)
-        fields: dict[str, Any] = {"loss": loss, "logits": total_logits(channels)}
+        loss = None if labels is None else channel_loss(self.config, channels, labels)
+        fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels)}
         output = SequenceClassifierOutput(**fields)
         return output.to_tuple() if return_dict is False else output

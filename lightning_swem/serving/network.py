@@ -11,6 +11,7 @@ from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.options import check_options, pair_features
 from lightning_swem.serving.clusters import typical_words
+from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.encoders import ENCODERS, Aggregation
 from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged
@@ -56,6 +57,9 @@ class Network:
         features = self._encoder.features * (len(self.pair_features) or 1)
         deeper = [weights.layer(f"head.deeper.{index}", hidden, hidden) for index in range(layers - 1 if hidden else 0)]
         self._hidden = [weights.layer("head.hidden", features, hidden), *deeper] if hidden else []
+        self._scale, self._bias = float(config.get("logit_scale", 1)), per_label(config, "logit_bias", num_labels, 0)
+        if not 0 < self._scale < np.finfo(np.float32).max:
+            raise ValueError("its logit_scale must be a positive number")
         self._output = weights.layer("head.output", hidden or features, num_labels)
         columns = num_labels * (2 if {"u", "v", "difference"}.intersection(self.pair_features) else 1)
         self._ngrams = weights.array("ngrams.weight", config["ngram_buckets"], columns) if self._order else None
@@ -79,8 +83,8 @@ class Network:
         for layer in self._hidden:
             features = np.maximum(linear(features, *layer), 0)
         logits = linear(features, *self._output)
-        if self._ngrams is None:
-            return logits
-        extra = ngram_logits(self._ngrams, *hash_ngrams(texts.ids, texts.offsets, self._order, len(self._ngrams)))
-        labels = logits.shape[1]
-        return logits + (extra[0::2, :labels] + extra[1::2, -labels:] if self.pair_features else extra)
+        if self._ngrams is not None:
+            extra = ngram_logits(self._ngrams, *hash_ngrams(texts.ids, texts.offsets, self._order, len(self._ngrams)))
+            labels = logits.shape[1]
+            logits += extra[0::2, :labels] + extra[1::2, -labels:] if self.pair_features else extra
+        return logits * self._scale + self._bias

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, Label, is_embedder, labels_from_config
+from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, Label, is_embedder, label_index, labels_from_config
 from lightning_swem.kernels.runtime import available_threads, map_threads
 from lightning_swem.options import check_options
+from lightning_swem.serving.decisions import Decisions, likeliest_first, top_indices
+from lightning_swem.serving.explanation import Explanation, weigh_words
 from lightning_swem.serving.network import Network
 from lightning_swem.serving.saved import SavedModel
+from lightning_swem.serving.scores import log_odds
 from lightning_swem.serving.weights import Weights, arrays_in
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.text.strings import as_texts, chunks, interleave
+from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 from lightning_swem.text.tokenizer import Tokenizer
 
 NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
@@ -30,7 +33,9 @@ class Predictor:
     folder has changed or gone by the time of pickling, the pickle holds the whole model.
 
     Attributes:
-        labels: The classes, in the order of `predict_proba`'s columns. An embedder has none.
+        labels: The classes, in the order of `predict_proba`'s columns. An embedder has none, and a numeric target
+            has its column's name.
+        task: "classification", "multi-label" or "regression".
         positive_label: The class that was named so in training, or None.
         takes_pairs: Whether it classifies pairs of texts.
     """
@@ -42,13 +47,15 @@ class Predictor:
             config, tokenizer = json.loads(saved.files[CONFIG_FILE]), Tokenizer.from_files(saved.files)
             self.labels: list[Label] = [] if is_embedder(config) else labels_from_config(config)
             self._network = network = Network(config, Weights(arrays_in(saved.files[WEIGHTS_FILE])), len(self.labels))
+            self._decisions, self._config = Decisions.of(config, len(self.labels)), config
             if tokenizer.vocab_size > network.vocab_size:
                 raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
         except KeyError as error:
             raise InputError(f"The model in {saved.folder} is incomplete: it lacks {error}.") from error
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
             raise InputError(f"The model in {saved.folder} cannot be loaded: {first_line(error)}.") from error
         self.positive_label = next((label for label in self.labels if str(label) == config.get("positive_label")), None)
+        self.task = self._decisions.task
         self.takes_pairs = bool(network.pair_features)
         self._tokenizer = tokenizer.for_pairs() if self.takes_pairs else tokenizer
 
@@ -76,18 +83,62 @@ class Predictor:
             return type(self), (saved, self._asked_threads)
         return _reopen, (type(self), str(saved.folder), saved.repo_id, saved.checksum, self._asked_threads)
 
-    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Label]:
-        """The likeliest label of each text. A pair model needs each text's partner, in `pairs`."""
-        return [self.labels[index] for index in self.predict_proba(texts, pairs).argmax(1).tolist()]
+    def predict(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, threshold: float | None = None
+    ) -> list[Any]:
+        """For each text its likeliest label or, by the `task`, a list of labels or a number.
+
+        Args:
+            pairs: For a pair model, each text's partner.
+            threshold: The least probability for a label. A text that has none so likely gets None. Under multi-label
+                it replaces each label's own, which was chosen on the validation rows.
+        """
+        if self.task == "regression" and threshold is None:
+            return self.logits(texts, pairs)[:, 0].tolist()
+        probabilities = self.predict_proba(texts, pairs)
+        chosen = self._decisions.chosen(probabilities, threshold)
+        if self.task == "multi-label":
+            return [[self.labels[index] for index in row] for row in likeliest_first(probabilities, chosen)]
+        return [self.labels[index] if index >= 0 else None for index in chosen.tolist()]
 
     def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
-        """(texts, labels) float32; each row sums to 1."""
-        logits = self.logits(texts, pairs)
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+        """(texts, labels) float32. Each row sums to 1, except under multi-label."""
+        return self._decisions.probabilities(self.logits(texts, pairs))
+
+    def top_k(
+        self, texts: Iterable[str], k: int, pairs: Iterable[str] | None = None
+    ) -> list[list[tuple[Label, float]]]:
+        """For each text, its `k` likeliest labels with their probabilities."""
+        probabilities = self.predict_proba(texts, pairs)
+        rows = zip(top_indices(probabilities, k).tolist(), probabilities, strict=True)
+        return [[(self.labels[index], float(scores[index])) for index in indices] for indices, scores in rows]
+
+    def threshold_for(self, precision: float) -> float:
+        """The lowest `threshold` at which this share of the answers was right, on the validation rows of training."""
+        return self._decisions.threshold_for(precision)
+
+    def explain(self, text: str, pair: str | None = None, *, label: Label | None = None) -> Explanation:
+        """How much each word adds to the score of `label`, which is by default the likeliest."""
+        sides = [to_utf8(side).decode() for side in as_texts([text] if pair is None else [text, pair])]
+        logits = self.logits(sides[:1], sides[1:] or None)
+        index = int(logits.argmax()) if label is None else label_index(label, self.labels)
+
+        def score(texts: Ragged) -> np.ndarray:
+            logits = self._network.logits(texts)
+            return log_odds(logits, index) if self.task == "classification" else logits[:, index]
+
+        words = weigh_words(sides, self._tokenizer, score)
+        if self.task == "regression":
+            return Explanation(float(logits[0, 0]), None, *words)
+        return Explanation(self.labels[index], float(self._decisions.probabilities(logits)[0, index]), *words)
+
+    def unknown_rate(self, texts: Iterable[str]) -> float:
+        """The share of the texts' tokens that the model does not know. If it is high, its answers are guesses."""
+        ids = self._tokenizer.encode(texts, self._threads).ids
+        return float(np.mean(ids == self._tokenizer.unknown_id)) if len(ids) else 0.0
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
-        """(texts, labels) float32, before the softmax."""
+        """(texts, labels) float32, before the softmax or sigmoid."""
         if not self.labels:
             raise InputError(NO_LABELS)
         if self.takes_pairs and pairs is None:

@@ -1,23 +1,26 @@
-"""Metrics in NumPy, for `evaluate`, where importing torchmetrics would take ten times as long as the job."""
-
-from collections import Counter
+"""Metrics in NumPy: for `evaluate`, importing a library of them would take ten times as long as the job."""
 
 import numpy as np
 
 from lightning_swem.errors import InputError
 
 
-def classification_scores(pairs: Counter[tuple[str, str]], positive: str | None = None) -> dict[str, float]:
-    """From the count of each (true, predicted) pair. Macro-F1 is over the classes that occur on either side."""
-    correct: Counter[str] = Counter()
-    mentions: Counter[str] = Counter()
-    for (truth, prediction), count in pairs.items():
-        mentions[truth] += count
-        mentions[prediction] += count
-        correct[truth] += count * (truth == prediction)
-    f1 = {label: 2 * correct[label] / count for label, count in mentions.items()}
-    scores = {"accuracy": correct.total() / pairs.total(), "macro_f1": sum(f1.values()) / len(f1)}
-    return scores if positive is None else scores | {"f1": f1.get(positive, 0.0)}
+def regression_scores(predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """All three arrays are (rows,). Where either side never varies, R² and the correlation are 0."""
+
+    def mean(values: np.ndarray) -> float:
+        return float(values @ weights / weights.sum())
+
+    predictions, targets = predictions.astype(float), targets.astype(float)
+    errors, ours, theirs = predictions - targets, predictions - mean(predictions), targets - mean(targets)
+    return {
+        "rmse": mean(errors**2) ** 0.5,
+        "mae": mean(np.abs(errors)),
+        "r2": 1 - mean(errors**2) / mean(theirs**2) if np.ptp(targets) else 0.0,
+        "pearson": mean(ours * theirs) / (mean(ours**2) * mean(theirs**2)) ** 0.5
+        if np.ptp(targets) and np.ptp(ours)
+        else 0.0,
+    }
 
 
 def log_odds(logits: np.ndarray, positive: int) -> np.ndarray:
@@ -28,8 +31,8 @@ def log_odds(logits: np.ndarray, positive: int) -> np.ndarray:
 def ranking_scores(scores: np.ndarray, relevant: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     """MAP and MRR over the groups that have a relevant row. All three arrays are (rows,).
 
-    Among tied rows the relevant ones come last. Training uses this too, because torchmetrics leaves ties in the
-    file's order, which in WikiQA gives the answer away, and takes a row with a negative score for irrelevant.
+    Among tied rows the relevant ones come last. torchmetrics leaves ties in the file's order, which in WikiQA gives
+    the answer away, and takes a row with a negative score for irrelevant.
     """
     order = np.lexsort((relevant, -scores, groups))
     groups, hits = groups[order], np.flatnonzero(relevant[order])

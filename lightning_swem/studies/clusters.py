@@ -30,7 +30,7 @@ def measure(lab: Lab) -> dict[str, Any]:
             raise InputError(NO_VECTORS)
         places = vectors.find(corpus.own_tokenizer(vectors.words).words)
         vocabulary = np.where(places[:, None] >= 0, vectors.table[places], 0)  # as the model's table would be
-        counts = np.bincount(corpus.training_ids().ids, minlength=len(places))
+        counts = corpus.training_ids().counts(len(places))
         words = vocabulary[commonest_rows(vocabulary, counts, settings.codebook_words or CODEBOOK_WORDS, 2)]
         scored = words[np.random.default_rng(seeded.seed).permutation(len(words))[:_MOST_SCORED_WORDS]]
         for method, curve in scores.items():

@@ -62,7 +62,7 @@ def _distribution(values: np.ndarray) -> dict[str, Any]:
 
 def _counts_by_class(corpus: Corpus) -> np.ndarray:
     """(vocabulary, classes): how often each token occurs in the training rows of each class."""
-    texts, targets = corpus.ids("train"), np.asarray(corpus.targets("train"))
+    texts, targets = corpus.ids("train"), np.asarray(corpus.targets("train").values)
     counts = np.zeros((corpus.tokenizer().vocab_size, len(corpus.classes())), np.int32)
     np.add.at(counts, (texts.ids, targets.repeat(len(texts) // len(targets)).repeat(np.diff(texts.offsets))), 1)
     return counts

@@ -79,7 +79,11 @@ class Lab:
 
     @cached_property
     def materials(self) -> Materials:
-        return Materials.read(self._settings(options_for("swem", self.options) | {"encoder": "swem"}), self.tables)
+        self.refuse("from_model", because="it trains new models")
+        materials = Materials.read(self._settings(options_for("swem", self.options) | {"encoder": "swem"}), self.tables)
+        if (task := materials.splits["train"].task) != "classification":
+            raise InputError(f"The studies need one class for each row, but this data's task is {task}.")
+        return materials
 
     @property
     def has_test_split(self) -> bool:
@@ -135,7 +139,7 @@ def outcomes(fitted: "Fitted") -> tuple[np.ndarray, np.ndarray]:
     """The true and the predicted class index of each test row."""
     fitted.trainer.limit_predict_batches = 1.0
     batches: Any = fitted.trainer.predict(fitted.module, fitted.data, return_predictions=True)
-    truths: Any = fitted.data.corpus.targets("test")
+    truths: Any = fitted.data.corpus.targets("test").values
     return truths, np.concatenate([probabilities.argmax(1).numpy() for probabilities in batches])
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.data.sources import name_of, open_source
+from lightning_swem.data.tables import READING_HELP, Reading
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.markdown import code
 from lightning_swem.options import check_options
@@ -73,10 +74,12 @@ def study(
     }
     if unknown := sorted(options.keys() - _SETTINGS):
         raise InputError(f"The {name} study has no option {listing(unknown)}.")
+    said: dict[str, Any] = {key: options.get(key) for key in READING_HELP}
+    reading = Reading(**said, expected=tuple(options[key] for key in ("text", "label") if key in options))
     if recipe := find_recipe(data):
-        (tables, data_name), options = recipe.open(), {**recipe.settings, "paper": recipe.paper, **options}
+        (tables, data_name), options = recipe.open(None, reading), {**recipe.settings, "paper": recipe.paper, **options}
     else:
-        tables, data_name = open_source(data), name_of(data)
+        tables, data_name = open_source(data, reading=reading), name_of(data)
     if output is not None:
         _check_writable(Path(output))
 

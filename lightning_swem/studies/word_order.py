@@ -51,7 +51,7 @@ def measure(lab: Lab) -> dict[str, Any]:
             fitted, record = lab.train(f"{settings.encoder} on {order} words", seeded, corpus)
             runs[order].append(record)
             guesses[order] = outcomes(fitted)[1]
-        test, truths, classes = corpus.splits["test"], corpus.targets("test"), corpus.classes()
+        test, truths, classes = corpus.splits["test"], corpus.targets("test").values, corpus.classes()
         before, after = guesses["original"] == truths, guesses["shuffled"] == truths
         record["flips"] = {"to_wrong": int((before & ~after).sum()), "to_right": int((after & ~before).sum())}
         rows = np.flatnonzero(before & ~after).tolist()

@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+_COUNTED_AT_ONCE = 1 << 22
+
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     """(items + 1,) int64: where each item starts, then where the last one ends."""
@@ -27,6 +29,10 @@ class Ragged:
         return cls(np.fromiter(chain.from_iterable(texts), np.int32, offsets[-1]), offsets)
 
     @classmethod
+    def from_arrays(cls, texts: Sequence[np.ndarray]) -> "Ragged":
+        return cls(np.concatenate(texts), offsets_of([len(text) for text in texts]))
+
+    @classmethod
     def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_lists([])
@@ -35,6 +41,13 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def counts(self, size: int) -> np.ndarray:
+        """How often each id occurs, for at least `size` ids. In blocks, because `bincount` copies to int64."""
+        counts = np.zeros(max(size, int(self.ids.max(initial=-1)) + 1), np.int64)
+        for start in range(0, len(self.ids), _COUNTED_AT_ONCE):
+            counts += np.bincount(self.ids[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
+        return counts
 
     def take(self, texts: np.ndarray) -> "Ragged":
         """A copy of the texts at these positions, in this order."""

@@ -69,6 +69,12 @@ class Tokenizer:
             return self
         return type(self)(self.definition | {"post_processor": None}, self.pad_token, self.split_special_tokens)
 
+    def with_words(self, words: list[str]) -> "Tokenizer":
+        """A compiled tokenizer, with these new words after its own."""
+        vocabulary = {word: index for index, word in enumerate([*self.words, *words])}
+        definition = self.definition | {"model": self.definition["model"] | {"vocab": vocabulary}}
+        return type(self)(definition, self.pad_token, self.split_special_tokens)
+
     def to_files(self, *, pairs: bool = False) -> dict[str, bytes]:
         options = {
             "tokenizer_class": "PreTrainedTokenizerFast",
@@ -104,6 +110,14 @@ class Tokenizer:
     def vocab_size(self) -> int:
         """One more than the highest id."""
         return len(self.words) if self.is_compiled else max(self._backend.get_vocab().values()) + 1
+
+    @cached_property
+    def unknown_id(self) -> int:
+        """That of a word that it does not know, or -1 if it has none."""
+        model = self.definition["model"]
+        if isinstance(model["vocab"], dict):
+            return int(model["vocab"].get(model.get("unk_token"), -1))
+        return -1 if model.get("unk_id") is None else int(model["unk_id"])
 
     @cached_property
     def words(self) -> list[str]:
@@ -146,10 +160,14 @@ class Tokenizer:
         encode = self._backend.encode_batch_fast
         return Ragged.from_lists([encode([to_utf8(text).decode()])[0].ids for text in texts])
 
+    def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
+        """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""
+        encoding = self._backend.encode(text)
+        return encoding.ids, encoding.word_ids, encoding.offsets
+
     @cached_property
     def _scanner(self) -> Scanner:
-        model, rules = self.definition["model"], Rules.of(self.definition) or DEFAULT_RULES
-        return Scanner(self.words, model["vocab"][model["unk_token"]], rules=rules)
+        return Scanner(self.words, self.unknown_id, rules=Rules.of(self.definition) or DEFAULT_RULES)
 
     @cached_property
     def _backend(self) -> tokenizers.Tokenizer:

@@ -4,23 +4,21 @@ Words are UTF-8, and bytes that are not become U+FFFD. A word may hold spaces: a
 """
 
 import codecs
-import gzip
-import io
-import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
+from io import BufferedReader
 from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
-from lightning_swem.errors import InputError, first_line, listing
+from lightning_swem import limits
+from lightning_swem.errors import InputError, listing
+from lightning_swem.text.packing import is_packed, open_unpacked
 
 Block = tuple[list[str], np.ndarray]  # words, and their vectors (words, width) float32
 
-_MAX_WIDTH = 16_384
 _MAX_WORD_BYTES = 4096
 _HEAD_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 22
@@ -29,7 +27,7 @@ _NUMBER_BYTES = b"0123456789+-.eE \t\r\n"
 
 
 class VectorFile:
-    """A vector file, whose format and packing (none, gzip or zip) are told from its content, not its name.
+    """A vector file, whose format and packing are told from its content, not its name.
 
     `member` picks one file of a zip archive that holds several.
     """
@@ -39,7 +37,8 @@ class VectorFile:
         self.name = f"{path}/{member}" if member else str(path)
         with self._open() as stream:
             head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-            self.is_packed = not isinstance(stream, io.BufferedReader)
+        with path.open("rb") as file:
+            self.is_packed = is_packed(file.read(16))
         if b"\n" not in head and b"\r" in head.rstrip():
             raise InputError(f"{self.name} ends its lines with carriage returns alone; convert them to line feeds.")
         header, _, body = head.partition(b"\n")
@@ -51,7 +50,11 @@ class VectorFile:
             self.is_binary = _looks_binary(body, self.width)
         else:
             self.width = _guess_width(head)
-        if not 0 < self.width <= _MAX_WIDTH or self._count == 0:
+        if self.width > limits.VECTOR_WIDTH:
+            raise InputError(
+                f"{self.name} has vectors of {self.width:,} numbers; the limit is {limits.VECTOR_WIDTH:,}."
+            )
+        if not self.width or self._count == 0:
             raise InputError(f"{self.name} is not a GloVe, word2vec or fastText .vec file: it starts with no vectors.")
 
     def blocks(self) -> Iterator[Block]:
@@ -68,27 +71,8 @@ class VectorFile:
         if self._count not in (None, count):
             raise InputError(f"{self.name} holds {count:,} words, but its first line promises {self._count:,}.")
 
-    @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
-        with ExitStack() as stack:
-            stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-            magic = stream.read(4)
-            stream.seek(0)
-            try:
-                if magic.startswith(b"\x1f\x8b"):
-                    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
-                elif magic == b"PK\x03\x04":
-                    archive = stack.enter_context(zipfile.ZipFile(stream))
-                    stream = stack.enter_context(archive.open(self._choose_member(archive)))
-                yield stream
-            except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
-                raise InputError(f"{self.name} cannot be unpacked: {first_line(error)}.") from error
-
-    def _choose_member(self, archive: zipfile.ZipFile) -> str:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-        if self.member in names or (self.member is None and len(names) == 1):
-            return self.member or names[0]
-        raise InputError(f"{self.path} holds {listing(names)}; name one of them, as in {self.path}/NAME.")
+    def _open(self) -> AbstractContextManager[BufferedReader]:
+        return open_unpacked(self.path, self.name, self.member)
 
     def _text_blocks(self, stream: IO[bytes]) -> Iterator[Block]:
         numbered = enumerate(stream, 1 if self._count is None else 2)

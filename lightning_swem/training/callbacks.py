@@ -1,11 +1,14 @@
 """The callbacks that our modules and runs add to the stock Trainer."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, distributed
+
+from lightning_swem.training.calibration import CALIBRATION_KEYS
 
 _DDP_IGNORES = "_ddp_params_and_buffers_to_ignore"  # read by DistributedDataParallel and by Lightning
 
@@ -48,30 +51,34 @@ def _average_over_ranks(gradient: Tensor) -> Tensor:
 
 
 class KeepBest(Callback):
-    """Ends training with the weights that had the highest value of `monitor`; on a tie, the later ones.
+    """Ends training with the weights and calibration that had the highest `monitor`; on a tie, the later ones.
 
     They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
     """
 
     def __init__(self, monitor: str = "val_accuracy") -> None:
         self.epoch: int | None = None  # from 1
-        self._monitor, self._score = monitor, 0.0
+        self._monitor, self._score = monitor, -math.inf
+        self._calibration: dict[str, Any] = {}
         self._weights: dict[str, Tensor] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.epoch, "score": self._score, "weights": self._weights}
+        return {"epoch": self.epoch, "score": self._score, "weights": self._weights, "calibration": self._calibration}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epoch, self._score, self._weights = state["epoch"], state["score"], state["weights"]
+        self._calibration = state["calibration"]
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
         if (score := float(trainer.callback_metrics[self._monitor])) >= self._score:
             self.epoch, self._score = trainer.current_epoch + 1, score
             trained = ((name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad)
             self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
+            self._calibration = {name: getattr(pl_module.model.config, name) for name in CALIBRATION_KEYS}
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.load_state_dict(self._weights, strict=False)
+        pl_module.model.config.update(self._calibration)
         self._weights = {}

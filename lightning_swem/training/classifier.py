@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import torch
@@ -10,12 +11,17 @@ from torch import Tensor
 
 from lightning_swem.data.batches import origin_of
 from lightning_swem.errors import InputError
+from lightning_swem.hub.folder import task_of
 from lightning_swem.hub.report import Evaluation
-from lightning_swem.modeling.heads import channel_loss, total_logits
+from lightning_swem.modeling.losses import channel_loss
+from lightning_swem.serving.decisions import Decisions
+from lightning_swem.serving.tally import Tally
+from lightning_swem.training.calibration import Sample, calibrate, uncalibrated
+from lightning_swem.training.class_weights import rarity_weights, resolve_class_weights
 from lightning_swem.training.inputs import to_ragged, unpack
-from lightning_swem.training.metrics import Scores
 from lightning_swem.training.publishing import PublishingModule
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
+from lightning_swem.training.tasks import checked_labels
 
 _RANDOM_STATES = "lightning_swem_random_states"  # a checkpoint's key
 
@@ -23,15 +29,19 @@ _RANDOM_STATES = "lightning_swem_random_states"  # a checkpoint's key
 class ClassifierModule(PublishingModule):
     """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`."""
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, class_weights: Any, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._scores: dict[int, Scores] = {}  # by dataloader
+        self._class_weights_asked = class_weights
+        self._class_weights: Tensor | None = None
+        self._tallies: dict[int, Tally] = {}  # by dataloader
+        self._sample: Sample | None = None  # while a validation is calibrating
         self._scored_rows: Counter[int] = Counter()
         self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._scores, self._scored_rows = {}, Counter()  # an interrupted pass must not count towards the next
+        # An interrupted pass must not count towards the next.
+        self._tallies, self._sample, self._scored_rows = {}, None, Counter()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -45,11 +55,28 @@ class ClassifierModule(PublishingModule):
 
     def on_train_start(self) -> None:
         super().on_train_start()
+        self._weigh_classes()
         states, self._random_states = self._random_states, []
         if self.trainer.ckpt_path and len(states) == self.trainer.world_size:
             torch.set_rng_state(states[self.global_rank]["cpu"].cpu())
             if self.on_gpu and "cuda" in states[self.global_rank]:
                 torch.cuda.set_rng_state(states[self.global_rank]["cuda"].cpu(), self.device)
+
+    def _weigh_classes(self) -> None:
+        corpus, asked, config = self._corpus(), self._class_weights_asked, self._trained_model().config
+        task, weights = task_of(vars(config)), None
+        if asked is not None and (task == "regression" or self._is_headless):
+            raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")
+        if asked is not None:
+            counts = corpus.targets("train").counts() if corpus else None
+            weights = resolve_class_weights(asked, self.labels or range(config.num_labels), counts)
+        if corpus and task == "multi-label":
+            weights = rarity_weights(corpus.targets("train").counts(), len(corpus.splits["train"])) * (
+                1 if weights is None else weights
+            )
+        self._class_weights = (
+            None if weights is None else torch.tensor(weights, dtype=torch.float32, device=self.device)
+        )
 
     def _encode_ragged(self, ids: Tensor, offsets: Tensor) -> Tensor:
         return self._encoder().encode(ids.long(), offsets.long())
@@ -73,7 +100,7 @@ class ClassifierModule(PublishingModule):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
         """Logits (texts, labels)."""
-        return total_logits(self._channels_ragged(*self._ragged(input_ids, attention_mask, offsets)))
+        return self._classifier().total_logits(self._channels_ragged(*self._ragged(input_ids, attention_mask, offsets)))
 
     @property
     def _has_own_forward(self) -> bool:
@@ -87,9 +114,14 @@ class ClassifierModule(PublishingModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, labels = self._labelled(batch)
-        # A subclass's own logits are the ones to train.
-        channels = [self(**inputs)] if self._has_own_forward else self._channels_ragged(*self._ragged(**inputs))
-        return self._checked_loss(channel_loss(channels, labels, _column(batch, "sample_weight")), batch, len(labels))
+        config = self.model.config
+        if self._has_own_forward:  # its logits are the ones to train, as one channel
+            logits = self(**inputs)
+            channels = [(logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale]
+        else:
+            channels = self._channels_ragged(*self._ragged(**inputs))
+        loss = channel_loss(config, channels, labels, _column(batch, "sample_weight"), self._class_weights)
+        return self._checked_loss(loss, batch, len(labels))
 
     def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
         if not loss.isfinite():
@@ -101,6 +133,13 @@ class ClassifierModule(PublishingModule):
         if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
             self.log("train_loss", loss, prog_bar=True, batch_size=rows)
         return loss * batch["loss_weight"] if isinstance(batch, dict) and "loss_weight" in batch else loss
+
+    def on_validation_epoch_start(self) -> None:
+        """Each validation within `fit` calibrates the model anew, so that every checkpoint is calibrated."""
+        is_fitting = self._trainer and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        if is_fitting and not self._is_headless and not self._has_own_forward:
+            self.model.config.update(uncalibrated(self.model.config))
+            self._sample = Sample()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._score(batch, dataloader_idx)
@@ -115,8 +154,9 @@ class ClassifierModule(PublishingModule):
         self._log_scores("test")
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        """Probabilities (texts, labels)."""
-        return self(**self._unpack(batch)[0]).float().softmax(1)
+        """Probabilities (texts, labels), or a numeric target's predictions (texts, 1)."""
+        logits, task = self(**self._unpack(batch)[0]).float(), task_of(vars(self.model.config))
+        return logits if task == "regression" else logits.sigmoid() if task == "multi-label" else logits.softmax(1)
 
     def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
         if isinstance(batch, dict) and isinstance(batch.get("tokenizer"), str):
@@ -128,23 +168,24 @@ class ClassifierModule(PublishingModule):
 
     def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         inputs, labels = self._unpack(batch)
-        classes = self._classifier().config.num_labels
-        if not isinstance(labels, Tensor) or labels.dim() != 1 or labels.is_floating_point():
-            raise InputError("The batch needs labels: an integer tensor with one class index for each text.")
-        if len(labels) and not 0 <= labels.min() <= labels.max() < classes:
-            raise InputError(
-                f"The labels must be class indices from 0 to {classes - 1}, not {labels.unique().tolist()}."
-            )
-        return inputs, labels.long()
+        config = self._classifier().config
+        unseen = batch.get("unseen_labels", 0) if isinstance(batch, Mapping) else 0
+        return inputs, checked_labels(labels, task_of(vars(config)), config.num_labels, unseen)
+
+    def _new_tally(self) -> Tally:
+        config = self.model.config
+        return Tally(Decisions.of(vars(config), config.num_labels), self._positive_index())
 
     def _score(self, batch: Any, dataloader: int) -> None:
         inputs, labels = self._labelled(batch)
-        logits = self(**inputs)
-        if dataloader not in self._scores:
-            self._scores[dataloader] = Scores(logits.shape[1], self._positive_index(), self.device)
         rows = self._counted(dataloader, len(labels))
-        groups, weights = (_column(batch, name, rows) for name in ("groups", "sample_weight"))
-        self._scores[dataloader].update(logits[rows], labels[rows], groups, weights)
+        columns = (self(**inputs).float(), labels, _column(batch, "sample_weight"), _column(batch, "groups"))
+        logits, targets, weights, groups = (_array(column, rows) for column in columns)
+        if dataloader not in self._tallies:
+            self._tallies[dataloader] = self._new_tally()
+        self._tallies[dataloader].add(logits, targets, weights, groups)
+        if self._sample is not None and dataloader == 0:
+            self._sample.add(logits, targets, weights)
 
     def _counted(self, dataloader: int, rows: int) -> slice:
         """The rows of this batch that are no other rank's too."""
@@ -152,19 +193,31 @@ class ClassifierModule(PublishingModule):
         self._scored_rows[dataloader] += rows
         return slice(rows)
 
-    def _figures(self) -> dict[int, dict[str, Tensor]]:
-        """End a pass, and give each dataloader's."""
-        scores, self._scores = self._scores, {}
-        return {dataloader: score.compute() for dataloader, score in scores.items()}
+    def _figures(self) -> dict[int, dict[str, Any]]:
+        """End a pass, and give each dataloader's loss, scores and `class_counts`, over all ranks."""
+        ranks, self._tallies, self._sample = gathered(self._trainer, (self._tallies, self._sample)), {}, None
+        figures = {}
+        for dataloader in sorted({dataloader for tallies, _ in ranks for dataloader in tallies}):
+            tally = lossy = reduce(Tally.merge, [tallies[dataloader] for tallies, _ in ranks if dataloader in tallies])
+            if dataloader == 0 and (samples := [sample for _, sample in ranks if sample is not None]):
+                logits, targets, weights = Sample.rows(samples)
+                logits = calibrate(self.model.config, logits, targets, weights)
+                lossy = self._new_tally().add(logits, targets, weights)
+                tally = tally if self.model.config.problem_type is None else lossy  # a scale changes no single label
+            counts = [] if self.model.config.problem_type == "regression" else tally.class_counts.tolist()
+            figures[dataloader] = {"loss": lossy.loss(), **tally.scores(), "class_counts": counts}
+        return figures
 
     def _log_scores(self, stage: str) -> None:
         figures, rows, self._scored_rows = self._figures(), self._scored_rows[0], Counter()
-        counts = [values.pop("class_counts", torch.zeros(0)).tolist() for values in figures.values()]
+        counts = [values.pop("class_counts", []) for values in figures.values()]
         for dataloader, values in figures.items():
             suffix = f"/dataloader_idx_{dataloader}" if len(figures) > 1 else ""
             for name, value in values.items():
                 key = f"{stage}_{name}{suffix}"
-                self.log(key, value, prog_bar=name in ("accuracy", "map"), sync_dist=True, add_dataloader_idx=False)
+                self.log(
+                    key, value, prog_bar=name in ("accuracy", "map", "r2"), sync_dist=True, add_dataloader_idx=False
+                )
         if list(figures) == [0] and self._trainer and not self.trainer.sanity_checking:
             scores = {name: float(value) for name, value in figures[0].items()}
             loss = scores.pop("loss")
@@ -174,5 +227,11 @@ class ClassifierModule(PublishingModule):
             self._note_evaluation("validation" if stage == "val" else "test", evaluation)
 
 
-def _column(batch: Any, name: str, rows: slice = slice(None)) -> Tensor | None:
-    return batch[name][rows] if isinstance(batch, Mapping) and batch.get(name) is not None else None
+def _column(batch: Any, name: str) -> Tensor | None:
+    return batch.get(name) if isinstance(batch, Mapping) else None
+
+
+def _array(column: Tensor | None, rows: slice) -> Any:
+    if column is None:
+        return None
+    return (column.float() if column.is_floating_point() else column)[rows].detach().cpu().numpy()

@@ -22,6 +22,8 @@ class SWEMModule(TunedModule):
         labels: The classes, in the order of the logits.
         num_labels: The number of classes, if they have no names.
         positive_label: The class to report F1 for, and to rank the rows of a group by.
+        task: "classification", "multi-label" or "regression". By default the data's, or else the first.
+        class_weights: How much each class counts in the loss: "balanced", a dict by label, or a list in their order.
         embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64.
         embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
         embedding_dropout: Dropout on the word vectors.
@@ -47,6 +49,8 @@ class SWEMModule(TunedModule):
         labels: Sequence[Any] | None = None,
         num_labels: int | None = None,
         positive_label: str | int | None = None,
+        task: str | None = None,
+        class_weights: Any = None,
         embedding_dim: int | None = None,
         embedding_mode: str = "finetune",
         embedding_dropout: float = 0.0,
@@ -86,6 +90,8 @@ class CNNModule(TunedModule):
         labels: Sequence[Any] | None = None,
         num_labels: int | None = None,
         positive_label: str | int | None = None,
+        task: str | None = None,
+        class_weights: Any = None,
         embedding_dim: int | None = None,
         embedding_mode: str = "finetune",
         embedding_dropout: float = 0.0,
@@ -126,6 +132,8 @@ class LSTMModule(TunedModule):
         labels: Sequence[Any] | None = None,
         num_labels: int | None = None,
         positive_label: str | int | None = None,
+        task: str | None = None,
+        class_weights: Any = None,
         embedding_dim: int | None = None,
         embedding_mode: str = "finetune",
         embedding_dropout: float = 0.0,

@@ -32,6 +32,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
     stands for a flag's default. These are its own:
 
     Args:
+        class_weight: "balanced", or a dict by label.
         random_state: The seed. None, or a NumPy `RandomState`, draws one.
         threads: The most that torch and the predictions use. By default, every core.
         trainer: More arguments for `lightning.Trainer`.
@@ -54,6 +55,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         epochs: int | None = None,
         patience: int | None = None,
         metric: str | None = None,
+        class_weight: Any = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         learning_rate: float | None = None,
@@ -89,6 +91,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
         trainer = {"devices": 1, "num_nodes": 1, "enable_progress_bar": bool(verbose), **(trainer or {})}
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+        options["class_weights"] = options.pop("class_weight")
         settings = Settings(**options, seed=seed, trainer=trainer)
         classes, rows = _labelled_rows(X, y, sample_weight)
         materials = Materials.of(settings, {"train": rows})
@@ -98,7 +101,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
 
             corpus = materials.corpus(settings)
             fitted = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus))
-            report = fitted.report(None, materials.vectors_name, scored=sample_weight is None)
+            report = fitted.report(None, materials.vectors_name)
             files = fitted.module._folder_files(fitted.module.model, report, timed=False)
         self.classes_, self._predictor = classes, Predictor(SavedModel(files), threads)
         return self
@@ -154,7 +157,7 @@ def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Spli
     weights = np.full(len(rows), weights) if weights.ndim == 0 else weights
     if weights.shape != (len(rows),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
         raise InputError(f"sample_weight must be {len(rows):,} finite numbers, none negative and not all zero.")
-    return classes, replace(rows, weights=weights.tolist()).take(np.flatnonzero(weights).tolist())
+    return classes, replace(rows, weights=weights.tolist()).take(np.flatnonzero(weights))
 
 
 @contextmanager

@@ -20,9 +20,9 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule, default_batch_size
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.hub.report import Evaluation, RunReport
+from lightning_swem.launch import launched_layout
 from lightning_swem.training.callbacks import KeepBest
 from lightning_swem.training.encoders import MODULES
-from lightning_swem.training.launch import launched_layout
 from lightning_swem.training.matching import PairMatchingModule
 from lightning_swem.training.resuming import Checkpoints
 from lightning_swem.training.settings import Settings
@@ -59,9 +59,9 @@ class Fitted:
         names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
         return list(filter(corpus.splits.__contains__ if self.module.is_embedder else corpus.has_labels, names))
 
-    def report(self, data: str | None, vectors: str | None, *, scored: bool = True) -> RunReport:
+    def report(self, data: str | None, vectors: str | None) -> RunReport:
         """The module's, with these names for its sources."""
-        evaluations = {name: replace(self.evaluate(name), data=data) for name in self._scored_splits() if scored}
+        evaluations = {name: replace(self.evaluate(name), data=data) for name in self._scored_splits()}
         report = self.module._report()
         training = report.training and replace(report.training, data=data, vectors=vectors)
         known: dict[str, Any] = {name: getattr(self, name) for name in ("best_epoch", "search", "resumed_step")}
@@ -87,7 +87,11 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
         trainer = _trainer(settings, epochs, [*choosers, *callbacks, *([saver] if saver else [])])
         torch.manual_seed(settings.seed)
         options = settings.module_options() | {"vectors": vectors}
-        if corpus.is_paired:
+        if settings.from_model is not None:
+            features = {"features": settings.pair_features} if settings.pair_features else {}
+            kind = PairMatchingModule if corpus.is_paired else MODULES[settings.encoder]
+            module = kind.from_pretrained(settings.from_model, **options, **features)
+        elif corpus.is_paired:
             module = PairMatchingModule(settings.encoder, settings.pair_features or "ordered", **options)
         else:
             module = MODULES[settings.encoder](**options)
@@ -112,6 +116,7 @@ def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) ->
         "logger": False,
         "enable_checkpointing": False,
         "enable_model_summary": False,
+        "enable_progress_bar": sys.stdout.isatty(),
         **settings.trainer,
     }
     callbacks = arguments.pop("callbacks", None) or []

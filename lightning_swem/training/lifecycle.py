@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,27 @@ import lightning
 import torch
 from transformers import PreTrainedModel
 
+from lightning_swem import limits
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.downloads import resolve_vectors
-from lightning_swem.hub.folder import FORMAT_VERSION, Label, labels_from_config, labels_to_config, positive_index
+from lightning_swem.hub.folder import (
+    FORMAT_VERSION,
+    PROBLEM_TYPES,
+    Label,
+    labels_from_config,
+    labels_to_config,
+    positive_index,
+    task_of,
+)
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.calibration import CALIBRATION_KEYS, uncalibrated
 from lightning_swem.training.pretrained import copy_vectors
+from lightning_swem.training.tasks import starting_point
 from lightning_swem.training.word2vec import is_yet_to_train
 
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
@@ -30,6 +41,8 @@ def plain(value: Any) -> Any:
     """Python's own numbers and lists for NumPy's and torch's, which a weights-only checkpoint would refuse."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
@@ -50,6 +63,7 @@ class ModelHolder(lightning.LightningModule):
         num_labels: int | None,
         vectors: Any,
         positive_label: Label | None,
+        task: str | None,
     ) -> None:
         super().__init__()
         self.model: Any = None
@@ -57,7 +71,11 @@ class ModelHolder(lightning.LightningModule):
         if self.tokenizer and self.is_paired:
             self.tokenizer = self.tokenizer.for_pairs()
         self._positive_label = None if positive_label is None else str(plain(positive_label))
-        self.labels: list[Label] | None = _checked_labels(labels, num_labels)
+        self._task = task
+        self._base_name: str | None = None  # a saved model's, which may grow
+        if task == "regression":
+            num_labels = num_labels or 1
+        self.labels: list[Label] | None = _checked_labels(labels, num_labels, task)
         self.vector_coverage: dict[str, float] | None = None
         self._vocab_size, self._num_labels, self._vectors = vocab_size, num_labels, vectors
         self._vectors_name = Path(vectors).name if isinstance(vectors, str | os.PathLike) else None
@@ -100,8 +118,12 @@ class ModelHolder(lightning.LightningModule):
                 if corpus.is_paired
                 else "The data has no pairs; name the column of the second texts with --text-pair (text_pair=)."
             )
+        if stage != "predict" and corpus.task is not None:
+            self._take_task(corpus.task)
         if stage == "fit":
-            if not (self.is_embedder and corpus.is_unlabelled):
+            if self._base_name is not None:
+                self._grow(corpus)
+            if not (self.is_embedder and corpus.is_unlabelled) and not (self._base_name and self.labels):
                 classes = corpus.own_classes()  # also refuses data of one class
                 if self.labels is None:
                     self._take_labels(classes)
@@ -116,6 +138,36 @@ class ModelHolder(lightning.LightningModule):
             if self.labels is None and stage != "predict" and not self.is_embedder:
                 self._take_labels(corpus.classes())
         corpus.adopt(self.tokenizer, self.labels)
+        if stage == "fit":
+            self._describe_data(corpus)
+
+    def _take_task(self, task: str) -> None:
+        if self._task not in (None, task):
+            advice = f"pass task={self._task!r} to the TextDataModule"
+            raise InputError(f"The module's task is {self._task}, but the data was read for {task}; {advice}.")
+        self._task = task
+        if not self._is_headless:
+            self.model.config.problem_type = PROBLEM_TYPES[task]
+
+    def _describe_data(self, corpus: Corpus) -> None:
+        """Note in the config what later data is to be read like, and where a new model's logits start."""
+        config, train = self.model.config, corpus.splits["train"]
+        config.update({"columns": dict(train.columns) or None, "label_separator": train.label_separator})
+        if train.task != "classification" and config.target_offsets is None and not self._is_headless:
+            config.update(starting_point(train.task, corpus.targets("train"), len(train)))
+            config.update(uncalibrated(config))
+
+    def _data_hints(self) -> dict[str, Any]:
+        """What `TextDataModule` should know before it reads, in a config's terms."""
+        if self._task is None:
+            return {}
+        return {"problem_type": PROBLEM_TYPES[self._task]} | (
+            vars(self.model.config) if self.labels and self.model else {}
+        )
+
+    def _grow(self, corpus: Corpus) -> None:
+        """Take in the data's new words and labels."""
+        raise NotImplementedError
 
     def _corpus(self) -> Corpus | None:
         data = getattr(self._trainer, "datamodule", None)
@@ -152,7 +204,7 @@ class ModelHolder(lightning.LightningModule):
         width = encoder.config.embedding_dim if encoder else vectors.width if vectors else None
         config = self._new_config(encoder.config.vocab_size if encoder else vocab_size, num_labels, width)
         config.update(labels_to_config(self.labels) if self.labels else {"num_labels": num_labels or 2})
-        config.positive_label = self._positive_label
+        config.positive_label, config.problem_type = self._positive_label, PROBLEM_TYPES[self._task or "classification"]
         if self.labels:
             positive_index(self._positive_label, self.labels)
 
@@ -162,7 +214,7 @@ class ModelHolder(lightning.LightningModule):
         if encoder and num_labels:
             self.model.swem = encoder
         if vectors and self.tokenizer:
-            ids = corpus.ids("train").ids if corpus else None
+            ids = corpus.ids("train") if corpus else None
             self.vector_coverage = copy_vectors(self.model.get_input_embeddings().weight, self.tokenizer, vectors, ids)
         self._vectors = None
 
@@ -203,6 +255,9 @@ class ModelHolder(lightning.LightningModule):
         config = self._restored_config(saved["config"])
         config.positive_label = self._positive_label or config.positive_label
         model_class = SWEMForSequenceClassification if saved["has_head"] else SWEMModel
+        self._task = task_of(saved["config"]) if saved["has_head"] else self._task
+        if self.model is not None:  # these change with every validation, and need no new model
+            self.model.config.update({name: getattr(config, name) for name in CALIBRATION_KEYS})
         if type(self.model) is not model_class or self.model.config.to_diff_dict() != config.to_diff_dict():
             self._replace_model(model_class(config).to(self.device).train(self.training))
         self._vectors = None
@@ -228,7 +283,13 @@ class ModelHolder(lightning.LightningModule):
         return self._encoder() if self.is_embedder else self._classifier()
 
 
-def _checked_labels(labels: Iterable[Label] | None, num_labels: int | None) -> list[Label] | None:
+def _checked_labels(labels: Iterable[Label] | None, num_labels: int | None, task: str | None) -> list[Label] | None:
+    if task == "regression":
+        if len(names := list(labels or ["target"])) != 1 or num_labels != 1:
+            raise InputError("A numeric target has one output, so leave out labels and num_labels.")
+        return [str(names[0])] if labels else None
+    if (num_labels or 0) > limits.CLASSES:
+        raise InputError(f"num_labels is {num_labels:,}, but the limit is {limits.CLASSES:,}.")
     if num_labels is not None and num_labels < 2:
         raise InputError(f"num_labels is {num_labels}, but a classifier needs two classes.")
     if labels is None:

@@ -8,15 +8,15 @@ from typing import Any
 from torch import Tensor
 
 from lightning_swem.errors import InputError, listing
-from lightning_swem.modeling.heads import total_logits
 from lightning_swem.options import ENCODER_OPTIONS, check_options, pair_features
 from lightning_swem.training.encoders import MODULES
+from lightning_swem.training.growing import saved_arguments
 from lightning_swem.training.inputs import pairs_to_ragged
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
 from lightning_swem.training.tuned import TunedModule
 
 # An encoder that has its weights already does not lend the first of these, and fixes the second.
-_OF_THE_TASK = ("labels", "num_labels", "positive_label")
+_OF_THE_TASK = ("labels", "num_labels", "positive_label", "task", "class_weights")
 _OF_THE_WEIGHTS = ("vocab_size", "embedding_dim", "embedding_mode", "pooling")
 
 
@@ -44,6 +44,14 @@ class PairMatchingModule(TunedModule):
             self.model = copy.deepcopy(lender.model.base_model).train()
         self._build_from_arguments()
 
+    @classmethod
+    def _like(cls, config: dict[str, Any], options: dict[str, Any]) -> "PairMatchingModule":
+        features = config["pair_features"]
+        if pair_features(options.pop("features", features)) != features:
+            raise InputError("The saved model has its pair features already, so they can no longer be chosen.")
+        names = inspect.signature(MODULES[config["encoder"]]).parameters
+        return cls(config["encoder"], features, **saved_arguments(config, names, options))
+
     def _ragged(  # type: ignore[override]
         self,
         input_ids: Tensor,
@@ -61,7 +69,8 @@ class PairMatchingModule(TunedModule):
         offsets: Tensor | None = None,
     ) -> Tensor:
         """Logits (pairs, labels), from padded pairs as a tokenizer gives them, or flat ids and their `offsets`."""
-        return total_logits(self._channels_ragged(*self._ragged(input_ids, attention_mask, token_type_ids, offsets)))
+        channels = self._channels_ragged(*self._ragged(input_ids, attention_mask, token_type_ids, offsets))
+        return self.model.total_logits(channels)
 
 
 def _with_defaults(encoder: Any, options: dict[str, Any]) -> dict[str, Any]:

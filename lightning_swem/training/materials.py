@@ -7,19 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.sources import with_unlabeled
-from lightning_swem.data.splits import Split, class_indices, read_splits
-from lightning_swem.data.tables import Columns, Table
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError
 from lightning_swem.hub.downloads import resolve_vectors
-from lightning_swem.hub.folder import positive_index
+from lightning_swem.hub.folder import is_embedder, labels_from_config, positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training.class_weights import resolve_class_weights
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
+
+_NEED_CLASSES = ("group", "positive_label", "class_weights", "metric")
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,10 @@ class Materials:
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
         settings = settings.with_preset()
-        columns = Columns(settings.text, settings.label, settings.text_pair, settings.group)
-        return cls.of(settings, read_splits(with_unlabeled(tables, settings.unlabeled), columns))
+        base = settings.base_config()
+        schema = Schema(settings.columns(), settings.task, settings.label_separator)
+        schema = schema.or_that_of({} if is_embedder(base) else base)
+        return cls.of(settings, read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema))
 
     @classmethod
     def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
@@ -42,9 +48,7 @@ class Materials:
         corpus = Corpus(rows.splits, validation_fraction=0)
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         if needs_labels or not corpus.is_unlabelled:
-            positive_index(settings.positive_label, corpus.classes())
-            for split in rows.splits.values():
-                class_indices(split, corpus.classes())
+            _check_labels(settings, corpus.labelled("train"))
             if settings.cut:
                 parts = zip(("train", "validation", "test"), cut(rows.labelled_rows(), settings.cut), strict=True)
                 rows = rows.with_splits(dict(parts))
@@ -85,3 +89,16 @@ class Materials:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.use_tokenizer(self.tokenizer)
         return corpus
+
+
+def _check_labels(settings: Settings, train: Split) -> None:
+    base = settings.base_config()
+    classes = train.classes_after(labels_from_config(base)) if base and not is_embedder(base) else train.classes()
+    unfit = {"classification": (), "multi-label": ("group",)}.get(train.task, _NEED_CLASSES)
+    for name in (name for name in unfit if getattr(settings, name) is not None):
+        raise InputError(f"--{name.replace('_', '-')} does not go with the task {train.task}.")
+    if settings.metric == "micro_f1" and train.task == "classification":
+        raise InputError("With one label a row, micro-F1 is the accuracy; pass --metric accuracy.")
+    positive_index(settings.positive_label, classes)
+    if settings.class_weights is not None:
+        resolve_class_weights(settings.class_weights, classes, train.targets(classes).counts())

@@ -60,6 +60,7 @@ class PublishingModule(ModelHolder):
             seconds=earlier.seconds if earlier and trainer.ckpt_path else 0.0,
             hardware=_hardware(trainer),
             world_size=trainer.world_size,
+            base_model=self._base_name,
             vectors=earlier.vectors if earlier and not has_own_vectors else self._vectors_name,
             vector_coverage=earlier.vector_coverage if earlier and not has_own_vectors else self.vector_coverage,
         )
@@ -169,7 +170,7 @@ def _scoring_speed(predictor: Predictor, split: Split) -> Speed | None:
     def score(rows: Split) -> None:
         predictor.logits(rows.texts, rows.pairs) if predictor.labels else predictor.encode(rows.texts)
 
-    sample = split.take(list(range(0, len(split), -(-len(split) // _TIMED_ROWS))))
+    sample = split.take(range(0, len(split), -(-len(split) // _TIMED_ROWS)))
     score(sample.take([0]))  # loads the kernels
     start, done = perf_counter(), 0
     while done < len(sample) and (not done or perf_counter() - start < _TIMED_SECONDS):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.data.tables import Table
+from lightning_swem.data.tables import Reading, Table
 from lightning_swem.errors import InputError
 from lightning_swem.training.settings import Settings
 
@@ -32,36 +32,40 @@ class DatasetChoices:
     def settings_with(self, given: Mapping[str, Any]) -> Settings:
         return Settings(**{**self.settings, "paper": self.paper, **given})
 
-    def open(self, data: str | None = None) -> tuple[dict[str, Table], str]:
+    def open(self, data: str | None = None, reading: Reading | None = None) -> tuple[dict[str, Table], str]:
         """The tables by split, and what to call them."""
-        tables, name = self._find(data)
+        tables, name = self._find(data, reading or Reading())
         if "test" not in tables and "validation" in tables:  # the test labels are secret; `run` holds out new rows
             tables["test"] = tables.pop("validation")
         return tables, name
 
-    def _open_local(self, source: str | Path) -> dict[str, Table]:
+    def _open_local(self, source: str | Path, reading: Reading) -> dict[str, Table]:
         from lightning_swem.data.sources import open_source
 
-        tables = open_source(source, other_splits=self.splits)
+        tables = open_source(source, reading=reading, other_splits=self.splits)
         return {name: table.mapped(self.from_local) for name, table in tables.items()} if self.from_local else tables
 
-    def _find(self, data: str | None) -> tuple[dict[str, Table], str]:
-        from lightning_swem.data.sources import load_hub_dataset, name_of, open_source
+    def _find(self, data: str | None, reading: Reading) -> tuple[dict[str, Table], str]:
+        from lightning_swem.data.readers.columnar import dataset_table
+        from lightning_swem.data.sources import SPLIT_NAMES, load_hub_dataset, name_of
 
         root = data or os.environ.get(DATA_VARIABLE)
         if root and Path(root, self.name).is_dir():
-            return self._open_local(Path(root, self.name)), f"{self.name} (local copy)"
+            return self._open_local(Path(root, self.name), reading), f"{self.name} (local copy)"
         if data and data != self.hub_id:
-            return self._open_local(data), name_of(data)
+            return self._open_local(data, reading), name_of(data)
         if root and not data and not Path(root).is_dir():
             raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
         advice = "pass --data with a folder of train and test files"
         splits = load_hub_dataset(self.hub_id, advice, self.hub_config, self.hub_revision)
+        names = {**SPLIT_NAMES, **self.splits}
+        known = {names[name]: split for name, split in splits.items() if name in names}
+        raw = {name: dataset_table(split, f"the {name} split", named_classes=False) for name, split in known.items()}
         try:
-            rows = {name: list(filter(None, map(self.from_hub, split.to_list()))) for name, split in splits.items()}
+            tables = {name: table.mapped(self.from_hub) for name, table in raw.items()}
         except KeyError as error:
             raise InputError(f"{self.hub_id} has no column {error}, which the recipe expects; {advice}.") from error
-        return open_source({name: kept for name, kept in rows.items() if kept}, other_splits=self.splits), self.hub_id
+        return {name: table for name, table in tables.items() if table.columns}, self.hub_id
 
 
 def recipe_files() -> dict[str, Path]:

@@ -16,6 +16,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning_swem import __version__
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
+from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.ranks import gathered
 from lightning_swem.training.settings import DELIVERY, Settings
@@ -54,10 +55,9 @@ class Checkpoints(Callback):
         facts = [__version__, self._world_size, self._choices, given and given.definition]
         digest = hashlib.sha256(json.dumps(facts).encode())
         for name, split in sorted(self._corpus.splits.items()):
-            digest.update(name.encode())
-            for column in (split.texts, split.labels, split.pairs, split.groups):
-                for start in range(0, len(column or ()), 1024):
-                    digest.update(json.dumps(column and column[start : start + 1024]).encode())
+            digest.update(name.encode() + split.digest())
+        if self._settings.from_model is not None:
+            digest.update(repr(SavedModel.open(self._settings.from_model).checksum).encode())
         if isinstance(self._vectors, WordVectors):
             digest.update(json.dumps(self._vectors.words).encode())
             digest.update(np.ascontiguousarray(self._vectors.table).data)

@@ -7,23 +7,23 @@ from statistics import fmean
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
-from lightning_swem.data.tables import Table
+from lightning_swem.data.tables import Reading, Table
 from lightning_swem.errors import InputError
 from lightning_swem.hub.report import Evaluation, RunReport
 from lightning_swem.hub.saving import write_model
-from lightning_swem.training.launch import first_process_first, is_first_process
+from lightning_swem.launch import first_process_first, is_first_process
 from lightning_swem.training.materials import Materials
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.word2vec import wants_word2vec
 
-DataOpener = Callable[[], tuple[dict[str, Table], str]]  # gives the tables by split, and what to call them
+DataOpener = Callable[[Reading], tuple[dict[str, Table], str]]  # gives the tables by split, and what to call them
 
 
 def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | None:
     """Train, keep the best epoch, test, and save to `settings.output`. Every rank but the first returns None."""
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     with first_process_first():
-        tables, data_name = open_data()
+        tables, data_name = open_data(settings.reading())
         materials = Materials.read(settings, _tables_to_read(settings, tables))
         if count := settings.with_preset().folds:
             materials = materials.with_splits({"train": materials.labelled_rows()})

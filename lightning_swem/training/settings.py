@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading
 from lightning_swem.errors import InputError
+from lightning_swem.hub.folder import read_config
 from lightning_swem.hub.saving import check_destination
+from lightning_swem.launch import is_first_process
 from lightning_swem.options import ENCODER_OPTIONS, NO_VECTORS, NOT_FOR_VLAE, POOLINGS, check_options
-from lightning_swem.training.launch import is_first_process
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
@@ -71,8 +73,18 @@ class Settings:
     revision: str | None = _option(str, "the branch to push to (default: main)")
     checkpoint_seconds: float = _option(float, "between checkpoints, for a killed run (default: 60)", 60.0)
 
-    text: str | None = _option(str, "the text column: a name, or a position from 0 (default: text)")
-    label: str | None = _option(str, "the label column (default: label)")
+    from_model: str | None = _option(str, "a saved model's folder or Hub id, to go on training it")
+    text: str | None = _option(str, COLUMN_HELP["text"])
+    label: str | None = _option(str, COLUMN_HELP["label"])
+    task: str | None = _option(str, "what the labels are (default: what they look like)")
+    label_separator: str | None = _option(str, COLUMN_HELP["label_separator"])
+    weight: str | None = _option(str, "a column that says how much each row counts")
+    class_weights: str | None = _option(str, "how much each class counts: balanced, or as in spam=5,ham=1", module=True)
+    format: str | None = _option(str, READING_HELP["format"])
+    separator: str | None = _option(str, READING_HELP["separator"])
+    encoding: str | None = _option(str, READING_HELP["encoding"])
+    header: bool | None = _option(bool, READING_HELP["header"])
+    sheet: str | None = _option(str, READING_HELP["sheet"])
     text_pair: str | None = _option(str, "the column of each pair's second text (default: text_pair, if there is one)")
     positive_label: str | None = _option(str, "the class to report F1 for, and to rank by", module=True)
     group: str | None = _option(str, "a column that says which rows to rank together, for MAP and MRR")
@@ -86,7 +98,7 @@ class Settings:
     keep_case: bool | None = _option(bool, "have the learned tokenizer tell capitals from small letters")
     drop: str | None = _option(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
     epochs: int | None = _option(int, "passes over the data; the best on validation is kept (default: by its size)")
-    metric: str | None = _option(str, "what the best epoch has the most of (default: accuracy, or with --group MAP)")
+    metric: str | None = _option(str, "what the best epoch has the most of (default: by the task)")
     patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
     validation_fraction: float = _option(float, "held out if there is no validation split (default: 0.1)", 0.1)
@@ -129,11 +141,21 @@ class Settings:
     learning_rate: float | None = _option(float, "Adam's rate: for the head, or under paper for all", module=True)
 
     def __post_init__(self) -> None:
+        if self.from_model is not None:
+            for name in ("tokenizer", "keep_case", "drop", "search", "codebook"):
+                if getattr(self, name) is not None:
+                    raise InputError(
+                        f"--from-model keeps the model's shape and rules, so it takes no --{name.replace('_', '-')}."
+                    )
+            if self.preset == "paper":
+                raise InputError("--from-model keeps the model's shape and rules, so it takes no --preset.")
+            object.__setattr__(self, "encoder", self.encoder or self.base_config().get("encoder"))
         if not self.encoder:
             recipes_own = self.paper.get("encoder") if self.preset == "paper" else None
             object.__setattr__(self, "encoder", recipes_own or "swem")
         check_options(vars(self))
-        if self.encoder == "vlae" and str(self.vectors).lower() == "none":
+        self.reading()  # which checks its options
+        if self.encoder == "vlae" and not self.from_model and str(self.vectors).lower() == "none":
             raise InputError(NO_VECTORS)
         if self.trainer.get("barebones"):
             raise InputError("--trainer.barebones turns off the metrics that a run needs; leave it out.")
@@ -145,6 +167,19 @@ class Settings:
             raise InputError("--private and --revision go with --push-to-hub USER/NAME.")
         if self.output is not None and is_first_process():
             check_destination(Path(self.output))
+
+    def columns(self) -> Columns:
+        return Columns(self.text, self.label, self.text_pair, self.group, self.weight)
+
+    def reading(self) -> Reading:
+        expected = tuple(self.columns().given().values())
+        return Reading(self.format, self.separator, self.encoding, self.header, self.sheet, expected)
+
+    def base_config(self) -> dict[str, Any]:
+        """That of the model to go on from; empty without one."""
+        from lightning_swem.hub.downloads import resolve_model
+
+        return {} if self.from_model is None else read_config(resolve_model(self.from_model))
 
     def destination(self) -> "Destination | None":
         if self.push_to_hub is None:
@@ -176,7 +211,10 @@ class Settings:
 
     def main_metric(self, train: "Split") -> str:
         """What epochs and settings are chosen by."""
-        return "map" if train.groups else self.with_preset().metric or "accuracy"
+        if train.task == "regression" or train.groups:
+            return "map" if train.groups else "r2"
+        is_lopsided = train.task == "multi-label" or self.class_weights is not None
+        return self.with_preset().metric or ("macro_f1" if is_lopsided else "accuracy")
 
     def module_options(self) -> dict[str, Any]:
         names = [name for name, spec in self.__dataclass_fields__.items() if spec.metadata.get("module")]

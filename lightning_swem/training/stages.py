@@ -99,7 +99,7 @@ class Stages(Callback):
             plan.codebook.check_fits(table, module.tokenizer.words if module.tokenizer else [])
             centres = plan.codebook.centres
         else:
-            counts = np.bincount(texts.ids, minlength=len(table))
+            counts = texts.counts(len(table))
             rows = commonest_rows(table, counts, plan.codebook_words, len(encoder.codebook))
             centres = fit_centres(table[rows], len(encoder.codebook), plan.clustering, distance, self._seed or 0)
         # Ranks on unlike machines may round differently, so the first one's results count.

@@ -56,6 +56,8 @@ class VLAEModule(TunedModule):
         labels: Sequence[Any] | None = None,
         num_labels: int | None = None,
         positive_label: str | int | None = None,
+        task: str | None = None,
+        class_weights: Any = None,
         embedding_dim: int | None = None,
         head_width: int = 300,
         head_layers: int = 3,
@@ -118,6 +120,6 @@ class VLAEModule(TunedModule):
         if len(losses := losses[self._counted(dataloader, len(losses))]):
             mean.update(losses)
 
-    def _figures(self) -> dict[int, dict[str, Tensor]]:
+    def _figures(self) -> dict[int, dict[str, Any]]:
         losses, self._losses = self._losses, {}
         return super()._figures() | {dataloader: {"loss": mean.compute()} for dataloader, mean in losses.items()}

@@ -43,7 +43,7 @@ def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Toke
     model = Word2Vec(
         _Sentences(np.array(words, object), texts),
         vector_size=width or WORD2VEC_WIDTH,
-        min_count=min(5, 1 + tokens // 200_000, int(np.bincount(texts.ids).max())),
+        min_count=min(5, 1 + tokens // 200_000, int(texts.counts(1).max())),
         epochs=min(50, max(5, _TOKENS_TO_READ // tokens)),
         seed=seed % 2**32,
         workers=1,  # with more, the same seed would give other vectors

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
 from lightning_swem.kernels.ngrams import MULTIPLIER, STATE_BITS
+from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.onnx.encoders import ENCODERS, Arrays
 from lightning_swem.serving.onnx.graph import END, Graph, Padded, Value
 from lightning_swem.serving.predictor import Predictor
@@ -33,22 +34,29 @@ def to_onnx(saved: SavedModel) -> bytes:
     vectors, widths = _encode(texts, config, weights), {}
     if predictor.labels:
         logits = _logits(texts, vectors, config, weights, len(predictor.labels))
-        graph.name(logits, "logits")
-        graph.name(graph("Softmax", logits, axis=1), "probabilities")
-        widths = dict.fromkeys(("logits", "probabilities"), len(predictor.labels))
+        bias = per_label(config, "logit_bias", len(predictor.labels), 0)
+        logits = graph("Add", graph("Mul", logits, float(config.get("logit_scale", 1))), bias)
+        outputs = {"logits": logits}
+        if predictor.task != "regression":
+            is_multi = predictor.task == "multi-label"
+            outputs["probabilities"] = graph("Sigmoid", logits) if is_multi else graph("Softmax", logits, axis=1)
+        for name, value in outputs.items():
+            graph.name(value, name)
+            widths[name] = len(predictor.labels)
     if not predictor.takes_pairs:
         graph.name(vectors, "pooler_output")
         widths["pooler_output"] = predictor.encode([]).shape[1]
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "length"]) for name in names]
-    outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", widths[name]]) for name in widths]
+    results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", widths[name]]) for name in widths]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, config["encoder"], inputs, outputs, graph.constants),
+        helper.make_graph(graph.nodes, config["encoder"], inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="lightning-swem",
     )
-    helper.set_model_props(model, {"labels": json.dumps(predictor.labels)})
+    thresholds = {"thresholds": json.dumps(config["thresholds"])} if config.get("thresholds") else {}
+    helper.set_model_props(model, {"labels": json.dumps(predictor.labels), **thresholds})
     return bytes(model.SerializeToString())
 
 

@@ -1,0 +1,148 @@
+"""What a label column means: one class a row, several, or a number. Labels stay as they were given."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lightning_swem import limits
+from lightning_swem.data.tables import is_missing
+from lightning_swem.errors import InputError, listing
+from lightning_swem.hub.folder import Label
+from lightning_swem.notices import notice
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused
+_WRITTEN_LIST = re.compile(r"""\[(['"].*['"]|[\d, ]*)\]""")
+_LARGEST_TARGET = 1e30  # float32 holds it, with room for arithmetic
+_MOST_NUMERIC_CLASSES = 20
+_FEWEST_FOR_IDS = 50
+_ID_ADVICE = "it may hold ids, so name the labels with --label, or for numbers pass --task regression"
+
+
+def as_number(value: Any) -> float | None:
+    if isinstance(value, str):
+        value = value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value
+        value = float(value) if len(value) < 100 and _NUMBER.fullmatch(value) else None
+    is_number = isinstance(value, int | float) and abs(value) < _LARGEST_TARGET  # NaN is not
+    return float(value) if is_number else None
+
+
+def plain_label(value: Any) -> Any:
+    """One of Python's own values, a tuple of them, or None for a blank. Raises TypeError for anything else."""
+    if isinstance(value, str):
+        return value if value and not value.isspace() else None
+    if hasattr(value, "tolist") or hasattr(value, "to_list"):  # NumPy's, torch's and polars'
+        value = value.tolist() if hasattr(value, "tolist") else value.to_list()
+    if isinstance(value, list | tuple | set | frozenset):
+        parts = list(map(plain_label, sorted(value, key=str) if isinstance(value, set | frozenset) else value))
+        if any(isinstance(part, tuple) for part in parts):
+            raise TypeError
+        return tuple(part for part in parts if part is not None)
+    if is_missing(value):
+        return None
+    if isinstance(value, int | float):
+        return value
+    if type(value).__name__ not in ("Decimal", "date", "datetime", "Timestamp"):
+        raise TypeError
+    return str(value)
+
+
+def label_set(value: Any, separator: str | None) -> tuple[Label, ...]:
+    """A row's labels under multi-label. A string may hold a list, as pandas writes one, or be cut at `separator`."""
+    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            spaced = r"(?<=') +(?=')" if "'" in value else r'(?<=") +(?=")' if '"' in value else r"(?<=\d) +(?=\d)"
+            value = plain_label(ast.literal_eval(re.sub(spaced, ", ", value)))  # NumPy writes no commas
+    if isinstance(value, str) and separator:
+        value = tuple(filter(None, map(str.strip, value.split(separator))))
+    return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else () if value is None else (value,)
+
+
+def guess_task(distinct: Sequence[Any]) -> str:
+    """From a column's distinct values: lists are sets of labels, and many fractions are numbers to predict."""
+    if any(isinstance(value, tuple) for value in distinct):
+        return "multi-label"
+    if all(isinstance(value, str) and _WRITTEN_LIST.fullmatch(value) for value in distinct):
+        return "multi-label"
+    if len(distinct) > _MOST_NUMERIC_CLASSES:
+        numbers = [as_number(value) for value in distinct]
+        if None not in numbers and not all(number.is_integer() for number in numbers if number):
+            return "regression"
+    return "classification"
+
+
+def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
+    """Say what is probably not meant. Nothing is merged or split."""
+    names = [value for value in distinct if isinstance(value, str)]
+    forms = {value: " ".join(unicodedata.normalize("NFKC", value).split()).casefold() for value in names}
+    spellings = Counter(forms.values())
+    if alike := [value for value, form in forms.items() if spellings[form] > 1]:
+        notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
+    known = set(names)
+    for separator in ",;|":
+        parts = ((value, [part.strip() for part in value.split(separator)]) for value in names if separator in value)
+        if joined := [value for value, its in parts if known.issuperset(its)]:
+            advice = f"--label-separator '{separator}' makes several of it"
+            notice(f"{name} has labels such as {listing(joined[:1])}, which counts as one; {advice}.")
+
+
+def refuse_many_classes(name: str) -> InputError:
+    return InputError(f"The label column of {name} has over {limits.CLASSES:,} values, the limit; {_ID_ADVICE}.")
+
+
+def every_label(labels: Iterable[Any]) -> Iterator[Label]:
+    return (part for label in labels for part in (label if isinstance(label, tuple) else (label,)))
+
+
+def classes_in(labels: list[Any], name: str) -> list[Label]:
+    """The distinct labels, sorted. Those of mixed types become strings."""
+    counts = Counter(every_label(labels))
+    if len(set(map(type, every_label(labels)))) > 1:
+        counts = Counter(map(str, every_label(labels)))
+    if len(counts) > limits.CLASSES:
+        raise refuse_many_classes(name)
+    if len(counts) >= _FEWEST_FOR_IDS and len(counts) > 0.9 * counts.total():
+        raise InputError(
+            f"The label column of {name} has {len(counts):,} values in {len(labels):,} rows; {_ID_ADVICE}."
+        )
+    return sorted(counts)
+
+
+class ClassIndex(dict[Any, int]):
+    """Each label's place among the classes. Those that match none get the next places, and are listed in `unseen`.
+
+    Labels match as text, since the 1 of a JSON file is the "1" of a CSV file; and a number matches an equal one.
+    """
+
+    def __init__(self, classes: Sequence[Label]) -> None:
+        self.unseen: list[Label] = []
+        self._by_text = {str(label): place for place, label in enumerate(classes)}
+        self._classes = list(classes)
+
+    def __missing__(self, label: Label) -> int:
+        place = self._by_text.get(str(label))
+        if place is None:
+            place = self._equal_to(label)
+        if place is None:
+            place = self._by_text[str(label)] = len(self._classes) + len(self.unseen)
+            self.unseen.append(label)
+        self[label] = place
+        return place
+
+    def _equal_to(self, label: Label) -> int | None:
+        """Where one side is no string: "007" and "7" stay apart."""
+        if isinstance(label, str) and isinstance(self._classes[0], str):
+            return None
+        values = (_value(other) for other in self._classes)
+        return next((place for place, value in enumerate(values) if value == _value(label)), None)
+
+
+def _value(label: Label) -> float:
+    truth = {"true": 1.0, "false": 0.0}.get(str(label).lower())
+    number = truth if truth is not None else as_number(label)
+    return math.nan if number is None else number

@@ -1,0 +1,9 @@
+"""What people call their columns, in the form that `tables.simplified` gives."""
+
+_TEXT = """text texts body content message sentence review comment description document tweet utterance query question
+    post abstract input txt fulltext reviewtext commenttext messagetext textbody subject title headline"""
+_LABEL = """label labels category categories class classes target intent sentiment topic topics tag tags emotion y
+    labeltext labelname classname"""
+
+TEXT_NAMES, LABEL_NAMES = frozenset(_TEXT.split()), frozenset(_LABEL.split())
+KNOWN_NAMES = TEXT_NAMES | LABEL_NAMES | {"id", "textpair"}

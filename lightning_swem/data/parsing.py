@@ -1,0 +1,229 @@
+"""From tables to splits, row by row. A row is never left out or changed without a notice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
+
+from lightning_swem import limits
+from lightning_swem.data import labels as labelling
+from lightning_swem.data.guessing import Remembered, label_column, text_columns
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Table
+from lightning_swem.data.texts import TextCollector
+from lightning_swem.errors import InputError, listing
+from lightning_swem.hub.folder import task_of
+from lightning_swem.notices import notice, progress
+from lightning_swem.options import check_options
+
+_ROWS_A_TICK = 1024
+_OTHER_ROLES = ("group", "weight")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What to make of a table. The task and the remembered columns come from the training rows, or from a model."""
+
+    columns: Columns = field(default_factory=Columns)
+    task: str | None = None
+    label_separator: str | None = None
+    remembered: Remembered = field(default_factory=dict)
+    has_pairs: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_options({"task": self.task, "label_separator": self.label_separator})
+        if self.label_separator is not None:
+            object.__setattr__(self, "task", "multi-label")
+
+    def or_that_of(self, config: Mapping[str, Any]) -> "Schema":
+        """For data that a model with this config is to read. An empty config changes nothing."""
+        if not config:
+            return self
+        if self.task not in (None, task := task_of(config)):
+            raise InputError(f"The model's task is {task}, not {self.task}.")
+        separator = self.label_separator or config.get("label_separator")
+        return replace(self, task=task, label_separator=separator, remembered=config.get("columns") or {})
+
+    def text_roles(self, table: Table, taken: Sequence[str] = ()) -> dict[str, list[str]]:
+        """The columns of the text and of any pair. A guess passes over those that are `taken`."""
+        roles = {"text": text_columns(table, self.columns, self.remembered, taken=taken)}
+        paired = self.has_pairs
+        if paired is None:
+            paired = self.columns.text_pair is not None or table.named("text_pair") not in (None, *roles["text"])
+        return roles | (
+            {"text_pair": text_columns(table, self.columns, self.remembered, "text_pair")} if paired else {}
+        )
+
+
+def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
+    """The other splits follow the training split. Alone, the unlabeled one is the training split."""
+    splits = {}
+    if schema.has_pairs is None and schema.columns.text is None:
+        is_paired = any(table.named("text_pair") for name, table in tables.items() if name != "unlabeled")
+        schema = replace(schema, has_pairs=is_paired or None)
+    for name in sorted(tables.keys() - {"unlabeled"}, key=lambda name: (name != "train", list(tables).index(name))):
+        is_weighted = name == "train" or (name == "validation" and tables[name].find(schema.columns.weight or ""))
+        its = schema if is_weighted else replace(schema, columns=replace(schema.columns, weight=None))
+        splits[name] = split = read_split(tables[name], its)
+        if len(splits) == 1:
+            known: dict[str, Any] = (
+                {"task": split.task, "label_separator": split.label_separator} if split.labels else {}
+            )
+            schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, **known)
+    if "unlabeled" in tables:
+        splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(tables["unlabeled"], schema)
+    return splits
+
+
+def _read_unlabeled(table: Table, schema: Schema) -> Split:
+    """Its texts, one by one even if they come in pairs. Any labels are ignored."""
+    columns = Columns() if table.columns == ["text"] else schema.columns  # a list, or plain lines
+    pair = columns.text_pair if columns.text_pair is not None else "text_pair"
+    schema = replace(schema, columns=columns, has_pairs=bool(schema.has_pairs and table.find(pair)))
+    texts = TextCollector()
+    for _, sides, _ in text_rows(table, schema.text_roles(table)):
+        for text in sides:
+            texts.append(text)
+    problem = f"{table.name} has no labels, and there is no train split."
+    return Split(table.name, texts.finish(), None, why_unlabelled=problem)
+
+
+def text_rows(
+    table: Table, roles: dict[str, list[str]], others: list[str] | None = None, title: str | None = "Reading"
+) -> Iterator[tuple[int, list[str], list[Any]]]:
+    """Each row's number, its text or two, and its values in the `others` columns. `title` is for a progress bar."""
+    names = [name for role in roles.values() for name in role]
+    first, count, text = len(roles["text"]), len(names), table.text
+    with progress(title) as bar:
+        for done, (number, values) in enumerate(table.select(names + (others or [])), 1):
+            sides = [text(number, values[:first])]
+            if count > first:
+                sides.append(text(number, values[first:count]))
+            yield number, sides, values[count:]
+            if not done % _ROWS_A_TICK:
+                bar.update(_ROWS_A_TICK)
+    table.notices.sum_up()
+
+
+def read_split(table: Table, schema: Schema) -> Split:
+    """Read the table whole. It may have no label column, or an empty one."""
+    columns, roles, problem = schema.columns, schema.text_roles(table), ""
+    others = {role: table.require(column, role) for role, column in columns.given().items() if role in _OTHER_ROLES}
+    try:
+        taken = [*others.values(), *(name for names in roles.values() for name in names)]
+        others["label"] = label_column(table, columns, schema.remembered, taken, schema.task)
+    except InputError as error:
+        problem = str(error)
+    named = roles | {role: [name] for role, name in others.items()}
+    for one, other in combinations(named, 2):
+        if named[one] == named[other] and "group" not in (one, other):  # a question's text may well be its group
+            raise InputError(f"The column {named[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
+
+    texts, cells = [TextCollector() for _ in roles], {role: _Cells(table, role, schema) for role in others}
+    for number, sides, values in text_rows(table, roles, list(others.values())):
+        for collector, text in zip(texts, sides, strict=True):
+            collector.append(text)
+        for column, value in zip(cells.values(), values, strict=True):
+            column.add(number, value)
+    first, *second = (collector.finish() for collector in texts)
+    if not first and "label" in others:
+        raise InputError(f"{table.name} has no rows.")
+    kept = {role: names for role, names in named.items() if role not in _OTHER_ROLES}
+    split = Split(table.name, first, None, second[0] if second else None, why_unlabelled=problem, columns=kept)
+    split = replace(split, expects_labels=columns.label is not None)
+    if "group" in cells:
+        split = replace(split, groups=list(map(str, cells["group"].values)))
+    if "label" in cells:
+        split = _labelled(split, cells["label"], schema, table.class_names.get(others["label"]))
+    if "weight" in cells:
+        split = replace(split, weights=cells["weight"].values)
+    return _without_unusable_rows(split, cells)
+
+
+class _Cells:
+    """The values of a label, group or weight column. Equal ones share one object, and are checked once."""
+
+    def __init__(self, table: Table, role: str, schema: Schema) -> None:
+        self.table, self.values, self.blank_rows = table, list[Any](), list[int]()
+        self.first_rows: dict[Any, int] = {}  # by distinct value
+        self._role, self._task = role, schema.task
+        self._seen: dict[Any, Any] = {}
+
+    def add(self, number: int, cell: Any) -> None:
+        key = cell if type(cell) is str else (type(cell), repr(self._checked(number, cell)))  # 1 equals 1.0 and True
+        if key not in self._seen:
+            self._seen[key] = value = self._checked(number, cell)
+            self.first_rows.setdefault(value, number)
+            if len(self._seen) == limits.CLASSES + 2 and self._role == "label" and not self._may_be_many():
+                raise labelling.refuse_many_classes(self.table.name)  # now, rather than at the file's end
+        if (value := self._seen[key]) is None:
+            self.blank_rows.append(number)
+        self.values.append(value)
+
+    def _may_be_many(self) -> bool:
+        if self._task is not None:
+            return self._task != "classification"
+        return labelling.guess_task([value for value in self.first_rows if value is not None]) != "classification"
+
+    def _checked(self, number: int, cell: Any) -> Any:
+        place = self.table.notices.place
+        try:
+            value = labelling.plain_label(cell)
+        except TypeError:
+            raise InputError(f"{place(number)} has {listing([cell])} where a {self._role} should be.") from None
+        if self._role == "group" and value is None:
+            raise InputError(f"{place(number)} has no group.")
+        if self._role == "weight" and ((value := labelling.as_number(value)) is None or value < 0):
+            raise InputError(f"{place(number)} has {listing([cell])} where a weight of 0 or more should be.")
+        return value
+
+
+def _labelled(split: Split, cells: _Cells, schema: Schema, declared: list[str] | None) -> Split:
+    distinct, place = [value for value in cells.first_rows if value is not None], cells.table.notices.place
+    if not distinct:
+        return replace(split, why_unlabelled=f"{place(cells.blank_rows[0])} has no label.")
+    task, separator = schema.task or labelling.guess_task(distinct), schema.label_separator
+    has_lists = any(isinstance(value, tuple) for value in distinct)
+    if schema.task is None and task != "classification":
+        kind = "numbers to predict" if task == "regression" else "sets of labels"
+        notice(f"The labels of {split.name} are taken for {kind}; --task names another task.")
+
+    def converted(value: Any) -> Any:
+        if task == "multi-label":
+            return labelling.label_set(value, separator)
+        one = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+        if value is None or (task == "classification" and not isinstance(one, tuple)):
+            return one
+        if task == "classification" or (number := labelling.as_number(one)) is None:
+            wanted = "a number" if task == "regression" else "one label"
+            raise InputError(f"{place(cells.first_rows[value])} has {listing([value])} where {wanted} should be.")
+        return number
+
+    labels = cells.values
+    if task != "classification" or has_lists:
+        labels = list(map({value: converted(value) for value in cells.first_rows}.__getitem__, labels))
+    elif set(map(type, labels)) - {type(None)} == {int, float}:  # JSON writers differ on 1 and 1.0
+        labels = [label if label is None else float(label) for label in labels]
+    if task != "regression" and not schema.remembered:
+        labelling.remark_on_classes(list(dict.fromkeys(labelling.every_label(labels))), split.name)
+    return replace(split, labels=labels, declared_classes=declared, task=task, label_separator=separator)
+
+
+def _without_unusable_rows(split: Split, cells: dict[str, _Cells]) -> Split:
+    if split.labels is None:
+        return split
+    table, blanks = cells["label"].table, cells["label"].blank_rows
+    is_multi = split.task == "multi-label"
+    if blanks and table.in_memory and not is_multi:
+        raise InputError(f"{table.notices.place(blanks[0])} has no label.")
+    for number in blanks:
+        table.notices.add(number, f"has no label, so it {'counts as having none' if is_multi else 'is left out'}")
+    table.notices.sum_up()
+    if split.weights and (unweighted := split.weights.count(0)):
+        if unweighted == len(split):
+            raise InputError(f"Every row of {split.name} has the weight 0.")
+        notice(f"Rows with the weight 0 are left out: {unweighted:,} of {split.name}.")
+    elif is_multi or not blanks:
+        return split
+    usable = zip(split.labels, split.weights or [1.0] * len(split), strict=True)
+    return split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])

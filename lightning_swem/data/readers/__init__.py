@@ -1,0 +1,1 @@
+"""A reader for each format. All give a `Table`, and none retypes a value."""

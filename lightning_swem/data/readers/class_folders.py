@@ -1,0 +1,54 @@
+"""A folder for each class, with a file for each text."""
+
+from pathlib import Path
+
+from lightning_swem import limits
+from lightning_swem.data.readers.files import TABLE_SUFFIXES
+from lightning_swem.data.readers.source import Source, suffix_of
+from lightning_swem.data.tables import Reading, Rows, Table, refuse_long_text
+from lightning_swem.errors import InputError
+from lightning_swem.notices import RowNotices, notice
+
+_CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _CLUTTER)
+
+
+def _files(folder: Path) -> list[Path]:
+    nested = (_files(path) if path.is_dir() and not path.is_symlink() else [path] for path in visible(folder))
+    return [file for files in nested for file in files if file.is_file()]
+
+
+def read_class_folders(folder: Path, reading: Reading) -> Table:
+    """Its columns are the `text`, the `label`, and the file's `path` within `folder`."""
+    files = [(child.name, file) for child in visible(folder) if child.is_dir() for file in _files(child)]
+    if table := next((file for _, file in files if suffix_of(file.name) in TABLE_SUFFIXES), None):
+        raise InputError(f"In a folder for each class, each file is one text, but {table} is a table; name one file.")
+    if beside := sum(path.is_file() for path in visible(folder)):
+        notice(f"{folder} has a folder for each class, so the files beside them ({beside:,}) are not read.")
+    notices = RowNotices(str(folder), "File")
+
+    def select(columns: list[str]) -> Rows:
+        for number, (label, file) in enumerate(files, 1):
+            row = {"text": _text(file, reading, notices, number), "label": label}
+            row["path"] = file.relative_to(folder).as_posix()
+            yield number, [row[column] for column in columns]
+
+    return Table(notices, ["text", "label", "path"], select)
+
+
+def _text(file: Path, reading: Reading, notices: RowNotices, number: int) -> str:
+    lines, size = [], 0
+    try:
+        for line in Source(file, reading).lines():
+            lines.append(line)
+            if (size := size + len(line)) > limits.TEXT_CHARACTERS:
+                raise refuse_long_text(notices, number)
+    except InputError as error:
+        if not reading.is_lenient:
+            raise
+        notices.add(number, f"is read as an empty text: {str(error).rstrip('.')}")
+        return ""
+    return "".join(lines)

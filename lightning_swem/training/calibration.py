@@ -1,0 +1,150 @@
+"""What is fitted on the validation rows: the logits' scale and bias, and thresholds."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from lightning_swem.hub.folder import task_of
+from lightning_swem.serving.decisions import sigmoid, softmax
+
+CALIBRATION_KEYS = ("logit_scale", "logit_bias", "thresholds", "precision_thresholds")
+_FEWEST_ROWS = 20
+_NUMBERS_KEPT, _FEWEST_ROWS_KEPT = 1 << 22, 500
+_SCALES = (0.02, 20.0)
+_PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
+_THRESHOLDS = np.arange(1, 100) / 100
+_SMOOTHING = 0.3  # in log-odds
+_SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # logits (rows, labels), targets, and weights (rows,)
+
+
+class Sample:
+    """A pass's rows, thinned evenly if there are too many to keep."""
+
+    def __init__(self) -> None:
+        self._parts: list[_Rows] = []
+        self._seen, self._stride = 0, 1
+
+    def add(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> None:
+        kept = slice(-self._seen % self._stride, None, self._stride)
+        weights = np.ones(len(logits)) if weights is None else weights
+        self._parts.append((logits[kept].copy(), targets[kept].copy(), weights[kept].copy()))
+        self._seen += len(logits)
+        if self._seen // self._stride > max(_FEWEST_ROWS_KEPT, _NUMBERS_KEPT // logits.shape[1]):
+            logits, targets, weights = self.rows([self])
+            self._parts, self._stride = [(logits[::2], targets[::2], weights[::2])], 2 * self._stride
+
+    @staticmethod
+    def rows(samples: list["Sample"]) -> _Rows:
+        logits, targets, weights = map(
+            np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)
+        )
+        return logits, targets, weights
+
+
+def uncalibrated(config: Any) -> dict[str, Any]:
+    """The config's values before any validation."""
+    return dict.fromkeys(CALIBRATION_KEYS) | {"logit_scale": config.target_scale, "logit_bias": config.target_offsets}
+
+
+def calibrate(config: Any, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Update the config from its `uncalibrated` logits, and give those that the model will now have."""
+    if len(logits) < _FEWEST_ROWS or not np.isfinite(logits).all():
+        return logits
+    task, offsets = task_of(vars(config)), np.array(config.target_offsets or np.zeros(logits.shape[1]))
+    centred, weights, fitted = logits - offsets, weights / weights.mean(), dict[str, Any]()
+    if task == "classification":
+        known = targets < logits.shape[1]
+        scale, bias = _inverse_temperature(centred[known], targets[known], weights[known]), None
+        probabilities = softmax(logits := (scale * centred).astype(np.float32))
+        fitted["precision_thresholds"] = _precision_curve(probabilities.max(1), logits.argmax(1) == targets, weights)
+    elif task == "multi-label":
+        marks = targets[:, : logits.shape[1]] > 0.5
+        scale, bias = _platt(centred, offsets, marks, weights)
+        probabilities = sigmoid(logits := (scale * centred + bias).astype(np.float32))
+        fitted["thresholds"] = _label_thresholds(probabilities, marks, weights).tolist()
+        each = np.repeat(weights, marks.shape[1])
+        fitted["precision_thresholds"] = _precision_curve(probabilities.ravel(), marks.ravel(), each)
+    else:
+        scale, bias = _line(centred[:, 0], targets.reshape(-1), weights, offsets[0])
+        logits = (scale * centred + bias).astype(np.float32)
+    config.update(
+        fitted | {"logit_scale": scale * config.target_scale, "logit_bias": None if bias is None else bias.tolist()}
+    )
+    return logits
+
+
+def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """One number for all classes (Guo et al. 2017), so no prediction changes.
+
+    As in Platt's method, the labels are softened by about one row. Without an error, the best scale would be infinite.
+    """
+    if len(logits) < _FEWEST_ROWS:
+        return 1.0
+    logits, doubt = (logits - logits.max(1, keepdims=True)).astype(np.float32), 1 / (len(logits) + 2)
+    right = logits[np.arange(len(logits)), targets]
+    expected = (1 - doubt) * right + doubt * (logits.sum(1) - right) / (logits.shape[1] - 1)
+
+    def slope(scale: float) -> float:
+        return float(weights @ ((softmax(np.float32(scale) * logits) * logits).sum(1) - expected))
+
+    lowest, highest = _SCALES
+    if slope(lowest) >= 0 or slope(highest) <= 0:
+        return lowest if slope(lowest) > 0 else highest if slope(highest) < 0 else 1.0
+    return round(optimize.brentq(slope, lowest, highest, xtol=1e-5), 4)
+
+
+def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """One scale and each label's bias. A bias is drawn towards the others, as a rare label says little of its own."""
+    positives = marks.sum(0)
+    soft = np.where(marks, (positives + 1) / (positives + 2), 1 / (len(marks) - positives + 2))
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, shifts = values[0], values[1:]
+        fitted, spread = scale * logits + offsets + shifts, shifts - shifts.mean()
+        errors = (sigmoid(fitted) - soft) * weights[:, None]
+        value = weights @ (np.logaddexp(0, fitted) - soft * fitted).sum(1) + spread @ spread
+        return value, np.concatenate([[(errors * logits).sum()], errors.sum(0) + 2 * spread])
+
+    start, bounds = np.r_[0.5, np.zeros(len(offsets))], [_SCALES, *[(None, None)] * len(offsets)]
+    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x
+    return round(float(best[0]), 4), (offsets + best[1:]).round(4)
+
+
+def _line(values: np.ndarray, targets: np.ndarray, weights: np.ndarray, offset: float) -> tuple[float, np.ndarray]:
+    """By least squares, with a few rows' worth of belief that nothing needs changing."""
+    mean, target_mean = np.average(values, weights=weights), np.average(targets, weights=weights)
+    variance, trust = np.average((values - mean) ** 2, weights=weights), len(values) / (len(values) + _FEWEST_ROWS)
+    slope = np.average((values - mean) * (targets - target_mean), weights=weights) / variance if variance else 1
+    scale = float(np.clip(1 + trust * (slope - 1), *_SCALES))
+    return scale, np.array([offset + trust * (target_mean - scale * mean - offset)])
+
+
+def _label_thresholds(probabilities: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(labels,): near each label's best for F1. The curve is smoothed, as its very peak is mostly noise."""
+    steps, labels = len(_THRESHOLDS), marks.shape[1]
+    cells = (np.searchsorted(_THRESHOLDS, probabilities, "right") * labels + np.arange(labels)).ravel()
+
+    def from_each_threshold(amounts: np.ndarray) -> np.ndarray:  # (steps, labels)
+        between = np.bincount(cells, (weights[:, None] * amounts).ravel(), (steps + 1) * labels).reshape(-1, labels)
+        return between[:0:-1].cumsum(0)[::-1]
+
+    given, right = from_each_threshold(np.ones_like(marks)), from_each_threshold(marks)
+    actual = weights @ marks
+    f1 = 2 * right / np.maximum(given + actual, 1e-9)
+    odds = np.log(_THRESHOLDS / (1 - _THRESHOLDS))
+    kernel = np.exp(-(((odds[:, None] - odds) / _SMOOTHING) ** 2) / 2)
+    shared = f1.mean(1, keepdims=True) * _SHARED_ROWS
+    smoothed = (kernel / kernel.sum(1, keepdims=True)) @ (f1 * actual + shared)
+    return _THRESHOLDS[(smoothed - 1e-6 * np.abs(odds)[:, None]).argmax(0)]  # on a plateau, towards one half
+
+
+def _precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:
+    """For each precision that is reached, the lowest threshold. One imagined error makes few rows modest."""
+    order = np.argsort(-confidence, kind="stable")
+    confidence, weights = confidence[order], weights[order]
+    precision = np.cumsum(weights * is_right[order]) / (np.cumsum(weights) + 1)
+    precision[:-1][confidence[:-1] == confidence[1:]] = 0  # no threshold parts tied rows
+    reached = {level: np.flatnonzero(precision >= level) for level in _PRECISIONS}
+    return {str(level): float(confidence[rows[-1]]) for level, rows in reached.items() if len(rows)} or None
