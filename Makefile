@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 ENGINES := $(VENV)/.engines
 
-.PHONY: demo test test-slow lint benchmark install
+.PHONY: demo test test-slow test-bounds lint benchmark install
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
@@ -13,7 +13,12 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: $(ENGINES)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 -m slow
+
+# Numba would take unchecked code from its cache, so this has its own.
+test-bounds: $(INSTALLED)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
+		tests/test_fuzz.py tests/test_tokenizer.py tests/test_fused.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

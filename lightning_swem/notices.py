@@ -48,6 +48,12 @@ class RowNotices:
             if self._counts[fault] <= _ROWS_NAMED:
                 notice(f"{self.place(number)} {fault}.")
 
+    def add_once(self, number: int, fault: str) -> None:
+        """For what holds of the whole source, and shows first at this row."""
+        if fault not in self._last:
+            self._last[fault] = number
+            notice(f"{self.place(number)} {fault}.")
+
     def sum_up(self) -> None:
         for fault, count in self._counts.items():
             if count > _ROWS_NAMED:

@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 import tempfile
@@ -46,6 +47,26 @@ def command(capsys):
         return capsys.readouterr()
 
     return command
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs `lightning-swem` in this process, and gives the error that it ends with."""
+    from lightning_swem.cli.main import main
+
+    def refusal(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        assert stop.value.code == 2
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return refusal
+
+
+@pytest.fixture
+def stdin(monkeypatch):
+    """Sets the bytes of standard input."""
+    return lambda content: monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ CASES = {
     "default": (SWEMModule, {}, {}),
     "accumulated and clipped": (SWEMModule, {"optimizer": "adam"}, STEPPING),
     "their optimizer": (WithTheirAdam, {"pooling": "max"}, {}),
+    "multi-label": (SWEMModule, {}, {}),
+    "regression": (SWEMModule, {"task": "regression"}, {}),
     "cnn": (CNNModule, {"filters": 4}, {}),
     "vlae": (VLAEModule, VLAE, {}),
     "vlae finetuned": (VLAEModule, VLAE | {"finetune_encoder": True, "ngram_order": 2}, {"accumulate_grad_batches": 2}),
@@ -46,13 +48,18 @@ CASES = {
 
 def splits_for(case):
     # Odd numbers of rows, and with one test row, a rank that has none.
-    parts = {"train": slice(101), "validation": slice(101, 114), "test": slice(114, 115)}
+    # There are enough validation rows to calibrate on.
+    parts = {"train": slice(101), "validation": slice(201, 224), "test": slice(114, 115)}
     if "embedder" in case:
         return {name: TEXTS[part] for name, part in parts.items()}
     splits = {name: {"text": TEXTS[part], "label": LABELS[part]} for name, part in parts.items()}
+    for columns in splits.values() if case in ("multi-label", "regression") else ():
+        rows = zip(columns["text"], columns["label"], strict=True)
+        sets = [[label, *["long"] * (len(text) > 60)] for text, label in rows]
+        columns["label"] = sets if case == "multi-label" else [len(text) / 100 for text in columns["text"]]
     for columns in splits.values() if "ranking" in case else ():
         columns.update(text_pair=columns["text"][::-1], group=[row // 4 for row in range(len(columns["text"]))])
-    return splits | ({"unlabeled": TEXTS[200:231]} if "vlae" in case else {})
+    return splits | ({"unlabeled": TEXTS[300:331]} if "vlae" in case else {})
 
 
 def train(case, devices):

@@ -168,5 +168,9 @@ def printed_by(code):
     return printed
 
 
+def records(printed):
+    return list(map(json.loads, printed.out.splitlines()))
+
+
 def read_json(path):
     return json.loads(path.read_bytes())

@@ -46,7 +46,7 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
         first, second = (torch.load(tmp_path / f"{case}-{rank}.pt") for rank in range(2))
         _, alone = ddp_script.train(case, devices=1)
         torch.testing.assert_close(first, second, atol=0, rtol=0)
-        assert first["rows"] == [13, 5 if case == "default" else 1]
+        assert first["rows"] == [23, 5 if case == "default" else 1]
         assert first["sparse"] == (not any(word in case for word in ("their", "GPUs", "cnn mixed")) and alone["sparse"])
         if "mixed" in case:  # a sum of 16-bit numbers depends on how the rows are shared
             torch.testing.assert_close(first["predictions"], alone["predictions"], atol=0.02, rtol=0)

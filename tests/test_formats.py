@@ -37,10 +37,12 @@ def test_the_folder(folder):
     np.testing.assert_allclose(vectors.detach(), expected["vectors"], atol=1e-5)
     if predictor.labels:
         pairs = PROBES[::-1] if predictor.takes_pairs else None
-        np.testing.assert_allclose(predictor.predict_proba(PROBES, pairs), expected["outputs"], atol=1e-5)
+        outputs = predictor.logits if predictor.task == "regression" else predictor.predict_proba
+        np.testing.assert_allclose(outputs(PROBES, pairs), expected["outputs"], atol=1e-5)
         inputs = tokenizer(PROBES, pairs, padding=True, return_tensors="pt")
         logits = AutoModelForSequenceClassification.from_pretrained(model)(**inputs).logits
-        np.testing.assert_allclose(logits.softmax(1).detach(), expected["outputs"], atol=1e-5)
+        by_task = {"classification": logits.softmax(1), "multi-label": logits.sigmoid(), "regression": logits}
+        np.testing.assert_allclose(by_task[predictor.task].detach(), expected["outputs"], atol=1e-5)
 
 
 @every_saved_kind

@@ -14,9 +14,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.serving.scores import log_odds, ranking_scores
-from tests.helpers import assert_includes, (
+from tests.helpers import (
     REVIEWS,
     TEXTS,
+    assert_includes,
     fitted,
     padded,
     quiet_trainer,

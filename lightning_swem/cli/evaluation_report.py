@@ -91,4 +91,4 @@ def draw_confusions(result: dict[str, Any], file: IO[bytes], kind: str) -> None:
     # Matplotlib's font lacks some scripts, but an SVG file leaves the fonts to its viewer.
     with warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=150)
+        figure.savefig(file, format=kind, dpi=150, bbox_inches="tight")

@@ -87,7 +87,9 @@ def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") 
 
     flag, pairs = vars(parsed).get, predictor.takes_pairs and "text_pair" in parsed
     columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
-    schema = Schema(columns, label_separator=flag("label_separator"), has_pairs=pairs).or_that_of(predictor._config)
+    schema = Schema(
+        columns, label_separator=flag("label_separator"), has_pairs=pairs, needs_labels="label" in parsed
+    ).or_that_of(predictor._config)
     named = [*columns.given().values(), *([] if flag("id") is None else [parsed.id])]
     expected = (*named, *(name for names in schema.remembered.values() for name in names))
     needs_columns = bool(named) or "label" in parsed

@@ -13,6 +13,7 @@ from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
+from lightning_swem.data.token_cache import encoded
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import Label
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
@@ -152,7 +153,9 @@ class TextDataModule(lightning.LightningDataModule):
             raise InputError("The data has no test split to predict; give the file or the texts themselves.")
         paired = self.corpus.is_paired
         origin = origin_of(self.tokenizer, None, paired)
-        return Batches(self.corpus.ids(name), None, self._evaluation_size(), None, origin, paired=paired)
+        rows = self.corpus.splits[name].all_rows
+        ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
+        return Batches(ids, None, self._evaluation_size(), None, origin, paired=paired)
 
     @property
     def _serves_embedder(self) -> bool:

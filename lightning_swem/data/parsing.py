@@ -29,6 +29,7 @@ class Schema:
     label_separator: str | None = None
     remembered: Remembered = field(default_factory=dict)
     has_pairs: bool | None = None
+    needs_labels: bool = False  # then their absence is raised before the rows are read
 
     def __post_init__(self) -> None:
         check_options({"task": self.task, "label_separator": self.label_separator})
@@ -69,7 +70,9 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
             known: dict[str, Any] = (
                 {"task": split.task, "label_separator": split.label_separator} if split.labels else {}
             )
-            schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, **known)
+            schema = replace(
+                schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False, **known
+            )
     if "unlabeled" in tables:
         splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(tables["unlabeled"], schema)
     return splits
@@ -113,6 +116,8 @@ def read_split(table: Table, schema: Schema) -> Split:
         taken = [*others.values(), *(name for names in roles.values() for name in names)]
         others["label"] = label_column(table, columns, schema.remembered, taken, schema.task)
     except InputError as error:
+        if schema.needs_labels:
+            raise
         problem = str(error)
     named = roles | {role: [name] for role, name in others.items()}
     for one, other in combinations(named, 2):
@@ -226,4 +231,5 @@ def _without_unusable_rows(split: Split, cells: dict[str, _Cells]) -> Split:
     elif is_multi or not blanks:
         return split
     usable = zip(split.labels, split.weights or [1.0] * len(split), strict=True)
-    return split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])
+    kept = split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])
+    return replace(kept, all_rows=Split(split.name, split.texts, None, split.pairs))

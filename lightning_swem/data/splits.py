@@ -53,6 +53,7 @@ class Split:
     task: str = "classification"
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # by role, those that it was read from
     label_separator: str | None = None
+    all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
 
     def __len__(self) -> int:
         return len(self.texts)

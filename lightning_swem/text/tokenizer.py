@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -158,7 +159,8 @@ class Tokenizer:
             return self._scanner(texts)
         # A batch of one stays on this thread, without the GIL. A larger one would go to a pool that we cannot limit.
         encode = self._backend.encode_batch_fast
-        return Ragged.from_lists([encode([to_utf8(text).decode()])[0].ids for text in texts])
+        with _blaming_definition():
+            return Ragged.from_lists([encode([to_utf8(text).decode()])[0].ids for text in texts])
 
     def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
         """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""
@@ -171,9 +173,15 @@ class Tokenizer:
 
     @cached_property
     def _backend(self) -> tokenizers.Tokenizer:
-        try:
+        with _blaming_definition():
             backend = tokenizers.Tokenizer.from_str(json.dumps(self.definition))
-        except Exception as error:  # `tokenizers` raises the bare class
-            raise InputError(f"{DEFINITION_FILE} is damaged: {first_line(error)}.") from error
-        backend.encode_special_tokens = self.split_special_tokens
+            backend.encode_special_tokens = self.split_special_tokens
         return backend
+
+
+@contextmanager
+def _blaming_definition() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # `tokenizers` raises the bare class
+        raise InputError(f"{DEFINITION_FILE} is damaged: {first_line(error)}.") from error

@@ -21,6 +21,7 @@ from lightning_swem.training.class_weights import rarity_weights, resolve_class_
 from lightning_swem.training.inputs import to_ragged, unpack
 from lightning_swem.training.publishing import PublishingModule
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
+from lightning_swem.training.rehearsal import Rehearsal
 from lightning_swem.training.tasks import checked_labels
 
 _RANDOM_STATES = "lightning_swem_random_states"  # a checkpoint's key
@@ -33,6 +34,7 @@ class ClassifierModule(PublishingModule):
         super().__init__(**arguments)
         self._class_weights_asked = class_weights
         self._class_weights: Tensor | None = None
+        self._rehearsal: Rehearsal | None = None
         self._tallies: dict[int, Tally] = {}  # by dataloader
         self._sample: Sample | None = None  # while a validation is calibrating
         self._scored_rows: Counter[int] = Counter()
@@ -114,13 +116,16 @@ class ClassifierModule(PublishingModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, labels = self._labelled(batch)
-        config = self.model.config
+        config, weights = self.model.config, _column(batch, "sample_weight")
+        if self._rehearsal is not None:
+            ids, offsets, labels, weights = self._rehearsal.extend(*self._ragged(**inputs), labels, weights)
+            inputs = {"input_ids": ids, "offsets": offsets}
         if self._has_own_forward:  # its logits are the ones to train, as one channel
             logits = self(**inputs)
             channels = [(logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale]
         else:
             channels = self._channels_ragged(*self._ragged(**inputs))
-        loss = channel_loss(config, channels, labels, _column(batch, "sample_weight"), self._class_weights)
+        loss = channel_loss(config, channels, labels, weights, self._class_weights)
         return self._checked_loss(loss, batch, len(labels))
 
     def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
@@ -137,7 +142,7 @@ class ClassifierModule(PublishingModule):
     def on_validation_epoch_start(self) -> None:
         """Each validation within `fit` calibrates the model anew, so that every checkpoint is calibrated."""
         is_fitting = self._trainer and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
-        if is_fitting and not self._is_headless and not self._has_own_forward:
+        if is_fitting and not self._is_headless and not self._has_own_forward and self._rehearsal is None:
             self.model.config.update(uncalibrated(self.model.config))
             self._sample = Sample()
 

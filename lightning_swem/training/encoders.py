@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lightning_swem.training.continuing import ContinuingModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
-from lightning_swem.training.tuned import TunedModule
 from lightning_swem.training.vlae import VLAEModule
 
 
-class SWEMModule(TunedModule):
+class SWEMModule(ContinuingModule):
     """A text classifier that pools word vectors, with a linear n-gram channel beside them.
 
     It takes its vocabulary and labels from a `TextDataModule` when `fit` starts, or else from its arguments.
@@ -69,7 +69,7 @@ class SWEMModule(TunedModule):
         self._build_from_arguments()
 
 
-class CNNModule(TunedModule):
+class CNNModule(ContinuingModule):
     """A text classifier with one layer of filters over the word vectors, and each filter's maximum over the text.
 
     Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
@@ -109,7 +109,7 @@ class CNNModule(TunedModule):
         self._build_from_arguments()
 
 
-class LSTMModule(TunedModule):
+class LSTMModule(ContinuingModule):
     """A text classifier with a one-layer LSTM over the word vectors.
 
     Its other arguments are those of `SWEMModule`, but by default the n-gram channel is off and the rates are higher.

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from statistics import median
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification,
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.serving.weights import arrays_in
-from lightning_swem.training.calibration import uncalibrated
 
 _OF_THE_HEAD = ("head_width", "head_layers", "ngram_order", "ngram_buckets")
 _MAY_CHANGE = ("embedding_dropout", "head_dropout", "positive_label")
@@ -53,9 +53,10 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     config = SWEMConfig(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
     if labels and len(labels) > old.num_labels:
         config.update(labels_to_config(labels))
-        if old.target_offsets:
-            config.target_offsets = old.target_offsets + [min(old.target_offsets)] * (len(labels) - old.num_labels)
-        config.update(uncalibrated(config))
+        config.precision_thresholds = None
+        for name in ("target_offsets", "logit_bias", "thresholds"):
+            if values := getattr(old, name):
+                setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))
     larger = type(model)(config).train()
     weights = larger.state_dict()
     for name, weight in model.state_dict().items():

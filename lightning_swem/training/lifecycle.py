@@ -118,11 +118,9 @@ class ModelHolder(lightning.LightningModule):
                 if corpus.is_paired
                 else "The data has no pairs; name the column of the second texts with --text-pair (text_pair=)."
             )
-        if stage != "predict" and corpus.task is not None:
+        if stage != "predict":
             self._take_task(corpus.task)
         if stage == "fit":
-            if self._base_name is not None:
-                self._grow(corpus)
             if not (self.is_embedder and corpus.is_unlabelled) and not (self._base_name and self.labels):
                 classes = corpus.own_classes()  # also refuses data of one class
                 if self.labels is None:
@@ -141,7 +139,9 @@ class ModelHolder(lightning.LightningModule):
         if stage == "fit":
             self._describe_data(corpus)
 
-    def _take_task(self, task: str) -> None:
+    def _take_task(self, task: str | None) -> None:
+        if task is None:
+            return
         if self._task not in (None, task):
             advice = f"pass task={self._task!r} to the TextDataModule"
             raise InputError(f"The module's task is {self._task}, but the data was read for {task}; {advice}.")
@@ -164,10 +164,6 @@ class ModelHolder(lightning.LightningModule):
         return {"problem_type": PROBLEM_TYPES[self._task]} | (
             vars(self.model.config) if self.labels and self.model else {}
         )
-
-    def _grow(self, corpus: Corpus) -> None:
-        """Take in the data's new words and labels."""
-        raise NotImplementedError
 
     def _corpus(self) -> Corpus | None:
         data = getattr(self._trainer, "datamodule", None)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_swem.errors import InputError, listing
 from lightning_swem.options import ENCODER_OPTIONS, check_options, pair_features
+from lightning_swem.training.continuing import ContinuingModule
 from lightning_swem.training.encoders import MODULES
 from lightning_swem.training.growing import saved_arguments
 from lightning_swem.training.inputs import pairs_to_ragged
@@ -20,7 +21,7 @@ _OF_THE_TASK = ("labels", "num_labels", "positive_label", "task", "class_weights
 _OF_THE_WEIGHTS = ("vocab_size", "embedding_dim", "embedding_mode", "pooling")
 
 
-class PairMatchingModule(TunedModule):
+class PairMatchingModule(ContinuingModule):
     """Classifies pairs of texts: one encoder gives their vectors u and v, and the head sees features of the two.
 
     Args:

@@ -36,8 +36,8 @@ class Materials:
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
         settings = settings.with_preset()
-        base = settings.base_config()
-        schema = Schema(settings.columns(), settings.task, settings.label_separator)
+        base, needs_labels = settings.base_config(), settings.encoder != "vlae"
+        schema = Schema(settings.columns(), settings.task, settings.label_separator, needs_labels=needs_labels)
         schema = schema.or_that_of({} if is_embedder(base) else base)
         return cls.of(settings, read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema))
 

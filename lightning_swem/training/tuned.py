@@ -2,10 +2,9 @@
 
 import inspect
 import math
-import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from lightning import Callback
@@ -16,27 +15,18 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import PreTrainedModel
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sources import name_of
 from lightning_swem.errors import InputError
-from lightning_swem.hub.downloads import resolve_vectors
-from lightning_swem.hub.folder import is_embedder, labels_from_config, task_of
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.options import ENCODER_OPTIONS, POOLINGS, check_options
-from lightning_swem.serving.saved import SavedModel
-from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.text.vocabulary import Vocabulary
+from lightning_swem.options import POOLINGS, check_options
 from lightning_swem.training import fused
 from lightning_swem.training.callbacks import TableExchange
 from lightning_swem.training.classifier import ClassifierModule
-from lightning_swem.training.codebook import nearest_centres
-from lightning_swem.training.growing import grown, open_model, saved_arguments
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS, plain
 from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 from lightning_swem.training.plan import Plan
-from lightning_swem.training.pretrained import copy_vectors
 from lightning_swem.training.ranks import from_first_rank
 from lightning_swem.training.stages import Stages, autoencoder_rate, has_codebook
-from lightning_swem.training.word2vec import is_yet_to_train, train_word2vec, wants_word2vec
+from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
@@ -73,63 +63,6 @@ class TunedModule(ClassifierModule):
         }
         self._shape: dict[str, Any] = {"pooling": POOLINGS[encoder][0]}
         self._shape |= {name: plain(value) for name, value in options.items()}
-
-    @classmethod
-    def from_pretrained(
-        cls, model: str | os.PathLike[str], *, revision: str | None = None, token: str | None = None, **options: Any
-    ) -> Self:
-        """A module with a saved model's weights, to train on. `fit` adds a `TextDataModule`'s new words and labels.
-
-        Args:
-            model: A model folder, or its Hub id with any `revision` and `token`.
-            **options: Arguments of the module that leave its shape as it is, such as the rates. `vectors` serve the
-                new words.
-        """
-        saved = SavedModel.open(model, revision, token)
-        opened = open_model(saved)
-        config = opened.config.to_dict()
-        if bool(config["pair_features"]) != cls.is_paired:
-            raise InputError(f"{model} holds a model for {'single texts' if cls.is_paired else 'pairs'}.")
-        module = cls._like(config, options | ({} if is_embedder(config) else {"task": task_of(config)}))
-        if options.get("task") not in (None, module._task):
-            raise InputError(f"The model's task is {module._task}, not {options['task']}.")
-        opened.config.update(module._dropouts | {"positive_label": module._positive_label})
-        module.model, module.tokenizer = opened, Tokenizer.from_files(saved.files)
-        module.labels = None if is_embedder(config) else labels_from_config(config)
-        module._base_name = name_of(model)
-        module._freeze_autoencoder()
-        return module
-
-    @classmethod
-    def _like(cls, config: dict[str, Any], options: dict[str, Any]) -> Any:
-        """A module of this shape, without weights."""
-        names = inspect.signature(cls).parameters
-        if foreign := [name for name in ENCODER_OPTIONS[config["encoder"]][:1] if name not in names]:
-            raise InputError(f"The saved model is a {config['encoder']} model, and {cls.__name__} has no {foreign[0]}.")
-        return cls(**saved_arguments(config, names, options))
-
-    def _grow(self, corpus: Corpus) -> None:
-        if is_yet_to_train(self._vectors):
-            raise InputError("New word2vec vectors would not match the saved model's; leave out --vectors.")
-        tokenizer, vectors, known = self.tokenizer, resolve_vectors(self._vectors), self.model.config.vocab_size
-        if vectors and vectors.width != self.model.config.embedding_dim:
-            raise InputError(
-                f"The model has {self.model.config.embedding_dim} dimensions, the vectors {vectors.width}."
-            )
-        # A frozen table cannot learn a new word, and a subword tokenizer spells it with the pieces that it has.
-        if tokenizer and tokenizer.is_compiled and (vectors or self.model.config.embedding_mode != "frozen"):
-            self.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
-        if self.labels:
-            self.labels = corpus.labelled("train").classes_after(self.labels)
-        self.model = grown(self.model, tokenizer.vocab_size if tokenizer else 0, self.labels)
-        encoder, self._vectors = self._encoder(), None
-        if vectors and tokenizer:
-            copy_vectors(encoder.embed_tokens.weight, tokenizer, vectors, None, known)
-            if self._plan:
-                table, centres = encoder.embed_tokens.weight.numpy(), encoder.codebook.numpy()
-                clusters = nearest_centres(table, centres, encoder.config.cluster_distance)
-                encoder.word_clusters[known:] = torch.from_numpy(clusters[known:])
-        self._freeze_autoencoder()
 
     def _build(self, corpus: Corpus | None = None) -> None:
         # A module that is built from its arguments may get its vectors by hand.

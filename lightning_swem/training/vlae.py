@@ -10,11 +10,11 @@ from lightning_swem.errors import InputError
 from lightning_swem.options import CODEBOOK_WORDS
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.training import fused
+from lightning_swem.training.continuing import ContinuingModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
-from lightning_swem.training.tuned import TunedModule
 
 
-class VLAEModule(TunedModule):
+class VLAEModule(ContinuingModule):
     """A text classifier that averages frozen word vectors within clusters, and compresses the averages.
 
     One `Trainer.fit` clusters the words, trains the autoencoder on labelled and unlabeled texts, and then the head. On

@@ -32,19 +32,26 @@ KINDS = {  # the module, its arguments, and its labels
     "vlae-embedder": ("VLAEModule", VLAE | {"pooling": "residual"}, None),
     "cnn": ("CNNModule", TINY | {"filters": 2}, [0.5, 2.0]),
     "lstm": ("LSTMModule", TINY | {"state_dim": 2, "bidirectional": True}, ["good", "bad"]),
+    "multi-label": ("SWEMModule", TINY | {"ngram_buckets": 31}, [["good"], ["bad", "odd"], []]),
+    "regression": ("SWEMModule", TINY | {"ngram_buckets": 31, "task": "regression"}, [4.5, 1.0, 3.0]),
+    "swem-calibrated": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad"]),
     "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
 }
+CALIBRATED = ("multi-label", "regression", "swem-calibrated")
 
 
 def data(kind, texts=ROWS, **options):
     labels = KINDS[kind][2] if texts is ROWS else None
     columns = {"text": texts, "label": labels and labels * (len(texts) // len(labels))}
     columns["text_pair"] = texts[::-1] if kind == "pair" else None
-    return TextDataModule({name: values for name, values in columns.items() if values}, batch_size=4, **options)
+    table = {name: values for name, values in columns.items() if values}
+    if labels and kind in CALIBRATED:
+        table = {"train": table, "validation": {name: 2 * values for name, values in table.items()}}
+    return TextDataModule(table, batch_size=4, **options)
 
 
 def outputs(kind, module):
-    """Probabilities, or an embedder's vectors."""
+    """Probabilities, numbers, or an embedder's vectors."""
     return torch.cat(quiet_trainer().predict(module, data(kind, PROBES))).tolist()
 
 

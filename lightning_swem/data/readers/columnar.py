@@ -44,7 +44,7 @@ def read_arrow(source: Source) -> Table:
     def batches(columns: list[str]) -> Iterator[Any]:
         is_file = hasattr(reader := opened(), "get_batch")
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-            batch.validate()  # its offsets are trusted from here on
+            batch.validate(full=True)  # its offsets are trusted from here on
             yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
     with _blaming(source.name):

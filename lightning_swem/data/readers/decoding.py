@@ -84,7 +84,7 @@ def _mended(line: str, number: int, notices: RowNotices, may_be_western: bool) -
     data, strays = line.encode(errors="surrogateescape"), len(_STRAY_BYTE.findall(line))
     proper = len(line) - strays - len(line.encode("ascii", "ignore"))
     if may_be_western and strays > proper:
-        notices.add(number, "is not UTF-8, so it is read as Windows-1252 (--encoding names another)")
+        notices.add_once(number, "is not UTF-8, so such lines are read as Windows-1252; --encoding names another")
         return data.decode("cp1252", "replace")
     notices.add(number, "has bytes that are not UTF-8, which are read as U+FFFD")
     return data.decode(errors="replace")

@@ -22,9 +22,13 @@ _DECLARATION = re.compile(r"sep=(.)\s*", re.IGNORECASE)  # Excel's
 class Dialect:
     separator: str
     width: int = 1
-    has_names: bool = False  # a header with a familiar or an expected name was found
+    header: int | None = None  # the place of a row with a familiar or an expected name
     regularity: float = 0.0  # the share of rows that have that width
     skips_spaces: bool = False
+
+    @property
+    def has_names(self) -> bool:
+        return self.header is not None
 
 
 def find_dialect(source: Source) -> Dialect:
@@ -39,7 +43,9 @@ def find_dialect(source: Source) -> Dialect:
     # Under a lone "text", any separators belong to the texts.
     if not likely or (alone.has_names and not any(its.has_names for its in likely)):
         return alone
-    return max(likely, key=lambda its: (its.has_names, round(its.regularity, 1), its.separator == usual))
+    return max(
+        likely, key=lambda its: (its.has_names, -(its.header or 0), round(its.regularity, 1), its.separator == usual)
+    )
 
 
 def _tried(source: Source, separator: str) -> Dialect:
@@ -58,7 +64,7 @@ def _tried(source: Source, separator: str) -> Dialect:
     width = usual_width(rows) if header is None else len(rows[header][1])
     widths = [len(cells) for _, cells in rows]
     widths = widths[widths.index(width) :] if width in widths[:20] else widths  # without any title
-    return Dialect(separator, width, header is not None, widths.count(width) / max(len(widths), 1), is_spaced)
+    return Dialect(separator, width, header, widths.count(width) / max(len(widths), 1), is_spaced)
 
 
 def read_delimited(source: Source, dialect: Dialect) -> Table:

@@ -15,6 +15,7 @@ from lightning_swem.notices import RowNotices, notice
 
 _SAMPLE_ROWS, _TITLE_ROWS = 200, 20
 _LONGEST_NAME = 60
+_PLAIN_NAME = re.compile(r"[\w\s#:-]+")
 _FLAGS = "--header or --no-header (in Python, header=)"
 
 
@@ -42,10 +43,14 @@ def usual_width(rows: list[Row]) -> int:
 def named_header(rows: list[Row], reading: Reading) -> int | None:
     """The place of the first row that has a familiar or an expected name, which no later row repeats as a value."""
     expected = {simplified(part) for name in reading.expected for part in (name, *str(name).split(","))}
-    names = KNOWN_NAMES | {name for name in expected if name and not name.isdecimal()}
+    expected = {name for name in expected if name and not name.isdecimal()}
+
+    def is_known(cell: str) -> bool:
+        return simplified(cell) in expected or (simplified(cell) in KNOWN_NAMES and bool(_PLAIN_NAME.fullmatch(cell)))
+
     width = usual_width(rows)
     for place, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
-        found = [at for at, cell in enumerate(cells) if _is_name(cell) and simplified(cell) in names]
+        found = [at for at, cell in enumerate(cells) if _is_name(cell) and is_known(cell)]
         found = [at for at in found if not _recurs(rows, place, at)]
         is_whole = filled(cells) >= min(2, width) or place + 1 == len(rows) or filled(rows[place + 1][1]) < 2
         are_titles = all(filled(above) < filled(cells) for _, above in rows[:place]) or len(found) > 1

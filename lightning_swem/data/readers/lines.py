@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 from lightning_swem.data.tables import Reading, Rows, Table
 from lightning_swem.notices import RowNotices
@@ -38,18 +39,11 @@ def split_labels(line: str) -> tuple[list[str], str]:
     while match := _LEADING_LABEL.match(line, start):
         labels.append(match[1])
         start = match.end()
-    stop = len(line.rstrip("\r\n"))
-    if not labels and _PREFIX in line:
-        stop = len(line.rstrip())
-        while (at := line.rfind(_PREFIX, 0, stop)) > 0 and line[at - 1].isspace():
-            if not (match := _LEADING_LABEL.fullmatch(line, at, stop)):
-                break
-            labels.append(match[1])
-            stop = at - 1
-            while stop and line[stop - 1].isspace():
-                stop -= 1
-        labels.reverse()
-    return labels, line[start:stop]
+    if labels or _PREFIX not in line:
+        return labels, line[start:].rstrip("\r\n")
+    ending = list(takewhile(_LEADING_LABEL.fullmatch, reversed(line.split())))
+    text = line.rsplit(None, len(ending))[0] if ending else line.rstrip("\r\n")
+    return [word.removeprefix(_PREFIX) for word in reversed(ending)], text
 
 
 def has_labels(sample: list[str]) -> bool:

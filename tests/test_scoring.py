@@ -1,0 +1,256 @@
+"""What `predict`, `evaluate` and `explain` write."""
+
+import csv
+import gzip
+import io
+import json
+import random
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas
+import pytest
+from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
+
+from lightning_swem import Predictor, TextDataModule
+from lightning_swem.cli import evaluation_report
+from tests.helpers import LABELS, REVIEWS, TEXTS, fitted, quiet_trainer, records, subword_tokenizer, write_jsonl
+from tests.kinds import alone_and_paired, data, each_encoder, make
+
+HOSTILE = ["=1+1", "@SUM(A1)", "<script>x</script>", "$\\frac$ \x1b[31m"]
+
+
+@pytest.fixture(scope="module")
+def predictor(model_folder):
+    return Predictor.from_pretrained(model_folder)
+
+
+@pytest.fixture(scope="module")
+def hostile_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    fitted(TextDataModule(["one", "two", "three", "four"], HOSTILE), epochs=20).save_pretrained(folder)
+    return folder
+
+
+DIRTY = {
+    "a.jsonl": (
+        b'{"text": "great"}\n{"text": null}\n{broken\n{"text": "rude \\ud83d"}\n{"text": 5}\n{"text": "rude \xff"}\n{}',
+        ["great", "", "", "rude \ufffd", "5", "rude ÿ", ""],
+    ),
+    "a.csv": (
+        b'id,text\n1,great\n2,\n3\n4,"rude\n5,a,b\n6,so\0 great\n',
+        ["great", "", "", '"rude', "a", "so\0 great"],
+    ),
+    "one.csv": (b'text\ngreat, really\n""\nrude\n', ["great, really", "", "rude"]),
+    "a.txt": (
+        b"great, really\n\nso, rude\r\nbad\rthing, no\n\n",
+        ["great, really", "", "so, rude", "bad thing, no", ""],
+    ),
+    "labels.txt": (b"__label__a great\n\n__label__b rude\n", ["great", "", "rude"]),
+    "empty.txt": (b"", []),
+    "a.parquet": (pandas.DataFrame({"text": ["great", None]}).to_parquet(), ["great", ""]),
+    "page.txt": (b"great\n" + b"<p>rude</p> " * 450_000 + b"\nfine", ["great", "<p>rude</p> " * 450_000, "fine"]),
+}
+
+
+@pytest.mark.parametrize("name", DIRTY)
+def test_a_dirty_row_ends_no_job_and_moves_no_other(name, command, model_folder, predictor, tmp_path):
+    content, texts = DIRTY[name]
+    (tmp_path / name).write_bytes(content)
+    printed = command("predict", model_folder, tmp_path / name)
+    assert [line["label"] for line in records(printed)] == predictor.predict(texts)
+    np.testing.assert_allclose(
+        [line["score"] for line in records(printed)], predictor.predict_proba(texts).max(1), atol=1e-6
+    )
+    assert ("note: Line " in printed.err) == (name in ("a.jsonl", "a.csv"))
+
+
+def test_standard_input(command, model_folder, stdin):
+    def labels(content, *flags):
+        stdin(content)
+        return [line["label"] for line in records(command("predict", model_folder, *flags))]
+
+    expected = ["positive", "negative"]
+    assert labels(b"great\nrude") == labels(gzip.compress("great\r\nrude\r\n".encode("utf-16"))) == expected
+    assert labels(b"id;text\n1;great\n2;rude", "--format", "csv") == expected
+    assert labels(b'{"body": "great"}\n{"body": "rude"}', "--text", "body") == expected
+
+
+def test_a_model_remembers_its_columns(command, tmp_path):
+    columns = {"notes": [f"{text} {text} {text}" for text in TEXTS[::-1]], "said": TEXTS, "verdict": LABELS}
+    path = write_jsonl(tmp_path / "a.jsonl", columns | {"label": ["x"] * 400})
+    command("train", path, "--output", tmp_path / "model", "--text", "said", "--label", "verdict", "--epochs", 2)
+    for source in (path, REVIEWS):
+        printed = command("evaluate", tmp_path / "model", source, "--json")
+        assert (records(printed)[0]["accuracy"] > 0.9, printed.err) == (True, "")
+
+
+def test_ids_top_labels_and_abstention(command, model_folder, predictor, tmp_path):
+    texts, ids = ["great food", "zzqx", "rude"], ["007", 8, None]
+    path = write_jsonl(tmp_path / "a.jsonl", {"Ticket": ids, "text": texts})
+    probabilities = predictor.predict_proba(texts)
+    threshold = float(probabilities[1].max()) + 1e-3
+    lines = records(command("predict", model_folder, path, "--id", "ticket", "--top-k", 5, "--threshold", threshold))
+    assert [line["id"] for line in lines] == ids
+    assert (
+        [line["label"] for line in lines]
+        == predictor.predict(texts, threshold=threshold)
+        == ["positive", None, "negative"]
+    )
+    for line, top, row in zip(lines, predictor.top_k(texts, 5), probabilities, strict=True):
+        assert top == sorted(zip(predictor.labels, row.tolist(), strict=True), key=lambda its: -its[1])
+        assert line["top"] == [{"label": label, "score": pytest.approx(score, abs=1e-6)} for label, score in top]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
+def test_no_text_becomes_a_formula(name, command, hostile_model, tmp_path):
+    ids = ["=HYPERLINK(1)", " +1+1", "-5", 'a;=b,"\n=c']
+    path = write_jsonl(tmp_path / "a.jsonl", {"id": ids, "text": ["one", "two", "three", "four"]})
+    assert not command("predict", hostile_model, path, "--id", "id", "--top-k", 1, "--output", tmp_path / name).out
+    with (tmp_path / name).open(newline="") as file:
+        header, *rows = csv.reader(file, delimiter="," if name == "out.csv" else "\t")
+    assert header == ["id", "label", "score", "label_1", "score_1"]
+    assert [row[0] for row in rows] == ["'=HYPERLINK(1)", "' +1+1", "-5", ids[3]]
+    assert [row[1] for row in rows] == [row[3] for row in rows] == ["'=1+1", "'@SUM(A1)", *HOSTILE[2:]]
+
+
+def test_results_replace_neither_the_input_nor_a_file_when_the_job_fails(refusal, model_folder, tmp_path):
+    (source := tmp_path / "a.csv").write_text("text\ngreat\n")
+    assert "would overwrite" in refusal("predict", model_folder, source, "--output", source)
+    (tmp_path / "cut.txt.gz").write_bytes(gzip.compress("\n".join(TEXTS * 50).encode())[:-500])
+    assert "cannot be unpacked" in refusal("predict", model_folder, tmp_path / "cut.txt.gz", "--output", source)
+    assert source.read_text() == "text\ngreat\n"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_evaluate_is_scikit_learns_and_an_unseen_label_is_wrong(command, model_folder, predictor, tmp_path):
+    generator = random.Random(0)
+    truths = [generator.choice([label, label, "positive", "meh"]) for label in LABELS]
+    path = write_jsonl(tmp_path / "a.jsonl", {"text": [f"{text} zzqx" for text in TEXTS], "label": truths})
+    printed = command("evaluate", model_folder, path, "--json", "--threshold", 0.9)
+    (result,), names = records(printed), ["negative", "positive", "meh"]
+    assert "never saw the labels 'meh'" in printed.err
+
+    probabilities = predictor.predict_proba([f"{text} zzqx" for text in TEXTS])
+    guesses, confidence = np.array(names)[probabilities.argmax(1)], probabilities.max(1)
+    right, answered = guesses == truths, confidence >= 0.9
+    assert (result["accuracy"], result["macro_f1"]) == pytest.approx(
+        (right.mean(), f1_score(truths, guesses, average="macro"))
+    )
+    table = [[its[name] or 0 for its in result["classes"]] for name in ("precision", "recall", "f1", "rows")]
+    np.testing.assert_allclose(table, precision_recall_fscore_support(truths, guesses, labels=names, zero_division=0))
+    assert evaluation_report.confusion_matrix(result)[1] == confusion_matrix(truths, guesses, labels=names).tolist()
+    bins = pandas.DataFrame({"gap": confidence - right}).groupby(np.minimum(confidence * 15 // 1, 14))
+    assert result["calibration_error"] == pytest.approx(bins.sum().abs().gap.sum() / 400, abs=1e-6)
+    assert result["at_threshold"] == pytest.approx(
+        {
+            "threshold": 0.9,
+            "coverage": answered.mean(),
+            "precision": right[answered].mean(),
+            "recall": (right & answered).mean(),
+            "unseen_abstained": 1 - answered[np.array(truths) == "meh"].mean(),
+        }
+    )
+    tokens = sum(len(re.findall(r"\w+|\S", text)) + 1 for text in TEXTS)
+    assert 400 / tokens <= result["unknown_rate"] < 600 / tokens
+
+    lines = [line.split() for line in command("evaluate", model_folder, path).out.splitlines()]
+    assert ["meh", str(truths.count("meh")), "-", "0.0%", "0.0%"] in lines
+    worst = result["confusions"][0]
+    assert lines[lines.index(["Class", "Taken", "for", "Rows"]) + 1] == [str(value) for value in worst.values()]
+    assert worst["rows"] == max(its["rows"] for its in result["confusions"])
+
+
+def test_training_counts_an_unseen_test_label_as_evaluate_does(command, tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", {"text": TEXTS[:200], "label": LABELS[:200]})
+    for name in ("validation", "test"):
+        write_jsonl(tmp_path / f"{name}.jsonl", {"text": TEXTS[200:], "label": ["meh", "odd", "meh", *LABELS[203:]]})
+    assert "'meh', 'odd'" in command("train", tmp_path, "--output", tmp_path / "model", "--epochs", 2).err
+    (result,) = records(command("evaluate", tmp_path / "model", tmp_path, "--json"))
+    reported = json.loads((tmp_path / "model" / "metrics.json").read_text())["test"]
+    assert reported == pytest.approx({name: result[name] for name in reported})
+    assert result["macro_f1"] < 0.5
+
+
+def test_labels_stay_text_in_the_table_and_the_plot(command, hostile_model, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", {"text": ["one", "two", "three", "one"], "label": HOSTILE})
+    printed = command("evaluate", hostile_model, path, "--plot", tmp_path / "a.svg").out
+    assert "\x1b" not in printed
+    assert {*HOSTILE[:3], "$\\frac$ \\x1b[31m"} <= set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+    command("evaluate", hostile_model, path, "--plot", tmp_path / "a.png")
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def without(text, words):
+    return " ".join(word for word in re.findall(r"\w+|\S", text) if word.lower() not in {its.lower() for its in words})
+
+
+def test_removing_the_words_that_drove_a_decision_lowers_it_more_than_removing_others(predictor):
+    generator, drops = random.Random(0), []
+    for text in TEXTS[:100]:
+        found = predictor.explain(text)
+        words, column = [word for word, _ in found.words], predictor.labels.index(found.label)
+        scores = predictor.predict_proba([without(text, words[:3]), without(text, generator.sample(words, 3))])
+        drops.append(found.score - scores[:, column])
+    chosen, at_random = np.mean(drops, axis=0)
+    assert chosen > 3 * at_random > 0
+
+
+@each_encoder
+@alone_and_paired
+def test_a_weight_is_what_leaving_the_word_out_costs(kind, paired, tmp_path):
+    quiet_trainer().fit(module := make(kind, paired), data(paired))
+    module.save_pretrained(tmp_path)
+    predictor, text, pair = (
+        Predictor.from_pretrained(tmp_path),
+        "Great food,  GREAT zzqx",
+        "rude staff" if paired else None,
+    )
+    found = predictor.explain(text, pair, label="negative")
+    assert "".join(piece for piece, _ in found.pieces) == text + "\nrude staff" * paired
+
+    def log_odds(words):
+        negative, positive = predictor.logits([without(text, words)], pair and [without(pair, words)])[0]
+        return negative - positive
+
+    words = ["Great", "food", ",", "zzqx", *["rude", "staff"] * paired]
+    assert dict(found.words) == pytest.approx({word: log_odds([]) - log_odds([word]) for word in words}, abs=1e-5)
+
+
+def test_subwords_long_texts_and_empty_ones_are_explained(predictor, tmp_path):
+    fitted(TextDataModule(REVIEWS, tokenizer=subword_tokenizer("wordpiece"))).save_pretrained(tmp_path)
+    found = Predictor.from_pretrained(tmp_path).explain("Unbelievably rude")
+    assert {word for word, _ in found.words} == {"Unbelievably", "rude"}
+    found = predictor.explain(page := " ".join(TEXTS), label="negative")
+    assert dict(found.words)["rude"] > 0 > dict(found.words)["great"]
+    assert "".join(piece for piece, _ in found.pieces) == page
+    assert (predictor.explain("").words, predictor.explain("\ud83d").pieces[0][0]) == ([], "\ufffd")
+
+
+def test_the_page_holds_users_text_as_text(command, hostile_model, tmp_path):
+    text = 'three <img src=x onerror="a"> & </p>'
+    path = write_jsonl(tmp_path / "a.jsonl", {"id": ["<i>"], "text": [text]})
+    tags, shown = [], io.StringIO()
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append(tag), shown.write
+    parser.feed(command("explain", hostile_model, path, "--html", "--id", "id", "--for-label", HOSTILE[2]).out)
+    assert set(tags) == {"meta", "title", "body", "p", "h4", "b", "br", "span"}
+    assert all(part in shown.getvalue() for part in (text, "<i>", HOSTILE[2]))
+
+
+def test_colour_is_for_a_terminal_which_obeys_only_ours(command, model_folder, predictor, monkeypatch):
+    text = "so rude \x1b]0;title\x07"
+    piped = command("explain", model_folder, text).out
+    assert piped.startswith("negative (")
+    assert "for: rude +" in piped
+    assert "\x1b" not in piped
+    (line,) = records(command("explain", model_folder, text, "--json"))
+    assert [its["word"] for its in line["words"]] == [word for word, _ in predictor.explain(text).words]
+
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    coloured = command("explain", model_folder, text).out
+    assert re.search(r"\x1b\[[\d;]+mrude\x1b\[0m", coloured)
+    assert not re.search(r"\x07|\x1b(?!\[[\d;]+m)", coloured)
