@@ -1,4 +1,4 @@
-"""Measure multi-label, numeric targets, calibration, abstention and continued training, by the commands. Prints JSON."""
+"""Measure multi-label, numeric targets, calibration, abstention and continued training. Prints JSON."""
 
 import argparse
 import io

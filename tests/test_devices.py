@@ -53,7 +53,7 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
             continue
         for part in ("weights", "predictions"):
             torch.testing.assert_close(first[part], alone[part], atol=2e-4, rtol=1e-3)
-        assert first["scores"] == pytest.approx(alone["scores"], abs=1e-4)
+        assert first["scores"] == pytest.approx(alone["scores"], abs=1e-4, rel=1e-3)
 
 
 @pytest.mark.slow

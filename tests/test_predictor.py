@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 import pytest
+import safetensors.numpy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,6 +108,15 @@ def test_a_damaged_folder_is_explained(name, damage, message, model_folder, tmp_
     if "newer" in message:
         with pytest.raises(ValueError, match=message):
             AutoConfig.from_pretrained(folder)
+
+
+def test_a_damaged_weight_gives_no_nan_score(model_folder, tmp_path):
+    path = shutil.copytree(model_folder, tmp_path / "model") / "model.safetensors"
+    weights = safetensors.numpy.load_file(path)
+    weights["head.output.bias"][0] = np.nan
+    safetensors.numpy.save_file(weights, path)
+    with pytest.raises(InputError, match="is damaged"):
+        Predictor.from_pretrained(path.parent).predict(["great"])
 
 
 def test_half_precision_weights_are_served(model_folder, tmp_path):

@@ -224,7 +224,8 @@ def test_subwords_long_texts_and_empty_ones_are_explained(predictor, tmp_path):
     found = Predictor.from_pretrained(tmp_path).explain("Unbelievably rude")
     assert {word for word, _ in found.words} == {"Unbelievably", "rude"}
     found = predictor.explain(page := " ".join(TEXTS), label="negative")
-    assert dict(found.words)["rude"] > 0 > dict(found.words)["great"]
+    weights = {word.lower(): weight for word, weight in found.words}
+    assert weights["rude"] > 0 > weights["great"]
     assert "".join(piece for piece, _ in found.pieces) == page
     assert (predictor.explain("").words, predictor.explain("\ud83d").pieces[0][0]) == ([], "\ufffd")
 

@@ -80,6 +80,13 @@ def test_several_labels(trained, command):
     assert predictor.predict(["tea", "w1"], threshold=1.0) == [[], []]
 
 
+def test_the_estimator_takes_a_matrix_of_labels():
+    rows, binary = toy_rows("multi-label", 600, 0), MultiLabelBinarizer(classes=[*TOPICS, "never"], sparse_output=True)
+    classifier = SWEMClassifier(epochs=3).fit(rows["text"], binary.fit_transform(rows["label"]))
+    assert classifier.predict(["tea rain", "w1"]).tolist() == [[1, 1, 0, 0, 0], [0] * 5]
+    assert classifier.predict_proba(["tea"]).shape == (1, len(classifier.classes_))
+
+
 def test_a_numeric_target(trained, command, refusal):
     folder, test = trained["regression"], toy_rows("regression", 2000, 2)
     truths, guesses = test["label"], Predictor.from_pretrained(folder / "model").predict(test["text"])
@@ -186,7 +193,7 @@ def test_a_checkpoint_has_the_calibration_of_its_weights(tmp_path):
     ("labels", "options", "expected"),
     [
         (["a|b", "", "b"], {"label_separator": "|"}, [("a", "b"), (), ("b",)]),
-        (["a, b", "b", "a,a"], {"label_separator": ","}, [("a", "b"), ("b",), ("a",)]),
+        (["a, b", "b", "a,a"], {"task": "multi-label"}, [("a", "b"), ("b",), ("a",)]),
         (["['a', 'b c']", "[]", "['a' 'd']"], {}, [("a", "b c"), (), ("a", "d")]),
         ([np.array([1, 2]), {3}, ()], {}, [(1, 2), (3,), ()]),
         ([["a"], ["b"], "a"], {"task": "classification"}, ["a", "b", "a"]),
@@ -263,6 +270,14 @@ def test_class_weights_are_torchs_and_scikit_learns(weights):
     )
     module.trainer = None
     torch.testing.assert_close(module.training_step(batch, 0), loss)
+
+
+def test_rare_classes_count_for_more_unless_that_is_turned_off(command, tmp_path):
+    columns = {"text": ["plain"] * 270 + ["odd"] * 30, "label": ["a"] * 290 + ["b"] * 10}
+    start = ["train", write_jsonl(tmp_path / "a.jsonl", columns), "--output", tmp_path / "model", "--epochs", 2]
+    for flags, expected in {(): "b", ("--class-weights", "none"): "a"}.items():
+        assert ("count for more" in command(*start, *flags).err) == (not flags)
+        assert Predictor.from_pretrained(tmp_path / "model").predict(["plain", "odd"]) == ["a", expected]
 
 
 def test_weights_move_the_decision(command, refusal, tmp_path):

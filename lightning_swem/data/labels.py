@@ -18,6 +18,7 @@ from lightning_swem.notices import notice
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused
 _WRITTEN_LIST = re.compile(r"""\[(['"].*['"]|[\d, ]*)\]""")
+_SEPARATORS = ",;|"
 _LARGEST_TARGET = 1e30  # float32 holds it, with room for arithmetic
 _MOST_NUMERIC_CLASSES = 20
 _FEWEST_FOR_IDS = 50
@@ -76,6 +77,14 @@ def guess_task(distinct: Sequence[Any]) -> str:
     return "classification"
 
 
+def guess_separator(distinct: Sequence[Any]) -> str | None:
+    """Under multi-label, the one usual separator that the labels hold, unless any row has a real list."""
+    if any(not isinstance(value, str) or _WRITTEN_LIST.fullmatch(value) for value in distinct):
+        return None
+    used = [separator for separator in _SEPARATORS if any(separator in value for value in distinct)]
+    return used[0] if len(used) == 1 else None
+
+
 def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     """Say what is probably not meant. Nothing is merged or split."""
     names = [value for value in distinct if isinstance(value, str)]
@@ -84,7 +93,7 @@ def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     if alike := [value for value, form in forms.items() if spellings[form] > 1]:
         notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
     known = set(names)
-    for separator in ",;|":
+    for separator in _SEPARATORS:
         parts = ((value, [part.strip() for part in value.split(separator)]) for value in names if separator in value)
         if joined := [value for value, its in parts if known.issuperset(its)]:
             advice = f"--label-separator '{separator}' makes several of it"

@@ -193,6 +193,9 @@ def _labelled(split: Split, cells: _Cells, schema: Schema, declared: list[str] |
         kind = "numbers to predict" if task == "regression" else "sets of labels"
         notice(f"The labels of {split.name} are taken for {kind}; --task names another task.")
 
+    if task == "multi-label" and separator is None and (separator := labelling.guess_separator(distinct)):
+        notice(f"The labels of {split.name} are cut at each {separator!r}; --label-separator names another.")
+
     def converted(value: Any) -> Any:
         if task == "multi-label":
             return labelling.label_set(value, separator)

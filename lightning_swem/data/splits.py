@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,9 @@ class Split:
         return replace(self, **{name: taken(values, places) for name, values in self._columns().items()})
 
     def __add__(self, other: "Split") -> "Split":
-        both = replace(self, weights=self.weights if other.weights else None)  # test rows have none
-        return replace(both, **{name: joined(values, getattr(other, name)) for name, values in both._columns().items()})
+        if self.weights and not other.weights:  # test rows have none
+            other = replace(other, weights=[fmean(self.weights)] * len(other))
+        return replace(self, **{name: joined(values, getattr(other, name)) for name, values in self._columns().items()})
 
     def digest(self) -> bytes:
         return b"".join(name.encode() + digest_of(values) for name, values in self._columns().items())

@@ -159,7 +159,10 @@ class Predictor:
 
     def _map(self, compute: Callable[[Ragged], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]
-        return np.concatenate(map_threads(lambda run: compute(self._tokenizer.encode_chunk(run)), runs, self._threads))
+        parts = map_threads(lambda run: compute(self._tokenizer.encode_chunk(run)), runs, self._threads)
+        if not np.isfinite(result := np.concatenate(parts)).all():
+            raise InputError(f"The model in {self._saved.folder} is damaged: its weights give NaN or infinity.")
+        return result
 
 
 @lru_cache(maxsize=4)  # an engine unpickles its function anew for each task

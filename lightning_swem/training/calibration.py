@@ -78,21 +78,25 @@ def calibrate(config: Any, logits: np.ndarray, targets: np.ndarray, weights: np.
 def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """One number for all classes (Guo et al. 2017), so no prediction changes.
 
-    As in Platt's method, the labels are softened by about one row. Without an error, the best scale would be infinite.
+    It has the least squared error of the top probability, which is the score that people act on; the likelihood of all
+    classes left that too high where neighbouring classes are alike. As in Platt's method, the outcomes are softened by
+    about one row, or else rows without an error would ask for an infinite scale.
     """
     if len(logits) < _FEWEST_ROWS:
         return 1.0
-    logits, doubt = (logits - logits.max(1, keepdims=True)).astype(np.float32), 1 / (len(logits) + 2)
-    right = logits[np.arange(len(logits)), targets]
-    expected = (1 - doubt) * right + doubt * (logits.sum(1) - right) / (logits.shape[1] - 1)
+    gaps, doubt = (logits - logits.max(1, keepdims=True)).astype(np.float32), 1 / (len(logits) + 2)
+    outcomes = np.where(logits.argmax(1) == targets, 1 - doubt, doubt)
 
-    def slope(scale: float) -> float:
-        return float(weights @ ((softmax(np.float32(scale) * logits) * logits).sum(1) - expected))
+    def error(log_scale: float) -> float:
+        top = 1 / np.exp(gaps * np.float32(np.exp(log_scale))).sum(1, dtype=float)
+        return float(weights @ (top - outcomes) ** 2)
 
-    lowest, highest = _SCALES
-    if slope(lowest) >= 0 or slope(highest) <= 0:
-        return lowest if slope(lowest) > 0 else highest if slope(highest) < 0 else 1.0
-    return round(optimize.brentq(slope, lowest, highest, xtol=1e-5), 4)
+    grid = np.log(
+        np.geomspace(_SCALES[0], _SCALES[1], 11)
+    )  # the error is flat at both ends, where a search would be lost
+    best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    return round(float(np.exp(optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4}).x)), 4)
 
 
 def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:

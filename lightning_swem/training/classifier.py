@@ -17,7 +17,7 @@ from lightning_swem.modeling.losses import channel_loss
 from lightning_swem.serving.decisions import Decisions
 from lightning_swem.serving.tally import Tally
 from lightning_swem.training.calibration import Sample, calibrate, uncalibrated
-from lightning_swem.training.class_weights import rarity_weights, resolve_class_weights
+from lightning_swem.training.class_weights import class_weights_for, rarity_weights, resolve_class_weights
 from lightning_swem.training.inputs import to_ragged, unpack
 from lightning_swem.training.publishing import PublishingModule
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
@@ -65,7 +65,8 @@ class ClassifierModule(PublishingModule):
                 torch.cuda.set_rng_state(states[self.global_rank]["cuda"].cpu(), self.device)
 
     def _weigh_classes(self) -> None:
-        corpus, asked, config = self._corpus(), self._class_weights_asked, self._trained_model().config
+        corpus, config = self._corpus(), self._trained_model().config
+        asked = class_weights_for(self._class_weights_asked, corpus.splits["train"] if corpus else None)
         task, weights = task_of(vars(config)), None
         if asked is not None and (task == "regression" or self._is_headless):
             raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")

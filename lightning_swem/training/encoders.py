@@ -23,20 +23,21 @@ class SWEMModule(ContinuingModule):
         num_labels: The number of classes, if they have no names.
         positive_label: The class to report F1 for, and to rank the rows of a group by.
         task: "classification", "multi-label" or "regression". By default the data's, or else the first.
-        class_weights: How much each class counts in the loss: "balanced", a dict by label, or a list in their order.
+        class_weights: How much each class counts in the loss: "none", "balanced", a dict by label, or a list in their
+            order. By default none, but if one class has over 90% of the rows, the others count for more.
         embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64.
         embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
         embedding_dropout: Dropout on the word vectors.
         window: Words in a run, under "hier".
-        head_width: Hidden units in the head; 0 makes it linear.
+        head_width: Hidden units in the head; 0 makes it linear. By default 256, or 1024 under multi-label.
         head_dropout: Dropout before the head's last layer.
         ngram_order: The longest run of tokens in the n-gram channel; 0 turns it off.
         ngram_buckets: Rows that the n-grams are hashed into. By default it grows with the vocabulary.
         optimizer: "adagrad" trains the two tables by row-wise Adagrad and the rest by Adam, at rates that fall linearly
             to zero. "adam" is the paper's: Adam everywhere (on the touched rows), at a constant `learning_rate`.
         learning_rate: Adam's rate.
-        embedding_learning_rate: Adagrad's rate for the word table.
-        ngram_learning_rate: Adagrad's rate for the n-gram table.
+        embedding_learning_rate: Adagrad's rate for the word table. By default 0.03, or 0.1 under multi-label.
+        ngram_learning_rate: Adagrad's rate for the n-gram table. By default 0.5, or 0.3 under multi-label.
     """
 
     def __init__(
@@ -55,14 +56,14 @@ class SWEMModule(ContinuingModule):
         embedding_mode: str = "finetune",
         embedding_dropout: float = 0.0,
         window: int = 5,
-        head_width: int = 256,
+        head_width: int | None = None,
         head_dropout: float = 0.3,
         ngram_order: int = 2,
         ngram_buckets: int | None = None,
         optimizer: str = "adagrad",
         learning_rate: float = 0.002,
-        embedding_learning_rate: float = 0.03,
-        ngram_learning_rate: float = 0.5,
+        embedding_learning_rate: float | None = None,
+        ngram_learning_rate: float | None = None,
     ) -> None:
         super().__init__("swem", locals())
         self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_swem.data.splits import Split
@@ -28,11 +29,12 @@ from lightning_swem.training.settings import Settings
 class SWEMClassifier(ClassifierMixin, BaseEstimator):
     """The model of `lightning-swem train`, as a scikit-learn classifier of raw texts.
 
-    `X` is a list or column of strings, or two columns for pairs. The arguments are that command's flags, and None
-    stands for a flag's default. These are its own:
+    `X` is a list or column of strings, or two columns for pairs. `y` is a label for each, or a matrix of zeros and
+    ones for several. The arguments are that command's flags, and None stands for a flag's default.
+    These are its own:
 
     Args:
-        class_weight: "balanced", or a dict by label.
+        class_weight: "none", "balanced" or a dict by label. By default as in `SWEMModule`.
         random_state: The seed. None, or a NumPy `RandomState`, draws one.
         threads: The most that torch and the predictions use. By default, every core.
         trainer: More arguments for `lightning.Trainer`.
@@ -81,6 +83,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        tags.classifier_tags.multi_label = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -107,12 +110,13 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """(rows,): the likeliest of `classes_`."""
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        """(rows,): the likeliest of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
+        probabilities = self.predict_proba(X)
+        chosen = self._predictor._decisions.chosen(probabilities)
+        return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes) float32; each row sums to 1."""
+        """(rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
         check_is_fitted(self)
         return self._predictor.predict_proba(*_sides(X))
 
@@ -139,18 +143,30 @@ def _plain_labels(classes: np.ndarray) -> list[Any]:
     return values if set(map(type, values)) in ({int}, {float}, {bool}) else list(map(str, values))
 
 
-def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
-    """The classes, and the rows that have weight."""
-    (texts, pairs), y = _sides(X), column_or_1d(y, warn=True)
-    if len(y) != len(texts) or not texts:
-        raise InputError(f"X has {len(texts):,} rows and y has {len(y):,}; training needs a label for each text.")
+def _single_labels(y: Any) -> tuple[np.ndarray, list[Any]]:
+    y = column_or_1d(y, warn=True)
     for row, label in enumerate(y.tolist()):
         if label is None or str(label) == "<NA>" or label != label:
             raise InputError(f"y has no label at index {row}.")
     check_classification_targets(y)
     classes, indices = np.unique(y, return_inverse=True)
     labels = _plain_labels(classes)
-    rows = Split("the data", texts, [labels[index] for index in indices.tolist()], pairs, declared_classes=labels)
+    return classes, [labels[index] for index in indices.tolist()]
+
+
+def _label_sets(y: Any) -> tuple[np.ndarray, list[Any]]:
+    marks = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y)) > 0
+    return np.arange(marks.shape[1]), [tuple(row.tolist()) for row in np.split(marks.indices, marks.indptr[1:-1])]
+
+
+def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
+    """The classes, and the rows that have weight."""
+    (texts, pairs), is_matrix = _sides(X), is_multilabel(y)
+    classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
+    if len(labels) != len(texts) or not texts:
+        raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
+    task = "multi-label" if is_matrix else "classification"
+    rows = Split("the data", texts, labels, pairs, declared_classes=_plain_labels(classes), task=task)
     if sample_weight is None:
         return classes, rows
     weights = np.asarray(sample_weight, dtype=float)

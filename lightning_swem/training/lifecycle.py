@@ -152,7 +152,9 @@ class ModelHolder(lightning.LightningModule):
     def _describe_data(self, corpus: Corpus) -> None:
         """Note in the config what later data is to be read like, and where a new model's logits start."""
         config, train = self.model.config, corpus.splits["train"]
-        config.update({"columns": dict(train.columns) or None, "label_separator": train.label_separator})
+        # A position would silently pick whatever another file has there.
+        named = {role: names for role, names in train.columns.items() if not any(map(str.isdecimal, names))}
+        config.update({"columns": named or None, "label_separator": train.label_separator})
         if train.task != "classification" and config.target_offsets is None and not self._is_headless:
             config.update(starting_point(train.task, corpus.targets("train"), len(train)))
             config.update(uncalibrated(config))

@@ -16,14 +16,15 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.folder import is_embedder, labels_from_config, positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.notices import notice
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
-from lightning_swem.training.class_weights import resolve_class_weights
+from lightning_swem.training.class_weights import LOPSIDED, class_weights_for, resolve_class_weights
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
-_NEED_CLASSES = ("group", "positive_label", "class_weights", "metric")
+_NEED_CLASSES = ("group", "positive_label", "metric")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class Materials:
         base, needs_labels = settings.base_config(), settings.encoder != "vlae"
         schema = Schema(settings.columns(), settings.task, settings.label_separator, needs_labels=needs_labels)
         schema = schema.or_that_of({} if is_embedder(base) else base)
-        return cls.of(settings, read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema))
+        splits = read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema)
+        if settings.class_weights is None and class_weights_for(None, splits.get("train")):
+            notice(f"One class has over {LOPSIDED:.0%} of the rows, so the others count for more; see --class-weights.")
+        return cls.of(settings, splits)
 
     @classmethod
     def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
@@ -100,5 +104,7 @@ def _check_labels(settings: Settings, train: Split) -> None:
     if settings.metric == "micro_f1" and train.task == "classification":
         raise InputError("With one label a row, micro-F1 is the accuracy; pass --metric accuracy.")
     positive_index(settings.positive_label, classes)
-    if settings.class_weights is not None:
-        resolve_class_weights(settings.class_weights, classes, train.targets(classes).counts())
+    if (weights := class_weights_for(settings.class_weights, None)) is not None:
+        if train.task == "regression":
+            raise InputError("--class-weights does not go with the task regression.")
+        resolve_class_weights(weights, classes, train.targets(classes).counts())

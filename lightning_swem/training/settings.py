@@ -79,7 +79,9 @@ class Settings:
     task: str | None = _option(str, "what the labels are (default: what they look like)")
     label_separator: str | None = _option(str, COLUMN_HELP["label_separator"])
     weight: str | None = _option(str, "a column that says how much each row counts")
-    class_weights: str | None = _option(str, "how much each class counts: balanced, or as in spam=5,ham=1", module=True)
+    class_weights: str | None = _option(
+        str, "how much each class counts: none, balanced, or as in spam=5,ham=1", module=True
+    )
     format: str | None = _option(str, READING_HELP["format"])
     separator: str | None = _option(str, READING_HELP["separator"])
     encoding: str | None = _option(str, READING_HELP["encoding"])
@@ -207,14 +209,17 @@ class Settings:
         is_vlae, chosen = self.encoder == "vlae", options_for(self.encoder, self.paper)
         if is_vlae != (self.paper.get("encoder") == "vlae"):
             chosen = {name: value for name, value in chosen.items() if name in _PROTOCOL}
-        return (_VLAE_PAPER if is_vlae else _PAPER) | chosen
+        return (_VLAE_PAPER if is_vlae else _PAPER) | {"class_weights": "none"} | chosen
 
     def main_metric(self, train: "Split") -> str:
         """What epochs and settings are chosen by."""
         if train.task == "regression" or train.groups:
             return "map" if train.groups else "r2"
-        is_lopsided = train.task == "multi-label" or self.class_weights is not None
-        return self.with_preset().metric or ("macro_f1" if is_lopsided else "accuracy")
+        from lightning_swem.training.class_weights import class_weights_for
+
+        settings = self.with_preset()
+        is_lopsided = train.task == "multi-label" or class_weights_for(settings.class_weights, train) is not None
+        return settings.metric or ("macro_f1" if is_lopsided else "accuracy")
 
     def module_options(self) -> dict[str, Any]:
         names = [name for name, spec in self.__dataclass_fields__.items() if spec.metadata.get("module")]

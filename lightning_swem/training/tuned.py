@@ -30,6 +30,8 @@ from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
+# With one label a row, and with several: then the head has many more decisions to learn from the same rows.
+_USUAL = {"head_width": (256, 1024), _WORD_TABLE: (0.03, 0.1), _NGRAM_TABLE: (0.5, 0.3)}
 _MAX_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 
 
@@ -58,8 +60,8 @@ class TunedModule(ClassifierModule):
         }
         self._optimizer_name, self.learning_rate = options.pop("optimizer"), float(options.pop("learning_rate"))
         self._table_rates = {
-            _WORD_TABLE: float(options.pop("embedding_learning_rate", 0)),
-            _NGRAM_TABLE: float(options.pop("ngram_learning_rate")),
+            _WORD_TABLE: options.pop("embedding_learning_rate", 0),
+            _NGRAM_TABLE: options.pop("ngram_learning_rate"),
         }
         self._shape: dict[str, Any] = {"pooling": POOLINGS[encoder][0]}
         self._shape |= {name: plain(value) for name, value in options.items()}
@@ -108,11 +110,15 @@ class TunedModule(ClassifierModule):
         chosen = (f"{name}={value!r}" for name, value in arguments.items() if value != plain(defaults.get(name)))
         return f"{type(self).__name__}({', '.join(chosen)})"
 
+    def _or_usual(self, name: str, value: Any) -> Any:
+        return _USUAL[name][self._task == "multi-label"] if value is None else value
+
     def _new_config(self, vocab_size: int, num_labels: int | None, vector_width: int | None) -> SWEMConfig:
         shape: dict[str, Any] = dict(self._shape)
         if vector_width and shape["embedding_dim"] not in (None, vector_width):
             raise InputError(f"embedding_dim is {shape['embedding_dim']}, but the word vectors have {vector_width}.")
         shape["embedding_dim"] = shape["embedding_dim"] or vector_width or _EMBEDDING_DIM
+        shape["head_width"] = self._or_usual("head_width", shape["head_width"])
         shape.setdefault("embedding_mode", "frozen")  # VLAE has no other
         columns = (num_labels or 1) * (2 if self.is_paired else 1)
         buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // columns)
@@ -177,7 +183,8 @@ class TunedModule(ClassifierModule):
             elif name not in self._table_rates:
                 dense.append(parameter)
             elif adagrad:
-                groups.append({"params": [parameter], "rule": "row_adagrad", "lr": self._table_rates[name]})
+                rate = float(self._or_usual(name, self._table_rates[name]))
+                groups.append({"params": [parameter], "rule": "row_adagrad", "lr": rate})
             else:
                 groups.append({"params": [parameter], "rule": "row_adam", "lr": self.learning_rate})
         optimizer = RowOptimizer([{"params": dense, "rule": "adam", "lr": self.learning_rate}, *groups])

@@ -18,6 +18,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # as "surrogateescape" marks it
+_LONG_HEAD = 1 << 15  # bytes
 _FLAG = "name its encoding with --encoding (in Python, encoding=)"
 
 
@@ -46,11 +47,7 @@ def text_lines(
     errors, number = "surrogateescape" if is_utf8 else "replace", 0
     try:
         start = codecs.getincrementaldecoder(codec)(errors).decode(head)
-        # Where line feeds end the lines, a stray carriage return must not add a row.
-        ending = (
-            "\r" if start.count("\r") - start.count("\r\n") > start.count("\n") and _ends_by_return(start) else "\n"
-        )
-        file = io.TextIOWrapper(stream, codec, errors, newline=ending)
+        file = io.TextIOWrapper(stream, codec, errors, newline=_line_ending(start, len(head)))
         while line := file.readline(piece or limits.TEXT_CHARACTERS + 1):
             number += 1
             if piece is None and len(line) > limits.TEXT_CHARACTERS:
@@ -66,9 +63,11 @@ def text_lines(
         raise InputError(f"{notices.name} cannot be read as {codec}; {_FLAG}.") from error
 
 
-def _ends_by_return(start: str) -> bool:
-    """A few returns in one line, as a pasted text may have, are not enough."""
-    return start.count("\n") == 0 or len(re.findall("[^\r]\r(?!\n)", start)) > max(8, start.count("\n"))
+def _line_ending(start: str, size: int) -> str:
+    """A line feed, so that a stray carriage return adds no row, unless returns clearly end the lines."""
+    returns, feeds = len(re.findall("\r(?!\n)", start)), start.count("\n")
+    is_short = not feeds and size < _LONG_HEAD and start.rstrip("\r").count("\r")
+    return "\r" if is_short or returns > max(8, 2 * feeds) else "\n"
 
 
 def _has_stray_bytes(line: str) -> bool:
