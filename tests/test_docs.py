@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -43,6 +44,14 @@ def test_the_readmes_commands(checkout):
     assert (len(vectors), len(vectors[0])) == (400, Predictor.from_pretrained("out").encode([""]).shape[1])
 
 
+def test_the_commands_of_the_tasks_page(checkout, command):
+    command("train", "examples/reviews.csv", "--output", "out")
+    for line in "".join(blocks("docs/tasks.md", "sh")).splitlines():
+        command(*shlex.split(line)[1:])
+    assert {"confusions.png", "labels.csv", "reviews.html"} < {path.name for path in checkout.iterdir()}
+    assert "went on from" in (checkout / "out" / "README.md").read_text()
+
+
 @pytest.mark.slow
 def test_the_readmes_study(checkout):
     (line,) = re.findall("^lightning-swem study .*", "".join(blocks("README.md", "sh")), re.MULTILINE)
@@ -77,7 +86,7 @@ def test_the_results_page_is_written_from_the_stored_runs():
 def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
-    assert stored == commands | {"speed": None, "vlae-speed": None}
+    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale"))
 
 
 def test_the_readmes_figures_are_the_stored_ones():

@@ -156,6 +156,11 @@ def test_a_label_that_reads_like_a_columns_name_makes_no_header(read):
     assert read(separated(rows, None)) == rows
 
 
+def test_a_short_text_with_a_rare_label_is_not_taken_for_a_header(read):
+    with pytest.raises(InputError, match="may be a header or data"):
+        read("what is my balance,balance\n" + "wake me up,alarm\n" * 9)
+
+
 def test_the_first_accent_may_come_late(read, caplog):
     rows = [(f"row {at}", "ab"[at % 2]) for at in range(20_000)] + [("café “quoted”", "a")]
     assert read(separated(rows).encode("cp1252")) == rows
@@ -305,4 +310,4 @@ def test_the_limits(read, monkeypatch):
     monkeypatch.setattr(limits, "_UNPACKED_BYTES", 1 << 20)
     for pack in (gzip.compress, bz2.compress, lambda content: zipped({"a.csv": content})):
         with pytest.raises(InputError, match="unpacks to over"):
-            read(pack(b"text,label\n" + (b"x" * 999 + b",a\n") * 3000))
+            read(pack(b"text,label\na,b,c\n" + b"x,a\n" * 1_000_000))  # before its first row is parsed

@@ -78,6 +78,25 @@ def test_vlae_beats_averaging_on_real_reviews(real_data):
     assert test["bootstrap"]["interval"][0] > 0.02
 
 
+def test_the_tasks_hold_on_real_data(real_data):
+    flags = ["--data", real_data, "--vectors", "none", "--seeds", 0]
+    (fresh,) = json.loads(run(sys.executable, "-m", "benchmarks.tasks", *flags, cwd=ROOT).stdout)["runs"]
+    assert shape(fresh) == shape(load("tasks")["runs"][0])
+    assert fresh["multi_label"]["no vectors"]["macro_f1"] > 0.465
+    assert all(errors["after"] < 0.03 for errors in fresh["calibration"].values())
+    assert fresh["abstention"]["0.95"]["unseen_abstained"] > 0.7
+    assert min(fresh["continuing"]["alone"].values()) > 0.65
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_scale_benchmark_prints_what_the_stored_result_holds():
+    result = json.loads(
+        run(sys.executable, "-m", "benchmarks.scale", "--data", REVIEWS, "--copies", 2, cwd=ROOT).stdout
+    )
+    assert shape(result["sizes"][0]) == shape(load("scale")["sizes"][0])
+    assert result["sizes"][0]["rows"] == 800
+
+
 def test_the_benchmark_prints_what_the_stored_result_holds():
     result = json.loads(
         run(sys.executable, "-m", "benchmarks.speed", "--data", REVIEWS, "--repeats", 1, cwd=ROOT).stdout

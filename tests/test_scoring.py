@@ -49,7 +49,10 @@ DIRTY = {
         ["great, really", "", "so, rude", "bad thing, no", ""],
     ),
     "labels.txt": (b"__label__a great\n\n__label__b rude\n", ["great", "", "rude"]),
-    "empty.txt": (b"", []),
+    "empty.jsonl": (b"", []),
+    "export": (b"1\tgreat\n2\tso rude\n3\tfine food\n", ["great", "so rude", "fine food"]),
+    "column": (b"Text\ngreat, really\n", ["great, really"]),
+    "quote.txt": (b'{"a": 1} great\ntext\n', ['{"a": 1} great', "text"]),
     "a.parquet": (pandas.DataFrame({"text": ["great", None]}).to_parquet(), ["great", ""]),
     "page.txt": (b"great\n" + b"<p>rude</p> " * 450_000 + b"\nfine", ["great", "<p>rude</p> " * 450_000, "fine"]),
 }
@@ -64,7 +67,7 @@ def test_a_dirty_row_ends_no_job_and_moves_no_other(name, command, model_folder,
     np.testing.assert_allclose(
         [line["score"] for line in records(printed)], predictor.predict_proba(texts).max(1), atol=1e-6
     )
-    assert ("note: Line " in printed.err) == (name in ("a.jsonl", "a.csv"))
+    assert ("note: Line " in printed.err) == (name in ("a.jsonl", "a.csv", "export"))
 
 
 def test_standard_input(command, model_folder, stdin):

@@ -32,7 +32,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--html", action="store_true", help="write a page")
     either.add_argument("--json", action="store_true", help='write a line for each row, with all its "words"')
-    parser.epilog = "In place of FILE, a text of several words is explained itself."
+    parser.epilog = "In place of FILE, give a text to have just that explained."
     parsed = parser.parse_intermixed_args(arguments)
     check_options({"count": parsed.count})
     suffix = parsed.output.suffix.lower() if parsed.output else ""
@@ -58,8 +58,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def _is_text(argument: str) -> bool:
     """Rather than a file's name, which may be mistyped."""
-    is_like_path = re.search(r"\.[a-z][a-z0-9]{1,6}$", argument, re.IGNORECASE) or argument.startswith(("/", "./", "~"))
-    return " " in argument and not is_like_path and not os.path.exists(argument)  # noqa: PTH110, as it may be long
+    is_like_path = re.search(r"^-$|^[/~]|^\S*/\S*$|\.[a-z][a-z0-9]{1,6}$", argument, re.IGNORECASE)
+    return not is_like_path and not os.path.exists(argument)  # noqa: PTH110, which takes a name of any length
 
 
 def _batches(parsed: argparse.Namespace, predictor: "Predictor") -> Iterator[scoring.Batch]:

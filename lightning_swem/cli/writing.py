@@ -18,6 +18,7 @@ from lightning_swem.errors import InputError
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width forms
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".gz", ".zip")
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
@@ -40,6 +41,8 @@ def opened(output: Path | None, source: str) -> Iterator[IO[bytes]]:
         with output.open("wb") as file:
             yield file
         return
+    if output.suffix.lower() in _NOT_WRITTEN:
+        raise InputError(f"Results are not written as {output.suffix}; choose another name for {output}.")
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"The results would overwrite {source}; choose another file.")
     (target := output.resolve()).parent.mkdir(parents=True, exist_ok=True)

@@ -89,7 +89,7 @@ def simplified(name: Any) -> str:
 
 
 def flag_for(role: str) -> str:
-    return f"--{role.replace('_', '-')} (in Python, {role}=)"
+    return "--id" if role == "id" else f"--{role.replace('_', '-')} (in Python, {role}=)"
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from lightning_swem.errors import InputError, first_line, listing
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 ZIP_MAGIC = b"PK\x03\x04"
 _DAMAGE = (EOFError, OSError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_BUFFER_BYTES = 1 << 16
+_BUFFER_BYTES, _READ_AHEAD_BYTES = 1 << 16, 1 << 20
+_SUSPECT_RATIO = 100
 
 
 def _zstandard(stream: Any) -> Any:
@@ -42,15 +43,31 @@ def is_packed(start: bytes) -> bool:
 @contextmanager
 def open_unpacked(path: Path, name: str, member: str | None = None) -> Iterator[io.BufferedReader]:
     """The file's bytes. `member` picks one file of a zip archive that holds several."""
+    with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as file, _unpacking(file, path, name, member) as stream:
+        yield stream
+
+
+def check_unpacked_size(path: Path, name: str, member: str | None = None) -> None:
+    """Refuse now what parsing would take minutes to run into. An ordinary file shows itself after a megabyte."""
+    with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as file, _unpacking(file, path, name, member) as stream:
+        size = 0
+        while size >= _SUSPECT_RATIO * (file.tell() - _READ_AHEAD_BYTES) and (block := stream.read(1 << 20)):
+            size += len(block)
+
+
+@contextmanager
+def _unpacking(file: Any, path: Path, name: str, member: str | None) -> Iterator[io.BufferedReader]:
+    most = limits.unpacked_bytes(path.stat().st_size)
+    if not file.peek().startswith(ZIP_MAGIC):
+        yield unpacked(file, name, most)
+        return
     with ExitStack() as stack:
-        file = stack.enter_context(io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
-        most = limits.unpacked_bytes(path.stat().st_size)
-        if not file.peek().startswith(ZIP_MAGIC):
-            yield unpacked(file, name, most)
-            return
         with _blaming(name):
             archive = stack.enter_context(zipfile.ZipFile(file))
-            inner = stack.enter_context(archive.open(only_member(archive, path, member)))
+            entry = archive.getinfo(only_member(archive, path, member))
+            if entry.file_size > most:
+                raise refuse_unpacked_size(name, most)
+            inner = stack.enter_context(archive.open(entry))
         yield io.BufferedReader(_Bounded(inner, name, most), _BUFFER_BYTES)
 
 

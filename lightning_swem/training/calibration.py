@@ -91,7 +91,7 @@ def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.nd
         top = 1 / np.exp(gaps * np.float32(np.exp(log_scale))).sum(1, dtype=float)
         return float(weights @ (top - outcomes) ** 2)
 
-    grid = np.log(
+    grid: list[float] = np.log(
         np.geomspace(_SCALES[0], _SCALES[1], 11)
     )  # the error is flat at both ends, where a search would be lost
     best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))

@@ -6,13 +6,14 @@ from typing import IO, Any
 
 from lightning_swem.data.readers import columnar, excel, json_files, lines
 from lightning_swem.data.readers.decoding import text_lines
-from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, find_dialect, read_delimited
+from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
 from lightning_swem.data.readers.source import Source
-from lightning_swem.data.tables import Reading, Table
+from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
 from lightning_swem.errors import InputError
 from lightning_swem.notices import RowNotices
 from lightning_swem.text.packing import archive_and_member, unpacked
 
+_FEWEST_REGULAR_LINES = 3
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BINARY_SUFFIXES = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
@@ -57,8 +58,12 @@ def _plain(read: lines.Lines, notices: RowNotices, reading: Reading, pairs: bool
 
 def _read(source: Source, pairs: bool) -> Table:
     reading = source.reading
-    if reading.needs_columns and not source.path.stat().st_size:
-        raise InputError(f"{source.name} is empty.")
+    if not source.path.stat().st_size:
+        if not reading.is_lenient:
+            raise InputError(f"{source.name} is empty.")
+        names = dict.fromkeys(map(str, ("text", "text_pair", "label", *reading.expected)), ())
+        return table_from_columns(source.name, names)
+    source.check_size()
     kind = reading.format or _format_of(source)
     if kind in _BINARY_READERS:
         if source.is_packed and not excel.is_workbook(source):  # they are read out of order
@@ -72,11 +77,21 @@ def _read(source: Source, pairs: bool) -> Table:
     if kind != "lines":
         dialect = find_dialect(source)
         is_said = kind or reading.separator or reading.header is not None or source.suffix in SUFFIX_SEPARATORS
-        # Lines of prose may all have one comma, so where they would do, it takes more to make a table of them.
-        is_table = dialect.width > 1 and (reading.needs_columns or dialect.has_names)
-        if is_said or is_table:
+        if is_said or _is_table(source, dialect, pairs):
             return read_delimited(source, dialect)
     return _plain(source.lines, source.notices, reading, pairs)
+
+
+def _is_table(source: Source, dialect: Dialect, pairs: bool) -> bool:
+    """Lines of prose may all have one comma, so where they would do, it takes more to make a table of them."""
+    reading, is_text_file = source.reading, source.suffix == ".txt"
+    if dialect.width <= 1:
+        names = map(simplified, ("text", *reading.expected))
+        return not is_text_file and dialect.header == 0 and simplified(source.sample[0]) in names
+    if reading.needs_columns or dialect.has_names:
+        return True
+    is_telling = not pairs if dialect.separator == "\t" else not is_text_file
+    return is_telling and dialect.regularity == 1 and len(source.sample) >= _FEWEST_REGULAR_LINES
 
 
 def _format_of(source: Source) -> str | None:

@@ -111,8 +111,13 @@ def _is_header(first: list[Any], below: list[list[Any]]) -> bool | None:
         return False
     if len(first) == 1:
         return None if len(first[0].split()) == 1 else False
-    for column in filter(None, columns):
-        if all(map(_is_number, column)) or len(set(column)) <= len(column) / 2:
+    if any(column and all(map(_is_number, column)) for column in columns):
+        return True
+    if any(len(str(cell).split()) > 2 for cell in first):  # it may as well be a short text
+        return None
+    for counts in map(Counter, filter(None, columns)):
+        # Labels that nearly all recur, while the first row's does not.
+        if sum(count == 1 for count in counts.values()) <= counts.total() / 8:
             return True
     return True if below and not any(all(map(_looks_like_name, cells)) for cells in below) else None
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -38,7 +38,12 @@ def starts_as_json(source: Source) -> bool:
     with source.open() as stream:
         head = stream.peek()
     start = head[:4096].decode(source.reading.encoding or encoding_of(head, source.name), "ignore")
-    return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', start))
+    start = start.removeprefix("\ufeff").lstrip()
+    with suppress(ValueError, RecursionError):
+        line = start.partition("\n")[0]
+        if line[json.JSONDecoder().raw_decode(line)[1] :].strip():  # a text that opens with some JSON
+            return False
+    return bool(re.match(r'(\[\s*)?\{\s*"', start))
 
 
 def read_json(source: Source) -> Table:

@@ -14,7 +14,7 @@ from typing import IO
 from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.tables import Reading
 from lightning_swem.notices import RowNotices
-from lightning_swem.text.packing import PACKED_SUFFIXES, is_packed, only_member, open_unpacked
+from lightning_swem.text.packing import PACKED_SUFFIXES, check_unpacked_size, is_packed, only_member, open_unpacked
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 400, 1 << 22
 
@@ -43,6 +43,10 @@ class Source:
 
     def open(self) -> AbstractContextManager[BufferedReader]:
         return open_unpacked(self.path, self.name, self._member)
+
+    def check_size(self) -> None:
+        if self.is_packed and not self.archived:  # a zip archive states its sizes
+            check_unpacked_size(self.path, self.name, self._member)
 
     def lines(self) -> Generator[str, None, None]:
         with self.open() as stream:
