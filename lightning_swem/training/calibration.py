@@ -1,5 +1,6 @@
 """What is fitted on the validation rows: the logits' scale and bias, and thresholds."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,8 @@ def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.nd
         top = 1 / np.exp(gaps * np.float32(np.exp(log_scale))).sum(1, dtype=float)
         return float(weights @ (top - outcomes) ** 2)
 
-    grid: list[float] = np.log(
-        np.geomspace(_SCALES[0], _SCALES[1], 11)
-    )  # the error is flat at both ends, where a search would be lost
+    # The error is flat at both ends, where a search would be lost.
+    grid = [math.log(scale) for scale in np.geomspace(_SCALES[0], _SCALES[1], 11)]
     best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     return round(float(np.exp(optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4}).x)), 4)
