@@ -13,6 +13,7 @@ from lightning_swem.notices import notice
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
 
@@ -72,7 +73,7 @@ class Corpus:
 
     def use_tokenizer(self, tokenizer: Tokenizer | None) -> None:
         """Give new models this tokenizer, rather than one that is learned."""
-        tokenizer = tokenizer.for_pairs() if tokenizer and self.is_paired else tokenizer
+        tokenizer = tokenizer.without_template() if tokenizer and self.is_paired else tokenizer
         self.given_tokenizer = tokenizer or self.given_tokenizer
         self.adopt(tokenizer, None)
 
@@ -85,12 +86,17 @@ class Corpus:
         """Those of the training rows, whatever an earlier model imposed."""
         return self.labelled("train").classes()
 
-    def own_tokenizer(self, pretrained_words: Sequence[str] = ()) -> Tokenizer:
+    def own_tokenizer(self, vectors: WordVectors | None = None) -> Tokenizer:
         """Adopt the tokenizer for a new model, whatever an earlier one imposed."""
         if self.given_tokenizer is not None:
             self.adopt(self.given_tokenizer, None)
             return self.given_tokenizer
-        return self.learn(Vocabulary(pretrained_words, self._rules))
+        if vectors is None or vectors.tokenizer is None:
+            return self.learn(Vocabulary(vectors.words if vectors else (), self._rules))
+        if self._rules != DEFAULT_RULES:
+            raise InputError("These vectors come with their model's tokenizer; pass --drop none, and no --keep-case.")
+        self.adopt(vectors.tokenizer, None)
+        return vectors.tokenizer
 
     def learn(self, vocabulary: Vocabulary) -> Tokenizer:
         """Adopt the tokenizer that it gives for the training rows."""

@@ -1,4 +1,4 @@
-"""Turning a name into local files: a model folder or word vectors, from disk or the Hub."""
+"""Turning a name into local files, from disk or the Hub."""
 
 import os
 import re
@@ -8,21 +8,11 @@ from typing import Any, TypeVar
 
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.hub.folder import SERVING_FILES
-from lightning_swem.text.packing import archive_and_member
-from lightning_swem.text.vectors import WordVectors, load_vectors
 
 Result = TypeVar("Result")
 
 _PATIENCE_SECONDS = 5
 _FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|ods|gz|bz2|xz|zst|zip)$"
-_GLOVE_REPO = "stanfordnlp/glove"
-_GLOVE = {  # alias: archive, and the file in it
-    "glove-840b": ("glove.840B.300d.zip", None),
-    "glove-42b": ("glove.42B.300d.zip", None),
-    "glove-6b": ("glove.6B.zip", "glove.6B.300d.txt"),
-    **{f"glove-6b-{width}d": ("glove.6B.zip", f"glove.6B.{width}d.txt") for width in (50, 100, 200)},
-    "glove-twitter": ("glove.twitter.27B.zip", "glove.twitter.27B.200d.txt"),
-}
 
 
 def is_repo_id(name: str | os.PathLike[str]) -> bool:
@@ -82,26 +72,3 @@ def resolve_model(source: str | os.PathLike[str], revision: str | None = None, t
         return snapshot_download(str(source), allow_patterns=list(SERVING_FILES), **options)
 
     return Path(fetch(str(source), "model", download, "give the path of a model folder", token))
-
-
-def resolve_vectors(source: str | os.PathLike[str] | WordVectors | None) -> WordVectors | None:
-    """Word vectors from a file, from `archive.zip/member`, or by an alias; None for "none"."""
-    if source is None or isinstance(source, WordVectors):
-        return source
-    path, alias = Path(source), str(source).lower()
-    if alias == "none":
-        return None
-    if path.is_file():
-        return load_vectors(path)
-    if (packed := archive_and_member(path))[1] is not None:
-        return load_vectors(*packed)
-    if alias not in _GLOVE:
-        raise InputError(f"There is no vector file at {source}, and the aliases are none, {', '.join(_GLOVE)}.")
-    from huggingface_hub import hf_hub_download
-
-    name, member = _GLOVE[alias]
-
-    def download(offline: bool) -> str:
-        return hf_hub_download(_GLOVE_REPO, name, local_files_only=offline)
-
-    return load_vectors(Path(fetch(_GLOVE_REPO, "model", download, "pass --vectors with a local file")), member)

@@ -57,7 +57,7 @@ class Predictor:
         self.positive_label = next((label for label in self.labels if str(label) == config.get("positive_label")), None)
         self.task = self._decisions.task
         self.takes_pairs = bool(network.pair_features)
-        self._tokenizer = tokenizer.for_pairs() if self.takes_pairs else tokenizer
+        self._tokenizer = tokenizer.without_template() if self.takes_pairs else tokenizer
 
     @classmethod
     def from_pretrained(

@@ -28,7 +28,7 @@ def measure(lab: Lab) -> dict[str, Any]:
         corpus = lab.corpus(seeded)
         if (vectors := lab.materials.vectors_for(seeded, corpus)) is None:
             raise InputError(NO_VECTORS)
-        places = vectors.find(corpus.own_tokenizer(vectors.words).words)
+        places = vectors.rows_for(corpus.own_tokenizer(vectors))
         vocabulary = np.where(places[:, None] >= 0, vectors.table[places], 0)  # as the model's table would be
         counts = corpus.training_ids().counts(len(places))
         words = vocabulary[commonest_rows(vocabulary, counts, settings.codebook_words or CODEBOOK_WORDS, 2)]

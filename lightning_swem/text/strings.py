@@ -1,7 +1,10 @@
 """Checking and encoding users' texts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
+
+import numpy as np
 
 from lightning_swem.errors import InputError, listing
 
@@ -35,6 +38,16 @@ def to_utf8(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def joined_utf8(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' bytes (bytes,) uint8, and their offsets (texts + 1,)."""
+    try:
+        encoded = list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        encoded = list(map(to_utf8, texts))
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(texts) + 1)
+    return np.frombuffer(b"".join(encoded), np.uint8), offsets
 
 
 def chunks(texts: list[str], sides: int = 1) -> Iterator[list[str]]:

@@ -15,7 +15,8 @@ from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules
 from lightning_swem.text.scanner import Scanner
-from lightning_swem.text.strings import as_texts, chunks, to_utf8
+from lightning_swem.text.strings import as_texts, chunks
+from lightning_swem.text.subwords import SubwordScanner, encode_slowly, template_ids
 
 DEFINITION_FILE, OPTIONS_FILE = "tokenizer.json", "tokenizer_config.json"
 
@@ -64,11 +65,15 @@ class Tokenizer:
         definition |= {"truncation": None, "padding": None}
         return cls(definition, options["pad_token"], options.get("split_special_tokens", False))
 
-    def for_pairs(self) -> "Tokenizer":
-        """Without a template: a text then has the same ids on either side, and `token_type_ids` tell the sides."""
+    def without_template(self) -> "Tokenizer":
+        """With no special tokens around a text, which then has the same ids on either side of a pair."""
         if self.definition.get("post_processor") is None:
             return self
         return type(self)(self.definition | {"post_processor": None}, self.pad_token, self.split_special_tokens)
+
+    def template_ids(self) -> tuple[list[int], list[int]]:
+        """Those that stand before and after every text."""
+        return template_ids(self._backend)
 
     def with_words(self, words: list[str]) -> "Tokenizer":
         """A compiled tokenizer, with these new words after its own."""
@@ -157,10 +162,9 @@ class Tokenizer:
         """`encode` for one of `strings.chunks`."""
         if self.is_compiled:
             return self._scanner(texts)
-        # A batch of one stays on this thread, without the GIL. A larger one would go to a pool that we cannot limit.
-        encode = self._backend.encode_batch_fast
+        subwords, backend = self._subwords, self._backend
         with _blaming_definition():
-            return Ragged.from_lists([encode([to_utf8(text).decode()])[0].ids for text in texts])
+            return subwords(texts) if subwords else Ragged.from_lists([encode_slowly(backend, text) for text in texts])
 
     def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
         """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""
@@ -170,6 +174,10 @@ class Tokenizer:
     @cached_property
     def _scanner(self) -> Scanner:
         return Scanner(self.words, self.unknown_id, rules=Rules.of(self.definition) or DEFAULT_RULES)
+
+    @cached_property
+    def _subwords(self) -> SubwordScanner | None:
+        return SubwordScanner.of(self._backend, self.definition, self.unknown_id)
 
     @cached_property
     def _backend(self) -> tokenizers.Tokenizer:

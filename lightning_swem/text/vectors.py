@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,19 +12,32 @@ from pathlib import Path
 
 import numpy as np
 
+from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vector_formats import VectorFile
 
 _CACHE_VERSION = 1
+_Blocks = Callable[[], Iterable[tuple[list[str], np.ndarray]]]  # words, and their vectors (words, width) float32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WordVectors:
     words: list[str]  # in the file's order, which is usually commonest first; a word may repeat
     table: np.ndarray  # (words, width) float32, perhaps a read-only memory map
+    tokenizer: Tokenizer | None = None  # a model's own, whose ids count the rows
 
     @property
     def width(self) -> int:
         return int(self.table.shape[1])
+
+    def rows_for(self, tokenizer: Tokenizer) -> np.ndarray:
+        """Each id's row, or -1."""
+        if (
+            self.tokenizer is None
+            or self.tokenizer.definition["model"]["vocab"] != tokenizer.definition["model"]["vocab"]
+        ):
+            return self.find(tokenizer.words)
+        rows = np.arange(tokenizer.vocab_size)  # by their words, "cat" and "##cat" might be confused
+        return np.where(rows < len(self.table), rows, -1)
 
     def find(self, words: Sequence[str]) -> np.ndarray:
         """Each word's row, or -1. A word that is missing takes the first row that differs from it only in case."""
@@ -43,17 +56,22 @@ def load_vectors(path: Path, member: str | None = None) -> WordVectors:
     """Read a vector file. Text and packed files are parsed once, then memory-mapped from the cache."""
     file = VectorFile(path, member)
     if file.is_binary and not file.is_packed:
-        return _read(file)
+        return _read(file.width, file.blocks)
     status = path.stat()
     identity = (_CACHE_VERSION, str(path.resolve()), member, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return cached_vectors(identity, file.width, file.blocks)
+
+
+def cached_vectors(identity: object, width: int, blocks: _Blocks) -> WordVectors:
+    """Those that are kept under this `identity`, or else those that `blocks` gives, which are then kept."""
     entry = cache_folder() / "vectors" / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError):  # absent or damaged
-        return _open_entry(entry, file.width)
+        return _open_entry(entry, width)
     try:
-        _write_entry(entry, file)
+        _write_entry(entry, blocks)
     except OSError:  # a cache that cannot be written costs only time
-        return _read(file)
-    return _open_entry(entry, file.width)
+        return _read(width, blocks)
+    return _open_entry(entry, width)
 
 
 def cache_folder() -> Path:
@@ -62,12 +80,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-swem"
 
 
-def _read(file: VectorFile) -> WordVectors:
+def _read(width: int, blocks: _Blocks) -> WordVectors:
     words, numbers = [], bytearray()
-    for block_words, vectors in file.blocks():
+    for block_words, vectors in blocks():
         words += block_words
         numbers += vectors.data
-    return WordVectors(words, np.frombuffer(numbers, np.float32).reshape(len(words), file.width))
+    return WordVectors(words, np.frombuffer(numbers, np.float32).reshape(len(words), width))
 
 
 def _open_entry(entry: Path, width: int) -> WordVectors:
@@ -75,13 +93,13 @@ def _open_entry(entry: Path, width: int) -> WordVectors:
     return WordVectors(words, np.memmap(entry.with_suffix(".f32"), np.float32, "r", shape=(len(words), width)))
 
 
-def _write_entry(entry: Path, file: VectorFile) -> None:
+def _write_entry(entry: Path, blocks: _Blocks) -> None:
     # Each file appears whole or not at all, so a killed run, or two at once, leave nothing half written.
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
         numbers, words_file, words = Path(folder, "numbers"), Path(folder, "words"), []
         with numbers.open("wb") as output:
-            for block_words, vectors in file.blocks():
+            for block_words, vectors in blocks():
                 words += block_words
                 output.write(vectors.data)
         words_file.write_text(json.dumps(words))

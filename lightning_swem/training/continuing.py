@@ -11,8 +11,8 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.folder import Label, is_embedder, labels_from_config, task_of
+from lightning_swem.hub.vector_sources import resolve_vectors
 from lightning_swem.notices import notice
 from lightning_swem.options import ENCODER_OPTIONS
 from lightning_swem.serving.saved import SavedModel

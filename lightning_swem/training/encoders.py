@@ -16,7 +16,7 @@ class SWEMModule(ContinuingModule):
     Args:
         pooling: "aver", "max", "concat" (both) or "hier" (the maximum over the means of `window` neighbouring words).
         vectors: A GloVe, word2vec or fastText vector file, an alias such as "glove-840b", or "word2vec" to train
-            them on your own texts. By default none.
+            them on your own texts. A model's Hub id or folder brings its tokenizer too. By default none.
         tokenizer: A Hugging Face tokenizer, its path or Hub id, or a `TextDataModule`'s.
         vocab_size: The number of ids, for data that you tokenize yourself.
         labels: The classes, in the order of the logits.

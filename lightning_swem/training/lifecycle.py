@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import lightning
@@ -14,7 +13,6 @@ from lightning_swem import limits
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.module import TextDataModule
 from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.folder import (
     FORMAT_VERSION,
     PROBLEM_TYPES,
@@ -25,6 +23,7 @@ from lightning_swem.hub.folder import (
     task_of,
 )
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
@@ -69,7 +68,7 @@ class ModelHolder(lightning.LightningModule):
         self.model: Any = None
         self.tokenizer: Tokenizer | None = resolve_tokenizer(tokenizer)
         if self.tokenizer and self.is_paired:
-            self.tokenizer = self.tokenizer.for_pairs()
+            self.tokenizer = self.tokenizer.without_template()
         self._positive_label = None if positive_label is None else str(plain(positive_label))
         self._task = task
         self._base_name: str | None = None  # a saved model's, which may grow
@@ -78,7 +77,7 @@ class ModelHolder(lightning.LightningModule):
         self.labels: list[Label] | None = _checked_labels(labels, num_labels, task)
         self.vector_coverage: dict[str, float] | None = None
         self._vocab_size, self._num_labels, self._vectors = vocab_size, num_labels, vectors
-        self._vectors_name = Path(vectors).name if isinstance(vectors, str | os.PathLike) else None
+        self._vectors_name = vectors_name(vectors) if isinstance(vectors, str | os.PathLike) else None
         if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
             raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
 
@@ -194,7 +193,7 @@ class ModelHolder(lightning.LightningModule):
     def _build(self, corpus: Corpus | None = None) -> None:
         encoder, vectors = self.model, resolve_vectors(self._vectors)
         if corpus is not None and self.tokenizer is None:
-            self.tokenizer = corpus.own_tokenizer(vectors.words if vectors else ())
+            self.tokenizer = corpus.own_tokenizer(vectors)
         if self.tokenizer is None and vectors:
             raise InputError("Word vectors are matched by their words, so they need a tokenizer, not just vocab_size.")
         vocab_size = self._vocab_size or (self.tokenizer.vocab_size if self.tokenizer else 0)

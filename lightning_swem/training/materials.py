@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from operator import add
-from pathlib import Path
 from typing import Any
 
 from lightning_swem.data.corpus import Corpus
@@ -13,9 +12,9 @@ from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
 from lightning_swem.errors import InputError
-from lightning_swem.hub.downloads import resolve_vectors
 from lightning_swem.hub.folder import is_embedder, labels_from_config, positive_index
 from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
 from lightning_swem.notices import notice
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
@@ -62,7 +61,7 @@ class Materials:
         if wants_word2vec(settings.vectors):
             return replace(rows, vectors_name="word2vec")
         vectors = resolve_vectors(settings.vectors)
-        return replace(rows, vectors=vectors, vectors_name=Path(str(settings.vectors)).name if vectors else None)
+        return replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)) if vectors else None)
 
     def labelled_rows(self) -> Split:
         """Those of all splits: train, validation, and then test."""

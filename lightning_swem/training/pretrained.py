@@ -18,7 +18,7 @@ def copy_vectors(
     Returns the share that it had of the distinct training "words" and of all training "tokens". Without
     `training_ids`, both are its share of the vocabulary.
     """
-    rows = vectors.find(tokenizer.words)
+    rows = vectors.rows_for(tokenizer)
     found = rows >= 0
     counts = np.ones(len(rows)) if training_ids is None else training_ids.counts(len(rows))
     if not counts[found].any():

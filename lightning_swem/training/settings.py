@@ -94,7 +94,9 @@ class Settings:
     preset: str = _option(str, "paper turns off all that the encoder's paper does not describe", "default")
     seed: int = _option(int, "seeds the weights, the shuffling and the validation rows (default: 0)", 0)
     vectors: str | None = _option(
-        str, "none (default); a GloVe, word2vec or fastText file; an alias like glove-840b; or word2vec, to train them"
+        str,
+        "none (default); a GloVe, word2vec or fastText file; an alias like glove-840b; a model's Hub id or folder; "
+        "or word2vec, to train them",
     )
     tokenizer: str | None = _option(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = _option(bool, "have the learned tokenizer tell capitals from small letters")
