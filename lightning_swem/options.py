@@ -90,7 +90,7 @@ _RULES: list[Rule] = [
     (
         "True or False",
         lambda value: value in (True, False),
-        ["bidirectional", "keep_case", "finetune_encoder", "header"],
+        ["bidirectional", "keep_case", "finetune_encoder", "header", "refit"],
     ),
     ("some characters", lambda value: isinstance(value, str) and value != "", ["label_separator"]),
     ("from 0 to 1", lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, ["threshold"]),
@@ -112,7 +112,7 @@ _RULES: list[Rule] = [
     (
         "a positive number",
         lambda value: isinstance(value, Real) and 0 < float(value) < float("inf"),
-        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate", "search"],
+        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate", "search", "megabytes"],
     ),
 ]
 

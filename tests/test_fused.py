@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError, SWEMModule
+from lightning_swem.kernels.ragged import distinct_rows
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.modeling.pooling import pool, unpad
 from lightning_swem.training import fused, threads
 from tests.helpers import POOLINGS, padded, randomised
 
-# Few ids, so that words repeat, and far apart, so that sorting them takes more than one pass.
+# Few ids, so that words repeat, and some far apart.
 batches = st.lists(st.lists(st.sampled_from([0, 1, 2, 3, 2047, 2048, 4100]), max_size=14), min_size=1, max_size=5)
 
 
@@ -37,12 +38,13 @@ def assert_routes_agree(model, fast, plain):
 @given(
     texts=batches,
     width=st.sampled_from([1, 7, 37]),
-    labels=st.sampled_from([2, 11]),
+    labels=st.sampled_from([2, 3, 11]),
     order=st.integers(0, 3),
+    edges=st.booleans(),
     row_gradients=st.booleans(),
 )
-def test_same_logits_and_gradients(pooling, mode, texts, width, labels, order, row_gradients):
-    shape = {"embedding_dim": width, "head_width": 5, "ngram_order": order, "ngram_buckets": 3001}
+def test_same_logits_and_gradients(pooling, mode, texts, width, labels, order, edges, row_gradients):
+    shape = {"embedding_dim": width, "head_width": 5, "ngram_order": order, "ngram_buckets": 3001, "ngram_edges": edges}
     config = SWEMConfig(vocab_size=4101, pooling=pooling, embedding_mode=mode, num_labels=labels, **shape)
     model = randomised(SWEMForSequenceClassification(config))
     ids, offsets = unpad(*padded(texts))
@@ -68,14 +70,16 @@ def test_the_first_of_tied_words_takes_the_gradient(route, pooling, expected):
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 @settings(max_examples=20)
-@given(texts=batches)
-def test_dropout_equals_a_mask_on_the_word_vectors(pooling, texts):
-    model = randomised(SWEMModel(SWEMConfig(vocab_size=4101, embedding_dim=9, pooling=pooling, embedding_dropout=0.5)))
+@given(texts=batches, width=st.sampled_from([9, 41]))
+def test_dropout_equals_a_mask_on_the_word_vectors(pooling, texts, width):
+    model = randomised(
+        SWEMModel(SWEMConfig(vocab_size=4101, embedding_dim=width, pooling=pooling, embedding_dropout=0.5))
+    )
     model.embed_tokens.weight.data.mul_(64).round_()  # with whole weights, sums are exact and so are ties
     ids, offsets = unpad(*padded(texts))
     torch.manual_seed(0)
-    noise = fused.dropout_noise(len(ids), 9, 0.5)
-    mask = torch.from_numpy(noise.values[noise.starts[:, None] + np.arange(9)])
+    noise = fused.dropout_noise(len(ids), width, 0.5)
+    mask = torch.from_numpy(noise.values[noise.starts[:, None] + np.arange(width)])
     plain = pool(model.embed_tokens(ids) * mask, torch.arange(len(ids)), offsets, pooling, 5)
     torch.manual_seed(0)
     assert_routes_agree(model, fused.encode(model, ids, offsets, True), plain)
@@ -108,6 +112,11 @@ def test_threads_change_no_bit(pooling, openmp, monkeypatch, request):
         results.append((vectors, gradients(model, vectors)))
     torch.testing.assert_close(results[0], results[1], atol=0, rtol=0)
     torch.testing.assert_close(results[1][0], model.encode(*batch))
+
+
+def test_a_table_too_large_to_mark_is_sorted():
+    ids = np.random.default_rng(0).integers(500, size=300, dtype=np.int32)
+    np.testing.assert_equal(distinct_rows(ids, 500), distinct_rows(ids, 2**30))
 
 
 def test_an_error_on_another_thread_is_raised():

@@ -117,7 +117,7 @@ def test_a_text_file_is_parsed_once(load, tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
     load(b"a 1 2\n")
     with monkeypatch.context() as patch:
-        patch.delattr(vector_formats.VectorFile, "blocks")
+        patch.setattr(vector_formats.VectorFile, "blocks", None)
         assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]
     next((tmp_path / "cache").rglob("*.f32")).write_bytes(b"cut")
     assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]

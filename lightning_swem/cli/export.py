@@ -1,4 +1,4 @@
-"""Write a model as an ONNX graph, for deployments that have none of our dependencies."""
+"""Write a model as an ONNX graph, or as a compressed folder."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,28 +9,62 @@ from typing import TYPE_CHECKING
 from lightning_swem.cli import scoring
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import CONFIG_FILE, ONNX_FILE, TOKENIZER_FILES
-from lightning_swem.hub.saving import write_file
+from lightning_swem.hub.saving import check_destination, write_file, write_model
+from lightning_swem.options import check_options
 
 if TYPE_CHECKING:
     from lightning_swem.serving.saved import SavedModel
 
+_MEGABYTES = 2
+
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_model_argument(parser)
-    parser.add_argument("--onnx", action="store_true", required=True, help="from token ids to logits and vectors")
-    where = f"a .onnx file, or a folder for {ONNX_FILE} and the tokenizer (default: the model's own folder)"
+    kinds = parser.add_mutually_exclusive_group(required=True)
+    kinds.add_argument("--onnx", action="store_true", help="a graph from token ids to logits and vectors")
+    kinds.add_argument("--compress", action="store_true", help="a model folder with pruned and quantised tables")
+    size = f"the most that the compressed folder may take (default: {_MEGABYTES})"
+    parser.add_argument("--megabytes", metavar="X", type=float, help=size)
+    where = (
+        f"for --onnx, a .onnx file, or a folder for {ONNX_FILE} and the tokenizer (default: the model's own); "
+        "for --compress, a folder (default: MODEL-compressed)"
+    )
     parser.add_argument("--output", metavar="PATH", type=Path, help=where)
     parsed = parser.parse_args(arguments)
-    if find_spec("onnx") is None:
-        raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
+    check_options({"megabytes": parsed.megabytes})
+    if parsed.onnx and parsed.megabytes is not None:
+        raise InputError("--megabytes goes with --compress.")
 
-    from lightning_swem.serving.onnx.model import to_onnx
     from lightning_swem.serving.saved import SavedModel
 
     saved = SavedModel.open(parsed.model, parsed.revision)
     if saved.repo_id is not None and parsed.output is None:
         raise InputError(f"{parsed.model} is on the Hub, so name a local file or folder with --output.")
-    output = parsed.output or Path(parsed.model)
+    if parsed.onnx:
+        _write_onnx(saved, parsed.output or Path(parsed.model))
+    else:
+        _write_compressed(saved, Path(parsed.model), parsed.output, parsed.megabytes or _MEGABYTES)
+
+
+def _write_compressed(saved: "SavedModel", model: Path, output: Path | None, megabytes: float) -> None:
+    from lightning_swem.serving.compressing import compressed_files
+
+    output = output or Path(f"{model.resolve()}-compressed")
+    if output.resolve() == model.resolve():
+        raise InputError("Compressing loses weights, so it does not replace the model; choose another --output.")
+    check_destination(output)
+    files = compressed_files(saved, round(megabytes * 1e6))
+    write_model(output, files)
+    size = sum(map(len, files.values())) / 1e6
+    print(f"Saved to {output}, in {size:.2f} MB. `lightning-swem evaluate` shows what that has cost.")
+
+
+def _write_onnx(saved: "SavedModel", output: Path) -> None:
+    if find_spec("onnx") is None:
+        raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
+
+    from lightning_swem.serving.onnx.model import to_onnx
+
     path, files = (output, {}) if output.suffix == ".onnx" else (output / ONNX_FILE, _missing_tokenizer(output, saved))
     files[path] = to_onnx(saved)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -96,5 +96,7 @@ def _print_report(report: RunReport, training: Training) -> None:
     print(f"It ran on {training.hardware}{resumed}.")
     unlabeled = f" and {training.unlabeled_rows:,} unlabeled texts," * bool(training.unlabeled_rows)
     print(f"Trained on {training.rows:,} rows{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}.")
+    if report.is_refitted:
+        print("The validation score and the calibration are those of a first model, which did not train on those rows.")
     for split, evaluation in report.evaluations.items():
         print(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lightning_swem.data import token_cache
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.splits import Split, Targets
-from lightning_swem.data.texts import joined
+from lightning_swem.data.texts import joined, taken
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.folder import Label
 from lightning_swem.notices import notice
@@ -15,6 +17,8 @@ from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
+
+_LARGE_CHARACTERS, _SAMPLED_TEXTS, _FEW_CLASSES = 10_000_000, 1000, 10
 
 
 class Corpus:
@@ -32,10 +36,11 @@ class Corpus:
             self.splits["whole"] = splits["train"]
         if self.is_unlabelled and "unlabeled" in splits:
             self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
+        self.has_held_out = False  # whether the validation rows were taken from the training rows
         if splits.get("train") and "validation" not in splits:
             self.splits["train"], validation = hold_out(self.splits["train"], validation_fraction, seed)
             if validation:
-                self.splits["validation"] = validation
+                self.splits["validation"], self.has_held_out = validation, True
         self._rules = rules
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
@@ -53,6 +58,27 @@ class Corpus:
     def task(self) -> str | None:
         """What the labels mean, if there are any."""
         return next((split.task for split in self.splits.values() if split.labels is not None), None)
+
+    @property
+    def is_large(self) -> bool:
+        """By the characters of the training rows, as a sample shows them."""
+        texts = self.split("train").sides()
+        sample = taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
+        return sum(map(len, sample)) * len(texts) > _LARGE_CHARACTERS * len(sample)
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether it is large, with one of few classes for each text. Fewer and larger steps then do as well."""
+        train = self.split("train")
+        is_simple = train.task == "classification" and not self.is_paired and train.labels is not None
+        return is_simple and self.is_large and len(set(train.require_labels())) <= _FEW_CLASSES
+
+    def with_nothing_held_out(self) -> "Corpus":
+        """A corpus in which the validation rows are training rows again."""
+        others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
+        corpus = Corpus(others | {"train": self.splits["train"] + self.splits["validation"]}, 0, rules=self._rules)
+        corpus.use_tokenizer(self.given_tokenizer)
+        return corpus
 
     def split(self, name: str) -> Split:
         if name not in self.splits:

@@ -105,6 +105,8 @@ def refuse_many_classes(name: str) -> InputError:
 
 
 def every_label(labels: Iterable[Any]) -> Iterator[Label]:
+    if isinstance(labels, list) and tuple not in set(map(type, labels)):
+        return iter(labels)
     return (part for label in labels for part in (label if isinstance(label, tuple) else (label,)))
 
 

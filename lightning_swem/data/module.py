@@ -129,7 +129,8 @@ class TextDataModule(lightning.LightningDataModule):
         self._trained_on = True
         rows = len(self._usable("train"))
         world_size = self.trainer.world_size if self.trainer else 1
-        size = self.batch_size * world_size if self.batch_size else max(default_batch_size(rows), world_size)
+        usual = default_batch_size(rows) * (2 if self._encoder_name() == "swem" and self.corpus.is_ample else 1)
+        size = self.batch_size * world_size if self.batch_size else max(usual, world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
         return self._batches("train", size, None if overfitting else self._seed)
 

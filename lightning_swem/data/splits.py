@@ -130,5 +130,5 @@ class Split:
 
 def numbered(values: Sequence[Any]) -> np.ndarray:
     """(rows,) int64: the values, numbered as they first appear."""
-    numbers: dict[Any, int] = {}
-    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64, len(values))
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))

@@ -8,16 +8,9 @@ from safetensors.torch import save
 from transformers import PreTrainedModel
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CODE_FILES, CONFIG_FILE, WEIGHTS_FILE
+from lightning_swem.hub.folder import AUTO_MAP, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE
 from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 from lightning_swem.text.tokenizer import Tokenizer
-
-# All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
-_AUTO_MAP = {
-    "AutoConfig": "configuration_swem.SWEMConfig",
-    "AutoModel": "modeling_swem.SWEMModel",
-    "AutoModelForSequenceClassification": "modeling_swem.SWEMForSequenceClassification",
-}
 
 
 def model_files(model: PreTrainedModel, tokenizer: Tokenizer | None) -> dict[str, Any]:
@@ -30,7 +23,7 @@ def model_files(model: PreTrainedModel, tokenizer: Tokenizer | None) -> dict[str
         if not tensor.isfinite().all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
-    config.update({"architectures": [type(model).__name__], "auto_map": _AUTO_MAP, "dtype": "float32"})
+    config.update({"architectures": [type(model).__name__], "auto_map": AUTO_MAP, "dtype": "float32"})
     return {
         CONFIG_FILE: config.to_json_string().encode(),
         # Arrays over it are writable, like those that the kernels are already compiled for.

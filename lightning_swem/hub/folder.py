@@ -19,6 +19,13 @@ DERIVED_FILES = (METRICS_FILE, ONNX_FILE)  # a new model may lack them, and an e
 OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, *SENTENCE_FILES]
 OWN_FILES += [path.name for path in CODE_FILES]
 
+# All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
+AUTO_MAP = {
+    "AutoConfig": "configuration_swem.SWEMConfig",
+    "AutoModel": "modeling_swem.SWEMModel",
+    "AutoModelForSequenceClassification": "modeling_swem.SWEMForSequenceClassification",
+}
+
 # What `transformers` calls each task. Its pipeline goes by this, and takes None for a softmax.
 PROBLEM_TYPES: dict[str, Any] = {
     "classification": None,

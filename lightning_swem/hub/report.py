@@ -74,12 +74,14 @@ class RunReport:
     folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores; "test" is then their mean
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
     is_embedder: bool = False
+    is_refitted: bool = False  # "validation" is then the score of a first model, which did not train on those rows
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
         scores = {split: evaluation.scores for split, evaluation in self.evaluations.items()}
         extras = {name: value for name in ("folds", "search") if (value := getattr(self, name))}
+        extras |= {"refit": True} if self.is_refitted else {}
         return {**scores, **({"world_size": self.training.world_size} if self.training else {}), **extras}
 
     def title(self, split: str) -> str:

@@ -1,7 +1,8 @@
-"""A linear layer, for serving. NumPy's matrix product would start threads that `Predictor` cannot limit."""
+"""Linear layers, for serving. NumPy's matrix product would start threads that `Predictor` cannot limit."""
 
 import numpy as np
 
+from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, store, times
 from lightning_swem.kernels.runtime import kernel
 
 
@@ -29,4 +30,22 @@ def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarr
             outputs[text1, left], outputs[text1, right] = left1 + bias[left], right1 + bias[right]
             outputs[text2, left], outputs[text2, right] = left2 + bias[left], right2 + bias[right]
             outputs[text3, left], outputs[text3, right] = left3 + bias[left], right3 + bias[right]
+    return outputs
+
+
+@kernel
+def rectified_layer(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`relu(inputs @ weights[:-1] + weights[-1])`, where `weights` is (features + 1, a multiple of `LANES`)."""
+    (count, features), zero = inputs.shape, filled(np.float32(0))
+    outputs = np.empty((count, weights.shape[1]), np.float32)
+    for text0 in range(0, count, 2):
+        text1 = min(text0 + 1, count - 1)
+        for unit in range(0, weights.shape[1], LANES):
+            total0 = total1 = load(weights, features, unit)
+            for at in range(features):
+                row = load(weights, at, unit)
+                total0 = plus(total0, times(row, filled(inputs[text0, at])))
+                total1 = plus(total1, times(row, filled(inputs[text1, at])))
+            store(outputs, text0, unit, if_greater(zero, total0, zero, total0))  # which keeps a NaN
+            store(outputs, text1, unit, if_greater(zero, total1, zero, total1))
     return outputs

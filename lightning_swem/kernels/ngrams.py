@@ -2,69 +2,112 @@
 
 import numpy as np
 
-from lightning_swem.kernels.ragged import group_by_row
-from lightning_swem.kernels.runtime import Runner, kernel, run_whole
+from lightning_swem.kernels.lanes import prefetch
+from lightning_swem.kernels.runtime import kernel
 
 MULTIPLIER = 1_327_217_885
 STATE_BITS = 31
+EDGE = 1 << 30
+_RUNS_AHEAD = 64
+_WIDE = 8  # columns
 
 
 @kernel
-def hash_ngrams(ids: np.ndarray, offsets: np.ndarray, order: int, buckets: int) -> tuple[np.ndarray, np.ndarray]:
-    """The bucket of every run of 1 to `order` tokens inside a text, and each text's offset into them."""
-    hashed = np.empty(len(ids) * order, np.int32)
-    hashed_offsets = np.zeros(len(offsets), np.int64)
+def _hashed(state: int, token: int) -> int:
+    return (state + token + 1) * MULTIPLIER & (1 << STATE_BITS) - 1
+
+
+@kernel
+def hash_ngrams(
+    ids: np.ndarray, offsets: np.ndarray, order: int, buckets: int, edges: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bucket of every run of 1 to `order` tokens inside a text and of any `edges`, and each text's offset."""
+    hashed = np.empty((offsets[-1] - offsets[0]) * order + 2 * len(offsets), np.int32)
+    hashed_offsets, states = np.zeros(len(offsets), np.int64), np.empty(offsets[-1] - offsets[0], np.uint32)
     count = 0
     for text in range(len(offsets) - 1):
-        stop = offsets[text + 1]
-        for start in range(offsets[text], stop):
-            state = 0
-            for at in range(start, min(start + order, stop)):
-                state = (state + ids[np.uint64(at)] + 1) * MULTIPLIER & (1 << STATE_BITS) - 1
-                hashed[np.uint64(count)] = state * buckets >> STATE_BITS
-                count += 1
+        tokens = ids[offsets[text] : offsets[text + 1]]
+        states[: len(tokens)] = 0
+        for step in range(min(order, len(tokens))):  # all runs of one length at a time, which vectorises
+            shifted, runs = tokens[step:], hashed[count:]
+            for start in range(len(shifted)):
+                states[start] = _hashed(states[start], shifted[start])
+                runs[start] = np.uint64(states[start]) * np.uint32(buckets) >> np.uint64(STATE_BITS)
+            count += len(shifted)
+        if edges and len(tokens):
+            hashed[count] = _hashed(_hashed(0, EDGE), tokens[0]) * buckets >> STATE_BITS
+            hashed[count + 1] = _hashed(_hashed(0, tokens[-1]), EDGE) * buckets >> STATE_BITS
+            count += 2
         hashed_offsets[text + 1] = count
     return hashed[:count], hashed_offsets
 
 
-def ngram_logits(table: np.ndarray, hashed: np.ndarray, offsets: np.ndarray, run: Runner = run_whole) -> np.ndarray:
-    """(texts, labels) from a `table` (buckets, labels) and the result of `hash_ngrams`."""
-    return _sums(table, hashed, offsets, run) * _scale(offsets)
-
-
-def ngram_gradient(
-    gradient: np.ndarray, hashed: np.ndarray, offsets: np.ndarray, run: Runner = run_whole
-) -> tuple[np.ndarray, np.ndarray]:
-    """The touched rows (ascending) and their gradients (touched, labels), given that of `ngram_logits`."""
-    groups = group_by_row(hashed, offsets)
-    return groups.rows, _sums(gradient * _scale(offsets), groups.texts, groups.offsets, run)
-
-
-def _scale(offsets: np.ndarray) -> np.ndarray:
-    return 1 / np.sqrt(np.maximum(offsets[1:] - offsets[:-1], 1), dtype=np.float32)[:, None]
-
-
-def _sums(table: np.ndarray, ids: np.ndarray, offsets: np.ndarray, run: Runner) -> np.ndarray:
-    sums = np.zeros((len(offsets) - 1, table.shape[1]), np.float32)
-    run(_sum_narrow_rows, offsets, table.shape[1], table, ids, offsets, sums)
-    return sums
+@kernel
+def count_ngrams(
+    hashed: np.ndarray, offsets: np.ndarray, classes: np.ndarray, weights: np.ndarray, counts: np.ndarray
+) -> None:
+    """Add each text's weight to `counts` (buckets, labels), in its class's column, once for each distinct bucket."""
+    is_met = np.zeros(len(counts) // 8 + 1, np.uint8)  # bits, so that they stay in the cache
+    distinct = np.empty(len(hashed) + 1, np.int32)
+    for text in range(len(offsets) - 1):
+        buckets, column, weight = hashed[offsets[text] : offsets[text + 1]], classes[text], weights[text]
+        count = 0
+        for bucket in buckets:
+            byte, bit = np.uint64(bucket >> 3), 1 << (bucket & 7)
+            prefetch(counts, bucket * counts.shape[1] + column)
+            distinct[count] = bucket  # overwritten unless it is new: no branch to mispredict
+            count += is_met[byte] & bit == 0
+            is_met[byte] |= bit
+        for bucket in distinct[:count]:
+            counts[np.uint64(bucket), column] += weight
+            is_met[np.uint64(bucket >> 3)] = 0
 
 
 @kernel
-def _sum_narrow_rows(
-    first: int, last: int, table: np.ndarray, ids: np.ndarray, offsets: np.ndarray, sums: np.ndarray
-) -> None:
+def ngram_logits(table: np.ndarray, hashed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """(texts, labels) from a `table` (buckets, labels) and the result of `hash_ngrams`."""
     width = table.shape[1]
-    for bag in range(first, last):
-        start, stop = offsets[bag], offsets[bag + 1]
-        if width >= 8:
-            for at in range(start, stop):
-                row = np.uint64(ids[at])
+    logits = np.zeros((len(offsets) - 1, width), np.float32)
+    for text in range(len(logits)):
+        buckets = hashed[offsets[text] : offsets[text + 1]]
+        if width >= _WIDE:
+            for bucket in buckets:
                 for column in range(width):
-                    sums[bag, column] += table[row, column]
-            continue
-        for column in range(width):  # too few columns to vectorise: keep the sum in a register instead
-            total = np.float32(0)
-            for at in range(start, stop):
-                total += table[np.uint64(ids[np.uint64(at)]), column]
-            sums[bag, column] = total
+                    logits[text, column] += table[np.uint64(bucket), column]
+        else:  # too few columns to vectorise: keep two sums in registers instead
+            for left in range(0, width, 2):
+                right = min(left + 1, width - 1)
+                one = other = np.float32(0)
+                for at in range(offsets[text], offsets[text + 1]):
+                    prefetch(table, hashed[np.uint64(min(at + _RUNS_AHEAD, len(hashed) - 1))] * width)
+                    one += table[np.uint64(hashed[np.uint64(at)]), np.uint64(left)]
+                    other += table[np.uint64(hashed[np.uint64(at)]), np.uint64(right)]
+                logits[text, left], logits[text, right] = one, other
+        for column in range(width):
+            logits[text, column] *= _scale(len(buckets))
+    return logits
+
+
+@kernel
+def ngram_gradient(gradient: np.ndarray, slots: np.ndarray, offsets: np.ndarray, touched: int) -> np.ndarray:
+    """That of the touched rows (touched, labels), given that of `ngram_logits` and the `slots` of `distinct_rows`."""
+    width = gradient.shape[1]
+    rows = np.zeros((touched, width), np.float32)
+    for text in range(len(offsets) - 1):
+        own = slots[offsets[text] : offsets[text + 1]]
+        scale = _scale(len(own))
+        if width >= _WIDE:
+            for slot in own:
+                for column in range(width):
+                    rows[np.uint64(slot), column] += scale * gradient[text, column]
+        else:
+            for column in range(width):
+                share = scale * gradient[text, column]
+                for slot in own:
+                    rows[np.uint64(slot), column] += share
+    return rows
+
+
+@kernel
+def _scale(runs: int) -> np.float32:
+    return np.float32(1 / np.sqrt(max(runs, 1)))

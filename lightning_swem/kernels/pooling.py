@@ -3,10 +3,12 @@
 Tables are (rows, width) float32. An empty array in place of an output or of the noise turns that part off.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, prefetch, store, times
 from lightning_swem.kernels.ragged import RowGroups
 from lightning_swem.kernels.runtime import Runner, kernel, run_whole
 
@@ -19,6 +21,7 @@ class Noise(NamedTuple):
 
 
 NO_NOISE = Noise(np.empty(0, np.float32), np.empty(0, np.int32))
+_TOKENS_AHEAD = 32
 _NO_OUTPUT = np.empty((0, 0), np.float32)
 _NO_WINNERS = np.empty((0, 0), np.int32)
 
@@ -42,7 +45,7 @@ def pool(
     if pooling == "hier":
         run(_pool_windows, offsets, shape[1], table, ids, offsets, *noise, window, peaks, winners)
     else:
-        run(_pool_words, offsets, shape[1], table, ids, offsets, *noise, sums, peaks, winners)
+        run(_word_loop(shape[1]), offsets, shape[1], table, ids, offsets, *noise, sums, peaks, winners)
     if pooling in ("max", "hier"):
         return peaks, winners
     sums /= _lengths(offsets)
@@ -69,7 +72,7 @@ def pool_gradient(
         shares = gradient[:, :width] / _lengths(offsets)
         starts = noise.starts[groups.tokens] if len(noise.starts) else noise.starts
         arguments = (shares, groups.texts, groups.offsets, noise.values, starts, rows, _NO_OUTPUT, _NO_WINNERS)
-        run(_pool_words, groups.offsets, width, *arguments)
+        run(_word_loop(width), groups.offsets, width, *arguments)
     if pooling != "aver":
         of_peaks = np.ascontiguousarray(gradient[:, -width:])
         _credit_winners(of_peaks, winners, groups.slots, offsets, *noise, window if pooling == "hier" else 1, rows)
@@ -80,8 +83,12 @@ def _lengths(offsets: np.ndarray) -> np.ndarray:
     return np.maximum(offsets[1:] - offsets[:-1], 1).astype(np.float32)[:, None]
 
 
+def _word_loop(width: int) -> Callable[..., None]:
+    return pool_wide_words if width >= LANES else _pool_narrow_words
+
+
 @kernel
-def _pool_words(
+def pool_wide_words(
     first: int,
     last: int,
     table: np.ndarray,
@@ -93,63 +100,72 @@ def _pool_words(
     peaks: np.ndarray,
     winners: np.ndarray,
 ) -> None:
-    width = table.shape[1]
-    noisy = np.empty((4, width), np.float32)
+    width, strip = table.shape[1], noise.reshape(1, len(noise))
     for text in range(first, last):
         start, stop = offsets[text], offsets[text + 1]
-        if len(sums):
-            sums[text] = 0
-        if len(peaks) and stop > start:
-            peaks[text] = -np.inf
-            if len(winners):
-                winners[text] = start
-        # Four tokens a pass: the outputs are read and written a quarter as often, and four rows load at once.
-        for at in range(start, stop, 4):
-            # Past the text's end its last token stands in: it cannot win a tie, and has no weight in the sum.
-            at1, at2, at3 = min(at + 1, stop - 1), min(at + 2, stop - 1), min(at + 3, stop - 1)
-            if len(noise):
-                for lane in range(4):
-                    token = min(at + lane, stop - 1)
-                    row, shift = np.uint64(ids[token]), np.uint64(noise_starts[token])
-                    for column in range(width):
-                        noisy[lane, column] = table[row, column] * noise[shift + np.uint64(column)]
-                _add_four(noisy, 0, 1, 2, 3, at, stop, text, sums, peaks, winners)
+        for block in range(0, width, LANES):
+            column = min(block, width - LANES)  # the last block overlaps the one before, and repeats its results
+            # What to fetch meanwhile: this word's next block or, in the last one, a later word's first.
+            ahead, next_column = (0, column + LANES) if column + LANES < width else (_TOKENS_AHEAD, 0)
+            total, winner = filled(np.float32(0)), filled(np.int32(start))
+            peak = filled(np.float32(-np.inf if stop > start else 0))
+            if len(noise) or len(winners):
+                for at in range(start, stop):
+                    values = load(table, ids[np.uint64(at)], column)
+                    _prefetch_block(table, ids[np.uint64(min(at + ahead, len(ids) - 1))] * width + next_column)
+                    if len(noise):
+                        values = times(values, load(strip, 0, noise_starts[np.uint64(at)] + column))
+                    winner = if_greater(values, peak, filled(np.int32(at)), winner)  # the first of tied words wins
+                    total, peak = plus(total, values), if_greater(values, peak, values, peak)
             else:
-                _add_four(table, ids[at], ids[at1], ids[at2], ids[at3], at, stop, text, sums, peaks, winners)
+                for at in range(start, stop):
+                    values = load(table, ids[np.uint64(at)], column)
+                    _prefetch_block(table, ids[np.uint64(min(at + ahead, len(ids) - 1))] * width + next_column)
+                    total, peak = plus(total, values), if_greater(values, peak, values, peak)
+            if len(sums):
+                store(sums, text, column, total)
+            if len(peaks):
+                store(peaks, text, column, peak)
+            if len(winners):
+                store(winners, text, column, winner)
 
 
 @kernel
-def _add_four(
+def _prefetch_block(table: np.ndarray, place: int) -> None:
+    prefetch(table, place + LANES // 2 - 1)
+    prefetch(table, place + LANES - 1)
+
+
+@kernel
+def _pool_narrow_words(
+    first: int,
+    last: int,
     table: np.ndarray,
-    row0: int,
-    row1: int,
-    row2: int,
-    row3: int,
-    at: int,
-    stop: int,
-    text: int,
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    noise: np.ndarray,
+    noise_starts: np.ndarray,
     sums: np.ndarray,
     peaks: np.ndarray,
     winners: np.ndarray,
 ) -> None:
-    width = table.shape[1]
-    if len(sums):
-        weight1, weight2, weight3 = np.float32(at + 1 < stop), np.float32(at + 2 < stop), np.float32(at + 3 < stop)
-        for column in range(width):
-            pair = table[row0, column] + weight1 * table[row1, column]
-            sums[text, column] += pair + weight2 * table[row2, column] + weight3 * table[row3, column]
-    if len(winners):
-        at0, at1, at2, at3 = np.int32(at), np.int32(at + 1), np.int32(at + 2), np.int32(at + 3)
-        for column in range(width):
-            peak, winner = peaks[text, column], winners[text, column]
-            peak, winner = _better(peak, winner, table[row0, column], at0)
-            peak, winner = _better(peak, winner, table[row1, column], at1)
-            peak, winner = _better(peak, winner, table[row2, column], at2)
-            peaks[text, column], winners[text, column] = _better(peak, winner, table[row3, column], at3)
-    elif len(peaks):
-        for column in range(width):
-            peak = _larger(_larger(peaks[text, column], table[row0, column]), table[row1, column])
-            peaks[text, column] = _larger(_larger(peak, table[row2, column]), table[row3, column])
+    for text in range(first, last):
+        start, stop = offsets[text], offsets[text + 1]
+        for column in range(table.shape[1]):
+            total, peak, winner = np.float32(0), np.float32(-np.inf if stop > start else 0), np.int32(start)
+            for at in range(start, stop):
+                value = table[np.uint64(ids[np.uint64(at)]), column]
+                if len(noise):
+                    value *= noise[noise_starts[at] + column]
+                total += value
+                if value > peak:
+                    peak, winner = value, np.int32(at)
+            if len(sums):
+                sums[text, column] = total
+            if len(peaks):
+                peaks[text, column] = peak
+            if len(winners):
+                winners[text, column] = winner
 
 
 @kernel

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_swem.kernels.lanes import count_ones
 from lightning_swem.kernels.runtime import kernel
 
-_RADIX_BITS = 11
+_MOST_MARKED_ROWS = 1 << 24  # past this, sorting costs less than a bit for each row
 
 
 class RowGroups(NamedTuple):
@@ -19,48 +20,60 @@ class RowGroups(NamedTuple):
     slots: np.ndarray  # (tokens,) int32, in the batch's order: each token's place in `rows`
 
 
-def group_by_row(ids: np.ndarray, offsets: np.ndarray) -> RowGroups:
-    """Group the tokens in time proportional to their number, whatever the table's size."""
-    return RowGroups(*_group_by_row(ids, offsets))
+def distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `rows` and `slots` of `RowGroups`."""
+    if table_rows <= _MOST_MARKED_ROWS:
+        return _distinct_rows(ids, table_rows)
+    rows, slots = np.unique(ids, return_inverse=True)
+    return rows.astype(np.int64), slots.astype(np.int32)
+
+
+def group_by_row(ids: np.ndarray, offsets: np.ndarray, table_rows: int) -> RowGroups:
+    rows, slots = distinct_rows(ids, table_rows)
+    return RowGroups(rows, *_sort_by_slot(slots, offsets, len(rows)), slots)
 
 
 @kernel
-def _group_by_row(ids: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
-    count = len(ids)
-    entries = np.empty(count, np.int64)  # id << 32 | position
-    text_of = np.empty(count, np.int32)
-    id_bits = 0
+def copy_texts(ids: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The ids from each of `starts` on, laid out by the new `offsets`."""
+    copied = np.empty(offsets[-1], ids.dtype)
+    for text in range(len(starts)):
+        source, target = ids[starts[text] :], copied[offsets[text] : offsets[text + 1]]
+        for at in range(len(target)):
+            target[at] = source[at]
+    return copied
+
+
+@kernel
+def _distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    # A bit for each row. The bits that are set before a row's own give its slot, with no sorting and no branch.
+    one, marks = np.uint64(1), np.zeros(table_rows // 64 + 1, np.uint64)
+    for row in ids:
+        marks[np.uint64(row >> 6)] |= one << np.uint64(row & 63)
+    before, touched = np.empty(len(marks), np.int32), 0
+    for word in range(len(marks)):
+        before[word] = touched
+        touched += count_ones(marks[word])
+    rows, slots = np.empty(touched, np.int64), np.empty(len(ids), np.int32)
+    for at in range(len(ids)):
+        row = ids[at]
+        word = np.uint64(row >> 6)
+        slot = before[word] + count_ones(marks[word] & (one << np.uint64(row & 63)) - one)
+        rows[np.uint64(slot)], slots[at] = row, slot
+    return rows, slots
+
+
+@kernel
+def _sort_by_slot(slots: np.ndarray, offsets: np.ndarray, touched: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    starts = np.zeros(touched + 2, np.int64)
+    for slot in slots:
+        starts[np.uint64(slot + 2)] += 1
+    for slot in range(touched):
+        starts[slot + 2] += starts[slot + 1]
+    tokens, texts = np.empty(len(slots), np.int32), np.empty(len(slots), np.int32)
     for text in range(len(offsets) - 1):
         for at in range(offsets[text], offsets[text + 1]):
-            entries[at] = int(ids[at]) << 32 | at
-            text_of[at] = text
-            id_bits |= ids[at]
-
-    spare = np.empty(count, np.int64)
-    mask = (1 << _RADIX_BITS) - 1
-    shift = 32
-    while id_bits:  # a stable radix sort
-        places = np.zeros(mask + 2, np.int64)
-        for at in range(count):
-            places[(entries[at] >> shift & mask) + 1] += 1
-        for digit in range(mask):
-            places[digit + 1] += places[digit]
-        for at in range(count):
-            digit = entries[at] >> shift & mask
-            spare[np.uint64(places[digit])] = entries[at]
-            places[digit] += 1
-        entries, spare = spare, entries
-        id_bits >>= _RADIX_BITS
-        shift += _RADIX_BITS
-
-    rows, starts = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
-    tokens, texts, slots = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.int32)
-    touched, previous = 0, -1
-    for at in range(count):
-        row, token = entries[at] >> 32, entries[at] & 0xFFFFFFFF
-        rows[touched], starts[touched] = row, at  # overwritten unless the row is new: no branch to mispredict
-        touched += row != previous
-        previous = row
-        tokens[at], texts[at], slots[token] = token, text_of[token], touched - 1
-    starts[touched] = count
-    return rows[:touched], starts[: touched + 1], tokens, texts, slots
+            cursor = np.uint64(slots[np.uint64(at)] + 1)  # which ends as the next slot's start
+            tokens[np.uint64(starts[cursor])], texts[np.uint64(starts[cursor])] = at, text
+            starts[cursor] += 1
+    return starts[:-1], tokens, texts

@@ -1,9 +1,11 @@
 """How kernels are compiled and spread over threads."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 import numba
@@ -14,11 +16,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def kernel(function: Function) -> Function:
-    """Compile on first use, without the GIL, and keep the machine code on disk.
+# Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
-    Numba notices changes to a kernel's own file only, so a kernel calls no kernel from another file.
-    """
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, without the GIL, and keep the machine code on disk."""
+    function.__qualname__ += f"_{_SOURCES:08x}"
     # Sums may be reordered, which vectorises them; NaN and infinity keep their meaning.
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
     try:
@@ -27,15 +31,26 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(**options)(function))
 
 
+def without_dispatch(compiled: Any, *example: object) -> Callable[..., Any]:
+    """A kernel for arguments of exactly these types, which it no longer checks. That saves a microsecond a call."""
+    return compiled if numba.config.DISABLE_JIT else compiled.compile(tuple(map(numba.typeof, example)))  # type: ignore[attr-defined]
+
+
 def available_threads() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
-def _workers(process_id: int) -> ThreadPoolExecutor:
+def _workers(process_id: int, count: int | None) -> ThreadPoolExecutor:
     # Plain threads, unlike Numba's OpenMP pool, survive a fork: the child has a new id and so a new pool.
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lightning-swem")
+    return ThreadPoolExecutor(count, thread_name_prefix="lightning-swem")
+
+
+def start_beside(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Queue `work` for one other thread. Returns what waits for its result or, if it has not begun, does it."""
+    helper = _workers(os.getpid(), 1).submit(work)
+    return lambda: work() if helper.cancel() else helper.result()
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
@@ -50,7 +65,7 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threa
         for index in waiting:
             results[index] = function(items[index])
 
-    helpers = [_workers(os.getpid()).submit(work) for _ in range(threads - 1)]
+    helpers = [_workers(os.getpid(), os.cpu_count()).submit(work) for _ in range(threads - 1)]
     try:
         work()
     finally:

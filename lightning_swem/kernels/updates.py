@@ -2,7 +2,11 @@
 
 import numpy as np
 
+from lightning_swem.kernels.lanes import prefetch
 from lightning_swem.kernels.runtime import kernel
+
+_ROWS_AT_ONCE = 128
+_WIDE = 8  # columns; fewer do not vectorise
 
 
 @kernel
@@ -13,20 +17,49 @@ def adagrad_rows(
     rows: np.ndarray,
     gradients: np.ndarray,
     squares: np.ndarray,
+    sizes: np.ndarray,
     rate: float,
     epsilon: float,
 ) -> None:
-    """Adagrad with one accumulator a row: `squares` is (rows,)."""
-    width = table.shape[1]
-    for slot in range(first, last):
-        row = np.uint64(rows[slot])
-        total = np.float32(0)
-        for column in range(width):
-            total += gradients[slot, column] * gradients[slot, column]
-        squares[row] += total / np.float32(width)
-        step = np.float32(rate) / (np.sqrt(squares[row]) + np.float32(epsilon))
-        for column in range(width):
-            table[row, column] -= step * gradients[slot, column]
+    """Adagrad with one accumulator a row: `squares` is (rows,). Unless empty, `sizes` scales each weight's step."""
+    # In blocks, so that many rows are on their way from memory at once.
+    width, steps = table.shape[1], np.empty(_ROWS_AT_ONCE, np.float32)
+    for start in range(first, last, _ROWS_AT_ONCE):
+        block, own = rows[start : min(start + _ROWS_AT_ONCE, last)], gradients[start:]
+        for touched in block:
+            prefetch(squares, touched), prefetch(table, touched * width)
+            if len(sizes):
+                prefetch(sizes, touched * width)
+        steps[:] = 0
+        if width >= _WIDE:
+            for at in range(len(block)):
+                total = np.float32(0)
+                for column in range(width):
+                    total += own[at, column] * own[at, column]
+                steps[at] = total
+        else:
+            for column in range(width):
+                for at in range(len(block)):
+                    steps[at] += own[at, column] * own[at, column]
+        for at in range(len(block)):
+            steps[at] = squares[np.uint64(block[at])] + steps[at] * np.float32(1 / width)
+            squares[np.uint64(block[at])] = steps[at]
+        for at in range(len(block)):
+            steps[at] = np.float32(rate) / (np.sqrt(steps[at]) + np.float32(epsilon))
+        if width < _WIDE:
+            for column in range(width):
+                for at in range(len(block)):
+                    size = sizes[np.uint64(block[at]), column] if len(sizes) else np.float32(1)
+                    table[np.uint64(block[at]), column] -= steps[at] * size * own[at, column]
+            continue
+        for at in range(len(block)):
+            row, step = np.uint64(block[at]), steps[at]
+            if len(sizes):
+                for column in range(width):
+                    table[row, column] -= step * sizes[row, column] * own[at, column]
+            else:
+                for column in range(width):
+                    table[row, column] -= step * own[at, column]
 
 
 @kernel

@@ -33,6 +33,13 @@ class SWEMConfig(PreTrainedConfig):
         head_dropout: Dropout after each of them, or before a linear head.
         ngram_order: The longest run of tokens in the n-gram channel; 0 turns the channel off.
         ngram_buckets: Rows that the n-grams are hashed into.
+        ngram_edges: Whether a text's first and last tokens also count as such.
+        ngram_margin: By how much the n-gram channel's loss asks the true class to lead.
+        naive_bayes_steps: Whether our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio.
+        channel_weights: What the head's and the n-grams' logits are multiplied by; None stands for ones.
+        standardised: Whether the head first shifts and scales the text's vector.
+        word_scale: The size of the pretrained word vectors, in units of which our optimizer steps.
+        compression: In a compressed model, the arguments of the `PackedTable` of its "words" and "ngrams".
         label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
         positive_label: The class that F1 and rankings are about, as text.
         problem_type: As in `transformers`: None for one class a row, "multi_label_classification" or "regression".
@@ -69,6 +76,13 @@ class SWEMConfig(PreTrainedConfig):
     head_dropout: float = 0.0
     ngram_order: int = 0
     ngram_buckets: int = 0
+    ngram_edges: bool = False
+    ngram_margin: float = 0.0
+    naive_bayes_steps: bool = False
+    channel_weights: list[float] | None = None
+    standardised: bool = False
+    word_scale: float = 1.0
+    compression: dict[str, list[int]] | None = None
     label_type: str = "str"
     positive_label: str | None = None
     target_offsets: list[float] | None = None

@@ -20,11 +20,19 @@ class _Dropout(nn.Dropout):
 class ClassifierHead(nn.Module):
     """An MLP with `layers` hidden layers of `width` ReLU units or, with a width of 0, a linear layer.
 
-    It has no normalisation: batch norm would tie a text to its batch mates, and layer norm cost validation accuracy.
+    If `standardised`, it first shifts and scales its features by fixed numbers. Batch norm would tie a text to its
+    batch mates, and layer norm cost validation accuracy.
     """
 
-    def __init__(self, features: int, width: int, layers: int, num_labels: int, dropout: float) -> None:
+    shift: Tensor | None  # (features,)
+    scale: Tensor | None
+
+    def __init__(
+        self, features: int, width: int, layers: int, num_labels: int, dropout: float, standardised: bool = False
+    ) -> None:
         super().__init__()
+        self.register_buffer("shift", torch.zeros(features) if standardised else None)
+        self.register_buffer("scale", torch.ones(features) if standardised else None)
         self.hidden = nn.Linear(features, width) if width else None
         self.deeper = nn.ModuleList(nn.Linear(width, width) for _ in range(layers - 1 if width else 0))
         self.dropout = _Dropout(dropout)
@@ -32,6 +40,8 @@ class ClassifierHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(texts, labels) from (texts, features)."""
+        if self.shift is not None and self.scale is not None:
+            features = (features - self.shift) * self.scale
         if self.hidden is not None:
             features = functional.relu(self.hidden(features))
         for layer in self.deeper:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -35,6 +36,9 @@ def channel_loss(
         ]
     else:
         reduction = "sum" if weights is None and class_weights is None else "none"
+        if config.ngram_margin and len(channels) > 1:
+            classes = torch.arange(channels[1].shape[1], device=labels.device)
+            channels = [channels[0], channels[1] - config.ngram_margin * (classes == labels[:, None])]
         losses = [functional.cross_entropy(logits, labels, reduction=reduction) for logits in channels]
         if class_weights is not None:
             weights = class_weights[labels] * (1 if weights is None else weights)

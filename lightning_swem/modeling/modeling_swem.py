@@ -12,6 +12,7 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .aggregation import Autoencoder, aggregate
+from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution
 from .heads import ClassifierHead, dropout
@@ -21,6 +22,10 @@ from .pairs import add_sides, match, unpad_pairs
 from .pooling import pool, unpad
 from .recurrence import Recurrence
 from .sentence_files import SENTENCE_FILES
+
+
+def _packed(config: SWEMConfig, table: str) -> PackedTable | None:
+    return PackedTable(*config.compression[table]) if config.compression else None
 
 
 class SWEMPreTrainedModel(PreTrainedModel):
@@ -50,8 +55,10 @@ class SWEMPreTrainedModel(PreTrainedModel):
         elif isinstance(module, nn.LSTM):
             for name, weight in module.named_parameters():
                 init.xavier_uniform_(weight) if name.startswith("weight") else init.zeros_(weight)
-        elif isinstance(module, NgramChannel):
+        elif isinstance(module, NgramChannel) and module.packed is None:
             init.zeros_(module.weight)
+        elif isinstance(module, ClassifierHead) and module.shift is not None and module.scale is not None:
+            init.zeros_(module.shift), init.ones_(module.scale)
         elif isinstance(module, Autoencoder):
             init.zeros_(module.mean), init.ones_(module.scale), init.zeros_(module.steps)
             if module.weight is not None:
@@ -73,7 +80,9 @@ class SWEMModel(SWEMPreTrainedModel):
         super().__init__(config)
         is_vlae, width = config.encoder == "vlae", config.embedding_dim
         frozen = is_vlae or config.embedding_mode == "frozen"
-        self.embed_tokens = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width), freeze=frozen)
+        self.embed_tokens: Any = _packed(config, "words") or nn.Embedding.from_pretrained(
+            torch.empty(config.vocab_size, width), freeze=frozen
+        )
         self.projection = nn.Linear(width, width) if frozen and not is_vlae else None
         self.composition: nn.Module | None = None  # SWEM's pooling has no weights
         if is_vlae:
@@ -139,8 +148,10 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
         self.swem = SWEMModel(config)
         features, order = config.pooled_dim * len(config.pair_features or ["text"]), config.ngram_order
         classes = len(config.id2label or ())
-        self.head = ClassifierHead(features, config.head_width, config.head_layers, classes, config.head_dropout)
-        self.ngrams = NgramChannel(order, config.ngram_buckets, config.ngram_columns) if order else None
+        shape = (features, config.head_width, config.head_layers, classes)
+        self.head = ClassifierHead(*shape, config.head_dropout, config.standardised)
+        table = (config.ngram_buckets, config.ngram_columns)
+        self.ngrams = NgramChannel(order, *table, config.ngram_edges, _packed(config, "ngrams")) if order else None
         self.post_init()
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
@@ -156,8 +167,11 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
         return [logits, add_sides(ngram_logits, logits.shape[1]) if features else ngram_logits]
 
     def total_logits(self, channels: list[Tensor]) -> Tensor:
-        """The model's logits (rows, labels): the sum of its channels' which, outside training, is calibrated."""
-        config, logits = self.config, sum(channels[1:], start=channels[0])
+        """The model's logits (rows, labels): its channels' weighted sum which, outside training, is calibrated."""
+        config = self.config
+        if config.channel_weights:
+            channels = [weight * logits for weight, logits in zip(config.channel_weights, channels, strict=False)]
+        logits = sum(channels[1:], start=channels[0])
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
         return logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)

@@ -4,34 +4,50 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .compression import PackedTable
 from .pooling import bag
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
-# Saved weights depend on both numbers.
+# Saved weights depend on all three numbers.
 _MULTIPLIER = 1_327_217_885
 _MODULUS = 2**31
+_EDGE = 2**30  # the id that stands for either end of a text
+
+
+def _hashed(state: Tensor, ids: Tensor | int) -> Tensor:
+    return (state + ids + 1) * _MULTIPLIER % _MODULUS
 
 
 class NgramChannel(nn.Module):
-    """Sums a row of logits for each run of 1 to `order` tokens, and divides by the root of the number of runs."""
+    """Sums a row of logits for each run of 1 to `order` tokens, and divides by the root of the number of runs.
 
-    def __init__(self, order: int, buckets: int, num_labels: int) -> None:
+    With `edges`, two more runs join a text's first and last tokens to its ends.
+    """
+
+    def __init__(
+        self, order: int, buckets: int, num_labels: int, edges: bool = False, packed: PackedTable | None = None
+    ) -> None:
         super().__init__()
-        self.order = order
-        self.weight = nn.Parameter(torch.zeros(buckets, num_labels))
+        self.order, self.edges, self.packed = order, edges, packed
+        if packed is None:
+            self.weight = nn.Parameter(torch.zeros(buckets, num_labels))
 
     def forward(self, ids: Tensor, offsets: Tensor) -> Tensor:
         """(texts, labels) from ragged ids (tokens,) and offsets (texts + 1,)."""
-        tokens = ids.shape[0]
+        table = self.weight if self.packed is None else self.packed.weight
+        tokens, lengths = ids.shape[0], offsets.diff()
+        places = torch.arange(tokens, device=ids.device)
+        room = offsets[1:].repeat_interleave(lengths) - places
         padded = functional.pad(ids, (0, self.order))
-        state, states = torch.zeros_like(ids), []
+        state, states, counted = torch.zeros_like(ids), [], []
         for step in range(self.order):
-            state = (state + padded[step : step + tokens] + 1) * _MULTIPLIER % _MODULUS
-            states.append(state)
-        buckets = torch.stack(states, dim=1) * len(self.weight) // _MODULUS  # (tokens, order)
+            states.append(state := _hashed(state, padded[step : step + tokens]))
+            counted.append(step < room)  # the run ends within its text
+        if self.edges:
+            states += [_hashed(_hashed(torch.zeros_like(ids), _EDGE), ids), _hashed(states[0], _EDGE)]
+            counted += [places == offsets[:-1].repeat_interleave(lengths), room == 1]
+        buckets, inside = torch.stack(states, dim=1) * len(table) // _MODULUS, torch.stack(counted, dim=1)
 
-        room = offsets[1:].repeat_interleave(offsets.diff()) - torch.arange(tokens, device=ids.device)
-        inside = torch.arange(self.order, device=ids.device) < room[:, None]  # the run ends within its text
         run_offsets = functional.pad(inside.sum(1).cumsum(0), (1, 0))[offsets]
-        sums = bag(self.weight, buckets[inside], run_offsets, "sum")
+        sums = bag(table, buckets[inside], run_offsets, "sum")
         return sums * run_offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]

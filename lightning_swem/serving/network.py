@@ -13,6 +13,7 @@ from lightning_swem.options import check_options, pair_features
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.encoders import ENCODERS, Aggregation
+from lightning_swem.serving.head import channel_scales, head_layers
 from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged
 
@@ -40,38 +41,34 @@ class Network:
     """The numbers of `SWEMForSequenceClassification` in eval mode. An embedder has no `logits`."""
 
     def __init__(self, config: dict[str, Any], weights: Weights, num_labels: int) -> None:
-        encoder, self._order = str(config["encoder"]), int(config["ngram_order"])
-        layers = int(config.get("head_layers", 1))
-        check_options({"encoder": encoder, "pooling": str(config["pooling"]), "ngram_order": self._order})
-        self.vocab_size, width, hidden = config["vocab_size"], config["embedding_dim"], config["head_width"]
+        encoder, self.order = str(config["encoder"]), int(config["ngram_order"])
+        self.edges = bool(config.get("ngram_edges"))
+        check_options({"encoder": encoder, "pooling": str(config["pooling"]), "ngram_order": self.order})
+        self.vocab_size, width = config["vocab_size"], config["embedding_dim"]
         self.pair_features = pair_features(config["pair_features"]) if config.get("pair_features") else []
 
         of_encoder = weights.under(encoder_prefix(config))
-        self._table = of_encoder.array("embed_tokens.weight", self.vocab_size, width)
+        self.table = of_encoder.array("embed_tokens.weight", self.vocab_size, width)
         self._projected: _ProjectedTable | None = None
         if config["embedding_mode"] == "frozen" and encoder != "vlae":
-            self._projected = _ProjectedTable(self._table, of_encoder.layer("projection", width, width))
+            self._projected = _ProjectedTable(self.table, of_encoder.layer("projection", width, width))
         self._encoder = ENCODERS[encoder](config, of_encoder)
         if is_embedder(config):
             return
         features = self._encoder.features * (len(self.pair_features) or 1)
-        deeper = [weights.layer(f"head.deeper.{index}", hidden, hidden) for index in range(layers - 1 if hidden else 0)]
-        self._hidden = [weights.layer("head.hidden", features, hidden), *deeper] if hidden else []
-        self._scale, self._bias = float(config.get("logit_scale", 1)), per_label(config, "logit_bias", num_labels, 0)
-        if not 0 < self._scale < np.finfo(np.float32).max:
-            raise ValueError("its logit_scale must be a positive number")
-        self._output = weights.layer("head.output", hidden or features, num_labels)
+        *self.hidden, self.output = head_layers(config, weights, features, num_labels)
+        self.scales, self.bias = channel_scales(config), per_label(config, "logit_bias", num_labels, 0)
         columns = num_labels * (2 if {"u", "v", "difference"}.intersection(self.pair_features) else 1)
-        self._ngrams = weights.array("ngrams.weight", config["ngram_buckets"], columns) if self._order else None
+        self.ngrams = weights.array("ngrams.weight", config["ngram_buckets"], columns) if self.order else None
 
     def typical_words(self, words: list[str], count: int) -> list[list[str]]:
         if not isinstance(self._encoder, Aggregation):
             raise InputError("This model has no clusters, because its encoder is not vlae.")
-        return typical_words(words, self._table, self._encoder.word_clusters, self._encoder.codebook, count)
+        return typical_words(words, self.table, self._encoder.word_clusters, self._encoder.codebook, count)
 
     def encode(self, texts: Ragged) -> np.ndarray:
         """(texts, features)."""
-        return self._encoder(self._projected.holding(texts.ids) if self._projected else self._table, texts)
+        return self._encoder(self._projected.holding(texts.ids) if self._projected else self.table, texts)
 
     def logits(self, texts: Ragged) -> np.ndarray:
         """(rows, labels), where a row is one text or, in a pair model, two."""
@@ -80,11 +77,12 @@ class Network:
             u, v = features[0::2], features[1::2]
             known = {"u": u, "v": v, "difference": u - v, "sum": u + v, "product": u * v, "distance": abs(u - v)}
             features = np.concatenate([known[name] for name in self.pair_features], axis=1)
-        for layer in self._hidden:
+        for layer in self.hidden:
             features = np.maximum(linear(features, *layer), 0)
-        logits = linear(features, *self._output)
-        if self._ngrams is not None:
-            extra = ngram_logits(self._ngrams, *hash_ngrams(texts.ids, texts.offsets, self._order, len(self._ngrams)))
+        logits = linear(features, *self.output) * self.scales[0]
+        if self.ngrams is not None:
+            hashed = hash_ngrams(texts.ids, texts.offsets, self.order, len(self.ngrams), self.edges)
+            extra = ngram_logits(self.ngrams, *hashed) * self.scales[1]
             labels = logits.shape[1]
             logits += extra[0::2, :labels] + extra[1::2, -labels:] if self.pair_features else extra
-        return logits * self._scale + self._bias
+        return logits + self.bias

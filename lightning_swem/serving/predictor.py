@@ -3,14 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, Label, is_embedder, label_index, labels_from_config
+from lightning_swem.hub.folder import CONFIG_FILE, Label, is_embedder, label_index, labels_from_config
 from lightning_swem.kernels.runtime import available_threads, map_threads
 from lightning_swem.options import check_options
 from lightning_swem.serving.decisions import Decisions, likeliest_first, top_indices
@@ -18,7 +18,8 @@ from lightning_swem.serving.explanation import Explanation, weigh_words
 from lightning_swem.serving.network import Network
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.serving.scores import log_odds
-from lightning_swem.serving.weights import Weights, arrays_in
+from lightning_swem.serving.shortcut import Shortcut
+from lightning_swem.serving.weights import Weights
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 from lightning_swem.text.tokenizer import Tokenizer
@@ -46,7 +47,7 @@ class Predictor:
         try:
             config, tokenizer = json.loads(saved.files[CONFIG_FILE]), Tokenizer.from_files(saved.files)
             self.labels: list[Label] = [] if is_embedder(config) else labels_from_config(config)
-            self._network = network = Network(config, Weights(arrays_in(saved.files[WEIGHTS_FILE])), len(self.labels))
+            self._network = network = Network(config, Weights(saved.arrays()), len(self.labels))
             self._decisions, self._config = Decisions.of(config, len(self.labels)), config
             if tokenizer.vocab_size > network.vocab_size:
                 raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
@@ -93,6 +94,12 @@ class Predictor:
             threshold: The least probability for a label. A text that has none so likely gets None. Under multi-label
                 it replaces each label's own, which was chosen on the validation rows.
         """
+        if type(texts) is list and len(texts) == 1 and pairs is threshold is None and self.task == "classification":
+            shortcut, text = self._shortcut, texts[0]
+            if shortcut and type(text) is str and (best := shortcut.best(text)) >= 0:
+                return [self.labels[best]]
+        if self.task == "classification" and threshold is None:
+            return list(map(self.labels.__getitem__, self.logits(texts, pairs).argmax(1).tolist()))
         if self.task == "regression" and threshold is None:
             return self.logits(texts, pairs)[:, 0].tolist()
         probabilities = self.predict_proba(texts, pairs)
@@ -144,22 +151,30 @@ class Predictor:
         if self.takes_pairs and pairs is None:
             raise InputError("This model classifies pairs of texts; pass the second of each as pairs=.")
         if pairs is None:
-            return self._map(self._network.logits, as_texts(texts))
+            return self._map(self._logits, as_texts(texts))
         if not self.takes_pairs:
             raise InputError("This model classifies single texts, so it takes no pairs.")
-        return self._map(self._network.logits, interleave(as_texts(texts), as_texts(pairs)), sides=2)
+        return self._map(self._logits, interleave(as_texts(texts), as_texts(pairs)), sides=2)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
-        return self._map(self._network.encode, as_texts(texts))
+        return self._map(lambda run: self._network.encode(self._tokenizer.encode_chunk(run)), as_texts(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, common words that lie near its centre."""
         return self._network.typical_words(self._tokenizer.words, count)
 
-    def _map(self, compute: Callable[[Ragged], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
+    @cached_property
+    def _shortcut(self) -> Shortcut | None:
+        return Shortcut.of(self._config, self._network, self._tokenizer) if self.labels else None
+
+    def _logits(self, texts: list[str]) -> np.ndarray:
+        logits = self._shortcut.logits(texts) if self._shortcut else None
+        return self._network.logits(self._tokenizer.encode_chunk(texts)) if logits is None else logits
+
+    def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]
-        parts = map_threads(lambda run: compute(self._tokenizer.encode_chunk(run)), runs, self._threads)
+        parts = map_threads(compute, runs, self._threads)
         if not np.isfinite(result := np.concatenate(parts)).all():
             raise InputError(f"The model in {self._saved.folder} is damaged: its weights give NaN or infinity.")
         return result

@@ -1,5 +1,6 @@
 """A model folder's files in memory, with the weights mapped, so that all processes of a machine share one copy."""
 
+import json
 import mmap
 import os
 import zlib
@@ -11,6 +12,8 @@ from pathlib import Path
 from time import sleep
 from typing import Any
 
+import numpy as np
+
 from lightning_swem.errors import InputError, first_line
 from lightning_swem.hub.downloads import is_repo_id, resolve_model
 from lightning_swem.hub.folder import (
@@ -21,6 +24,8 @@ from lightning_swem.hub.folder import (
     UnfinishedModelError,
     read_config,
 )
+from lightning_swem.serving.packed import unpacked
+from lightning_swem.serving.weights import arrays_in
 
 _READS, _PAUSE_SECONDS = 5, 0.05  # a save that is under way ends within moments
 
@@ -45,6 +50,10 @@ class SavedModel:
             sleep(_PAUSE_SECONDS)
         read_config(folder)
         raise InputError(f"The model in {folder} changed each time that it was read.")
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The weights by their names, with any packed table unpacked."""
+        return unpacked(json.loads(self.files[CONFIG_FILE]), arrays_in(self.files[WEIGHTS_FILE]))
 
     @cached_property
     def checksum(self) -> tuple[int, ...]:

@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from lightning_swem.kernels.ragged import copy_texts
+
 _COUNTED_AT_ONCE = 1 << 22
 
 
@@ -54,4 +56,4 @@ class Ragged:
         starts = self.offsets[texts]
         lengths = self.offsets[texts + 1] - starts
         offsets = offsets_of(lengths)
-        return Ragged(self.ids[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+        return Ragged(copy_texts(np.asarray(self.ids), starts, offsets), offsets)

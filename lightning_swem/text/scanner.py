@@ -12,6 +12,8 @@ from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.strings import joined_utf8
 
+Scanning = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]
+
 
 class WordTable:
     """Numbers the tokens of cells (see `kernels/scan.py`) by their bytes, beginning with these distinct ones."""
@@ -35,12 +37,16 @@ class WordTable:
         spelling = self._spelling[bounds[0] : bounds[-1]].tobytes()
         return [spelling[start:stop] for start, stop in pairwise((bounds - bounds[0]).tolist())]
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        """As the kernel `scan` takes them."""
+        return self._slots, self._spelling, self._bounds, self._count
+
     def scan(self, cells: np.ndarray, ends: np.ndarray, unknown: int = -1) -> Ragged:
         """A new word gets `unknown` or, if that is -1, the next number. The ids are a view of a larger array."""
         ids, offsets = np.empty(len(cells), np.int32), np.empty(len(ends) + 1, np.int64)
         while True:
-            table = (self._slots, self._spelling, self._bounds, self._count)
-            self._count, finished = scan(cells, ends, *table, unknown, ids, offsets)
+            self._count, finished = scan(cells, ends, *self.arrays, unknown, ids, offsets)
             if finished:
                 return Ragged(ids[: offsets[-1]], offsets)
             self._enlarge(spare_bytes=len(cells))
@@ -72,6 +78,12 @@ class Scanner:
     @property
     def words(self) -> list[str]:
         return list(map(bytes.decode, self._table.spellings()))
+
+    def scanning_arrays(self) -> Scanning | None:
+        """For a kernel that normalises and scans by itself; None if the rules drop anything."""
+        if self._rules != Rules(self._rules.keep_case):
+            return None
+        return character_table(self._rules.keep_case).cells, *self._table.arrays, self._unknown
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
         rules = self._rules

@@ -1,5 +1,6 @@
 """Checking and encoding users' texts."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
@@ -19,7 +20,7 @@ def as_texts(texts: Iterable[Any]) -> list[str]:
     if hasattr(texts, "keys") and not hasattr(texts, "dtype"):  # a mapping or DataFrame would yield its column names
         raise InputError(f"Expected a list of texts but got a {type(texts).__name__}; pass its text column.")
     values = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
-    for row, text in enumerate(values):
+    for row, text in () if set(map(type, values)) == {str} else enumerate(values):
         if not isinstance(text, str):
             raise InputError(f"The text at index {row} is {listing([text])}, not a string.")
     return values
@@ -52,9 +53,9 @@ def joined_utf8(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 def chunks(texts: list[str], sides: int = 1) -> Iterator[list[str]]:
     """Runs of whole rows of `sides` texts, each a fair piece of work for one thread."""
-    start = size = 0
-    for stop, text in enumerate(texts, 1):
-        size += len(text)
-        if (size >= _CHUNK_CHARACTERS and stop % sides == 0) or stop - start == _CHUNK_TEXTS or stop == len(texts):
-            yield texts[start:stop]
-            start, size = stop, 0
+    ends, start = list(accumulate(map(len, texts), initial=0)), 0
+    while start < len(texts):
+        stop = min(bisect_left(ends, ends[start] + _CHUNK_CHARACTERS), start + _CHUNK_TEXTS)
+        stop += -stop % sides
+        yield texts[start:stop]
+        start = stop

@@ -80,9 +80,7 @@ class SubwordScanner:
         try:
             scanner = cls(backend, definition, unknown_id)
             ours, theirs = scanner(_PROBES), Ragged.from_lists([encode_slowly(backend, text) for text in _PROBES])
-        except (
-            Exception
-        ):  # no word can part pieces, or `tokenizers` raises the bare class for a character
+        except Exception:  # no word can part pieces, or `tokenizers` raises the bare class for a character
             return None
         return scanner if np.array_equal(ours.ids, theirs.ids) and (ours.offsets == theirs.offsets).all() else None
 

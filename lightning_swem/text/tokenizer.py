@@ -14,7 +14,7 @@ from lightning_swem.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules
-from lightning_swem.text.scanner import Scanner
+from lightning_swem.text.scanner import Scanner, Scanning
 from lightning_swem.text.strings import as_texts, chunks
 from lightning_swem.text.subwords import SubwordScanner, encode_slowly, template_ids
 
@@ -77,7 +77,18 @@ class Tokenizer:
 
     def with_words(self, words: list[str]) -> "Tokenizer":
         """A compiled tokenizer, with these new words after its own."""
-        vocabulary = {word: index for index, word in enumerate([*self.words, *words])}
+        return self._over([*self.words, *words])
+
+    def cut(self, count: int) -> "Tokenizer":
+        """A compiled tokenizer, with only its first words. They must reach the `highest_special_id`."""
+        return self._over(self.words[:count])
+
+    @property
+    def highest_special_id(self) -> int:
+        return max([self.unknown_id, *(token["id"] for token in self.definition.get("added_tokens", []))])
+
+    def _over(self, words: list[str]) -> "Tokenizer":
+        vocabulary = {word: index for index, word in enumerate(words)}
         definition = self.definition | {"model": self.definition["model"] | {"vocab": vocabulary}}
         return type(self)(definition, self.pad_token, self.split_special_tokens)
 
@@ -165,6 +176,9 @@ class Tokenizer:
         subwords, backend = self._subwords, self._backend
         with _blaming_definition():
             return subwords(texts) if subwords else Ragged.from_lists([encode_slowly(backend, text) for text in texts])
+
+    def scanning_arrays(self) -> Scanning | None:
+        return self._scanner.scanning_arrays() if self.is_compiled else None
 
     def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
         """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""

@@ -31,10 +31,8 @@ class WordVectors:
 
     def rows_for(self, tokenizer: Tokenizer) -> np.ndarray:
         """Each id's row, or -1."""
-        if (
-            self.tokenizer is None
-            or self.tokenizer.definition["model"]["vocab"] != tokenizer.definition["model"]["vocab"]
-        ):
+        own = self.tokenizer and self.tokenizer.definition["model"]["vocab"]
+        if own != tokenizer.definition["model"]["vocab"]:
             return self.find(tokenizer.words)
         rows = np.arange(tokenizer.vocab_size)  # by their words, "cat" and "##cat" might be confused
         return np.where(rows < len(self.table), rows, -1)

@@ -53,12 +53,13 @@ def _average_over_ranks(gradient: Tensor) -> Tensor:
 class KeepBest(Callback):
     """Ends training with the weights and calibration that had the highest `monitor`; on a tie, the later ones.
 
+    With a `slack`, later ones are also preferred if they are no further than that below the highest.
     They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
     """
 
-    def __init__(self, monitor: str = "val_accuracy") -> None:
+    def __init__(self, monitor: str = "val_accuracy", slack: float = 0) -> None:
         self.epoch: int | None = None  # from 1
-        self._monitor, self._score = monitor, -math.inf
+        self._monitor, self._slack, self._score = monitor, slack, -math.inf
         self._calibration: dict[str, Any] = {}
         self._weights: dict[str, Tensor] = {}
 
@@ -72,10 +73,11 @@ class KeepBest(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        if (score := float(trainer.callback_metrics[self._monitor])) >= self._score:
-            self.epoch, self._score = trainer.current_epoch + 1, score
+        if (score := float(trainer.callback_metrics[self._monitor])) >= self._score - self._slack:
+            self.epoch, self._score = trainer.current_epoch + 1, max(score, self._score)
             trained = ((name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad)
-            self._weights = {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
+            is_over = trainer.is_last_batch and self.epoch == trainer.max_epochs  # so they stay as they are
+            self._weights = {} if is_over else {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
             self._calibration = {name: getattr(pl_module.model.config, name) for name in CALIBRATION_KEYS}
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:

@@ -25,11 +25,11 @@ class SWEMModule(ContinuingModule):
         task: "classification", "multi-label" or "regression". By default the data's, or else the first.
         class_weights: How much each class counts in the loss: "none", "balanced", a dict by label, or a list in their
             order. By default none, but if one class has over 90% of the rows, the others count for more.
-        embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64.
+        embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64, or 32 on ample data.
         embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
         embedding_dropout: Dropout on the word vectors.
         window: Words in a run, under "hier".
-        head_width: Hidden units in the head; 0 makes it linear. By default 256, or 1024 under multi-label.
+        head_width: Hidden units in the head; 0 makes it linear. By default 64 to 1024, by the task and the data.
         head_dropout: Dropout before the head's last layer.
         ngram_order: The longest run of tokens in the n-gram channel; 0 turns it off.
         ngram_buckets: Rows that the n-grams are hashed into. By default it grows with the vocabulary.

@@ -60,6 +60,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         class_weight: Any = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
+        refit: bool | None = None,
         learning_rate: float | None = None,
         embedding_dim: int | None = None,
         embedding_mode: str | None = None,
@@ -100,10 +101,10 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         materials = Materials.of(settings, {"train": rows})
 
         with quiet_lightning(), _torch_threads(threads):
-            from lightning_swem.training.fit import fit
+            from lightning_swem.training.refit import fit_finally
 
             corpus = materials.corpus(settings)
-            fitted = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+            fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
             report = fitted.report(None, materials.vectors_name)
             files = fitted.module._folder_files(fitted.module.model, report, timed=False)
         self.classes_, self._predictor = classes, Predictor(SavedModel(files), threads)

@@ -28,6 +28,8 @@ from lightning_swem.training.resuming import Checkpoints
 from lightning_swem.training.settings import Settings
 from lightning_swem.training.tuned import TunedModule
 
+_EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -41,6 +43,7 @@ class Fitted:
     seconds: float  # of `Trainer.fit`: tokenizing, training and validation
     resumed_step: int = 0
     search: dict[str, Any] | None = None
+    first_validation: Evaluation | None = None  # after a refit, the score of the model that did not see those rows
 
     def evaluate(self, split: str) -> Evaluation:
         run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
@@ -61,26 +64,46 @@ class Fitted:
 
     def report(self, data: str | None, vectors: str | None) -> RunReport:
         """The module's, with these names for its sources."""
-        evaluations = {name: replace(self.evaluate(name), data=data) for name in self._scored_splits()}
+        scored = {"validation": self.first_validation} if self.first_validation else {}
+        scored |= {name: self.evaluate(name) for name in self._scored_splits()}
+        evaluations = {name: replace(evaluation, data=data) for name, evaluation in scored.items()}
         report = self.module._report()
         training = report.training and replace(report.training, data=data, vectors=vectors)
         known: dict[str, Any] = {name: getattr(self, name) for name in ("best_epoch", "search", "resumed_step")}
-        return replace(report, training=training, evaluations=evaluations, **known)
+        return replace(
+            report, training=training, evaluations=evaluations, is_refitted=bool(self.first_validation), **known
+        )
 
 
-def default_epochs(rows: int, fewest: int) -> int:
-    """More than the `fewest` if it takes that to give a small dataset about 300 steps."""
+def is_default_swem(settings: Settings) -> bool:
+    return (settings.encoder, settings.preset) == ("swem", "default")
+
+
+def planned_epochs(settings: Settings, corpus: Corpus) -> int:
+    """Unless they are given, enough for about 300 steps. On ample data, SWEM needs only two."""
+    if epochs := settings.with_preset().epochs:
+        return epochs
+    if is_default_swem(settings) and corpus.is_ample:
+        return 2
+    fewest = 8 if settings.encoder == "vlae" and not corpus.is_unlabelled else 3  # a head alone learns more slowly
+    rows = len(corpus.splits["train"])
     return min(50, max(fewest, round(300 * default_batch_size(rows) / rows)))
+
+
+def _slack(settings: Settings, corpus: Corpus) -> float:
+    """The default schedule is made to end well, so an earlier epoch must win by more than chance."""
+    is_default = is_default_swem(settings) and settings.epochs is None and settings.patience is None
+    return _EPOCH_NOISE / len(corpus.splits["validation"]) ** 0.5 if is_default and "validation" in corpus.splits else 0
 
 
 def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[lightning.Callback] = ()) -> Fitted:
     """`vectors` are word vectors, a function that makes them, or None."""
     settings, monitor = settings.with_preset(), f"val_{settings.main_metric(corpus.splits['train'])}"
-    data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest(monitor)
+    data = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed)
+    best = KeepBest(monitor, _slack(settings, corpus))
     stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
     with isolate_rng(), _blaming_options(settings.trainer):
-        fewest = 8 if settings.encoder == "vlae" and not corpus.is_unlabelled else 3  # a head alone learns more slowly
-        epochs = settings.epochs or default_epochs(len(corpus.splits["train"]), fewest)
+        epochs = planned_epochs(settings, corpus)
         choosers = [] if corpus.is_unlabelled else [best, *stoppers]  # an embedder keeps its last epoch
         # A search ends by the clock, so it would not resume to the same result.
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None

@@ -3,6 +3,7 @@
 With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from torch.autograd.function import once_differentiable
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
-from lightning_swem.kernels.ragged import group_by_row
+from lightning_swem.kernels.ragged import distinct_rows, group_by_row
 from lightning_swem.modeling.aggregation import Autoencoder
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
-from lightning_swem.training.threads import run_split
+from lightning_swem.training.threads import beside, run_split
 
 _NOISE_STARTS = 1 << 14
 
@@ -33,7 +34,7 @@ def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool
         return encoder.composition(*aggregates(encoder, ids, offsets))
     tokens, bounds = _arrays(ids, offsets)
     if encoder.projection is not None or encoder.composition is not None:
-        groups = group_by_row(tokens, bounds)
+        groups = group_by_row(tokens, bounds, len(table))
         words = torch.from_numpy(groups.rows)
         if encoder.projection is None:
             table = torch.nn.functional.embedding(words, table, sparse=row_gradients)
@@ -64,11 +65,15 @@ def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor
 
 def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     """What `SWEMForSequenceClassification.channels` gives. The ids and offsets must have been checked."""
-    vectors = encode(model.swem, ids, offsets, row_gradients)
     if model.ngrams is None:
-        return model.classify(vectors, None)
-    hashed, bounds = hash_ngrams(*_arrays(ids, offsets), model.ngrams.order, len(model.ngrams.weight))
-    return model.classify(vectors, _Ngrams.apply(model.ngrams.weight, hashed, bounds, row_gradients))
+        return model.classify(encode(model.swem, ids, offsets, row_gradients), None)
+    table, order, edges, arrays = model.ngrams.weight, model.ngrams.order, model.ngrams.edges, _arrays(ids, offsets)
+    weights, learns = table.detach().numpy(), torch.is_grad_enabled() and table.requires_grad
+    hashed, bounds = hash_ngrams(*arrays, order, len(weights), edges)
+    logits = beside(partial(ngram_logits, weights, hashed, bounds), len(hashed))
+    touched = beside(partial(distinct_rows, hashed, len(weights)), len(hashed)) if learns else None
+    vectors = encode(model.swem, ids, offsets, row_gradients)
+    return model.classify(vectors, _Ngrams.apply(table, logits(), bounds, touched, row_gradients))
 
 
 def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
@@ -113,7 +118,7 @@ class _Pool(torch.autograd.Function):
     ) -> Tensor:
         options: dict[str, Any] = {"noise": noise, "run": run_split}
         pooled, winners = pool(table.detach().numpy(), ids, offsets, pooling, window, find_winners=True, **options)
-        ctx.batch = (group_by_row(ids, offsets), offsets.copy(), winners, pooling, window)
+        ctx.batch = (group_by_row(ids, offsets, len(table)), offsets.copy(), winners, pooling, window)
         ctx.options, ctx.shape, ctx.row_gradients = options, table.shape, row_gradients
         return torch.from_numpy(pooled)
 
@@ -125,14 +130,18 @@ class _Pool(torch.autograd.Function):
 
 
 class _Ngrams(torch.autograd.Function):
+    """Gives logits that are already computed their gradient."""
+
     @staticmethod
-    def forward(ctx: Any, table: Tensor, hashed: np.ndarray, offsets: np.ndarray, row_gradients: bool) -> Tensor:
-        ctx.batch, ctx.shape, ctx.row_gradients = (hashed, offsets), table.shape, row_gradients
-        return torch.from_numpy(ngram_logits(table.detach().numpy(), hashed, offsets, run_split))
+    def forward(
+        ctx: Any, table: Tensor, logits: np.ndarray, offsets: np.ndarray, touched: Any, row_gradients: bool
+    ) -> Tensor:
+        ctx.offsets, ctx.touched, ctx.shape, ctx.row_gradients = offsets, touched, table.shape, row_gradients
+        return torch.from_numpy(logits)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        hashed, offsets = ctx.batch
-        rows, values = ngram_gradient(gradient.contiguous().numpy(), hashed, offsets, run_split)
-        return _table_gradient(rows, values, ctx.shape, ctx.row_gradients), None, None, None
+        rows, slots = ctx.touched()
+        values = ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows))
+        return _table_gradient(rows, values, ctx.shape, ctx.row_gradients), *[None] * 4

@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, Label, is_embedder, labels_to_config
+from lightning_swem.hub.folder import CONFIG_FILE, Label, is_embedder, labels_to_config
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
-from lightning_swem.serving.weights import arrays_in
 
 _OF_THE_HEAD = ("head_width", "head_layers", "ngram_order", "ngram_buckets")
 _MAY_CHANGE = ("embedding_dropout", "head_dropout", "positive_label")
@@ -37,10 +36,10 @@ def _plain(value: Any) -> Any:
 
 def open_model(saved: SavedModel) -> Any:
     Predictor(saved)  # which checks the config against the weights
-    fields = json.loads(saved.files[CONFIG_FILE])
+    fields = json.loads(saved.files[CONFIG_FILE]) | {"compression": None}
     try:
         model = (SWEMModel if is_embedder(fields) else SWEMForSequenceClassification)(SWEMConfig(**fields))
-        arrays = arrays_in(saved.files[WEIGHTS_FILE])
+        arrays = saved.arrays()
         model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     except Exception as error:  # the config's own checks raise the bare class
         raise InputError(f"The model in {saved.folder} cannot be trained: {' '.join(str(error).split())}.") from error

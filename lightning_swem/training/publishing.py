@@ -24,6 +24,7 @@ from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.training.hardware import processor
 from lightning_swem.training.lifecycle import ModelHolder
+from lightning_swem.training.threads import thread_count
 
 _NOTES = "lightning_swem_notes"  # a checkpoint's key
 _TIMED_ROWS, _TIMED_SECONDS = 2048, 0.1
@@ -153,7 +154,7 @@ class PublishingModule(ModelHolder):
 def _hardware(trainer: Trainer) -> str:
     count, device = trainer.world_size, trainer.strategy.root_device
     if device.type == "cpu":
-        threads = torch.get_num_threads()
+        threads = thread_count()
         kind = f"CPU process{'es' * (count > 1)} of {threads} thread{'s' * (threads > 1)}"
     else:
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()

@@ -32,17 +32,17 @@ def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | 
         if is_first_process() and (destination := settings.destination()):
             destination.check()
 
+    from lightning_swem.training.refit import fit_finally
     from lightning_swem.training.resuming import discard_checkpoints
-    from lightning_swem.training.search import fit_best
 
     if count and settings.search:  # each fold searches on its own validation rows, as the saved model does
         settings = replace(settings, search=settings.search / (count + 1))
 
     def test(fold: Corpus) -> Evaluation:
-        return fit_best(settings, fold, materials.lazy_vectors_for(settings, fold)).evaluate("test")
+        return fit_finally(settings, fold, materials.lazy_vectors_for(settings, fold)).evaluate("test")
 
     tested = [test(materials.with_splits({"train": kept, "test": held}).corpus(settings)) for kept, held in parts]
-    fitted = fit_best(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+    fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
     report = replace(fitted.report(data_name, materials.vectors_name), command=command)
     if not fitted.trainer.is_global_zero:
         return None

@@ -106,6 +106,7 @@ class Settings:
     patience: int | None = _option(int, "stop after this many epochs without a gain on validation")
     batch_size: int | None = _option(int, "rows in a step on each device (default: by the data's size)")
     validation_fraction: float = _option(float, "held out if there is no validation split (default: 0.1)", 0.1)
+    refit: bool | None = _option(bool, "then train again with the held-out rows (default: if the data is small)")
     cut: Sequence[float] | None = _option(
         numbers, "shares of train, validation and test, to cut all labelled rows anew"
     )

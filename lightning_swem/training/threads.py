@@ -1,10 +1,13 @@
-"""Spreading a kernel over torch's own threads.
+"""Spreading a training step over the threads that torch is allowed.
 
 After each operation, torch's OpenMP threads spin while they wait for the next. Threads of our own would have to share
-cores with them, which measured slower than using no threads at all; so the spinning threads are given the work.
+cores with them, so where torch has large products to make, its threads get the kernels too. But a team waits for its
+slowest member, which beside a busy process often has no core. So where the products are small, `OwnThreads` holds torch
+to one thread, and the kernels go to plain threads that are waited for only if they have started.
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
@@ -12,24 +15,61 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning import Callback, LightningModule, Trainer
 
-from lightning_swem.kernels.runtime import map_threads
+from lightning_swem.kernels.runtime import Result, map_threads, start_beside
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _MIN_WORK_PER_THREAD = 200_000  # additions: below this, handing over the work takes as long as doing it
+_MIN_WORK_PER_OWN_THREAD = 2_000_000  # these sleep, and take longer to wake
+_MIN_ROWS_BESIDE = 10_000
 _MIN_WORK_PER_ROW = 16  # even a narrow row costs a trip to memory
+
+
+class _Lent(threading.local):
+    threads = 0  # those that torch has given up, as seen from the thread that trains
+
+
+_lent = _Lent()
+
+
+class OwnThreads(Callback):
+    """While a model with a small head trains, the kernels have the threads and torch has one."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if pl_module._has_small_products and not _lent.threads and (threads := torch.get_num_threads()) > 1:
+            _lent.threads = threads
+            torch.set_num_threads(1)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if _lent.threads:
+            torch.set_num_threads(_lent.threads)
+            _lent.threads = 0
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
+
+
+def thread_count() -> int:
+    return _lent.threads or torch.get_num_threads()
+
+
+def beside(work: Callable[[], Result], rows: int) -> Callable[[], Result]:
+    """Start `work` on so many table rows, on another thread if that pays. Returns what gives its result."""
+    return start_beside(work) if _lent.threads and rows >= _MIN_ROWS_BESIDE else work
 
 
 def run_split(loop: Callable[..., None], offsets: np.ndarray, width: int, *arguments: object) -> None:
     """A `kernels.runtime.Runner` that obeys `torch.set_num_threads`. No item is split, so no result depends on it."""
     items, rows = len(offsets) - 1, int(offsets[-1])
-    parts = min(torch.get_num_threads(), rows * max(width, _MIN_WORK_PER_ROW) // _MIN_WORK_PER_THREAD)
+    least = _MIN_WORK_PER_OWN_THREAD if _lent.threads else _MIN_WORK_PER_THREAD
+    parts = min(thread_count(), rows * max(width, _MIN_WORK_PER_ROW) // least)
     if parts <= 1:
         loop(0, items, *arguments)
         return
     cuts = np.searchsorted(offsets, np.arange(1, parts) * rows // parts).tolist()
     runs = list(pairwise([0, *cuts, items]))
-    if (parallel := _openmp_parallel()) is None:
+    if _lent.threads or (parallel := _openmp_parallel()) is None:
         map_threads(lambda run: loop(*run, *arguments), runs, parts)
         return
     waiting, errors = iter(runs), []

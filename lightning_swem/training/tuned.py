@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Callback
 from lightning.pytorch.strategies import DDPStrategy
@@ -18,20 +19,26 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.errors import InputError
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.options import POOLINGS, check_options
-from lightning_swem.training import fused
+from lightning_swem.training import fused, naive_bayes
 from lightning_swem.training.callbacks import TableExchange
 from lightning_swem.training.classifier import ClassifierModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS, plain
 from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 from lightning_swem.training.plan import Plan
+from lightning_swem.training.pretrained import fit_to_vectors
 from lightning_swem.training.ranks import from_first_rank
 from lightning_swem.training.stages import Stages, autoencoder_rate, has_codebook
+from lightning_swem.training.threads import OwnThreads
 from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
 # With one label a row, and with several: then the head has many more decisions to learn from the same rows.
 _USUAL = {"head_width": (256, 1024), _WORD_TABLE: (0.03, 0.1), _NGRAM_TABLE: (0.5, 0.3)}
+_SMALL_HEAD = 200_000  # weights
+_REFINED_WIDTHS = ((_EMBEDDING_DIM, 128), (32, 64))  # of a word and of the head; the second on an ample corpus
+_NGRAM_MARGIN = 2.0
+_CHANNEL_WEIGHTS = ((0.3, 0.7), (0.5, 0.5))  # the head's and the n-grams', without pretrained vectors and with them
 _MAX_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 
 
@@ -54,6 +61,7 @@ class TunedModule(ClassifierModule):
             "class_weights",
         )
         super().__init__(**{name: options.pop(name) for name in sources})
+        self._has_vectors = self._is_ample = False
         self._plan = Plan.take_from(options) if encoder == "vlae" else None
         self._dropouts: dict[str, Any] = {
             name: float(options.pop(name, 0)) for name in ("embedding_dropout", "head_dropout")
@@ -77,7 +85,11 @@ class TunedModule(ClassifierModule):
             self._vectors = partial(train_word2vec, corpus, width, seed, self.tokenizer)
         if callable(self._vectors):
             self._vectors = from_first_rank(self._trainer, self._vectors)
+        self._has_vectors |= self._vectors is not None and str(self._vectors).lower() != "none"
+        self._is_ample = corpus is not None and corpus.is_ample
         super()._build(corpus)
+        if self.model.config.standardised:
+            fit_to_vectors(self.model, corpus.ids("train") if corpus else None)
         self._freeze_autoencoder()
 
     def _replace_model(self, model: PreTrainedModel) -> None:
@@ -117,13 +129,34 @@ class TunedModule(ClassifierModule):
         shape: dict[str, Any] = dict(self._shape)
         if vector_width and shape["embedding_dim"] not in (None, vector_width):
             raise InputError(f"embedding_dim is {shape['embedding_dim']}, but the word vectors have {vector_width}.")
-        shape["embedding_dim"] = shape["embedding_dim"] or vector_width or _EMBEDDING_DIM
+        dimensions, units = _REFINED_WIDTHS[self._is_ample] if self._is_refined else (_EMBEDDING_DIM, None)
+        shape["embedding_dim"] = shape["embedding_dim"] or vector_width or dimensions
+        shape["head_width"] = units if shape["head_width"] is None else shape["head_width"]
         shape["head_width"] = self._or_usual("head_width", shape["head_width"])
         shape.setdefault("embedding_mode", "frozen")  # VLAE has no other
         columns = (num_labels or 1) * (2 if self.is_paired else 1)
         buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // columns)
         shape["ngram_buckets"] = (shape["ngram_buckets"] or buckets) if shape["ngram_order"] else 0
+        shape |= self._refinements()
         return SWEMConfig(vocab_size=int(vocab_size), encoder=self.encoder_name, **shape, **self._dropouts)
+
+    @property
+    def _is_refined(self) -> bool:
+        """Whether this is the case that `_refinements` were chosen on: SWEM under Adagrad, with a class for a text."""
+        is_default = (self.encoder_name, self._optimizer_name) == ("swem", "adagrad")
+        return is_default and not self.is_paired and self._task in (None, "classification")
+
+    def _refinements(self) -> dict[str, Any]:
+        if not self._is_refined:
+            return {}
+        of_ngrams = {
+            "ngram_edges": self._shape["ngram_order"] > 1,
+            "ngram_margin": _NGRAM_MARGIN,
+            "naive_bayes_steps": True,
+            "channel_weights": list(_CHANNEL_WEIGHTS[self._has_vectors]),
+        }
+        is_standardised = self._has_vectors and self._shape["embedding_mode"] == "finetune"
+        return (of_ngrams if self._shape["ngram_order"] else {}) | {"standardised": is_standardised}
 
     def _restored_config(self, saved: dict[str, Any]) -> SWEMConfig:
         config = SWEMConfig(**saved | self._dropouts)
@@ -157,6 +190,14 @@ class TunedModule(ClassifierModule):
             and (trainer.world_size == 1 or any(isinstance(callback, TableExchange) for callback in trainer.callbacks))
         )
 
+    @property
+    def _has_small_products(self) -> bool:
+        """Whether a step's time goes into the kernels, and not into torch."""
+        config, table = self.model.config, self._encoder().embed_tokens.weight
+        is_plain = (config.encoder, config.embedding_mode) == ("swem", "finetune") and not self._has_own_forward
+        dense = sum(weight.numel() for name, weight in self.named_parameters() if name not in self._table_rates)
+        return is_plain and fused.suits_kernels(table) and self._row_gradients_wanted() and dense <= _SMALL_HEAD
+
     def on_train_start(self) -> None:
         super().on_train_start()
         fused.keep_freed_memory()
@@ -170,7 +211,7 @@ class TunedModule(ClassifierModule):
         strategy = self.trainer.strategy
         on_cpus = isinstance(strategy, DDPStrategy) and strategy.root_device.type == "cpu"
         exchange = [TableExchange(list(self._table_rates))] if on_cpus else []
-        return [*exchange, *([Stages(self._plan)] if self._plan else [])]
+        return [OwnThreads(), *exchange, *([Stages(self._plan)] if self._plan else [])]
 
     def configure_optimizers(self) -> Any:
         if any(parameter.dtype == torch.float16 for parameter in self.parameters()):
@@ -184,15 +225,30 @@ class TunedModule(ClassifierModule):
                 dense.append(parameter)
             elif adagrad:
                 rate = float(self._or_usual(name, self._table_rates[name]))
-                groups.append({"params": [parameter], "rule": "row_adagrad", "lr": rate})
+                unit = self.model.config.word_scale if name == _WORD_TABLE else 1
+                groups.append({"params": [parameter], "rule": "row_adagrad", "lr": rate * unit})
             else:
                 groups.append({"params": [parameter], "rule": "row_adam", "lr": self.learning_rate})
-        optimizer = RowOptimizer([{"params": dense, "rule": "adam", "lr": self.learning_rate}, *groups])
+        groups.insert(0, {"params": dense, "rule": "adam", "lr": self.learning_rate})
+        optimizer = RowOptimizer(groups, self._step_sizes() if adagrad else None)
         steps = self.trainer.estimated_stepping_batches if adagrad and self._trainer else math.inf
         if not 0 < steps < math.inf:  # with no end in sight, the rates stay as they are
             return optimizer
         schedule = LambdaLR(optimizer, partial(_linear_decay, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _step_sizes(self) -> dict[Tensor, Tensor]:
+        """They need the whole corpus. A saved model goes on without: new rows may be few, or lack classes."""
+        corpus, config = self._corpus(), self.model.config if self.model else None
+        if not (corpus and config and config.naive_bayes_steps) or config.problem_type or self._base_name:
+            return {}
+        rows = (
+            corpus.ids("train"),
+            np.asarray(corpus.targets("train").values),
+            corpus.splits["train"].relative_weights(),
+        )
+        table = self._classifier().ngrams.weight
+        return {table: naive_bayes.step_sizes(config, *rows).to(table)}
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

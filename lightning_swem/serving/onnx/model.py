@@ -7,14 +7,15 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
-from lightning_swem.kernels.ngrams import MULTIPLIER, STATE_BITS
+from lightning_swem.hub.folder import CONFIG_FILE, encoder_prefix
+from lightning_swem.kernels.ngrams import EDGE, MULTIPLIER, STATE_BITS
 from lightning_swem.serving.decisions import per_label
+from lightning_swem.serving.head import channel_scales, head_layers
 from lightning_swem.serving.onnx.encoders import ENCODERS, Arrays
 from lightning_swem.serving.onnx.graph import END, Graph, Padded, Value
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
-from lightning_swem.serving.weights import Layer, arrays_in
+from lightning_swem.serving.weights import Weights
 
 _OPSET, _IR_VERSION = 17, 8  # of 2022, so that older runtimes load it
 _MOST_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the nodes
@@ -22,7 +23,10 @@ _MOST_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the nodes
 
 def to_onnx(saved: SavedModel) -> bytes:
     predictor = Predictor(saved)  # which checks the config against the weights
-    config, weights = json.loads(saved.files[CONFIG_FILE]), arrays_in(saved.files[WEIGHTS_FILE])
+    config, weights = json.loads(saved.files[CONFIG_FILE]), saved.arrays()
+    weights = {
+        name: array.astype(np.float32) if array.dtype == np.float16 else array for name, array in weights.items()
+    }
     if sum(4 * array.size for array in weights.values()) > _MOST_BYTES:
         raise InputError(f"The model in {saved.folder} is too large for an ONNX file, which holds 2 GB at most.")
     graph, names = Graph(), ["input_ids", "attention_mask", *["token_type_ids"] * predictor.takes_pairs]
@@ -31,11 +35,10 @@ def to_onnx(saved: SavedModel) -> bytes:
         first = graph("Mul", keep, graph.integers(graph("Equal", "token_type_ids", 0)))
         ids, keep = graph("Concat", ids, ids, axis=0), graph("Concat", first, graph("Sub", keep, first), axis=0)
     texts = Padded.gathered(graph, ids, keep)
-    vectors, widths = _encode(texts, config, weights), {}
+    vectors, width, widths = _encode(texts, config, weights), predictor.encode([]).shape[1], {}
     if predictor.labels:
-        logits = _logits(texts, vectors, config, weights, len(predictor.labels))
-        bias = per_label(config, "logit_bias", len(predictor.labels), 0)
-        logits = graph("Add", graph("Mul", logits, float(config.get("logit_scale", 1))), bias)
+        logits = _logits(texts, vectors, config, weights, width, len(predictor.labels))
+        logits = graph("Add", logits, per_label(config, "logit_bias", len(predictor.labels), 0))
         outputs = {"logits": logits}
         if predictor.task != "regression":
             is_multi = predictor.task == "multi-label"
@@ -45,7 +48,7 @@ def to_onnx(saved: SavedModel) -> bytes:
             widths[name] = len(predictor.labels)
     if not predictor.takes_pairs:
         graph.name(vectors, "pooler_output")
-        widths["pooler_output"] = predictor.encode([]).shape[1]
+        widths["pooler_output"] = width
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "length"]) for name in names]
     results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", widths[name]]) for name in widths]
@@ -60,10 +63,6 @@ def to_onnx(saved: SavedModel) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _layer(weights: Arrays, name: str) -> Layer:
-    return weights[f"{name}.weight"], weights[f"{name}.bias"]
-
-
 def _encode(texts: Padded, config: dict[str, Any], weights: Arrays) -> Value:
     graph, prefix = texts.graph, encoder_prefix(config)
     weights = {name.removeprefix(prefix): array for name, array in weights.items() if name.startswith(prefix)}
@@ -74,7 +73,7 @@ def _encode(texts: Padded, config: dict[str, Any], weights: Arrays) -> Value:
     return ENCODERS[config["encoder"]](texts, words, config, weights)
 
 
-def _logits(texts: Padded, features: Value, config: dict[str, Any], weights: Arrays, labels: int) -> Value:
+def _logits(texts: Padded, features: Value, config: dict[str, Any], weights: Arrays, width: int, labels: int) -> Value:
     graph, pair_features = texts.graph, config.get("pair_features")
     if pair_features:
         u, v = graph.outputs(2, "Split", features, axis=0)
@@ -87,30 +86,40 @@ def _logits(texts: Padded, features: Value, config: dict[str, Any], weights: Arr
             "distance": lambda: graph("Abs", graph("Sub", u, v)),
         }
         features = graph("Concat", *(known[name]() for name in pair_features), axis=1)
-    hidden = ["head.hidden", *(f"head.deeper.{index}" for index in range(config["head_layers"] - 1))]
-    for name in hidden if config["head_width"] else ():
-        features = graph("Relu", graph.linear(features, _layer(weights, name)))
-    logits = graph.linear(features, _layer(weights, "head.output"))
+    *hidden, output = head_layers(config, Weights(weights), width * len(pair_features or [1]), labels)
+    for layer in hidden:
+        features = graph("Relu", graph.linear(features, layer))
+    head_scale, ngram_scale = channel_scales(config).tolist()
+    logits = graph("Mul", graph.linear(features, output), head_scale)
     if not config["ngram_order"]:
         return logits
-    extra = _ngram_logits(texts, weights["ngrams.weight"], config["ngram_order"])
+    extra = _ngram_logits(texts, weights["ngrams.weight"], config["ngram_order"], bool(config.get("ngram_edges")))
+    extra = graph("Mul", extra, ngram_scale)
     if pair_features:
         first, second = graph.outputs(2, "Split", extra, axis=0)
         extra = graph("Add", graph("Slice", first, [0], [labels], [1]), graph("Slice", second, [-labels], [END], [1]))
     return graph("Add", logits, extra)
 
 
-def _ngram_logits(texts: Padded, table: np.ndarray, order: int) -> Value:
+def _ngram_logits(texts: Padded, table: np.ndarray, order: int, edges: bool) -> Value:
     """The state has 31 bits and so has an id, so that no product here reaches 2**63."""
     graph, modulus = texts.graph, 1 << STATE_BITS
-    ids, state, buckets, inside = texts.ids, graph("Mul", texts.ids, 0), [], []
+
+    def hashed(state: Value | int, ids: Value | int) -> Value:
+        return graph("Mod", graph("Mul", graph("Add", graph("Add", state, ids), 1), MULTIPLIER), modulus)
+
+    ids, states, inside = texts.ids, list[Value](), []
     for step in range(order):
         if step:
             ids = graph("Pad", graph("Slice", ids, [1], [END], [1]), [0, 0, 0, 1])
-        state = graph("Mod", graph("Mul", graph("Add", graph("Add", state, ids), 1), MULTIPLIER), modulus)
-        buckets.append(graph("Div", graph("Mul", state, len(table)), modulus))
+        states.append(hashed(states[-1] if step else 0, ids))
         inside.append(graph.floats(texts.before(graph("Sub", texts.lengths, step))))
-    runs = graph("Concat", *inside, axis=1)  # (texts, order * length, 1)
+    if edges:
+        last = graph("GatherElements", texts.ids, graph("Max", graph("Sub", texts.lengths, 1), 0), axis=1)
+        states += [hashed(hashed(0, EDGE), graph("Slice", texts.ids, [0], [1], [1])), hashed(hashed(0, last), EDGE)]
+        inside += 2 * [graph.floats(graph.column(graph("Greater", texts.lengths, 0)))]
+    buckets = [graph("Div", graph("Mul", state, len(table)), modulus) for state in states]
+    runs = graph("Concat", *inside, axis=1)  # (texts, runs, 1)
     rows = graph("Mul", graph("Gather", table, graph("Concat", *buckets, axis=1)), runs)
     sums, counts = (graph("ReduceSum", value, [1], keepdims=0) for value in (rows, runs))
     return graph("Div", sums, graph("Sqrt", graph("Max", counts, 1.0)))

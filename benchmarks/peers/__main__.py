@@ -1,0 +1,61 @@
+"""Compare the default model with fastText, TF-IDF and model2vec, and store the figures in benchmarks/results.
+
+It takes about half an hour on two cores, which should be idle.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from benchmarks.peers import accuracy, rivals, timing
+from benchmarks.peers.sets import TIMED
+from benchmarks.stored import RESULTS, load
+from lightning_swem.cli.console import reporting_errors
+from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
+from lightning_swem.training.hardware import processor
+from lightning_swem.training.recipes import DATA_VARIABLE
+
+_PARTS = ("rivals", "ours", "speed")
+
+
+def measure(part: str, data: Path, vectors: str, static_name: str | None, scratch: Path) -> dict[str, Any]:
+    if part == "ours":
+        return accuracy.of_ours(data, vectors)
+    static, about = (
+        rivals.static_model(static_name, scratch),
+        {"static_model": static_name and vectors_name(static_name)},
+    )
+    if part == "rivals":
+        return about | accuracy.of_rivals(data, static, scratch)
+    tuned, table, sets = load("peers-rivals")["sets"], resolve_vectors(vectors), {}
+    for name in TIMED:
+        (scratch / name).mkdir()
+        sets[name] = timing.measure(data / name, tuned[name]["fasttext_settings"], table, static, scratch / name)
+    return about | {"processor": processor(), "vectors": vectors_name(vectors), "sets": sets}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="by default all")
+    root = os.environ.get(DATA_VARIABLE)
+    parser.add_argument("--data", type=Path, default=root, required=not root, help=f"default: ${DATA_VARIABLE}")
+    parser.add_argument("--vectors", default="glove-840b", help="300-d ones (default: %(default)s)")
+    parser.add_argument("--static-model", help="model2vec's, such as minishlab/potion-base-8M (default: distil one)")
+    arguments = parser.parse_args()
+    versions = {name: version(name) for name in ("fasttext-community", "model2vec", "scikit-learn", "tokenizers")}
+    for part in arguments.parts:
+        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+            result = measure(part, arguments.data, arguments.vectors, arguments.static_model, Path(scratch))
+        (RESULTS / f"peers-{part}.json").write_text(json.dumps({"versions": versions} | result) + "\n")
+        print(f"Stored peers-{part}", flush=True)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        main()

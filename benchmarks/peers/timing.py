@@ -1,0 +1,155 @@
+"""Speed and size on one dataset. All figures are seconds, unless their names say otherwise."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+from threadpoolctl import threadpool_limits
+
+from benchmarks.peers import rivals
+from benchmarks.peers.clock import busy_process, in_turn
+from benchmarks.peers.sets import Rows, train_and_test
+from lightning_swem import Predictor, SWEMClassifier
+from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
+from lightning_swem.kernels.pooling import pool
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokenizer
+
+SUBWORD_TOKENIZERS = (
+    rivals.TRANSFORMER,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "FacebookAI/roberta-base",
+)
+_SHORT_TEXT, _CALLS = "the food was great , but the staff were slow .", 5000
+_FIRST_PREDICTION = {
+    "ours": "from lightning_swem import Predictor as Model",
+    "model2vec": "from model2vec.inference import StaticModelPipeline as Model",
+}
+_COMMAND = str(Path(sys.executable).with_name("lightning-swem"))
+
+
+def _run(*command: object, **environment: str) -> None:
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | environment)
+
+
+def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, scratch: Path) -> dict[str, Any]:
+    """`settings` are fastText's tuned ones."""
+    train, test = train_and_test(folder)
+    fasttext, fitted = rivals.FastText(train, scratch), dict[str, Any]()
+
+    def fit(name: str, **options: Any) -> None:
+        fitted[name] = SWEMClassifier(threads=rivals.THREADS, **options).fit(train.texts, train.labels)
+
+    def fit_beside_a_busy_process() -> None:
+        with busy_process():
+            fit("ours")
+
+    fit("ours")  # imports and kernels
+    quick: dict[str, Any] = {
+        "ours": partial(fit, "ours"),
+        "fasttext": partial(fasttext.fit, **settings),
+        "one_epoch": partial(fit, "one_epoch", epochs=1),
+        "vectors": partial(fit, "vectors", vectors=vectors),
+        "busy": fit_beside_a_busy_process,
+    }
+    slow = {
+        "tfidf": lambda: fitted.update(tfidf=rivals.tfidf(train)),
+        "model2vec": lambda: fitted.update(model2vec=rivals.model2vec(train, static)),
+    }
+    fitting = in_turn(quick, 7) | in_turn(slow, 1)
+    for name in ("ours", "vectors", "model2vec"):
+        fitted[name].save_pretrained(str(scratch / name))
+    train_command = (_COMMAND, "train", folder / "train.jsonl.gz", "--output", scratch / "whole")
+    return {
+        "test_rows": len(test.texts),
+        "fit": fitting | in_turn({"whole_command": partial(_run, *train_command)}, 3),
+        "one_epoch_accuracy": test.accuracy(fitted["one_epoch"].predict(test.texts).tolist()),
+        **_scoring(test, fasttext, fitted, scratch),
+        "first_prediction": _first_prediction(scratch),
+        "compressed": {name: _compressed(scratch / name, test) for name in ("ours", "vectors")},
+        "subwords": {name: _subwords(name, train.texts) for name in SUBWORD_TOKENIZERS},
+        "bytes_per_second": _bandwidth(Predictor.from_pretrained(scratch / "vectors"), test),
+    }
+
+
+def _scoring(test: Rows, fasttext: rivals.FastText, fitted: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    one, two = (Predictor.from_pretrained(scratch / "ours", threads=threads) for threads in (1, 2))
+    wide, cleaned = Predictor.from_pretrained(scratch / "vectors", threads=1), rivals.cleaned(test.texts)
+    quick = {
+        "ours": partial(one.predict, test.texts),
+        "two_threads": partial(two.predict, test.texts),
+        "vectors": partial(wide.predict, test.texts),
+        "fasttext": partial(fasttext.model.predict, cleaned),
+    }
+    slow = {
+        "tfidf": partial(fitted["tfidf"].predict, cleaned),
+        "model2vec": partial(fitted["model2vec"].predict, test.texts, use_multiprocessing=False),
+    }
+    single = {
+        "ours": lambda: [two.predict([_SHORT_TEXT]) for _ in range(_CALLS)],
+        "with_probabilities": lambda: [two.predict_proba([_SHORT_TEXT]) for _ in range(_CALLS)],
+        "vectors": lambda: [wide.predict([_SHORT_TEXT]) for _ in range(_CALLS)],
+        "fasttext": lambda: [fasttext.model.predict(_SHORT_TEXT) for _ in range(_CALLS)],
+    }
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    with threadpool_limits(1):
+        scoring = in_turn(quick, 21) | in_turn(slow, 3)
+    del os.environ["TOKENIZERS_PARALLELISM"]
+    return {"scoring": scoring, "one_text": {name: total / _CALLS for name, total in in_turn(single, 11).items()}}
+
+
+def _first_prediction(scratch: Path) -> dict[str, float]:
+    def start(name: str, **environment: str) -> None:
+        code = f"{_FIRST_PREDICTION[name]}; Model.from_pretrained({str(scratch / name)!r}).predict([{_SHORT_TEXT!r}])"
+        _run(sys.executable, "-c", code, **environment)
+
+    uncached = partial(start, "ours", NUMBA_CACHE_DIR=str(scratch / "no-kernels"))
+    return in_turn({name: partial(start, name) for name in _FIRST_PREDICTION}, 5) | in_turn({"uncached": uncached}, 1)
+
+
+def _compressed(model: Path, test: Rows) -> dict[str, Any]:
+    small = model.with_name(f"{model.name}-compressed")
+    _run(_COMMAND, "export", model, "--compress", "--output", small)
+    return {
+        "bytes": [sum(path.stat().st_size for path in folder.iterdir()) for folder in (model, small)],
+        "accuracy": [test.accuracy(Predictor.from_pretrained(folder).predict(test.texts)) for folder in (model, small)],
+    }
+
+
+def _subwords(name: str, texts: list[str]) -> dict[str, float]:
+    """On one thread. "first" has met no word before."""
+    ours: Any = resolve_tokenizer(name)
+    theirs, results = tokenizers.Tokenizer.from_str(json.dumps(ours.definition)), dict[str, Any]()
+    Tokenizer.from_dict(ours.to_dict()).encode(texts[:9])  # the kernels
+    ours.encode([""])  # loading, which is not timed for `tokenizers` either
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    jobs = {
+        "first": lambda: results.update(ours=ours.encode(texts)),
+        "again": lambda: ours.encode(texts),
+        "tokenizers": lambda: results.update(theirs=theirs.encode_batch_fast(texts)),
+    }
+    seconds = in_turn(jobs, 1)
+    del os.environ["TOKENIZERS_PARALLELISM"]
+    if not np.array_equal(results["ours"].ids, Ragged.from_lists([text.ids for text in results["theirs"]]).ids):
+        raise AssertionError(f"our ids are not those of {name}")
+    return seconds
+
+
+def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
+    """On one thread: a plain read of 1 GB, and pooling real texts and random rows of a table of that size."""
+    table, texts = predictor._network.table, predictor._tokenizer.encode(test.texts)
+    large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
+    anywhere = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
+    jobs = {
+        "memory": large.max,
+        "real_texts": partial(pool, table, texts.ids, texts.offsets, "concat", 1),
+        "random_rows": partial(pool, large, anywhere, texts.offsets, "concat", 1),
+    }
+    read = {"memory": large.nbytes} | dict.fromkeys(("real_texts", "random_rows"), len(anywhere) * table[0].nbytes)
+    return {name: read[name] / seconds for name, seconds in in_turn(jobs, 5).items()}

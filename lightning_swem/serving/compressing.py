@@ -1,0 +1,131 @@
+"""A saved model's files, made to fit a size: its rarest words and weakest n-grams go, and the rest is quantised."""
+
+import json
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from lightning_swem.errors import InputError
+from lightning_swem.hub.card import model_card
+from lightning_swem.hub.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
+from lightning_swem.hub.report import RunReport
+from lightning_swem.kernels.ngrams import hash_ngrams
+from lightning_swem.modeling.sentence_files import SENTENCE_FILES
+from lightning_swem.serving.packed import pack, packed_bytes, table_names, weight_name
+from lightning_swem.serving.predictor import Predictor
+from lightning_swem.serving.saved import SavedModel
+from lightning_swem.text.tokenizer import Tokenizer
+
+_SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
+_WORD_SHARE = 0.45  # of the room, if the n-grams need the rest
+_FEWEST_WORDS = 100
+_WORD_PARTS, _NGRAM_PARTS = (2, 4, 8), (1, 2, 4, 8)  # numbers that may share a byte, from the most exact
+_WANTED_WORDS, _WANTED_NGRAMS = 10_000, 0.5  # rather than keep fewer words, or a lesser share, more numbers share one
+_COMMON_WORDS = 300  # their pairs are common n-grams
+
+
+def compressed_files(saved: SavedModel, most_bytes: int) -> dict[str, Any]:
+    predictor = Predictor(saved)  # which checks the config against the weights
+    config, arrays, tokenizer = json.loads(saved.files[CONFIG_FILE]), saved.arrays(), predictor._tokenizer
+    if config.get("compression"):
+        raise InputError(f"The model in {saved.folder} is compressed already; start from the one that it was made of.")
+    names, parameters = table_names(config), sum(array.size for array in arrays.values())
+    words, ngrams = arrays.pop(weight_name(names["words"])), arrays.pop(weight_name(names["ngrams"]), None)
+    arrays = {name: _halved(array) if array.ndim == 2 else array for name, array in arrays.items()}
+    config |= {"auto_map": AUTO_MAP, "dtype": "float32", "compression": {"words": []}}
+    files = {path.name: path.read_bytes() for path in CODE_FILES} | SENTENCE_FILES
+
+    def card(weight_bytes: int) -> bytes:
+        return model_card(config, parameters, weight_bytes, RunReport()).encode(errors="replace")
+
+    fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
+    room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())
+    word_bytes = _WordBytes(words, tokenizer)
+    least_ngrams = (
+        0 if ngrams is None else packed_bytes(*ngrams.shape, _FEWEST_WORDS, _groups(ngrams, _NGRAM_PARTS[-1]))
+    )
+    all_ngrams = 0 if ngrams is None else packed_bytes(*ngrams.shape, ngrams.any(1).sum(), _groups(ngrams, 2))
+    if (lacking := word_bytes.least + least_ngrams - room) > 0:
+        needed = np.ceil((most_bytes + lacking) / 1e5) / 10
+        raise InputError(f"This model does not fit {most_bytes / 1e6:g} MB; pass --megabytes {needed:g} or more.")
+    for_words = min(max(_WORD_SHARE * room, room - all_ngrams, word_bytes.least), room - least_ngrams)
+    count, groups, used = word_bytes.within(for_words)
+
+    is_kept = np.arange(len(words)) < count
+    if tokenizer.is_compiled:  # its ids run from the commonest word to the rarest, which then become unknown
+        words, is_kept, tokenizer, config["vocab_size"] = words[:count], is_kept[:count], tokenizer.cut(count), count
+        if (clusters := f"{encoder_prefix(config)}word_clusters") in arrays:
+            arrays[clusters] = arrays[clusters][:count]
+    tables = {"words": (words, is_kept, groups, 1 / np.sqrt(np.arange(len(words)) + 10))}
+    if ngrams is not None:
+        tables["ngrams"] = (ngrams, *_strongest(ngrams, config, room - used), np.ones(len(ngrams)))
+    for key, (table, is_kept, groups, weights) in tables.items():
+        if config["encoder"] == "vlae":
+            is_kept = is_kept & table.any(1)  # zeros mark a word without a vector
+        config["compression"][key] = [*table.shape, int(is_kept.sum()), groups]
+        tensors = pack(table, is_kept, groups, weights)
+        arrays |= {f"{names[key]}.{part}": _halved(tensor) for part, tensor in tensors.items()}
+
+    files |= tokenizer.to_files(pairs=predictor.takes_pairs) | {CONFIG_FILE: json.dumps(config, indent=2).encode()}
+    files[WEIGHTS_FILE] = save(arrays, metadata={"format": "pt"})
+    files[CARD_FILE] = card(len(files[WEIGHTS_FILE]))
+    if (size := sum(map(len, files.values()))) > most_bytes:
+        raise InputError(f"This model takes {size / 1e6:.2f} MB even so; raise --megabytes.")
+    return files
+
+
+def _halved(array: np.ndarray) -> np.ndarray:
+    fits = array.dtype.kind == "f" and np.abs(array).max(initial=0) < np.finfo(np.float16).max
+    return array.astype(np.float16) if fits else array
+
+
+def _groups(table: np.ndarray, part: int) -> int:
+    return -(-table.shape[1] // part)
+
+
+class _WordBytes:
+    """What the first words cost, in the table and in the tokenizer. A subword tokenizer keeps all of its own."""
+
+    def __init__(self, table: np.ndarray, tokenizer: Tokenizer) -> None:
+        self._table, self._fewest = table, len(table)
+        if tokenizer.is_compiled:
+            entries = [
+                len(json.dumps({word: at}, ensure_ascii=False).encode()) for at, word in enumerate(tokenizer.words)
+            ]
+            self._fewest = min(len(entries), max(_FEWEST_WORDS, tokenizer.highest_special_id + 1))
+            self._spelling = np.cumsum(entries) + sum(map(len, tokenizer.cut(self._fewest).to_files().values()))
+        else:
+            self._spelling = np.full(len(table), sum(map(len, tokenizer.to_files().values())))
+        self.least = int(self._costs(_WORD_PARTS[-1])[self._fewest - 1])
+
+    def _costs(self, part: int) -> np.ndarray:
+        counts: Any = np.arange(1, len(self._spelling) + 1)
+        return self._spelling + packed_bytes(counts, self._table.shape[1], counts, _groups(self._table, part))
+
+    def within(self, room: float) -> tuple[int, int, int]:
+        """How many words to keep, in how many groups, and the bytes that they take."""
+        wanted = max(self._fewest, min(_WANTED_WORDS, len(self._spelling)))
+        part = next((part for part in _WORD_PARTS if self._costs(part)[wanted - 1] <= room), _WORD_PARTS[-1])
+        count = int(np.searchsorted(self._costs(part), room, "right"))
+        return count, _groups(self._table, part), int(self._costs(part)[count - 1])
+
+
+def _strongest(table: np.ndarray, config: dict[str, Any], room: int) -> tuple[np.ndarray, int]:
+    """Which rows to keep, and in how many groups. Those of single words and of common pairs go first, then by size."""
+    strength = np.linalg.norm(table, axis=1)
+    words = np.arange(config["vocab_size"], dtype=np.int32)
+    pairs = np.stack(np.meshgrid(words[:_COMMON_WORDS], words[:_COMMON_WORDS]), axis=-1).ravel()
+    for ids, length in ((words, 1), (pairs, 2)):
+        shape = (min(length, config["ngram_order"]), len(table), False)
+        strength[hash_ngrams(ids, np.arange(0, len(ids) + 1, length), *shape)[0]] *= 4
+    used = np.count_nonzero(strength)
+    for part in _NGRAM_PARTS:
+        groups = _groups(table, part)
+        if (count := (room - packed_bytes(*table.shape, 0, groups)) // groups) >= used * (
+            _WANTED_NGRAMS if part > 1 else 1
+        ):
+            break
+    is_kept = np.zeros(len(table), bool)
+    is_kept[np.argsort(-strength, kind="stable")[: min(count, used)]] = True
+    return is_kept, groups

@@ -1,0 +1,128 @@
+"""`export --compress`."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file, save_file
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
+from lightning_swem.serving.packed import pack, unpacked
+from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, python, quiet_trainer, read_json, subword_tokenizer
+from tests.kinds import SAMPLE, data, make
+
+
+def size(folder):
+    return sum(map(len, contents(folder).values()))
+
+
+@pytest.fixture
+def small(model_folder, command, tmp_path):
+    command("export", model_folder, "--compress", "--output", tmp_path / "small")
+    return tmp_path / "small"
+
+
+def assert_runtimes_agree(folder):
+    predictor, tokenizer = Predictor.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    pairs = SAMPLE[::-1] if predictor.takes_pairs else None
+    model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
+    assert not any(loading.values())
+    logits = model(**tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt")).logits
+    np.testing.assert_allclose(predictor.logits(SAMPLE, pairs), logits.detach(), atol=1e-4)
+    vectors = AutoModel.from_pretrained(folder)(**tokenizer(SAMPLE, padding=True, return_tensors="pt")).pooler_output
+    np.testing.assert_allclose(predictor.encode(SAMPLE), vectors.detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "paired"), [("swem", True), ("vlae", False), ("cnn frozen", False), ("lstm last", True)]
+)
+def test_every_kind_stays_near_its_original_in_every_runtime(kind, paired, command, tmp_path):
+    module = make(kind, paired)
+    quiet_trainer(max_epochs=2).fit(module, data(paired))
+    module.save_pretrained(tmp_path / "model")
+    command("export", tmp_path / "model", "--compress")
+    assert_runtimes_agree(tmp_path / "model-compressed")
+    both = (Predictor.from_pretrained(tmp_path / name) for name in ("model", "model-compressed"))
+    np.testing.assert_allclose(*(its.predict_proba(TEXTS, TEXTS if paired else None) for its in both), atol=0.05)
+
+
+@pytest.mark.parametrize("subwords", [False, True])
+def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
+    rare = [f"{text} " + " ".join(f"w{row}x{place}" for place in range(20)) for row, text in enumerate(TEXTS)]
+    tokenizer = subword_tokenizer("wordpiece") if subwords else None
+    fitted(TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3).save_pretrained(tmp_path / "model")
+    before = contents(tmp_path / "model")
+    command("export", tmp_path / "model", "--compress", "--megabytes", 0.2, "--output", tmp_path / "small")
+    assert size(tmp_path / "small") < 200_000 < size(tmp_path / "model") / 2
+    assert contents(tmp_path / "model") == before
+    vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
+    assert (vocabularies[0] == vocabularies[1]) == subwords
+    assert_runtimes_agree(tmp_path / "small")
+    both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
+    assert np.equal(*both).mean() > 0.97
+
+
+def test_each_part_of_a_row_becomes_its_nearest_centre():
+    table = np.random.default_rng(0).normal(size=(901, 5)).astype(np.float32)
+    is_kept = np.arange(901) % 3 > 0
+    tensors = {f"swem.embed_tokens.{name}": part for name, part in pack(table, is_kept, 3, np.ones(901)).items()}
+    (back,) = unpacked({"compression": {"words": [901, 5, 600, 3]}}, tensors).values()
+    centres = tensors["swem.embed_tokens.centres"][1]
+    nearest = np.linalg.norm(table[is_kept, None, 2:4] - centres, axis=2).argmin(1)
+    np.testing.assert_allclose(back[is_kept, 2:4], centres[nearest], atol=1e-6)
+    assert not back[~is_kept].any()
+    assert np.abs(back - table)[is_kept].mean() < 0.05
+
+
+def test_it_loads_without_the_package(small):
+    code = """
+import json, sys
+sys.modules["lightning_swem"] = None
+from transformers import pipeline
+print(json.dumps(pipeline("text-classification", sys.argv[1], trust_remote_code=True)(sys.argv[2])[0]))
+"""
+    ((label, score),) = Predictor.from_pretrained(small).top_k(TEXTS[:1], 1)[0]
+    assert json.loads(python(code, small, TEXTS[0]).stdout) == {"label": label, "score": pytest.approx(score, abs=1e-5)}
+
+
+def test_it_trains_on_saves_again_and_exports(small, command, tmp_path):
+    import onnxruntime
+
+    expected = Predictor.from_pretrained(small).logits(TEXTS[:1])
+    inputs = dict(AutoTokenizer.from_pretrained(small)(TEXTS[:1], return_tensors="pt"))
+    module = SWEMModule.from_pretrained(small).eval()
+    np.testing.assert_allclose(module(**inputs).detach(), expected, atol=1e-4)
+    quiet_trainer().fit(module.train(), TextDataModule(REVIEWS))
+    assert not torch.allclose(module.eval()(**inputs), torch.from_numpy(expected))
+
+    shutil.copytree(small, tmp_path / "again")
+    AutoModelForSequenceClassification.from_pretrained(small).save_pretrained(tmp_path / "again")
+    np.testing.assert_allclose(Predictor.from_pretrained(tmp_path / "again").logits(TEXTS[:1]), expected, atol=1e-6)
+    command("export", small, "--onnx")
+    session = onnxruntime.InferenceSession(small / "model.onnx")
+    (logits,) = session.run(["logits"], {name: value.numpy() for name, value in inputs.items()})
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
+def test_mistakes_are_explained(model_folder, small, refusal, command, tmp_path):
+    assert "does not replace the model" in refusal("export", model_folder, "--compress", "--output", model_folder)
+    assert "compressed already" in refusal("export", small, "--compress")
+    assert "goes with --compress" in refusal("export", model_folder, "--onnx", "--megabytes", 1)
+    assert "positive number" in refusal("export", model_folder, "--compress", "--megabytes", 0)
+    export = ("export", model_folder, "--compress", "--output", tmp_path / "tiny", "--megabytes")
+    needed = refusal(*export, 0.01).split("--megabytes ")[1].split()[0]
+    assert not (tmp_path / "tiny").exists()
+    command(*export, needed)
+    assert size(tmp_path / "tiny") <= float(needed) * 1e6
+
+
+@pytest.mark.parametrize("name", ["swem.embed_tokens.kept", "swem.embed_tokens.codes", "ngrams.packed.centres"])
+def test_damage_is_an_error(name, small):
+    arrays = load_file(small / "model.safetensors")
+    arrays[name] = np.zeros_like(arrays[name]) if name.endswith("kept") else arrays[name][..., :-1].copy()
+    save_file(arrays, small / "model.safetensors")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        Predictor.from_pretrained(small)
