@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 ENGINES := $(VENV)/.engines
 
-.PHONY: demo test test-slow test-bounds lint benchmark install
+.PHONY: demo test test-slow test-bounds lint benchmark peers install
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
@@ -29,6 +29,10 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.speed
+
+peers: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,bench]"
+	$(BIN)/python -m benchmarks.peers $(if $(VECTORS),--vectors "$(VECTORS)")
 
 install: $(INSTALLED)
 

@@ -5,7 +5,7 @@ from statistics import median
 from string import Template
 from typing import Any
 
-from benchmarks import published, tasks_page, vlae_page
+from benchmarks import peers_page, published, tasks_page, vlae_page
 from benchmarks.claims import MARGIN, claims, few_rows
 from benchmarks.experiments import EXPERIMENTS, ROOT
 from benchmarks.stored import load, recipe_score, study
@@ -143,6 +143,7 @@ def render() -> str:
         speed=speed(),
         recipe_seconds=recipe_seconds(),
         commands=commands(),
+        **peers_page.parts(),
         **vlae_page.parts(),
         **tasks_page.parts(),
     )
@@ -150,5 +151,6 @@ def render() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    peers_page.save_plot(PAGE.parent / "plots" / "peers.png")
     for plotted in PLOTTED:
         save_plot(study(plotted), PAGE.parent / "plots" / f"{plotted}.png")

@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lightning_swem.launch import is_first_process
@@ -14,6 +16,20 @@ def notice(message: str) -> None:
     """One sentence for standard error, from one process of a run."""
     if is_first_process():
         LOGGER.warning(message)
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """For work that would only repeat what was said."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        return False
+
+    LOGGER.addFilter(refuse)
+    try:
+        yield
+    finally:
+        LOGGER.removeFilter(refuse)
 
 
 def progress(title: str | None, total: int | None = None) -> Any:

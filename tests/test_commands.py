@@ -36,7 +36,7 @@ def test_train_then_evaluate(command, splits, tmp_path):
         "macro_f1": f1_score(LABELS[300:], predictions, average="macro"),
     }
     metrics = read_json(model / "metrics.json")
-    assert (list(metrics), metrics["world_size"]) == (["validation", "test", "world_size"], 1)
+    assert (list(metrics), metrics["world_size"]) == (["validation", "test", "world_size", "refit"], 1)
     assert metrics["test"] == pytest.approx(expected)
     assert expected["accuracy"] > 0.75
     assert f"Test: accuracy {expected['accuracy']:.2%}" in printed

@@ -36,9 +36,7 @@ def assert_runtimes_agree(folder):
     np.testing.assert_allclose(predictor.encode(SAMPLE), vectors.detach(), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "paired"), [("swem", True), ("vlae", False), ("cnn frozen", False), ("lstm last", True)]
-)
+@pytest.mark.parametrize(("kind", "paired"), [("swem", True), ("vlae", False), ("cnn", False), ("lstm last", True)])
 def test_every_kind_stays_near_its_original_in_every_runtime(kind, paired, command, tmp_path):
     module = make(kind, paired)
     quiet_trainer(max_epochs=2).fit(module, data(paired))

@@ -7,15 +7,18 @@ import shutil
 
 import pytest
 import torch
+from sklearn.metrics import accuracy_score
 
 from benchmarks.claims import ahead, verdict
 from benchmarks.experiments import EXPERIMENTS
-from benchmarks.page import PAGE, recipe_seconds, render
-from benchmarks.stored import RESULTS, load, recipe_score
+from benchmarks.page import PAGE, render
+from benchmarks.peers_page import headline
+from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
-from tests.helpers import ROOT, printed_by, run, snippets
+from tests.helpers import LABELS, ROOT, TEXTS, printed_by, run, snippets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PEERS = ("peers-rivals", "peers-ours", "peers-speed")
 
 
 def blocks(page, language):
@@ -52,6 +55,17 @@ def test_the_commands_of_the_tasks_page(checkout, command):
     assert "went on from" in (checkout / "out" / "README.md").read_text()
 
 
+def test_moving_from_fasttext(checkout, command):
+    lines = [f"__label__{label} {text}\n" for label, text in zip(LABELS, TEXTS, strict=True)]
+    (checkout / "train.txt").write_text("".join(lines[:360]))
+    (checkout / "test.txt").write_text("".join(lines[360:]))
+    printed = [command(*line.split()[1:]).out for line in "".join(blocks("docs/fasttext.md", "sh")).splitlines()]
+    labels = [json.loads(line)["label"] for line in printed[2].splitlines()]
+    assert accuracy_score(LABELS[360:], labels) > 0.75
+    assert Predictor.from_pretrained("model-compressed").predict(TEXTS[360:]) == labels
+    assert printed_by("".join(blocks("docs/fasttext.md", "python"))) == [["positive"]]
+
+
 @pytest.mark.slow
 def test_the_readmes_study(checkout):
     (line,) = re.findall("^lightning-swem study .*", "".join(blocks("README.md", "sh")), re.MULTILINE)
@@ -86,15 +100,11 @@ def test_the_results_page_is_written_from_the_stored_runs():
 def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
-    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale"))
+    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale", *PEERS))
 
 
 def test_the_readmes_figures_are_the_stored_ones():
-    readme, speed = (ROOT / "README.md").read_text(encoding="utf-8"), load("speed")
-    assert f"| {speed['tokenizing']['same_rules']['ratio']:.0f} times" in readme
-    assert f"| {speed['training']['default_model']['ratio']:.1f} times" in readme
-    assert f"| {recipe_score('default-yelp')['mean']:.1%} |" in readme
-    assert f"| {recipe_seconds()} s |" in readme
+    assert headline() in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_a_claim_is_judged_on_each_dataset():

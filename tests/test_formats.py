@@ -56,6 +56,15 @@ def test_the_checkpoint_loads_exports_and_resumes(folder, tmp_path):
     np.testing.assert_allclose(keep.outputs(kind, keep.resumed(kind, folder)), expected["resumed"], atol=2e-4)
 
 
+@pytest.mark.parametrize("folder", [path for path in FOLDERS if path.name == keep.COMPRESSED])
+def test_the_compressed_folder(folder):
+    expected, model = read_json(folder / "compressed.json")["logits"], folder / "compressed"
+    np.testing.assert_allclose(Predictor.from_pretrained(model).logits(PROBES), expected, atol=1e-5)
+    inputs = AutoTokenizer.from_pretrained(model)(PROBES, padding=True, return_tensors="pt")
+    logits = AutoModelForSequenceClassification.from_pretrained(model)(**inputs).logits
+    np.testing.assert_allclose(logits.detach(), expected, atol=1e-5)
+
+
 def test_a_newer_checkpoint_is_refused(tmp_path):
     checkpoint = torch.load(keep.HERE / "v1" / "swem" / "last.ckpt", weights_only=True)
     state = json.loads(checkpoint["state_dict"]["_extra_state"].numpy().tobytes())

@@ -60,7 +60,7 @@ def test_the_recipe_prefers_local_data(way, hub, yelp, tmp_path, monkeypatch, ca
     monkeypatch.setenv("LIGHTNING_SWEM_DATA", str(tmp_path if way == "variable" else tmp_path / "missing"))
     data = {"variable": [], "root": [tmp_path], "folder": [folder], "file": [folder / "train.csv"]}[way]
     yelp.main(["--output", str(tmp_path / "out"), "--epochs", "1", *(f"--data={path}" for path in data)])
-    assert "Trained on 360 rows" in capsys.readouterr().out
+    assert "Trained on 400 rows" in capsys.readouterr().out
 
 
 def test_a_dataset_by_its_id(hub):

@@ -175,6 +175,11 @@ def test_it_survives_a_new_process_after_it_has_used_its_threads(method, model_f
             np.testing.assert_array_equal(result, expected)
 
 
+def test_a_character_gives_the_same_bits_when_it_is_first_met(predictor):
+    texts = [f"{text} \u0a85" for text in TEXTS]
+    np.testing.assert_array_equal(predictor.logits(texts), predictor.logits(texts))
+
+
 def test_arrow_arrays(predictor):
     plain = pyarrow.array(TEXTS)
     kinds = [plain.cast(kind) for kind in (pyarrow.large_string(), pyarrow.string_view())]

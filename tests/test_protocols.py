@@ -70,7 +70,7 @@ def test_cross_validation_reports_the_mean_of_folds_that_never_saw_their_rows(co
     assert len(metrics["folds"]) == 3
     assert metrics["test"]["accuracy"] == pytest.approx(np.mean([fold["accuracy"] for fold in metrics["folds"]]))
     assert 0.65 < metrics["test"]["accuracy"] < 0.85
-    assert "Trained on 216 rows" in printed
+    assert "Trained on 240 rows" in printed
     assert "Test (mean of 3 folds)" in printed
 
 

@@ -133,7 +133,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(load, tmp_path, monkeypa
 def test_a_module_starts_from_the_vectors(mode, tmp_path):
     (tmp_path / "vectors").write_text("Good 1 2\nbad 3 4\nunseen 5 6\n")
     data = TextDataModule(["good good food", "bad"], ["yes", "no"])
-    module = SWEMModule(vectors=tmp_path / "vectors", embedding_mode=mode)
+    module = SWEMModule(vectors=tmp_path / "vectors", embedding_mode=mode, embedding_learning_rate=0.003)
     quiet_trainer(max_epochs=2).fit(module, data)
     rows = dict(zip(module.tokenizer.words, module.model.swem.embed_tokens.weight.tolist(), strict=True))
     assert rows["unseen"] == [5, 6]

@@ -146,7 +146,7 @@ def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
     table, texts = predictor._network.table, predictor._tokenizer.encode(test.texts)
     large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
     anywhere = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
-    jobs = {
+    jobs: dict[str, Any] = {
         "memory": large.max,
         "real_texts": partial(pool, table, texts.ids, texts.offsets, "concat", 1),
         "random_rows": partial(pool, large, anywhere, texts.offsets, "concat", 1),

@@ -25,7 +25,7 @@ def cut_pieces(
         at, stop = offsets[text], offsets[text + 1]
         cells[size] = SINGLE << 8 | FIRST_PIECE
         size += 1
-        before, follows_gap = SOFT, False
+        before, follows_gap = np.int64(SOFT), False
         while at < stop:
             point = np.int64(data[np.uint64(at)])
             first = size

@@ -57,8 +57,8 @@ def _distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.nda
     rows, slots = np.empty(touched, np.int64), np.empty(len(ids), np.int32)
     for at in range(len(ids)):
         row = ids[at]
-        word = np.uint64(row >> 6)
-        slot = before[word] + count_ones(marks[word] & (one << np.uint64(row & 63)) - one)
+        block = np.uint64(row >> 6)
+        slot = before[block] + count_ones(marks[block] & (one << np.uint64(row & 63)) - one)
         rows[np.uint64(slot)], slots[at] = row, slot
     return rows, slots
 

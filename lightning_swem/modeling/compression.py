@@ -15,21 +15,22 @@ class PackedTable(nn.Module):
 
     kept: Tensor  # (rows / 8,) uint8: a bit for each row, the lowest first
     codes: Tensor  # (kept rows, groups) uint8
-    centres: Tensor  # (groups, CENTRES, width / groups)
 
     def __init__(self, rows: int, width: int, kept_rows: int, groups: int) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = rows, width
         self.register_buffer("kept", torch.zeros(-(-rows // 8), dtype=torch.uint8))
         self.register_buffer("codes", torch.zeros(kept_rows, groups, dtype=torch.uint8))
-        self.register_buffer("centres", torch.zeros(groups, CENTRES, -(-width // groups)))
-        self._unpacked: tuple[Tensor, Tensor] | None = None  # with the centres that it was made from
+        # Not a buffer, because transformers asks a model's first parameter for its device, and there may be no other.
+        self.centres = nn.Parameter(torch.zeros(groups, CENTRES, -(-width // groups)), requires_grad=False)
+        self._unpacked: tuple[tuple, Tensor] | None = None  # with the place of the centres that it was made from
 
     @property
     def weight(self) -> Tensor:
-        if self._unpacked is None or self._unpacked[0] is not self.centres:  # `to` replaces them
-            with torch.inference_mode(False):  # or it could not be used in training afterwards
-                self._unpacked = self.centres, self._unpack()
+        place = (self.centres.device, self.centres.dtype, self.centres.data_ptr())  # which `to` changes
+        if self._unpacked is None or self._unpacked[0] != place:
+            with torch.inference_mode(False), torch.no_grad():  # or it could not be used in training afterwards
+                self._unpacked = place, self._unpack()
         return self._unpacked[1]
 
     def _unpack(self) -> Tensor:

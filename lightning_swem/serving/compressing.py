@@ -42,10 +42,8 @@ def compressed_files(saved: SavedModel, most_bytes: int) -> dict[str, Any]:
     fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
     room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())
     word_bytes = _WordBytes(words, tokenizer)
-    least_ngrams = (
-        0 if ngrams is None else packed_bytes(*ngrams.shape, _FEWEST_WORDS, _groups(ngrams, _NGRAM_PARTS[-1]))
-    )
-    all_ngrams = 0 if ngrams is None else packed_bytes(*ngrams.shape, ngrams.any(1).sum(), _groups(ngrams, 2))
+    least_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, _FEWEST_WORDS, _groups(ngrams, _NGRAM_PARTS[-1]))
+    all_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, ngrams.any(1).sum(), _groups(ngrams, 2))
     if (lacking := word_bytes.least + least_ngrams - room) > 0:
         needed = np.ceil((most_bytes + lacking) / 1e5) / 10
         raise InputError(f"This model does not fit {most_bytes / 1e6:g} MB; pass --megabytes {needed:g} or more.")
@@ -100,8 +98,8 @@ class _WordBytes:
         self.least = int(self._costs(_WORD_PARTS[-1])[self._fewest - 1])
 
     def _costs(self, part: int) -> np.ndarray:
-        counts: Any = np.arange(1, len(self._spelling) + 1)
-        return self._spelling + packed_bytes(counts, self._table.shape[1], counts, _groups(self._table, part))
+        counts = np.arange(1, len(self._spelling) + 1)
+        return self._spelling + packed_bytes((counts, self._table.shape[1]), counts, _groups(self._table, part))
 
     def within(self, room: float) -> tuple[int, int, int]:
         """How many words to keep, in how many groups, and the bytes that they take."""
@@ -122,9 +120,8 @@ def _strongest(table: np.ndarray, config: dict[str, Any], room: int) -> tuple[np
     used = np.count_nonzero(strength)
     for part in _NGRAM_PARTS:
         groups = _groups(table, part)
-        if (count := (room - packed_bytes(*table.shape, 0, groups)) // groups) >= used * (
-            _WANTED_NGRAMS if part > 1 else 1
-        ):
+        count = (room - packed_bytes(table.shape, 0, groups)) // groups
+        if count >= used * (_WANTED_NGRAMS if part > 1 else 1):
             break
     is_kept = np.zeros(len(table), bool)
     is_kept[np.argsort(-strength, kind="stable")[: min(count, used)]] = True

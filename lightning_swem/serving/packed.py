@@ -23,7 +23,9 @@ def weight_name(name: str) -> str:
     return name.removesuffix(".packed") + ".weight"
 
 
-def packed_bytes(rows: int, width: int, kept_rows: int, groups: int) -> int:
+def packed_bytes(shape: tuple[Any, ...], kept_rows: Any, groups: int) -> Any:
+    """For a table's (rows, width). The two counts of rows may be arrays."""
+    rows, width = shape
     return -(-rows // 8) + kept_rows * groups + 2 * groups * CENTRES * -(-width // groups)
 
 

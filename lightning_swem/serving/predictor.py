@@ -169,8 +169,11 @@ class Predictor:
         return Shortcut.of(self._config, self._network, self._tokenizer) if self.labels else None
 
     def _logits(self, texts: list[str]) -> np.ndarray:
-        logits = self._shortcut.logits(texts) if self._shortcut else None
-        return self._network.logits(self._tokenizer.encode_chunk(texts)) if logits is None else logits
+        if self._shortcut is None:
+            return self._network.logits(self._tokenizer.encode_chunk(texts))
+        while (logits := self._shortcut.logits(texts)) is None:
+            self._tokenizer.encode_chunk(texts)  # for the new characters only: the long way rounds differently
+        return logits
 
     def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]

@@ -15,7 +15,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 
 
 class Shortcut:
-    """Where it has no answer, the long way gives one, and learns the characters that were new."""
+    """It has no answer for a text with a character that the tokenizer has yet to meet."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._labels = tuple(model), len(model.bias)

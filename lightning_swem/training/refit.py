@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.notices import without_notices
 from lightning_swem.training.calibration import CALIBRATION_KEYS
 from lightning_swem.training.fit import Fitted, fit, is_default_swem, planned_epochs
 from lightning_swem.training.search import fit_best
@@ -24,7 +25,8 @@ def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     chosen = replace(settings, **(first.search["best"] if first.search else {}))
     whole, share = corpus.with_nothing_held_out(), first.best_epoch / planned_epochs(chosen, corpus)
     epochs = planned_epochs(chosen, whole)
-    second = fit(chosen, whole, vectors, [_StopAfter(math.ceil(share * epochs))] if share < 1 else [])
+    with without_notices():
+        second = fit(chosen, whole, vectors, [_StopAfter(math.ceil(share * epochs))] if share < 1 else [])
     second.module.model.config.update({name: getattr(first.module.model.config, name) for name in CALIBRATION_KEYS})
     totals: dict[str, Any] = {"seconds": first.seconds + second.seconds, "search": first.search}
     resumed_step = second.resumed_step or first.resumed_step

@@ -13,6 +13,7 @@ import torch
 
 import lightning_swem
 from lightning_swem import Predictor, TextDataModule
+from lightning_swem.cli.main import main
 from tests.helpers import quiet_trainer, toy_vectors
 
 HERE = Path(__file__).parent
@@ -35,9 +36,11 @@ KINDS = {  # the module, its arguments, and its labels
     "multi-label": ("SWEMModule", TINY | {"ngram_buckets": 31}, [["good"], ["bad", "odd"], []]),
     "regression": ("SWEMModule", TINY | {"ngram_buckets": 31, "task": "regression"}, [4.5, 1.0, 3.0]),
     "swem-calibrated": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad"]),
+    "swem-standardised": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad", "odd"]),
     "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
 }
 CALIBRATED = ("multi-label", "regression", "swem-calibrated")
+COMPRESSED = "swem-standardised"
 
 
 def data(kind, texts=ROWS, **options):
@@ -63,13 +66,17 @@ def keep(kind, folder):
         trained.train_from_iterator(ROWS, 60, show_progress=False)
         options = {"tokenizer": tokenizers.Tokenizer.from_str(trained.to_str())}
     torch.manual_seed(0)
-    vectors = toy_vectors(3, ROWS) if "vlae" in kind or "frozen" in kind else None
+    vectors = toy_vectors(3, ROWS) if any(word in kind for word in ("vlae", "frozen", "standardised")) else None
     module = getattr(lightning_swem, name)(**arguments, vectors=vectors)
     trainer = quiet_trainer(max_epochs=2)
     trainer.fit(module, data(kind, **options))
     trainer.save_checkpoint(folder / "last.ckpt")
     module.save_pretrained(folder / "model")
-    for path in [*folder.glob("model/*.py"), folder / "model" / "README.md"]:
+    if kind == COMPRESSED:
+        main(["export", str(folder / "model"), "--compress", "--output", str(folder / "compressed")])
+        logits = Predictor.from_pretrained(folder / "compressed").logits(PROBES)
+        (folder / "compressed.json").write_text(json.dumps({"logits": logits.tolist()}) + "\n")
+    for path in [*folder.glob("*/*.py"), *folder.glob("*/README.md")]:
         path.unlink()
     predictor = Predictor.from_pretrained(folder / "model")
     expected = {
