@@ -94,11 +94,13 @@ def test_only_the_ngram_channel_has_a_margin():
     torch.testing.assert_close(channel_loss(SWEMConfig(ngram_margin=2.0), [head, ngrams], labels), expected)
 
 
-def test_the_scale_of_pretrained_vectors_changes_no_prediction(tmp_path):
+@pytest.mark.parametrize("mode", ["finetune", "frozen"])
+def test_the_scale_of_pretrained_vectors_changes_no_prediction(mode, tmp_path):
     vectors, logits = toy_vectors(32), []
     known = [" ".join(word for word in text.lower().split() if word in vectors.words) for text in TEXTS]
     for scale in (1, 50):
-        module = fitted(TextDataModule(known, LABELS), vectors=WordVectors(vectors.words, scale * vectors.table))
+        scaled = WordVectors(vectors.words, scale * vectors.table)
+        module = fitted(TextDataModule(known, LABELS), vectors=scaled, embedding_mode=mode)
         module.save_pretrained(tmp_path)
         logits.append(Predictor.from_pretrained(tmp_path).logits(known))
     np.testing.assert_allclose(*logits, atol=0.05)
@@ -179,3 +181,39 @@ def test_an_ample_corpus_gets_a_smaller_model_and_two_passes(monkeypatch, tmp_pa
     assert (config["embedding_dim"], config["head_width"]) == (32, 64)
     assert "360 rows" in card
     assert "of 2." in card
+
+
+@pytest.mark.parametrize(
+    ("options", "large", "mode"),
+    [
+        ({}, 10**7, "frozen"),
+        ({}, 1000, "finetune"),
+        ({"embedding_mode": "finetune"}, 10**7, "finetune"),
+        ({"ngram_order": 0}, 10**7, "finetune"),
+        ({"vectors": None}, 10**7, "finetune"),
+        ({"vectors": "word2vec", "embedding_dim": 8}, 10**7, "finetune"),
+    ],
+)
+def test_a_small_corpus_leaves_pretrained_vectors_frozen(options, large, mode, monkeypatch):
+    monkeypatch.setattr(corpus, "_LARGE_CHARACTERS", large)
+    vectors = toy_vectors()
+    module = fitted(**{"vectors": vectors} | options)
+    row = module.model.swem.embed_tokens.weight[module.tokenizer.words.index("food")]
+    assert module.model.config.embedding_mode == mode
+    assert (row.tolist() == vectors.table[vectors.words.index("food")].tolist()) == (mode == "frozen")
+
+
+def test_a_model_with_frozen_vectors_goes_on_to_learn_new_words(tmp_path):
+    fitted(vectors=toy_vectors()).save_pretrained(tmp_path)
+    module = SWEMModule.from_pretrained(tmp_path)
+    data = TextDataModule(["zork", "blip"] * 20, ["negative", "positive"] * 20, validation_fraction=0, batch_size=2)
+    quiet_trainer(max_epochs=3).fit(module, data)
+    module.save_pretrained(tmp_path)
+    assert Predictor.from_pretrained(tmp_path).predict(["zork", "blip"]) == ["negative", "positive"]
+
+
+def test_a_refit_has_the_first_models_shape_even_if_its_rows_would_count_as_large(monkeypatch, tmp_path):
+    monkeypatch.setattr(corpus, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
+    SWEMClassifier(epochs=1).fit(TEXTS, LABELS).save_pretrained(tmp_path)
+    assert read_json(tmp_path / "metrics.json")["refit"]
+    assert read_json(tmp_path / "config.json")["embedding_dim"] == 64

@@ -39,7 +39,8 @@ def transformer(tokenizer, tmp_path):
 
 
 def test_averaging_a_static_models_table_gives_its_own_vectors(static, tmp_path):
-    fitted(pooling="aver", vectors=static, embedding_learning_rate=1e-12).save_pretrained(tmp_path / "model")
+    module = fitted(pooling="aver", vectors=static, embedding_mode="finetune", embedding_learning_rate=1e-12)
+    module.save_pretrained(tmp_path / "model")
     texts, reference = [*TEXTS[:20], "Unheard-of zzqx"], SentenceTransformer(str(static), device="cpu")
     reference[0].tokenizer.no_truncation()
     np.testing.assert_allclose(

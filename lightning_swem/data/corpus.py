@@ -47,6 +47,7 @@ class Corpus:
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
         self._said: set[str] = set()
+        self._counts_as_large: bool | None = None
 
     @property
     def is_unlabelled(self) -> bool:
@@ -62,6 +63,8 @@ class Corpus:
     @property
     def is_large(self) -> bool:
         """By the characters of the training rows, as a sample shows them."""
+        if self._counts_as_large is not None:
+            return self._counts_as_large
         texts = self.split("train").sides()
         sample = taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
         return sum(map(len, sample)) * len(texts) > _LARGE_CHARACTERS * len(sample)
@@ -78,6 +81,7 @@ class Corpus:
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": self.splits["train"] + self.splits["validation"]}, 0, rules=self._rules)
         corpus.use_tokenizer(self.given_tokenizer)
+        corpus._counts_as_large = self.is_large  # so that its model has the same shape, and the same calibration fits
         return corpus
 
     def split(self, name: str) -> Split:
@@ -168,10 +172,15 @@ class Corpus:
             advice = "to add labels to a saved model, load it with from_pretrained"
             unseen, classes = listing(targets.unseen), listing(self.classes())
             raise InputError(f"{split.name} has the label {unseen}, which is not one of {classes}; {advice}.")
-        if targets.unseen and name not in self._said:
-            self._said.add(name)
-            notice(unseen_notice(split, targets))
+        if targets.unseen:
+            self.notice_once(unseen_notice(split, targets))
         return targets
+
+    def notice_once(self, message: str) -> None:
+        """Lightning sets a run up more than once."""
+        if message not in self._said:
+            self._said.add(message)
+            notice(message)
 
 
 def unseen_notice(split: Split, targets: Targets) -> str:

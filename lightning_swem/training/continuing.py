@@ -9,11 +9,9 @@ import torch
 
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sources import name_of
-from lightning_swem.data.splits import Split
 from lightning_swem.errors import InputError, listing
 from lightning_swem.hub.folder import Label, is_embedder, labels_from_config, task_of
 from lightning_swem.hub.vector_sources import resolve_vectors
-from lightning_swem.notices import notice
 from lightning_swem.options import ENCODER_OPTIONS
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.tokenizer import Tokenizer
@@ -78,12 +76,13 @@ class ContinuingModule(TunedModule):
             raise InputError(
                 f"The model has {self.model.config.embedding_dim} dimensions, the vectors {vectors.width}."
             )
-        # A frozen table cannot learn a new word, and a subword tokenizer spells it with the pieces that it has.
-        if tokenizer and tokenizer.is_compiled and (vectors or self.model.config.embedding_mode != "frozen"):
+        is_frozen, has_ngrams = self.model.config.embedding_mode == "frozen", bool(self.model.config.ngram_order)
+        can_learn_words = vectors or not is_frozen or (has_ngrams and not self._plan)
+        if tokenizer and tokenizer.is_compiled and can_learn_words:  # a subword tokenizer spells them with its pieces
             self.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
         if self.labels:
             self.labels = corpus.labelled("train").classes_after(self.labels)
-            self._rehearse(corpus.splits["train"], self.labels)
+            self._rehearse(corpus, self.labels)
         self.model = grown(self.model, tokenizer.vocab_size if tokenizer else 0, self.labels)
         encoder, self._vectors = self._encoder(), None
         if vectors and tokenizer:
@@ -94,15 +93,18 @@ class ContinuingModule(TunedModule):
                 encoder.word_clusters[known:] = torch.from_numpy(clusters[known:])
         self._freeze_autoencoder()
 
-    def _rehearse(self, train: Split, labels: list[Label]) -> None:
+    def _rehearse(self, corpus: Corpus, labels: list[Label]) -> None:
         """Arrange for the model's classes that these rows lack."""
+        train = corpus.splits["train"]
         counts = np.ones(1) if train.task == "regression" else train.targets(labels).counts()
         self._rehearsal, absent = None, np.flatnonzero(counts == 0).tolist()
         if not absent:
             return
         lacking = f"{train.name} has no row of {listing(labels[index] for index in absent)}"
         if self.is_paired:
-            notice(f"{lacking}, which the model will therefore forget; add some of the earlier rows.")
+            corpus.notice_once(f"{lacking}, which the model will therefore forget; add some of the earlier rows.")
             return
-        notice(f"{lacking}, so the model rehearses words of its own for that; real rows keep a class better.")
+        corpus.notice_once(
+            f"{lacking}, so the model rehearses words of its own for that; real rows keep a class better."
+        )
         self._rehearsal = Rehearsal(self.model.cpu(), absent, len(counts) - len(absent))

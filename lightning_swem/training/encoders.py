@@ -27,6 +27,7 @@ class SWEMModule(ContinuingModule):
             order. By default none, but if one class has over 90% of the rows, the others count for more.
         embedding_dim: Numbers in a word vector. By default those of `vectors`, or 64, or 32 on ample data.
         embedding_mode: "finetune" trains the word vectors; "frozen" trains a ReLU layer over each word instead.
+            By default the first, but pretrained vectors are frozen if a `TextDataModule` brings a small corpus.
         embedding_dropout: Dropout on the word vectors.
         window: Words in a run, under "hier".
         head_width: Hidden units in the head; 0 makes it linear. By default 64 to 1024, by the task and the data.
@@ -53,7 +54,7 @@ class SWEMModule(ContinuingModule):
         task: str | None = None,
         class_weights: Any = None,
         embedding_dim: int | None = None,
-        embedding_mode: str = "finetune",
+        embedding_mode: str | None = None,
         embedding_dropout: float = 0.0,
         window: int = 5,
         head_width: int | None = None,

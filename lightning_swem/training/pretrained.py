@@ -43,6 +43,7 @@ def fit_to_vectors(model: Any, training_ids: Ragged | None) -> None:
     """Make training independent of the vectors' scale, and let the head see means as clearly as maxima.
 
     Maxima lie far from zero and vary several times as much as means. Without `training_ids`, the head stays as it is.
+    Over frozen vectors, the layer that follows them takes up their scale instead.
     """
     config, table = model.config, model.get_input_embeddings().weight.detach().float().cpu().numpy()
     step = -(-len(training_ids) // _SAMPLED_TEXTS) if training_ids else 1
@@ -50,7 +51,9 @@ def fit_to_vectors(model: Any, training_ids: Ragged | None) -> None:
     rows = table[np.unique(texts.ids)] if texts else table
     if len(pretrained := rows[np.abs(rows).max(1) > 0.01]):
         config.word_scale = round(float(np.sqrt(np.mean(pretrained**2, dtype=float))) / _USUAL_DEVIATION, 3)
-    if texts and hasattr(model, "head"):
+    if (projection := model.base_model.projection) is not None:
+        projection.weight.detach().div_(config.word_scale)
+    elif texts and hasattr(model, "head"):
         features = pool(table, texts.ids, texts.offsets, config.pooling, config.window)[0]
         deviations = np.sqrt(features.var(0).reshape(-1, config.embedding_dim).mean(1))  # of the means, and the maxima
         deviations = np.maximum(deviations, 0.02 * config.word_scale).repeat(config.embedding_dim)

@@ -32,6 +32,7 @@ from lightning_swem.training.threads import OwnThreads
 from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
+_PROJECTION = "model.swem.projection.weight"
 _EMBEDDING_DIM = 64  # without pretrained vectors
 # With one label a row, and with several: then the head has many more decisions to learn from the same rows.
 _USUAL = {"head_width": (256, 1024), _WORD_TABLE: (0.03, 0.1), _NGRAM_TABLE: (0.5, 0.3)}
@@ -61,7 +62,7 @@ class TunedModule(ClassifierModule):
             "class_weights",
         )
         super().__init__(**{name: options.pop(name) for name in sources})
-        self._has_vectors = self._is_ample = False
+        self._has_vectors = self._is_ample = self._suits_freezing = False
         self._plan = Plan.take_from(options) if encoder == "vlae" else None
         self._dropouts: dict[str, Any] = {
             name: float(options.pop(name, 0)) for name in ("embedding_dropout", "head_dropout")
@@ -83,12 +84,15 @@ class TunedModule(ClassifierModule):
             corpus.adopt(self.tokenizer, None)
             width, seed = self._shape["embedding_dim"], int(torch.randint(2**31, ()))
             self._vectors = partial(train_word2vec, corpus, width, seed, self.tokenizer)
-        if callable(self._vectors):
+        if are_trained_here := callable(self._vectors):
             self._vectors = from_first_rank(self._trainer, self._vectors)
         self._has_vectors |= self._vectors is not None and str(self._vectors).lower() != "none"
         self._is_ample = corpus is not None and corpus.is_ample
+        # Few rows move only the words that they hold, away from the like words that new texts will bring.
+        self._suits_freezing = self._has_vectors and not are_trained_here and not (corpus is None or corpus.is_large)
+        is_new = self.model is None
         super()._build(corpus)
-        if self.model.config.standardised:
+        if self._is_refined and self._has_vectors and (is_new or self.model.config.standardised):
             fit_to_vectors(self.model, corpus.ids("train") if corpus else None)
         self._freeze_autoencoder()
 
@@ -133,12 +137,20 @@ class TunedModule(ClassifierModule):
         shape["embedding_dim"] = shape["embedding_dim"] or vector_width or dimensions
         shape["head_width"] = units if shape["head_width"] is None else shape["head_width"]
         shape["head_width"] = self._or_usual("head_width", shape["head_width"])
-        shape.setdefault("embedding_mode", "frozen")  # VLAE has no other
+        shape["embedding_mode"] = self._embedding_mode()
         columns = (num_labels or 1) * (2 if self.is_paired else 1)
         buckets = min(32 * int(vocab_size), 1 << 21, _MAX_NGRAM_WEIGHTS // columns)
         shape["ngram_buckets"] = (shape["ngram_buckets"] or buckets) if shape["ngram_order"] else 0
         shape |= self._refinements()
         return SWEMConfig(vocab_size=int(vocab_size), encoder=self.encoder_name, **shape, **self._dropouts)
+
+    def _embedding_mode(self) -> str:
+        if asked := self._shape.get("embedding_mode", "frozen"):  # VLAE has no other
+            return asked
+        if self.model is not None:
+            return self.model.config.embedding_mode
+        # Only the n-grams can then learn a word that has no vector.
+        return "frozen" if self._is_refined and self._suits_freezing and self._shape["ngram_order"] else "finetune"
 
     @property
     def _is_refined(self) -> bool:
@@ -155,7 +167,7 @@ class TunedModule(ClassifierModule):
             "naive_bayes_steps": True,
             "channel_weights": list(_CHANNEL_WEIGHTS[self._has_vectors]),
         }
-        is_standardised = self._has_vectors and self._shape["embedding_mode"] == "finetune"
+        is_standardised = self._has_vectors and self._embedding_mode() == "finetune"
         return (of_ngrams if self._shape["ngram_order"] else {}) | {"standardised": is_standardised}
 
     def _restored_config(self, saved: dict[str, Any]) -> SWEMConfig:
@@ -221,6 +233,8 @@ class TunedModule(ClassifierModule):
             if parameter is self._autoencoder_weight():
                 rate = autoencoder_rate(parameter, None if self.is_embedder else self.learning_rate)
                 groups.append({"params": [parameter], "rule": "adam", "lr": rate})
+            elif name == _PROJECTION and adagrad and (word_scale := self.model.config.word_scale) != 1:
+                groups.append({"params": [parameter], "rule": "adam", "lr": self.learning_rate / word_scale})
             elif name not in self._table_rates:
                 dense.append(parameter)
             elif adagrad:
