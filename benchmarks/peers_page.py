@@ -156,11 +156,12 @@ def _bandwidth() -> str:
 
 
 def parts() -> dict[str, str]:
-    speed = load("peers-speed")
+    speed, tuned = load("peers-speed"), load("peers-rivals")["sets"]
     return {
         "peers_accuracy": _accuracy(),
         "peers_losses": _losses(),
         "peers_speed": _speed(),
+        "peers_epochs": " and ".join(str(tuned[name]["fasttext_settings"]["epoch"]) for name in TIMED),
         "peers_compressed": _compressed(),
         "peers_subwords": _subwords(),
         "peers_bandwidth": _bandwidth(),

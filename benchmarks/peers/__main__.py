@@ -1,6 +1,6 @@
 """Compare the default model with fastText, TF-IDF and model2vec, and store the figures in benchmarks/results.
 
-It takes about half an hour on two cores, which should be idle.
+It takes about an hour on two cores, which should be idle.
 """
 
 import argparse

@@ -89,7 +89,7 @@ def _scoring(test: Rows, fasttext: rivals.FastText, fitted: dict[str, Any], scra
     }
     slow = {
         "tfidf": partial(fitted["tfidf"].predict, cleaned),
-        "model2vec": partial(fitted["model2vec"].predict, test.texts, use_multiprocessing=False),
+        "model2vec": partial(fitted["model2vec"].predict, test.texts),
     }
     single = {
         "ours": lambda: [two.predict([_SHORT_TEXT]) for _ in range(_CALLS)],
