@@ -178,7 +178,8 @@ def save_plot(path: Path) -> None:
     for system, title in _SYSTEMS.items():
         place = (_texts_a_second(yelp, system), 100 * _means(system)["mean"])
         axes.plot(*place, "o", markersize=8, color="C0" if system in _OURS else "gray")
-        axes.annotate(title, place, (0, 8), textcoords="offset points", ha="center")
+        rise = -16 if system == "model2vec" else 8  # it lies beside fastText
+        axes.annotate(title, place, (0, rise), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Yelp reviews a second, on one thread", ylabel="Mean test accuracy, 12 datasets (%)")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.margins(0.15)

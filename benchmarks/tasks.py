@@ -68,7 +68,8 @@ def calibration(bench: Bench) -> dict[str, Any]:
     for name in ("yelp_full", "ag_news"):
         model = bench.train(data := bench.data / name)
         raw = shutil.copytree(model, model.with_suffix(".raw"))
-        (raw / "config.json").write_text(json.dumps(json.loads((raw / "config.json").read_text()) | {"logit_scale": 1}))
+        config = json.loads((raw / "config.json").read_text()) | {"logit_scale": 1, "logit_damping": None}
+        (raw / "config.json").write_text(json.dumps(config))
         figures[name] = {
             kind: evaluate(its, data)["calibration_error"] for kind, its in {"before": raw, "after": model}.items()
         }

@@ -108,9 +108,13 @@ def test_a_numeric_target(trained, command, refusal):
     )
 
 
-@pytest.mark.parametrize("task", ["classification", "multi-label", "regression"])
-def test_every_runtime_gives_the_calibrated_numbers(task, trained, command, monkeypatch):
-    folder, texts = trained[task] / "model", ["tea w1", "boats rain w2", "zzqx"]
+@pytest.mark.parametrize(
+    ("task", "damping"),
+    [("classification", None), ("classification", 0.4), ("multi-label", None), ("regression", None)],
+)
+def test_every_runtime_gives_the_calibrated_numbers(task, damping, trained, command, monkeypatch, tmp_path):
+    folder, texts = shutil.copytree(trained[task] / "model", tmp_path / "model"), ["tea w1", "boats rain w2", "zzqx"]
+    (folder / "config.json").write_text(json.dumps(read_json(folder / "config.json") | {"logit_damping": damping}))
     predictor = Predictor.from_pretrained(folder)
     expected = predictor.logits(texts) if task == "regression" else predictor.predict_proba(texts)
     assert read_json(folder / "config.json")["logit_scale"] != 1
@@ -135,7 +139,9 @@ def test_probabilities_and_a_wanted_precision_hold_on_new_rows(trained, command,
     folder = trained["classification"]
     (result,) = records(command("evaluate", folder / "model", folder, "--json", "--precision", 0.78))
     raw = shutil.copytree(folder / "model", tmp_path / "raw")
-    (raw / "config.json").write_text(json.dumps(read_json(raw / "config.json") | {"logit_scale": 1}))
+    (raw / "config.json").write_text(
+        json.dumps(read_json(raw / "config.json") | {"logit_scale": 1, "logit_damping": None})
+    )
     assert (
         result["calibration_error"] < records(command("evaluate", raw, folder, "--json"))[0]["calibration_error"] - 0.02
     )
@@ -162,6 +168,16 @@ def test_calibration_recovers_the_truth(scale):
         calibration.calibrate(config, true[:, : len(bias or "abc")] / scale, targets, weights)
         assert config.logit_scale == pytest.approx(scale, rel=0.03)
         assert config.logit_bias == (bias and pytest.approx(bias, abs=0.1))
+
+
+def test_calibration_recovers_a_damping():
+    generator, config = np.random.default_rng(0), SWEMConfig()
+    logits = generator.normal(0, 1, (40_000, 3)) * generator.exponential(size=(40_000, 1))
+    true = 2 * logits / (1 + 0.3 * 2 * (logits.max(1) - logits.mean(1)))[:, None]
+    classes = (true + generator.gumbel(size=true.shape)).argmax(1)
+    calibrated = calibration.calibrate(config, logits, classes, np.ones(len(logits)))
+    assert (config.logit_scale, config.logit_damping) == pytest.approx((2, 0.3), rel=0.1)
+    assert np.abs(calibrated - true).mean() < 0.03
 
 
 def test_a_few_rows_without_an_error_promise_no_certainty():

@@ -49,3 +49,16 @@ def rectified_layer(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
             store(outputs, text0, unit, if_greater(zero, total0, zero, total0))  # which keeps a NaN
             store(outputs, text1, unit, if_greater(zero, total1, zero, total1))
     return outputs
+
+
+@kernel
+def damp(logits: np.ndarray, damping: float) -> np.ndarray:
+    """Apply a config's `logit_damping` to `logits` (rows, labels), in place."""
+    for row in logits:
+        largest, total = row[0], 0.0
+        for logit in row:
+            largest, total = max(largest, logit), total + logit
+        divisor = 1 + damping * (largest - total / len(row))
+        for label in range(len(row)):
+            row[label] /= divisor
+    return logits

@@ -47,6 +47,7 @@ class SWEMConfig(PreTrainedConfig):
         target_scale: The deviation of a numeric target, in units of which the channels learn it.
         logit_scale: Outside training, the channels' sum is multiplied by this. It is fitted on validation rows.
         logit_bias: And these are then added, one for each label.
+        logit_damping: With one label a row, each row is then divided by 1 + this * (its largest logit - its mean).
         thresholds: Under multi-label, the probability from which each label is given; None stands for one half.
         precision_thresholds: By precision, the lowest probability that reached it on the validation rows.
         columns: By role, the columns of the training data, which are looked for first in other data.
@@ -89,6 +90,7 @@ class SWEMConfig(PreTrainedConfig):
     target_scale: float = 1.0
     logit_scale: float = 1.0
     logit_bias: list[float] | None = None
+    logit_damping: float | None = None
     thresholds: list[float] | None = None
     precision_thresholds: dict[str, float] | None = None
     columns: dict[str, list[str]] | None = None

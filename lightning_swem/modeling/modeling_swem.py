@@ -174,7 +174,10 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
         logits = sum(channels[1:], start=channels[0])
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
-        return logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
+        logits = logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
+        if self.training or not config.logit_damping:
+            return logits
+        return logits / (1 + config.logit_damping * (logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)))
 
     def forward(
         self,

@@ -26,3 +26,10 @@ def channel_scales(config: dict[str, Any]) -> np.ndarray:
     if not 0 < scale < np.finfo(np.float32).max:
         raise ValueError("its logit_scale must be a positive number")
     return per_label(config, "channel_weights", 2, 1) * np.float32(scale)
+
+
+def logit_damping(config: dict[str, Any]) -> float:
+    damping = float(config.get("logit_damping") or 0)
+    if not 0 <= damping < np.finfo(np.float32).max:
+        raise ValueError("its logit_damping must be a positive number")
+    return damping

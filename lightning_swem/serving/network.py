@@ -7,13 +7,13 @@ import numpy as np
 
 from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import encoder_prefix, is_embedder
-from lightning_swem.kernels.dense import linear
+from lightning_swem.kernels.dense import damp, linear
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.options import check_options, pair_features
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.encoders import ENCODERS, Aggregation
-from lightning_swem.serving.head import channel_scales, head_layers
+from lightning_swem.serving.head import channel_scales, head_layers, logit_damping
 from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged
 
@@ -58,6 +58,7 @@ class Network:
         features = self._encoder.features * (len(self.pair_features) or 1)
         *self.hidden, self.output = head_layers(config, weights, features, num_labels)
         self.scales, self.bias = channel_scales(config), per_label(config, "logit_bias", num_labels, 0)
+        self._damping = logit_damping(config)
         columns = num_labels * (2 if {"u", "v", "difference"}.intersection(self.pair_features) else 1)
         self.ngrams = weights.array("ngrams.weight", config["ngram_buckets"], columns) if self.order else None
 
@@ -85,4 +86,7 @@ class Network:
             extra = ngram_logits(self.ngrams, *hashed) * self.scales[1]
             labels = logits.shape[1]
             logits += extra[0::2, :labels] + extra[1::2, -labels:] if self.pair_features else extra
-        return logits + self.bias
+        return self.damped(logits + self.bias)
+
+    def damped(self, logits: np.ndarray) -> np.ndarray:
+        return damp(logits, self._damping) if self._damping else logits

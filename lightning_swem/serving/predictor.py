@@ -173,7 +173,7 @@ class Predictor:
             return self._network.logits(self._tokenizer.encode_chunk(texts))
         while (logits := self._shortcut.logits(texts)) is None:
             self._tokenizer.encode_chunk(texts)  # for the new characters only: the long way rounds differently
-        return logits
+        return self._network.damped(logits)
 
     def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]

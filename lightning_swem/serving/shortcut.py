@@ -35,6 +35,7 @@ class Shortcut:
         return cls(Model(*scanning, network.table, *layers, ngrams, network.order, network.edges, float(ngram_scale)))
 
     def logits(self, texts: list[str]) -> np.ndarray | None:
+        """(texts, labels), before any damping."""
         logits = np.empty((len(texts), self._labels), np.float32)
         return logits if score_texts(*joined_utf8(texts), self._model, logits) else None
 

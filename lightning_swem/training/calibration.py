@@ -1,4 +1,4 @@
-"""What is fitted on the validation rows: the logits' scale and bias, and thresholds."""
+"""What is fitted on the validation rows: the logits' scale, bias and damping, and thresholds."""
 
 import math
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 from scipy import optimize
 
 from lightning_swem.hub.folder import task_of
+from lightning_swem.kernels.dense import damp
 from lightning_swem.serving.decisions import sigmoid, softmax
 
-CALIBRATION_KEYS = ("logit_scale", "logit_bias", "thresholds", "precision_thresholds")
-_FEWEST_ROWS = 20
+CALIBRATION_KEYS = ("logit_scale", "logit_bias", "logit_damping", "thresholds", "precision_thresholds")
+_FEWEST_ROWS, _FEWEST_ROWS_DAMPED = 20, 500
 _NUMBERS_KEPT, _FEWEST_ROWS_KEPT = 1 << 22, 500
 _SCALES = (0.02, 20.0)
 _PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
@@ -57,8 +58,9 @@ def calibrate(config: Any, logits: np.ndarray, targets: np.ndarray, weights: np.
     centred, weights, fitted = logits - offsets, weights / weights.mean(), dict[str, Any]()
     if task == "classification":
         known = targets < logits.shape[1]
-        scale, bias = _inverse_temperature(centred[known], targets[known], weights[known]), None
-        probabilities = softmax(logits := (scale * centred).astype(np.float32))
+        (scale, damping), bias = _scale_and_damping(centred[known], targets[known], weights[known]), None
+        logits, fitted["logit_damping"] = (scale * centred).astype(np.float32), damping
+        probabilities = softmax(damp(logits, damping) if damping else logits)
         fitted["precision_thresholds"] = _precision_curve(probabilities.max(1), logits.argmax(1) == targets, weights)
     elif task == "multi-label":
         marks = targets[:, : logits.shape[1]] > 0.5
@@ -76,27 +78,38 @@ def calibrate(config: Any, logits: np.ndarray, targets: np.ndarray, weights: np.
     return logits
 
 
-def _inverse_temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """One number for all classes (Guo et al. 2017), so no prediction changes.
+def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float | None]:
+    """A temperature (Guo et al. 2017) that may rise with a row's lead. No prediction changes.
 
     It has the least squared error of the top probability, which is the score that people act on; the likelihood of all
     classes left that too high where neighbouring classes are alike. As in Platt's method, the outcomes are softened by
-    about one row, or else rows without an error would ask for an infinite scale.
+    about one row, or else rows without an error would ask for an infinite scale. The damping is for texts whose many
+    n-grams all say the same, and so lead by more than they should.
     """
     if len(logits) < _FEWEST_ROWS:
-        return 1.0
-    gaps, doubt = (logits - logits.max(1, keepdims=True)).astype(np.float32), 1 / (len(logits) + 2)
+        return 1.0, None
+    gaps = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T, np.float32)  # (labels, rows)
+    leads, doubt = -gaps.mean(0), 1 / (len(logits) + 2)
     outcomes = np.where(logits.argmax(1) == targets, 1 - doubt, doubt)
 
-    def error(log_scale: float) -> float:
-        top = 1 / np.exp(gaps * np.float32(np.exp(log_scale))).sum(1, dtype=float)
+    def error(log_scale: float, damping: float = 0.0) -> float:
+        scale = math.exp(log_scale)
+        top = 1 / np.exp(gaps * (scale / (1 + float(damping) * scale * leads))).sum(0, dtype=float)
         return float(weights @ (top - outcomes) ** 2)
 
     # The error is flat at both ends, where a search would be lost.
     grid = [math.log(scale) for scale in np.geomspace(_SCALES[0], _SCALES[1], 11)]
     best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return round(float(np.exp(optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4}).x)), 4)
+    plain = optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4})
+    if len(logits) >= _FEWEST_ROWS_DAMPED:
+        search = {"initial_simplex": np.array([[0, 0], [0.3, 0], [0.3, 0.1]]) + np.array([plain.x, 0]), "maxfev": 60}
+        damped = optimize.minimize(
+            lambda at: error(at[0], abs(at[1])), [plain.x, 0], method="Nelder-Mead", options=search
+        )
+        if plain.fun - damped.fun > 2 * plain.fun / len(logits):  # Akaike's price for one more number
+            return round(math.exp(damped.x[0]), 4), round(abs(float(damped.x[1])), 4)
+    return round(math.exp(plain.x), 4), None
 
 
 def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -10,7 +10,7 @@ from lightning_swem.errors import InputError
 from lightning_swem.hub.folder import CONFIG_FILE, encoder_prefix
 from lightning_swem.kernels.ngrams import EDGE, MULTIPLIER, STATE_BITS
 from lightning_swem.serving.decisions import per_label
-from lightning_swem.serving.head import channel_scales, head_layers
+from lightning_swem.serving.head import channel_scales, head_layers, logit_damping
 from lightning_swem.serving.onnx.encoders import ENCODERS, Arrays
 from lightning_swem.serving.onnx.graph import END, Graph, Padded, Value
 from lightning_swem.serving.predictor import Predictor
@@ -39,6 +39,9 @@ def to_onnx(saved: SavedModel) -> bytes:
     if predictor.labels:
         logits = _logits(texts, vectors, config, weights, width, len(predictor.labels))
         logits = graph("Add", logits, per_label(config, "logit_bias", len(predictor.labels), 0))
+        if damping := logit_damping(config):
+            leads = graph("Sub", graph("ReduceMax", logits, axes=[1]), graph("ReduceMean", logits, axes=[1]))
+            logits = graph("Div", logits, graph("Add", graph("Mul", leads, damping), 1.0))
         outputs = {"logits": logits}
         if predictor.task != "regression":
             is_multi = predictor.task == "multi-label"
