@@ -35,7 +35,7 @@ def free_port():
 def assert_is_one_processes_model(folder, command, scratch, *flags):
     command("train", *RECIPE[2:], "--output", scratch, "--trainer.accelerator=cpu", *flags)
     metrics, expected = read_json(folder / "metrics.json"), read_json(scratch / "metrics.json")
-    assert metrics == {"validation": pytest.approx(expected["validation"]), "world_size": 2}
+    assert metrics == expected | {"validation": pytest.approx(expected["validation"]), "world_size": 2}
     ours, alone = (Predictor.from_pretrained(path).predict_proba(TEXTS) for path in (folder, scratch))
     np.testing.assert_allclose(ours, alone, atol=2e-3)
 
