@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 ENGINES := $(VENV)/.engines
 
-.PHONY: demo test test-slow test-bounds lint benchmark peers install
+.PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
@@ -13,7 +13,10 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: $(ENGINES)
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m "slow and not figures"
+
+test-figures: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m figures
 
 # Numba would take unchecked code from its cache, so this has its own.
 test-bounds: $(INSTALLED)

@@ -48,6 +48,7 @@ def test_the_scanner_agrees_on_real_text(name, real_data):
     assert ours.ids.tolist() == [index for encoding in encodings for index in encoding.ids]
 
 
+@pytest.mark.figures
 def test_recipes_give_their_stored_scores(real_data, tmp_path):
     metrics = {"default-trec": "accuracy", "default-wikiqa": "map"}
     command = [sys.executable, "-m", "benchmarks.experiments", *metrics, "--output", tmp_path]
@@ -63,12 +64,14 @@ def shape(value):
     return {key: shape(part) for key, part in value.items()} if isinstance(value, dict) else None
 
 
+@pytest.mark.figures
 def test_vlaes_benchmark_prints_what_the_stored_result_holds(tmp_path):
     flags = ["--data", REVIEWS, "--vectors", write_vectors(tmp_path / "vectors.txt", toy_vectors()), "--repeats", 1]
     result = run(sys.executable, "-m", "benchmarks.vlae_speed", *flags, cwd=ROOT)
     assert shape(json.loads(result.stdout)) == shape(load("vlae-speed"))
 
 
+@pytest.mark.figures
 def test_vlae_beats_averaging_on_real_reviews(real_data):
     vectors = real_data.parent / "vectors" / "glove.6B.50d.top20k.txt.gz"
     if not vectors.exists():
@@ -89,6 +92,7 @@ def test_the_tasks_hold_on_real_data(real_data):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.figures
 def test_the_scale_benchmark_prints_what_the_stored_result_holds():
     result = json.loads(
         run(sys.executable, "-m", "benchmarks.scale", "--data", REVIEWS, "--copies", 2, cwd=ROOT).stdout
