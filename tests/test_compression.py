@@ -31,7 +31,8 @@ def assert_runtimes_agree(folder):
     model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
     assert not any(loading.values())
     logits = model(**tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt")).logits
-    np.testing.assert_allclose(predictor.logits(SAMPLE, pairs), logits.detach(), atol=1e-4)
+    # The longest text sums over a thousand n-grams in float32, so its rounding grows with its logits.
+    np.testing.assert_allclose(predictor.logits(SAMPLE, pairs), logits.detach(), atol=1e-4, rtol=1e-4)
     vectors = AutoModel.from_pretrained(folder)(**tokenizer(SAMPLE, padding=True, return_tensors="pt")).pooler_output
     np.testing.assert_allclose(predictor.encode(SAMPLE), vectors.detach(), atol=1e-4)
 
