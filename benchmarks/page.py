@@ -9,8 +9,8 @@ from benchmarks import peers_page, published, tasks_page, vlae_page
 from benchmarks.claims import MARGIN, claims, few_rows
 from benchmarks.experiments import EXPERIMENTS, ROOT
 from benchmarks.stored import load, recipe_score, study
-from lightning_swem.hub.markdown import code, table
-from lightning_swem.hub.report import METRIC_TITLES
+from lightning_swem.artifact.markdown import code, table
+from lightning_swem.artifact.report import METRIC_TITLES
 from lightning_swem.studies import interpret, low_data
 from lightning_swem.studies.presentation import points
 from lightning_swem.studies.study import save_plot

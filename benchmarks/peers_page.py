@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.peers.sets import OTHERS, TIMED, TWELVE
 from benchmarks.stored import load
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import spread
 from lightning_swem.studies.presentation import points
 

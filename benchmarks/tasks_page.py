@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.stored import load
 from benchmarks.tasks import PRECISIONS
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import spread
 from lightning_swem.studies.presentation import points
 

@@ -7,7 +7,7 @@ from benchmarks import published
 from benchmarks.claims import Row, holds, verdict
 from benchmarks.experiments import VLAE_RECIPES
 from benchmarks.stored import load, percent, recipe_score, study
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.presentation import points
 from lightning_swem.studies.significance import is_significant
 

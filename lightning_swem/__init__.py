@@ -6,14 +6,14 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.registration import register_with_transformers
+from lightning_swem.artifact.registration import register_with_transformers
+from lightning_swem.base.errors import InputError
 
 if TYPE_CHECKING:
     from lightning_swem.cli.recipe import Recipe
-    from lightning_swem.data.module import TextDataModule
     from lightning_swem.serving.predictor import Predictor
     from lightning_swem.studies.study import study
+    from lightning_swem.training.data_module import TextDataModule
     from lightning_swem.training.encoders import CNNModule, LSTMModule, SWEMModule
     from lightning_swem.training.estimator import SWEMClassifier
     from lightning_swem.training.matching import PairMatchingModule
@@ -45,7 +45,7 @@ _HOMES = {
     "Recipe": "cli.recipe",
     "SWEMClassifier": "training.estimator",
     "SWEMModule": "training.encoders",
-    "TextDataModule": "data.module",
+    "TextDataModule": "training.data_module",
     "VLAEModule": "training.vlae",
     "study": "studies.study",
 }

@@ -9,7 +9,8 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule, VLAEModule
-from lightning_swem.training import fused, tuned
+from lightning_swem.learning import fused
+from lightning_swem.training import tuned
 from tests.helpers import LABELS, TEXTS, padded, quiet_trainer, toy_vectors
 
 

@@ -10,8 +10,8 @@ import pyarrow
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.data.batches import Batches
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.training.batches import Batches
 
 ROWS = [
     ('a "quoted", comma', "007"),

@@ -10,13 +10,13 @@ from torch.nn import functional
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.data import corpus
+from lightning_swem.learning import naive_bayes, threads
+from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.losses import channel_loss
 from lightning_swem.modeling.ngrams import NgramChannel
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.vectors import WordVectors
-from lightning_swem.training import naive_bayes, threads
-from lightning_swem.training.optimizer import RowOptimizer
 from tests.helpers import (
     AWKWARD_TEXTS,
     LABELS,
@@ -126,7 +126,7 @@ def test_torch_lends_its_threads_and_gets_them_back(monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     for name in ("_MIN_ROWS_BESIDE", "_MIN_WORK_PER_OWN_THREAD"):
         monkeypatch.setattr(threads, name, 100)
-    monkeypatch.setattr("lightning_swem.training.optimizer._ROWS_IN_A_PART", 100)
+    monkeypatch.setattr("lightning_swem.learning.optimizer._ROWS_IN_A_PART", 100)
     modules = []
     for count in (1, 3):
         torch.set_num_threads(count)

@@ -9,7 +9,7 @@ import datasets
 import pytest
 
 from lightning_swem import InputError, Predictor, TextDataModule
-from lightning_swem.hub.vector_sources import resolve_vectors
+from lightning_swem.pretrained.vectors import resolve_vectors
 from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS
 
 

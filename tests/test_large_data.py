@@ -136,7 +136,7 @@ def test_the_rarest_words_of_a_huge_vocabulary_are_unknown(monkeypatch):
 
 PROGRESS = """if True:
     import time
-    from lightning_swem.notices import progress
+    from lightning_swem.base.notices import progress
     with progress("Reading") as bar:
         time.sleep(1.1)
         bar.update(5)"""

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
+from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
 
 
 def row_gradients(steps=6):

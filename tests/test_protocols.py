@@ -10,8 +10,8 @@ from transformers import AutoTokenizer
 from lightning_swem import LSTMModule, Predictor, TextDataModule
 from lightning_swem.data import sampling
 from lightning_swem.data.splits import Split
-from lightning_swem.training import search
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.runs import search
+from lightning_swem.training.runs.settings import Settings
 from tests.helpers import LABELS, REVIEWS, TEXTS, quiet_trainer, read_json, write_jsonl
 
 SORTED = Split("rows", list(map(str, range(103))), ["a"] * 80 + ["b"] * 21 + ["c"] * 2, list(map(str, range(103))))

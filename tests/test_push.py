@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from transformers import pipeline
 
 from lightning_swem import InputError, Predictor, PushToHub, SWEMModule, TextDataModule
-from lightning_swem.hub import upload
+from lightning_swem.artifact import upload
 from lightning_swem.serving import predictor as serving
 from tests.helpers import REVIEWS, TEXTS, contents, fitted, printed_by, quiet_trainer, snippets
 from tests.kinds import data, make

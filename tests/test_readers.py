@@ -17,7 +17,8 @@ import pyarrow
 import pytest
 from pyarrow import feather, parquet
 
-from lightning_swem import InputError, TextDataModule, limits
+from lightning_swem import InputError, TextDataModule
+from lightning_swem.base import limits
 
 ROWS = [
     ("My card was charged twice, please refund", "007"),

@@ -11,8 +11,8 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_swem.training import fit
 from lightning_swem.training.classifier import ClassifierModule
+from lightning_swem.training.runs import fit
 from tests.helpers import (
     LABELS,
     REVIEWS,

@@ -11,7 +11,7 @@ import pytest
 from transformers import AutoConfig
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.hub import saving
+from lightning_swem.artifact import saving
 from tests.helpers import contents, fitted
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="swapping two folders needs Linux")

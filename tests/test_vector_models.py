@@ -10,8 +10,8 @@ from sklearn.decomposition import PCA
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel
 
 from lightning_swem import InputError, Predictor, TextDataModule
-from lightning_swem.hub import vector_models
-from lightning_swem.hub.vector_sources import resolve_vectors
+from lightning_swem.pretrained import vector_models
+from lightning_swem.pretrained.vectors import resolve_vectors
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, subword_tokenizer
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
-from lightning_swem.hub.vector_sources import resolve_vectors
+from lightning_swem.pretrained.vectors import resolve_vectors
 from lightning_swem.text import vector_formats
 from tests.helpers import fitted, quiet_trainer
 

@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, PairMatchingModule, Predictor, TextDataModule, VLAEModule
+from lightning_swem.learning import fused
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.vectors import WordVectors
-from lightning_swem.training import fused
 from tests.helpers import LABELS, REVIEWS, TEXTS, quiet_trainer, randomised, toy_vectors
 
 TOPICS = {"food": (9, 0, 0), "sport": (0, 9, 0), "music": (0, 0, 9)}

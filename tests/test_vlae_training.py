@@ -15,10 +15,10 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModel, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule, VLAEModule
-from lightning_swem.training import search
-from lightning_swem.training.materials import Materials
-from lightning_swem.training.recipes import find_recipe
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.runs import search
+from lightning_swem.training.runs.materials import Materials
+from lightning_swem.training.runs.recipes import find_recipe
+from lightning_swem.training.runs.settings import Settings
 from tests.helpers import (
     LABELS,
     REVIEWS,

@@ -16,10 +16,10 @@ from typing import Any
 from benchmarks.peers import accuracy, rivals, timing
 from benchmarks.peers.sets import TIMED
 from benchmarks.stored import RESULTS, load
+from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
-from lightning_swem.training.hardware import processor
-from lightning_swem.training.recipes import DATA_VARIABLE
+from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
+from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
 _PARTS = ("rivals", "ours", "speed")
 

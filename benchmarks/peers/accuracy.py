@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.peers import rivals
 from benchmarks.peers.sets import OTHERS, TWELVE, train_and_test
 from lightning_swem import SWEMClassifier
-from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
+from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 
 _SEEDS = (0, 1, 2)
 

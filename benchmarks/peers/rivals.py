@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from benchmarks.peers.sets import Rows
-from lightning_swem.hub.vector_sources import resolve_vectors
+from lightning_swem.pretrained.vectors import resolve_vectors
 
 THREADS = 2
 TRANSFORMER = "sentence-transformers/all-MiniLM-L6-v2"

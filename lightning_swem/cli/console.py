@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from lightning_swem.errors import InputError
-from lightning_swem.notices import LOGGER
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import LOGGER
 
 
 class Parser(argparse.ArgumentParser):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_swem.artifact.folder import positive_index
+from lightning_swem.artifact.report import class_figures
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import notice, progress
 from lightning_swem.cli import evaluation_report, scoring, writing
 from lightning_swem.data.tables import COLUMN_HELP
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import positive_index
-from lightning_swem.hub.report import class_figures
-from lightning_swem.notices import notice, progress
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split

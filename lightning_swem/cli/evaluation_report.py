@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Sequence
 from typing import IO, Any
 
+from lightning_swem.artifact.report import METRIC_TITLES, describe_scores, format_share
 from lightning_swem.cli.writing import printable
-from lightning_swem.hub.report import METRIC_TITLES, describe_scores, format_share
 
 _CONFUSIONS_LISTED, _CLASSES_DRAWN, _CLASSES_NUMBERED = 10, 40, 20
 _LONGEST_LABEL = 40

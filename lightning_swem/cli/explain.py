@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring, writing
-from lightning_swem.options import check_options
 
 if TYPE_CHECKING:
     from lightning_swem.serving.explanation import Explanation

@@ -6,11 +6,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lightning_swem.artifact.folder import CONFIG_FILE, ONNX_FILE, TOKENIZER_FILES
+from lightning_swem.artifact.saving import check_destination, write_file, write_model
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CONFIG_FILE, ONNX_FILE, TOKENIZER_FILES
-from lightning_swem.hub.saving import check_destination, write_file, write_model
-from lightning_swem.options import check_options
 
 if TYPE_CHECKING:
     from lightning_swem.serving.saved import SavedModel

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring, writing
-from lightning_swem.errors import InputError
-from lightning_swem.options import check_options
 
 if TYPE_CHECKING:
     from lightning_swem.serving.predictor import Predictor

@@ -13,6 +13,6 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.epilog = "The token comes from HF_TOKEN, or from `hf auth login`."
     parsed = parser.parse_args(arguments)
 
-    from lightning_swem.hub.upload import Destination
+    from lightning_swem.artifact.upload import Destination
 
     print(f"Pushed to {Destination(parsed.repo_id, parsed.private, parsed.revision).upload(parsed.folder)}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from lightning_swem.cli.console import Parser, reporting_errors
 from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import parse, train_and_report
-from lightning_swem.training.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
+from lightning_swem.training.runs.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
 
 
 class Recipe(DatasetChoices):

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_swem.errors import InputError
-from lightning_swem.training.recipes import recipe_files
+from lightning_swem.base.errors import InputError
+from lightning_swem.training.runs.recipes import recipe_files
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

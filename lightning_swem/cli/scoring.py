@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import notice
+from lightning_swem.base.options import CHOICES, check_options
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading, Table
-from lightning_swem.errors import InputError
-from lightning_swem.notices import notice
-from lightning_swem.options import CHOICES, check_options
 
 if TYPE_CHECKING:
     from lightning_swem.data.parsing import Schema

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from lightning_swem.base.options import CHOICES
 from lightning_swem.cli.training import parse
-from lightning_swem.options import CHOICES
-from lightning_swem.training.settings import DELIVERY, numbers, whole_numbers
+from lightning_swem.training.runs.settings import DELIVERY, numbers, whole_numbers
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import parse, train_and_report
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.runs.settings import Settings
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

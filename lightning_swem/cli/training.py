@@ -6,14 +6,14 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.report import RunReport, Training, describe_scores
-from lightning_swem.options import CHOICES
-from lightning_swem.training.quiet import quiet_lightning
-from lightning_swem.training.settings import Settings, numbers
+from lightning_swem.artifact.report import RunReport, Training, describe_scores
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import CHOICES
+from lightning_swem.training.runs.quiet import quiet_lightning
+from lightning_swem.training.runs.settings import Settings, numbers
 
 if TYPE_CHECKING:
-    from lightning_swem.training.run import DataOpener
+    from lightning_swem.training.runs.run import DataOpener
 
 _FLAGS = [spec for spec in fields(Settings) if spec.metadata]
 _TRAINER = "--trainer."
@@ -70,7 +70,7 @@ def _gist(error: Exception) -> str:
 
 
 def train_and_report(settings: Settings, open_data: "DataOpener", command: str) -> None:
-    from lightning_swem.training.run import run
+    from lightning_swem.training.runs.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lightning_swem.artifact.folder import Label
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
 from lightning_swem.data import token_cache
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.splits import Split, Targets
 from lightning_swem.data.texts import joined, taken
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import Label
-from lightning_swem.notices import notice
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer

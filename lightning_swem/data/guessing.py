@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
 from lightning_swem.data.labels import as_number
 from lightning_swem.data.names import LABEL_NAMES, TEXT_NAMES
 from lightning_swem.data.tables import SAMPLE_ROWS, Column, Columns, Table, flag_for, is_missing, simplified
-from lightning_swem.errors import InputError, listing
-from lightning_swem.notices import notice
 
 Remembered = Mapping[str, list[str]]  # by role, the columns that the training rows had
 _CLEARLY_LONGER = 2

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lightning_swem import limits
+from lightning_swem.artifact.folder import Label
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
 from lightning_swem.data.tables import is_missing
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import Label
-from lightning_swem.notices import notice
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused

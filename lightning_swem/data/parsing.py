@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
-from lightning_swem import limits
+from lightning_swem.artifact.folder import task_of
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice, progress
+from lightning_swem.base.options import check_options
 from lightning_swem.data import labels as labelling
 from lightning_swem.data.guessing import Remembered, label_column, text_columns
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Table
 from lightning_swem.data.texts import TextCollector
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import task_of
-from lightning_swem.notices import notice, progress
-from lightning_swem.options import check_options
 
 _ROWS_A_TICK = 1024
 _OTHER_ROLES = ("group", "weight")

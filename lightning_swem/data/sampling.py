@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.base.errors import InputError
 from lightning_swem.data.labels import every_label
 from lightning_swem.data.splits import Split, numbered
 from lightning_swem.data.texts import taken
-from lightning_swem.errors import InputError
 
 _MOST_HELD_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning_swem.artifact.downloads import fetch, is_repo_id
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.data.readers.class_folders import read_class_folders, visible
 from lightning_swem.data.readers.columnar import arrow_table, dataset_table
 from lightning_swem.data.readers.files import TABLE_SUFFIXES, read_file
 from lightning_swem.data.readers.source import suffix_of
 from lightning_swem.data.tables import Reading, Table, table_from_columns
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.downloads import fetch, is_repo_id
 
 SPLIT_NAMES = {
     "train": "train",

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.artifact.folder import Label
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.data.labels import ClassIndex, classes_in, every_label
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import Label
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights")

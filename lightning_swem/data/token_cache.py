@@ -16,9 +16,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from lightning_swem import __version__
+from lightning_swem.base.notices import progress
 from lightning_swem.data.texts import StoredTexts, digest_of, scratch_file
 from lightning_swem.kernels.runtime import available_threads
-from lightning_swem.notices import progress
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import cache_folder

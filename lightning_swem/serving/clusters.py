@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightning_swem.options import check_options
+from lightning_swem.base.options import check_options
 
 _CANDIDATES = 20  # for each word that is asked for: the very nearest to a centre are often too rare to mean anything
 

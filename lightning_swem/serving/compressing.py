@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.card import model_card
-from lightning_swem.hub.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
-from lightning_swem.hub.report import RunReport
+from lightning_swem.artifact.card import model_card
+from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
+from lightning_swem.artifact.report import RunReport
+from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.ngrams import hash_ngrams
 from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 from lightning_swem.serving.packed import pack, packed_bytes, table_names, weight_name

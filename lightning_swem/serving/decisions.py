@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import task_of
-from lightning_swem.options import check_options
+from lightning_swem.artifact.folder import task_of
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

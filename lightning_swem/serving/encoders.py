@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.base.options import check_options
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.pooling import pool
-from lightning_swem.options import check_options
 from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged, offsets_of
 

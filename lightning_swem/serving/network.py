@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import encoder_prefix, is_embedder
+from lightning_swem.artifact.folder import encoder_prefix, is_embedder
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options, pair_features
 from lightning_swem.kernels.dense import damp, linear
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
-from lightning_swem.options import check_options, pair_features
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.encoders import ENCODERS, Aggregation

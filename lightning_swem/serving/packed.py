@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.hub.folder import encoder_prefix
+from lightning_swem.artifact.folder import encoder_prefix
 
 CENTRES = 256
 _FITTED_ROWS, _ITERATIONS = 20_000, 12

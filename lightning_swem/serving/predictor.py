@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.folder import CONFIG_FILE, Label, is_embedder, label_index, labels_from_config
+from lightning_swem.artifact.folder import CONFIG_FILE, Label, is_embedder, label_index, labels_from_config
+from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.base.options import check_options
 from lightning_swem.kernels.runtime import available_threads, map_threads
-from lightning_swem.options import check_options
 from lightning_swem.serving.decisions import Decisions, likeliest_first, top_indices
 from lightning_swem.serving.explanation import Explanation, weigh_words
 from lightning_swem.serving.network import Network

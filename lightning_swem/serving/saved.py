@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError, first_line
-from lightning_swem.hub.downloads import is_repo_id, resolve_model
-from lightning_swem.hub.folder import (
+from lightning_swem.artifact.downloads import is_repo_id, resolve_model
+from lightning_swem.artifact.folder import (
     CONFIG_FILE,
     SERVING_FILES,
     TOKENIZER_FILES,
@@ -24,6 +23,7 @@ from lightning_swem.hub.folder import (
     UnfinishedModelError,
     read_config,
 )
+from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.serving.packed import unpacked
 from lightning_swem.serving.weights import arrays_in
 

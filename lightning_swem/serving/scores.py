@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_swem.errors import InputError
+from lightning_swem.base.errors import InputError
 
 
 def regression_scores(predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> dict[str, float]:

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from lightning_swem.errors import InputError
+from lightning_swem.base.errors import InputError
 from lightning_swem.serving.decisions import Decisions
 from lightning_swem.serving.scores import log_odds, ranking_scores, regression_scores
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.markdown import table
-from lightning_swem.options import CHOICES, CLUSTER_GRID, CODEBOOK_WORDS, NO_VECTORS
+from lightning_swem.artifact.markdown import table
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import CHOICES, CLUSTER_GRID, CODEBOOK_WORDS, NO_VECTORS
+from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
 from lightning_swem.studies.lab import Lab, spread
-from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import MODELS, Lab, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
 
@@ -21,7 +21,7 @@ def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
     for name, settings in lab.model_settings(encoders).items():
         corpus = lab.corpus(settings)
 
-        from lightning_swem.training.fit import fit
+        from lightning_swem.training.runs.fit import fit
 
         # Compiling kernels and torch's lazy imports are paid once, so one step on a few rows comes before the clock.
         corpus.splits = {"train": lab.corpus(replace(settings, train_rows=8)).splits["train"]}

@@ -5,8 +5,8 @@ from statistics import fmean
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
+from lightning_swem.base.errors import InputError
 from lightning_swem.studies.lab import Lab, outcomes, summarise
 from lightning_swem.studies.presentation import points, score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, paired_bootstrap

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
+from lightning_swem.base.errors import InputError
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, macro_f1, paired_bootstrap

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightning_swem.artifact.markdown import code, table
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.hub.markdown import code, table
 from lightning_swem.studies.lab import Lab, summarise
 from lightning_swem.studies.presentation import points, score_title
 

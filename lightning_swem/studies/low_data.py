@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.hub.markdown import table
+from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import Lab
 from lightning_swem.studies.presentation import draw_curve, points, score_title
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.runs.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.hub.report import METRIC_TITLES
+from lightning_swem.artifact.report import METRIC_TITLES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,11 +9,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from lightning_swem.artifact.markdown import code
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.options import check_options
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.markdown import code
-from lightning_swem.options import check_options
 from lightning_swem.studies import (
     clusters,
     compare,
@@ -25,9 +25,9 @@ from lightning_swem.studies import (
     word_order,
 )
 from lightning_swem.studies.lab import Lab
-from lightning_swem.training.quiet import quiet_lightning
-from lightning_swem.training.recipes import find_recipe
-from lightning_swem.training.settings import DELIVERY, Settings
+from lightning_swem.training.runs.quiet import quiet_lightning
+from lightning_swem.training.runs.recipes import find_recipe
+from lightning_swem.training.runs.settings import DELIVERY, Settings
 
 STUDIES: dict[str, Any] = {
     "compare": compare,

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightning_swem.artifact.markdown import code, table
+from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.errors import InputError
-from lightning_swem.hub.markdown import code, table
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
 from lightning_swem.text.ragged import Ragged

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning_swem import limits
-from lightning_swem.errors import InputError, first_line, listing
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, first_line, listing
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 ZIP_MAGIC = b"PK\x03\x04"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_swem.options import dropped
+from lightning_swem.base.options import dropped
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"  # no text yields these: brackets are split off
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import tokenizers
 
-from lightning_swem.errors import InputError, first_line
+from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules

@@ -13,8 +13,8 @@ from typing import IO
 
 import numpy as np
 
-from lightning_swem import limits
-from lightning_swem.errors import InputError, listing
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.text.packing import is_packed, open_unpacked
 
 Block = tuple[list[str], np.ndarray]  # words, and their vectors (words, width) float32

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from lightning_swem.hub.folder import task_of
+from lightning_swem.artifact.folder import task_of
 from lightning_swem.kernels.dense import damp
 from lightning_swem.serving.decisions import sigmoid, softmax
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.artifact.folder import Label
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.data.labels import ClassIndex
 from lightning_swem.data.splits import Split
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import Label
 
 LOPSIDED = 0.9  # the largest class's share of the rows
 

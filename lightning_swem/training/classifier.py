@@ -9,19 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_swem.data.batches import origin_of
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import task_of
-from lightning_swem.hub.report import Evaluation
+from lightning_swem.artifact.folder import task_of
+from lightning_swem.artifact.report import Evaluation
+from lightning_swem.base.errors import InputError
+from lightning_swem.learning.rehearsal import Rehearsal
 from lightning_swem.modeling.losses import channel_loss
 from lightning_swem.serving.decisions import Decisions
 from lightning_swem.serving.tally import Tally
+from lightning_swem.training.batches import origin_of
 from lightning_swem.training.calibration import Sample, calibrate, uncalibrated
 from lightning_swem.training.class_weights import class_weights_for, rarity_weights, resolve_class_weights
 from lightning_swem.training.inputs import to_ragged, unpack
 from lightning_swem.training.publishing import PublishingModule
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
-from lightning_swem.training.rehearsal import Rehearsal
 from lightning_swem.training.tasks import checked_labels
 
 _RANDOM_STATES = "lightning_swem_random_states"  # a checkpoint's key

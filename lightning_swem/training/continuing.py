@@ -7,21 +7,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from lightning_swem.artifact.folder import Label, is_embedder, labels_from_config, task_of
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sources import name_of
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import Label, is_embedder, labels_from_config, task_of
-from lightning_swem.hub.vector_sources import resolve_vectors
-from lightning_swem.options import ENCODER_OPTIONS
+from lightning_swem.learning.codebook import nearest_centres
+from lightning_swem.learning.pretrained import copy_vectors
+from lightning_swem.learning.rehearsal import Rehearsal
+from lightning_swem.pretrained.vectors import resolve_vectors
+from lightning_swem.pretrained.word2vec import is_yet_to_train
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vocabulary import Vocabulary
-from lightning_swem.training.codebook import nearest_centres
 from lightning_swem.training.growing import grown, open_model, saved_arguments
-from lightning_swem.training.pretrained import copy_vectors
-from lightning_swem.training.rehearsal import Rehearsal
 from lightning_swem.training.tuned import TunedModule
-from lightning_swem.training.word2vec import is_yet_to_train
 
 
 class ContinuingModule(TunedModule):

@@ -14,16 +14,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from lightning_swem.artifact.saving import write_model
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
 from lightning_swem.data.splits import Split
-from lightning_swem.errors import InputError
-from lightning_swem.hub.saving import write_model
-from lightning_swem.options import check_options
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.strings import as_texts
-from lightning_swem.training.materials import Materials
-from lightning_swem.training.quiet import quiet_lightning
-from lightning_swem.training.settings import Settings
+from lightning_swem.training.runs.materials import Materials
+from lightning_swem.training.runs.quiet import quiet_lightning
+from lightning_swem.training.runs.settings import Settings
 
 
 class SWEMClassifier(ClassifierMixin, BaseEstimator):
@@ -101,7 +101,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         materials = Materials.of(settings, {"train": rows})
 
         with quiet_lightning(), _torch_threads(threads):
-            from lightning_swem.training.refit import fit_finally
+            from lightning_swem.training.runs.refit import fit_finally
 
             corpus = materials.corpus(settings)
             fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))

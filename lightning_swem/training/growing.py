@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CONFIG_FILE, Label, is_embedder, labels_to_config
+from lightning_swem.artifact.folder import CONFIG_FILE, Label, is_embedder, labels_to_config
+from lightning_swem.base.errors import InputError
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.serving.predictor import Predictor

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_swem.errors import InputError
+from lightning_swem.base.errors import InputError
 from lightning_swem.modeling.pairs import unpad_pairs
 from lightning_swem.modeling.pooling import unpad
 

@@ -9,11 +9,7 @@ import lightning
 import torch
 from transformers import PreTrainedModel
 
-from lightning_swem import limits
-from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.module import TextDataModule
-from lightning_swem.errors import InputError, listing
-from lightning_swem.hub.folder import (
+from lightning_swem.artifact.folder import (
     FORMAT_VERSION,
     PROBLEM_TYPES,
     Label,
@@ -22,15 +18,19 @@ from lightning_swem.hub.folder import (
     positive_index,
     task_of,
 )
-from lightning_swem.hub.tokenizer_sources import resolve_tokenizer
-from lightning_swem.hub.vector_sources import resolve_vectors, vectors_name
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.learning.pretrained import copy_vectors
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
+from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
+from lightning_swem.pretrained.word2vec import is_yet_to_train
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.calibration import CALIBRATION_KEYS, uncalibrated
-from lightning_swem.training.pretrained import copy_vectors
+from lightning_swem.training.data_module import TextDataModule
 from lightning_swem.training.tasks import starting_point
-from lightning_swem.training.word2vec import is_yet_to_train
 
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_swem.errors import InputError, listing
-from lightning_swem.options import ENCODER_OPTIONS, check_options, pair_features
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.options import ENCODER_OPTIONS, check_options, pair_features
 from lightning_swem.training.continuing import ContinuingModule
 from lightning_swem.training.encoders import MODULES
 from lightning_swem.training.growing import saved_arguments

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from lightning_swem.errors import InputError
-from lightning_swem.options import check_options
-from lightning_swem.training.codebook import SavedCodebook
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
+from lightning_swem.learning.codebook import SavedCodebook
 
 _CLUSTERS, _CODE_SIZE = 16, 3
 

@@ -13,18 +13,18 @@ from typing import Any
 import torch
 from lightning import Trainer
 
+from lightning_swem.artifact.card import model_card
+from lightning_swem.artifact.folder import CARD_FILE, METRICS_FILE, WEIGHTS_FILE
+from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
+from lightning_swem.artifact.saving import write_model
+from lightning_swem.artifact.upload import Destination
+from lightning_swem.base.hardware import processor
 from lightning_swem.data.splits import Split
-from lightning_swem.hub.card import model_card
-from lightning_swem.hub.export import model_files
-from lightning_swem.hub.folder import CARD_FILE, METRICS_FILE, WEIGHTS_FILE
-from lightning_swem.hub.report import Evaluation, RunReport, Speed, Training
-from lightning_swem.hub.saving import write_model
-from lightning_swem.hub.upload import Destination
+from lightning_swem.learning.threads import thread_count
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.saved import SavedModel
-from lightning_swem.training.hardware import processor
+from lightning_swem.training.export import model_files
 from lightning_swem.training.lifecycle import ModelHolder
-from lightning_swem.training.threads import thread_count
 
 _NOTES = "lightning_swem_notes"  # a checkpoint's key
 _TIMED_ROWS, _TIMED_SECONDS = 2048, 0.1

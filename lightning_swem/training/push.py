@@ -6,9 +6,9 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.saving import check_destination
-from lightning_swem.hub.upload import Destination
+from lightning_swem.artifact.saving import check_destination
+from lightning_swem.artifact.upload import Destination
+from lightning_swem.base.errors import InputError
 from lightning_swem.training.publishing import PublishingModule
 from lightning_swem.training.ranks import from_first_rank
 

@@ -9,7 +9,7 @@ from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch import distributed
 from torch.utils.data import DistributedSampler
 
-from lightning_swem.errors import InputError
+from lightning_swem.base.errors import InputError
 
 Value = TypeVar("Value")
 

@@ -15,11 +15,11 @@ from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from lightning_swem.errors import InputError
-from lightning_swem.options import NO_VECTORS
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import NO_VECTORS
+from lightning_swem.learning import fused
+from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.training import fused
-from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
 from lightning_swem.training.plan import Plan
 from lightning_swem.training.ranks import gathered
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lightning_swem.base.errors import InputError
 from lightning_swem.data.splits import Targets
-from lightning_swem.errors import InputError
 
 
 def starting_point(task: str, targets: Targets, rows: int) -> dict[str, Any]:

@@ -15,21 +15,21 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import PreTrainedModel
 
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import POOLINGS, check_options
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.errors import InputError
+from lightning_swem.learning import fused, naive_bayes
+from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
+from lightning_swem.learning.pretrained import fit_to_vectors
+from lightning_swem.learning.threads import OwnThreads
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.options import POOLINGS, check_options
-from lightning_swem.training import fused, naive_bayes
+from lightning_swem.pretrained.word2vec import train_word2vec, wants_word2vec
 from lightning_swem.training.callbacks import TableExchange
 from lightning_swem.training.classifier import ClassifierModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS, plain
-from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 from lightning_swem.training.plan import Plan
-from lightning_swem.training.pretrained import fit_to_vectors
 from lightning_swem.training.ranks import from_first_rank
 from lightning_swem.training.stages import Stages, autoencoder_rate, has_codebook
-from lightning_swem.training.threads import OwnThreads
-from lightning_swem.training.word2vec import train_word2vec, wants_word2vec
 
 _WORD_TABLE, _NGRAM_TABLE = "model.swem.embed_tokens.weight", "model.ngrams.weight"
 _PROJECTION = "model.swem.projection.weight"

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 from torchmetrics import MeanMetric
 
-from lightning_swem.errors import InputError
-from lightning_swem.options import CODEBOOK_WORDS
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import CODEBOOK_WORDS
+from lightning_swem.learning import fused
 from lightning_swem.serving.clusters import typical_words
-from lightning_swem.training import fused
 from lightning_swem.training.continuing import ContinuingModule
 from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
 

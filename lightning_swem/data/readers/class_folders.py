@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from lightning_swem import limits
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import RowNotices, notice
 from lightning_swem.data.readers.files import TABLE_SUFFIXES
 from lightning_swem.data.readers.source import Source, suffix_of
 from lightning_swem.data.tables import Reading, Rows, Table, refuse_long_text
-from lightning_swem.errors import InputError
-from lightning_swem.notices import RowNotices, notice
 
 _CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Generator
 from typing import Any
 
-from lightning_swem import limits
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.tables import refuse_long_text
-from lightning_swem.errors import InputError
-from lightning_swem.notices import RowNotices
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

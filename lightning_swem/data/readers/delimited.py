@@ -6,11 +6,11 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from lightning_swem import limits
+from lightning_swem.base import limits
+from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.readers.grid import filled, grid_table, named_header, usual_width
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Row, Rows, Table
-from lightning_swem.notices import RowNotices
 
 SUFFIX_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _SEPARATORS = "\t;|,"  # a comma is the likeliest to be regular by chance

@@ -4,13 +4,13 @@ import io
 from pathlib import Path
 from typing import IO, Any
 
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.readers import columnar, excel, json_files, lines
 from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
-from lightning_swem.errors import InputError
-from lightning_swem.notices import RowNotices
 from lightning_swem.text.packing import archive_and_member, unpacked
 
 _FEWEST_REGULAR_LINES = 3

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import RowNotices, notice
 from lightning_swem.data.names import KNOWN_NAMES
 from lightning_swem.data.tables import Reading, Row, Rows, Table, simplified
-from lightning_swem.errors import InputError, listing
-from lightning_swem.notices import RowNotices, notice
 
 _SAMPLE_ROWS, _TITLE_ROWS = 200, 20
 _LONGEST_NAME = 60

@@ -7,12 +7,12 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
-from lightning_swem import limits
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.base.notices import RowNotices, notice
 from lightning_swem.data.readers.decoding import encoding_of, text_lines
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import SAMPLE_ROWS, Rows, Table, table_from_columns
-from lightning_swem.errors import InputError, first_line
-from lightning_swem.notices import RowNotices, notice
 
 _parse = json.JSONDecoder(strict=False).decode  # which takes a raw tab in a string
 _UNREADABLE = object()

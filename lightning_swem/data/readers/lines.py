@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import takewhile
 
+from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.tables import Reading, Rows, Table
-from lightning_swem.notices import RowNotices
 
 _PREFIX = "__label__"
 _LEADING_LABEL = re.compile(rf"\s*{_PREFIX}(\S+)\s?")

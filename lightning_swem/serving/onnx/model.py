@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from lightning_swem.errors import InputError
-from lightning_swem.hub.folder import CONFIG_FILE, encoder_prefix
+from lightning_swem.artifact.folder import CONFIG_FILE, encoder_prefix
+from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.ngrams import EDGE, MULTIPLIER, STATE_BITS
 from lightning_swem.serving.decisions import per_label
 from lightning_swem.serving.head import channel_scales, head_layers, logit_damping

@@ -1,0 +1,1 @@
+"""A saved model: reading, writing and compressing its folder, its card, and the Hub. It needs no torch."""

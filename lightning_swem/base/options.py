@@ -1,0 +1,167 @@
+"""The values that options may take. This imports nothing heavy, so the commands can check them at once."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError
+
+Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its test, and of which options
+
+POOLINGS = {
+    "swem": ("aver", "max", "concat", "hier"),
+    "vlae": ("weighted", "mean", "residual"),
+    "cnn": ("max",),
+    "lstm": ("last", "mean"),
+}
+# The options that one encoder has and the others lack.
+ENCODER_OPTIONS = {
+    "swem": ("window",),
+    "vlae": (
+        *("clusters", "code_size", "clustering", "cluster_distance", "codebook_words", "codebook"),
+        *("autoencoder_steps", "finetune_encoder", "head_layers"),
+    ),
+    "cnn": ("filter_widths", "filters"),
+    "lstm": ("state_dim", "bidirectional"),
+}
+NOT_FOR_VLAE = ("embedding_mode", "embedding_dropout")
+CLUSTER_GRID = (2, 4, 8, 16, 32, 64, 128)  # the VLAE paper's
+CODEBOOK_WORDS = 5000
+NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or word2vec to train them on your texts."
+
+PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
+_PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
+
+DROPPABLE = ("stop-words", "user-names", "urls")
+
+CHOICES = {
+    "preset": ("default", "paper"),
+    "encoder": tuple(POOLINGS),
+    "embedding_mode": ("finetune", "frozen"),
+    "clustering": ("kmeans", "hierarchical"),
+    "cluster_distance": ("cosine", "euclidean"),
+    "metric": ("accuracy", "macro_f1", "micro_f1"),
+    "task": ("classification", "multi-label", "regression"),
+    "format": ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel", "fasttext", "lines"),
+    "optimizer": ("adagrad", "adam"),
+    "study": (
+        "compare",
+        "word-order",
+        "low-data",
+        "dimensions",
+        "interpret",
+        "information-loss",
+        "clusters",
+        "convergence",
+    ),
+}
+
+
+def _whole(lowest: int, highest: int, *names: str) -> Rule:
+    expected = f"a whole number from {lowest} to {highest:,}"
+    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest, names
+
+
+def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda values: hasattr(values, "__len__") and len(values) > 0 and all(map(holds, values))
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, Real) and 0 < float(value) <= 1
+
+
+_RULES: list[Rule] = [
+    _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
+    _whole(1, limits.VECTOR_WIDTH, "embedding_dim", "filters", "state_dim"),
+    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count", "threads", "top_k"),
+    _whole(1, 1000, "seeds"),
+    _whole(1, 1024, "clusters"),
+    _whole(0, 4, "code_size"),
+    _whole(1, 16, "head_layers"),
+    _whole(0, 16_384, "head_width"),
+    _whole(0, 16, "ngram_order"),
+    _whole(0, 2**63 - 1, "seed"),
+    (
+        "0, or a whole number from 2",
+        lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
+        ["folds"],
+    ),
+    (
+        "True or False",
+        lambda value: value in (True, False),
+        ["bidirectional", "keep_case", "finetune_encoder", "header", "refit"],
+    ),
+    ("some characters", lambda value: isinstance(value, str) and value != "", ["label_separator"]),
+    ("from 0 to 1", lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, ["threshold"]),
+    ("above 0 and below 1", lambda value: isinstance(value, Real) and 0 < float(value) < 1, ["precision"]),
+    ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
+    ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
+    ("a list of numbers above 0, up to 1", _each(_is_share), ["fractions"]),
+    (
+        "three numbers above 0 that add up to 1",
+        lambda values: _each(_is_share)(values) and len(values) == 3 and abs(sum(values) - 1) < 1e-9,
+        ["cut"],
+    ),
+    (
+        "at least 0 and less than 1",
+        lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
+        ["embedding_dropout", "head_dropout", "validation_fraction"],
+    ),
+    ("0 or more", lambda value: isinstance(value, Real) and float(value) >= 0, ["checkpoint_seconds"]),
+    (
+        "a positive number",
+        lambda value: isinstance(value, Real) and 0 < float(value) < float("inf"),
+        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate", "search", "megabytes"],
+    ),
+]
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Refuse the first value that its option cannot take. None stands for the default."""
+    for name, choices in CHOICES.items():
+        if options.get(name) not in (None, *choices):
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {options[name]!r}.")
+    encoder = options.get("encoder") or "swem"
+    if options.get("pooling") not in (None, *POOLINGS[encoder]):
+        choices, given = POOLINGS[encoder], options["pooling"]
+        raise InputError(f"pooling must be one of {', '.join(choices)} for the {encoder} encoder, not {given!r}.")
+    for owner, own_options in ENCODER_OPTIONS.items():
+        for name in own_options:
+            if owner != encoder and options.get(name) is not None:
+                raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
+    for name in NOT_FOR_VLAE if encoder == "vlae" else ():
+        if options.get(name) is not None:
+            raise InputError(f"{name} is not an option of the vlae encoder, whose word vectors stay as they are.")
+    for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
+        if is_set and options.get("tokenizer") is not None:
+            raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
+    if options.get("label_separator") is not None and options.get("task") not in (None, "multi-label"):
+        raise InputError(f"label_separator gives a row several labels, but the task is {options['task']}.")
+    if options.get("pair_features") is not None:
+        pair_features(options["pair_features"])
+    for expected, holds, names in _RULES:
+        for name in names:
+            if options.get(name) is not None and not holds(options[name]):
+                raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
+    if (size := options.get("code_size") or 0) > (clusters := options.get("clusters") or size):
+        raise InputError(f"code_size (m) is {size}, but it cannot be above clusters (k), which is {clusters}.")
+
+
+def dropped(choice: str | Iterable[str] | None) -> list[str]:
+    """What a list, or names joined by commas, have the tokenizer leave out."""
+    names = choice.split(",") if isinstance(choice, str) else choice if isinstance(choice, Iterable) else [choice]
+    kinds = [name for name in names if name not in (None, "none")]
+    if not all(name in DROPPABLE for name in kinds):
+        raise InputError(f"drop must be none, or some of {', '.join(DROPPABLE)}, not {choice!r}.")
+    return list(map(str, kinds))
+
+
+def pair_features(choice: str | Iterable[str]) -> list[str]:
+    """The features that a set's name, a list, or names joined by commas stand for."""
+    names = _PAIR_FEATURE_SETS.get(choice, choice).split(",") if isinstance(choice, str) else choice
+    names = list(names) if isinstance(names, Iterable) else []
+    if not names or not all(name in PAIR_FEATURES and names.count(name) == 1 for name in names):
+        expected = f"{' or '.join(_PAIR_FEATURE_SETS)}, or some of {', '.join(PAIR_FEATURES)}"
+        raise InputError(f"A pair's features must be {expected}, not {choice!r}.")
+    return [str(name) for name in names]

@@ -1,1 +1,0 @@
-"""Model folders, downloads and uploads, and registration with the Auto classes."""

@@ -1,0 +1,147 @@
+"""The tuned CPU route through a model: the kernels, as autograd functions over the model's own parameters.
+
+With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lightning_swem.kernels.aggregation import aggregate
+from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
+from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
+from lightning_swem.kernels.ragged import distinct_rows, group_by_row
+from lightning_swem.learning.threads import beside, run_split
+from lightning_swem.modeling.aggregation import Autoencoder
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
+
+_NOISE_STARTS = 1 << 14
+
+
+def suits_kernels(table: Tensor) -> bool:
+    # A trace would record the kernels' results as constants.
+    return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not torch.jit.is_tracing()
+
+
+def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    """What `SWEMModel.encode` gives. The ids and offsets must have been checked."""
+    config, table = encoder.config, encoder.embed_tokens.weight
+    if isinstance(encoder.composition, Autoencoder):
+        return encoder.composition(*aggregates(encoder, ids, offsets))
+    tokens, bounds = _arrays(ids, offsets)
+    if encoder.projection is not None or encoder.composition is not None:
+        groups = group_by_row(tokens, bounds, len(table))
+        words = torch.from_numpy(groups.rows)
+        if encoder.projection is None:
+            table = torch.nn.functional.embedding(words, table, sparse=row_gradients)
+        else:
+            table = encoder.word_vectors(words).float()
+        tokens, row_gradients = groups.slots, False
+    if encoder.composition is not None:  # its time goes into matrix products, which are torch's to make
+        return encoder.compose(table, torch.from_numpy(tokens).long(), offsets.long())
+    dropout = config.embedding_dropout if encoder.training else 0
+    noise = dropout_noise(len(tokens), config.embedding_dim, dropout) if dropout else NO_NOISE
+    if torch.is_grad_enabled() and table.requires_grad:
+        return _Pool.apply(table, tokens, bounds, config.pooling, config.window, noise, row_gradients)
+    arguments = (table.detach().numpy(), tokens, bounds, config.pooling, config.window)
+    return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
+
+
+def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """What `SWEMModel.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
+    table = encoder.embed_tokens.weight
+    if not suits_kernels(table):
+        return encoder.aggregates(ids.long(), offsets.long())
+    codebook = encoder.word_clusters.numpy(), encoder.codebook.numpy()
+    means, counts = aggregate(
+        table.detach().numpy(), *_arrays(ids, offsets), *codebook, encoder.config.pooling, run_split
+    )
+    return torch.from_numpy(means), torch.from_numpy(counts)
+
+
+def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
+    """What `SWEMForSequenceClassification.channels` gives. The ids and offsets must have been checked."""
+    if model.ngrams is None:
+        return model.classify(encode(model.swem, ids, offsets, row_gradients), None)
+    table, order, edges, arrays = model.ngrams.weight, model.ngrams.order, model.ngrams.edges, _arrays(ids, offsets)
+    weights, learns = table.detach().numpy(), torch.is_grad_enabled() and table.requires_grad
+    hashed, bounds = hash_ngrams(*arrays, order, len(weights), edges)
+    logits = beside(partial(ngram_logits, weights, hashed, bounds), len(hashed))
+    touched = beside(partial(distinct_rows, hashed, len(weights)), len(hashed)) if learns else None
+    vectors = encode(model.swem, ids, offsets, row_gradients)
+    return model.classify(vectors, _Ngrams.apply(table, logits(), bounds, touched, row_gradients))
+
+
+def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
+    """A fresh strip of dropout factors, and a random place in it for each token.
+
+    A draw for every number of every token would take several times as long as the rest of the step.
+    """
+    values = torch.nn.functional.dropout(torch.ones(_NOISE_STARTS + width, dtype=torch.float32), dropout)
+    return Noise(values.numpy(), torch.randint(_NOISE_STARTS, (tokens,), dtype=torch.int32).numpy())
+
+
+def keep_freed_memory() -> None:
+    """Have the allocator reuse a step's few megabytes of gradients, rather than fault them in afresh at each step.
+
+    glibc keeps freed blocks up to the size of the largest (under 32 MB) that it has ever been handed back.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _arrays(ids: Tensor, offsets: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return np.ascontiguousarray(ids.numpy(), np.int32), np.ascontiguousarray(offsets.numpy(), np.int64)
+
+
+def _table_gradient(rows: np.ndarray, values: np.ndarray, shape: torch.Size, row_gradients: bool) -> Tensor:
+    indices, gradients = torch.from_numpy(rows), torch.from_numpy(values)
+    if row_gradients:
+        return torch.sparse_coo_tensor(indices[None], gradients, shape, is_coalesced=True, check_invariants=False)
+    return gradients.new_zeros(shape).index_copy_(0, indices, gradients)
+
+
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        table: Tensor,
+        ids: np.ndarray,
+        offsets: np.ndarray,
+        pooling: str,
+        window: int,
+        noise: Noise,
+        row_gradients: bool,
+    ) -> Tensor:
+        options: dict[str, Any] = {"noise": noise, "run": run_split}
+        pooled, winners = pool(table.detach().numpy(), ids, offsets, pooling, window, find_winners=True, **options)
+        ctx.batch = (group_by_row(ids, offsets, len(table)), offsets.copy(), winners, pooling, window)
+        ctx.options, ctx.shape, ctx.row_gradients = options, table.shape, row_gradients
+        return torch.from_numpy(pooled)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values = pool_gradient(gradient.contiguous().numpy(), *ctx.batch, **ctx.options)
+        return _table_gradient(ctx.batch[0].rows, values, ctx.shape, ctx.row_gradients), *[None] * 6
+
+
+class _Ngrams(torch.autograd.Function):
+    """Gives logits that are already computed their gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, table: Tensor, logits: np.ndarray, offsets: np.ndarray, touched: Any, row_gradients: bool
+    ) -> Tensor:
+        ctx.offsets, ctx.touched, ctx.shape, ctx.row_gradients = offsets, touched, table.shape, row_gradients
+        return torch.from_numpy(logits)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, slots = ctx.touched()
+        values = ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows))
+        return _table_gradient(rows, values, ctx.shape, ctx.row_gradients), *[None] * 4

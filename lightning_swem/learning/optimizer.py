@@ -1,0 +1,128 @@
+"""One optimizer for tables and dense layers alike. Two would cost Lightning's accumulation, clipping and resume."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from lightning_swem.kernels.updates import adagrad_rows, adam_rows
+from lightning_swem.learning.threads import beside, run_split
+
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-8
+_WIDE_ROW, _ROWS_IN_A_PART = 32, 8192
+_NO_SIZES = np.empty((0, 0), np.float32)
+
+
+class RowOptimizer(torch.optim.Optimizer):
+    """Updates each parameter group by its `rule`, at its `lr`.
+
+    - "adam": Adam, for dense layers.
+    - "row_adagrad": Adagrad with one accumulator for each row of a table.
+    - "row_adam": Adam on the rows that have a gradient, as in `torch.optim.SparseAdam`.
+
+    The row rules give the same result for a dense gradient (in torch, on any device) as for a sparse one (in a kernel,
+    at a cost that does not depend on the table's size).
+
+    `step_sizes` may hold, for a table under "row_adagrad", a factor for each weight's steps. They are not saved.
+    """
+
+    step_sizes: Mapping[Tensor, Tensor] = {}
+
+    def __init__(self, groups: Iterable[dict[str, Any]], step_sizes: Mapping[Tensor, Tensor] | None = None) -> None:
+        super().__init__(groups, {"rule": "adam", "lr": 1e-3})
+        self.step_sizes = step_sizes or {}
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        with torch.no_grad(), ExitStack() as self._updating:
+            for group in reversed(self.param_groups):  # the n-gram table first: its update runs beside the others
+                parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+                if group["rule"] == "adam":
+                    self._adam(parameters, group["lr"])
+                    continue
+                update = {"row_adagrad": self._row_adagrad, "row_adam": self._row_adam}[group["rule"]]
+                for table in parameters:
+                    update(table, table.grad, float(group["lr"]))
+        return loss
+
+    def _update_rows(self, loop: Callable[..., None], table: Tensor, gradient: Tensor, *options: object) -> None:
+        gradient = _distinct_rows(gradient)
+        rows, values = gradient._indices()[0].numpy(), gradient._values().contiguous().numpy()
+        arguments = (table.detach().numpy(), rows, values, *options)
+        if table.shape[1] < _WIDE_ROW:
+            # The other thread takes the parts from the front, and this one, once it is free, from the back.
+            for first in range(0, len(rows), _ROWS_IN_A_PART):
+                part = partial(loop, first, min(first + _ROWS_IN_A_PART, len(rows)), *arguments)
+                self._updating.callback(beside(part, len(rows)))
+        else:
+            run_split(loop, np.arange(len(rows) + 1), table.shape[1], *arguments)
+        torch.autograd.graph.increment_version(table)
+
+    def _moments(self, parameter: Tensor) -> dict[str, Tensor]:
+        state = self.state[parameter]
+        if not state:
+            state.update(step=torch.zeros(()), mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
+        return state
+
+    def _adam(self, parameters: list[Any], rate: float) -> None:
+        states = [self._moments(parameter) for parameter in parameters]
+        means, squares, steps = ([state[key] for state in states] for key in ("mean", "square", "step"))
+        gradients = [parameter.grad for parameter in parameters]
+        fused = all(parameter.is_cpu for parameter in parameters)  # elsewhere it needs `step` on the device
+        adam(parameters, gradients, means, squares, [], steps, fused=fused, lr=rate, beta1=_BETAS[0], beta2=_BETAS[1],
+             eps=_EPSILON, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
+
+    def _row_adagrad(self, table: Tensor, gradient: Tensor, rate: float) -> None:
+        state, sizes = self.state[table], self.step_sizes.get(table)
+        if not state:
+            state["square"] = table.new_zeros(len(table))
+        if gradient.is_sparse:
+            factors = _NO_SIZES if sizes is None else sizes.numpy()
+            self._update_rows(adagrad_rows, table, gradient, state["square"].numpy(), factors, rate, _EPSILON)
+        else:
+            state["square"] += gradient.square().mean(1)
+            steps = gradient if sizes is None else gradient * sizes
+            table.addcdiv_(steps, (state["square"].sqrt() + _EPSILON)[:, None], value=-rate)
+
+    def _row_adam(self, table: Tensor, gradient: Tensor, rate: float) -> None:
+        state = self._moments(table)
+        step, mean, square = state["step"].add_(1).item(), state["mean"], state["square"]
+        rate *= math.sqrt(1 - _BETAS[1] ** step) / (1 - _BETAS[0] ** step)
+        if gradient.is_sparse:
+            self._update_rows(adam_rows, table, gradient, mean.numpy(), square.numpy(), rate, *_BETAS, _EPSILON)
+        else:
+            touched = gradient.any(1, keepdim=True).to(table.dtype)  # (rows, 1)
+            mean.lerp_(gradient, touched * (1 - _BETAS[0]))
+            square.lerp_(gradient.square(), touched * (1 - _BETAS[1]))
+            table.addcdiv_(mean * touched, square.sqrt() + _EPSILON, value=-rate)
+
+
+def _distinct_rows(gradient: Tensor) -> Tensor:
+    # Autograd forgets that a gradient was coalesced, and checking costs far less than sorting again.
+    rows = gradient._indices()[0].numpy()
+    return gradient if (rows[1:] > rows[:-1]).all() else gradient.coalesce()
+
+
+def clip_gradients(parameters: Iterable[Tensor], limit: float, algorithm: str) -> None:
+    """Clip by "norm" or "value" as torch does. Its own functions reject sparse gradients."""
+    numbers = []
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = _distinct_rows(parameter.grad)
+            numbers.append(parameter.grad._values())
+        elif parameter.grad is not None:
+            numbers.append(parameter.grad)
+    scale = (limit / (torch.nn.utils.get_total_norm(numbers) + 1e-6)).clamp(max=1) if algorithm == "norm" else None
+    for tensor in numbers:
+        if scale is None:
+            tensor.clamp_(-limit, limit)
+        else:
+            tensor.mul_(scale)

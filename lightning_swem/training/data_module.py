@@ -1,0 +1,201 @@
+"""The LightningDataModule."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import lightning
+
+from lightning_swem.artifact.folder import Label
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.sources import name_of, open_source, with_unlabeled
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Reading
+from lightning_swem.data.token_cache import encoded
+from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.text.rules import Rules
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.batches import Batches, origin_of
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two from 8 to 256 that gives an epoch 100 to 200 steps, where one does."""
+    return min(256, max(8, 1 << (rows // 100).bit_length() >> 1))
+
+
+class TextDataModule(lightning.LightningDataModule):
+    """Labelled texts or pairs of texts, tokenized once and served in ragged batches.
+
+    Args:
+        source: A file; a folder of `train`, `validation` and `test` files, or with a folder for each class; a Hub
+            dataset id; a Dataset, a pandas, polars or Arrow table, or a dict of columns; a list of texts, dicts or
+            (text, label) pairs; or a dict of these by split.
+        labels: A label, a list of labels or a number for each text, when `source` is a list of texts.
+        text: The text column's name, or position from 0; or several, with commas. By default "text", or a guess.
+        label: The label column's name or position. By default "label", or a guess.
+        text_pair: The column of each pair's second text. By default "text_pair", if there is one.
+        group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
+            metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
+        weight: A column that says how much each row counts in training.
+        task: "classification", "multi-label" or "regression". By default, what the labels show.
+        label_separator: What stands between the labels of a row that has several in one string.
+        format: A file's, if it is not to be detected: "csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel",
+            "fasttext" or "lines".
+        separator: Likewise, the character between its columns.
+        encoding: Likewise, its encoding.
+        header: Likewise, whether its first row names the columns.
+        sheet: A workbook's sheet, by name or position. By default the longest.
+        unlabeled: More texts for VLAE and word2vec to learn from: a file or a list. A source may also have them as its
+            `unlabeled` split.
+        tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
+            A module that already has a tokenizer and labels overrides both with its own.
+        keep_case: Whether a learned tokenizer tells "Who" from "who".
+        drop: What a learned tokenizer leaves out: some of "stop-words" (English ones), "user-names" and "urls".
+        batch_size: Training rows in a step on each device. By default it grows with the data.
+        validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
+        seed: Seeds that choice and the shuffling.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        labels: Iterable[Any] | None = None,
+        *,
+        text: str | int | None = None,
+        label: str | int | None = None,
+        text_pair: str | int | None = None,
+        group: str | int | None = None,
+        weight: str | int | None = None,
+        task: str | None = None,
+        label_separator: str | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        sheet: str | int | None = None,
+        unlabeled: Any = None,
+        tokenizer: Any = None,
+        keep_case: bool = False,
+        drop: str | Sequence[str] = (),
+        batch_size: int | None = None,
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
+        check_options({"tokenizer": tokenizer, "keep_case": keep_case, "drop": drop})
+        self.batch_size = batch_size
+        self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
+        self._schema = Schema(columns := Columns(text, label, text_pair, group, weight), task, label_separator)
+        self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
+        self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
+        self._trained_on = False
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        corpus = self._source
+        if not isinstance(corpus, Corpus):
+            tables = open_source(self._source, self._labels, reading=self._reading)
+            tables = with_unlabeled(tables, self._unlabeled, self._reading)
+            hints: dict[str, Any] = getattr(self.trainer and self.trainer.lightning_module, "_data_hints", dict)()
+            splits = read_splits(tables, self._schema.or_that_of(hints))
+            corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
+        corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
+        return corpus
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """What to pass as a module's `tokenizer`, to have its weights before training starts."""
+        return self.corpus.tokenizer()
+
+    @property
+    def classes(self) -> list[Label]:
+        """The distinct labels, in the order that a batch's `labels` count them."""
+        return self.corpus.classes()
+
+    def prepare_data(self) -> None:
+        _ = self.corpus  # one process downloads, and the others then find the files cached
+
+    def setup(self, stage: str) -> None:
+        # The module's own `setup` runs after the callbacks', too late for those that copy it, as weight averaging does.
+        if self.trainer and (bind := getattr(self.trainer.lightning_module, "bind_data", None)):
+            bind(self.corpus, stage)
+
+    def train_dataloader(self) -> Batches:
+        self._trained_on = True
+        rows = len(self._usable("train"))
+        world_size = self.trainer.world_size if self.trainer else 1
+        usual = default_batch_size(rows) * (2 if self._encoder_name() == "swem" and self.corpus.is_ample else 1)
+        size = self.batch_size * world_size if self.batch_size else max(usual, world_size)
+        overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
+        return self._batches("train", size, None if overfitting else self._seed)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")
+        return self._batches("validation") if is_there else []
+
+    def test_dataloader(self) -> Batches:
+        """The test split, or all of a source that has no splits, provided that it has not been trained on."""
+        return self.split_dataloader("whole" if "whole" in self.corpus.splits and not self._trained_on else "test")
+
+    def split_dataloader(self, name: str) -> Batches:
+        """Any labelled split, for scoring. Each row counts once, whatever its weight."""
+        self._usable(name)
+        return self._batches(name, weighted=False)
+
+    def predict_dataloader(self) -> Batches:
+        """The test split, or all of a source that has no splits. Every process gets every row, in order."""
+        name = "whole" if "whole" in self.corpus.splits else "test"
+        if name not in self.corpus.splits:
+            raise InputError("The data has no test split to predict; give the file or the texts themselves.")
+        paired = self.corpus.is_paired
+        origin = origin_of(self.tokenizer, None, paired)
+        rows = self.corpus.splits[name].all_rows
+        ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
+        return Batches(ids, None, self._evaluation_size(), None, origin, paired=paired)
+
+    @property
+    def _serves_embedder(self) -> bool:
+        return getattr(self.trainer and self.trainer.lightning_module, "is_embedder", False)
+
+    def _usable(self, name: str) -> Split:
+        return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
+
+    def _already_served(self) -> int:
+        # A loader's own state is not restored if the optimizer's schedule has asked for its length.
+        loop = self.trainer.fit_loop if self.trainer and self.trainer.training else None
+        return loop.epoch_loop.batch_progress.current.ready if loop and loop.restarting else 0
+
+    def _evaluation_size(self) -> int:
+        # A CNN or LSTM holds some thousand numbers for each token of a batch, and VLAE for each cluster.
+        return 512 if self._encoder_name() == "swem" else 128
+
+    def _encoder_name(self) -> str:
+        return getattr(self.trainer and self.trainer.lightning_module, "encoder_name", "swem")
+
+    def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
+        corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
+        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        targets = None if self._serves_embedder else corpus.targets(name)
+        origin = origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired)
+        return Batches(
+            corpus.ids(name),
+            targets,
+            size or self._evaluation_size(),
+            seed,
+            origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
+            rank,
+            world_size,
+            paired=paired,
+            columns={
+                "groups": None if name == "train" else split.group_indices(),
+                "sample_weight": split.relative_weights() if weighted else None,
+            },
+            data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
+            by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words
+            already_served=self._already_served if name == "train" else int,
+        )

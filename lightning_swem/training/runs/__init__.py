@@ -1,0 +1,1 @@
+"""From settings to a saved model: what the commands, recipes, studies and the estimator share."""

@@ -1,0 +1,109 @@
+"""What a run reads before it trains: its rows, tokenizer and word vectors. Reading them needs no Lightning."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+from operator import add
+from typing import Any
+
+from lightning_swem.artifact.folder import is_embedder, labels_from_config, positive_index
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import notice
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.sampling import cut, subset
+from lightning_swem.data.sources import with_unlabeled
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Table
+from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
+from lightning_swem.pretrained.word2vec import train_word2vec, wants_word2vec
+from lightning_swem.text.rules import Rules
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training.class_weights import LOPSIDED, class_weights_for, resolve_class_weights
+from lightning_swem.training.runs.settings import Settings
+
+_NEED_CLASSES = ("group", "positive_label", "metric")
+
+
+@dataclass(frozen=True)
+class Materials:
+    splits: dict[str, Split]
+    tokenizer: Tokenizer | None = None
+    vectors: WordVectors | None = None  # None too if they are to be trained
+    vectors_name: str | None = None  # without its local path
+
+    @classmethod
+    def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
+        settings = settings.with_preset()
+        base, needs_labels = settings.base_config(), settings.encoder != "vlae"
+        schema = Schema(settings.columns(), settings.task, settings.label_separator, needs_labels=needs_labels)
+        schema = schema.or_that_of({} if is_embedder(base) else base)
+        splits = read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema)
+        if settings.class_weights is None and class_weights_for(None, splits.get("train")):
+            notice(f"One class has over {LOPSIDED:.0%} of the rows, so the others count for more; see --class-weights.")
+        return cls.of(settings, splits)
+
+    @classmethod
+    def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
+        """Checks the rows first, because the vectors may be a large download."""
+        settings, rows = settings.with_preset(), cls(splits)
+        corpus = Corpus(rows.splits, validation_fraction=0)
+        needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
+        if needs_labels or not corpus.is_unlabelled:
+            _check_labels(settings, corpus.labelled("train"))
+            if settings.cut:
+                parts = zip(("train", "validation", "test"), cut(rows.labelled_rows(), settings.cut), strict=True)
+                rows = rows.with_splits(dict(parts))
+        if settings.pair_features and not corpus.is_paired:
+            raise InputError("--pair-features needs pairs; name the column of the second texts with --text-pair.")
+        rows = replace(rows, tokenizer=resolve_tokenizer(settings.tokenizer))
+        if wants_word2vec(settings.vectors):
+            return replace(rows, vectors_name="word2vec")
+        vectors = resolve_vectors(settings.vectors)
+        return replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)) if vectors else None)
+
+    def labelled_rows(self) -> Split:
+        """Those of all splits: train, validation, and then test."""
+        order = sorted(self.splits, key=lambda name: (name != "train", name != "validation"))
+        return reduce(add, (self.splits[name] for name in order if self.splits[name].labels))
+
+    def with_splits(self, splits: dict[str, Split]) -> "Materials":
+        """With these in place of the labelled ones."""
+        return replace(self, splits=splits | {name: self.splits[name] for name in self.splits.keys() & {"unlabeled"}})
+
+    def vectors_for(self, settings: Settings, corpus: Corpus) -> WordVectors | None:
+        """word2vec is trained anew for each corpus, so that it never sees that one's validation or test rows."""
+        if wants_word2vec(settings.vectors):
+            return train_word2vec(corpus, settings.embedding_dim, settings.seed)
+        return None if settings.vectors == "none" else self.vectors
+
+    def lazy_vectors_for(self, settings: Settings, corpus: Corpus) -> Any:
+        """The same, but word2vec as a function, which the module calls on the first rank alone."""
+        make = partial(self.vectors_for, settings, corpus)
+        return cache(make) if wants_word2vec(settings.vectors) else make()
+
+    def corpus(self, settings: Settings) -> Corpus:
+        """The splits, with validation rows, and no more training rows than asked."""
+        settings = settings.with_preset()
+        rules = Rules.chosen(settings.keep_case, settings.drop)
+        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules)
+        if settings.train_rows:
+            corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
+        corpus.use_tokenizer(self.tokenizer)
+        return corpus
+
+
+def _check_labels(settings: Settings, train: Split) -> None:
+    base = settings.base_config()
+    classes = train.classes_after(labels_from_config(base)) if base and not is_embedder(base) else train.classes()
+    unfit = {"classification": (), "multi-label": ("group",)}.get(train.task, _NEED_CLASSES)
+    for name in (name for name in unfit if getattr(settings, name) is not None):
+        raise InputError(f"--{name.replace('_', '-')} does not go with the task {train.task}.")
+    if settings.metric == "micro_f1" and train.task == "classification":
+        raise InputError("With one label a row, micro-F1 is the accuracy; pass --metric accuracy.")
+    positive_index(settings.positive_label, classes)
+    if (weights := class_weights_for(settings.class_weights, None)) is not None:
+        if train.task == "regression":
+            raise InputError("--class-weights does not go with the task regression.")
+        resolve_class_weights(weights, classes, train.targets(classes).counts())
