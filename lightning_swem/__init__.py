@@ -11,6 +11,7 @@ from lightning_swem.base.errors import InputError
 
 if TYPE_CHECKING:
     from lightning_swem.cli.recipe import Recipe
+    from lightning_swem.cli.train import train
     from lightning_swem.serving.predictor import Predictor
     from lightning_swem.studies.study import study
     from lightning_swem.training.data_module import TextDataModule
@@ -34,6 +35,7 @@ __all__ = [
     "TextDataModule",
     "VLAEModule",
     "study",
+    "train",
 ]
 
 _HOMES = {
@@ -48,6 +50,7 @@ _HOMES = {
     "TextDataModule": "training.data_module",
     "VLAEModule": "training.vlae",
     "study": "studies.study",
+    "train": "cli.train",
 }
 
 

@@ -9,8 +9,8 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule, VLAEModule
-from lightning_swem.learning import fused
-from lightning_swem.training import tuned
+from lightning_swem.learning import fused, internals
+from lightning_swem.training import builder
 from tests.helpers import LABELS, TEXTS, padded, quiet_trainer, toy_vectors
 
 
@@ -76,10 +76,10 @@ def train(case, devices):
         w.grad.is_sparse for w in module.parameters() if w.grad is not None
     )
     with ExitStack() as patches:
-        word2vec = patches.enter_context(mock.patch.object(tuned, "train_word2vec", wraps=tuned.train_word2vec))
+        word2vec = patches.enter_context(mock.patch.object(builder, "train_word2vec", wraps=builder.train_word2vec))
         if "GPUs" in case:  # plain torch, and stock DDP
             patches.enter_context(mock.patch.object(fused, "suits_kernels", lambda table: False))
-            patches.enter_context(mock.patch.object(tuned, "DDPStrategy", type(None)))
+            patches.enter_context(mock.patch.object(internals, "ddp_can_ignore", lambda: False))
         trainer.fit(module, data)
     assert word2vec.call_count == ("word2vec" in case and trainer.is_global_zero)
 
@@ -93,7 +93,7 @@ def train(case, devices):
         "weights": module.model.state_dict(),
         "scores": scores,
         "predictions": torch.cat(trainer.predict(module, rows)),
-        "rows": [evaluation.rows for evaluation in module._report().evaluations.values()],
+        "rows": [evaluation.rows for evaluation in module.run_report().evaluations.values()],
         "sparse": True in sparse,
     }
 

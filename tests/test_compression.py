@@ -10,7 +10,9 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.serving.packed import pack, unpacked
+from lightning_swem.artifact.compressing import pack
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.packed import unpacked
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, python, quiet_trainer, read_json, subword_tokenizer
 from tests.kinds import SAMPLE, data, make
 
@@ -68,7 +70,7 @@ def test_each_part_of_a_row_becomes_its_nearest_centre():
     table = np.random.default_rng(0).normal(size=(901, 5)).astype(np.float32)
     is_kept = np.arange(901) % 3 > 0
     tensors = {f"swem.embed_tokens.{name}": part for name, part in pack(table, is_kept, 3, np.ones(901)).items()}
-    (back,) = unpacked({"compression": {"words": [901, 5, 600, 3]}}, tensors).values()
+    (back,) = unpacked(Config(compression={"words": [901, 5, 600, 3]}), tensors).values()
     centres = tensors["swem.embed_tokens.centres"][1]
     nearest = np.linalg.norm(table[is_kept, None, 2:4] - centres, axis=2).argmin(1)
     np.testing.assert_allclose(back[is_kept, 2:4], centres[nearest], atol=1e-6)

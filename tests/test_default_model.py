@@ -9,14 +9,16 @@ from lightning import Callback
 from torch.nn import functional
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
-from lightning_swem.data import corpus
 from lightning_swem.learning import naive_bayes, threads
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.losses import channel_loss
+from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
 from lightning_swem.modeling.ngrams import NgramChannel
+from lightning_swem.planning import choosing
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training.scorekeeper import Figures, Scorekeeper
 from tests.helpers import (
     AWKWARD_TEXTS,
     LABELS,
@@ -42,7 +44,10 @@ def buckets_of(text, buckets):
 
 
 def test_the_edges_are_two_more_runs():
-    channel, texts = NgramChannel(2, 101, 3, edges=True), [[5, 1, 5], [], [7]]
+    channel, texts = (
+        NgramChannel(SWEMConfig(ngram_order=2, ngram_buckets=101, num_labels=3, ngram_edges=True)),
+        [[5, 1, 5], [], [7]],
+    )
     torch.nn.init.normal_(channel.weight)
     expected = [channel.weight[buckets_of(text, 101)].sum(0) / (2 * len(text) + 1) ** 0.5 for text in texts]
     torch.testing.assert_close(channel(torch.tensor([5, 1, 5, 7]), torch.tensor([0, 3, 3, 4])), torch.stack(expected))
@@ -91,7 +96,8 @@ def test_a_word_that_tells_nothing_keeps_no_weight():
 def test_only_the_ngram_channel_has_a_margin():
     (head, ngrams), labels = torch.randn(2, 4, 3), torch.tensor([0, 2, 1, 2])
     expected = sum(functional.cross_entropy(logits, labels) for logits in (head, ngrams - 2 * torch.eye(3)[labels]))
-    torch.testing.assert_close(channel_loss(SWEMConfig(ngram_margin=2.0), [head, ngrams], labels), expected)
+    model = SWEMForSequenceClassification(SWEMConfig(ngram_order=1, ngram_buckets=1, ngram_margin=2.0))
+    torch.testing.assert_close(model.loss_of([head, ngrams], Goal(labels)), expected)
 
 
 @pytest.mark.parametrize("mode", ["finetune", "frozen"])
@@ -160,9 +166,9 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
 
 def test_a_refit_stops_where_the_first_model_was_best(command, tmp_path, monkeypatch):
     def falling(self, *arguments):
-        return {0: {"loss": 1.0, "accuracy": 1 / (1 + abs(self.current_epoch - 1))}}
+        return {0: Figures(1, 1.0, {"accuracy": 1 / (1 + abs(self._trainer.current_epoch - 1))}, [])}
 
-    monkeypatch.setattr(SWEMModule, "_figures", falling)
+    monkeypatch.setattr(Scorekeeper, "finish", falling)
     assert "400 rows and kept epoch 2 of 2" in command("train", REVIEWS, "--epochs", 4, "--output", tmp_path).out
 
 
@@ -175,7 +181,7 @@ def test_given_validation_rows_are_never_trained_on(command, tmp_path):
 
 
 def test_an_ample_corpus_gets_a_smaller_model_and_two_passes(monkeypatch, tmp_path):
-    monkeypatch.setattr(corpus, "_LARGE_CHARACTERS", 1000)
+    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", 1000)
     SWEMClassifier().fit(TEXTS, LABELS).save_pretrained(tmp_path)
     config, card = read_json(tmp_path / "config.json"), (tmp_path / "README.md").read_text()
     assert (config["embedding_dim"], config["head_width"]) == (32, 64)
@@ -195,7 +201,7 @@ def test_an_ample_corpus_gets_a_smaller_model_and_two_passes(monkeypatch, tmp_pa
     ],
 )
 def test_a_small_corpus_leaves_pretrained_vectors_frozen(options, large, mode, monkeypatch):
-    monkeypatch.setattr(corpus, "_LARGE_CHARACTERS", large)
+    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", large)
     vectors = toy_vectors()
     module = fitted(**{"vectors": vectors} | options)
     row = module.model.swem.embed_tokens.weight[module.tokenizer.words.index("food")]
@@ -213,7 +219,7 @@ def test_a_model_with_frozen_vectors_goes_on_to_learn_new_words(tmp_path):
 
 
 def test_a_refit_has_the_first_models_shape_even_if_its_rows_would_count_as_large(monkeypatch, tmp_path):
-    monkeypatch.setattr(corpus, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
+    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
     SWEMClassifier(epochs=1).fit(TEXTS, LABELS).save_pretrained(tmp_path)
     assert read_json(tmp_path / "metrics.json")["refit"]
     assert read_json(tmp_path / "config.json")["embedding_dim"] == 64

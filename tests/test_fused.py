@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from lightning_swem import InputError, SWEMModule
 from lightning_swem.kernels.ragged import distinct_rows
 from lightning_swem.learning import fused, threads
+from lightning_swem.learning.learners import channel_logits
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.modeling.pooling import pool, unpad
@@ -52,10 +53,10 @@ def test_same_logits_and_gradients(pooling, mode, texts, width, labels, order, e
         # Runs of zeros from the ReLU tie exactly, but rounding would decide between runs that only swap two words.
         torch.nn.init.eye_(model.swem.projection.weight), torch.nn.init.zeros_(model.swem.projection.bias)
         model.swem.embed_tokens.weight.mul_(64).round_()
-    fast = torch.cat(fused.channels(model, ids, offsets, row_gradients))
+    fast = torch.cat(channel_logits(model, ids, offsets, row_gradients))
     assert_routes_agree(model, fast, torch.cat(model.channels(ids, offsets)))
     with torch.no_grad():
-        assert torch.cat(fused.channels(model, ids, offsets, row_gradients)).equal(fast)
+        assert torch.cat(channel_logits(model, ids, offsets, row_gradients)).equal(fast)
 
 
 @pytest.mark.parametrize("route", ["fused", "torch"])
@@ -99,7 +100,7 @@ def test_dropout_drops_its_share_independently_of_other_tokens():
 @pytest.mark.parametrize("pooling", ["concat", "hier"])
 def test_threads_change_no_bit(pooling, openmp, monkeypatch, request):
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(threads, "openmp_parallel", lambda: None)
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     model = randomised(SWEMModel(SWEMConfig(vocab_size=500, embedding_dim=100, pooling=pooling)))
     generator = torch.Generator().manual_seed(0)

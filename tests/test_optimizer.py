@@ -51,6 +51,6 @@ def test_clipping_is_torchs(algorithm, limit):
     first, second = row_gradients(2)
     dense[0].grad, dense[1].grad = first.to_dense(), second.to_dense()
     mixed[0].grad, mixed[1].grad = first, second.to_dense()
-    clip_gradients(mixed, limit, algorithm)
+    clip_gradients(mixed, limit, by_value=algorithm == "value")
     getattr(torch.nn.utils, f"clip_grad_{algorithm}_")(dense, limit)
     torch.testing.assert_close([one.grad.to_dense() for one in mixed], [one.grad for one in dense])

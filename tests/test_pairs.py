@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
-from lightning_swem.serving.scores import log_odds, ranking_scores
+from lightning_swem.tasks import CLASSIFICATION
+from lightning_swem.tasks.ranking import ranking_scores
 from tests.helpers import (
     REVIEWS,
     TEXTS,
@@ -121,7 +122,7 @@ def test_ties_gain_nothing_from_the_files_order_and_sure_scores_do_not_tie():
     relevant, groups = np.array([True, False, False, False]), np.zeros(4, int)
     assert ranking_scores(np.zeros(4), relevant, groups) == {"map": 0.25, "mrr": 0.25}
     logits = np.float32([[0, 90], [0, 80], [0, 70], [0, -200]])
-    assert ranking_scores(log_odds(logits, 1), relevant, groups) == {"map": 1, "mrr": 1}
+    assert ranking_scores(CLASSIFICATION.evidence(logits, 1), relevant, groups) == {"map": 1, "mrr": 1}
 
 
 @pytest.fixture

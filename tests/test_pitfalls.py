@@ -9,8 +9,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
-from lightning_swem.serving.decisions import Decisions
-from lightning_swem.serving.tally import Tally
+from lightning_swem.modeling.description import Calibration
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
+from lightning_swem.tasks.decisions import Decisions
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -27,7 +28,9 @@ from tests.helpers import (
 def test_unknown_words_and_a_threshold_of_one_give_a_whole_result(command, model_folder, stdin):
     stdin(b"zzqx\n")
     printed = command("predict", model_folder, "--threshold", 1)
-    assert records(printed) == [{"label": None, "score": pytest.approx(0.75, abs=0.25)}]
+    inputs = AutoTokenizer.from_pretrained(model_folder)("zzqx", return_tensors="pt")
+    score = AutoModelForSequenceClassification.from_pretrained(model_folder)(**inputs).logits.softmax(1).max().item()
+    assert records(printed) == [{"label": None, "score": pytest.approx(score, abs=1e-5)}]
     assert "does not know 100%" in printed.err
     assert Predictor.from_pretrained(model_folder).unknown_rate(["zzqx great", ""]) == 0.5
 
@@ -52,12 +55,13 @@ def test_perfect_predictions_score_one(labels, written, command, tmp_path):
 
 
 def test_logits_between_zero_and_one_are_still_logits():
-    decisions = Decisions.of({"problem_type": "multi_label_classification"}, 2)
-    assert Tally(decisions).add(np.array([[0.2, 0.3]]), np.array([[1, 1]])).scores()["accuracy"] == 1
+    tally = MULTI_LABEL.tally(Decisions.of(Calibration(), ["a", "b"]))
+    assert tally.add(np.array([[0.2, 0.3]]), np.array([[1, 1]]), np.ones(1)).scores()["accuracy"] == 1
 
 
 def test_accuracy_is_over_rows():
-    assert Tally(Decisions.of({}, 2)).add(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1])).scores()["accuracy"] == 0.75
+    tally = CLASSIFICATION.tally(Decisions.of(Calibration(), ["a", "b"]))
+    assert tally.add(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1]), np.ones(4)).scores()["accuracy"] == 0.75
 
 
 def test_separable_data_gives_no_probability_above_one():

@@ -197,6 +197,6 @@ def test_a_pickled_predictor_fetches_its_very_commit_on_another_machine(hub, com
     assert READER.encode() not in sent
     hub.repos["me/pinned@earlier"] = dict(hub.repos["me/pinned"])
     fitted(TextDataModule(["a", "b"], [3, 7])).push_to_hub("me/pinned")
-    shutil.rmtree(predictor._saved.folder.parents[1])
+    shutil.rmtree(predictor.artifact.folder.parents[1])
     serving._reopen.cache_clear()
     np.testing.assert_array_equal(pickle.loads(sent).predict_proba(TEXTS[:5]), scores(model_folder))

@@ -11,7 +11,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_swem.training.classifier import ClassifierModule
+from lightning_swem.training.module import TextModule
 from lightning_swem.training.runs import fit
 from tests.helpers import (
     LABELS,
@@ -61,7 +61,7 @@ def test_from_any_of_lightnings_checkpoints(kind, options, tmp_path):
 @pytest.fixture
 def kill_at(monkeypatch):
     """Call it with n, and the nth training step from now on raises. It returns the list of the steps taken."""
-    step = ClassifierModule.training_step
+    step = TextModule.training_step
 
     def kill_at(count):
         def counted(module, *arguments):
@@ -71,9 +71,7 @@ def kill_at(monkeypatch):
             return step(module, *arguments)
 
         taken = []
-        monkeypatch.setattr(
-            ClassifierModule, "training_step", lambda module, batch, index: counted(module, batch, index)
-        )
+        monkeypatch.setattr(TextModule, "training_step", lambda module, batch, index: counted(module, batch, index))
         return taken
 
     return kill_at

@@ -20,7 +20,7 @@ from transformers import AutoTokenizer, pipeline
 from lightning_swem import InputError, Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.cli.main import main
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.training import calibration
+from lightning_swem.tasks import CLASSIFICATION, calibration, task_of
 from tests.helpers import (
     assert_includes,
     fitted,
@@ -164,25 +164,24 @@ def test_calibration_recovers_the_truth(scale):
         ("multi_label_classification", marks, [0, -1, -2]),
         ("regression", numbers, [7]),
     ]:
-        config = SWEMConfig(problem_type=kind)
-        calibration.calibrate(config, true[:, : len(bias or "abc")] / scale, targets, weights)
+        config, _ = task_of(kind).calibrate(SWEMConfig(), true[:, : len(bias or "abc")] / scale, targets, weights)
         assert config.logit_scale == pytest.approx(scale, rel=0.03)
         assert config.logit_bias == (bias and pytest.approx(bias, abs=0.1))
 
 
 def test_calibration_recovers_a_damping():
-    generator, config = np.random.default_rng(0), SWEMConfig()
+    generator = np.random.default_rng(0)
     logits = generator.normal(0, 1, (40_000, 3)) * generator.exponential(size=(40_000, 1))
     true = 2 * logits / (1 + 0.3 * 2 * (logits.max(1) - logits.mean(1)))[:, None]
     classes = (true + generator.gumbel(size=true.shape)).argmax(1)
-    calibrated = calibration.calibrate(config, logits, classes, np.ones(len(logits)))
+    config, calibrated = CLASSIFICATION.calibrate(SWEMConfig(), logits, classes, np.ones(len(logits)))
     assert (config.logit_scale, config.logit_damping) == pytest.approx((2, 0.3), rel=0.1)
     assert np.abs(calibrated - true).mean() < 0.03
 
 
 def test_a_few_rows_without_an_error_promise_no_certainty():
-    config, classes = SWEMConfig(), np.arange(30) % 2
-    logits = calibration.calibrate(config, np.eye(2)[classes], classes, np.ones(30))
+    classes = np.arange(30) % 2
+    config, logits = CLASSIFICATION.calibrate(SWEMConfig(), np.eye(2)[classes], classes, np.ones(30))
     assert torch.tensor(logits).softmax(1).max() == pytest.approx(31 / 32, abs=1e-3)
     assert max(map(float, config.precision_thresholds)) == 0.96
 
@@ -191,7 +190,7 @@ def test_a_large_validation_split_is_thinned_evenly(monkeypatch):
     monkeypatch.setattr(calibration, "_NUMBERS_KEPT", 0)
     sample = calibration.Sample()
     for rows in np.array_split(np.arange(3000), 41):
-        sample.add(np.zeros((len(rows), 2)), rows, None)
+        sample.add(np.zeros((len(rows), 2)), rows, np.ones(len(rows)))
     assert calibration.Sample.rows([sample])[1].tolist() == list(range(0, 3000, 8))
 
 
@@ -292,7 +291,7 @@ def test_rare_classes_count_for_more_unless_that_is_turned_off(command, tmp_path
     columns = {"text": ["plain"] * 270 + ["odd"] * 30, "label": ["a"] * 290 + ["b"] * 10}
     start = ["train", write_jsonl(tmp_path / "a.jsonl", columns), "--output", tmp_path / "model", "--epochs", 2]
     for flags, expected in {(): "b", ("--class-weights", "none"): "a"}.items():
-        assert ("count for more" in command(*start, *flags).err) == (not flags)
+        assert ("count for more" in command(*start, *flags).out) == (not flags)
         assert Predictor.from_pretrained(tmp_path / "model").predict(["plain", "odd"]) == ["a", expected]
 
 

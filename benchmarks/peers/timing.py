@@ -143,7 +143,7 @@ def _subwords(name: str, texts: list[str]) -> dict[str, float]:
 
 def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
     """On one thread: a plain read of 1 GB, and pooling real texts and random rows of a table of that size."""
-    table, texts = predictor._network.table, predictor._tokenizer.encode(test.texts)
+    table, texts = predictor._network.encoder.table, predictor._tokenizer.encode(test.texts)
     large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
     anywhere = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
     jobs: dict[str, Any] = {

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
-from lightning_swem.artifact.folder import is_embedder, labels_from_config, task_of
+from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.markdown import code, code_block, table
 from lightning_swem.artifact.report import (
     METRIC_TITLES,
@@ -25,10 +25,10 @@ _MOST_LABELS = 200
 _HUB_ID = r"[\w.-]+/[\w.-]+"
 
 
-def model_card(config: dict[str, Any], parameters: int, weight_bytes: int, report: RunReport) -> str:
-    encoder, embedder = config["encoder"], is_embedder(config)
-    name = f"SWEM-{config['pooling']}" if encoder == "swem" else encoder.upper()
-    labels = [code(str(label)) for label in labels_from_config(config)]
+def model_card(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> str:
+    encoder, embedder = config.encoder, config.is_embedder
+    name = f"SWEM-{config.pooling}" if encoder == "swem" else encoder.upper()
+    labels = [code(str(label)) for label in config.labels]
     data = (report.training and report.training.data) or ""
     metadata = ModelCardData(
         model_name=name,
@@ -45,7 +45,7 @@ def model_card(config: dict[str, Any], parameters: int, weight_bytes: int, repor
         name=name,
         config=config,
         embedder=embedder,
-        task=task_of(config),
+        task=config.task,
         parameters=parameters,
         weight_bytes=weight_bytes,
         labels=labels[:_MOST_LABELS],

@@ -73,6 +73,7 @@ class RunReport:
     resumed_step: int = 0
     folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores; "test" is then their mean
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
+    plan: dict[str, Any] | None = None  # the content of `plan.json`
     is_embedder: bool = False
     is_refitted: bool = False  # "validation" is then the score of a first model, which did not train on those rows
 

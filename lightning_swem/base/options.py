@@ -27,7 +27,6 @@ ENCODER_OPTIONS = {
 }
 NOT_FOR_VLAE = ("embedding_mode", "embedding_dropout")
 CLUSTER_GRID = (2, 4, 8, 16, 32, 64, 128)  # the VLAE paper's
-CODEBOOK_WORDS = 5000
 NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or word2vec to train them on your texts."
 
 PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
@@ -136,8 +135,6 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
         if is_set and options.get("tokenizer") is not None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
-    if options.get("label_separator") is not None and options.get("task") not in (None, "multi-label"):
-        raise InputError(f"label_separator gives a row several labels, but the task is {options['task']}.")
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for expected, holds, names in _RULES:
@@ -146,6 +143,15 @@ def check_options(options: Mapping[str, Any]) -> None:
                 raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
     if (size := options.get("code_size") or 0) > (clusters := options.get("clusters") or size):
         raise InputError(f"code_size (m) is {size}, but it cannot be above clusters (k), which is {clusters}.")
+
+
+def plain(value: Any) -> Any:
+    """Python's own numbers and lists for NumPy's and torch's, which a weights-only checkpoint would refuse."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
 def dropped(choice: str | Iterable[str] | None) -> list[str]:

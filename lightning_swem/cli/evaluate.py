@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.artifact.folder import positive_index
 from lightning_swem.artifact.report import class_figures
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import positive_index
 from lightning_swem.base.notices import notice, progress
 from lightning_swem.cli import evaluation_report, scoring, writing
 from lightning_swem.data.tables import COLUMN_HELP
@@ -36,10 +36,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.data.parsing import read_split
 
     predictor = scoring.load_classifier(parsed)
+    task = predictor.artifact.config.task
     positive = positive_index(parsed.positive_label or predictor.positive_label, predictor.labels)
     if parsed.group is not None and positive is None:
         raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
-    if parsed.plot and (predictor.task != "classification" or parsed.plot.suffix.lower() not in _PICTURES):
+    if parsed.plot and (not task.is_exclusive or parsed.plot.suffix.lower() not in _PICTURES):
         raise InputError(f"--plot needs a model with one label a row, and a name that ends in {', '.join(_PICTURES)}.")
     threshold = scoring.chosen_threshold(parsed, predictor)
     split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
@@ -57,30 +58,27 @@ def _measure(predictor: "Predictor", split: "Split", positive: int | None, thres
     import numpy as np
 
     from lightning_swem.data.corpus import unseen_notice
-    from lightning_swem.serving.diagnosis import Diagnosis
-    from lightning_swem.serving.tally import Tally
+    from lightning_swem.tasks.classes import ClassTask
+    from lightning_swem.tasks.diagnosis import Diagnosis
 
     if (targets := split.targets(predictor.labels)).unseen:
         notice(unseen_notice(split, targets))
-    tally, diagnosis = Tally(predictor._decisions, positive), Diagnosis(predictor._decisions, threshold)
-    has_classes, groups = predictor.task != "regression", split.group_indices()
-    numbered = zip(
-        zip(split.texts, *([split.pairs] if split.pairs else []), strict=True), range(len(split)), strict=True
-    )
+    task, decisions, groups = split.task, predictor.decisions, split.group_indices()
+    tally = task.tally(decisions, positive)
+    diagnosis = Diagnosis(task, decisions, threshold) if isinstance(task, ClassTask) else None
+    sides = zip(split.texts, *([split.pairs] if split.pairs else []), strict=True)
     with progress("Scoring", len(split)) as bar:
-        for run in scoring.runs(numbered, scoring.batch_rows(predictor)):
-            logits, rows = (
-                predictor.logits(*zip(*(sides for sides, _ in run), strict=True)),
-                np.array([row for _, row in run]),
-            )
-            tally.add(logits, targets[rows], groups=None if groups is None else groups[rows])
-            if has_classes:
+        for run in scoring.runs(zip(sides, range(len(split)), strict=True), scoring.batch_rows(predictor)):
+            texts, numbers = zip(*run, strict=True)
+            logits, rows = predictor.logits(*zip(*texts, strict=True)), np.array(numbers)
+            tally.add(logits, targets[rows], np.ones(len(rows)), None if groups is None else groups[rows])
+            if diagnosis:
                 diagnosis.add(logits, targets[rows])
             bar.update(len(run))
 
     sample = split.texts[:: -(-len(split) // _ROWS_FOR_UNKNOWN_RATE)]
     result: dict[str, Any] = {"rows": len(split), **tally.scores(), "unknown_rate": predictor.unknown_rate(sample)}
-    if not has_classes:
+    if diagnosis is None:
         return result
     labels = [*predictor.labels, *targets.unseen]
     classes = zip(labels, tally.class_counts.tolist(), strict=True)

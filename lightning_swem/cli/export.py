@@ -13,7 +13,7 @@ from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring
 
 if TYPE_CHECKING:
-    from lightning_swem.serving.saved import SavedModel
+    from lightning_swem.artifact.model import Artifact
 
 _MEGABYTES = 2
 
@@ -35,9 +35,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.onnx and parsed.megabytes is not None:
         raise InputError("--megabytes goes with --compress.")
 
-    from lightning_swem.serving.saved import SavedModel
+    from lightning_swem.artifact.model import Artifact
 
-    saved = SavedModel.open(parsed.model, parsed.revision)
+    saved = Artifact.open(parsed.model, parsed.revision)
     if saved.repo_id is not None and parsed.output is None:
         raise InputError(f"{parsed.model} is on the Hub, so name a local file or folder with --output.")
     if parsed.onnx:
@@ -46,20 +46,22 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         _write_compressed(saved, Path(parsed.model), parsed.output, parsed.megabytes or _MEGABYTES)
 
 
-def _write_compressed(saved: "SavedModel", model: Path, output: Path | None, megabytes: float) -> None:
-    from lightning_swem.serving.compressing import compressed_files
+def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megabytes: float) -> None:
+    from lightning_swem.artifact.compressing import compressed
+    from lightning_swem.serving.predictor import checked_network
 
     output = output or Path(f"{model.resolve()}-compressed")
     if output.resolve() == model.resolve():
         raise InputError("Compressing loses weights, so it does not replace the model; choose another --output.")
     check_destination(output)
-    files = compressed_files(saved, round(megabytes * 1e6))
+    checked_network(saved)
+    files = compressed(saved, round(megabytes * 1e6)).files
     write_model(output, files)
     size = sum(map(len, files.values())) / 1e6
     print(f"Saved to {output}, in {size:.2f} MB. `lightning-swem evaluate` shows what that has cost.")
 
 
-def _write_onnx(saved: "SavedModel", output: Path) -> None:
+def _write_onnx(saved: "Artifact", output: Path) -> None:
     if find_spec("onnx") is None:
         raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
 
@@ -73,7 +75,7 @@ def _write_onnx(saved: "SavedModel", output: Path) -> None:
     print(f"Saved to {path}")
 
 
-def _missing_tokenizer(folder: Path, saved: "SavedModel") -> dict[Path, bytes]:
+def _missing_tokenizer(folder: Path, saved: "Artifact") -> dict[Path, bytes]:
     """The tokenizer's files that the folder lacks. Another model's are replaced only in an earlier export."""
     files = {folder / name: saved.files[name] for name in TOKENIZER_FILES}
     changed = {path: content for path, content in files.items() if not path.exists() or path.read_bytes() != content}

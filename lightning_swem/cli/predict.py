@@ -25,7 +25,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     check_options({"top_k": parsed.top_k})
     predictor = scoring.load_classifier(parsed)
     threshold, top_k = scoring.chosen_threshold(parsed, predictor), min(parsed.top_k or 0, len(predictor.labels))
-    if top_k and predictor.task == "regression":
+    if top_k and not predictor.artifact.config.task.has_classes:
         raise InputError(f"{parsed.model} predicts a number, so it takes no --top-k.")
     separator = _SEPARATORS.get(parsed.output.suffix.lower() if parsed.output else "", "," * parsed.csv)
 
@@ -42,24 +42,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 
 def _results(predictor: "Predictor", batch: scoring.Batch, threshold: float | None, top_k: int) -> list[dict[str, Any]]:
-    from lightning_swem.serving.decisions import likeliest_first, top_indices
-
-    if predictor.task == "regression":
-        return [
-            {"label": float(f"{value:.7g}"), "score": None} for value in predictor.predict(batch.texts, batch.pairs)
-        ]
-    probabilities, labels = predictor.predict_proba(batch.texts, batch.pairs), predictor.labels
-    chosen, scores = predictor._decisions.chosen(probabilities, threshold), probabilities.astype(float).round(6)
-    records: list[dict[str, Any]]
-    if predictor.task == "multi-label":
-        rows = zip(likeliest_first(probabilities, chosen), scores, strict=True)
-        records = [{"label": [labels[index] for index in row], "score": its[row].tolist()} for row, its in rows]
-    else:
-        best = zip(chosen.tolist(), scores.max(1).tolist(), strict=True)
-        records = [{"label": labels[index] if index >= 0 else None, "score": score} for index, score in best]
+    task, logits = predictor.artifact.config.task, predictor.logits(batch.texts, batch.pairs)
+    records = task.records(logits, predictor.decisions, threshold)
     if top_k:
-        for record, row, its in zip(records, top_indices(probabilities, top_k).tolist(), scores, strict=True):
-            record["top"] = [{"label": labels[index], "score": float(its[index])} for index in row]
+        for record, top in zip(records, predictor.decisions.top(task.probabilities(logits), top_k), strict=True):
+            record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
     return records
 
 

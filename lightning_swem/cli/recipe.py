@@ -33,6 +33,7 @@ class Recipe(DatasetChoices):
         """Train as the command line asks."""
         with reporting_errors():
             parser = Parser(prog=f"lightning run {sys.argv[0]}", description=f"Train a classifier on {self.name}.")
+            parser.usage = "%(prog)s [options]"
             where = f"the data (default: ${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub)"
             parser.add_argument("--data", metavar="DIR", help=where)
             parser.add_argument(

@@ -58,7 +58,7 @@ def add_threshold_arguments(parser: argparse.ArgumentParser) -> None:
 
 def chosen_threshold(parsed: argparse.Namespace, predictor: "Predictor") -> float | None:
     check_options({"threshold": parsed.threshold})
-    if predictor.task == "regression" and (parsed.threshold, parsed.precision) != (None, None):
+    if not predictor.artifact.config.task.has_classes and (parsed.threshold, parsed.precision) != (None, None):
         raise InputError(f"{parsed.model} predicts a number, so it takes no --threshold or --precision.")
     return parsed.threshold if parsed.precision is None else predictor.threshold_for(parsed.precision)
 
@@ -84,12 +84,13 @@ def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") 
     from lightning_swem.data.parsing import Schema
     from lightning_swem.data.readers import files
     from lightning_swem.data.sources import open_source
+    from lightning_swem.tasks import chosen_task
 
     flag, pairs = vars(parsed).get, predictor.takes_pairs and "text_pair" in parsed
     columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
-    schema = Schema(
-        columns, label_separator=flag("label_separator"), has_pairs=pairs, needs_labels="label" in parsed
-    ).or_that_of(predictor._config)
+    separator = flag("label_separator")
+    schema = Schema(columns, chosen_task(None, separator), separator, has_pairs=pairs, needs_labels="label" in parsed)
+    schema = schema.or_that_of(predictor.artifact.config)
     named = [*columns.given().values(), *([] if flag("id") is None else [parsed.id])]
     expected = (*named, *(name for names in schema.remembered.values() for name in names))
     needs_columns = bool(named) or "label" in parsed

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from lightning_swem.base.options import CHOICES
 from lightning_swem.cli.training import parse
-from lightning_swem.training.runs.settings import DELIVERY, numbers, whole_numbers
+from lightning_swem.planning.options import numbers, whole_numbers
+from lightning_swem.training.runs.settings import DELIVERY
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.usage = "%(prog)s NAME DATA [options]"
     parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help=", ".join(CHOICES["study"]))
     parser.add_argument("data", metavar="DATA", help="any data that `train` takes, or a recipe's name or file")
     parser.add_argument(

@@ -2,20 +2,21 @@
 
 import argparse
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import CHOICES
+from lightning_swem.planning.options import GROUPS, numbers
 from lightning_swem.training.runs.quiet import quiet_lightning
-from lightning_swem.training.runs.settings import Settings, numbers
+from lightning_swem.training.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from lightning_swem.training.runs.run import DataOpener
+    from lightning_swem.artifact.upload import Destination
+    from lightning_swem.training.runs.run import DataOpener, Outcome
 
-_FLAGS = [spec for spec in fields(Settings) if spec.metadata]
 _TRAINER = "--trainer."
 
 
@@ -23,14 +24,17 @@ def parse(
     parser: argparse.ArgumentParser, arguments: Sequence[str], without: Collection[str] = ()
 ) -> tuple[argparse.Namespace, dict[str, Any]]:
     """Add the settings' flags to `parser`. Returns all that it parsed, and the settings that were given."""
-    flags = [spec for spec in _FLAGS if spec.name not in without]
+    flags = [spec for spec in FLAGS if spec.name not in without]
+    groups = {group: parser.add_argument_group(group.title) for group in GROUPS}
     for spec in flags:
         kind, choices = spec.metadata["type"], CHOICES.get(spec.name)
         name = None if choices else {int: "N", float: "X", str: "NAME", numbers: "X,X"}.get(kind, "N,N")
         value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
         switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         flag = "--" + spec.name.replace("_", "-")
-        parser.add_argument(flag, help=spec.metadata["help"], **(switch if kind is bool else value))
+        groups[spec.metadata["group"]].add_argument(
+            flag, help=spec.metadata["help"], **(switch if kind is bool else value)
+        )
     parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."
 
     ours, trainers, waiting = [], [], iter(arguments)
@@ -69,19 +73,26 @@ def _gist(error: Exception) -> str:
     return " ".join(str(error).split())[:200].rstrip(".")
 
 
-def train_and_report(settings: Settings, open_data: "DataOpener", command: str) -> None:
+def train_and_report(settings: Settings, open_data: "DataOpener", command: str | None) -> "Outcome":
     from lightning_swem.training.runs.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)
     with quiet_lightning():
-        report = run(settings, open_data, command)
-    if report is None or report.training is None:
-        return
-    _print_report(report, report.training)
-    print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.", flush=True)
-    if settings.output and (destination := settings.destination()):
-        print(f"Pushed to {destination.upload(Path(settings.output))}")
+        outcome = run(settings, open_data, command, lambda plan: print(plan, flush=True))
+    if outcome.module.global_rank == 0 and outcome.report.training is not None:
+        _print_report(outcome.report, outcome.report.training)
+        if settings.output or settings.trainer.get("fast_dev_run"):
+            print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.", flush=True)
+        if destination := settings.destination():
+            print(f"Pushed to {_pushed(outcome, destination, settings.output)}")
+    return outcome
+
+
+def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) -> str:
+    from lightning_swem.training.publishing import push
+
+    return destination.upload(Path(folder)) if folder else push(outcome.module.to_artifact(outcome.report), destination)
 
 
 def _print_report(report: RunReport, training: Training) -> None:

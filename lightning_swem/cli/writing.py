@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from lightning_swem.base.errors import InputError
-from lightning_swem.data.tables import is_missing
+from lightning_swem.base.labels import is_missing
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width forms
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from uuid import uuid4
 
 import numpy as np
 
-from lightning_swem.artifact.folder import Label
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.labels import Label
 from lightning_swem.base.notices import notice
 from lightning_swem.data import token_cache
 from lightning_swem.data.sampling import hold_out
-from lightning_swem.data.splits import Split, Targets
+from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import joined, taken
+from lightning_swem.tasks import Task
+from lightning_swem.tasks.labels import Targets
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
-_LARGE_CHARACTERS, _SAMPLED_TEXTS, _FEW_CLASSES = 10_000_000, 1000, 10
+_SAMPLED_TEXTS = 1000
 
 
 class Corpus:
@@ -47,7 +51,7 @@ class Corpus:
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
         self._said: set[str] = set()
-        self._counts_as_large: bool | None = None
+        self.key = uuid4()  # by which a module knows it again, without keeping it alive
 
     @property
     def is_unlabelled(self) -> bool:
@@ -56,32 +60,23 @@ class Corpus:
         return train is not None and train.labels is None and not train.expects_labels and not self.is_paired
 
     @property
-    def task(self) -> str | None:
+    def task(self) -> Task | None:
         """What the labels mean, if there are any."""
         return next((split.task for split in self.splits.values() if split.labels is not None), None)
 
-    @property
-    def is_large(self) -> bool:
-        """By the characters of the training rows, as a sample shows them."""
-        if self._counts_as_large is not None:
-            return self._counts_as_large
+    @cached_property
+    def characters(self) -> float:
+        """Those of the training rows, as a sample shows them."""
         texts = self.split("train").sides()
         sample = taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
-        return sum(map(len, sample)) * len(texts) > _LARGE_CHARACTERS * len(sample)
-
-    @property
-    def is_ample(self) -> bool:
-        """Whether it is large, with one of few classes for each text. Fewer and larger steps then do as well."""
-        train = self.split("train")
-        is_simple = train.task == "classification" and not self.is_paired and train.labels is not None
-        return is_simple and self.is_large and len(set(train.require_labels())) <= _FEW_CLASSES
+        return sum(map(len, sample)) * len(texts) / max(len(sample), 1)
 
     def with_nothing_held_out(self) -> "Corpus":
         """A corpus in which the validation rows are training rows again."""
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": self.splits["train"] + self.splits["validation"]}, 0, rules=self._rules)
         corpus.use_tokenizer(self.given_tokenizer)
-        corpus._counts_as_large = self.is_large  # so that its model has the same shape, and the same calibration fits
+        corpus.characters = self.characters  # so that its model has the same shape, and the same calibration fits
         return corpus
 
     def split(self, name: str) -> Split:

@@ -6,9 +6,10 @@ from typing import Any
 
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.notices import notice
-from lightning_swem.data.labels import as_number
 from lightning_swem.data.names import LABEL_NAMES, TEXT_NAMES
 from lightning_swem.data.tables import SAMPLE_ROWS, Column, Columns, Table, flag_for, is_missing, simplified
+from lightning_swem.tasks import Task
+from lightning_swem.tasks.labels import as_number
 
 Remembered = Mapping[str, list[str]]  # by role, the columns that the training rows had
 _CLEARLY_LONGER = 2
@@ -32,7 +33,7 @@ def text_columns(
     return [_guessed(table, "text", _text_candidates(table, [name for name in table.columns if name not in others]))]
 
 
-def label_column(table: Table, columns: Columns, remembered: Remembered, taken: list[str], task: str | None) -> str:
+def label_column(table: Table, columns: Columns, remembered: Remembered, taken: list[str], task: Task | None) -> str:
     if columns.label is not None:
         return table.require(columns.label, "label")
     for name in (*remembered.get("label", ()), "label"):
@@ -41,7 +42,7 @@ def label_column(table: Table, columns: Columns, remembered: Remembered, taken: 
     free = [name for name in table.columns if name not in taken]
     if remembered.get("label"):  # beside named columns, another would hold something else
         free = [name for name in free if name.isdecimal() or simplified(name) in LABEL_NAMES or len(free) == 1]
-    return _guessed(table, "label", _label_candidates(table, free, task))
+    return _guessed(table, "label", _label_candidates(table, free, task is not None and not task.has_classes))
 
 
 def _guessed(table: Table, role: str, candidates: list[str]) -> str:
@@ -85,13 +86,13 @@ def _repeats(table: Table, name: str) -> bool:
     return len(set(map(str, values))) <= len(values) / 2
 
 
-def _label_candidates(table: Table, names: list[str], task: str | None) -> list[str]:
+def _label_candidates(table: Table, names: list[str], is_numeric: bool) -> list[str]:
     names = [name for name in names if _values(table, name)]
-    if task == "regression":
+    if is_numeric:
         names = [name for name in names if all(as_number(value) is not None for value in _values(table, name))]
     if familiar := [name for name in names if simplified(name) in LABEL_NAMES]:
         return familiar
-    if task == "regression":
+    if is_numeric:
         return [name for name in names if not simplified(name).endswith("id")]
     is_whole = all(len(values) < SAMPLE_ROWS for values in table.sample.values())  # or else it may be sorted by label
     varied = [name for name in names if not is_whole or len(set(map(str, _values(table, name)))) > 1]

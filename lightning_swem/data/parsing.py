@@ -1,20 +1,21 @@
 """From tables to splits, row by row. A row is never left out or changed without a notice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
-from lightning_swem.artifact.folder import task_of
+from lightning_swem.artifact.config import Config
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.notices import notice, progress
-from lightning_swem.base.options import check_options
-from lightning_swem.data import labels as labelling
 from lightning_swem.data.guessing import Remembered, label_column, text_columns
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Table
 from lightning_swem.data.texts import TextCollector
+from lightning_swem.tasks import Task, guess_task
+from lightning_swem.tasks import labels as labelling
+from lightning_swem.tasks.task import UnfitLabelError
 
 _ROWS_A_TICK = 1024
 _OTHER_ROLES = ("group", "weight")
@@ -25,25 +26,20 @@ class Schema:
     """What to make of a table. The task and the remembered columns come from the training rows, or from a model."""
 
     columns: Columns = field(default_factory=Columns)
-    task: str | None = None
+    task: Task | None = None
     label_separator: str | None = None
     remembered: Remembered = field(default_factory=dict)
     has_pairs: bool | None = None
     needs_labels: bool = False  # then their absence is raised before the rows are read
 
-    def __post_init__(self) -> None:
-        check_options({"task": self.task, "label_separator": self.label_separator})
-        if self.label_separator is not None:
-            object.__setattr__(self, "task", "multi-label")
-
-    def or_that_of(self, config: Mapping[str, Any]) -> "Schema":
-        """For data that a model with this config is to read. An empty config changes nothing."""
-        if not config:
+    def or_that_of(self, config: Config | None) -> "Schema":
+        """For data that a model with this config is to read. An embedder's changes nothing."""
+        if config is None or config.is_embedder:
             return self
-        if self.task not in (None, task := task_of(config)):
-            raise InputError(f"The model's task is {task}, not {self.task}.")
-        separator = self.label_separator or config.get("label_separator")
-        return replace(self, task=task, label_separator=separator, remembered=config.get("columns") or {})
+        if self.task is not None and self.task != config.task:
+            raise InputError(f"The model's task is {config.task.name}, not {self.task.name}.")
+        separator = self.label_separator or config.label_separator
+        return replace(self, task=config.task, label_separator=separator, remembered=config.columns or {})
 
     def text_roles(self, table: Table, taken: Sequence[str] = ()) -> dict[str, list[str]]:
         """The columns of the text and of any pair. A guess passes over those that are `taken`."""
@@ -166,9 +162,7 @@ class _Cells:
         self.values.append(value)
 
     def _may_be_many(self) -> bool:
-        if self._task is not None:
-            return self._task != "classification"
-        return labelling.guess_task([value for value in self.first_rows if value is not None]) != "classification"
+        return not (self._task or guess_task([value for value in self.first_rows if value is not None])).is_exclusive
 
     def _checked(self, number: int, cell: Any) -> Any:
         place = self.table.notices.place
@@ -187,32 +181,17 @@ def _labelled(split: Split, cells: _Cells, schema: Schema, declared: list[str] |
     distinct, place = [value for value in cells.first_rows if value is not None], cells.table.notices.place
     if not distinct:
         return replace(split, why_unlabelled=f"{place(cells.blank_rows[0])} has no label.")
-    task, separator = schema.task or labelling.guess_task(distinct), schema.label_separator
-    has_lists = any(isinstance(value, tuple) for value in distinct)
-    if schema.task is None and task != "classification":
-        kind = "numbers to predict" if task == "regression" else "sets of labels"
-        notice(f"The labels of {split.name} are taken for {kind}; --task names another task.")
-
-    if task == "multi-label" and separator is None and (separator := labelling.guess_separator(distinct)):
+    task, separator = schema.task or guess_task(distinct), schema.label_separator
+    if schema.task is None and task.labels_are:
+        notice(f"The labels of {split.name} are taken for {task.labels_are}; --task names another task.")
+    if separator is None and (separator := task.separator_in(distinct)):
         notice(f"The labels of {split.name} are cut at each {separator!r}; --label-separator names another.")
-
-    def converted(value: Any) -> Any:
-        if task == "multi-label":
-            return labelling.label_set(value, separator)
-        one = value[0] if isinstance(value, tuple) and len(value) == 1 else value
-        if value is None or (task == "classification" and not isinstance(one, tuple)):
-            return one
-        if task == "classification" or (number := labelling.as_number(one)) is None:
-            wanted = "a number" if task == "regression" else "one label"
-            raise InputError(f"{place(cells.first_rows[value])} has {listing([value])} where {wanted} should be.")
-        return number
-
-    labels = cells.values
-    if task != "classification" or has_lists:
-        labels = list(map({value: converted(value) for value in cells.first_rows}.__getitem__, labels))
-    elif set(map(type, labels)) - {type(None)} == {int, float}:  # JSON writers differ on 1 and 1.0
-        labels = [label if label is None else float(label) for label in labels]
-    if task != "regression" and not schema.remembered:
+    try:
+        labels = task.parse_column(cells.values, list(cells.first_rows), separator)
+    except UnfitLabelError as error:
+        value, wanted = error.args
+        raise InputError(f"{place(cells.first_rows[value])} has {listing([value])} where {wanted} should be.") from None
+    if task.has_classes and not schema.remembered:
         labelling.remark_on_classes(list(dict.fromkeys(labelling.every_label(labels))), split.name)
     return replace(split, labels=labels, declared_classes=declared, task=task, label_separator=separator)
 
@@ -221,17 +200,17 @@ def _without_unusable_rows(split: Split, cells: dict[str, _Cells]) -> Split:
     if split.labels is None:
         return split
     table, blanks = cells["label"].table, cells["label"].blank_rows
-    is_multi = split.task == "multi-label"
-    if blanks and table.in_memory and not is_multi:
+    may_be_blank = split.task.parse(None, None) is not None
+    if blanks and table.in_memory and not may_be_blank:
         raise InputError(f"{table.notices.place(blanks[0])} has no label.")
     for number in blanks:
-        table.notices.add(number, f"has no label, so it {'counts as having none' if is_multi else 'is left out'}")
+        table.notices.add(number, f"has no label, so it {'counts as having none' if may_be_blank else 'is left out'}")
     table.notices.sum_up()
     if split.weights and (unweighted := split.weights.count(0)):
         if unweighted == len(split):
             raise InputError(f"Every row of {split.name} has the weight 0.")
         notice(f"Rows with the weight 0 are left out: {unweighted:,} of {split.name}.")
-    elif is_multi or not blanks:
+    elif may_be_blank or not blanks:
         return split
     usable = zip(split.labels, split.weights or [1.0] * len(split), strict=True)
     kept = split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])

@@ -2,15 +2,12 @@
 
 import math
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from lightning_swem.base.errors import InputError
-from lightning_swem.data.labels import every_label
 from lightning_swem.data.splits import Split, numbered
 from lightning_swem.data.texts import taken
 
@@ -55,8 +52,7 @@ def cut(split: Split, shares: Sequence[float]) -> list[Split]:
 def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each row's unit (its group, or itself), and the shuffled units of each class.
 
-    Groups have two classes: those with one label throughout, and those with several, which alone need ranking. A row
-    with several labels counts for its rarest, and numbers have no classes.
+    Groups have two classes: those with one label throughout, and those with several, which alone need ranking.
     """
     generator = np.random.default_rng(seed)
     if (groups := split.group_indices()) is not None:
@@ -65,18 +61,9 @@ def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
         order = generator.permutation(len(is_mixed))
         return groups, [order[is_mixed[order] == kind] for kind in np.unique(is_mixed)]
     order = generator.permutation(len(split))
-    classes = numbered(taken(_classes(split), order))
+    classes = numbered(taken(split.task.strata(split.labels) if split.labels else [None] * len(split), order))
     members = np.split(order[np.argsort(classes, kind="stable")], np.cumsum(np.bincount(classes))[:-1])
     return np.arange(len(split)), members
-
-
-def _classes(split: Split) -> list[Any]:
-    if not split.labels or split.task == "regression":
-        return [None] * len(split)
-    if split.task == "classification":
-        return split.labels
-    counts = Counter(every_label(split.labels))
-    return [min(labels, key=counts.__getitem__, default=None) for labels in split.labels]
 
 
 def _divide(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:

@@ -8,36 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.artifact.folder import Label
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.data.labels import ClassIndex, classes_in, every_label
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import Label
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
-from lightning_swem.text.ragged import Ragged, offsets_of
+from lightning_swem.tasks import CLASSIFICATION, Task
+from lightning_swem.tasks.labels import ClassIndex, Targets
 
 _ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights")
-
-
-@dataclass(frozen=True)
-class Targets:
-    """What a split's rows are to be predicted as. Indexed by rows, it gives a batch's `labels`."""
-
-    values: np.ndarray | Ragged  # class indices (rows,) int64, numbers (rows,) float32, or each row's class indices
-    width: int = 0  # the classes, and after them the unseen labels
-    unseen: Sequence[Label] = ()
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        """For sets of labels, (rows, width) float32 of zeros and ones."""
-        if isinstance(self.values, np.ndarray):
-            return self.values[rows]
-        sets, marks = self.values.take(rows), np.zeros((len(rows), self.width), np.float32)
-        marks[np.repeat(np.arange(len(rows)), np.diff(sets.offsets)), sets.ids] = 1
-        return marks
-
-    def counts(self) -> np.ndarray:
-        """(width,): each class's rows."""
-        return np.bincount(
-            self.values if isinstance(self.values, np.ndarray) else self.values.ids, minlength=self.width
-        )
 
 
 @dataclass(frozen=True)
@@ -51,7 +28,7 @@ class Split:
     why_unlabelled: str = ""
     expects_labels: bool = False  # the user named their column
     weights: list[float] | None = None  # how much each row counts
-    task: str = "classification"
+    task: Task = CLASSIFICATION
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # by role, those that it was read from
     label_separator: str | None = None
     all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
@@ -81,19 +58,14 @@ class Split:
 
     def classes(self, *, at_least: int = 2) -> list[Label]:
         """The distinct labels, in their declared order or else sorted. A number takes its column's name."""
-        labels = self.require_labels()
-        if self.task == "regression":
-            if min(labels) == max(labels):
-                raise InputError(f"Every row of {self.name} has the target {labels[0]:g}; there is nothing to learn.")
-            return [*self.columns.get("label", ["target"])]
-        if len(distinct := classes_in(labels, self.name)) < at_least:
-            has = f"the label {listing(distinct)}" if distinct else "an empty list of labels"
-            raise InputError(f"Every row of {self.name} has {has}; training needs two classes.")
-        return [*self.declared_classes] if self.declared_classes else distinct
+        distinct = self.task.outputs(
+            self.require_labels(), self.name, self.columns.get("label", ["target"])[0], at_least
+        )
+        return [*self.declared_classes] if self.declared_classes and self.task.has_classes else distinct
 
     def classes_after(self, known: list[Label]) -> list[Label]:
         """A saved model's classes, and then those that only these rows have."""
-        if self.task == "regression":
+        if not self.task.has_classes:
             return known
         index = ClassIndex(known)
         for label in self.classes(at_least=0):
@@ -104,13 +76,7 @@ class Split:
         return [*known, *new] if len(set(map(type, [*known, *new]))) == 1 else list(map(str, [*known, *new]))
 
     def targets(self, classes: Sequence[Label]) -> Targets:
-        labels = self.require_labels()
-        if self.task == "regression":
-            return Targets(np.array(labels, np.float32))
-        index = ClassIndex(classes)
-        places = np.fromiter(map(index.__getitem__, every_label(labels)), np.int64)
-        values = Ragged(places, offsets_of(list(map(len, labels)))) if self.task == "multi-label" else places
-        return Targets(values, len(classes) + len(index.unseen), index.unseen)
+        return self.task.targets(self.require_labels(), classes)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Split":
         places = np.asarray(rows, np.int64)

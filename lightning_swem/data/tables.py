@@ -11,6 +11,7 @@ from typing import Any
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.labels import is_missing
 from lightning_swem.base.notices import RowNotices
 from lightning_swem.base.options import check_options
 
@@ -173,13 +174,6 @@ class Table:
 def refuse_long_text(notices: RowNotices, number: int) -> InputError:
     limit = f"the limit of {limits.TEXT_CHARACTERS:,} characters for a text"
     return InputError(f"{notices.place(number)} is longer than {limit}; split it, or check the file's format.")
-
-
-def is_missing(value: Any) -> bool:
-    """Whether it is None, NaN, or pandas' NA or NaT."""
-    return (
-        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
-    )
 
 
 def _shortened(value: Any) -> Any:

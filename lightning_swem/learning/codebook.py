@@ -2,14 +2,16 @@
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.downloads import resolve_model
-from lightning_swem.artifact.folder import WEIGHTS_FILE, encoder_prefix, read_config
+from lightning_swem.artifact.folder import WEIGHTS_FILE, read_config
 from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.planning.options import Options
 from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
 
 _MOST_HIERARCHICAL_WORDS = 10_000  # it holds the distance of every pair: 800 MB here
@@ -70,21 +72,28 @@ class SavedCodebook:
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"codebook must be a VLAE model's folder or Hub id, not a {type(source).__name__}.")
         folder = resolve_model(source)
-        config = read_config(folder)
-        if config.get("encoder") != "vlae":
+        config = Config.from_dict(read_config(folder))
+        if config.encoder != "vlae":
             raise InputError(f"{source} has no codebook, because its encoder is not vlae.")
         try:
             with safe_open(folder / WEIGHTS_FILE, "numpy") as file:
-                centres = file.get_tensor(f"{encoder_prefix(config)}codebook").astype(np.float32)
-                table = file.get_slice(f"{encoder_prefix(config)}embed_tokens.weight")
-                rows = table[: min(_WITNESSES, config["vocab_size"])]
+                centres = file.get_tensor(f"{config.encoder_prefix}codebook").astype(np.float32)
+                table = file.get_slice(f"{config.encoder_prefix}embed_tokens.weight")
+                rows = table[: min(_WITNESSES, config.vocab_size)]
             words = Tokenizer.load(folder).words if (folder / DEFINITION_FILE).exists() else []
-            if centres.shape != (config["clusters"], config["embedding_dim"]) or not np.isfinite(centres).all():
+            if centres.shape != (config.clusters, config.embedding_dim) or not np.isfinite(centres).all():
                 raise ValueError("its centres are damaged")
             witnesses = {word: row for word, row in zip(words, rows, strict=False) if row.any()}
-            return cls(str(source), centres, config["cluster_distance"], witnesses)
+            return cls(str(source), centres, config.cluster_distance, witnesses)
         except (OSError, ValueError, TypeError, KeyError, SafetensorError) as error:
             raise InputError(f"The codebook of {source} cannot be loaded: {first_line(error)}.") from error
+
+    def imposed_on(self, options: Options) -> Options:
+        """The options, with its number of clusters and its distance."""
+        for name, its in (("clusters", len(self.centres)), ("cluster_distance", self.distance)):
+            if getattr(options, name) not in (None, its):
+                raise InputError(f"{name} is {getattr(options, name)}, but the codebook of {self.name} has {its}.")
+        return replace(options, clusters=len(self.centres), cluster_distance=self.distance)
 
     def check_fits(self, table: np.ndarray, words: list[str]) -> None:
         """Centres mean nothing among other vectors, even of the same width."""

@@ -1,9 +1,8 @@
-"""The tuned CPU route through a model: the kernels, as autograd functions over the model's own parameters.
+"""The tuned CPU route through an encoder: the kernels, as autograd functions over its own parameters.
 
 With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_swem.kernels.aggregation import aggregate
-from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
-from lightning_swem.kernels.ragged import distinct_rows, group_by_row
-from lightning_swem.learning.threads import beside, run_split
+from lightning_swem.kernels.ragged import group_by_row
+from lightning_swem.learning.threads import run_split
 from lightning_swem.modeling.aggregation import Autoencoder
-from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
+from lightning_swem.modeling.modeling_swem import SWEMModel
 
 _NOISE_STARTS = 1 << 14
 
@@ -28,11 +26,13 @@ def suits_kernels(table: Tensor) -> bool:
 
 
 def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
-    """What `SWEMModel.encode` gives. The ids and offsets must have been checked."""
+    """What `SWEMModel.encode` gives, by the kernels if they suit. The ids and offsets must have been checked."""
     config, table = encoder.config, encoder.embed_tokens.weight
+    if not suits_kernels(table):
+        return encoder.encode(ids.long(), offsets.long())
     if isinstance(encoder.composition, Autoencoder):
         return encoder.composition(*aggregates(encoder, ids, offsets))
-    tokens, bounds = _arrays(ids, offsets)
+    tokens, bounds = arrays_of(ids, offsets)
     if encoder.projection is not None or encoder.composition is not None:
         groups = group_by_row(tokens, bounds, len(table))
         words = torch.from_numpy(groups.rows)
@@ -58,22 +58,9 @@ def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor
         return encoder.aggregates(ids.long(), offsets.long())
     codebook = encoder.word_clusters.numpy(), encoder.codebook.numpy()
     means, counts = aggregate(
-        table.detach().numpy(), *_arrays(ids, offsets), *codebook, encoder.config.pooling, run_split
+        table.detach().numpy(), *arrays_of(ids, offsets), *codebook, encoder.config.pooling, run_split
     )
     return torch.from_numpy(means), torch.from_numpy(counts)
-
-
-def channels(model: SWEMForSequenceClassification, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
-    """What `SWEMForSequenceClassification.channels` gives. The ids and offsets must have been checked."""
-    if model.ngrams is None:
-        return model.classify(encode(model.swem, ids, offsets, row_gradients), None)
-    table, order, edges, arrays = model.ngrams.weight, model.ngrams.order, model.ngrams.edges, _arrays(ids, offsets)
-    weights, learns = table.detach().numpy(), torch.is_grad_enabled() and table.requires_grad
-    hashed, bounds = hash_ngrams(*arrays, order, len(weights), edges)
-    logits = beside(partial(ngram_logits, weights, hashed, bounds), len(hashed))
-    touched = beside(partial(distinct_rows, hashed, len(weights)), len(hashed)) if learns else None
-    vectors = encode(model.swem, ids, offsets, row_gradients)
-    return model.classify(vectors, _Ngrams.apply(table, logits(), bounds, touched, row_gradients))
 
 
 def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
@@ -93,15 +80,15 @@ def keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def _arrays(ids: Tensor, offsets: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def arrays_of(ids: Tensor, offsets: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return np.ascontiguousarray(ids.numpy(), np.int32), np.ascontiguousarray(offsets.numpy(), np.int64)
 
 
-def _table_gradient(rows: np.ndarray, values: np.ndarray, shape: torch.Size, row_gradients: bool) -> Tensor:
-    indices, gradients = torch.from_numpy(rows), torch.from_numpy(values)
+def table_gradient(rows: Tensor, values: Tensor, shape: torch.Size, row_gradients: bool) -> Tensor:
+    """From distinct `rows` (rows,) in order, and their `values` (rows, width)."""
     if row_gradients:
-        return torch.sparse_coo_tensor(indices[None], gradients, shape, is_coalesced=True, check_invariants=False)
-    return gradients.new_zeros(shape).index_copy_(0, indices, gradients)
+        return torch.sparse_coo_tensor(rows[None], values, shape, is_coalesced=True, check_invariants=False)
+    return values.new_zeros(shape).index_copy_(0, rows, values)
 
 
 class _Pool(torch.autograd.Function):
@@ -126,22 +113,5 @@ class _Pool(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         values = pool_gradient(gradient.contiguous().numpy(), *ctx.batch, **ctx.options)
-        return _table_gradient(ctx.batch[0].rows, values, ctx.shape, ctx.row_gradients), *[None] * 6
-
-
-class _Ngrams(torch.autograd.Function):
-    """Gives logits that are already computed their gradient."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, table: Tensor, logits: np.ndarray, offsets: np.ndarray, touched: Any, row_gradients: bool
-    ) -> Tensor:
-        ctx.offsets, ctx.touched, ctx.shape, ctx.row_gradients = offsets, touched, table.shape, row_gradients
-        return torch.from_numpy(logits)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rows, slots = ctx.touched()
-        values = ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows))
-        return _table_gradient(rows, values, ctx.shape, ctx.row_gradients), *[None] * 4
+        rows = torch.from_numpy(ctx.batch[0].rows)
+        return table_gradient(rows, torch.from_numpy(values), ctx.shape, ctx.row_gradients), *[None] * 6

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from lightning_swem.kernels.updates import adagrad_rows, adam_rows
+from lightning_swem.learning.fused import table_gradient
+from lightning_swem.learning.internals import distinct_rows
 from lightning_swem.learning.threads import beside, run_split
 
 _BETAS = (0.9, 0.999)
@@ -54,8 +56,7 @@ class RowOptimizer(torch.optim.Optimizer):
         return loss
 
     def _update_rows(self, loop: Callable[..., None], table: Tensor, gradient: Tensor, *options: object) -> None:
-        gradient = _distinct_rows(gradient)
-        rows, values = gradient._indices()[0].numpy(), gradient._values().contiguous().numpy()
+        rows, values = (part.contiguous().numpy() for part in distinct_rows(gradient))
         arguments = (table.detach().numpy(), rows, values, *options)
         if table.shape[1] < _WIDE_ROW:
             # The other thread takes the parts from the front, and this one, once it is free, from the back.
@@ -105,22 +106,16 @@ class RowOptimizer(torch.optim.Optimizer):
             table.addcdiv_(mean * touched, square.sqrt() + _EPSILON, value=-rate)
 
 
-def _distinct_rows(gradient: Tensor) -> Tensor:
-    # Autograd forgets that a gradient was coalesced, and checking costs far less than sorting again.
-    rows = gradient._indices()[0].numpy()
-    return gradient if (rows[1:] > rows[:-1]).all() else gradient.coalesce()
-
-
-def clip_gradients(parameters: Iterable[Tensor], limit: float, algorithm: str) -> None:
-    """Clip by "norm" or "value" as torch does. Its own functions reject sparse gradients."""
+def clip_gradients(parameters: Iterable[Tensor], limit: float, by_value: bool) -> None:
+    """Clip by norm or by value, as torch does. Its own functions reject sparse gradients."""
     numbers = []
     for parameter in parameters:
         if parameter.grad is not None and parameter.grad.is_sparse:
-            parameter.grad = _distinct_rows(parameter.grad)
-            numbers.append(parameter.grad._values())
+            parameter.grad = table_gradient(*distinct_rows(parameter.grad), parameter.shape, row_gradients=True)
+            numbers.append(parameter.grad.values())
         elif parameter.grad is not None:
             numbers.append(parameter.grad)
-    scale = (limit / (torch.nn.utils.get_total_norm(numbers) + 1e-6)).clamp(max=1) if algorithm == "norm" else None
+    scale = (limit / (torch.nn.utils.get_total_norm(numbers) + 1e-6)).clamp(max=1) if not by_value else None
     for tensor in numbers:
         if scale is None:
             tensor.clamp_(-limit, limit)

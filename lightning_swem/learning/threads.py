@@ -2,24 +2,21 @@
 
 After each operation, torch's OpenMP threads spin while they wait for the next. Threads of our own would have to share
 cores with them, so where torch has large products to make, its threads get the kernels too. But a team waits for its
-slowest member, which beside a busy process often has no core. So where the products are small, `OwnThreads` holds torch
-to one thread, and the kernels go to plain threads that are waited for only if they have started.
+slowest member, which beside a busy process often has no core. So where the products are small, `lent_threads` holds
+torch to one thread, and the kernels go to plain threads that are waited for only if they have started.
 """
 
-import ctypes
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem.kernels.runtime import Result, map_threads, start_beside
+from lightning_swem.learning.internals import OpenMPTask, openmp_parallel
 
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _MIN_WORK_PER_THREAD = 200_000  # additions: below this, handing over the work takes as long as doing it
 _MIN_WORK_PER_OWN_THREAD = 2_000_000  # these sleep, and take longer to wake
 _MIN_ROWS_BESIDE = 10_000
@@ -33,21 +30,17 @@ class _Lent(threading.local):
 _lent = _Lent()
 
 
-class OwnThreads(Callback):
-    """While a model with a small head trains, the kernels have the threads and torch has one."""
-
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if pl_module._has_small_products and not _lent.threads and (threads := torch.get_num_threads()) > 1:
-            _lent.threads = threads
-            torch.set_num_threads(1)
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if _lent.threads:
-            torch.set_num_threads(_lent.threads)
-            _lent.threads = 0
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self.on_train_end(trainer, pl_module)
+@contextmanager
+def lent_threads() -> Iterator[None]:
+    """Meanwhile the kernels have the threads, and torch has one."""
+    before, threads = _lent.threads, torch.get_num_threads()
+    _lent.threads = before or (threads if threads > 1 else 0)
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _lent.threads = before
 
 
 def thread_count() -> int:
@@ -69,7 +62,7 @@ def run_split(loop: Callable[..., None], offsets: np.ndarray, width: int, *argum
         return
     cuts = np.searchsorted(offsets, np.arange(1, parts) * rows // parts).tolist()
     runs = list(pairwise([0, *cuts, items]))
-    if _lent.threads or (parallel := _openmp_parallel()) is None:
+    if _lent.threads or (parallel := openmp_parallel()) is None:
         map_threads(lambda run: loop(*run, *arguments), runs, parts)
         return
     waiting, errors = iter(runs), []
@@ -81,17 +74,8 @@ def run_split(loop: Callable[..., None], offsets: np.ndarray, width: int, *argum
         except BaseException as error:  # it cannot travel through C
             errors.append(error)
 
-    parallel(_Task(work), None, torch.get_num_threads(), 0)  # a smaller team would make OpenMP end the other threads
+    parallel(
+        OpenMPTask(work), None, torch.get_num_threads(), 0
+    )  # a smaller team would make OpenMP end the other threads
     if errors:
         raise errors[0]
-
-
-@cache
-def _openmp_parallel() -> Any:
-    """What `#pragma omp parallel` compiles to, in the runtime that torch is linked with; None if it has none."""
-    try:
-        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
-        return None
-    parallel.argtypes, parallel.restype = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-    return parallel

@@ -1,101 +1,16 @@
-"""The settings that are saved as `config.json`."""
+"""The config, as `transformers` wants it."""
 
 from typing import Any
 
 from transformers import PreTrainedConfig
 
-FORMAT_VERSION = 1
+from .description import FORMAT_VERSION, Description
 
 
-class SWEMConfig(PreTrainedConfig):
-    """The shape of a model, whichever its encoder. The defaults say what a missing key means, so never change them.
-
-    Args:
-        vocab_size: Rows in the word table.
-        embedding_dim: Numbers in a word vector.
-        encoder: "swem", "vlae", "cnn" or "lstm".
-        pooling: For SWEM, "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
-            For VLAE, "weighted", "mean" or "residual". For the LSTM, "last" or "mean". For the CNN, "max".
-        window: Words in a run, under "hier".
-        clusters: The centres in VLAE's codebook.
-        code_size: The width of VLAE's code, in word vectors; 0 leaves out the autoencoder.
-        cluster_distance: What made a centre a word's nearest: "cosine" or "euclidean".
-        filter_widths: Words that the CNN's filters span.
-        filters: The CNN's filters of each width.
-        state_dim: Numbers in the LSTM's state, in each direction.
-        bidirectional: Whether the LSTM also reads backwards.
-        pair_features: What the head sees of a pair's two vectors (see `pairs.py`); None for single texts.
-        embedding_mode: "finetune" trains the word table; "frozen" trains a ReLU layer over each word instead.
-            VLAE's table is always frozen, and has no such layer.
-        embedding_dropout: Dropout on the word vectors.
-        head_width: Hidden units in the head; 0 makes it linear.
-        head_layers: Hidden layers in the head.
-        head_dropout: Dropout after each of them, or before a linear head.
-        ngram_order: The longest run of tokens in the n-gram channel; 0 turns the channel off.
-        ngram_buckets: Rows that the n-grams are hashed into.
-        ngram_edges: Whether a text's first and last tokens also count as such.
-        ngram_margin: By how much the n-gram channel's loss asks the true class to lead.
-        naive_bayes_steps: Whether our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio.
-        channel_weights: What the head's and the n-grams' logits are multiplied by; None stands for ones.
-        standardised: Whether the head first shifts and scales the text's vector.
-        word_scale: The size of the pretrained word vectors, in units of which our optimizer steps.
-        compression: In a compressed model, the arguments of the `PackedTable` of its "words" and "ngrams".
-        label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
-        positive_label: The class that F1 and rankings are about, as text.
-        problem_type: As in `transformers`: None for one class a row, "multi_label_classification" or "regression".
-        target_offsets: What training adds to a channel's logits: each label's prior log-odds, or the mean target.
-        target_scale: The deviation of a numeric target, in units of which the channels learn it.
-        logit_scale: Outside training, the channels' sum is multiplied by this. It is fitted on validation rows.
-        logit_bias: And these are then added, one for each label.
-        logit_damping: With one label a row, each row is then divided by 1 + this * (its largest logit - its mean).
-        thresholds: Under multi-label, the probability from which each label is given; None stands for one half.
-        precision_thresholds: By precision, the lowest probability that reached it on the validation rows.
-        columns: By role, the columns of the training data, which are looked for first in other data.
-        label_separator: What stood between a row's labels there.
-        format_version: The layout of the model folder.
-    """
+class SWEMConfig(PreTrainedConfig, Description):
+    """A model's settings, whichever its encoder. `description.py` explains each."""
 
     model_type = "swem"
-
-    vocab_size: int = 2
-    embedding_dim: int = 300
-    encoder: str = "swem"
-    pooling: str = "concat"
-    window: int = 5
-    clusters: int = 0
-    code_size: int = 0
-    cluster_distance: str = "cosine"
-    filter_widths: list[int] | None = None
-    filters: int = 0
-    state_dim: int = 0
-    bidirectional: bool = False
-    pair_features: list[str] | None = None
-    embedding_mode: str = "finetune"
-    embedding_dropout: float = 0.0
-    head_width: int = 300
-    head_layers: int = 1
-    head_dropout: float = 0.0
-    ngram_order: int = 0
-    ngram_buckets: int = 0
-    ngram_edges: bool = False
-    ngram_margin: float = 0.0
-    naive_bayes_steps: bool = False
-    channel_weights: list[float] | None = None
-    standardised: bool = False
-    word_scale: float = 1.0
-    compression: dict[str, list[int]] | None = None
-    label_type: str = "str"
-    positive_label: str | None = None
-    target_offsets: list[float] | None = None
-    target_scale: float = 1.0
-    logit_scale: float = 1.0
-    logit_bias: list[float] | None = None
-    logit_damping: float | None = None
-    thresholds: list[float] | None = None
-    precision_thresholds: dict[str, float] | None = None
-    columns: dict[str, list[str]] | None = None
-    label_separator: str | None = None
-    format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -103,23 +18,6 @@ class SWEMConfig(PreTrainedConfig):
             raise ValueError(f"This model has the newer format {self.format_version}; upgrade lightning-swem.")
 
     @property
-    def pooled_dim(self) -> int:
-        """Numbers in a text's vector."""
-        if self.encoder == "vlae":
-            return self.embedding_dim * (self.code_size or self.clusters)
-        if self.encoder == "cnn":
-            return self.filters * len(self.filter_widths or ())
-        if self.encoder == "lstm":
-            return self.state_dim * (2 if self.bidirectional else 1)
-        return self.embedding_dim * (2 if self.pooling == "concat" else 1)
-
-    @property
     def projection_dim(self) -> int:
-        """The same, under the name that sentence-transformers asks for."""
+        """`pooled_dim`, under the name that sentence-transformers asks for."""
         return self.pooled_dim
-
-    @property
-    def ngram_columns(self) -> int:
-        """Logits in a row of the n-gram table. A pair's sides have their own, unless no feature tells them apart."""
-        ordered = {"u", "v", "difference"}.intersection(self.pair_features or ())
-        return len(self.id2label or ()) * (2 if ordered else 1)

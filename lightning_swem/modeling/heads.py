@@ -1,8 +1,15 @@
-"""From a text's vector to logits."""
+"""The channel of pooled words: from the encoder's vector to logits."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import initialization as init
+
+from .channel import Channel
+from .configuration_swem import SWEMConfig
+from .pairs import match
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -17,8 +24,8 @@ class _Dropout(nn.Dropout):
         return dropout(input, self.p) if self.training else input
 
 
-class ClassifierHead(nn.Module):
-    """An MLP with `layers` hidden layers of `width` ReLU units or, with a width of 0, a linear layer.
+class ClassifierHead(Channel):
+    """An MLP with `head_layers` hidden layers of `head_width` ReLU units or, with a width of 0, a linear layer.
 
     If `standardised`, it first shifts and scales its features by fixed numbers. Batch norm would tie a text to its
     batch mates, and layer norm cost validation accuracy.
@@ -27,16 +34,23 @@ class ClassifierHead(nn.Module):
     shift: Tensor | None  # (features,)
     scale: Tensor | None
 
-    def __init__(
-        self, features: int, width: int, layers: int, num_labels: int, dropout: float, standardised: bool = False
-    ) -> None:
-        super().__init__()
-        self.register_buffer("shift", torch.zeros(features) if standardised else None)
-        self.register_buffer("scale", torch.ones(features) if standardised else None)
+    def __init__(self, config: SWEMConfig) -> None:
+        super().__init__(config)
+        self.pair_features = config.pair_features
+        features, width = config.pooled_dim * len(config.pair_features or ["text"]), config.head_width
+        self.register_buffer("shift", torch.zeros(features) if config.standardised else None)
+        self.register_buffer("scale", torch.ones(features) if config.standardised else None)
         self.hidden = nn.Linear(features, width) if width else None
-        self.deeper = nn.ModuleList(nn.Linear(width, width) for _ in range(layers - 1 if width else 0))
-        self.dropout = _Dropout(dropout)
-        self.output = nn.Linear(width or features, num_labels)
+        self.deeper = nn.ModuleList(nn.Linear(width, width) for _ in range(config.head_layers - 1 if width else 0))
+        self.dropout = _Dropout(config.head_dropout)
+        self.output = nn.Linear(width or features, len(config.id2label or ()))
+
+    def initialise(self) -> None:
+        if self.shift is not None and self.scale is not None:
+            init.zeros_(self.shift), init.ones_(self.scale)
+
+    def logits(self, encoder: Any, ids: Tensor, offsets: Tensor) -> Tensor:
+        return self(match(encoder.encode(ids, offsets), self.pair_features))
 
     def forward(self, features: Tensor) -> Tensor:
         """(texts, labels) from (texts, features)."""

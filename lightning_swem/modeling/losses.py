@@ -1,6 +1,10 @@
-"""From each channel's logits to the loss."""
+"""The loss of each task. These are in torch and travel with the model; the rest of a task is in `tasks/`.
 
-from collections.abc import Sequence
+Each gives a channel's loss for every row (rows,), or their sum.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,38 +13,49 @@ from torch.nn import functional
 from .configuration_swem import SWEMConfig
 
 
-def channel_loss(
-    config: SWEMConfig,
-    channels: Sequence[Tensor],
-    labels: Tensor,
-    weights: Tensor | None = None,
-    class_weights: Tensor | None = None,
-) -> Tensor:
-    """The sum of each channel's own loss. Under one joint loss, the faster learner would starve the other.
+@dataclass(frozen=True)
+class Goal:
+    """What a batch's logits should be."""
 
-    Args:
-        labels: Class indices (rows,); under multi-label, zeros and ones (rows, labels); or numbers (rows,).
-        weights: Each row's (rows,). They should average 1 over the data.
-        class_weights: Each class's (labels,). Under multi-label, they weigh the rows that have that label.
-    """
-    offsets = 0.0 if config.target_offsets is None else channels[0].float().new_tensor(config.target_offsets)
-    if config.problem_type == "regression":
-        # Each channel is trained to give its share of the sum.
-        targets = (labels.float().view(len(labels), channels[0].shape[1]) - offsets) / config.target_scale
-        losses = [(len(channels) * logits.float() - targets).square().sum(1) / 2 for logits in channels]
-    elif config.problem_type == "multi_label_classification":
-        loss, marks = functional.binary_cross_entropy_with_logits, labels.float()
-        losses = [
-            loss(logits.float() + offsets, marks, reduction="none", pos_weight=class_weights).sum(1)
-            for logits in channels
-        ]
-    else:
-        reduction = "sum" if weights is None and class_weights is None else "none"
-        if config.ngram_margin and len(channels) > 1:
-            classes = torch.arange(channels[1].shape[1], device=labels.device)
-            channels = [channels[0], channels[1] - config.ngram_margin * (classes == labels[:, None])]
-        losses = [functional.cross_entropy(logits, labels, reduction=reduction) for logits in channels]
-        if class_weights is not None:
-            weights = class_weights[labels] * (1 if weights is None else weights)
+    labels: Tensor  # class indices (rows,); under multi-label, zeros and ones (rows, labels); or numbers (rows,)
+    weights: Tensor | None = None  # each row's (rows,), which should average 1 over the data
+    class_weights: Tensor | None = None  # (labels,); under multi-label, they weigh the rows that have that label
+
+
+def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
+    labels = goal.labels
+    if margin:
+        logits = logits - margin * (torch.arange(logits.shape[1], device=labels.device) == labels[:, None])
+    if goal.class_weights is not None:
+        return functional.cross_entropy(logits, labels, reduction="none") * goal.class_weights[labels]
+    return functional.cross_entropy(logits, labels, reduction="sum" if goal.weights is None else "none")
+
+
+def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
+    logits, loss = logits.float() + _offsets(config, logits), functional.binary_cross_entropy_with_logits
+    return loss(logits, goal.labels.float(), reduction="none", pos_weight=goal.class_weights).sum(1)
+
+
+def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
+    targets = (goal.labels.float().view(logits.shape) - _offsets(config, logits)) / config.target_scale
+    return (channels * logits.float() - targets).square().sum(1) / 2  # each channel gives its share of the sum
+
+
+def _offsets(config: SWEMConfig, logits: Tensor) -> Tensor | float:
+    return 0.0 if config.target_offsets is None else logits.float().new_tensor(config.target_offsets)
+
+
+_LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, float, int], Tensor]] = {
+    None: _of_classes,
+    "single_label_classification": _of_classes,
+    "multi_label_classification": _of_label_sets,
+    "regression": _of_numbers,
+}
+
+
+def channel_loss(config: SWEMConfig, channels: Sequence[Tensor], margins: Sequence[float], goal: Goal) -> Tensor:
+    """The sum of each channel's own loss. Under one joint loss, the faster learner would starve the other."""
+    loss, pairs = _LOSSES[config.problem_type], zip(channels, margins, strict=True)
+    losses = [loss(config, logits, goal, margin, len(channels)) for logits, margin in pairs]
     total = sum(losses[1:], start=losses[0])
-    return (total if weights is None else total * weights).sum() / max(len(labels), 1)
+    return (total if goal.weights is None else total * goal.weights).sum() / max(len(goal.labels), 1)

@@ -12,20 +12,19 @@ from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .aggregation import Autoencoder, aggregate
+from .channel import Channel
 from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution
 from .heads import ClassifierHead, dropout
-from .losses import channel_loss
+from .losses import Goal, channel_loss
 from .ngrams import NgramChannel
-from .pairs import add_sides, match, unpad_pairs
+from .pairs import unpad_pairs
 from .pooling import pool, unpad
 from .recurrence import Recurrence
 from .sentence_files import SENTENCE_FILES
 
-
-def _packed(config: SWEMConfig, table: str) -> PackedTable | None:
-    return PackedTable(*config.compression[table]) if config.compression else None
+CHANNELS: dict[str, type[Channel]] = {"head": ClassifierHead, "ngrams": NgramChannel}
 
 
 class SWEMPreTrainedModel(PreTrainedModel):
@@ -55,10 +54,8 @@ class SWEMPreTrainedModel(PreTrainedModel):
         elif isinstance(module, nn.LSTM):
             for name, weight in module.named_parameters():
                 init.xavier_uniform_(weight) if name.startswith("weight") else init.zeros_(weight)
-        elif isinstance(module, NgramChannel) and module.packed is None:
-            init.zeros_(module.weight)
-        elif isinstance(module, ClassifierHead) and module.shift is not None and module.scale is not None:
-            init.zeros_(module.shift), init.ones_(module.scale)
+        elif isinstance(module, Channel):
+            module.initialise()
         elif isinstance(module, Autoencoder):
             init.zeros_(module.mean), init.ones_(module.scale), init.zeros_(module.steps)
             if module.weight is not None:
@@ -70,7 +67,7 @@ class SWEMPreTrainedModel(PreTrainedModel):
 class SWEMModel(SWEMPreTrainedModel):
     """Gives each text a vector, as `pooler_output`."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^head\.", r"^ngrams\."]  # noqa: RUF012
+    _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in CHANNELS]  # noqa: RUF012
 
     # VLAE's alone
     codebook: Tensor  # (clusters, embedding_dim)
@@ -80,8 +77,10 @@ class SWEMModel(SWEMPreTrainedModel):
         super().__init__(config)
         is_vlae, width = config.encoder == "vlae", config.embedding_dim
         frozen = is_vlae or config.embedding_mode == "frozen"
-        self.embed_tokens: Any = _packed(config, "words") or nn.Embedding.from_pretrained(
-            torch.empty(config.vocab_size, width), freeze=frozen
+        self.embed_tokens: Any = (
+            PackedTable(*config.compression["words"])
+            if config.compression
+            else nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width), freeze=frozen)
         )
         self.projection = nn.Linear(width, width) if frozen and not is_vlae else None
         self.composition: nn.Module | None = None  # SWEM's pooling has no weights
@@ -96,6 +95,10 @@ class SWEMModel(SWEMPreTrainedModel):
         elif config.encoder != "swem":
             raise ValueError(f"This model has the unknown encoder {config.encoder!r}; upgrade lightning-swem.")
         self.post_init()
+
+    @property
+    def autoencoder_weight(self) -> Tensor | None:
+        return self.composition.weight if isinstance(self.composition, Autoencoder) else None
 
     def word_vectors(self, ids: Tensor) -> Tensor:
         """(..., embedding_dim) for ids of any shape, before dropout."""
@@ -139,38 +142,34 @@ class SWEMModel(SWEMPreTrainedModel):
 
 
 class SWEMForSequenceClassification(SWEMPreTrainedModel):
-    """A head over a text's vector, or a pair's two, and an n-gram channel beside it unless `ngram_order` is 0."""
+    """The encoder, and the config's channels as attributes by their names. One that the model lacks is None."""
 
+    head: Any
+    ngrams: Any
     accepts_loss_kwargs = False  # tells `transformers.Trainer` that the loss is a plain mean over the batch
 
     def __init__(self, config: SWEMConfig) -> None:
         super().__init__(config)
         self.swem = SWEMModel(config)
-        features, order = config.pooled_dim * len(config.pair_features or ["text"]), config.ngram_order
-        classes = len(config.id2label or ())
-        shape = (features, config.head_width, config.head_layers, classes)
-        self.head = ClassifierHead(*shape, config.head_dropout, config.standardised)
-        table = (config.ngram_buckets, config.ngram_columns)
-        self.ngrams = NgramChannel(order, *table, config.ngram_edges, _packed(config, "ngrams")) if order else None
+        if unknown := [name for name in config.channel_names if name not in CHANNELS]:
+            raise ValueError(f"This model has the unknown channel {unknown[0]!r}; upgrade lightning-swem.")
+        for name, kind in CHANNELS.items():
+            setattr(self, name, kind(config) if name in config.channel_names else None)
         self.post_init()
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Each channel's logits (rows, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
-        return self.classify(self.swem.encode(ids, offsets), None if self.ngrams is None else self.ngrams(ids, offsets))
+        return [getattr(self, name).logits(self.swem, ids, offsets) for name in self.config.channel_names]
 
-    def classify(self, vectors: Tensor, ngram_logits: Tensor | None) -> list[Tensor]:
-        """`channels`, from each text's vector and n-gram logits. A row is one text or, in a pair model, two."""
-        features = self.config.pair_features
-        logits = self.head(match(vectors, features) if features else vectors)
-        if ngram_logits is None:
-            return [logits]
-        return [logits, add_sides(ngram_logits, logits.shape[1]) if features else ngram_logits]
+    def loss_of(self, channels: list[Tensor], goal: Goal) -> Tensor:
+        margins = [getattr(self, name).margin for name in self.config.channel_names]
+        return channel_loss(self.config, channels, margins, goal)
 
     def total_logits(self, channels: list[Tensor]) -> Tensor:
         """The model's logits (rows, labels): its channels' weighted sum which, outside training, is calibrated."""
         config = self.config
         if config.channel_weights:
-            channels = [weight * logits for weight, logits in zip(config.channel_weights, channels, strict=False)]
+            channels = [weight * logits for weight, logits in zip(config.channel_factors, channels, strict=True)]
         logits = sum(channels[1:], start=channels[0])
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
@@ -193,7 +192,7 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
             channels = self.channels(*unpad_pairs(input_ids, attention_mask, token_type_ids))
         else:
             channels = self.channels(*unpad(input_ids, attention_mask))
-        loss = None if labels is None else channel_loss(self.config, channels, labels)
+        loss = None if labels is None else self.loss_of(channels, Goal(labels))
         fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels)}
         output = SequenceClassifierOutput(**fields)
         return output.to_tuple() if return_dict is False else output

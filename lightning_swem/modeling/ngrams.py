@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import initialization as init
 
+from .channel import Channel
 from .compression import PackedTable
+from .configuration_swem import SWEMConfig
 from .pooling import bag
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
@@ -18,22 +21,37 @@ def _hashed(state: Tensor, ids: Tensor | int) -> Tensor:
     return (state + ids + 1) * _MULTIPLIER % _MODULUS
 
 
-class NgramChannel(nn.Module):
+class NgramChannel(Channel):
     """Sums a row of logits for each run of 1 to `order` tokens, and divides by the root of the number of runs.
 
     With `edges`, two more runs join a text's first and last tokens to its ends.
     """
 
-    def __init__(
-        self, order: int, buckets: int, num_labels: int, edges: bool = False, packed: PackedTable | None = None
-    ) -> None:
-        super().__init__()
-        self.order, self.edges, self.packed = order, edges, packed
-        if packed is None:
-            self.weight = nn.Parameter(torch.zeros(buckets, num_labels))
+    def __init__(self, config: SWEMConfig) -> None:
+        super().__init__(config)
+        self.order, self.edges, self.margin = config.ngram_order, config.ngram_edges, config.ngram_margin
+        self.labels, self.is_paired = len(config.id2label or ()), bool(config.pair_features)
+        self.packed = PackedTable(*config.compression["ngrams"]) if config.compression else None
+        if self.packed is None:
+            self.weight = nn.Parameter(torch.zeros(config.ngram_buckets, self.labels * config.ngram_sides))
+
+    @staticmethod
+    def is_wanted(config: SWEMConfig) -> bool:
+        return config.ngram_order > 0
+
+    def initialise(self) -> None:
+        if self.packed is None:
+            init.zeros_(self.weight)
+
+    def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
+        return self.by_row(self(ids, offsets))
+
+    def by_row(self, sums: Tensor) -> Tensor:
+        """(rows, labels) from what `forward` gives: a pair's two texts are added up."""
+        return sums[0::2, : self.labels] + sums[1::2, -self.labels :] if self.is_paired else sums
 
     def forward(self, ids: Tensor, offsets: Tensor) -> Tensor:
-        """(texts, labels) from ragged ids (tokens,) and offsets (texts + 1,)."""
+        """(texts, ngram_sides * labels) from ragged ids (tokens,) and offsets (texts + 1,)."""
         table = self.weight if self.packed is None else self.packed.weight
         tokens, lengths = ids.shape[0], offsets.diff()
         places = torch.arange(tokens, device=ids.device)

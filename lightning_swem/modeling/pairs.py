@@ -30,12 +30,9 @@ def unpad_pairs(
     return unpad(input_ids.repeat_interleave(2, dim=0), sides.flatten(0, 1))
 
 
-def match(vectors: Tensor, features: Sequence[str]) -> Tensor:
-    """(pairs, features * width) from the texts' vectors (2 * pairs, width)."""
+def match(vectors: Tensor, features: Sequence[str] | None) -> Tensor:
+    """(pairs, features * width) from the texts' vectors (2 * pairs, width). Without `features`, they are no pairs."""
+    if not features:
+        return vectors
     u, v = vectors[0::2], vectors[1::2]
     return torch.cat([_FEATURES[name](u, v) for name in features], dim=1)
-
-
-def add_sides(logits: Tensor, num_labels: int) -> Tensor:
-    """(pairs, labels) from n-gram logits (2 * pairs, labels), or twice as wide if each side has its own columns."""
-    return logits[0::2, :num_labels] + logits[1::2, -num_labels:]

@@ -1,14 +1,16 @@
-"""The encoders of `modeling/`, on the kernels. Each maps a word table and ragged ids to (texts, `features`)."""
+"""The encoders of `modeling/`, on the kernels. Each composition maps a word table and ragged ids to vectors."""
 
-from typing import Any
+import mmap
+from collections.abc import Callable
 
 import numpy as np
 
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.weights import Layer, Weights
 from lightning_swem.base.options import check_options
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.pooling import pool
-from lightning_swem.serving.weights import Layer, Weights
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _WINDOWS_AT_ONCE = 1024  # bounds the memory that a long text takes
@@ -16,31 +18,28 @@ _AGGREGATES_AT_ONCE = 1 << 21  # numbers; at 128 clusters a text has 38,400
 
 
 class Pooling:
-    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
-        self._pooling, self._window = config["pooling"], int(config["window"])
+    def __init__(self, config: Config, weights: Weights) -> None:
+        self._pooling, self._window = config.pooling, int(config.window)
         check_options({"window": self._window})
-        self.features: int = config["embedding_dim"] * (2 if self._pooling == "concat" else 1)
 
     def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
         return pool(table, texts.ids, texts.offsets, self._pooling, self._window)[0]
 
 
 class Aggregation:
-    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
-        clusters, size, width = int(config["clusters"]), int(config["code_size"]), config["embedding_dim"]
+    def __init__(self, config: Config, weights: Weights) -> None:
+        clusters, size, width = int(config.clusters), int(config.code_size), config.embedding_dim
         check_options({"encoder": "vlae", "clusters": clusters, "code_size": size})
-        self._pooling, self.features = config["pooling"], width * (size or clusters)
+        self._pooling = config.pooling
         self.codebook = weights.array("codebook", clusters, width)
-        self.word_clusters = weights.array("word_clusters", config["vocab_size"], dtype=np.int32)
+        self.word_clusters = weights.array("word_clusters", config.vocab_size, dtype=np.int32)
         if not -1 <= self.word_clusters.min() <= self.word_clusters.max() < clusters:
             raise ValueError(f"word_clusters names a cluster beyond its {clusters}")
         mean, self._scale = (weights.array(f"composition.{name}", clusters * width) for name in ("mean", "scale"))
         self._offset, self._blocks = -mean * self._scale, None
         if size:  # standardising folds into the layer, which leaves an empty cluster nothing to add
-            layer, self._no_bias = (
-                weights.array("composition.weight", self.features, len(mean)),
-                np.zeros(self.features, np.float32),
-            )
+            layer = weights.array("composition.weight", size * width, len(mean))
+            self._no_bias = np.zeros(len(layer), np.float32)
             self._offset = linear(self._offset[None], layer, self._no_bias)[0]
             self._blocks = [np.ascontiguousarray(block) for block in np.split(layer * self._scale, clusters, axis=1)]
 
@@ -61,14 +60,13 @@ class Aggregation:
 
 
 class Convolution:
-    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
-        widths, filters = list(config["filter_widths"]), config["filters"]
+    def __init__(self, config: Config, weights: Weights) -> None:
+        widths, filters = list(config.filter_widths or ()), config.filters
         check_options({"encoder": "cnn", "filter_widths": widths})
         self._filters = [
-            (width, weights.layer(f"composition.filters.{index}", width * config["embedding_dim"], filters))
+            (width, weights.layer(f"composition.filters.{index}", width * config.embedding_dim, filters))
             for index, width in enumerate(widths)
         ]
-        self.features: int = len(widths) * filters
 
     def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
         return np.concatenate([self._peaks(table, texts, *filters) for filters in self._filters], axis=1)
@@ -91,16 +89,15 @@ class Convolution:
 
 
 class Recurrence:
-    def __init__(self, config: dict[str, Any], weights: Weights) -> None:
-        self._mean, self._size = config["pooling"] == "mean", config["state_dim"]
+    def __init__(self, config: Config, weights: Weights) -> None:
+        self._mean, self._size = config.pooling == "mean", config.state_dim
         self._directions: list[Layer] = []  # each gives the four gates from a word's vector and the state, joined
-        for direction in range(1 + config["bidirectional"]):
+        for direction in range(1 + config.bidirectional):
             name, gates = f"composition.directions.{direction}.{{}}_l0".format, 4 * self._size
-            of_word = weights.array(name("weight_ih"), gates, config["embedding_dim"])
+            of_word = weights.array(name("weight_ih"), gates, config.embedding_dim)
             of_state = weights.array(name("weight_hh"), gates, self._size)
             bias = weights.array(name("bias_ih"), gates) + weights.array(name("bias_hh"), gates)
             self._directions.append((np.concatenate([of_word, of_state], axis=1), bias))
-        self.features: int = self._size * len(self._directions)
 
     def __call__(self, table: np.ndarray, texts: Ragged) -> np.ndarray:
         lengths = np.diff(texts.offsets)
@@ -124,4 +121,42 @@ def _sigmoid(values: np.ndarray) -> np.ndarray:
     return (np.tanh(values / 2) + 1) / 2  # cannot overflow
 
 
-ENCODERS: dict[str, Any] = {"swem": Pooling, "vlae": Aggregation, "cnn": Convolution, "lstm": Recurrence}
+_Composition = Callable[[np.ndarray, Ragged], np.ndarray]
+_COMPOSITIONS: dict[str, Callable[[Config, Weights], _Composition]] = {
+    "swem": Pooling,
+    "vlae": Aggregation,
+    "cnn": Convolution,
+    "lstm": Recurrence,
+}
+
+
+class _ProjectedTable:
+    """The layer of the frozen mode sees one word at a time, so its output is kept for each word that has been met."""
+
+    def __init__(self, table: np.ndarray, layer: Layer) -> None:
+        self._table, self._layer = table, layer
+        # NumPy's own zeros would come in huge pages, so that a few words would take up the memory of all.
+        memory = mmap.mmap(-1, table.nbytes, access=mmap.ACCESS_COPY)
+        self._rows = np.frombuffer(memory, np.float32).reshape(table.shape)
+        self._is_filled = np.zeros(len(table), bool)
+
+    def holding(self, ids: np.ndarray) -> np.ndarray:
+        """The table, with at least these rows filled. Two threads at once would only write the same numbers twice."""
+        if len(new := np.unique(ids[~self._is_filled[ids]])):
+            self._rows[new] = np.maximum(linear(self._table[new], *self._layer), 0)
+            self._is_filled[new] = True
+        return self._rows
+
+
+class Encoder:
+    def __init__(self, config: Config, weights: Weights) -> None:
+        check_options({"encoder": str(config.encoder), "pooling": str(config.pooling)})
+        width, self._projected = config.embedding_dim, None
+        self.table = weights.array("embed_tokens.weight", config.vocab_size, width)
+        if config.embedding_mode == "frozen" and config.encoder != "vlae":
+            self._projected = _ProjectedTable(self.table, weights.layer("projection", width, width))
+        self.composition = _COMPOSITIONS[config.encoder](config, weights)
+
+    def __call__(self, texts: Ragged) -> np.ndarray:
+        """(texts, pooled_dim)."""
+        return self.composition(self._projected.holding(texts.ids) if self._projected else self.table, texts)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from lightning_swem.artifact.folder import Label
+from lightning_swem.base.labels import Label
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 

@@ -1,30 +1,39 @@
 """From raw texts to labels, with no torch, Lightning or transformers."""
 
-import json
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lightning_swem.artifact.folder import CONFIG_FILE, Label, is_embedder, label_index, labels_from_config
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.weights import Weights
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import Label, label_index
 from lightning_swem.base.options import check_options
 from lightning_swem.kernels.runtime import available_threads, map_threads
-from lightning_swem.serving.decisions import Decisions, likeliest_first, top_indices
+from lightning_swem.serving.clusters import typical_words
+from lightning_swem.serving.encoders import Aggregation
 from lightning_swem.serving.explanation import Explanation, weigh_words
 from lightning_swem.serving.network import Network
-from lightning_swem.serving.saved import SavedModel
-from lightning_swem.serving.scores import log_odds
 from lightning_swem.serving.shortcut import Shortcut
-from lightning_swem.serving.weights import Weights
-from lightning_swem.text.ragged import Ragged
+from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
-from lightning_swem.text.tokenizer import Tokenizer
 
 NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
+
+
+def checked_network(artifact: Artifact) -> Network:
+    """Making one checks the config against the weights and the tokenizer."""
+    with artifact.blamed():
+        config, ids = artifact.config, artifact.tokenizer.vocab_size
+        network = Network(config, Weights(artifact.arrays()))
+        if ids > config.vocab_size:
+            raise ValueError(f"its tokenizer has {ids:,} ids for {config.vocab_size:,} rows")
+    return network
 
 
 class Predictor:
@@ -41,24 +50,24 @@ class Predictor:
         takes_pairs: Whether it classifies pairs of texts.
     """
 
-    def __init__(self, saved: SavedModel, threads: int | None = None) -> None:
+    def __init__(self, saved: Artifact, threads: int | None = None) -> None:
         check_options({"threads": threads})
-        self._saved, self._asked_threads, self._threads = saved, threads, threads or available_threads()
-        try:
-            config, tokenizer = json.loads(saved.files[CONFIG_FILE]), Tokenizer.from_files(saved.files)
-            self.labels: list[Label] = [] if is_embedder(config) else labels_from_config(config)
-            self._network = network = Network(config, Weights(saved.arrays()), len(self.labels))
-            self._decisions, self._config = Decisions.of(config, len(self.labels)), config
-            if tokenizer.vocab_size > network.vocab_size:
-                raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {network.vocab_size:,} rows")
-        except KeyError as error:
-            raise InputError(f"The model in {saved.folder} is incomplete: it lacks {error}.") from error
-        except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-            raise InputError(f"The model in {saved.folder} cannot be loaded: {first_line(error)}.") from error
-        self.positive_label = next((label for label in self.labels if str(label) == config.get("positive_label")), None)
-        self.task = self._decisions.task
-        self.takes_pairs = bool(network.pair_features)
-        self._tokenizer = tokenizer.without_template() if self.takes_pairs else tokenizer
+        self.artifact, self._asked_threads, self._threads = saved, threads, threads or available_threads()
+        self._network, config = checked_network(saved), saved.config
+        with saved.blamed():
+            self.decisions = Decisions.of(config, config.labels)
+        self._task, self.task = config.task, config.task.name
+        self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
+        self.takes_pairs = bool(config.pair_features)
+        self._tokenizer = saved.tokenizer.without_template() if self.takes_pairs else saved.tokenizer
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.decisions.labels
+
+    @labels.setter
+    def labels(self, names: list[Label]) -> None:
+        self.decisions = replace(self.decisions, labels=names)
 
     @classmethod
     def from_pretrained(
@@ -76,10 +85,10 @@ class Predictor:
             revision: A branch, tag or commit on the Hub.
             token: For a private repository. By default `HF_TOKEN`, or that of `hf auth login`.
         """
-        return cls(SavedModel.open(model, revision, token), threads)
+        return cls(Artifact.open(model, revision, token), threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        saved = self._saved
+        saved = self.artifact
         if not saved.is_on_disk:
             return type(self), (saved, self._asked_threads)
         return _reopen, (type(self), str(saved.folder), saved.repo_id, saved.checksum, self._asked_threads)
@@ -94,50 +103,37 @@ class Predictor:
             threshold: The least probability for a label. A text that has none so likely gets None. Under multi-label
                 it replaces each label's own, which was chosen on the validation rows.
         """
-        if type(texts) is list and len(texts) == 1 and pairs is threshold is None and self.task == "classification":
+        if type(texts) is list and len(texts) == 1 and pairs is threshold is None and self._task.is_exclusive:
             shortcut, text = self._shortcut, texts[0]
             if shortcut and type(text) is str and (best := shortcut.best(text)) >= 0:
-                return [self.labels[best]]
-        if self.task == "classification" and threshold is None:
-            return list(map(self.labels.__getitem__, self.logits(texts, pairs).argmax(1).tolist()))
-        if self.task == "regression" and threshold is None:
-            return self.logits(texts, pairs)[:, 0].tolist()
-        probabilities = self.predict_proba(texts, pairs)
-        chosen = self._decisions.chosen(probabilities, threshold)
-        if self.task == "multi-label":
-            return [[self.labels[index] for index in row] for row in likeliest_first(probabilities, chosen)]
-        return [self.labels[index] if index >= 0 else None for index in chosen.tolist()]
+                return [self.decisions.labels[best]]
+        if threshold is not None:
+            check_options({"threshold": threshold})
+        return self._task.answers(self.logits(texts, pairs), self.decisions, threshold)
 
     def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
         """(texts, labels) float32. Each row sums to 1, except under multi-label."""
-        return self._decisions.probabilities(self.logits(texts, pairs))
+        return self._task.probabilities(self.logits(texts, pairs))
 
     def top_k(
         self, texts: Iterable[str], k: int, pairs: Iterable[str] | None = None
     ) -> list[list[tuple[Label, float]]]:
         """For each text, its `k` likeliest labels with their probabilities."""
-        probabilities = self.predict_proba(texts, pairs)
-        rows = zip(top_indices(probabilities, k).tolist(), probabilities, strict=True)
-        return [[(self.labels[index], float(scores[index])) for index in indices] for indices, scores in rows]
+        return self.decisions.top(self.predict_proba(texts, pairs), k)
 
     def threshold_for(self, precision: float) -> float:
         """The lowest `threshold` at which this share of the answers was right, on the validation rows of training."""
-        return self._decisions.threshold_for(precision)
+        return self.decisions.threshold_for(precision)
 
     def explain(self, text: str, pair: str | None = None, *, label: Label | None = None) -> Explanation:
         """How much each word adds to the score of `label`, which is by default the likeliest."""
         sides = [to_utf8(side).decode() for side in as_texts([text] if pair is None else [text, pair])]
         logits = self.logits(sides[:1], sides[1:] or None)
         index = int(logits.argmax()) if label is None else label_index(label, self.labels)
-
-        def score(texts: Ragged) -> np.ndarray:
-            logits = self._network.logits(texts)
-            return log_odds(logits, index) if self.task == "classification" else logits[:, index]
-
-        words = weigh_words(sides, self._tokenizer, score)
-        if self.task == "regression":
+        words = weigh_words(sides, self._tokenizer, lambda ids: self._task.evidence(self._network.logits(ids), index))
+        if not self._task.has_classes:
             return Explanation(float(logits[0, 0]), None, *words)
-        return Explanation(self.labels[index], float(self._decisions.probabilities(logits)[0, index]), *words)
+        return Explanation(self.labels[index], float(self._task.probabilities(logits)[0, index]), *words)
 
     def unknown_rate(self, texts: Iterable[str]) -> float:
         """The share of the texts' tokens that the model does not know. If it is high, its answers are guesses."""
@@ -158,15 +154,17 @@ class Predictor:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
-        return self._map(lambda run: self._network.encode(self._tokenizer.encode_chunk(run)), as_texts(texts))
+        return self._map(lambda run: self._network.encoder(self._tokenizer.encode_chunk(run)), as_texts(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, common words that lie near its centre."""
-        return self._network.typical_words(self._tokenizer.words, count)
+        if not isinstance(vlae := (encoder := self._network.encoder).composition, Aggregation):
+            raise InputError("This model has no clusters, because its encoder is not vlae.")
+        return typical_words(self._tokenizer.words, encoder.table, vlae.word_clusters, vlae.codebook, count)
 
     @cached_property
     def _shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self._config, self._network, self._tokenizer) if self.labels else None
+        return Shortcut.of(self.artifact.config, self._network, self._tokenizer)
 
     def _logits(self, texts: list[str]) -> np.ndarray:
         if self._shortcut is None:
@@ -179,7 +177,7 @@ class Predictor:
         runs = list(chunks(texts, sides)) or [[]]
         parts = map_threads(compute, runs, self._threads)
         if not np.isfinite(result := np.concatenate(parts)).all():
-            raise InputError(f"The model in {self._saved.folder} is damaged: its weights give NaN or infinity.")
+            raise InputError(f"The model in {self.artifact.folder} is damaged: its weights give NaN or infinity.")
         return result
 
 
@@ -188,9 +186,9 @@ def _reopen(
     kind: type[Predictor], folder: str, repo_id: str | None, checksum: tuple[int, ...], threads: int | None
 ) -> Predictor:
     if Path(folder).is_dir():
-        saved = SavedModel.open(Path(folder))
+        saved = Artifact.open(Path(folder))
     elif repo_id is not None:
-        saved = SavedModel.open(repo_id, revision=Path(folder).name)
+        saved = Artifact.open(repo_id, revision=Path(folder).name)
     else:
         raise InputError(f"This Predictor was pickled with its model in {folder}; copy the folder to that path here.")
     if saved.checksum != checksum:

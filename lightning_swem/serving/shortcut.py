@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.artifact.config import Config
 from lightning_swem.kernels.lanes import LANES
 from lightning_swem.kernels.runtime import without_dispatch
 from lightning_swem.kernels.scoring import Model, best_label, score_texts
+from lightning_swem.serving.channels import head, ngrams
 from lightning_swem.serving.network import Network
 from lightning_swem.text.strings import joined_utf8
 from lightning_swem.text.tokenizer import Tokenizer
@@ -21,18 +23,23 @@ class Shortcut:
         self._model, self._labels = tuple(model), len(model.bias)
 
     @classmethod
-    def of(cls, config: dict[str, Any], network: Network, tokenizer: Tokenizer) -> "Shortcut | None":
-        shape = (config["encoder"], config["pooling"], config["embedding_mode"], len(network.hidden))
-        if shape != ("swem", "concat", "finetune", 1) or network.pair_features or network.table.shape[1] < LANES:
+    def of(cls, config: Config, network: Network, tokenizer: Tokenizer) -> "Shortcut | None":
+        pooled, hashed, table = network.channels.get("head"), network.channels.get("ngrams"), network.encoder.table
+        shape = (config.encoder, config.pooling, config.embedding_mode)
+        if shape != ("swem", "concat", "finetune") or config.pair_features or config.extra_channels:
+            return None
+        if not isinstance(pooled, head.Scorer) or len(pooled.hidden) != 1 or table.shape[1] < LANES:
             return None
         if (scanning := tokenizer.scanning_arrays()) is None:
             return None
-        (head_scale, ngram_scale), (output, bias) = network.scales, network.output
+        scale, (output, bias) = network.scales["head"], pooled.output
         spare = [(0, 0), (0, -output.shape[1] % LANES)]  # units that stay at zero
-        hidden = np.ascontiguousarray(np.pad(np.column_stack(network.hidden[0]).T, spare))
-        layers = (hidden, np.pad(output * head_scale, spare), bias * head_scale + network.bias)
-        ngrams = np.zeros((1, len(bias)), np.float32) if network.ngrams is None else network.ngrams
-        return cls(Model(*scanning, network.table, *layers, ngrams, network.order, network.edges, float(ngram_scale)))
+        hidden = np.ascontiguousarray(np.pad(np.column_stack(pooled.hidden[0]).T, spare))
+        layers = (hidden, np.pad(output * scale, spare), bias * scale + network.bias)
+        runs: Any = (np.zeros((1, len(bias)), np.float32), 0, False, 0.0)
+        if isinstance(hashed, ngrams.Scorer):
+            runs = (hashed.table, hashed.order, hashed.edges, float(network.scales["ngrams"]))
+        return cls(Model(*scanning, table, *layers, *runs))
 
     def logits(self, texts: list[str]) -> np.ndarray | None:
         """(texts, labels), before any damping."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import CHOICES, CLUSTER_GRID, CODEBOOK_WORDS, NO_VECTORS
+from lightning_swem.base.options import CHOICES, CLUSTER_GRID, NO_VECTORS
 from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
+from lightning_swem.planning.defaults import VLAE
 from lightning_swem.studies.lab import Lab, spread
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def measure(lab: Lab) -> dict[str, Any]:
 
     lab.refuse("clusters", "codebook", "search", because="it fits a codebook of every size")
     settings = lab.model_settings(["vlae"])["vlae"].with_preset()
-    distance = settings.cluster_distance or "cosine"
+    distance = settings.cluster_distance or VLAE.cluster_distance
     methods = [settings.clustering] if settings.clustering else CHOICES["clustering"]
     scores: dict[str, dict[int, list[float]]] = {method: {} for method in methods}
     for seeded in lab.seeded(settings):
@@ -31,7 +32,7 @@ def measure(lab: Lab) -> dict[str, Any]:
         places = vectors.rows_for(corpus.own_tokenizer(vectors))
         vocabulary = np.where(places[:, None] >= 0, vectors.table[places], 0)  # as the model's table would be
         counts = corpus.training_ids().counts(len(places))
-        words = vocabulary[commonest_rows(vocabulary, counts, settings.codebook_words or CODEBOOK_WORDS, 2)]
+        words = vocabulary[commonest_rows(vocabulary, counts, settings.codebook_words or VLAE.codebook_words, 2)]
         scored = words[np.random.default_rng(seeded.seed).permutation(len(words))[:_MOST_SCORED_WORDS]]
         for method, curve in scores.items():
             for clusters in (clusters for clusters in CLUSTER_GRID if clusters < len(words)):

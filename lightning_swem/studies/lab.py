@@ -15,10 +15,12 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
 from lightning_swem.learning.codebook import SavedCodebook
+from lightning_swem.planning.choosing import make_plan
+from lightning_swem.planning.presets import options_for
+from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, wants_word2vec
-from lightning_swem.training.plan import settled_shape
 from lightning_swem.training.runs.materials import Materials
-from lightning_swem.training.runs.settings import Settings, options_for
+from lightning_swem.training.runs.settings import Settings
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -66,9 +68,10 @@ class Lab:
     def _code_width(self, options: dict[str, Any]) -> int:
         """The numbers that VLAE has for a text under these options."""
         settings = self._settings(options | {"encoder": "vlae"}).with_preset()
-        shape = settled_shape(vars(settings), SavedCodebook.load(settings.codebook) if settings.codebook else None)
+        chosen = SavedCodebook.load(settings.codebook).imposed_on(settings) if settings.codebook else settings
+        shape = make_plan(chosen, Statistics()).shape
         width = self.materials.vectors.width if self.materials.vectors else settings.embedding_dim or WORD2VEC_WIDTH
-        return int(width * (shape["code_size"] or shape["clusters"]))
+        return int(width * (shape.code_size or shape.clusters))
 
     def refuse(self, *names: str, because: str) -> None:
         for name in sorted(self.options.keys() & names):
@@ -81,8 +84,8 @@ class Lab:
     def materials(self) -> Materials:
         self.refuse("from_model", because="it trains new models")
         materials = Materials.read(self._settings(options_for("swem", self.options) | {"encoder": "swem"}), self.tables)
-        if (task := materials.splits["train"].task) != "classification":
-            raise InputError(f"The studies need one class for each row, but this data's task is {task}.")
+        if not (task := materials.splits["train"].task).is_exclusive:
+            raise InputError(f"The studies need one class for each row, but this data's task is {task.name}.")
         return materials
 
     @property

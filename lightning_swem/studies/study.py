@@ -5,7 +5,6 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from lightning_swem.studies import (
 from lightning_swem.studies.lab import Lab
 from lightning_swem.training.runs.quiet import quiet_lightning
 from lightning_swem.training.runs.recipes import find_recipe
-from lightning_swem.training.runs.settings import DELIVERY, Settings
+from lightning_swem.training.runs.settings import DELIVERY, FLAGS
 
 STUDIES: dict[str, Any] = {
     "compare": compare,
@@ -39,7 +38,7 @@ STUDIES: dict[str, Any] = {
     "clusters": clusters,
     "convergence": convergence,
 }
-_SETTINGS = {spec.name for spec in fields(Settings)} - {*DELIVERY, "paper", "folds"}
+_SETTINGS = {"trainer", *(spec.name for spec in FLAGS)} - {*DELIVERY, "folds"}
 
 
 def study(

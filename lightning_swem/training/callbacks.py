@@ -1,47 +1,117 @@
 """The callbacks that our modules and runs add to the stock Trainer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping, Timer
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
 
-from lightning_swem.training.calibration import CALIBRATION_KEYS
+from lightning_swem.learning import internals
+from lightning_swem.learning.learners import table_names
+from lightning_swem.learning.optimizer import RowOptimizer
+from lightning_swem.learning.threads import lent_threads
+from lightning_swem.modeling.description import Calibration
+from lightning_swem.training.data_module import data_of
+from lightning_swem.training.ranks import attached_trainer
 
-_DDP_IGNORES = "_ddp_params_and_buffers_to_ignore"  # read by DistributedDataParallel and by Lightning
+_LIGHTNINGS_EPOCHS = 1000
 
 
-class TableExchange(Callback):
-    """Averages the named tables' gradients over CPU ranks in DDP's place, so that only the touched rows travel.
+def of(trainer: Any) -> list[Callback]:
+    """The Trainer's own list, which its type does not declare."""
+    return trainer.callbacks
 
-    DDP must know when it wraps a module whether a gradient will be sparse, but that depends on the optimizer, which is
-    made afterwards. So DDP is told to leave the tables alone, and a hook exchanges either kind of gradient.
-    """
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+def attach(trainer: Trainer) -> bool:
+    """Put `Binding` first. Returns whether nothing would end this `fit`, in which case the plan is to."""
+    present = of(trainer)
+    if not any(isinstance(callback, Binding) for callback in present):
+        present.insert(0, Binding())
+    limits = (trainer.max_epochs, trainer.min_epochs, trainer.min_steps, trainer.max_steps)
+    has_stopper = any(isinstance(callback, EarlyStopping | Timer) for callback in present)
+    if trainer.state.fn != "fit" or limits != (None, None, None, -1) or has_stopper:
+        return False
+    internals.set_max_epochs(trainer, _LIGHTNINGS_EPOCHS)  # until the data is read; Lightning would warn of none
+    present.insert(1, KeepBest())
+    return True
+
+
+def wants_row_gradients(module: LightningModule) -> bool:
+    """Only while our optimizer is training this very module: any other, and DDP itself, get dense gradients."""
+    return (
+        (trainer := attached_trainer(module)) is not None
+        and trainer.training
+        and trainer.lightning_module is module
+        and {type(optimizer) for optimizer in trainer.optimizers} == {RowOptimizer}
+        and (trainer.world_size == 1 or any(isinstance(callback, TableExchange) for callback in of(trainer)))
+    )
+
+
+class Binding(Callback):
+    """Has the module take its data now. Its own `setup` is too late for callbacks that copy it, as averaging does."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        if (data := data_of(trainer)) and hasattr(pl_module, "bind_data"):
+            pl_module.bind_data(data, stage)
+            if stage == "fit":
+                rank_zero_info(str(pl_module.plan))
+
+
+class _Undoing(Callback):
+    """Whatever it changes is undone when `fit` ends, in any way."""
+
+    def __init__(self) -> None:
         self._undo = ExitStack()
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "fit":
-            ignored = getattr(pl_module, _DDP_IGNORES, [])
-            setattr(pl_module, _DDP_IGNORES, [*ignored, *self._names])
-            self._undo.callback(setattr, pl_module, _DDP_IGNORES, ignored)
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for name, table in pl_module.named_parameters():
-            if name in self._names:
-                distributed.broadcast(table.detach(), src=0)
-                if table.requires_grad:
-                    self._undo.enter_context(table.register_hook(_average_over_ranks))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._undo.close()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._undo.close()
+
+
+class OwnThreads(_Undoing):
+    """While a model with a small head trains, the kernels have the threads and torch has one."""
+
+    def __init__(self, has_small_products: Callable[[], bool]) -> None:
+        super().__init__()
+        self._has_small_products = has_small_products
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._has_small_products():
+            self._undo.enter_context(lent_threads())
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._undo.close()
+
+
+class TableExchange(_Undoing):
+    """Averages the tables' gradients over CPU ranks in DDP's place, so that only the touched rows travel.
+
+    DDP must know when it wraps a module whether a gradient will be sparse, but that depends on the optimizer, which is
+    made afterwards. So DDP is told to leave the tables alone, and a hook exchanges either kind of gradient.
+    """
+
+    @staticmethod
+    def suits(trainer: Trainer) -> bool:
+        on_cpus = isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.root_device.type == "cpu"
+        return on_cpus and internals.ddp_can_ignore()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit":
+            self._undo.enter_context(internals.ignored_by_ddp(pl_module, table_names()))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, table in pl_module.named_parameters():
+            if name in table_names():
+                distributed.broadcast(table.detach(), src=0)
+                if table.requires_grad:
+                    self._undo.enter_context(table.register_hook(_average_over_ranks))
 
 
 def _average_over_ranks(gradient: Tensor) -> Tensor:
@@ -51,15 +121,14 @@ def _average_over_ranks(gradient: Tensor) -> Tensor:
 
 
 class KeepBest(Callback):
-    """Ends training with the weights and calibration that had the highest `monitor`; on a tie, the later ones.
+    """Ends training with the weights and calibration of the epoch that the plan's schedule finds best.
 
-    With a `slack`, later ones are also preferred if they are no further than that below the highest.
     They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
     """
 
-    def __init__(self, monitor: str = "val_accuracy", slack: float = 0) -> None:
+    def __init__(self) -> None:
         self.epoch: int | None = None  # from 1
-        self._monitor, self._slack, self._score = monitor, slack, -math.inf
+        self._score = -math.inf
         self._calibration: dict[str, Any] = {}
         self._weights: dict[str, Tensor] = {}
 
@@ -71,16 +140,18 @@ class KeepBest(Callback):
         self._calibration = state["calibration"]
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking:
+        schedule = pl_module.plan.schedule
+        score = trainer.callback_metrics.get(f"val_{schedule.metric}")  # a subclass may log others
+        if trainer.state.fn != "fit" or trainer.sanity_checking or score is None:
             return
-        if (score := float(trainer.callback_metrics[self._monitor])) >= self._score - self._slack:
-            self.epoch, self._score = trainer.current_epoch + 1, max(score, self._score)
+        if float(score) >= self._score - schedule.slack:
+            self.epoch, self._score = trainer.current_epoch + 1, max(float(score), self._score)
             trained = ((name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad)
             is_over = trainer.is_last_batch and self.epoch == trainer.max_epochs  # so they stay as they are
             self._weights = {} if is_over else {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
-            self._calibration = {name: getattr(pl_module.model.config, name) for name in CALIBRATION_KEYS}
+            self._calibration = vars(Calibration.of(pl_module.model.config))
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.load_state_dict(self._weights, strict=False)
         pl_module.model.config.update(self._calibration)
-        self._weights = {}
+        self._weights, self._calibration, self._score = {}, {}, -math.inf

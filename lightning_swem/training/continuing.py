@@ -1,110 +1,110 @@
-"""A module that goes on from a saved model."""
+"""Going on from a saved model: opening it, and taking in the data's new words and labels."""
 
-import inspect
-import os
-from typing import Any, Self
+import json
+from collections.abc import Container, Mapping
+from typing import Any
+from uuid import UUID
 
 import numpy as np
 import torch
 
-from lightning_swem.artifact.folder import Label, is_embedder, labels_from_config, task_of
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.folder import CONFIG_FILE
+from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.options import ENCODER_OPTIONS
+from lightning_swem.base.labels import Label
+from lightning_swem.base.options import plain
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sources import name_of
 from lightning_swem.learning.codebook import nearest_centres
+from lightning_swem.learning.learners import grown
 from lightning_swem.learning.pretrained import copy_vectors
 from lightning_swem.learning.rehearsal import Rehearsal
+from lightning_swem.modeling.configuration_swem import SWEMConfig
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.pretrained.vectors import resolve_vectors
 from lightning_swem.pretrained.word2vec import is_yet_to_train
-from lightning_swem.serving.saved import SavedModel
-from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.serving.predictor import checked_network
 from lightning_swem.text.vocabulary import Vocabulary
-from lightning_swem.training.growing import grown, open_model, saved_arguments
-from lightning_swem.training.tuned import TunedModule
+from lightning_swem.training.builder import Builder, Model, encoder_of
+from lightning_swem.training.restoring import DROPOUTS
+
+_OF_THE_HEAD = ("head_width", "head_layers", "ngram_order", "ngram_buckets")
+_REFUSED = ("tokenizer", "vocab_size", "labels", "num_labels", "codebook")
 
 
-class ContinuingModule(TunedModule):
-    """What every encoder's module derives from."""
+def saved_arguments(config: Config, names: Container[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's arguments, of these names, for a model with this config. Those that are `given` must agree with it."""
+    free = (*DROPOUTS, "positive_label", *(_OF_THE_HEAD if config.is_embedder else ()))
+    saved = {name: value for name, value in vars(config).items() if name in names and name not in _REFUSED}
+    saved["ngram_buckets"] = config.ngram_buckets or None
+    for name, value in given.items():
+        if name in _REFUSED or (name in saved and name not in free and plain(value) != saved[name]):
+            raise InputError(f"The saved model has its {name} already, so that can no longer be chosen.")
+    if not config.is_embedder and given.get("task") not in (None, config.task.name):
+        raise InputError(f"The model's task is {config.task.name}, not {given['task']}.")
+    return saved | dict(given) | ({} if config.is_embedder else {"task": config.task.name})
 
-    def bind_data(self, corpus: Corpus, stage: str) -> None:
-        if stage == "fit" and self._base_name is not None and corpus.is_paired == self.is_paired:
-            self._take_task(corpus.task)
-            self._grow(corpus)
-        super().bind_data(corpus, stage)
 
-    @classmethod
-    def from_pretrained(
-        cls, model: str | os.PathLike[str], *, revision: str | None = None, token: str | None = None, **options: Any
-    ) -> Self:
-        """A module with a saved model's weights, to train on. `fit` adds a `TextDataModule`'s new words and labels.
+class Continuation:
+    """It grows the model once for each corpus.
 
-        Args:
-            model: A model folder, or its Hub id with any `revision` and `token`.
-            **options: Arguments of the module that leave its shape as it is, such as the rates. `vectors` serve the
-                new words.
-        """
-        saved = SavedModel.open(model, revision, token)
-        opened = open_model(saved)
-        config = opened.config.to_dict()
-        if bool(config["pair_features"]) != cls.is_paired:
-            raise InputError(f"{model} holds a model for {'single texts' if cls.is_paired else 'pairs'}.")
-        module = cls._like(config, options | ({} if is_embedder(config) else {"task": task_of(config)}))
-        if options.get("task") not in (None, module._task):
-            raise InputError(f"The model's task is {module._task}, not {options['task']}.")
-        opened.config.update(module._dropouts | {"positive_label": module._positive_label})
-        module.model, module.tokenizer = opened, Tokenizer.from_files(saved.files)
-        module.labels = None if is_embedder(config) else labels_from_config(config)
-        module._base_name = name_of(model)
-        module._freeze_autoencoder()
-        return module
+    Attributes:
+        rehearsal: What stands in for the model's classes that this corpus lacks.
+    """
 
-    @classmethod
-    def _like(cls, config: dict[str, Any], options: dict[str, Any]) -> Any:
-        """A module of this shape, without weights."""
-        names = inspect.signature(cls).parameters
-        if foreign := [name for name in ENCODER_OPTIONS[config["encoder"]][:1] if name not in names]:
-            raise InputError(f"The saved model is a {config['encoder']} model, and {cls.__name__} has no {foreign[0]}.")
-        return cls(**saved_arguments(config, names, options))
+    def __init__(self) -> None:
+        self.rehearsal: Rehearsal | None = None
+        self._grown_for: UUID | None = None
 
-    def _grow(self, corpus: Corpus) -> None:
-        """Take in the data's new words and labels."""
-        if is_yet_to_train(self._vectors):
+    @staticmethod
+    def open(builder: Builder, saved: Artifact, name: str) -> Model:
+        checked_network(saved)
+        shape, fields = builder.plan(None).shape, json.loads(saved.files[CONFIG_FILE])
+        fields |= {"compression": None, "positive_label": builder.positive_label}
+        try:
+            config = SWEMConfig(**fields | {name: getattr(shape, name) for name in DROPOUTS})
+            model = (SWEMModel if saved.config.is_embedder else SWEMForSequenceClassification)(config)
+            model.load_state_dict({name: torch.tensor(array) for name, array in saved.arrays().items()})
+        except Exception as error:  # the config's own checks raise the bare class
+            cause = " ".join(str(error).split())
+            raise InputError(f"The model in {saved.folder} cannot be trained: {cause}.") from error
+        builder.tokenizer, builder.labels, builder.base_name = saved.tokenizer, saved.config.labels or None, name
+        return builder.prepared(model.train())
+
+    def grow(self, builder: Builder, model: Model, corpus: Corpus) -> Model:
+        if self._grown_for == corpus.key:
+            return model
+        if is_yet_to_train(builder.vectors):
             raise InputError("New word2vec vectors would not match the saved model's; leave out --vectors.")
-        tokenizer, vectors, known = self.tokenizer, resolve_vectors(self._vectors), self.model.config.vocab_size
-        if vectors and vectors.width != self.model.config.embedding_dim:
-            raise InputError(
-                f"The model has {self.model.config.embedding_dim} dimensions, the vectors {vectors.width}."
-            )
-        is_frozen, has_ngrams = self.model.config.embedding_mode == "frozen", bool(self.model.config.ngram_order)
-        can_learn_words = vectors or not is_frozen or (has_ngrams and not self._plan)
+        config, tokenizer, vectors = model.config, builder.tokenizer, resolve_vectors(builder.vectors)
+        if vectors and vectors.width != config.embedding_dim:
+            raise InputError(f"The model has {config.embedding_dim} dimensions, the vectors {vectors.width}.")
+        is_vlae, known = config.encoder == "vlae", config.vocab_size
+        can_learn_words = vectors or config.embedding_mode != "frozen" or (config.ngram_order and not is_vlae)
         if tokenizer and tokenizer.is_compiled and can_learn_words:  # a subword tokenizer spells them with its pieces
-            self.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
-        if self.labels:
-            self.labels = corpus.labelled("train").classes_after(self.labels)
-            self._rehearse(corpus, self.labels)
-        self.model = grown(self.model, tokenizer.vocab_size if tokenizer else 0, self.labels)
-        encoder, self._vectors = self._encoder(), None
+            builder.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
+        if builder.labels:
+            builder.labels = corpus.labelled("train").classes_after(builder.labels)
+            self.rehearsal = _rehearsal(model, corpus, builder.labels)
+        model = grown(model, tokenizer.vocab_size if tokenizer else 0, builder.labels)
+        encoder, builder.vectors, self._grown_for = encoder_of(model), None, corpus.key
         if vectors and tokenizer:
             copy_vectors(encoder.embed_tokens.weight, tokenizer, vectors, None, known)
-            if self._plan:
+            if is_vlae:
                 table, centres = encoder.embed_tokens.weight.numpy(), encoder.codebook.numpy()
-                clusters = nearest_centres(table, centres, encoder.config.cluster_distance)
+                clusters = nearest_centres(table, centres, config.cluster_distance)
                 encoder.word_clusters[known:] = torch.from_numpy(clusters[known:])
-        self._freeze_autoencoder()
+        return builder.prepared(model)
 
-    def _rehearse(self, corpus: Corpus, labels: list[Label]) -> None:
-        """Arrange for the model's classes that these rows lack."""
-        train = corpus.splits["train"]
-        counts = np.ones(1) if train.task == "regression" else train.targets(labels).counts()
-        self._rehearsal, absent = None, np.flatnonzero(counts == 0).tolist()
-        if not absent:
-            return
-        lacking = f"{train.name} has no row of {listing(labels[index] for index in absent)}"
-        if self.is_paired:
-            corpus.notice_once(f"{lacking}, which the model will therefore forget; add some of the earlier rows.")
-            return
-        corpus.notice_once(
-            f"{lacking}, so the model rehearses words of its own for that; real rows keep a class better."
-        )
-        self._rehearsal = Rehearsal(self.model.cpu(), absent, len(counts) - len(absent))
+
+def _rehearsal(model: Any, corpus: Corpus, labels: list[Label]) -> Rehearsal | None:
+    train = corpus.splits["train"]
+    absent = np.flatnonzero(train.targets(labels).counts() == 0).tolist() if train.task.has_classes else []
+    if not absent:
+        return None
+    lacking = f"{train.name} has no row of {listing(labels[index] for index in absent)}"
+    if corpus.is_paired:
+        corpus.notice_once(f"{lacking}, which the model will therefore forget; add some of the earlier rows.")
+        return None
+    corpus.notice_once(f"{lacking}, so the model rehearses words of its own for that; real rows keep a class better.")
+    return Rehearsal(model.cpu(), absent, len(labels) - len(absent))

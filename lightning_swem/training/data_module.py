@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import lightning
 
-from lightning_swem.artifact.folder import Label
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.downloads import is_repo_id
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import Label
 from lightning_swem.base.options import check_options
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.parsing import Schema, read_splits
@@ -16,15 +17,16 @@ from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
 from lightning_swem.data.token_cache import encoded
+from lightning_swem.learning.internals import batches_served
+from lightning_swem.planning.choosing import make_plan
+from lightning_swem.planning.options import Options
+from lightning_swem.planning.plan import Schedule
+from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.tasks import chosen_task
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.batches import Batches, origin_of
-
-
-def default_batch_size(rows: int) -> int:
-    """A power of two from 8 to 256 that gives an epoch 100 to 200 steps, where one does."""
-    return min(256, max(8, 1 << (rows // 100).bit_length() >> 1))
 
 
 class TextDataModule(lightning.LightningDataModule):
@@ -87,25 +89,48 @@ class TextDataModule(lightning.LightningDataModule):
     ) -> None:
         super().__init__()
         check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
-        check_options({"tokenizer": tokenizer, "keep_case": keep_case, "drop": drop})
+        check_options(
+            {
+                "tokenizer": tokenizer,
+                "keep_case": keep_case,
+                "drop": drop,
+                "task": task,
+                "label_separator": label_separator,
+            }
+        )
         self.batch_size = batch_size
         self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
-        self._schema = Schema(columns := Columns(text, label, text_pair, group, weight), task, label_separator)
+        columns = Columns(text, label, text_pair, group, weight)
+        self._schema = Schema(columns, chosen_task(task, label_separator), label_separator)
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
         self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
-        self._trained_on = False
+        self._corpus: Corpus | None = None
+        self._schedule: Schedule | None = None  # that of the module which it serves
+        self._trained_on = self._serves_embedder = False
 
-    @cached_property
+    @property
     def corpus(self) -> Corpus:
-        corpus = self._source
-        if not isinstance(corpus, Corpus):
-            tables = open_source(self._source, self._labels, reading=self._reading)
-            tables = with_unlabeled(tables, self._unlabeled, self._reading)
-            hints: dict[str, Any] = getattr(self.trainer and self.trainer.lightning_module, "_data_hints", dict)()
-            splits = read_splits(tables, self._schema.or_that_of(hints))
-            corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
-        corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
-        return corpus
+        return self.read_for(None)
+
+    def read_for(self, config: Config | None) -> Corpus:
+        """Read the source as a model with this config needs it, unless it has been read already."""
+        if self._corpus is None:
+            corpus = self._source
+            if not isinstance(corpus, Corpus):
+                tables = open_source(self._source, self._labels, reading=self._reading)
+                tables = with_unlabeled(tables, self._unlabeled, self._reading)
+                splits = read_splits(tables, self._schema.or_that_of(config))
+                corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
+            corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
+            self._corpus = corpus
+        return self._corpus
+
+    def serve(
+        self, tokenizer: Tokenizer | None, labels: list[Label] | None, schedule: Schedule, embedder: bool
+    ) -> None:
+        """From now on, make batches for a module that has these. Without one, they suit the default model."""
+        self.corpus.adopt(tokenizer, labels)
+        self._schedule, self._serves_embedder = schedule, embedder
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -118,19 +143,14 @@ class TextDataModule(lightning.LightningDataModule):
         return self.corpus.classes()
 
     def prepare_data(self) -> None:
-        _ = self.corpus  # one process downloads, and the others then find the files cached
-
-    def setup(self, stage: str) -> None:
-        # The module's own `setup` runs after the callbacks', too late for those that copy it, as weight averaging does.
-        if self.trainer and (bind := getattr(self.trainer.lightning_module, "bind_data", None)):
-            bind(self.corpus, stage)
+        if self.trainer and self.trainer.world_size > 1 and is_repo_id(self._source):
+            open_source(self._source)  # one process downloads, and the others then find the files cached
 
     def train_dataloader(self) -> Batches:
         self._trained_on = True
-        rows = len(self._usable("train"))
+        self._usable("train")
         world_size = self.trainer.world_size if self.trainer else 1
-        usual = default_batch_size(rows) * (2 if self._encoder_name() == "swem" and self.corpus.is_ample else 1)
-        size = self.batch_size * world_size if self.batch_size else max(usual, world_size)
+        size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
         return self._batches("train", size, None if overfitting else self._seed)
 
@@ -156,26 +176,21 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None, paired)
         rows = self.corpus.splits[name].all_rows
         ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
-        return Batches(ids, None, self._evaluation_size(), None, origin, paired=paired)
-
-    @property
-    def _serves_embedder(self) -> bool:
-        return getattr(self.trainer and self.trainer.lightning_module, "is_embedder", False)
+        return Batches(ids, None, self._planned().evaluation_batch_size, None, origin, paired=paired)
 
     def _usable(self, name: str) -> Split:
         return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
 
     def _already_served(self) -> int:
         # A loader's own state is not restored if the optimizer's schedule has asked for its length.
-        loop = self.trainer.fit_loop if self.trainer and self.trainer.training else None
-        return loop.epoch_loop.batch_progress.current.ready if loop and loop.restarting else 0
+        return batches_served(self.trainer) if self.trainer and self.trainer.training else 0
 
-    def _evaluation_size(self) -> int:
-        # A CNN or LSTM holds some thousand numbers for each token of a batch, and VLAE for each cluster.
-        return 512 if self._encoder_name() == "swem" else 128
-
-    def _encoder_name(self) -> str:
-        return getattr(self.trainer and self.trainer.lightning_module, "encoder_name", "swem")
+    def _planned(self) -> Schedule:
+        if self._schedule is not None:
+            return self._schedule
+        return make_plan(
+            Options(), Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
+        ).schedule
 
     def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
         corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
@@ -185,7 +200,7 @@ class TextDataModule(lightning.LightningDataModule):
         return Batches(
             corpus.ids(name),
             targets,
-            size or self._evaluation_size(),
+            size or self._planned().evaluation_batch_size,
             seed,
             origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
             rank,
@@ -196,6 +211,15 @@ class TextDataModule(lightning.LightningDataModule):
                 "sample_weight": split.relative_weights() if weighted else None,
             },
             data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
-            by_length=self._encoder_name() == "lstm",  # it takes as many steps as a batch's longest text has words
+            by_length=self._planned().batches_by_length,
             already_served=self._already_served if name == "train" else int,
         )
+
+
+def data_of(trainer: lightning.Trainer | None) -> TextDataModule | None:
+    data = getattr(trainer, "datamodule", None)
+    return data if isinstance(data, TextDataModule) else None
+
+
+def corpus_of(trainer: lightning.Trainer | None) -> Corpus | None:
+    return data.corpus if (data := data_of(trainer)) else None

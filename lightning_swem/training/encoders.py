@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_swem.training.continuing import ContinuingModule
-from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
+from lightning_swem.planning.defaults import CNN, LSTM, SWEM
+from lightning_swem.training.module import UNSAVED_ARGUMENTS, TextModule
 from lightning_swem.training.vlae import VLAEModule
 
 
-class SWEMModule(ContinuingModule):
+class SWEMModule(TextModule):
     """A text classifier that pools word vectors, with a linear n-gram channel beside them.
 
     It takes its vocabulary and labels from a `TextDataModule` when `fit` starts, or else from its arguments.
@@ -43,7 +43,7 @@ class SWEMModule(ContinuingModule):
 
     def __init__(
         self,
-        pooling: str = "concat",
+        pooling: str = SWEM.pooling,
         *,
         vectors: Any = None,
         tokenizer: Any = None,
@@ -55,23 +55,22 @@ class SWEMModule(ContinuingModule):
         class_weights: Any = None,
         embedding_dim: int | None = None,
         embedding_mode: str | None = None,
-        embedding_dropout: float = 0.0,
-        window: int = 5,
+        embedding_dropout: float = SWEM.embedding_dropout,
+        window: int = SWEM.window,
         head_width: int | None = None,
-        head_dropout: float = 0.3,
-        ngram_order: int = 2,
+        head_dropout: float = SWEM.head_dropout,
+        ngram_order: int = SWEM.ngram_order,
         ngram_buckets: int | None = None,
-        optimizer: str = "adagrad",
-        learning_rate: float = 0.002,
+        optimizer: str = SWEM.optimizer,
+        learning_rate: float = SWEM.learning_rate,
         embedding_learning_rate: float | None = None,
         ngram_learning_rate: float | None = None,
     ) -> None:
         super().__init__("swem", locals())
         self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
-        self._build_from_arguments()
 
 
-class CNNModule(ContinuingModule):
+class CNNModule(TextModule):
     """A text classifier with one layer of filters over the word vectors, and each filter's maximum over the text.
 
     Its other arguments are those of `SWEMModule`, but the n-gram channel is off by default.
@@ -83,9 +82,9 @@ class CNNModule(ContinuingModule):
 
     def __init__(
         self,
-        filter_widths: Sequence[int] = (3, 4, 5),
+        filter_widths: Sequence[int] = CNN.filter_widths,
         *,
-        filters: int = 100,
+        filters: int = CNN.filters,
         vectors: Any = None,
         tokenizer: Any = None,
         vocab_size: int | None = None,
@@ -95,23 +94,22 @@ class CNNModule(ContinuingModule):
         task: str | None = None,
         class_weights: Any = None,
         embedding_dim: int | None = None,
-        embedding_mode: str = "finetune",
-        embedding_dropout: float = 0.0,
-        head_width: int = 256,
-        head_dropout: float = 0.3,
-        ngram_order: int = 0,
+        embedding_mode: str | None = CNN.embedding_mode,
+        embedding_dropout: float = CNN.embedding_dropout,
+        head_width: int | None = CNN.head_width,
+        head_dropout: float = CNN.head_dropout,
+        ngram_order: int = CNN.ngram_order,
         ngram_buckets: int | None = None,
-        optimizer: str = "adagrad",
-        learning_rate: float = 0.002,
-        embedding_learning_rate: float = 0.03,
-        ngram_learning_rate: float = 0.5,
+        optimizer: str = CNN.optimizer,
+        learning_rate: float = CNN.learning_rate,
+        embedding_learning_rate: float | None = CNN.embedding_learning_rate,
+        ngram_learning_rate: float | None = CNN.ngram_learning_rate,
     ) -> None:
         super().__init__("cnn", locals())
         self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
-        self._build_from_arguments()
 
 
-class LSTMModule(ContinuingModule):
+class LSTMModule(TextModule):
     """A text classifier with a one-layer LSTM over the word vectors.
 
     Its other arguments are those of `SWEMModule`, but by default the n-gram channel is off and the rates are higher.
@@ -124,10 +122,10 @@ class LSTMModule(ContinuingModule):
 
     def __init__(
         self,
-        pooling: str = "mean",
+        pooling: str = LSTM.pooling,
         *,
-        state_dim: int = 150,
-        bidirectional: bool = False,
+        state_dim: int = LSTM.state_dim,
+        bidirectional: bool = LSTM.bidirectional,
         vectors: Any = None,
         tokenizer: Any = None,
         vocab_size: int | None = None,
@@ -137,20 +135,19 @@ class LSTMModule(ContinuingModule):
         task: str | None = None,
         class_weights: Any = None,
         embedding_dim: int | None = None,
-        embedding_mode: str = "finetune",
-        embedding_dropout: float = 0.0,
-        head_width: int = 256,
-        head_dropout: float = 0.3,
-        ngram_order: int = 0,
+        embedding_mode: str | None = LSTM.embedding_mode,
+        embedding_dropout: float = LSTM.embedding_dropout,
+        head_width: int | None = LSTM.head_width,
+        head_dropout: float = LSTM.head_dropout,
+        ngram_order: int = LSTM.ngram_order,
         ngram_buckets: int | None = None,
-        optimizer: str = "adagrad",
-        learning_rate: float = 0.005,
-        embedding_learning_rate: float = 0.1,
-        ngram_learning_rate: float = 0.5,
+        optimizer: str = LSTM.optimizer,
+        learning_rate: float = LSTM.learning_rate,
+        embedding_learning_rate: float | None = LSTM.embedding_learning_rate,
+        ngram_learning_rate: float | None = LSTM.ngram_learning_rate,
     ) -> None:
         super().__init__("lstm", locals())
         self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
-        self._build_from_arguments()
 
 
 MODULES: dict[str, Any] = {"swem": SWEMModule, "vlae": VLAEModule, "cnn": CNNModule, "lstm": LSTMModule}

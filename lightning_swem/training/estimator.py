@@ -16,10 +16,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import check_options
+from lightning_swem.base.options import check_options, plain
 from lightning_swem.data.splits import Split
 from lightning_swem.serving.predictor import Predictor
-from lightning_swem.serving.saved import SavedModel
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 from lightning_swem.text.strings import as_texts
 from lightning_swem.training.runs.materials import Materials
 from lightning_swem.training.runs.quiet import quiet_lightning
@@ -95,7 +95,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
         trainer = {"devices": 1, "num_nodes": 1, "enable_progress_bar": bool(verbose), **(trainer or {})}
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
-        options["class_weights"] = options.pop("class_weight")
+        options["class_weights"] = plain(options.pop("class_weight"))
         settings = Settings(**options, seed=seed, trainer=trainer)
         classes, rows = _labelled_rows(X, y, sample_weight)
         materials = Materials.of(settings, {"train": rows})
@@ -106,14 +106,15 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
             corpus = materials.corpus(settings)
             fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
             report = fitted.report(None, materials.vectors_name)
-            files = fitted.module._folder_files(fitted.module.model, report, timed=False)
-        self.classes_, self._predictor = classes, Predictor(SavedModel(files), threads)
+            artifact = fitted.module.to_artifact(report, timed=False)
+        self.classes_, self._predictor = classes, Predictor(artifact, threads)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """(rows,): the likeliest of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
         probabilities = self.predict_proba(X)
-        chosen = self._predictor._decisions.chosen(probabilities)
+        task: Any = self._predictor.artifact.config.task
+        chosen = task.chosen(probabilities, self._predictor.decisions)
         return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -124,7 +125,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder, which unlike a pickle opens in every later release."""
         check_is_fitted(self)
-        write_model(Path(folder), self._predictor._saved.files)
+        write_model(Path(folder), self._predictor.artifact.files)
 
 
 def _sides(X: Any) -> tuple[list[str], list[str] | None]:
@@ -166,7 +167,7 @@ def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Spli
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
     if len(labels) != len(texts) or not texts:
         raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
-    task = "multi-label" if is_matrix else "classification"
+    task = MULTI_LABEL if is_matrix else CLASSIFICATION
     rows = Split("the data", texts, labels, pairs, declared_classes=_plain_labels(classes), task=task)
     if sample_weight is None:
         return classes, rows

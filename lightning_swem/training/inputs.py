@@ -6,12 +6,26 @@ from typing import Any
 from torch import Tensor
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import Label
 from lightning_swem.modeling.pairs import unpad_pairs
 from lightning_swem.modeling.pooling import unpad
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.batches import origin_of
 
 
-def unpack(batch: Any, paired: bool) -> tuple[dict[str, Any], Tensor | None]:
+def column(batch: Any, name: str) -> Any:
+    return batch.get(name) if isinstance(batch, Mapping) else None
+
+
+def unpack(
+    batch: Any, tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool
+) -> tuple[dict[str, Any], Tensor | None]:
     """The arguments for `forward`, and the labels, of a dict or an (input_ids, attention_mask, labels) tuple."""
+    if isinstance(column(batch, "tokenizer"), str):
+        for name, ours in origin_of(tokenizer, classes, paired).items():
+            if batch.get(name, ours) != ours:
+                advice = "give the Trainer the TextDataModule itself, rather than its dataloader"
+                raise InputError(f"The batch was not made with this module's {name}; {advice}.")
     if paired and not isinstance(batch, Mapping):
         raise InputError("A batch of pairs must be a dict of input_ids, attention_mask, token_type_ids and labels.")
     if isinstance(batch, Sequence) and len(batch) in (2, 3) and isinstance(batch[1], Tensor):
@@ -23,24 +37,20 @@ def unpack(batch: Any, paired: bool) -> tuple[dict[str, Any], Tensor | None]:
         raise InputError("A batch must be a dict of input_ids, attention_mask and labels, or a tuple in that order.")
     names = ("input_ids", "attention_mask", "offsets", *["token_type_ids"] * paired)
     inputs = {name: batch[name] for name in names if name in batch}
-    return inputs, batch.get("labels", batch.get("label"))
+    labels = batch.get("labels", batch.get("label"))
+    return inputs, labels if isinstance(labels, Tensor) else None
 
 
-def pairs_to_ragged(
-    input_ids: Tensor,
-    attention_mask: Tensor | None,
-    token_type_ids: Tensor | None,
-    offsets: Tensor | None,
-    vocab_size: int,
-) -> tuple[Tensor, Tensor]:
-    """`to_ragged` for pairs, each of which becomes two texts."""
-    if offsets is None:
-        if token_type_ids is None:
+def ragged(texts: Mapping[str, Any], paired: bool, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """`to_ragged` for the arguments of `forward`. A pair becomes two texts."""
+    input_ids, mask, offsets = texts["input_ids"], texts.get("attention_mask"), texts.get("offsets")
+    if paired and offsets is None:
+        if texts.get("token_type_ids") is None:
             raise InputError("Padded pairs need token_type_ids: 0 on the first text's tokens, 1 on the second's.")
-        input_ids, offsets = unpad_pairs(input_ids, attention_mask, token_type_ids)
-    elif offsets.numel() % 2 == 0:
+        input_ids, offsets = unpad_pairs(input_ids, mask, texts["token_type_ids"])
+    elif paired and offsets is not None and offsets.numel() % 2 == 0:
         raise InputError("For pairs, offsets must be (2 * pairs + 1,): each text is followed by its pair.")
-    return to_ragged(input_ids, None, offsets, vocab_size)
+    return to_ragged(input_ids, mask, offsets, vocab_size)
 
 
 def to_ragged(

@@ -9,7 +9,7 @@ from lightning import Callback, Trainer
 from lightning_swem.artifact.saving import check_destination
 from lightning_swem.artifact.upload import Destination
 from lightning_swem.base.errors import InputError
-from lightning_swem.training.publishing import PublishingModule
+from lightning_swem.training.module import TextModule
 from lightning_swem.training.ranks import from_first_rank
 
 
@@ -41,7 +41,7 @@ class PushToHub(Callback):
         self._folder = None if folder is None else Path(folder)
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if not isinstance(pl_module, PublishingModule):
+        if not isinstance(pl_module, TextModule):
             name = type(pl_module).__name__
             raise InputError(f"PushToHub cannot push a {name}; call push_to_hub on the module of ours that it holds.")
         if stage == "fit" and not getattr(trainer, "fast_dev_run", False):

@@ -1,10 +1,10 @@
-"""Agreement between the processes of a run."""
+"""A module's Trainer, and agreement between its processes."""
 
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch import distributed
 from torch.utils.data import DistributedSampler
@@ -12,6 +12,14 @@ from torch.utils.data import DistributedSampler
 from lightning_swem.base.errors import InputError
 
 Value = TypeVar("Value")
+
+
+def attached_trainer(module: LightningModule) -> Trainer | None:
+    try:
+        trainer = module.trainer
+    except RuntimeError:  # which is how Lightning says that there is none
+        return None
+    return trainer if isinstance(trainer, Trainer) else None  # under Fabric, it is a stand-in
 
 
 def gathered(trainer: Trainer | None, value: Value) -> list[Value]:

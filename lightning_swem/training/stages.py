@@ -19,8 +19,11 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import NO_VECTORS
 from lightning_swem.learning import fused
 from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
+from lightning_swem.learning.learners import autoencoder_rate
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.training.plan import Plan
+from lightning_swem.training import inputs
+from lightning_swem.training.builder import Builder, encoder_of
+from lightning_swem.training.data_module import corpus_of
 from lightning_swem.training.ranks import gathered
 
 _BATCH_TEXTS = 256  # over all ranks. Aggregates exist only for a batch: at 128 clusters, a text's take 150 kB.
@@ -33,11 +36,6 @@ def has_codebook(encoder: Any) -> bool:
     return bool(encoder.word_clusters.max() >= 0)
 
 
-def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
-    """Adam's for the squared loss or, beside a head, for fine-tuning. A wider layer has smaller weights."""
-    return (0.1 if head_rate is None else 5 * head_rate) / math.sqrt(weight.shape[1])
-
-
 class Stages(Callback):
     """Fits the codebook when training starts, and then trains the autoencoder on all texts, labelled or not.
 
@@ -46,8 +44,8 @@ class Stages(Callback):
     their one gradient themselves. A model without a head skips them: the Trainer's own steps train its autoencoder.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, builder: Builder) -> None:
+        self._plan, self._codebook = builder.plan(None).learning, builder.codebook
         self._seed: int | None = None
         self._texts: Ragged | None = None  # while the autoencoder needs them
         self._adam: torch.optim.Adam | None = None
@@ -61,13 +59,13 @@ class Stages(Callback):
         self._seed, self._adam_state = state["seed"], state["adam"]
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
-        if not module._encoder().embed_tokens.weight.any():
+        if not encoder_of(module.model).embed_tokens.weight.any():
             raise InputError(NO_VECTORS)
         if module.is_embedder:
             rank_zero_info("There are no labels, so VLAE trains its autoencoder alone, and becomes an embedder.")
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        encoder = module._encoder()
+        encoder = encoder_of(module.model)
         if has_codebook(encoder) and not self._steps_left(module):
             return
         if self._seed is None:
@@ -84,20 +82,20 @@ class Stages(Callback):
         self.on_fit_start(trainer, module)
         self.on_train_start(trainer, module)
         if self._texts is not None:
-            list(self._updates(trainer, module._encoder(), self._texts, self._steps_left(module)))
+            list(self._updates(trainer, encoder_of(module.model), self._texts, self._steps_left(module)))
 
     def _steps_left(self, module: Any) -> int:
-        autoencoder = module._encoder().composition
+        autoencoder = encoder_of(module.model).composition
         if module.is_embedder or autoencoder.weight is None:
             return 0
         return max(0, self._plan.autoencoder_steps - int(autoencoder.steps))
 
     def _fit_codebook(self, trainer: Trainer, module: Any, texts: Ragged) -> None:
-        encoder, plan = module._encoder(), self._plan
+        encoder, plan = encoder_of(module.model), self._plan
         table, distance = encoder.embed_tokens.weight.detach().float().cpu().numpy(), encoder.config.cluster_distance
-        if plan.codebook is not None:
-            plan.codebook.check_fits(table, module.tokenizer.words if module.tokenizer else [])
-            centres = plan.codebook.centres
+        if self._codebook is not None:
+            self._codebook.check_fits(table, module.tokenizer.words if module.tokenizer else [])
+            centres = self._codebook.centres
         else:
             counts = texts.counts(len(table))
             rows = commonest_rows(table, counts, plan.codebook_words, len(encoder.codebook))
@@ -128,7 +126,7 @@ class Stages(Callback):
         if self._texts is None:
             return
         count = math.ceil(self._steps_left(module) / max(waiting, 1))
-        losses = list(self._updates(trainer, module._encoder(), self._texts, count))
+        losses = list(self._updates(trainer, encoder_of(module.model), self._texts, count))
         module.log("autoencoder_loss", sum(losses) / len(losses), batch_size=_BATCH_TEXTS)
         if not self._steps_left(module):
             self._texts = self._adam = None
@@ -185,14 +183,15 @@ def _trainer_steps(trainer: Trainer) -> int:
 
 def _training_texts(trainer: Trainer, module: Any) -> Ragged:
     """The same on every rank."""
-    if corpus := module._corpus():
+    if corpus := corpus_of(trainer):
         return corpus.training_ids()
     loader: Any = trainer.train_dataloader
     if isinstance(loader, Iterator):
         raise InputError("VLAE reads the batches once before it trains, so they must come from a dataloader or a list.")
     parts, tokens = [], 0
     for batch in islice(loader, int(min(trainer.num_training_batches, _MOST_LOADER_TOKENS))):
-        ids, offsets = module._ragged(**module._unpack(batch)[0])
+        texts = inputs.unpack(batch, module.tokenizer, module.labels, module.is_paired)[0]
+        ids, offsets = inputs.ragged(texts, module.is_paired, module.model.config.vocab_size)
         parts.append(Ragged(ids.cpu().numpy().astype(np.int32), offsets.cpu().numpy().astype(np.int64)))
         if (tokens := tokens + len(ids) + len(offsets)) > _MOST_LOADER_TOKENS:
             break

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
-from torchmetrics import MeanMetric
 
 from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import CODEBOOK_WORDS
 from lightning_swem.learning import fused
+from lightning_swem.planning.defaults import VLAE
 from lightning_swem.serving.clusters import typical_words
-from lightning_swem.training.continuing import ContinuingModule
-from lightning_swem.training.lifecycle import UNSAVED_ARGUMENTS
+from lightning_swem.training.builder import classifier_of
+from lightning_swem.training.module import UNSAVED_ARGUMENTS, TextModule
 
 
-class VLAEModule(ContinuingModule):
+class VLAEModule(TextModule):
     """A text classifier that averages frozen word vectors within clusters, and compresses the averages.
 
     One `Trainer.fit` clusters the words, trains the autoencoder on labelled and unlabeled texts, and then the head. On
@@ -44,13 +43,13 @@ class VLAEModule(ContinuingModule):
         code_size: int | None = None,
         *,
         vectors: Any = None,
-        pooling: str = "weighted",
-        clustering: str = "kmeans",
+        pooling: str = VLAE.pooling,
+        clustering: str = VLAE.clustering,
         cluster_distance: str | None = None,
-        codebook_words: int = CODEBOOK_WORDS,
+        codebook_words: int = VLAE.codebook_words,
         codebook: Any = None,
-        autoencoder_steps: int = 400,
-        finetune_encoder: bool = False,
+        autoencoder_steps: int = VLAE.autoencoder_steps,
+        finetune_encoder: bool = VLAE.finetune_encoder,
         tokenizer: Any = None,
         vocab_size: int | None = None,
         labels: Sequence[Any] | None = None,
@@ -59,19 +58,17 @@ class VLAEModule(ContinuingModule):
         task: str | None = None,
         class_weights: Any = None,
         embedding_dim: int | None = None,
-        head_width: int = 300,
-        head_layers: int = 3,
-        head_dropout: float = 0.3,
-        ngram_order: int = 0,
+        head_width: int | None = VLAE.head_width,
+        head_layers: int = VLAE.head_layers,
+        head_dropout: float = VLAE.head_dropout,
+        ngram_order: int = VLAE.ngram_order,
         ngram_buckets: int | None = None,
-        optimizer: str = "adagrad",
-        learning_rate: float = 0.002,
-        ngram_learning_rate: float = 0.5,
+        optimizer: str = VLAE.optimizer,
+        learning_rate: float = VLAE.learning_rate,
+        ngram_learning_rate: float | None = VLAE.ngram_learning_rate,
     ) -> None:
         super().__init__("vlae", locals())
         self.save_hyperparameters(ignore=UNSAVED_ARGUMENTS)
-        self._losses: dict[int, MeanMetric] = {}  # an embedder's, by dataloader
-        self._build_from_arguments()
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster, common words that lie near its centre."""
@@ -83,21 +80,13 @@ class VLAEModule(ContinuingModule):
         )
         return typical_words(self.tokenizer.words, table, encoder.word_clusters.cpu().numpy(), codebook, count)
 
-    @property
-    def is_embedder(self) -> bool:
-        return self.labels is None and self._num_labels is None and self._is_headless and self._shape["code_size"] > 0
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self._losses = {}
-
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self.is_embedder:
             return super().training_step(batch, batch_idx)
         if self._unpack(batch)[1] is not None:
-            self._classifier()  # labels would be ignored unnoticed; this names what is missing
+            classifier_of(self.model)  # labels would be ignored unnoticed; this names what is missing
         losses = self._reconstruction_losses(batch)
-        self._encoder().composition.steps += 1
+        self.model.composition.steps += 1
         return self._checked_loss(losses.sum() / max(len(losses), 1), batch, len(losses))
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
@@ -108,18 +97,11 @@ class VLAEModule(ContinuingModule):
 
     def _reconstruction_losses(self, batch: Any) -> Tensor:
         encoder = self._fitted_encoder()
-        aggregates = fused.aggregates(encoder, *self._ragged(**self._unpack(batch)[0]))
+        aggregates = fused.aggregates(encoder, *self._ragged(self._unpack(batch)[0]))
         return encoder.composition.reconstruction_loss(*aggregates)
 
     def _score(self, batch: Any, dataloader: int) -> None:
-        if not self.is_embedder:
+        if self.is_embedder:
+            self._this_pass().add_losses(dataloader, self._reconstruction_losses(batch))
+        else:
             super()._score(batch, dataloader)
-            return
-        mean = self._losses.setdefault(dataloader, MeanMetric(nan_strategy="disable").to(self.device))
-        losses = self._reconstruction_losses(batch)
-        if len(losses := losses[self._counted(dataloader, len(losses))]):
-            mean.update(losses)
-
-    def _figures(self) -> dict[int, dict[str, Any]]:
-        losses, self._losses = self._losses, {}
-        return super()._figures() | {dataloader: {"loss": mean.compute()} for dataloader, mean in losses.items()}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from lightning_swem.serving.weights import Layer
+from lightning_swem.artifact.weights import Layer
 
 Value = str  # the name of a tensor in the graph
 END = np.iinfo(np.int64).max  # of a slice

@@ -1,11 +1,12 @@
 """Training one model from settings, and scoring it."""
 
+import inspect
 import signal
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -20,24 +21,27 @@ from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.base.launch import launched_layout
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.learning.internals import trains_in_child_processes
+from lightning_swem.planning.choosing import make_plan
+from lightning_swem.planning.plan import Plan
+from lightning_swem.planning.statistics import Statistics
 from lightning_swem.training.callbacks import KeepBest
-from lightning_swem.training.data_module import TextDataModule, default_batch_size
+from lightning_swem.training.data_module import TextDataModule
 from lightning_swem.training.encoders import MODULES
 from lightning_swem.training.matching import PairMatchingModule
+from lightning_swem.training.module import TextModule
 from lightning_swem.training.runs.resuming import Checkpoints
 from lightning_swem.training.runs.settings import Settings
-from lightning_swem.training.tuned import TunedModule
-
-_EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
 
 
 @dataclass(frozen=True)
 class Fitted:
     """A module with the weights of its best epoch."""
 
-    module: TunedModule
+    module: TextModule
     trainer: lightning.Trainer
     data: TextDataModule
+    plan: Plan
     epochs: int
     best_epoch: int  # from 1
     seconds: float  # of `Trainer.fit`: tokenizing, training and validation
@@ -48,7 +52,7 @@ class Fitted:
     def evaluate(self, split: str) -> Evaluation:
         run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
         run(self.module, self.data.split_dataloader(split), verbose=False)
-        return self.module._report().evaluations[noted]
+        return self.module.run_report().evaluations[noted]
 
     def score(self, split: str) -> dict[str, float]:
         return self.evaluate(split).scores
@@ -67,57 +71,27 @@ class Fitted:
         scored = {"validation": self.first_validation} if self.first_validation else {}
         scored |= {name: self.evaluate(name) for name in self._scored_splits()}
         evaluations = {name: replace(evaluation, data=data) for name, evaluation in scored.items()}
-        report = self.module._report()
+        report = self.module.run_report()
         training = report.training and replace(report.training, data=data, vectors=vectors)
-        known: dict[str, Any] = {name: getattr(self, name) for name in ("best_epoch", "search", "resumed_step")}
-        return replace(
-            report, training=training, evaluations=evaluations, is_refitted=bool(self.first_validation), **known
-        )
-
-
-def is_default_swem(settings: Settings) -> bool:
-    return (settings.encoder, settings.preset) == ("swem", "default")
-
-
-def planned_epochs(settings: Settings, corpus: Corpus) -> int:
-    """Unless they are given, enough for about 300 steps. On ample data, SWEM needs only two."""
-    if epochs := settings.with_preset().epochs:
-        return epochs
-    if is_default_swem(settings) and corpus.is_ample:
-        return 2
-    fewest = 8 if settings.encoder == "vlae" and not corpus.is_unlabelled else 3  # a head alone learns more slowly
-    rows = len(corpus.splits["train"])
-    return min(50, max(fewest, round(300 * default_batch_size(rows) / rows)))
-
-
-def _slack(settings: Settings, corpus: Corpus) -> float:
-    """The default schedule is made to end well, so an earlier epoch must win by more than chance."""
-    is_default = is_default_swem(settings) and settings.epochs is None and settings.patience is None
-    return _EPOCH_NOISE / len(corpus.splits["validation"]) ** 0.5 if is_default and "validation" in corpus.splits else 0
+        report = replace(report, training=training, evaluations=evaluations, plan=asdict(self.plan), search=self.search)
+        is_refitted = self.first_validation is not None
+        return replace(report, best_epoch=self.best_epoch, resumed_step=self.resumed_step, is_refitted=is_refitted)
 
 
 def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[lightning.Callback] = ()) -> Fitted:
     """`vectors` are word vectors, a function that makes them, or None."""
-    settings, monitor = settings.with_preset(), f"val_{settings.main_metric(corpus.splits['train'])}"
-    data = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed)
-    best = KeepBest(monitor, _slack(settings, corpus))
-    stoppers = [EarlyStopping(monitor, 0, settings.patience, mode="max", strict=False)] if settings.patience else []
+    settings = settings.with_preset()
+    data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest()
+    schedule = make_plan(settings, Statistics.of(corpus)).schedule
+    stops_early = schedule.metric and schedule.patience
+    stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
     with isolate_rng(), _blaming_options(settings.trainer):
-        epochs = planned_epochs(settings, corpus)
-        choosers = [] if corpus.is_unlabelled else [best, *stoppers]  # an embedder keeps its last epoch
         # A search ends by the clock, so it would not resume to the same result.
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
-        trainer = _trainer(settings, epochs, [*choosers, *callbacks, *([saver] if saver else [])])
+        trainer = _trainer(settings, schedule.epochs, [best, *stoppers, *callbacks, *([saver] if saver else [])])
         torch.manual_seed(settings.seed)
-        options = settings.module_options() | {"vectors": vectors}
-        if settings.from_model is not None:
-            features = {"features": settings.pair_features} if settings.pair_features else {}
-            kind = PairMatchingModule if corpus.is_paired else MODULES[settings.encoder]
-            module = kind.from_pretrained(settings.from_model, **options, **features)
-        elif corpus.is_paired:
-            module = PairMatchingModule(settings.encoder, settings.pair_features or "ordered", **options)
-        else:
-            module = MODULES[settings.encoder](**options)
+        module = _module(settings, corpus.is_paired, vectors)
+        module.builder.follow(settings)
         start = perf_counter()
         try:
             trainer.fit(module, data, ckpt_path=saver.find(trainer) if saver else None, weights_only=True)
@@ -127,7 +101,18 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
         raise InputError("The Trainer's options left no step to take, so there is no model to save.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0  # what is reported covers every row
     epochs, seconds = trainer.current_epoch, perf_counter() - start
-    return Fitted(module, trainer, data, epochs, best.epoch or epochs, seconds, saver.resumed_step if saver else 0)
+    resumed_step = saver.resumed_step if saver else 0
+    return Fitted(module, trainer, data, module.plan, epochs, best.epoch or epochs, seconds, resumed_step)
+
+
+def _module(settings: Settings, is_paired: bool, vectors: Any) -> TextModule:
+    kind = MODULES[settings.encoder]
+    names = inspect.signature(kind).parameters.keys() - {"tokenizer", "task"}  # the corpus has these
+    options = {name: value for name, value in vars(settings).items() if name in names and value is not None}
+    options |= {"vectors": vectors} | ({"features": settings.pair_features} if settings.pair_features else {})
+    if settings.from_model is not None:
+        return (PairMatchingModule if is_paired else kind).from_pretrained(settings.from_model, **options)
+    return PairMatchingModule(settings.encoder, **options) if is_paired else kind(**options)
 
 
 def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) -> lightning.Trainer:
@@ -145,7 +130,7 @@ def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) ->
     callbacks = arguments.pop("callbacks", None) or []
     callbacks = [*ours, *(callbacks if isinstance(callbacks, list) else [callbacks])]
     trainer = lightning.Trainer(callbacks=callbacks, **arguments)
-    if getattr(trainer.strategy, "_start_method", "popen") != "popen":  # the scores would stay in its processes
+    if trains_in_child_processes(trainer, arguments.get("strategy")):  # the scores would stay in its processes
         raise InputError("A run cannot spawn or fork its processes; leave out --trainer.strategy, or choose ddp.")
     return trainer
 

@@ -5,25 +5,27 @@ from functools import cache, partial, reduce
 from operator import add
 from typing import Any
 
-from lightning_swem.artifact.folder import is_embedder, labels_from_config, positive_index
 from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
+from lightning_swem.base.labels import positive_index
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
+from lightning_swem.modeling.description import Shape
+from lightning_swem.planning.choosing import make_plan
+from lightning_swem.planning.plan import Plan
+from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
-from lightning_swem.pretrained.word2vec import train_word2vec, wants_word2vec
+from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, train_word2vec, wants_word2vec
+from lightning_swem.tasks import chosen_task
+from lightning_swem.tasks.class_weights import resolve_class_weights
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
-from lightning_swem.training.class_weights import LOPSIDED, class_weights_for, resolve_class_weights
 from lightning_swem.training.runs.settings import Settings
-
-_NEED_CLASSES = ("group", "positive_label", "metric")
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,10 @@ class Materials:
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
         settings = settings.with_preset()
-        base, needs_labels = settings.base_config(), settings.encoder != "vlae"
-        schema = Schema(settings.columns(), settings.task, settings.label_separator, needs_labels=needs_labels)
-        schema = schema.or_that_of({} if is_embedder(base) else base)
-        splits = read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), schema)
-        if settings.class_weights is None and class_weights_for(None, splits.get("train")):
-            notice(f"One class has over {LOPSIDED:.0%} of the rows, so the others count for more; see --class-weights.")
+        task, needs_labels = chosen_task(settings.task, settings.label_separator), settings.encoder != "vlae"
+        schema = Schema(settings.columns(), task, settings.label_separator, needs_labels=needs_labels)
+        tables = with_unlabeled(tables, settings.unlabeled, settings.reading())
+        splits = read_splits(tables, schema.or_that_of(settings.base_config()))
         return cls.of(settings, splits)
 
     @classmethod
@@ -93,17 +93,25 @@ class Materials:
         corpus.use_tokenizer(self.tokenizer)
         return corpus
 
+    def plan(self, settings: Settings, corpus: Corpus) -> Plan:
+        """What the module will come to, but for the sizes that need the texts tokenized."""
+        data, base = Statistics.of(corpus), settings.base_config()
+        if self.vectors:
+            data = replace(data, vectors="pretrained", vector_width=self.vectors.width)
+        elif wants_word2vec(settings.vectors):
+            data = replace(data, vectors="trained", vector_width=settings.embedding_dim or WORD2VEC_WIDTH)
+        return make_plan(settings, data, base and Shape.of(base))
+
 
 def _check_labels(settings: Settings, train: Split) -> None:
     base = settings.base_config()
-    classes = train.classes_after(labels_from_config(base)) if base and not is_embedder(base) else train.classes()
-    unfit = {"classification": (), "multi-label": ("group",)}.get(train.task, _NEED_CLASSES)
-    for name in (name for name in unfit if getattr(settings, name) is not None):
-        raise InputError(f"--{name.replace('_', '-')} does not go with the task {train.task}.")
-    if settings.metric == "micro_f1" and train.task == "classification":
+    classes = train.classes_after(base.labels) if base and base.labels else train.classes()
+    for name in (name for name in train.task.unfit_options if getattr(settings, name) is not None):
+        raise InputError(f"--{name.replace('_', '-')} does not go with the task {train.task.name}.")
+    if settings.metric == "micro_f1" and train.task.is_exclusive:
         raise InputError("With one label a row, micro-F1 is the accuracy; pass --metric accuracy.")
     positive_index(settings.positive_label, classes)
-    if (weights := class_weights_for(settings.class_weights, None)) is not None:
-        if train.task == "regression":
-            raise InputError("--class-weights does not go with the task regression.")
+    if (weights := settings.class_weights) is not None and not (isinstance(weights, str) and weights == "none"):
+        if not train.task.has_classes:
+            raise InputError(f"--class-weights does not go with the task {train.task.name}.")
         resolve_class_weights(weights, classes, train.targets(classes).counts())

@@ -14,9 +14,9 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem import __version__
+from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.ranks import gathered
 from lightning_swem.training.runs.settings import DELIVERY, Settings
@@ -43,6 +43,7 @@ class Checkpoints(Callback):
         self._folder = Path(settings.output or "", _FOLDER)
         self._choices = _choices(settings)  # now, before training changes the callbacks among them
         self._world_size, self._due = 1, 0.0
+        self._done = 0  # this epoch's batches; 0 until this process has had one
 
     def find(self, trainer: Trainer) -> Path | None:
         """The checkpoint that this very run has left, if any."""
@@ -57,7 +58,7 @@ class Checkpoints(Callback):
         for name, split in sorted(self._corpus.splits.items()):
             digest.update(name.encode() + split.digest())
         if self._settings.from_model is not None:
-            digest.update(repr(SavedModel.open(self._settings.from_model).checksum).encode())
+            digest.update(repr(Artifact.open(self._settings.from_model).checksum).encode())
         if isinstance(self._vectors, WordVectors):
             digest.update(json.dumps(self._vectors.words).encode())
             digest.update(np.ascontiguousarray(self._vectors.table).data)
@@ -74,12 +75,13 @@ class Checkpoints(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        self._done = batch_idx + 1
         is_polled = trainer.world_size == 1 or batch_idx // trainer.accumulate_grad_batches % _STEPS_BETWEEN_POLLS == 0
-        if is_polled and _is_between_steps(trainer) and not _validation_is_next(trainer):
+        if is_polled and _is_between_steps(trainer, self._done) and not _validation_is_next(trainer, self._done):
             self._save_if_due(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn == "fit" and not trainer.sanity_checking and _is_between_steps(trainer):
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and _is_between_steps(trainer, self._done):
             self._save_if_due(trainer)
 
     def _save_if_due(self, trainer: Trainer) -> None:
@@ -106,13 +108,12 @@ def _choices(settings: Settings) -> str:
     return json.dumps(choices, sort_keys=True, default=described)
 
 
-def _is_between_steps(trainer: Trainer) -> bool:
+def _is_between_steps(trainer: Trainer, done: int) -> bool:
     """Within an epoch, and with no gradients half accumulated, since they are not saved."""
-    done = trainer.fit_loop.batch_idx + 1
-    return done < trainer.num_training_batches and done % trainer.accumulate_grad_batches == 0
+    return 0 < done < trainer.num_training_batches and done % trainer.accumulate_grad_batches == 0
 
 
-def _validation_is_next(trainer: Trainer) -> bool:
-    loop, interval = trainer.fit_loop, trainer.val_check_batch  # which is None if a clock decides
-    done = 1 + (loop.batch_idx if trainer.check_val_every_n_epoch else loop.total_batch_idx)
-    return interval is not None and done % interval == 0
+def _validation_is_next(trainer: Trainer, done: int) -> bool:
+    earlier = 0 if trainer.check_val_every_n_epoch else trainer.current_epoch * trainer.num_training_batches
+    interval = trainer.val_check_batch  # which is None if a clock decides
+    return interval is not None and (earlier + done) % interval == 0

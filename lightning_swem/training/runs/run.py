@@ -1,14 +1,18 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.base.errors import InputError
-from lightning_swem.base.launch import first_process_first, is_first_process
+from lightning_swem.base.launch import is_first_process
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.tables import Reading, Table
@@ -16,13 +20,22 @@ from lightning_swem.pretrained.word2vec import wants_word2vec
 from lightning_swem.training.runs.materials import Materials
 from lightning_swem.training.runs.settings import Settings
 
+if TYPE_CHECKING:
+    from lightning_swem.training.module import TextModule
+
 DataOpener = Callable[[Reading], tuple[dict[str, Table], str]]  # gives the tables by split, and what to call them
 
 
-def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | None:
-    """Train, keep the best epoch, test, and save to `settings.output`. Every rank but the first returns None."""
+@dataclass(frozen=True)
+class Outcome:
+    module: "TextModule"
+    report: RunReport
+
+
+def run(settings: Settings, open_data: DataOpener, command: str | None, announce: Callable[[object], None]) -> Outcome:
+    """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
-    with first_process_first():
+    with _first_process_first():
         tables, data_name = open_data(settings.reading())
         materials = Materials.read(settings, _tables_to_read(settings, tables))
         if count := settings.with_preset().folds:
@@ -31,6 +44,8 @@ def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | 
         parts = folds(materials.splits["train"], count, settings.seed) if count else ()
         if is_first_process() and (destination := settings.destination()):
             destination.check()
+    if is_first_process():
+        announce(materials.plan(settings, corpus))
 
     from lightning_swem.training.runs.refit import fit_finally
     from lightning_swem.training.runs.resuming import discard_checkpoints
@@ -44,16 +59,14 @@ def run(settings: Settings, open_data: DataOpener, command: str) -> RunReport | 
     tested = [test(materials.with_splits({"train": kept, "test": held}).corpus(settings)) for kept, held in parts]
     fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
     report = replace(fitted.report(data_name, materials.vectors_name), command=command)
-    if not fitted.trainer.is_global_zero:
-        return None
     if tested:
         means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
-    if settings.output is not None:
-        write_model(Path(settings.output), fitted.module._folder_files(fitted.module.model, report))
+    if settings.output is not None and fitted.trainer.is_global_zero:
+        write_model(Path(settings.output), fitted.module.to_artifact(report).files)
         discard_checkpoints(Path(settings.output))
-    return report
+    return Outcome(fitted.module, report)
 
 
 def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, Table]:
@@ -62,3 +75,23 @@ def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, T
     if settings.unlabeled is not None:
         raise InputError("Only --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
     return {name: table for name, table in tables.items() if name != "unlabeled"} or tables
+
+
+@contextmanager
+def _first_process_first() -> Iterator[None]:
+    """Have a node's other processes wait until its first has downloaded and cached what they all read.
+
+    Lightning starts them only after that. torchrun starts all at once, so they wait on its store.
+    """
+    environment = os.environ
+    if environment.get("TORCHELASTIC_USE_AGENT_STORE") != "True" or environment["LOCAL_WORLD_SIZE"] == "1":
+        yield
+        return
+    from torch.distributed import TCPStore
+
+    store = TCPStore(environment["MASTER_ADDR"], int(environment["MASTER_PORT"]))
+    key = f"lightning-swem/read/{environment['TORCHELASTIC_RESTART_COUNT']}/{environment['GROUP_RANK']}"
+    if environment["LOCAL_RANK"] != "0":
+        store.wait([key], timedelta(days=1))  # if the first one fails, torchrun ends the others
+    yield
+    store.set(key, "done")

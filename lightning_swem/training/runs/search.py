@@ -51,8 +51,9 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
 
     import optuna
 
-    start, metric = monotonic(), settings.main_metric(corpus.splits["train"])
+    start = monotonic()
     deadline, best = start + settings.search, fit(settings, corpus, vectors)
+    metric = str(best.plan.schedule.metric)
     agreed = best.trainer.strategy.broadcast  # every rank goes by the first one's clock
     longest = math.inf if is_vlae else _LONGEST_TRIAL * (monotonic() - start)
     trials: list[dict[str, Any]] = [{"settings": {}, metric: best.score("validation")[metric]}]

@@ -1,26 +1,25 @@
-"""What a label column means: one class a row, several, or a number. Labels stay as they were given."""
+"""Labels as values, and as places among a model's classes. They stay as they were given."""
 
-import ast
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from lightning_swem.artifact.folder import Label
+import numpy as np
+
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.labels import Label, is_missing
 from lightning_swem.base.notices import notice
-from lightning_swem.data.tables import is_missing
+from lightning_swem.text.ragged import Ragged
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused
-_WRITTEN_LIST = re.compile(r"""\[(['"].*['"]|[\d, ]*)\]""")
-_SEPARATORS = ",;|"
+SEPARATORS = ",;|"
 _LARGEST_TARGET = 1e30  # float32 holds it, with room for arithmetic
-_MOST_NUMERIC_CLASSES = 20
 _FEWEST_FOR_IDS = 50
 _ID_ADVICE = "it may hold ids, so name the labels with --label, or for numbers pass --task regression"
 
@@ -53,38 +52,6 @@ def plain_label(value: Any) -> Any:
     return str(value)
 
 
-def label_set(value: Any, separator: str | None) -> tuple[Label, ...]:
-    """A row's labels under multi-label. A string may hold a list, as pandas writes one, or be cut at `separator`."""
-    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            spaced = r"(?<=') +(?=')" if "'" in value else r'(?<=") +(?=")' if '"' in value else r"(?<=\d) +(?=\d)"
-            value = plain_label(ast.literal_eval(re.sub(spaced, ", ", value)))  # NumPy writes no commas
-    if isinstance(value, str) and separator:
-        value = tuple(filter(None, map(str.strip, value.split(separator))))
-    return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else () if value is None else (value,)
-
-
-def guess_task(distinct: Sequence[Any]) -> str:
-    """From a column's distinct values: lists are sets of labels, and many fractions are numbers to predict."""
-    if any(isinstance(value, tuple) for value in distinct):
-        return "multi-label"
-    if all(isinstance(value, str) and _WRITTEN_LIST.fullmatch(value) for value in distinct):
-        return "multi-label"
-    if len(distinct) > _MOST_NUMERIC_CLASSES:
-        numbers = [as_number(value) for value in distinct]
-        if None not in numbers and not all(number.is_integer() for number in numbers if number):
-            return "regression"
-    return "classification"
-
-
-def guess_separator(distinct: Sequence[Any]) -> str | None:
-    """Under multi-label, the one usual separator that the labels hold, unless any row has a real list."""
-    if any(not isinstance(value, str) or _WRITTEN_LIST.fullmatch(value) for value in distinct):
-        return None
-    used = [separator for separator in _SEPARATORS if any(separator in value for value in distinct)]
-    return used[0] if len(used) == 1 else None
-
-
 def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     """Say what is probably not meant. Nothing is merged or split."""
     names = [value for value in distinct if isinstance(value, str)]
@@ -93,7 +60,7 @@ def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     if alike := [value for value, form in forms.items() if spellings[form] > 1]:
         notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
     known = set(names)
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         parts = ((value, [part.strip() for part in value.split(separator)]) for value in names if separator in value)
         if joined := [value for value, its in parts if known.issuperset(its)]:
             advice = f"--label-separator '{separator}' makes several of it"
@@ -157,3 +124,26 @@ def _value(label: Label) -> float:
     truth = {"true": 1.0, "false": 0.0}.get(str(label).lower())
     number = truth if truth is not None else as_number(label)
     return math.nan if number is None else number
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a split's rows are to be predicted as. Indexed by rows, it gives a batch's `labels`."""
+
+    values: np.ndarray | Ragged  # class indices (rows,) int64, numbers (rows,) float32, or each row's class indices
+    width: int = 0  # the classes, and after them the unseen labels
+    unseen: Sequence[Label] = ()
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """For sets of labels, (rows, width) float32 of zeros and ones."""
+        if isinstance(self.values, np.ndarray):
+            return self.values[rows]
+        sets, marks = self.values.take(rows), np.zeros((len(rows), self.width), np.float32)
+        marks[np.repeat(np.arange(len(rows)), np.diff(sets.offsets)), sets.ids] = 1
+        return marks
+
+    def counts(self) -> np.ndarray:
+        """(width,): each class's rows."""
+        return np.bincount(
+            self.values if isinstance(self.values, np.ndarray) else self.values.ids, minlength=self.width
+        )

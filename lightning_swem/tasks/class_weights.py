@@ -1,38 +1,26 @@
 """How much each class counts in the loss."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lightning_swem.artifact.folder import Label
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.data.labels import ClassIndex
-from lightning_swem.data.splits import Split
+from lightning_swem.base.labels import Label
+from lightning_swem.tasks.labels import ClassIndex, Targets
+from lightning_swem.tasks.task import Task
 
-LOPSIDED = 0.9  # the largest class's share of the rows
 
-
-def class_weights_for(choice: Any, train: Split | None) -> Any:
-    """`choice`, with None settled by the training rows, and None for "none".
-
-    Where one class has nearly all rows, an unweighted model hardly ever gives another, though it ranks them well.
-    Fully balanced, it gives the others too often, so these weights stop short of that.
-    """
-    if choice is not None:
-        return None if isinstance(choice, str) and choice == "none" else choice
-    if train is None or not train.labels or train.task != "classification" or train.groups or train.weights:
+def loss_weights(task: Task | None, choice: Any, labels: Sequence[Label], targets: Targets | None) -> np.ndarray | None:
+    """(labels,): the user's `choice`, times the task's own weights. The task is None for an embedder."""
+    if task is None or not task.has_classes:
+        if choice is not None:
+            raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")
         return None
-    counts = Counter(train.labels)
-    if len(counts) < 2 or (most := max(counts.values())) <= LOPSIDED * len(train):
-        return None
-    return {label: (most / count) ** (2 / 3) for label, count in counts.items()}
-
-
-def rarity_weights(counts: np.ndarray, rows: int) -> np.ndarray:
-    """(labels,), for the rows that have each of several labels. Without, the head is slow to learn the rare ones."""
-    return np.cbrt((rows - counts + 1) / (counts + 1))
+    counts = None if targets is None else targets.counts()
+    asked = None if choice is None else resolve_class_weights(choice, labels, counts)
+    own = None if targets is None else task.loss_weights(targets)
+    return asked if own is None else own if asked is None else own * asked
 
 
 def resolve_class_weights(choice: Any, labels: Sequence[Label], counts: np.ndarray | None) -> np.ndarray:

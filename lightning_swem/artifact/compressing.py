@@ -1,20 +1,21 @@
 """A saved model's files, made to fit a size: its rarest words and weakest n-grams go, and the rest is quantised."""
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
 
 from lightning_swem.artifact.card import model_card
-from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE, encoder_prefix
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.ngrams import hash_ngrams
 from lightning_swem.modeling.sentence_files import SENTENCE_FILES
-from lightning_swem.serving.packed import pack, packed_bytes, table_names, weight_name
-from lightning_swem.serving.predictor import Predictor
-from lightning_swem.serving.saved import SavedModel
 from lightning_swem.text.tokenizer import Tokenizer
 
 _SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
@@ -23,21 +24,25 @@ _FEWEST_WORDS = 100
 _WORD_PARTS, _NGRAM_PARTS = (2, 4, 8), (1, 2, 4, 8)  # numbers that may share a byte, from the most exact
 _WANTED_WORDS, _WANTED_NGRAMS = 10_000, 0.5  # rather than keep fewer words, or a lesser share, more numbers share one
 _COMMON_WORDS = 300  # their pairs are common n-grams
+_FITTED_ROWS, _ITERATIONS = 20_000, 12
 
 
-def compressed_files(saved: SavedModel, most_bytes: int) -> dict[str, Any]:
-    predictor = Predictor(saved)  # which checks the config against the weights
-    config, arrays, tokenizer = json.loads(saved.files[CONFIG_FILE]), saved.arrays(), predictor._tokenizer
-    if config.get("compression"):
+def compressed(saved: Artifact, most_bytes: int) -> Artifact:
+    """Its config must have been checked against its weights."""
+    before, config = saved.config, json.loads(saved.files[CONFIG_FILE])
+    arrays, tokenizer = saved.arrays(), saved.tokenizer.without_template() if before.pair_features else saved.tokenizer
+    if before.compression:
         raise InputError(f"The model in {saved.folder} is compressed already; start from the one that it was made of.")
-    names, parameters = table_names(config), sum(array.size for array in arrays.values())
+    if before.extra_channels:  # it may read the ids of words that are dropped here
+        raise InputError(f"A model with the channel {before.extra_channels[0]!r} cannot be compressed.")
+    names, parameters = table_names(before), sum(array.size for array in arrays.values())
     words, ngrams = arrays.pop(weight_name(names["words"])), arrays.pop(weight_name(names["ngrams"]), None)
     arrays = {name: _halved(array) if array.ndim == 2 else array for name, array in arrays.items()}
     config |= {"auto_map": AUTO_MAP, "dtype": "float32", "compression": {"words": []}}
     files = {path.name: path.read_bytes() for path in CODE_FILES} | SENTENCE_FILES
 
     def card(weight_bytes: int) -> bytes:
-        return model_card(config, parameters, weight_bytes, RunReport()).encode(errors="replace")
+        return model_card(Config.from_dict(config), parameters, weight_bytes, RunReport()).encode(errors="replace")
 
     fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
     room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())
@@ -53,24 +58,49 @@ def compressed_files(saved: SavedModel, most_bytes: int) -> dict[str, Any]:
     is_kept = np.arange(len(words)) < count
     if tokenizer.is_compiled:  # its ids run from the commonest word to the rarest, which then become unknown
         words, is_kept, tokenizer, config["vocab_size"] = words[:count], is_kept[:count], tokenizer.cut(count), count
-        if (clusters := f"{encoder_prefix(config)}word_clusters") in arrays:
+        if (clusters := f"{before.encoder_prefix}word_clusters") in arrays:
             arrays[clusters] = arrays[clusters][:count]
     tables = {"words": (words, is_kept, groups, 1 / np.sqrt(np.arange(len(words)) + 10))}
     if ngrams is not None:
-        tables["ngrams"] = (ngrams, *_strongest(ngrams, config, room - used), np.ones(len(ngrams)))
+        tables["ngrams"] = (ngrams, *_strongest(ngrams, Config.from_dict(config), room - used), np.ones(len(ngrams)))
     for key, (table, is_kept, groups, weights) in tables.items():
-        if config["encoder"] == "vlae":
+        if before.encoder == "vlae":
             is_kept = is_kept & table.any(1)  # zeros mark a word without a vector
         config["compression"][key] = [*table.shape, int(is_kept.sum()), groups]
         tensors = pack(table, is_kept, groups, weights)
         arrays |= {f"{names[key]}.{part}": _halved(tensor) for part, tensor in tensors.items()}
 
-    files |= tokenizer.to_files(pairs=predictor.takes_pairs) | {CONFIG_FILE: json.dumps(config, indent=2).encode()}
+    files |= tokenizer.to_files(pairs=bool(before.pair_features)) | {CONFIG_FILE: json.dumps(config, indent=2).encode()}
     files[WEIGHTS_FILE] = save(arrays, metadata={"format": "pt"})
     files[CARD_FILE] = card(len(files[WEIGHTS_FILE]))
     if (size := sum(map(len, files.values()))) > most_bytes:
         raise InputError(f"This model takes {size / 1e6:.2f} MB even so; raise --megabytes.")
-    return files
+    return Artifact(files)
+
+
+def packed_bytes(shape: tuple[Any, ...], kept_rows: Any, groups: int) -> Any:
+    """For a table's (rows, width). The two counts of rows may be arrays."""
+    rows, width = shape
+    return -(-rows // 8) + kept_rows * groups + 2 * groups * CENTRES * -(-width // groups)
+
+
+def pack(table: np.ndarray, is_kept: np.ndarray, groups: int, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """The tensors by their names. The `weights` (rows,) say how much each row's error counts."""
+    from sklearn.cluster import KMeans
+
+    rows, weights, size = table[is_kept], weights[is_kept], -(-table.shape[1] // groups)
+    parts = np.pad(rows, [(0, 0), (0, groups * size - table.shape[1])]).reshape(len(rows), groups, size)
+    codes, centres = np.zeros((len(rows), groups), np.uint8), np.zeros((groups, CENTRES, size), np.float32)
+    sample = np.argsort(-weights * np.random.default_rng(0).random(len(rows)))[:_FITTED_ROWS]
+    for group in range(groups):
+        if len(rows) <= CENTRES:
+            codes[:, group], centres[group, : len(rows)] = np.arange(len(rows)), parts[:, group]
+            continue
+        means = KMeans(CENTRES, init="k-means++", n_init=1, max_iter=_ITERATIONS, random_state=0)
+        with warnings.catch_warnings(action="ignore"):  # of fewer distinct parts than centres
+            means.fit(parts[sample, group], sample_weight=weights[sample])
+        codes[:, group], centres[group] = means.predict(parts[:, group]), means.cluster_centers_
+    return {"kept": np.packbits(is_kept, bitorder="little"), "codes": codes, "centres": centres}
 
 
 def _halved(array: np.ndarray) -> np.ndarray:
@@ -109,13 +139,13 @@ class _WordBytes:
         return count, _groups(self._table, part), int(self._costs(part)[count - 1])
 
 
-def _strongest(table: np.ndarray, config: dict[str, Any], room: int) -> tuple[np.ndarray, int]:
+def _strongest(table: np.ndarray, config: Config, room: int) -> tuple[np.ndarray, int]:
     """Which rows to keep, and in how many groups. Those of single words and of common pairs go first, then by size."""
     strength = np.linalg.norm(table, axis=1)
-    words = np.arange(config["vocab_size"], dtype=np.int32)
+    words = np.arange(config.vocab_size, dtype=np.int32)
     pairs = np.stack(np.meshgrid(words[:_COMMON_WORDS], words[:_COMMON_WORDS]), axis=-1).ravel()
     for ids, length in ((words, 1), (pairs, 2)):
-        shape = (min(length, config["ngram_order"]), len(table), False)
+        shape = (min(length, config.ngram_order), len(table), False)
         strength[hash_ngrams(ids, np.arange(0, len(ids) + 1, length), *shape)[0]] *= 4
     used = np.count_nonzero(strength)
     for part in _NGRAM_PARTS:

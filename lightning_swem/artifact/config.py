@@ -1,0 +1,63 @@
+"""A model's `config.json` as a typed value, without `transformers`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+from lightning_swem.base.labels import Label
+from lightning_swem.modeling.description import Description
+from lightning_swem.tasks import Task, task_of
+
+_PARSERS: dict[str, Callable[[str], Label]] = {
+    "int": int,
+    "float": float,
+    "bool": {"True": True, "False": False}.__getitem__,
+}
+
+
+@dataclass(kw_only=True)
+class Config(Description):
+    id2label: Mapping[Any, str] | None = None
+    problem_type: str | None = None
+    architectures: list[str] | None = None
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """A key that an earlier release did not write takes its default. So far, that is the only migration."""
+        return cls(**{spec.name: saved[spec.name] for spec in fields(cls) if spec.name in saved})
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.problem_type)
+
+    @property
+    def is_embedder(self) -> bool:
+        """Whether it is an encoder without a head."""
+        return self.architectures == ["SWEMModel"]
+
+    @property
+    def encoder_prefix(self) -> str:
+        """What the names of the encoder's weights start with."""
+        return "" if self.is_embedder else "swem."
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """As they were given, in the order of the logits."""
+        if self.is_embedder:
+            return []
+        id2label = self.id2label or {0: "LABEL_0", 1: "LABEL_1"}  # `transformers` does not write this default
+        names = [id2label[index] for index in sorted(id2label, key=int)]
+        try:
+            return list(map(_PARSERS[self.label_type], names))
+        except (KeyError, ValueError):  # strings, or renamed through `transformers` since
+            return [*names]
+
+
+def labels_to_config(labels: list[Label]) -> dict[str, Any]:
+    """The config's keys for these labels, which are of one type."""
+    return {
+        "id2label": {index: str(label) for index, label in enumerate(labels)},
+        "label2id": {str(label): index for index, label in enumerate(labels)},
+        "label_type": type(labels[0]).__name__,
+    }

@@ -1,0 +1,26 @@
+"""A label, as the user gave it."""
+
+from collections.abc import Sequence
+
+from lightning_swem.base.errors import InputError, listing
+
+Label = str | int | float | bool
+
+
+def label_index(label: Label, labels: Sequence[Label], what: str = "label") -> int:
+    """Its place among the labels, which match as text."""
+    names = list(map(str, labels))
+    if str(label) not in names:
+        raise InputError(f"The {what} {label!r} is not one of {listing(labels)}.")
+    return names.index(str(label))
+
+
+def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int | None:
+    return None if positive_label is None else label_index(positive_label, labels, "positive label")
+
+
+def is_missing(value: object) -> bool:
+    """Whether it is None, NaN, or pandas' NA or NaT."""
+    return (
+        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
+    )

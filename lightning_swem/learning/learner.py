@@ -1,0 +1,47 @@
+"""How one channel's weights are trained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
+from lightning_swem.planning.plan import Learning
+
+Model = SWEMForSequenceClassification
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How `RowOptimizer` updates one parameter."""
+
+    name: str
+    rate: float
+    step_sizes: Tensor | None = None
+
+    @classmethod
+    def for_table(cls, learning: Learning, adagrad_rate: float, step_sizes: Tensor | None = None) -> "Rule":
+        if learning.optimizer == "adagrad":
+            return cls("row_adagrad", adagrad_rate, step_sizes)
+        return cls("row_adam", learning.learning_rate)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """This one runs the channel's torch definition, under Adam. A subclass has kernels, and updates tables by rows."""
+
+    channel: str
+    tables: tuple[str, ...] = ()  # the model's parameters whose gradients may be sparse
+
+    def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
+        """Start any work that another thread can do. Returns what gives the logits (rows, labels)."""
+        return partial(getattr(model, self.channel).logits, model.swem, ids.long(), offsets.long())
+
+    def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
+        """For the parameters that plain Adam does not suit. A `corpus` is all that the model learns from."""
+        return {}
+
+    def carry_over(self, old: Model, new: Model) -> None:
+        """In a model with more words or labels, each old tensor lies in the first corner of its new one. Mend that."""

@@ -1,0 +1,1 @@
+"""From the user's options and the data's statistics to a `Plan`, which holds every choice of a run."""

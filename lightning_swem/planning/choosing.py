@@ -1,0 +1,162 @@
+"""The one pure function that settles every default. The numbers here were chosen on validation rows."""
+
+from dataclasses import fields, replace
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.options import check_options, pair_features
+from lightning_swem.modeling.description import Shape
+from lightning_swem.planning.defaults import DEFAULTS, Defaults
+from lightning_swem.planning.options import ClassWeights, Options
+from lightning_swem.planning.plan import Learning, Plan, Schedule
+from lightning_swem.planning.statistics import Statistics
+
+_LARGE_CHARACTERS, _FEW_CLASSES = 10_000_000, 10
+_LOPSIDED = 0.9  # the largest class's share of the rows
+_EMBEDDING_DIM, _REFINED_HEAD_WIDTH = 64, 128  # the first without pretrained vectors; both are halved on ample data
+_CODE_SIZE = 3
+_NGRAM_MARGIN = 2.0
+_MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
+_STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
+_EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
+
+
+def make_plan(options: Options, data: Statistics, built: Shape | None = None) -> Plan:
+    """The user's options come first, then the preset's, the encoder's defaults, and what suits the data.
+
+    Args:
+        built: The shape of a model that has its weights already, and so keeps it.
+    """
+    options, why = options.with_preset(), list[str]()
+    given = {spec.name: value for spec in fields(Defaults) if (value := getattr(options, spec.name, None)) is not None}
+    chosen = replace(DEFAULTS[options.encoder], **given)
+    shape = _shape(options, chosen, data, why)
+    if built is not None and (built.embedding_mode, built.head_width) != (shape.embedding_mode, shape.head_width):
+        why.clear()  # it was not made for this data
+    learning = Learning(
+        optimizer=chosen.optimizer,
+        learning_rate=float(chosen.learning_rate),
+        embedding_learning_rate=_or(chosen.embedding_learning_rate, data.task.embedding_learning_rate),
+        ngram_learning_rate=_or(chosen.ngram_learning_rate, data.task.ngram_learning_rate),
+        class_weights=_class_weights(options.class_weights, data, why),
+        follows_vectors=_is_refined(options, chosen, data) and data.vectors != "none",
+        clustering=chosen.clustering,
+        codebook_words=chosen.codebook_words,
+        autoencoder_steps=chosen.autoencoder_steps,
+        finetune_encoder=chosen.finetune_encoder,
+    )
+    schedule = _schedule(options, chosen, data, learning.class_weights is not None, why)
+    task = None if data.is_unlabelled else data.task.name
+    return Plan(task=task, shape=built or shape, learning=learning, schedule=schedule, reasons=tuple(why))
+
+
+def _or(value: float | None, default: float) -> float:
+    return float(default if value is None else value)
+
+
+def _is_large(data: Statistics) -> bool:
+    return data.characters > _LARGE_CHARACTERS
+
+
+def _is_ample(data: Statistics) -> bool:
+    """Whether it is large, with one of few classes for each text. A smaller model and fewer steps then do as well."""
+    return _is_large(data) and not data.is_paired and 0 < len(data.class_rows) <= _FEW_CLASSES
+
+
+def _is_refined(options: Options, chosen: Defaults, data: Statistics) -> bool:
+    """Whether this is the case that the edges, the margin and the other refinements were chosen on."""
+    return (options.encoder, chosen.optimizer) == ("swem", "adagrad") and data.task.is_exclusive and not data.is_paired
+
+
+def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str]) -> Shape:
+    if data.vector_width and options.embedding_dim not in (None, data.vector_width):
+        raise InputError(f"embedding_dim is {options.embedding_dim}, but the word vectors have {data.vector_width}.")
+    is_refined = _is_refined(options, chosen, data)
+    divisor, has_vectors = 2 if is_refined and _is_ample(data) else 1, data.vectors != "none"
+    if divisor > 1 and chosen.head_width is None:
+        why.append("with much text and few classes, a small model does as well")
+    head_width = _REFINED_HEAD_WIDTH // divisor if is_refined else data.task.head_width
+    # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
+    # can then learn a word that has no vector.
+    freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order
+    if freezes and chosen.embedding_mode is None:
+        why.append("so little text would spoil the pretrained vectors")
+    code_size = min(_CODE_SIZE, max(1, chosen.clusters - 1)) if chosen.code_size is None else chosen.code_size
+    if chosen.clusters:
+        check_options({"encoder": options.encoder, "clusters": chosen.clusters, "code_size": code_size})
+    buckets = min(32 * data.vocab_size, 1 << 21, _MOST_NGRAM_WEIGHTS // (data.outputs * (2 if data.is_paired else 1)))
+    mode = chosen.embedding_mode or ("frozen" if freezes else "finetune")
+    has_refined_ngrams = is_refined and chosen.ngram_order > 0
+    return Shape(
+        vocab_size=data.vocab_size,
+        embedding_dim=options.embedding_dim or data.vector_width or _EMBEDDING_DIM // divisor,
+        encoder=options.encoder,
+        pooling=chosen.pooling,
+        window=chosen.window,
+        clusters=chosen.clusters,
+        code_size=code_size,
+        cluster_distance=chosen.cluster_distance,
+        filter_widths=list(chosen.filter_widths) or None,
+        filters=chosen.filters,
+        state_dim=chosen.state_dim,
+        bidirectional=chosen.bidirectional,
+        pair_features=pair_features(options.pair_features or "ordered") if data.is_paired else None,
+        embedding_mode=mode,
+        embedding_dropout=float(chosen.embedding_dropout),
+        head_width=head_width if chosen.head_width is None else chosen.head_width,
+        head_layers=chosen.head_layers,
+        head_dropout=float(chosen.head_dropout),
+        ngram_order=chosen.ngram_order,
+        ngram_buckets=(options.ngram_buckets or buckets) if chosen.ngram_order else 0,
+        ngram_edges=has_refined_ngrams and chosen.ngram_order > 1,
+        ngram_margin=_NGRAM_MARGIN if has_refined_ngrams else 0.0,
+        naive_bayes_steps=has_refined_ngrams,
+        channel_weights=([0.5, 0.5] if has_vectors else [0.3, 0.7]) if has_refined_ngrams else None,
+        standardised=is_refined and has_vectors and mode == "finetune",
+    )
+
+
+def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str]) -> ClassWeights | None:
+    """Where one class has nearly all rows, an unweighted model hardly ever gives another, though it ranks them well.
+
+    Fully balanced, it gives the others too often, so these weights stop short of that.
+    """
+    if asked is not None:
+        return None if isinstance(asked, str) and asked == "none" else asked
+    most = max(data.class_rows.values(), default=0)
+    if len(data.class_rows) < 2 or most <= _LOPSIDED * data.rows or data.has_groups or data.has_weights:
+        return None
+    why.append(f"one class has over {_LOPSIDED:.0%} of the rows, so the others count for more (see --class-weights)")
+    return {label: (most / count) ** (2 / 3) for label, count in data.class_rows.items()}
+
+
+def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted: bool, why: list[str]) -> Schedule:
+    is_swem, rows = options.encoder == "swem", max(data.rows, 1)
+    is_default = is_swem and options.preset == "default"
+    size = min(256, max(8, 1 << (rows // 100).bit_length() >> 1))  # a power of two, for 100 to 200 steps an epoch
+    fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
+    if is_default and _is_ample(data):
+        epochs, reason = _AMPLE_EPOCHS, f"{rows:,} rows are learned in few epochs"
+    else:
+        epochs = min(_MOST_EPOCHS, max(fewest, round(_STEPS * size / rows)))
+        reason = f"the fewer the rows ({rows:,} here), the more epochs they need"
+    if options.epochs is None and options.trainer_epochs in (None, epochs):
+        why.append(reason)
+    usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else data.task.metric
+    keeps_best = options.keep_best and data.validation_rows
+    # The default schedule is made to end well, so an earlier epoch must win by more than chance.
+    has_slack = keeps_best and is_default and options.epochs is None and options.patience is None
+    can_refit = data.has_held_out and not data.is_unlabelled
+    # On large data, the held-out rows add too little to be worth twice the time.
+    refit = is_default and not (options.train_rows or options.has_own_trainer or _is_large(data))
+    if can_refit and refit and options.refit is None:
+        why.append("on little data, the held-out rows are worth training on too")
+    return Schedule(
+        epochs=(options.epochs or epochs) if options.trainer_epochs is None else options.trainer_epochs,
+        batch_size=options.batch_size or size * (2 if is_swem and _is_ample(data) else 1),
+        evaluation_batch_size=chosen.evaluation_batch_size,
+        batches_by_length=chosen.batches_by_length,
+        metric=(options.metric or usual_metric) if keeps_best else None,
+        slack=_EPOCH_NOISE / data.validation_rows**0.5 if has_slack else 0.0,
+        patience=options.patience,
+        refit=can_refit and (refit if options.refit is None else options.refit),
+    )

@@ -1,0 +1,55 @@
+"""Every choice of a run, as one value. `choosing.make_plan` makes it."""
+
+from dataclasses import dataclass
+
+from lightning_swem.artifact.report import METRIC_TITLES
+from lightning_swem.modeling.description import Shape
+from lightning_swem.planning.options import ClassWeights
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learning:
+    """How the weights move. `SWEMModule` and `VLAEModule` explain each."""
+
+    optimizer: str
+    learning_rate: float
+    embedding_learning_rate: float
+    ngram_learning_rate: float
+    class_weights: ClassWeights | None
+    follows_vectors: bool  # steps are in units of the pretrained vectors' size
+    clustering: str
+    codebook_words: int
+    autoencoder_steps: int
+    finetune_encoder: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    epochs: int
+    batch_size: int  # on each device if the user chose it, or else over all
+    evaluation_batch_size: int
+    batches_by_length: bool
+    metric: str | None  # the epoch that has the most of it on validation is kept; None keeps the last
+    slack: float  # a later epoch is preferred if it is no further than this below the best
+    patience: int | None
+    refit: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    task: str | None  # None for an embedder
+    shape: Shape
+    learning: Learning
+    schedule: Schedule
+    reasons: tuple[str, ...]  # for the choices that the data made
+
+    def __str__(self) -> str:
+        shape, schedule = self.shape, self.schedule
+        words = f"{'frozen ' * (shape.embedding_mode == 'frozen')}word vectors of {shape.embedding_dim} numbers"
+        ngrams = f" and n-grams of up to {shape.ngram_order} tokens" * bool(shape.ngram_order and self.task)
+        model = f"{self.task or 'an embedder'}{' of pairs' * bool(shape.pair_features)} by {shape.encoder.upper()}"
+        steps = [f"{schedule.epochs} epoch{'s' * (schedule.epochs != 1)} in batches of {schedule.batch_size}"]
+        steps += [f"keeping the best by {METRIC_TITLES[schedule.metric]}"] if schedule.metric else []
+        steps += ["then a refit"] * schedule.refit
+        why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
+        return f"Plan: {model}, with {words}{ngrams}; {', '.join(steps)}.{why}"

@@ -1,0 +1,18 @@
+"""The compiled route's channels. Each file has a `Scorer`."""
+
+from typing import Protocol
+
+import numpy as np
+
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.weights import Weights
+from lightning_swem.serving.encoders import Encoder
+from lightning_swem.text.ragged import Ragged
+
+
+class ChannelScorer(Protocol):
+    def __init__(self, config: Config, weights: Weights, encoder: Encoder) -> None:
+        """`weights` are the channel's own. Kernels check no bounds, so whatever does not fit must raise here."""
+
+    def __call__(self, texts: Ragged) -> np.ndarray:
+        """(rows, labels) float32. In a pair model, a row is two texts."""

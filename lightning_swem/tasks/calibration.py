@@ -1,0 +1,41 @@
+"""What the tasks' calibrations share: the validation rows that they are fitted on, and thresholds for a precision."""
+
+import numpy as np
+
+FEWEST_ROWS, SCALES = 20, (0.02, 20.0)
+_NUMBERS_KEPT, _FEWEST_ROWS_KEPT = 1 << 22, 500
+_PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # logits (rows, labels), targets, and weights (rows,)
+
+
+class Sample:
+    """A pass's rows, thinned evenly if there are too many to keep."""
+
+    def __init__(self) -> None:
+        self._parts: list[_Rows] = []
+        self._seen, self._stride = 0, 1
+
+    def add(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        kept = slice(-self._seen % self._stride, None, self._stride)
+        self._parts.append((logits[kept].copy(), targets[kept].copy(), weights[kept].copy()))
+        self._seen += len(logits)
+        if self._seen // self._stride > max(_FEWEST_ROWS_KEPT, _NUMBERS_KEPT // logits.shape[1]):
+            logits, targets, weights = self.rows([self])
+            self._parts, self._stride = [(logits[::2], targets[::2], weights[::2])], 2 * self._stride
+
+    @staticmethod
+    def rows(samples: list["Sample"]) -> _Rows:
+        logits, targets, weights = map(
+            np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)
+        )
+        return logits, targets, weights
+
+
+def precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:
+    """For each precision that is reached, the lowest threshold. One imagined error makes few rows modest."""
+    order = np.argsort(-confidence, kind="stable")
+    confidence, weights = confidence[order], weights[order]
+    precision = np.cumsum(weights * is_right[order]) / (np.cumsum(weights) + 1)
+    precision[:-1][confidence[:-1] == confidence[1:]] = 0  # no threshold parts tied rows
+    reached = {level: np.flatnonzero(precision >= level) for level in _PRECISIONS}
+    return {str(level): float(confidence[rows[-1]]) for level, rows in reached.items() if len(rows)} or None

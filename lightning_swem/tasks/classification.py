@@ -1,0 +1,134 @@
+"""One class for each row."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.kernels.dense import damp
+from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
+from lightning_swem.tasks.classes import ClassTask, Verdicts
+from lightning_swem.tasks.decisions import Decisions
+from lightning_swem.tasks.task import UnfitLabelError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_FEWEST_ROWS_DAMPED = 500
+
+
+class Classification(ClassTask):
+    name, problem_type, activation, metric = "classification", None, "Softmax", "accuracy"
+    is_exclusive = True
+
+    def parse(self, value: Any, separator: str | None) -> Any:
+        if isinstance(value, tuple) and len(value) != 1:
+            raise UnfitLabelError(value, "one label")
+        return value[0] if isinstance(value, tuple) else value
+
+    def parse_column(self, values: list[Any], distinct: Sequence[Any], separator: str | None) -> list[Any]:
+        if any(isinstance(value, tuple) for value in distinct):
+            return super().parse_column(values, distinct, separator)
+        if set(map(type, values)) - {type(None)} == {int, float}:  # JSON writers differ on 1 and 1.0
+            return [value if value is None else float(value) for value in values]
+        return values
+
+    def strata(self, labels: list[Any]) -> list[Any]:
+        return labels
+
+    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
+        if labels is None or labels.dim() != 1 or labels.is_floating_point():
+            raise InputError("The batch needs labels: an integer tensor with one class index for each text.")
+        if len(labels) and not 0 <= labels.min() <= labels.max() < classes + unseen:
+            found = labels.unique().tolist()
+            raise InputError(f"The labels must be class indices from 0 to {classes - 1}, not {found}.")
+        return labels.long()
+
+    def calibrate(
+        self, config: Description, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> tuple[Calibration, np.ndarray]:
+        known, logits = targets < logits.shape[1], logits.astype(float)
+        scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
+        logits = (scale * logits).astype(np.float32)
+        probabilities = self.probabilities(damp(logits, damping) if damping else logits)
+        curve = precision_curve(probabilities.max(1), logits.argmax(1) == targets, weights)
+        return Calibration(logit_scale=scale, logit_damping=damping, precision_thresholds=curve), logits
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
+        """Class indices (rows,), with -1 to abstain."""
+        best = probabilities.argmax(1)
+        return best if threshold is None else np.where(probabilities.max(1) >= threshold, best, -1)
+
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Any]:
+        if threshold is None:
+            return list(map(decisions.labels.__getitem__, logits.argmax(1).tolist()))
+        chosen = self.chosen(self.probabilities(logits), decisions, threshold)
+        return [decisions.labels[index] if index >= 0 else None for index in chosen.tolist()]
+
+    def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, Any]]:
+        scores = self.probabilities(logits).max(1).astype(float).round(6).tolist()
+        rows = zip(self.answers(logits, decisions, threshold), scores, strict=True)
+        return [{"label": label, "score": score} for label, score in rows]
+
+    def evidence(self, logits: np.ndarray, index: int) -> np.ndarray:
+        """The log-odds, which keep the order of the class's probability where that would round to 0 or 1 and tie."""
+        return logits[:, index] - np.logaddexp.reduce(np.delete(logits, index, axis=1), axis=1)
+
+    def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts:
+        guesses, confidence = logits.argmax(1), self.probabilities(logits).max(1)
+        confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
+        return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
+
+    def judge(
+        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, decisions: Decisions
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        guesses, labels = logits.argmax(1), logits.shape[1]
+        width = max(labels, int(targets.max(initial=0)) + 1)
+        parts = ((targets, weights * (guesses == targets)), (guesses, weights), (targets, weights))
+        counts = np.stack([np.bincount(classes, amounts, width) for classes, amounts in parts], axis=1)
+        shifted = logits - logits.max(1, keepdims=True)
+        losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(logits)), targets.clip(max=labels - 1)]
+        return counts, guesses == targets, np.where(targets < labels, losses, np.nan)
+
+
+def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float | None]:
+    """A temperature (Guo et al. 2017) that may rise with a row's lead. No prediction changes.
+
+    It has the least squared error of the top probability, which is the score that people act on; the likelihood of all
+    classes left that too high where neighbouring classes are alike. As in Platt's method, the outcomes are softened by
+    about one row, or else rows without an error would ask for an infinite scale. The damping is for texts whose many
+    n-grams all say the same, and so lead by more than they should.
+    """
+    from scipy import optimize
+
+    if len(logits) < FEWEST_ROWS:
+        return 1.0, None
+    gaps = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T, np.float32)  # (labels, rows)
+    leads, doubt = -gaps.mean(0), 1 / (len(logits) + 2)
+    outcomes = np.where(logits.argmax(1) == targets, 1 - doubt, doubt)
+
+    def error(log_scale: float, damping: float = 0.0) -> float:
+        scale = math.exp(log_scale)
+        top = 1 / np.exp(gaps * (scale / (1 + float(damping) * scale * leads))).sum(0, dtype=float)
+        return float(weights @ (top - outcomes) ** 2)
+
+    # The error is flat at both ends, where a search would be lost.
+    grid = [math.log(scale) for scale in np.geomspace(SCALES[0], SCALES[1], 11)]
+    best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    plain = optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4})
+    if len(logits) >= _FEWEST_ROWS_DAMPED:
+        search = {"initial_simplex": np.array([[0, 0], [0.3, 0], [0.3, 0.1]]) + np.array([plain.x, 0]), "maxfev": 60}
+        damped = optimize.minimize(
+            lambda at: error(at[0], abs(at[1])), [plain.x, 0], method="Nelder-Mead", options=search
+        )
+        if plain.fun - damped.fun > 2 * plain.fun / len(logits):  # Akaike's price for one more number
+            return round(math.exp(damped.x[0]), 4), round(abs(float(damped.x[1])), 4)
+    return round(math.exp(plain.x), 4), None

@@ -1,0 +1,52 @@
+"""The scores of one pass over labelled rows, counted a batch at a time. Training and `evaluate` share them.
+
+They are in NumPy: for `evaluate`, importing a library of metrics would take ten times as long as the job.
+"""
+
+from typing import Self
+
+import numpy as np
+
+
+class Tally:
+    """This one knows only the mean loss, which is all that an embedder has.
+
+    Attributes:
+        class_counts: (classes, 3): each class's correct, predicted and actual rows. Unseen labels come last.
+    """
+
+    def __init__(self, classes: int = 0) -> None:
+        self.class_counts = np.zeros((classes, 3))
+        self._sums = np.zeros((2, 2))  # the loss and the right rows, each with the weight that it is over
+        self._kept: list[tuple[np.ndarray, ...]] = []  # of scores that need every row at once
+
+    def add(
+        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
+    ) -> Self:
+        """`logits` are (rows, labels), and `targets` as in a batch. The `weights` and any `groups` are (rows,)."""
+        raise NotImplementedError
+
+    def add_losses(self, losses: np.ndarray, weights: np.ndarray) -> None:
+        self._sums[0] += (weights * losses).sum(), weights.sum()
+
+    def merge(self, other: "Tally") -> Self:
+        self._sums, self._kept = self._sums + other._sums, self._kept + other._kept
+        self._count(other.class_counts)
+        return self
+
+    def loss(self) -> float:
+        return share(*self._sums[0])
+
+    def scores(self) -> dict[str, float]:
+        return {}
+
+    def _count(self, counts: np.ndarray) -> None:
+        self.class_counts = np.pad(self.class_counts, ((0, max(0, len(counts) - len(self.class_counts))), (0, 0)))
+        self.class_counts[: len(counts)] += counts
+
+    def _columns(self) -> list[np.ndarray]:
+        return [np.concatenate(column) for column in zip(*self._kept, strict=True)]
+
+
+def share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0

@@ -1,0 +1,109 @@
+"""A module's notes of its training and scores, for its card. Checkpoints carry them."""
+
+import zlib
+from dataclasses import asdict, replace
+from time import perf_counter
+from typing import Any
+
+import torch
+from lightning import Trainer
+
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.learning.optimizer import RowOptimizer
+from lightning_swem.learning.threads import thread_count
+from lightning_swem.planning.plan import Plan
+from lightning_swem.training.builder import Builder, has_head
+from lightning_swem.training.data_module import corpus_of
+from lightning_swem.training.publishing import scoring_speed
+from lightning_swem.training.ranks import scored_loader
+from lightning_swem.training.scorekeeper import Figures
+
+_NOTES = "lightning_swem_notes"  # a checkpoint's key
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._training: Training | None = None
+        self._plan: dict[str, Any] | None = None
+        self._evaluations: dict[str, tuple[int, Evaluation]] = {}  # by split, each with the `_weights_mark` it had
+        self._speed: Speed | None = None
+        self._clock: float | None = None  # while training
+
+    def start(self, trainer: Trainer, builder: Builder, plan: Plan) -> None:
+        corpus, earlier = corpus_of(trainer), self._training
+        inherited = earlier if builder.vector_coverage is None else None  # a checkpoint has brought the vectors
+        reads_unlabeled = plan.shape.encoder == "vlae" or builder.vectors_name == "word2vec"
+        self._clock, self._speed = perf_counter(), None
+        self._training = Training(
+            data=getattr(trainer.train_dataloader, "data_name", None),
+            rows=len(corpus.splits["train"]) if corpus else None,
+            unlabeled_rows=len(corpus.splits.get("unlabeled", ())) if corpus and reads_unlabeled else 0,
+            epochs=0,
+            seconds=earlier.seconds if earlier and trainer.ckpt_path else 0.0,
+            hardware=_hardware(trainer),
+            world_size=trainer.world_size,
+            base_model=builder.base_name,
+            vectors=inherited.vectors if inherited else builder.vectors_name,
+            vector_coverage=inherited.vector_coverage if inherited else builder.vector_coverage,
+        )
+        # With the user's own batches or optimizer, that part of the plan was not followed.
+        has_ours = all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers)
+        unused = ["schedule", "reasons"] * (corpus is None) + ["learning"] * (not has_ours)
+        self._plan = asdict(plan) | dict.fromkeys(unused)
+
+    def note_progress(self, epochs: int, is_over: bool = False) -> None:
+        if (notes := self._training) and (before := self._clock) is not None:
+            now = perf_counter()
+            self._training = replace(notes, epochs=epochs, seconds=notes.seconds + now - before)
+            self._clock = None if is_over else now
+
+    def note_scores(self, trainer: Trainer, model: Any, split: str, figures: Figures) -> None:
+        data, scores = getattr(scored_loader(trainer, 0), "data_name", None), figures.scores
+        noted = Evaluation(data, figures.rows, scores or {"reconstruction_loss": figures.loss}, figures.class_counts)
+        self._evaluations[split] = (_weights_mark(model), noted)
+
+    def speed(self, artifact: Artifact, corpus: Corpus | None) -> Speed | None:
+        """It is measured once after each `fit`, so that saving twice gives the same card."""
+        if self._speed is None and corpus:
+            self._speed = scoring_speed(artifact, corpus)
+        return self._speed
+
+    def report(self, model: Any) -> RunReport:
+        noted = sorted(self._evaluations.items(), reverse=True)  # validation, and then test
+        evaluations = {split: evaluation for split, (mark, evaluation) in noted if mark == _weights_mark(model)}
+        is_trained = self._training and self._training.epochs
+        return RunReport(self._training if is_trained else None, evaluations, plan=self._plan if is_trained else None)
+
+    def save_to(self, checkpoint: dict[str, Any], epochs: int) -> None:
+        self.note_progress(epochs)
+        checkpoint[_NOTES] = {
+            "training": self._training and asdict(self._training),
+            "plan": self._plan,
+            "evaluations": {split: [mark, asdict(noted)] for split, (mark, noted) in self._evaluations.items()},
+        }
+
+    def load_from(self, checkpoint: dict[str, Any]) -> None:
+        if notes := checkpoint.get(_NOTES):
+            self._training, self._plan = notes["training"] and Training(**notes["training"]), notes.get("plan")
+            noted = notes["evaluations"].items()
+            self._evaluations = {split: (mark, Evaluation(**fields)) for split, (mark, fields) in noted}
+
+
+def _weights_mark(model: Any) -> int:
+    """A checksum of a few weights that every step changes."""
+    weights = model.head.output.weight if has_head(model) else model.composition.weight[0]
+    return zlib.crc32(weights.detach().float().cpu().contiguous().numpy().tobytes())
+
+
+def _hardware(trainer: Trainer) -> str:
+    count, device = trainer.world_size, trainer.strategy.root_device
+    if device.type == "cpu":
+        threads = thread_count()
+        kind = f"CPU process{'es' * (count > 1)} of {threads} thread{'s' * (threads > 1)}"
+    else:
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+        kind = f"{name} device{'s' * (count > 1)}"
+    nodes, precision = trainer.num_nodes, trainer.precision  # on a CPU, Lightning turns 16-mixed into bf16-mixed
+    return f"{count} {kind}" + f", on {nodes} nodes" * (nodes > 1) + f", in {precision}" * (precision != "32-true")

@@ -1,0 +1,436 @@
+"""The one base class of the public modules. It connects Lightning's hooks to the collaborators that do the work."""
+
+import inspect
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import lightning
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.report import RunReport
+from lightning_swem.artifact.saving import write_model
+from lightning_swem.artifact.upload import Destination
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.labels import Label
+from lightning_swem.base.options import ENCODER_OPTIONS, check_options, plain
+from lightning_swem.data.sources import name_of
+from lightning_swem.learning import fused, internals, learners
+from lightning_swem.learning.optimizer import clip_gradients
+from lightning_swem.modeling.description import Shape
+from lightning_swem.modeling.losses import Goal, channel_loss
+from lightning_swem.planning.options import Options
+from lightning_swem.planning.plan import Plan
+from lightning_swem.tasks import task_of
+from lightning_swem.tasks.class_weights import loss_weights
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training import callbacks, inputs, publishing, restoring
+from lightning_swem.training.builder import Builder, classifier_of, encoder_of, has_head
+from lightning_swem.training.continuing import Continuation, saved_arguments
+from lightning_swem.training.data_module import TextDataModule, corpus_of, data_of
+from lightning_swem.training.journal import Journal
+from lightning_swem.training.ranks import attached_trainer
+from lightning_swem.training.scorekeeper import Scorekeeper
+from lightning_swem.training.stages import Stages, has_codebook
+
+# A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
+UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
+_SMALL_HEAD = 200_000  # weights
+_ACTIVATIONS: dict[str, Any] = {"Softmax": partial(torch.softmax, dim=1), "Sigmoid": torch.sigmoid}
+
+
+class TextModule(lightning.LightningModule):
+    """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`.
+
+    Attributes:
+        model: The PreTrainedModel; None until the vocabulary is known.
+    """
+
+    is_paired = False
+
+    def __init__(self, encoder: str, arguments: Mapping[str, Any], lent: Any = None) -> None:
+        """From the `arguments` of an encoder's module. `lent` is a bare encoder whose weights to start from."""
+        super().__init__()
+        given = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        check_options(given | {"encoder": encoder})
+        sources = {name: given.pop(name) for name in UNSAVED_ARGUMENTS if name in given}
+        self.encoder_name, self._arguments = encoder, {name: plain(value) for name, value in given.items()}
+        sizes = {name: given.pop(name) for name in ("vocab_size", "labels", "num_labels")}
+        self.builder = Builder(Options(encoder=encoder, **plain(given), **sources), **sizes)
+        self.model: Any = self.builder.start(lent)
+        self.learning_rate = self.plan.learning.learning_rate  # Lightning's Tuner sets this
+        self._journal = Journal()
+        self._continuation: Continuation | None = None
+        self._scorekeeper: Scorekeeper | None = None  # during a pass
+        self._class_weights: Tensor | None = None
+        self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
+        self._sets_epochs = False
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.builder.tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        self.builder.tokenizer = tokenizer
+
+    @property
+    def labels(self) -> list[Label] | None:
+        """The classes, in the order of the logits."""
+        return self.builder.labels
+
+    @labels.setter
+    def labels(self, labels: list[Label] | None) -> None:
+        self.builder.labels = labels
+
+    @property
+    def vector_coverage(self) -> dict[str, float] | None:
+        return self.builder.vector_coverage
+
+    @property
+    def plan(self) -> Plan:
+        """Every choice of its training, as far as it has seen the data. Print it."""
+        return self.builder.plan(self.model)
+
+    @property
+    def is_embedder(self) -> bool:
+        return self.builder.is_embedder(self.model)
+
+    @property
+    def feature_dim(self) -> int:
+        """Numbers in a text's vector."""
+        return int(encoder_of(self.model).config.pooled_dim)
+
+    # Coming by a model: from the data, a checkpoint or a saved model.
+
+    @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: lightning.Trainer | None) -> None:
+        """No hook runs this early: before any callback's `setup`, and before a missing `max_epochs` becomes 1000."""
+        lightning.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        self._sets_epochs = False
+        if trainer is not None and trainer.lightning_module is self and data_of(trainer):
+            self._sets_epochs = callbacks.attach(trainer)
+
+    def setup(self, stage: str) -> None:
+        self._scorekeeper = None  # an interrupted pass must not count towards the next
+        if data := data_of(attached_trainer(self)):
+            self.bind_data(data, stage)
+
+    def bind_data(self, data: TextDataModule, stage: str) -> None:
+        """Take from the data what we lack, and have it use our ids and labels: others would be misread unnoticed."""
+        builder, trainer, corpus = self.builder, self.trainer, data.read_for(self.builder.expectation(self.model))
+        if corpus.is_paired != self.is_paired:
+            raise InputError(
+                f"The data has pairs of texts, which {type(self).__name__} cannot read; use PairMatchingModule."
+                if corpus.is_paired
+                else "The data has no pairs; name the column of the second texts with --text-pair (text_pair=)."
+            )
+        if stage != "predict":
+            builder.take_task(self.model, corpus)
+        if stage == "fit":
+            if self._continuation:
+                self.model = self._continuation.grow(builder, self.model, corpus)
+            self.model = builder.for_training(self.model, corpus, trainer)
+            if self._sets_epochs:
+                builder.options = replace(builder.options, batch_size=data.batch_size, trainer_epochs=None)
+                internals.set_max_epochs(trainer, self.plan.schedule.epochs)
+            keeps_best = any(isinstance(callback, callbacks.KeepBest) for callback in callbacks.of(trainer))
+            told = {"batch_size": data.batch_size, "trainer_epochs": trainer.max_epochs, "keep_best": keeps_best}
+            builder.options = replace(builder.options, **told)
+        elif self.model is not None:
+            builder.for_scoring(self.model, corpus, needs_labels=stage != "predict")
+        data.serve(self.tokenizer, self.labels, self.plan.schedule, self.is_embedder)
+
+    def on_fit_start(self) -> None:
+        self._trained_model()  # by now the data or a checkpoint has brought the sizes, or this names what is missing
+
+    def get_extra_state(self) -> Tensor:
+        """It travels in the state dict, so it also comes back from a spawned process or inside another module's."""
+        return restoring.packed_state(self.builder, self.model)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        if (model := restoring.restored(self.builder, self.model, state)) is None:
+            return
+        if model is not self.model:
+            self.model = model.to(self.device).train(self.training)
+        names = {spec.name for spec in fields(Shape)} - {"vocab_size", *restoring.DROPOUTS}
+        saved = {name: getattr(model.config, name) for name in names if self.hparams.get(name) is not None}
+        self.hparams.update({name: value for name, value in saved.items() if value or name != "ngram_buckets"})
+        if data := data_of(attached_trainer(self)):
+            data.corpus.adopt(self.tokenizer, self.labels)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A subclass's own `save_hyperparameters` brings back the objects that would stop a weights-only load.
+        arguments = checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY, {})
+        kept = {name: plain(value) for name, value in arguments.items() if name not in UNSAVED_ARGUMENTS}
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = kept
+        self._journal.save_to(checkpoint, self.current_epoch + 1)
+        if "optimizer_states" in checkpoint:
+            checkpoint[restoring.RANDOM_STATES] = restoring.random_states(attached_trainer(self), self.device)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._journal.load_from(checkpoint)
+        self._random_states = checkpoint.get(restoring.RANDOM_STATES, [])
+
+    @classmethod
+    def from_pretrained(
+        cls, model: str | os.PathLike[str], *, revision: str | None = None, token: str | None = None, **options: Any
+    ) -> Self:
+        """A module with a saved model's weights, to train on. `fit` adds a `TextDataModule`'s new words and labels.
+
+        Args:
+            model: A model folder, or its Hub id with any `revision` and `token`.
+            **options: Arguments of the module that leave its shape as it is, such as the rates. `vectors` serve the
+                new words.
+        """
+        saved = Artifact.open(model, revision, token)
+        if bool(saved.config.pair_features) != cls.is_paired:
+            raise InputError(f"{model} holds a model for {'single texts' if cls.is_paired else 'pairs'}.")
+        module = cls._like(saved.config, options)
+        module.model, module._continuation = Continuation.open(module.builder, saved, name_of(model)), Continuation()
+        return module
+
+    @classmethod
+    def _like(cls, config: Config, options: dict[str, Any]) -> Self:
+        """A module of this shape, without weights."""
+        names = inspect.signature(cls).parameters
+        if foreign := [name for name in ENCODER_OPTIONS.get(config.encoder, ())[:1] if name not in names]:
+            raise InputError(f"The saved model is a {config.encoder} model, and {cls.__name__} has no {foreign[0]}.")
+        return cls(**saved_arguments(config, names, options))
+
+    # The forward pass.
+
+    def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
+        """The texts' vectors (texts, feature_dim)."""
+        ids, offsets = inputs.to_ragged(input_ids, attention_mask, offsets, encoder_of(self.model).config.vocab_size)
+        return fused.encode(self._fitted_encoder(), ids, offsets, callbacks.wants_row_gradients(self))
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
+        """Logits (texts, labels)."""
+        return self._logits({"input_ids": input_ids, "attention_mask": attention_mask, "offsets": offsets})
+
+    def _logits(self, texts: Mapping[str, Any]) -> Tensor:
+        return classifier_of(self.model).total_logits(self._channels(*self._ragged(texts)))
+
+    def _channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
+        self._fitted_encoder()
+        return learners.channel_logits(self.model, ids, offsets, callbacks.wants_row_gradients(self))
+
+    def _ragged(self, texts: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        return inputs.ragged(texts, self.is_paired, encoder_of(self.model).config.vocab_size)
+
+    def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
+        return inputs.unpack(batch, self.tokenizer, self.labels, self.is_paired)
+
+    def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
+        (texts, labels), config = self._unpack(batch), classifier_of(self.model).config
+        unseen = inputs.column(batch, "unseen_labels") or 0
+        return texts, task_of(config.problem_type).checked_batch(labels, config.num_labels, unseen)
+
+    def _fitted_encoder(self) -> Any:
+        encoder = encoder_of(self.model)
+        # Lightning's sanity check comes before the codebook, and gets zeros.
+        is_unfitted = self.encoder_name == "vlae" and not has_codebook(encoder)
+        if is_unfitted and not getattr(attached_trainer(self), "sanity_checking", False):
+            raise InputError("VLAE has no codebook yet; train this module with Trainer.fit first.")
+        return encoder
+
+    def _trained_model(self) -> Any:
+        return encoder_of(self.model) if self.is_embedder else classifier_of(self.model)
+
+    @property
+    def _has_own_forward(self) -> bool:
+        return not type(self).forward.__module__.startswith("lightning_swem.")
+
+    # Training.
+
+    def configure_callbacks(self) -> list[lightning.Callback]:
+        if self.trainer.state.fn != "fit":
+            return []
+        stages = [Stages(self.builder)] if self.encoder_name == "vlae" else []
+        exchange = [callbacks.TableExchange()] if callbacks.TableExchange.suits(self.trainer) else []
+        return [callbacks.OwnThreads(self._has_small_products), *exchange, *stages]
+
+    def _has_small_products(self) -> bool:
+        """Whether a step's time goes into the kernels, and not into torch."""
+        config, tables = self.model.config, learners.table_names()
+        is_plain = (config.encoder, config.embedding_mode) == ("swem", "finetune") and not self._has_own_forward
+        dense = sum(weight.numel() for name, weight in self.named_parameters() if name not in tables)
+        is_tuned = fused.suits_kernels(encoder_of(self.model).embed_tokens.weight)
+        return is_plain and is_tuned and callbacks.wants_row_gradients(self) and dense <= _SMALL_HEAD
+
+    def configure_optimizers(self) -> Any:
+        if any(parameter.dtype == torch.float16 for parameter in self.parameters()):
+            raise InputError("The optimizer's sums underflow in float16 weights; use precision 16-mixed or bf16-true.")
+        trainer, learning = attached_trainer(self), replace(self.plan.learning, learning_rate=self.learning_rate)
+        corpus = None if self._continuation else corpus_of(trainer)  # new rows may be few, or lack classes
+        optimizer = learners.make_optimizer(self._trained_model(), self.parameters(), learning, corpus)
+        steps = trainer.estimated_stepping_batches if trainer and learning.optimizer == "adagrad" else math.inf
+        if not 0 < steps < math.inf:  # with no end in sight, the rates stay as they are
+            return optimizer
+        schedule = LambdaLR(optimizer, partial(_linear_decay, steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        if gradient_clip_val and callbacks.wants_row_gradients(self):
+            clip_gradients(self.parameters(), gradient_clip_val, gradient_clip_algorithm == "value")
+        else:
+            super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
+
+    def on_train_start(self) -> None:
+        trainer, plan, corpus, config = self.trainer, self.plan, corpus_of(self.trainer), self._trained_model().config
+        self._journal.start(trainer, self.builder, plan)
+        task = task_of(config.problem_type) if has_head(self.model) else None
+        labels, targets = self.labels or range(config.num_labels), corpus.targets("train") if corpus and task else None
+        weights = loss_weights(task, plan.learning.class_weights, labels, targets)
+        self._class_weights = None if weights is None else torch.tensor(weights).to(self.device, torch.float32)
+        states, self._random_states = self._random_states, []
+        if trainer.ckpt_path and len(states) == trainer.world_size:
+            restoring.resume_random_state(states[self.global_rank], self.device)
+        fused.keep_freed_memory()
+        if self.encoder_name == "vlae" and not any(isinstance(its, Stages) for its in callbacks.of(trainer)):
+            Stages(self.builder).run_at_once(trainer, self)  # the Tuner removes all callbacks
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        (texts, labels), config, weights = (
+            self._labelled(batch),
+            self.model.config,
+            inputs.column(batch, "sample_weight"),
+        )
+        if self._continuation and (rehearsal := self._continuation.rehearsal):
+            ids, offsets, labels, weights = rehearsal.extend(*self._ragged(texts), labels, weights)
+            texts = {"input_ids": ids, "offsets": offsets}
+        goal = Goal(labels, weights, self._class_weights)
+        if self._has_own_forward:  # its logits are the ones to train, as one channel
+            logits = self(**texts)
+            logits = (logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale
+            return self._checked_loss(channel_loss(config, [logits], [0.0], goal), batch, len(labels))
+        return self._checked_loss(self.model.loss_of(self._channels(*self._ragged(texts)), goal), batch, len(labels))
+
+    def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
+        if not loss.isfinite():
+            step = self.global_step
+            raise InputError(f"Training diverged: the loss is {loss} at step {step}; lower the learning rate.")
+        # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
+        interval = getattr(attached_trainer(self), "log_every_n_steps", 0)
+        if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
+            self.log("train_loss", loss, prog_bar=True, batch_size=rows)
+        return loss if (share := inputs.column(batch, "loss_weight")) is None else loss * share
+
+    def on_train_epoch_end(self) -> None:
+        self._journal.note_progress(self.current_epoch + 1)
+
+    def on_train_end(self) -> None:
+        self._journal.note_progress(self.current_epoch, is_over=True)
+
+    # Scoring.
+
+    def on_validation_epoch_start(self) -> None:
+        """Each validation within `fit` calibrates the model anew, so that every checkpoint is calibrated."""
+        trainer, rehearses = attached_trainer(self), self._continuation and self._continuation.rehearsal
+        is_fitting = trainer and trainer.state.fn == "fit" and not trainer.sanity_checking
+        if is_fitting and has_head(self.model) and not self._has_own_forward and not rehearses:
+            self._scorekeeper = Scorekeeper(trainer, self.model.config, self.labels, calibrates=True)
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val", "validation")
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test", "test")
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities (texts, labels), or a numeric target's predictions (texts, 1)."""
+        logits, activation = self(**self._unpack(batch)[0]).float(), task_of(self.model.config.problem_type).activation
+        return _ACTIVATIONS[activation](logits) if activation else logits
+
+    def _this_pass(self) -> Scorekeeper:
+        if self._scorekeeper is None:
+            self._scorekeeper = Scorekeeper(attached_trainer(self), encoder_of(self.model).config, self.labels)
+        return self._scorekeeper
+
+    def _score(self, batch: Any, dataloader: int) -> None:
+        texts, labels = self._labelled(batch)
+        weights, groups = inputs.column(batch, "sample_weight"), inputs.column(batch, "groups")
+        self._this_pass().add(dataloader, self(**texts), labels, weights, groups)
+
+    def _log_scores(self, prefix: str, split: str) -> None:
+        figures, trainer, self._scorekeeper = self._this_pass().finish(), attached_trainer(self), None
+        for dataloader, its in figures.items():
+            suffix = f"/dataloader_idx_{dataloader}" if len(figures) > 1 else ""
+            for name, value in {"loss": its.loss, **its.scores}.items():
+                shown = name in ("accuracy", "map", "r2")
+                self.log(f"{prefix}_{name}{suffix}", value, prog_bar=shown, sync_dist=True, add_dataloader_idx=False)
+        if list(figures) == [0] and trainer and not trainer.sanity_checking:
+            self._journal.note_scores(trainer, self.model, split, figures[0])
+
+    # Parting with the model.
+
+    def run_report(self) -> RunReport:
+        """Of its last `fit`, and of each score that was measured on the weights that it has now."""
+        defaults = {name: its.default for name, its in inspect.signature(type(self)).parameters.items()}
+        arguments = ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments
+        arguments = {name.removeprefix("pair_"): value for name, value in arguments.items() if name != "labels"}
+        chosen = (f"{name}={value!r}" for name, value in arguments.items() if value != plain(defaults.get(name)))
+        construction = f"{type(self).__name__}({', '.join(chosen)})"
+        return replace(self._journal.report(self.model), construction=construction, is_embedder=self.is_embedder)
+
+    def to_artifact(self, report: RunReport | None = None, *, timed: bool = True) -> Artifact:
+        """The files of its model folder. If `timed`, the card tells how fast they scored some of the data."""
+        self._check_exportable()
+        corpus = corpus_of(attached_trainer(self)) if timed and self.tokenizer else None
+        artifact = publishing.bare_artifact(self.model, self.tokenizer)
+        speed = self._journal.speed(artifact, corpus)
+        return publishing.with_report(artifact, self.model, replace(report or self.run_report(), speed=speed))
+
+    def _check_exportable(self) -> None:
+        self._fitted_encoder(), self._trained_model()
+        if self._has_own_forward:
+            name = type(self).__name__
+            warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=4)
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
+        if self.global_rank != 0:
+            return self._check_exportable()
+        write_model(Path(folder), self.to_artifact().files)
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
+    ) -> str | None:
+        """Upload what `save_pretrained` writes, in one commit. Returns its URL, or None on any rank but the first.
+
+        If that fails, the model is kept in a temporary folder, and the error has the command that pushes it.
+
+        Args:
+            private: Whether the repository must be private. It is created if need be.
+            revision: The branch, which is created if need be.
+            token: By default `HF_TOKEN`, or that of `hf auth login`.
+        """
+        destination = Destination(repo_id, private, revision, token)
+        if self.global_rank != 0:
+            self._check_exportable()
+            return None
+        return publishing.push(self.to_artifact(), destination)
+
+
+def _linear_decay(steps: float, step: int) -> float:
+    # Checkpoints leave `steps` out, so a run that is resumed with more epochs decays to its new end.
+    return max(0.0, 1 - step / steps)
