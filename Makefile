@@ -21,8 +21,8 @@ test-figures: $(INSTALLED)
 # Numba would take unchecked code from its cache, so this has its own.
 test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
-		tests/test_fuzz.py tests/test_tokenizer.py tests/test_subwords.py tests/test_fused.py \
-		tests/test_default_model.py::test_the_shortcut_gives_the_modules_logits
+		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/learning/test_fused.py \
+		tests/training/test_default_model.py::test_the_shortcut_gives_the_modules_logits
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

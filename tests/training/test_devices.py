@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from tests import ddp_script
 from tests.helpers import (
     POOLINGS,
     REVIEWS,
@@ -22,6 +21,7 @@ from tests.helpers import (
     toy_vectors,
     write_vectors,
 )
+from tests.training import ddp_script
 
 RECIPE = [ROOT / "recipes" / "yelp.py", "--data", REVIEWS, "--output", "out", "--epochs", 2, "--head-dropout", 0]
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
@@ -41,7 +41,7 @@ def assert_is_one_processes_model(folder, command, scratch, *flags):
 
 
 def test_two_processes_train_and_score_as_one_does(tmp_path):
-    run(sys.executable, "-m", "tests.ddp_script", tmp_path, cwd=ROOT)
+    run(sys.executable, "-m", "tests.training.ddp_script", tmp_path, cwd=ROOT)
     for case in ddp_script.CASES:
         first, second = (torch.load(tmp_path / f"{case}-{rank}.pt") for rank in range(2))
         _, alone = ddp_script.train(case, devices=1)

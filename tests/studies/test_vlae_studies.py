@@ -10,8 +10,8 @@ from lightning_swem.studies.information_loss import divergences
 from lightning_swem.studies.significance import describe_test, macro_f1, paired_bootstrap
 from lightning_swem.text.ragged import Ragged
 from tests.helpers import LABELS, TEXTS, toy_vectors, write_vectors
-from tests.test_studies import written
-from tests.test_vlae import topic_vectors
+from tests.modeling.test_vlae import topic_vectors
+from tests.studies.test_studies import written
 
 SPLITS = {"train": {"text": TEXTS[:300], "label": LABELS[:300]}, "test": {"text": TEXTS[300:], "label": LABELS[300:]}}
 SMALL = {"autoencoder_steps": 8, "head_width": 16, "batch_size": 30, "learning_rate": 0.01}

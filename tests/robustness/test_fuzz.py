@@ -21,8 +21,8 @@ from lightning_swem.data.tables import Reading
 from lightning_swem.kernels.ngrams import ngram_logits
 from lightning_swem.text.vector_formats import VectorFile
 from lightning_swem.text.vocabulary import Vocabulary
+from tests.data.test_readers import CLEAN, separated
 from tests.formats.keep import HERE, KINDS, PROBES
-from tests.test_readers import CLEAN, separated
 
 _SPECIAL = [
     b'"',

@@ -11,7 +11,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers, processo
 from lightning_swem.text import subwords
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import TEXTS
-from tests.test_tokenizer import TRICKY, lists, reference_ids
+from tests.text.test_tokenizer import TRICKY, lists, reference_ids
 
 SPACES = normalizers.Replace(tokenizers.Regex(" {2,}"), " ")
 FAMILIES = {  # the model, the normalizers and the pre-tokenizer
