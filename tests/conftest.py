@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -23,11 +24,21 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     LIGHTNING_SWEM_CACHE=f"{SCRATCH.name}/cache",
     ORT_DISABLE_TELEMETRY="1",
-    OMP_WAIT_POLICY="passive",  # tests run side by side
+    # Tests run side by side, on small data. Those about threads ask for their own.
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+    RAYON_NUM_THREADS="1",
+    OMP_WAIT_POLICY="passive",
 )
+gc.disable()  # until the imports are done: they leave a million objects, and no garbage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks over the libraries again
+    gc.enable()
 
 
 @pytest.fixture
