@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file, save_file
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.artifact.compressing import pack
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.packed import unpacked
+from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, python, quiet_trainer, read_json, subword_tokenizer
-from tests.kinds import SAMPLE, data, make
+from tests.kinds import data, make
 
 
 def size(folder):
@@ -27,25 +28,13 @@ def small(model_folder, command, tmp_path):
     return tmp_path / "small"
 
 
-def assert_runtimes_agree(folder):
-    predictor, tokenizer = Predictor.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    pairs = SAMPLE[::-1] if predictor.takes_pairs else None
-    model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
-    assert not any(loading.values())
-    logits = model(**tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt")).logits
-    # The longest text sums over a thousand n-grams in float32, so its rounding grows with its logits.
-    np.testing.assert_allclose(predictor.logits(SAMPLE, pairs), logits.detach(), atol=1e-4, rtol=1e-4)
-    vectors = AutoModel.from_pretrained(folder)(**tokenizer(SAMPLE, padding=True, return_tensors="pt")).pooler_output
-    np.testing.assert_allclose(predictor.encode(SAMPLE), vectors.detach(), atol=1e-4)
-
-
 @pytest.mark.parametrize(("kind", "paired"), [("swem", True), ("vlae", False), ("cnn", False), ("lstm last", True)])
-def test_every_kind_stays_near_its_original_in_every_runtime(kind, paired, command, tmp_path):
+def test_every_kind_stays_near_its_original_in_every_route(kind, paired, command, tmp_path):
     module = make(kind, paired)
     quiet_trainer(max_epochs=2).fit(module, data(paired))
     module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
-    assert_runtimes_agree(tmp_path / "model-compressed")
+    assert_routes_agree(Saved(tmp_path / "model-compressed"))
     both = (Predictor.from_pretrained(tmp_path / name) for name in ("model", "model-compressed"))
     np.testing.assert_allclose(*(its.predict_proba(TEXTS, TEXTS if paired else None) for its in both), atol=0.05)
 
@@ -61,7 +50,7 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     assert contents(tmp_path / "model") == before
     vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
     assert (vocabularies[0] == vocabularies[1]) == subwords
-    assert_runtimes_agree(tmp_path / "small")
+    assert_routes_agree(Saved(tmp_path / "small"))
     both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
     assert np.equal(*both).mean() > 0.97
 

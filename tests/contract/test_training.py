@@ -1,14 +1,11 @@
-"""What every encoder promises, alone and under the pair head."""
+"""What every encoder promises in training, alone and under the pair head."""
 
 import lightning
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from lightning_swem import (
     CNNModule,
@@ -36,19 +33,6 @@ def probabilities(module, paired):
 
 
 @every_encoder
-@settings(max_examples=15)
-@given(
-    texts=st.lists(st.lists(st.integers(0, 19), max_size=9), min_size=1, max_size=5),
-    pad=st.integers(0, 19),
-    left=st.booleans(),
-)
-def test_padding_and_batch_mates_change_nothing(kind, texts, pad, left):
-    module = randomised(make(kind, vocab_size=20, num_labels=3)).eval()
-    alone = torch.cat([module.model(*padded([text])).logits for text in texts])
-    torch.testing.assert_close(module(*padded(texts, pad, left)), alone, atol=1e-4, rtol=1e-4)
-
-
-@every_encoder
 @alone_and_paired
 @pytest.mark.parametrize("texts", [[], [[], []], [[], [3]]], ids=str)
 def test_empty_texts_and_batches_give_zeros_and_a_gradient_for_every_weight(kind, paired, texts):
@@ -58,32 +42,6 @@ def test_empty_texts_and_batches_give_zeros_and_a_gradient_for_every_weight(kind
     assert not module.encode(ids, offsets=offsets)[:1].any()
     module(ids, offsets=offsets).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in module.parameters() if weight.requires_grad)
-
-
-@every_encoder
-@alone_and_paired
-def test_every_runtime_gives_the_same_numbers(kind, paired, tmp_path):
-    module = randomised(make(kind, paired, tokenizer=data(False).tokenizer, labels=["b", "a", "c"]))
-    module.save_pretrained(tmp_path)
-    expected, pairs = probabilities(module, paired), SAMPLE[::-1] if paired else None
-    predictor, tokenizer = Predictor.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
-    np.testing.assert_allclose(predictor.predict_proba(SAMPLE, pairs=pairs), expected, atol=1e-4)
-    assert predictor.predict_proba([], pairs=[] if paired else None).shape == (0, 3)
-
-    with torch.no_grad():
-        inputs = tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt")
-        logits = AutoModelForSequenceClassification.from_pretrained(tmp_path)(**inputs).logits
-        vectors = AutoModel.from_pretrained(tmp_path)(**tokenizer(SAMPLE, padding=True, return_tensors="pt"))
-    np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-4)
-    np.testing.assert_allclose(vectors.pooler_output, predictor.encode(SAMPLE), atol=1e-4)
-    assert vectors.pooler_output.shape[1] == module.feature_dim
-
-    rows = [{"text": text, "text_pair": pair} for text, pair in zip(SAMPLE, pairs, strict=True)] if paired else SAMPLE
-    classify = pipeline("text-classification", str(tmp_path), device="cpu")
-    for batch_size in (1, 4):
-        results = classify(rows, batch_size=batch_size)
-        assert [result["label"] for result in results] == predictor.predict(SAMPLE, pairs=pairs)
-        np.testing.assert_allclose([result["score"] for result in results], expected.max(1), atol=1e-4)
 
 
 @each_encoder
@@ -179,3 +137,16 @@ def test_a_gpu_trains_as_the_cpu_does(kind, paired):
         modules[accelerator] = make(kind, paired, head_dropout=0)
         quiet_trainer(accelerator=accelerator, devices=1).fit(modules[accelerator], data(paired))
     assert_same_weights(modules["cuda"].cpu(), modules["cpu"], atol=1e-3, rtol=1e-2)
+
+
+@each_encoder
+@alone_and_paired
+@pytest.mark.parametrize("task", ["multi-label", "regression"])
+def test_every_encoder_takes_every_task(kind, paired, task, tmp_path):
+    texts = ["great food", "rude staff"] * 50
+    labels = [["a", "b"], ["c"]] * 50 if task == "multi-label" else [10, 30] * 50
+    module = make(kind, paired, task=task, learning_rate=0.03, head_width=32, head_dropout=0)
+    quiet_trainer(max_epochs=20).fit(module, data(paired, texts, labels))
+    module.save_pretrained(tmp_path)
+    found = Predictor.from_pretrained(tmp_path).predict(texts[:2], texts[1::-1] if paired else None)
+    assert list(map(sorted, found)) == labels[:2] if task == "multi-label" else found == pytest.approx([10, 30], abs=2)

@@ -1,60 +1,27 @@
-"""The model folder, in `transformers` and in `Predictor`."""
+"""The model folder's tokenizer and registration in `transformers`."""
 
 import numpy as np
 import pytest
 import tokenizers
-import torch
 from transformers import (
-    AutoModel,
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    pipeline,
 )
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
+from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import (
     AWKWARD_TEXTS,
-    POOLINGS,
     REVIEWS,
     TEXTS,
     fitted,
     python,
-    quiet_trainer,
     randomised,
     subword_tokenizer,
 )
 
 SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:9]]
-
-
-def assert_runtimes_agree(module, folder):
-    module.save_pretrained(folder)
-    expected = torch.cat(quiet_trainer().predict(module, TextDataModule(SAMPLE))).numpy()
-    predictor = Predictor.from_pretrained(folder)
-    np.testing.assert_allclose(predictor.predict_proba(SAMPLE), expected, atol=1e-4)
-
-    inputs = AutoTokenizer.from_pretrained(folder)(SAMPLE, padding=True, return_tensors="pt")
-    with torch.no_grad():
-        logits = AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits
-        vectors = AutoModel.from_pretrained(folder)(**inputs).pooler_output
-    np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-4)
-    np.testing.assert_allclose(vectors, predictor.encode(SAMPLE), atol=1e-4)
-
-    classify = pipeline("text-classification", str(folder), top_k=None, device="cpu")
-    for batch_size in (1, 4):
-        results = [{one["label"]: one["score"] for one in row} for row in classify(SAMPLE, batch_size=batch_size)]
-        scores = [[row[str(label)] for label in predictor.labels] for row in results]
-        np.testing.assert_allclose(scores, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("pooling", POOLINGS)
-@pytest.mark.parametrize("options", [{}, {"embedding_mode": "frozen", "head_width": 0, "ngram_order": 0}])
-def test_every_runtime_gives_the_same_numbers(pooling, options, tmp_path):
-    shape = {"embedding_dim": 9, "head_width": 7, "labels": ["urgent", "billing", "other"], **options}
-    assert_runtimes_agree(
-        randomised(SWEMModule(pooling, tokenizer=TextDataModule(REVIEWS).tokenizer, **shape)), tmp_path
-    )
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])
@@ -64,7 +31,8 @@ def test_any_hugging_face_tokenizer_can_take_the_place_of_ours(kind, tmp_path):
     text = " ".join(TEXTS)
     expected = theirs.encode(text)
     assert module.tokenizer.encode([text]).ids.tolist() == getattr(expected, "ids", expected)
-    assert_runtimes_agree(module, tmp_path)
+    module.save_pretrained(tmp_path)
+    assert_routes_agree(Saved(tmp_path, module))
     for source in (tmp_path, tmp_path / "tokenizer.json"):
         assert SWEMModule(tokenizer=source).tokenizer.words == module.tokenizer.words
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score
 from torch.utils.data import DataLoader
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.tasks import CLASSIFICATION
 from lightning_swem.tasks.ranking import ranking_scores
+from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import (
     REVIEWS,
     TEXTS,
@@ -70,16 +70,11 @@ def test_many_long_pairs_stay_together_across_threads(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
-def test_another_tokenizer_tells_the_sides_in_every_runtime(kind, tmp_path):
-    data, module = TextDataModule(toy_pairs(), tokenizer=subword_tokenizer(kind)), PairMatchingModule()
-    quiet_trainer().fit(module, data)
+def test_another_tokenizer_tells_the_sides_in_every_route(kind, tmp_path):
+    module = PairMatchingModule()
+    quiet_trainer().fit(module, TextDataModule(toy_pairs(), tokenizer=subword_tokenizer(kind)))
     module.save_pretrained(tmp_path)
-    texts, pairs = toy_pairs()["text"], toy_pairs()["text_pair"]
-    expected = torch.cat(quiet_trainer().predict(module, data))
-    inputs = AutoTokenizer.from_pretrained(tmp_path)(texts, pairs, padding=True, return_tensors="pt")
-    logits = AutoModelForSequenceClassification.from_pretrained(tmp_path)(**inputs).logits
-    torch.testing.assert_close(logits.softmax(1), expected)
-    np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).predict_proba(texts, pairs), expected, atol=1e-5)
+    assert_routes_agree(Saved(tmp_path, module))
 
 
 def test_their_dataloader_of_padded_pairs():

@@ -5,7 +5,6 @@ import random
 import shutil
 
 import numpy as np
-import onnxruntime
 import pandas
 import pytest
 import torch
@@ -15,12 +14,12 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
-from transformers import AutoTokenizer, pipeline
 
 from lightning_swem import InputError, Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.cli.main import main
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.tasks import CLASSIFICATION, calibration, task_of
+from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import (
     assert_includes,
     fitted,
@@ -31,7 +30,6 @@ from tests.helpers import (
     snippets,
     write_jsonl,
 )
-from tests.kinds import alone_and_paired, data, each_encoder, make
 
 TOPICS = ["tea", "rain", "chess", "boats"]
 
@@ -112,25 +110,12 @@ def test_a_numeric_target(trained, command, refusal):
     ("task", "damping"),
     [("classification", None), ("classification", 0.4), ("multi-label", None), ("regression", None)],
 )
-def test_every_runtime_gives_the_calibrated_numbers(task, damping, trained, command, monkeypatch, tmp_path):
-    folder, texts = shutil.copytree(trained[task] / "model", tmp_path / "model"), ["tea w1", "boats rain w2", "zzqx"]
+def test_every_route_gives_the_calibrated_numbers(task, damping, trained, monkeypatch, tmp_path):
+    folder = shutil.copytree(trained[task] / "model", tmp_path / "model")
     (folder / "config.json").write_text(json.dumps(read_json(folder / "config.json") | {"logit_damping": damping}))
     predictor = Predictor.from_pretrained(folder)
-    expected = predictor.logits(texts) if task == "regression" else predictor.predict_proba(texts)
     assert read_json(folder / "config.json")["logit_scale"] != 1
-    piped = [
-        {its["label"]: its["score"] for its in row}
-        for row in pipeline("text-classification", str(folder))(texts, top_k=None)
-    ]
-    command("export", folder, "--onnx")
-    inputs = dict(AutoTokenizer.from_pretrained(folder)(texts, padding=True, return_tensors="np"))
-    output = "logits" if task == "regression" else "probabilities"
-    for found in (
-        [[row[label] for label in predictor.labels] for row in piped],
-        onnxruntime.InferenceSession(folder / "model.onnx").run([output], inputs)[0],
-        quiet_trainer().predict(SWEMModule.from_pretrained(folder), TextDataModule(texts))[0],
-    ):
-        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    assert_routes_agree(Saved(folder))
     monkeypatch.chdir(folder)
     assert printed_by(snippets((folder / "README.md").read_text())[0]) == [predictor.predict(["Your text here."])]
 
@@ -241,19 +226,6 @@ def test_labels_that_do_not_fit_the_task(labels, options, message):
 def test_joined_labels_in_a_csv_file_are_pointed_out(caplog):
     assert TextDataModule(["x", "y", "z"], ["a", "b", "a;b"]).classes == ["a", "a;b", "b"]
     assert "--label-separator ';'" in caplog.text
-
-
-@each_encoder
-@alone_and_paired
-@pytest.mark.parametrize("task", ["multi-label", "regression"])
-def test_every_encoder_takes_every_task(kind, paired, task, tmp_path):
-    texts = ["great food", "rude staff"] * 50
-    labels = [["a", "b"], ["c"]] * 50 if task == "multi-label" else [10, 30] * 50
-    module = make(kind, paired, task=task, learning_rate=0.03, head_width=32, head_dropout=0)
-    quiet_trainer(max_epochs=20).fit(module, data(paired, texts, labels))
-    module.save_pretrained(tmp_path)
-    found = Predictor.from_pretrained(tmp_path).predict(texts[:2], texts[1::-1] if paired else None)
-    assert list(map(sorted, found)) == labels[:2] if task == "multi-label" else found == pytest.approx([10, 30], abs=2)
 
 
 @pytest.mark.parametrize(("task", "labels"), [("multi-label", [[1, 1], [0, 1]]), ("regression", [1.0, -2.0])])

@@ -1,0 +1,79 @@
+"""Every encoder and channel gives the definition's numbers by every route, alone and under the pair head."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightning_swem.base.options import POOLINGS
+from lightning_swem.modeling.modeling_swem import CHANNELS
+from tests.contract.routes import ROUTES, Saved, assert_onnx_takes_odd_batches, assert_routes_agree
+from tests.helpers import (
+    padded,
+    randomised,
+)
+from tests.kinds import ENCODERS, alone_and_paired, data, every_encoder, make
+
+BARE = {"embedding_mode": "frozen", "head_width": 0, "ngram_order": 0}
+VARIANTS = {  # of the kind that their first word names
+    "swem aver": {"pooling": "aver", "ngram_order": 5},
+    "swem max": {"pooling": "max", "embedding_dim": 9},
+    "swem hier": {"pooling": "hier", "window": 3},
+    "swem max frozen": BARE | {"pooling": "max", "ngram_order": 2},
+    "vlae mean": {"pooling": "mean"},
+}
+CASES = {name: (name, False, {}) for name in ENCODERS}
+CASES |= {name: (name.split()[0], False, options) for name, options in VARIANTS.items()}
+CASES |= {
+    f"{name}, pairs": (kind, True, options and options | {"features": "symmetric"})
+    for name, (kind, _, options) in CASES.items()
+}
+CASES |= {f"swem {pooling} bare": ("swem", False, BARE | {"pooling": pooling}) for pooling in POOLINGS["swem"]}
+CASES |= {"swem, weighted channels": ("swem", False, {})}
+
+
+def built(case):
+    kind, paired, options = CASES[case]
+    module = randomised(make(kind, paired, tokenizer=data(False).tokenizer, labels=[7, 3, 5], **options))
+    if "weighted channels" in case:
+        module.model.config.channel_weights = [0.5, 2.0]
+    return module
+
+
+@pytest.fixture(scope="module", params=CASES)
+def saved(request, tmp_path_factory):
+    module, folder = built(request.param), tmp_path_factory.mktemp("saved")
+    module.save_pretrained(folder)
+    return Saved(folder, module)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_gives_the_definitions_numbers(saved, route):
+    assert_routes_agree(saved, [route])
+
+
+def test_onnx_takes_any_padding(saved):
+    outputs = assert_onnx_takes_odd_batches(saved.folder)
+    assert outputs == ["logits", "probabilities", *["pooler_output"] * (not saved.is_paired)]
+
+
+@alone_and_paired
+def test_the_cases_have_every_encoder_pooling_and_channel(paired):
+    configs = [built(case).model.config for case in CASES if CASES[case][1] == paired]
+    assert {name for config in configs for name in config.channel_names} == set(CHANNELS)
+    assert {config.encoder for config in configs} == set(POOLINGS)
+    wanted = {(encoder, pooling) for encoder, poolings in POOLINGS.items() for pooling in poolings}
+    assert {(config.encoder, config.pooling) for config in configs} >= wanted
+
+
+@every_encoder
+@settings(max_examples=15)
+@given(
+    texts=st.lists(st.lists(st.integers(0, 19), max_size=9), min_size=1, max_size=5),
+    pad=st.integers(0, 19),
+    left=st.booleans(),
+)
+def test_padding_and_batch_mates_change_nothing(kind, texts, pad, left):
+    module = randomised(make(kind, vocab_size=20, num_labels=3)).eval()
+    alone = torch.cat([module.model(*padded([text])).logits for text in texts])
+    torch.testing.assert_close(module(*padded(texts, pad, left)), alone, atol=1e-4, rtol=1e-4)
