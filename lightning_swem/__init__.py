@@ -22,22 +22,6 @@ if TYPE_CHECKING:
     from lightning_swem.training.vlae import VLAEModule
 
 __version__ = "0.1.0"
-__all__ = [
-    "CNNModule",
-    "InputError",
-    "LSTMModule",
-    "PairMatchingModule",
-    "Predictor",
-    "PushToHub",
-    "Recipe",
-    "SWEMClassifier",
-    "SWEMModule",
-    "TextDataModule",
-    "VLAEModule",
-    "study",
-    "train",
-]
-
 _HOMES = {
     "CNNModule": "training.encoders",
     "LSTMModule": "training.encoders",
@@ -52,6 +36,7 @@ _HOMES = {
     "study": "studies.study",
     "train": "cli.train",
 }
+__all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

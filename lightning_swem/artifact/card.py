@@ -11,14 +11,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.markdown import code, code_block, table
-from lightning_swem.artifact.report import (
-    METRIC_TITLES,
-    Evaluation,
-    RunReport,
-    class_figures,
-    format_metric,
-    format_share,
-)
+from lightning_swem.artifact.report import METRIC_TITLES, RunReport, class_figures, format_metric, format_share
 
 _PACKAGE = Path(__file__).parents[1]
 _MOST_LABELS = 200
@@ -44,8 +37,6 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
         metadata=metadata.to_yaml(),
         name=name,
         config=config,
-        embedder=embedder,
-        task=config.task,
         parameters=parameters,
         weight_bytes=weight_bytes,
         labels=labels[:_MOST_LABELS],
@@ -53,7 +44,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
         report=report,
         score_table=_score_table(report),
         class_split=class_split and report.title(class_split),
-        class_table=class_split and _class_table(labels[:_MOST_LABELS], report.evaluations[class_split]),
+        class_table=class_split and _class_table(labels[:_MOST_LABELS], report.evaluations[class_split].class_counts),
     )
 
 
@@ -86,10 +77,10 @@ def _score_table(report: RunReport) -> str:
     return table(["Split", "Data", "Rows", *titles], rows)
 
 
-def _class_table(labels: list[str], evaluation: Evaluation) -> str:
+def _class_table(labels: list[str], class_counts: list[list[float]]) -> str:
     rows = [
         [label, f"{counts[2]:,.0f}", *map(format_share, class_figures(*counts).values())]
-        for label, counts in zip(labels, evaluation.class_counts, strict=False)
+        for label, counts in zip(labels, class_counts, strict=False)
     ]
     return table(["Class", "Rows", "Precision", "Recall", "F1"], rows)
 

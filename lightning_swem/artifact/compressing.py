@@ -9,13 +9,12 @@ from safetensors.numpy import save
 
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CODE_FILES, CONFIG_FILE, WEIGHTS_FILE
+from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.ngrams import hash_ngrams
-from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 from lightning_swem.text.tokenizer import Tokenizer
 
 _SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
@@ -39,7 +38,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     words, ngrams = arrays.pop(weight_name(names["words"])), arrays.pop(weight_name(names["ngrams"]), None)
     arrays = {name: _halved(array) if array.ndim == 2 else array for name, array in arrays.items()}
     config |= {"auto_map": AUTO_MAP, "dtype": "float32", "compression": {"words": []}}
-    files = {path.name: path.read_bytes() for path in CODE_FILES} | SENTENCE_FILES
+    files = fixed_files()
 
     def card(weight_bytes: int) -> bytes:
         return model_card(Config.from_dict(config), parameters, weight_bytes, RunReport()).encode(errors="replace")
@@ -118,9 +117,8 @@ class _WordBytes:
     def __init__(self, table: np.ndarray, tokenizer: Tokenizer) -> None:
         self._table, self._fewest = table, len(table)
         if tokenizer.is_compiled:
-            entries = [
-                len(json.dumps({word: at}, ensure_ascii=False).encode()) for at, word in enumerate(tokenizer.words)
-            ]
+            words = tokenizer.words
+            entries = [len(json.dumps({word: at}, ensure_ascii=False).encode()) for at, word in enumerate(words)]
             self._fewest = min(len(entries), max(_FEWEST_WORDS, tokenizer.highest_special_id + 1))
             self._spelling = np.cumsum(entries) + sum(map(len, tokenizer.cut(self._fewest).to_files().values()))
         else:

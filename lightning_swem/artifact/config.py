@@ -1,6 +1,6 @@
 """A model's `config.json` as a typed value, without `transformers`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -9,11 +9,7 @@ from lightning_swem.base.labels import Label
 from lightning_swem.modeling.description import Description
 from lightning_swem.tasks import Task, task_of
 
-_PARSERS: dict[str, Callable[[str], Label]] = {
-    "int": int,
-    "float": float,
-    "bool": {"True": True, "False": False}.__getitem__,
-}
+_PARSERS: dict[str, Any] = {"int": int, "float": float, "bool": {"True": True, "False": False}.__getitem__}
 
 
 @dataclass(kw_only=True)

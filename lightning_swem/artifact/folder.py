@@ -13,11 +13,10 @@ TOKENIZER_FILES, ONNX_FILE, PLAN_FILE = ("tokenizer.json", "tokenizer_config.jso
 MODEL_TYPE = "swem"  # as in `modeling/configuration_swem.py`, which imports transformers
 UNFINISHED_TYPE = "unfinished-swem"  # stands in the config while the other files are replaced
 
-CODE_FILES = sorted(path for path in (Path(__file__).parents[1] / "modeling").glob("*.py") if path.stem != "__init__")
+_CODE = sorted(path for path in (Path(__file__).parents[1] / "modeling").glob("*.py") if path.stem != "__init__")
 SERVING_FILES = (CONFIG_FILE, WEIGHTS_FILE, *TOKENIZER_FILES)
 DERIVED_FILES = (METRICS_FILE, PLAN_FILE, ONNX_FILE)  # a new model may lack them; an earlier one's would mislead
-OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, *SENTENCE_FILES]
-OWN_FILES += [path.name for path in CODE_FILES]
+OWN_FILES = [*SERVING_FILES, *DERIVED_FILES, CARD_FILE, *SENTENCE_FILES, *(path.name for path in _CODE)]
 
 # All of them, whichever class is saved: `save_pretrained` would list that one alone, and `AutoModel` would then fail.
 AUTO_MAP = {
@@ -29,6 +28,11 @@ AUTO_MAP = {
 
 class UnfinishedModelError(InputError):
     """The folder is being saved to, or a save was cut short."""
+
+
+def fixed_files() -> dict[str, bytes]:
+    """Those that are the same for every model: its code, and what sentence-transformers needs."""
+    return {path.name: path.read_bytes() for path in _CODE} | SENTENCE_FILES
 
 
 def read_config(folder: Path) -> dict[str, Any]:

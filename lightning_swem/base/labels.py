@@ -21,6 +21,5 @@ def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int
 
 def is_missing(value: object) -> bool:
     """Whether it is None, NaN, or pandas' NA or NaT."""
-    return (
-        value is None or (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
-    )
+    is_nan = isinstance(value, float) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")

@@ -1,13 +1,14 @@
 """The values that options may take. This imports nothing heavy, so the commands can check them at once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError
 
-Rule = tuple[str, Callable[[Any], bool], Sequence[str]]  # what is expected, its test, and of which options
+Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and its test
 
 POOLINGS = {
     "swem": ("aver", "max", "concat", "hier"),
@@ -34,6 +35,7 @@ _PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,pro
 
 DROPPABLE = ("stop-words", "user-names", "urls")
 
+_SWEM_STUDIES = ("compare", "word-order", "low-data", "dimensions", "interpret")
 CHOICES = {
     "preset": ("default", "paper"),
     "encoder": tuple(POOLINGS),
@@ -44,76 +46,52 @@ CHOICES = {
     "task": ("classification", "multi-label", "regression"),
     "format": ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel", "fasttext", "lines"),
     "optimizer": ("adagrad", "adam"),
-    "study": (
-        "compare",
-        "word-order",
-        "low-data",
-        "dimensions",
-        "interpret",
-        "information-loss",
-        "clusters",
-        "convergence",
-    ),
+    "study": (*_SWEM_STUDIES, "information-loss", "clusters", "convergence"),
 }
 
 
-def _whole(lowest: int, highest: int, *names: str) -> Rule:
+def _whole(lowest: int, highest: int) -> Rule:
     expected = f"a whole number from {lowest} to {highest:,}"
-    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest, names
+    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest
 
 
-def _each(holds: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda values: hasattr(values, "__len__") and len(values) > 0 and all(map(holds, values))
+def _number(expected: str, holds: Callable[[float], bool]) -> Rule:
+    return expected, lambda value: isinstance(value, Real) and holds(float(value))
 
 
-def _is_share(value: Any) -> bool:
-    return isinstance(value, Real) and 0 < float(value) <= 1
+def _list(expected: str, rule: Rule, holds: Callable[[Any], bool] = lambda values: len(values) > 0) -> Rule:
+    return expected, lambda values: hasattr(values, "__len__") and all(map(rule[1], values)) and holds(values)
 
 
-_RULES: list[Rule] = [
-    _whole(1, 2**31 - 1, "vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size", "train_rows"),
-    _whole(1, limits.VECTOR_WIDTH, "embedding_dim", "filters", "state_dim"),
-    _whole(1, 2**31 - 1, "codebook_words", "autoencoder_steps", "count", "threads", "top_k"),
-    _whole(1, 1000, "seeds"),
-    _whole(1, 1024, "clusters"),
-    _whole(0, 4, "code_size"),
-    _whole(1, 16, "head_layers"),
-    _whole(0, 16_384, "head_width"),
-    _whole(0, 16, "ngram_order"),
-    _whole(0, 2**63 - 1, "seed"),
-    (
-        "0, or a whole number from 2",
-        lambda value: isinstance(value, Integral) and (value == 0 or int(value) >= 2),
-        ["folds"],
-    ),
-    (
-        "True or False",
-        lambda value: value in (True, False),
-        ["bidirectional", "keep_case", "finetune_encoder", "header", "refit"],
-    ),
-    ("some characters", lambda value: isinstance(value, str) and value != "", ["label_separator"]),
-    ("from 0 to 1", lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, ["threshold"]),
-    ("above 0 and below 1", lambda value: isinstance(value, Real) and 0 < float(value) < 1, ["precision"]),
-    ("a list of whole numbers from 1 to 64", _each(lambda value: value in range(1, 65)), ["filter_widths"]),
-    ("a list of whole numbers from 1 to 16,384", _each(lambda value: value in range(1, 16_385)), ["dimensions"]),
-    ("a list of numbers above 0, up to 1", _each(_is_share), ["fractions"]),
-    (
-        "three numbers above 0 that add up to 1",
-        lambda values: _each(_is_share)(values) and len(values) == 3 and abs(sum(values) - 1) < 1e-9,
-        ["cut"],
-    ),
-    (
-        "at least 0 and less than 1",
-        lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
-        ["embedding_dropout", "head_dropout", "validation_fraction"],
-    ),
-    ("0 or more", lambda value: isinstance(value, Real) and float(value) >= 0, ["checkpoint_seconds"]),
-    (
-        "a positive number",
-        lambda value: isinstance(value, Real) and 0 < float(value) < float("inf"),
-        ["learning_rate", "embedding_learning_rate", "ngram_learning_rate", "search", "megabytes"],
-    ),
-]
+_COUNT, _SWITCH = _whole(1, 2**31 - 1), ("True or False", lambda value: value in (True, False))
+_SHARE = _number("above 0, up to 1", lambda value: 0 < value <= 1)
+_RATE = _number("at least 0 and less than 1", lambda value: 0 <= value < 1)
+_POSITIVE = _number("a positive number", lambda value: 0 < value < float("inf"))
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size"), _COUNT),
+    **dict.fromkeys(("train_rows", "codebook_words", "autoencoder_steps", "count", "threads", "top_k"), _COUNT),
+    **dict.fromkeys(("embedding_dim", "filters", "state_dim"), _whole(1, limits.VECTOR_WIDTH)),
+    **dict.fromkeys(("bidirectional", "keep_case", "finetune_encoder", "header", "refit"), _SWITCH),
+    **dict.fromkeys(("embedding_dropout", "head_dropout", "validation_fraction"), _RATE),
+    **dict.fromkeys(("learning_rate", "embedding_learning_rate", "ngram_learning_rate"), _POSITIVE),
+    **dict.fromkeys(("search", "megabytes"), _POSITIVE),
+    "seeds": _whole(1, 1000),
+    "clusters": _whole(1, 1024),
+    "code_size": _whole(0, 4),
+    "head_layers": _whole(1, 16),
+    "head_width": _whole(0, 16_384),
+    "ngram_order": _whole(0, 16),
+    "seed": _whole(0, 2**63 - 1),
+    "folds": ("0, or a whole number from 2", lambda value: _whole(0, 2**63)[1](value) and value != 1),
+    "label_separator": ("some characters", lambda value: isinstance(value, str) and value != ""),
+    "threshold": _number("from 0 to 1", lambda value: 0 <= value <= 1),
+    "precision": _number("above 0 and below 1", lambda value: 0 < value < 1),
+    "checkpoint_seconds": _number("0 or more", lambda value: value >= 0),
+    "filter_widths": _list("a list of whole numbers from 1 to 64", _whole(1, 64)),
+    "dimensions": _list("a list of whole numbers from 1 to 16,384", _whole(1, 16_384)),
+    "fractions": _list("a list of numbers above 0, up to 1", _SHARE),
+    "cut": _list("three numbers above 0 that add up to 1", _SHARE, lambda it: len(it) == 3 and abs(sum(it) - 1) < 1e-9),
+}
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -137,16 +115,17 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
-    for expected, holds, names in _RULES:
-        for name in names:
-            if options.get(name) is not None and not holds(options[name]):
-                raise InputError(f"{name} must be {expected}, not {options[name]!r}.")
+    for name, value in options.items():
+        if value is not None and name in _RULES and not _RULES[name][1](value):
+            raise InputError(f"{name} must be {_RULES[name][0]}, not {value!r}.")
     if (size := options.get("code_size") or 0) > (clusters := options.get("clusters") or size):
         raise InputError(f"code_size (m) is {size}, but it cannot be above clusters (k), which is {clusters}.")
 
 
 def plain(value: Any) -> Any:
-    """Python's own numbers and lists for NumPy's and torch's, which a weights-only checkpoint would refuse."""
+    """Python's own numbers, lists and strings, in place of what a weights-only checkpoint would refuse."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):

@@ -46,9 +46,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
 
     result = _measure(predictor, split, positive, threshold)
-    writing.write(
-        sys.stdout.buffer, writing.json_lines([result]) if parsed.json else evaluation_report.describe(result)
-    )
+    text = writing.json_lines([result]) if parsed.json else evaluation_report.describe(result)
+    writing.write(sys.stdout.buffer, text)
     if parsed.plot:
         with writing.opened(parsed.plot, parsed.data) as file:
             evaluation_report.draw_confusions(result, file, parsed.plot.suffix.lower()[1:])
@@ -60,6 +59,7 @@ def _measure(predictor: "Predictor", split: "Split", positive: int | None, thres
     from lightning_swem.data.corpus import unseen_notice
     from lightning_swem.tasks.classes import ClassTask
     from lightning_swem.tasks.diagnosis import Diagnosis
+    from lightning_swem.tasks.tally import Scored
 
     if (targets := split.targets(predictor.labels)).unseen:
         notice(unseen_notice(split, targets))
@@ -71,7 +71,7 @@ def _measure(predictor: "Predictor", split: "Split", positive: int | None, thres
         for run in scoring.runs(zip(sides, range(len(split)), strict=True), scoring.batch_rows(predictor)):
             texts, numbers = zip(*run, strict=True)
             logits, rows = predictor.logits(*zip(*texts, strict=True)), np.array(numbers)
-            tally.add(logits, targets[rows], np.ones(len(rows)), None if groups is None else groups[rows])
+            tally.add(Scored(logits, targets[rows], np.ones(len(rows))), None if groups is None else groups[rows])
             if diagnosis:
                 diagnosis.add(logits, targets[rows])
             bar.update(len(run))
@@ -82,12 +82,10 @@ def _measure(predictor: "Predictor", split: "Split", positive: int | None, thres
         return result
     labels = [*predictor.labels, *targets.unseen]
     classes = zip(labels, tally.class_counts.tolist(), strict=True)
-    confusions = [(pair, rows) for pair, rows in diagnosis.confusions.most_common() if pair[0] != pair[1]]
+    wrong = [(*pair, rows) for pair, rows in diagnosis.confusions.most_common() if pair[0] != pair[1]]
     return result | {
         "calibration_error": diagnosis.calibration_error(),
         **({} if threshold is None else {"at_threshold": diagnosis.at_threshold()}),
         "classes": [{"label": label, "rows": int(counts[2]), **class_figures(*counts)} for label, counts in classes],
-        "confusions": [
-            {"label": labels[one], "predicted": labels[other], "rows": rows} for (one, other), rows in confusions
-        ],
+        "confusions": [{"label": labels[one], "predicted": labels[other], "rows": rows} for one, other, rows in wrong],
     }

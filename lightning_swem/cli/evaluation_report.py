@@ -3,6 +3,7 @@
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import IO, Any
 
 from lightning_swem.artifact.report import METRIC_TITLES, describe_scores, format_share
@@ -23,14 +24,8 @@ def describe(result: dict[str, Any]) -> str:
         shares = (f"{format_share(figures[name])} {title}" for name, title in titles.items() if name in figures)
         lines.append(f"At a threshold of {figures['threshold']:.6g}: {', '.join(shares)}.")
     if classes := result.get("classes"):
-        rows = [
-            [
-                _shown(its["label"]),
-                f"{its['rows']:,}",
-                *(format_share(its[name]) for name in ("precision", "recall", "f1")),
-            ]
-            for its in classes
-        ]
+        figures = itemgetter("precision", "recall", "f1")
+        rows = [[_shown(its["label"]), f"{its['rows']:,}", *map(format_share, figures(its))] for its in classes]
         lines += ["", *_aligned([["Class", "Rows", "Precision", "Recall", "F1"], *rows], left=1)]
     if confusions := result.get("confusions", [])[:_CONFUSIONS_LISTED]:
         rows = [[_shown(its["label"]), _shown(its["predicted"]), f"{its['rows']:,}"] for its in confusions]
@@ -65,9 +60,8 @@ def confusion_matrix(result: dict[str, Any]) -> tuple[list[dict[str, Any]], list
     kept = list(dict.fromkeys(names))[:_CLASSES_DRAWN]
     classes = [its for its in result["classes"] if str(its["label"]) in kept]
     mistakes |= {(str(its["label"]),) * 2: round((its["recall"] or 0) * its["rows"]) for its in classes}
-    return classes, [
-        [mistakes.get((str(one["label"]), str(other["label"])), 0) for other in classes] for one in classes
-    ]
+    kept = [str(its["label"]) for its in classes]
+    return classes, [[mistakes.get((one, other), 0) for other in kept] for one in kept]
 
 
 def draw_confusions(result: dict[str, Any], file: IO[bytes], kind: str) -> None:

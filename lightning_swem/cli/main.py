@@ -7,18 +7,8 @@ from lightning_swem import __version__
 from lightning_swem.cli import clusters, embed, evaluate, explain, export, predict, push, run, study, train
 from lightning_swem.cli.console import Parser, reporting_errors
 
-_COMMANDS = {
-    "train": train,
-    "evaluate": evaluate,
-    "predict": predict,
-    "explain": explain,
-    "embed": embed,
-    "clusters": clusters,
-    "export": export,
-    "push": push,
-    "run": run,
-    "study": study,
-}
+_FILES = (train, evaluate, predict, explain, embed, clusters, export, push, run, study)
+_COMMANDS = {file.__name__.rpartition(".")[2]: file for file in _FILES}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -36,9 +36,7 @@ class Recipe(DatasetChoices):
             parser.usage = "%(prog)s [options]"
             where = f"the data (default: ${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub)"
             parser.add_argument("--data", metavar="DIR", help=where)
-            parser.add_argument(
-                "--output", metavar="DIR", default="out", help="the model folder to write (default: out)"
-            )
+            parser.add_argument("--output", metavar="DIR", default="out", help="the model's folder (default: out)")
             parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
             settings = self.settings_with(given | {"output": parsed.output})
             ours = {path.resolve(): name for name, path in recipe_files().items()}

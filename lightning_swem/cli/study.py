@@ -15,16 +15,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.usage = "%(prog)s NAME DATA [options]"
     parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help=", ".join(CHOICES["study"]))
     parser.add_argument("data", metavar="DATA", help="any data that `train` takes, or a recipe's name or file")
-    parser.add_argument(
-        "--output", metavar="DIR", default="out", help="where NAME.json, .md and .png go (default: out)"
-    )
+    parser.add_argument("--output", metavar="DIR", default="out", help="for NAME.json, .md and .png (default: out)")
     parser.add_argument("--seeds", type=int, metavar="N", default=3, help="runs of each model (default: 3)")
-    models = (
-        "swem-aver, swem-max, swem-concat, swem-hier, swem (the default model), cnn, lstm, vlae, avg-small, avg-large"
-    )
-    parser.add_argument(
-        "--encoders", metavar="NAME,NAME", help=f"for compare, low-data and convergence, some of: {models}"
-    )
+    models = "swem-aver, swem-max, swem-concat, swem-hier, swem (the default), cnn, lstm, vlae, avg-small, avg-large"
+    parser.add_argument("--encoders", metavar="NAME,NAME", help=f"for compare, low-data and convergence: {models}")
     parser.add_argument("--fractions", type=numbers, metavar="X,X", help="for low-data (default: 0.001 to 1)")
     parser.add_argument("--dimensions", type=whole_numbers, metavar="N,N", help="for dimensions (default: 3 to 1000)")
     parsed, given = parse(parser, arguments, without=["folds", "refit", *DELIVERY])

@@ -36,10 +36,8 @@ def train(data: Any, output: str | os.PathLike[str] | None = None, **flags: Any)
     names = [*(spec.name for spec in FLAGS), "trainer"]
     if unknown := [name for name in flags if name not in names]:
         raise InputError(f"train has no option {listing(unknown)}; `lightning-swem train --help` lists them.")
-    given = {name: flags[name] for name in names if flags.get(name) is not None}
-    given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
-    given |= {name: plain(value) for name, value in given.items() if name != "trainer"}
-    outcome = _train(data, None if output is None else os.fspath(output), given)
+    given = {name: plain(flags[name]) for name in names if flags.get(name) is not None}
+    outcome = _train(data, plain(output), given)
 
     from lightning_swem.serving.predictor import Predictor
 

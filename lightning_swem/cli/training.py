@@ -27,14 +27,11 @@ def parse(
     flags = [spec for spec in FLAGS if spec.name not in without]
     groups = {group: parser.add_argument_group(group.title) for group in GROUPS}
     for spec in flags:
-        kind, choices = spec.metadata["type"], CHOICES.get(spec.name)
+        kind, choices, group = spec.metadata["type"], CHOICES.get(spec.name), groups[spec.metadata["group"]]
         name = None if choices else {int: "N", float: "X", str: "NAME", numbers: "X,X"}.get(kind, "N,N")
         value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
-        switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-        flag = "--" + spec.name.replace("_", "-")
-        groups[spec.metadata["group"]].add_argument(
-            flag, help=spec.metadata["help"], **(switch if kind is bool else value)
-        )
+        value = {"action": argparse.BooleanOptionalAction} if kind is bool else value
+        group.add_argument("--" + spec.name.replace("_", "-"), help=spec.metadata["help"], **value)
     parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."
 
     ours, trainers, waiting = [], [], iter(arguments)

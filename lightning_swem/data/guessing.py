@@ -55,9 +55,7 @@ def _guessed(table: Table, role: str, candidates: list[str]) -> str:
 
 
 def _values(table: Table, name: str) -> list[Any]:
-    return [
-        value for value in table.sample[name] if not is_missing(value) and not (isinstance(value, str) and not value)
-    ]
+    return [its for its in table.sample[name] if not is_missing(its) and not (isinstance(its, str) and not its)]
 
 
 def _text_candidates(table: Table, names: list[str]) -> list[str]:

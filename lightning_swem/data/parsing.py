@@ -47,9 +47,9 @@ class Schema:
         paired = self.has_pairs
         if paired is None:
             paired = self.columns.text_pair is not None or table.named("text_pair") not in (None, *roles["text"])
-        return roles | (
-            {"text_pair": text_columns(table, self.columns, self.remembered, "text_pair")} if paired else {}
-        )
+        if paired:
+            roles["text_pair"] = text_columns(table, self.columns, self.remembered, "text_pair")
+        return roles
 
 
 def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
@@ -63,12 +63,9 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
         its = schema if is_weighted else replace(schema, columns=replace(schema.columns, weight=None))
         splits[name] = split = read_split(tables[name], its)
         if len(splits) == 1:
-            known: dict[str, Any] = (
-                {"task": split.task, "label_separator": split.label_separator} if split.labels else {}
-            )
-            schema = replace(
-                schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False, **known
-            )
+            schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False)
+            if split.labels:
+                schema = replace(schema, task=split.task, label_separator=split.label_separator)
     if "unlabeled" in tables:
         splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(tables["unlabeled"], schema)
     return splits

@@ -58,9 +58,8 @@ class Split:
 
     def classes(self, *, at_least: int = 2) -> list[Label]:
         """The distinct labels, in their declared order or else sorted. A number takes its column's name."""
-        distinct = self.task.outputs(
-            self.require_labels(), self.name, self.columns.get("label", ["target"])[0], at_least
-        )
+        column = self.columns.get("label", ["target"])[0]
+        distinct = self.task.outputs(self.require_labels(), self.name, column, at_least)
         return [*self.declared_classes] if self.declared_classes and self.task.has_classes else distinct
 
     def classes_after(self, known: list[Label]) -> list[Label]:

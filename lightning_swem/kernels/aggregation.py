@@ -2,17 +2,11 @@
 
 import numpy as np
 
-from lightning_swem.kernels.runtime import Runner, kernel, run_whole
+from lightning_swem.kernels.runtime import F32, I32, I64, Runner, kernel, run_whole
 
 
 def aggregate(
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    word_clusters: np.ndarray,
-    codebook: np.ndarray,
-    pooling: str,
-    run: Runner = run_whole,
+    table: F32, ids: I32, offsets: I64, word_clusters: I32, codebook: F32, pooling: str, run: Runner = run_whole
 ) -> tuple[np.ndarray, np.ndarray]:
     """The aggregates (texts, clusters, width) float32, and their numbers of words (texts, clusters) int32."""
     aggregates = np.empty((len(offsets) - 1, *codebook.shape), np.float32)
@@ -27,14 +21,14 @@ def aggregate(
 def _aggregate(
     first: int,
     last: int,
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    word_clusters: np.ndarray,
-    centres: np.ndarray,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    word_clusters: I32,
+    centres: F32,
     weighted: bool,
-    aggregates: np.ndarray,
-    counts: np.ndarray,
+    aggregates: F32,
+    counts: I32,
 ) -> None:
     clusters, width = centres.shape
     waiting = np.empty((clusters, 4), np.uint64)  # rows that have not been added yet

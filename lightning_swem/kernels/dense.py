@@ -3,11 +3,11 @@
 import numpy as np
 
 from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, store, times
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import F32, kernel
 
 
 @kernel
-def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def linear(inputs: F32, weight: F32, bias: F32) -> np.ndarray:
     """`inputs @ weight.T + bias`: (texts, features), (units, features) and (units,) give (texts, units)."""
     count, units = len(inputs), len(weight)
     outputs = np.empty((count, units), np.float32)
@@ -34,7 +34,7 @@ def linear(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarr
 
 
 @kernel
-def rectified_layer(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def rectified_layer(inputs: F32, weights: F32) -> np.ndarray:
     """`relu(inputs @ weights[:-1] + weights[-1])`, where `weights` is (features + 1, a multiple of `LANES`)."""
     (count, features), zero = inputs.shape, filled(np.float32(0))
     outputs = np.empty((count, weights.shape[1]), np.float32)
@@ -52,7 +52,7 @@ def rectified_layer(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def damp(logits: np.ndarray, damping: float) -> np.ndarray:
+def damp(logits: F32, damping: float) -> np.ndarray:
     """Apply a config's `logit_damping` to `logits` (rows, labels), in place."""
     for row in logits:
         largest, total = row[0], 0.0

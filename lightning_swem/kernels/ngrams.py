@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import F32, I32, I64, kernel
 
 MULTIPLIER = 1_327_217_885
 STATE_BITS = 31
@@ -18,9 +18,7 @@ def _hashed(state: int, token: int) -> int:
 
 
 @kernel
-def hash_ngrams(
-    ids: np.ndarray, offsets: np.ndarray, order: int, buckets: int, edges: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def hash_ngrams(ids: I32, offsets: I64, order: int, buckets: int, edges: bool) -> tuple[np.ndarray, np.ndarray]:
     """The bucket of every run of 1 to `order` tokens inside a text and of any `edges`, and each text's offset."""
     hashed = np.empty((offsets[-1] - offsets[0]) * order + 2 * len(offsets), np.int32)
     hashed_offsets, states = np.zeros(len(offsets), np.int64), np.empty(offsets[-1] - offsets[0], np.uint32)
@@ -43,9 +41,7 @@ def hash_ngrams(
 
 
 @kernel
-def count_ngrams(
-    hashed: np.ndarray, offsets: np.ndarray, classes: np.ndarray, weights: np.ndarray, counts: np.ndarray
-) -> None:
+def count_ngrams(hashed: I32, offsets: I64, classes: I64, weights: F32, counts: F32) -> None:
     """Add each text's weight to `counts` (buckets, labels), in its class's column, once for each distinct bucket."""
     is_met = np.zeros(len(counts) // 8 + 1, np.uint8)  # bits, so that they stay in the cache
     distinct = np.empty(len(hashed) + 1, np.int32)
@@ -64,7 +60,7 @@ def count_ngrams(
 
 
 @kernel
-def ngram_logits(table: np.ndarray, hashed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def ngram_logits(table: F32, hashed: I32, offsets: I64) -> np.ndarray:
     """(texts, labels) from a `table` (buckets, labels) and the result of `hash_ngrams`."""
     width = table.shape[1]
     logits = np.zeros((len(offsets) - 1, width), np.float32)
@@ -89,7 +85,7 @@ def ngram_logits(table: np.ndarray, hashed: np.ndarray, offsets: np.ndarray) -> 
 
 
 @kernel
-def ngram_gradient(gradient: np.ndarray, slots: np.ndarray, offsets: np.ndarray, touched: int) -> np.ndarray:
+def ngram_gradient(gradient: F32, slots: I32, offsets: I64, touched: int) -> np.ndarray:
     """That of the touched rows (touched, labels), given that of `ngram_logits` and the `slots` of `distinct_rows`."""
     width = gradient.shape[1]
     rows = np.zeros((touched, width), np.float32)

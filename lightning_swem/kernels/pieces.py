@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import I32, I64, U8, U16, kernel
 from lightning_swem.kernels.scan import MARK, SINGLE
 
 # A character's kind; 0 stands for one that is not known yet.
@@ -13,9 +13,7 @@ FIRST_PIECE = 0xFF  # stands before a text's first piece; UTF-8 has no such byte
 
 
 @kernel
-def cut_pieces(
-    data: np.ndarray, offsets: np.ndarray, kinds: np.ndarray, cells: np.ndarray, ends: np.ndarray, new: np.ndarray
-) -> int:
+def cut_pieces(data: U8, offsets: I64, kinds: U8, cells: U16, ends: I64, new: I32) -> int:
     """Write the `cells` of valid UTF-8 texts and each text's end; `kinds` is (code points,).
 
     Returns how many code points it wrote to `new` because `kinds` lacks them. Only with none is the result whole.
@@ -53,7 +51,7 @@ def cut_pieces(
 
 @kernel
 def spell_pieces(
-    pieces: np.ndarray, offsets: np.ndarray, ids: np.ndarray, bounds: np.ndarray, before: np.ndarray, after: np.ndarray
+    pieces: I32, offsets: I64, ids: I32, bounds: I64, before: I32, after: I32
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ragged ids, in which piece `i` is `ids[bounds[i]:bounds[i + 1]]` and `before` and `after` frame each text."""
     count = (len(offsets) - 1) * (len(before) + len(after))

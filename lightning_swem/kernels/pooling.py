@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, prefetch, store, times
 from lightning_swem.kernels.ragged import RowGroups
-from lightning_swem.kernels.runtime import Runner, kernel, run_whole
+from lightning_swem.kernels.runtime import F32, I32, I64, Runner, kernel, run_whole
 
 
 class Noise(NamedTuple):
@@ -27,9 +27,9 @@ _NO_WINNERS = np.empty((0, 0), np.int32)
 
 
 def pool(
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
+    table: F32,
+    ids: I32,
+    offsets: I64,
     pooling: str,
     window: int,
     *,
@@ -53,10 +53,10 @@ def pool(
 
 
 def pool_gradient(
-    gradient: np.ndarray,
+    gradient: F32,
     groups: RowGroups,
-    offsets: np.ndarray,
-    winners: np.ndarray,
+    offsets: I64,
+    winners: I32,
     pooling: str,
     window: int,
     *,
@@ -79,7 +79,7 @@ def pool_gradient(
     return rows
 
 
-def _lengths(offsets: np.ndarray) -> np.ndarray:
+def _lengths(offsets: I64) -> np.ndarray:
     return np.maximum(offsets[1:] - offsets[:-1], 1).astype(np.float32)[:, None]
 
 
@@ -91,14 +91,14 @@ def _word_loop(width: int) -> Callable[..., None]:
 def pool_wide_words(
     first: int,
     last: int,
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    noise: np.ndarray,
-    noise_starts: np.ndarray,
-    sums: np.ndarray,
-    peaks: np.ndarray,
-    winners: np.ndarray,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    noise: F32,
+    noise_starts: I32,
+    sums: F32,
+    peaks: F32,
+    winners: I32,
 ) -> None:
     width, strip = table.shape[1], noise.reshape(1, len(noise))
     for text in range(first, last):
@@ -131,7 +131,7 @@ def pool_wide_words(
 
 
 @kernel
-def _prefetch_block(table: np.ndarray, place: int) -> None:
+def _prefetch_block(table: F32, place: int) -> None:
     prefetch(table, place + LANES // 2 - 1)
     prefetch(table, place + LANES - 1)
 
@@ -140,14 +140,14 @@ def _prefetch_block(table: np.ndarray, place: int) -> None:
 def _pool_narrow_words(
     first: int,
     last: int,
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    noise: np.ndarray,
-    noise_starts: np.ndarray,
-    sums: np.ndarray,
-    peaks: np.ndarray,
-    winners: np.ndarray,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    noise: F32,
+    noise_starts: I32,
+    sums: F32,
+    peaks: F32,
+    winners: I32,
 ) -> None:
     for text in range(first, last):
         start, stop = offsets[text], offsets[text + 1]
@@ -183,14 +183,14 @@ def _better(peak: float, winner: np.int32, value: float, at: np.int32) -> tuple[
 def _pool_windows(
     first: int,
     last: int,
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    noise: np.ndarray,
-    noise_starts: np.ndarray,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    noise: F32,
+    noise_starts: I32,
     window: int,
-    peaks: np.ndarray,
-    winners: np.ndarray,
+    peaks: F32,
+    winners: I32,
 ) -> None:
     width = table.shape[1]
     total = np.empty(width, np.float32)
@@ -227,14 +227,7 @@ def _pool_windows(
 
 @kernel
 def _credit_winners(
-    gradient: np.ndarray,
-    winners: np.ndarray,
-    slots: np.ndarray,
-    offsets: np.ndarray,
-    noise: np.ndarray,
-    noise_starts: np.ndarray,
-    window: int,
-    rows: np.ndarray,
+    gradient: F32, winners: I32, slots: I32, offsets: I64, noise: F32, noise_starts: I32, window: int, rows: F32
 ) -> None:
     for text in range(len(offsets) - 1):
         size = min(window, offsets[text + 1] - offsets[text])

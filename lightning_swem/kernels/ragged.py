@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_swem.kernels.lanes import count_ones
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import I32, I64, kernel
 
 _MOST_MARKED_ROWS = 1 << 24  # past this, sorting costs less than a bit for each row
 
@@ -20,7 +20,7 @@ class RowGroups(NamedTuple):
     slots: np.ndarray  # (tokens,) int32, in the batch's order: each token's place in `rows`
 
 
-def distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def distinct_rows(ids: I32, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The `rows` and `slots` of `RowGroups`."""
     if table_rows <= _MOST_MARKED_ROWS:
         return _distinct_rows(ids, table_rows)
@@ -28,13 +28,13 @@ def distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndar
     return rows.astype(np.int64), slots.astype(np.int32)
 
 
-def group_by_row(ids: np.ndarray, offsets: np.ndarray, table_rows: int) -> RowGroups:
+def group_by_row(ids: I32, offsets: I64, table_rows: int) -> RowGroups:
     rows, slots = distinct_rows(ids, table_rows)
     return RowGroups(rows, *_sort_by_slot(slots, offsets, len(rows)), slots)
 
 
 @kernel
-def copy_texts(ids: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def copy_texts(ids: I32, starts: I64, offsets: I64) -> np.ndarray:
     """The ids from each of `starts` on, laid out by the new `offsets`."""
     copied = np.empty(offsets[-1], ids.dtype)
     for text in range(len(starts)):
@@ -45,7 +45,7 @@ def copy_texts(ids: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.n
 
 
 @kernel
-def _distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_rows(ids: I32, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
     # A bit for each row. The bits that are set before a row's own give its slot, with no sorting and no branch.
     one, marks = np.uint64(1), np.zeros(table_rows // 64 + 1, np.uint64)
     for row in ids:
@@ -64,7 +64,7 @@ def _distinct_rows(ids: np.ndarray, table_rows: int) -> tuple[np.ndarray, np.nda
 
 
 @kernel
-def _sort_by_slot(slots: np.ndarray, offsets: np.ndarray, touched: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _sort_by_slot(slots: I32, offsets: I64, touched: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = np.zeros(touched + 2, np.int64)
     for slot in slots:
         starts[np.uint64(slot + 2)] += 1

@@ -10,6 +10,14 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
+
+# The arrays that kernels take. With any other type of number, Numba would compile a kernel anew.
+F32 = NDArray[np.float32]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+U8 = NDArray[np.uint8]
+U16 = NDArray[np.uint16]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")

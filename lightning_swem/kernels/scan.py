@@ -6,7 +6,7 @@ table `slots` (capacity, 2) of key and `length << 32 | id`, beside the words' by
 
 import numpy as np
 
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import I32, I64, U8, U16, kernel
 
 SPACE = 1  # between tokens
 SINGLE = 2  # starts a token that only marks continue
@@ -19,9 +19,7 @@ _GOLDEN_RATIO = -7046029254386353131  # 2**64 / phi, as an int64
 
 
 @kernel
-def normalise(
-    data: np.ndarray, offsets: np.ndarray, characters: np.ndarray, cells: np.ndarray, ends: np.ndarray, new: np.ndarray
-) -> int:
+def normalise(data: U8, offsets: I64, characters: U16, cells: U16, ends: I64, new: I32) -> int:
     """Write the `cells` of valid UTF-8 texts and each text's end; `characters` is (code points, 4) cells.
 
     Returns how many code points it wrote to `new` because `characters` lacks them. Only with none is the result whole.
@@ -60,7 +58,7 @@ def _first_slot(key: int, capacity: int) -> int:
 
 
 @kernel
-def index_words(slots: np.ndarray, spelling: np.ndarray, bounds: np.ndarray, words: int) -> None:
+def index_words(slots: I64, spelling: U8, bounds: I64, words: int) -> None:
     """Enter the first `words` words, which are distinct, into empty `slots`."""
     for word in range(words):
         length = bounds[word + 1] - bounds[word]
@@ -75,15 +73,7 @@ def index_words(slots: np.ndarray, spelling: np.ndarray, bounds: np.ndarray, wor
 
 @kernel
 def scan(
-    cells: np.ndarray,
-    ends: np.ndarray,
-    slots: np.ndarray,
-    spelling: np.ndarray,
-    bounds: np.ndarray,
-    words: int,
-    unknown: int,
-    ids: np.ndarray,
-    offsets: np.ndarray,
+    cells: U16, ends: I64, slots: I64, spelling: U8, bounds: I64, words: int, unknown: int, ids: I32, offsets: I64
 ) -> tuple[int, bool]:
     """Write the texts' `ids` and `offsets`. A word that the table lacks gets `unknown` or, if that is -1, is added.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import I64, U8, U16, kernel
 from lightning_swem.kernels.scan import LETTER, SPACE
 
 _HTTP, _HTTPS, _WWW, _AT, _U, _SLASH_U = (
@@ -11,7 +11,7 @@ _HTTP, _HTTPS, _WWW, _AT, _U, _SLASH_U = (
 
 
 @kernel
-def blank_spans(cells: np.ndarray, ends: np.ndarray, urls: bool, user_names: bool) -> None:
+def blank_spans(cells: U16, ends: I64, urls: bool, user_names: bool) -> None:
     """Make spaces of them. Their bytes stay, because the next span may not start right after a letter."""
     at = 0
     for stop in ends:
@@ -30,7 +30,7 @@ def blank_spans(cells: np.ndarray, ends: np.ndarray, urls: bool, user_names: boo
 
 
 @kernel
-def _url_end(cells: np.ndarray, at: int, stop: int) -> int:
+def _url_end(cells: U16, at: int, stop: int) -> int:
     for start in (_HTTP, _HTTPS, _WWW):
         if _spells(cells, at, stop, start, True):
             while at < stop and cells[at] >> 8 != SPACE:
@@ -40,7 +40,7 @@ def _url_end(cells: np.ndarray, at: int, stop: int) -> int:
 
 
 @kernel
-def _user_name_end(cells: np.ndarray, at: int, stop: int) -> int:
+def _user_name_end(cells: U16, at: int, stop: int) -> int:
     for start in (_AT, _U, _SLASH_U):
         end = at + len(start)
         if end < stop and _spells(cells, at, stop, start, False) and cells[end] >> 8 == LETTER:
@@ -51,7 +51,7 @@ def _user_name_end(cells: np.ndarray, at: int, stop: int) -> int:
 
 
 @kernel
-def _spells(cells: np.ndarray, at: int, stop: int, start: np.ndarray, any_case: bool) -> bool:
+def _spells(cells: U16, at: int, stop: int, start: U8, any_case: bool) -> bool:
     if at + len(start) > stop:
         return False
     for index in range(len(start)):

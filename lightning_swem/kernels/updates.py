@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import kernel
+from lightning_swem.kernels.runtime import F32, I64, kernel
 
 _ROWS_AT_ONCE = 128
 _WIDE = 8  # columns; fewer do not vectorise
@@ -11,15 +11,7 @@ _WIDE = 8  # columns; fewer do not vectorise
 
 @kernel
 def adagrad_rows(
-    first: int,
-    last: int,
-    table: np.ndarray,
-    rows: np.ndarray,
-    gradients: np.ndarray,
-    squares: np.ndarray,
-    sizes: np.ndarray,
-    rate: float,
-    epsilon: float,
+    first: int, last: int, table: F32, rows: I64, gradients: F32, squares: F32, sizes: F32, rate: float, epsilon: float
 ) -> None:
     """Adagrad with one accumulator a row: `squares` is (rows,). Unless empty, `sizes` scales each weight's step."""
     # In blocks, so that many rows are on their way from memory at once.
@@ -66,11 +58,11 @@ def adagrad_rows(
 def adam_rows(
     first: int,
     last: int,
-    table: np.ndarray,
-    rows: np.ndarray,
-    gradients: np.ndarray,
-    means: np.ndarray,
-    squares: np.ndarray,
+    table: F32,
+    rows: I64,
+    gradients: F32,
+    means: F32,
+    squares: F32,
     rate: float,
     beta1: float,
     beta2: float,

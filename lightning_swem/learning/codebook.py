@@ -98,9 +98,7 @@ class SavedCodebook:
     def check_fits(self, table: np.ndarray, words: list[str]) -> None:
         """Centres mean nothing among other vectors, even of the same width."""
         agree = self.centres.shape[1] == table.shape[1]
-        shared = [
-            (self.witnesses[word], row) for word, row in zip(words, table, strict=False) if word in self.witnesses
-        ]
+        shared = [(self.witnesses[word], table[at]) for at, word in enumerate(words) if word in self.witnesses]
         # Most, not all: a word may have taken the vector of another spelling.
         if not agree or 2 * sum(np.allclose(*pair, rtol=0.02, atol=1e-4) for pair in shared) < len(shared):
             raise InputError(f"The codebook of {self.name} was fitted on other word vectors; pass the same ones.")

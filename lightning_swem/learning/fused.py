@@ -13,6 +13,7 @@ from torch.autograd.function import once_differentiable
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
 from lightning_swem.kernels.ragged import group_by_row
+from lightning_swem.kernels.runtime import I32, I64
 from lightning_swem.learning.threads import run_split
 from lightning_swem.modeling.aggregation import Autoencoder
 from lightning_swem.modeling.modeling_swem import SWEMModel
@@ -56,10 +57,8 @@ def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor
     table = encoder.embed_tokens.weight
     if not suits_kernels(table):
         return encoder.aggregates(ids.long(), offsets.long())
-    codebook = encoder.word_clusters.numpy(), encoder.codebook.numpy()
-    means, counts = aggregate(
-        table.detach().numpy(), *arrays_of(ids, offsets), *codebook, encoder.config.pooling, run_split
-    )
+    arrays = table.detach().numpy(), *arrays_of(ids, offsets), encoder.word_clusters.numpy(), encoder.codebook.numpy()
+    means, counts = aggregate(*arrays, pooling=encoder.config.pooling, run=run_split)
     return torch.from_numpy(means), torch.from_numpy(counts)
 
 
@@ -80,7 +79,7 @@ def keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def arrays_of(ids: Tensor, offsets: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def arrays_of(ids: Tensor, offsets: Tensor) -> tuple[I32, I64]:
     return np.ascontiguousarray(ids.numpy(), np.int32), np.ascontiguousarray(offsets.numpy(), np.int64)
 
 
@@ -94,14 +93,7 @@ def table_gradient(rows: Tensor, values: Tensor, shape: torch.Size, row_gradient
 class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        table: Tensor,
-        ids: np.ndarray,
-        offsets: np.ndarray,
-        pooling: str,
-        window: int,
-        noise: Noise,
-        row_gradients: bool,
+        ctx: Any, table: Tensor, ids: I32, offsets: I64, pooling: str, window: int, noise: Noise, row_gradients: bool
     ) -> Tensor:
         options: dict[str, Any] = {"noise": noise, "run": run_split}
         pooled, winners = pool(table.detach().numpy(), ids, offsets, pooling, window, find_winners=True, **options)

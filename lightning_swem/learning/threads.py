@@ -74,8 +74,6 @@ def run_split(loop: Callable[..., None], offsets: np.ndarray, width: int, *argum
         except BaseException as error:  # it cannot travel through C
             errors.append(error)
 
-    parallel(
-        OpenMPTask(work), None, torch.get_num_threads(), 0
-    )  # a smaller team would make OpenMP end the other threads
+    parallel(OpenMPTask(work), None, torch.get_num_threads(), 0)  # OpenMP would end those left out of a smaller team
     if errors:
         raise errors[0]

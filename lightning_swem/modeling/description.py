@@ -3,10 +3,20 @@
 The defaults say what a missing key means in an older model, so never change them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 FORMAT_VERSION = 1
+# What a head may see of a pair's two vectors, whether they are tensors or arrays.
+PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
+    "u": lambda u, v: u,
+    "v": lambda u, v: v,
+    "difference": lambda u, v: u - v,
+    "sum": lambda u, v: u + v,
+    "product": lambda u, v: u * v,
+    "distance": lambda u, v: abs(u - v),
+}
 
 
 @dataclass(kw_only=True)
@@ -19,63 +29,33 @@ class _Part:
 
 @dataclass(kw_only=True)
 class Shape(_Part):
-    """What is chosen before training.
-
-    Args:
-        vocab_size: Rows in the word table.
-        embedding_dim: Numbers in a word vector.
-        encoder: "swem", "vlae", "cnn" or "lstm".
-        pooling: For SWEM, "aver", "max", "concat" (both) or "hier" (the maximum over the means of short runs of words).
-            For VLAE, "weighted", "mean" or "residual". For the LSTM, "last" or "mean". For the CNN, "max".
-        window: Words in a run, under "hier".
-        clusters: The centres in VLAE's codebook.
-        code_size: The width of VLAE's code, in word vectors; 0 leaves out the autoencoder.
-        cluster_distance: What made a centre a word's nearest: "cosine" or "euclidean".
-        filter_widths: Words that the CNN's filters span.
-        filters: The CNN's filters of each width.
-        state_dim: Numbers in the LSTM's state, in each direction.
-        bidirectional: Whether the LSTM also reads backwards.
-        pair_features: What the head sees of a pair's two vectors (see `pairs.py`); None for single texts.
-        embedding_mode: "finetune" trains the word table; "frozen" trains a ReLU layer over each word instead.
-            VLAE's table is always frozen, and has no such layer.
-        embedding_dropout: Dropout on the word vectors.
-        head_width: Hidden units in the head; 0 makes it linear.
-        head_layers: Hidden layers in the head.
-        head_dropout: Dropout after each of them, or before a linear head.
-        ngram_order: The longest run of tokens in the n-gram channel; 0 turns the channel off.
-        ngram_buckets: Rows that the n-grams are hashed into.
-        ngram_edges: Whether a text's first and last tokens also count as such.
-        ngram_margin: By how much the n-gram channel's loss asks the true class to lead.
-        naive_bayes_steps: Whether our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio.
-        channel_weights: What each channel's logits are multiplied by. One that is not listed has 1.
-        standardised: Whether the head first shifts and scales the text's vector.
-    """
+    """What is chosen before training."""
 
     vocab_size: int = 2
     embedding_dim: int = 300
-    encoder: str = "swem"
-    pooling: str = "concat"
-    window: int = 5
-    clusters: int = 0
-    code_size: int = 0
-    cluster_distance: str = "cosine"
-    filter_widths: list[int] | None = None
-    filters: int = 0
-    state_dim: int = 0
+    encoder: str = "swem"  # or "vlae", "cnn" or "lstm"
+    pooling: str = "concat"  # each encoder has its own kinds, which its file explains
+    window: int = 5  # words in a run, under "hier" pooling
+    clusters: int = 0  # the centres in VLAE's codebook
+    code_size: int = 0  # the width of VLAE's code, in word vectors; 0 leaves out the autoencoder
+    cluster_distance: str = "cosine"  # or "euclidean": what made a centre a word's nearest
+    filter_widths: list[int] | None = None  # words that the CNN's filters span
+    filters: int = 0  # of each width
+    state_dim: int = 0  # numbers in the LSTM's state, in each direction
     bidirectional: bool = False
-    pair_features: list[str] | None = None
-    embedding_mode: str = "finetune"
+    pair_features: list[str] | None = None  # what the head sees of a pair's two vectors; None for single texts
+    embedding_mode: str = "finetune"  # "frozen" trains a ReLU layer over each word instead, or under VLAE nothing
     embedding_dropout: float = 0.0
-    head_width: int = 300
+    head_width: int = 300  # hidden units; 0 makes the head linear
     head_layers: int = 1
-    head_dropout: float = 0.0
-    ngram_order: int = 0
-    ngram_buckets: int = 0
-    ngram_edges: bool = False
-    ngram_margin: float = 0.0
-    naive_bayes_steps: bool = False
-    channel_weights: list[float] | None = None
-    standardised: bool = False
+    head_dropout: float = 0.0  # after each hidden layer, or before a linear head
+    standardised: bool = False  # the head first shifts and scales the text's vector
+    ngram_order: int = 0  # the longest run of tokens in the n-gram channel; 0 turns the channel off
+    ngram_buckets: int = 0  # rows that the n-grams are hashed into
+    ngram_edges: bool = False  # a text's first and last tokens also count as such
+    ngram_margin: float = 0.0  # by how much that channel's loss asks the true class to lead
+    naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
+    channel_weights: list[float] | None = None  # what each channel's logits are multiplied by; 1 if it is not listed
 
     @property
     def pooled_dim(self) -> int:
@@ -96,49 +76,28 @@ class Shape(_Part):
 
 @dataclass(kw_only=True)
 class Calibration(_Part):
-    """What is fitted on the validation rows.
+    """What is fitted on the validation rows, and applied outside training."""
 
-    Args:
-        logit_scale: Outside training, the channels' sum is multiplied by this.
-        logit_bias: And these are then added, one for each label.
-        logit_damping: With one label a row, each row is then divided by 1 + this * (its largest logit - its mean).
-        thresholds: Under multi-label, the probability from which each label is given; None stands for one half.
-        precision_thresholds: By precision, the lowest probability that reached it on the validation rows.
-    """
-
-    logit_scale: float = 1.0
-    logit_bias: list[float] | None = None
-    logit_damping: float | None = None
-    thresholds: list[float] | None = None
-    precision_thresholds: dict[str, float] | None = None
+    logit_scale: float = 1.0  # the channels' sum is multiplied by this,
+    logit_bias: list[float] | None = None  # and these are added, one for each label;
+    logit_damping: float | None = None  # each row is then divided by 1 + this * (its largest logit - its mean)
+    thresholds: list[float] | None = None  # under multi-label, the probability from which each is given; else one half
+    precision_thresholds: dict[str, float] | None = None  # by precision, the lowest probability that reached it
 
 
 @dataclass(kw_only=True)
 class Description(Shape, Calibration):
-    """All of it, but for the keys that `transformers` has: `id2label`, `problem_type` and `architectures`.
+    """All of it, but for the keys that `transformers` has: `id2label`, `problem_type` and `architectures`."""
 
-    Args:
-        extra_channels: The names of any channels after the head and the n-grams.
-        word_scale: The size of the pretrained word vectors, in units of which our optimizer steps.
-        compression: In a compressed model, the arguments of the `PackedTable` of its "words" and "ngrams".
-        label_type: The type ("str", "int", "float" or "bool") that the labels had before `id2label` made text of them.
-        positive_label: The class that F1 and rankings are about, as text.
-        target_offsets: What training adds to a channel's logits: each label's prior log-odds, or the mean target.
-        target_scale: The deviation of a numeric target, in units of which the channels learn it.
-        columns: By role, the columns of the training data, which are looked for first in other data.
-        label_separator: What stood between a row's labels there.
-        format_version: The layout of the model folder.
-    """
-
-    extra_channels: list[str] | None = None
-    word_scale: float = 1.0
-    compression: dict[str, list[int]] | None = None
-    label_type: str = "str"
-    positive_label: str | None = None
-    target_offsets: list[float] | None = None
-    target_scale: float = 1.0
-    columns: dict[str, list[str]] | None = None
-    label_separator: str | None = None
+    extra_channels: list[str] | None = None  # the names of any after the head and the n-grams
+    word_scale: float = 1.0  # the size of the pretrained word vectors, in units of which our optimizer steps
+    compression: dict[str, list[int]] | None = None  # the arguments of any `PackedTable` of "words" and "ngrams"
+    label_type: str = "str"  # or "int", "float" or "bool": the labels', before `id2label` made text of them
+    positive_label: str | None = None  # the class that F1 and rankings are about
+    target_offsets: list[float] | None = None  # added to logits in training: prior log-odds, or the mean target
+    target_scale: float = 1.0  # the deviation of a numeric target, in units of which the channels learn it
+    columns: dict[str, list[str]] | None = None  # by role, the training data's; other data is searched for them first
+    label_separator: str | None = None  # what stood between a row's labels there
     format_version: int = FORMAT_VERSION
 
     @property

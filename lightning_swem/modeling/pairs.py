@@ -1,20 +1,12 @@
 """Matching two texts. In a ragged batch of pairs, pair `i` is the texts `2 * i` and `2 * i + 1`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from .description import PAIR_FEATURES
 from .pooling import unpad
-
-_FEATURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "u": lambda u, v: u,
-    "v": lambda u, v: v,
-    "difference": lambda u, v: u - v,
-    "sum": lambda u, v: u + v,
-    "product": lambda u, v: u * v,
-    "distance": lambda u, v: (u - v).abs(),
-}
 
 
 def unpad_pairs(
@@ -35,4 +27,4 @@ def match(vectors: Tensor, features: Sequence[str] | None) -> Tensor:
     if not features:
         return vectors
     u, v = vectors[0::2], vectors[1::2]
-    return torch.cat([_FEATURES[name](u, v) for name in features], dim=1)
+    return torch.cat([PAIR_FEATURES[name](u, v) for name in features], dim=1)

@@ -18,6 +18,7 @@ _NGRAM_MARGIN = 2.0
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
 _EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
+_AS_CHOSEN = ("pooling", "window", "clusters", "cluster_distance", "filters", "state_dim", "bidirectional")
 
 
 def make_plan(options: Options, data: Statistics, built: Shape | None = None) -> Plan:
@@ -87,25 +88,19 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     mode = chosen.embedding_mode or ("frozen" if freezes else "finetune")
     has_refined_ngrams = is_refined and chosen.ngram_order > 0
     return Shape(
+        **{name: getattr(chosen, name) for name in _AS_CHOSEN},
         vocab_size=data.vocab_size,
         embedding_dim=options.embedding_dim or data.vector_width or _EMBEDDING_DIM // divisor,
         encoder=options.encoder,
-        pooling=chosen.pooling,
-        window=chosen.window,
-        clusters=chosen.clusters,
         code_size=code_size,
-        cluster_distance=chosen.cluster_distance,
+        head_layers=chosen.head_layers,
+        ngram_order=chosen.ngram_order,
         filter_widths=list(chosen.filter_widths) or None,
-        filters=chosen.filters,
-        state_dim=chosen.state_dim,
-        bidirectional=chosen.bidirectional,
         pair_features=pair_features(options.pair_features or "ordered") if data.is_paired else None,
         embedding_mode=mode,
         embedding_dropout=float(chosen.embedding_dropout),
         head_width=head_width if chosen.head_width is None else chosen.head_width,
-        head_layers=chosen.head_layers,
         head_dropout=float(chosen.head_dropout),
-        ngram_order=chosen.ngram_order,
         ngram_buckets=(options.ngram_buckets or buckets) if chosen.ngram_order else 0,
         ngram_edges=has_refined_ngrams and chosen.ngram_order > 1,
         ngram_margin=_NGRAM_MARGIN if has_refined_ngrams else 0.0,

@@ -54,31 +54,21 @@ class Options:
     )
     epochs: int | None = EVERYDAY(int, "passes over the data; the best one is kept (default: by its size)")
     seed: int = EVERYDAY(int, "seeds the weights, the shuffling and the validation rows (default: 0)", 0)
-    class_weights: ClassWeights | None = LABELS(
-        str, "how much each class counts: none, balanced, or as in spam=5,ham=1"
-    )
+    class_weights: ClassWeights | None = LABELS(str, "each class's weight: none, balanced, or as in spam=5,ham=1")
     positive_label: Label | None = LABELS(str, "the class to report F1 for, and to rank by")
     group: str | None = LABELS(str, "a column that says which rows to rank together, for MAP and MRR")
     tokenizer: Any = WORDS(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = WORDS(bool, "have the learned tokenizer tell capitals from small letters")
-    drop: str | None = WORDS(
-        str, "what the learned tokenizer leaves out: some of stop-words,user-names,urls (default: none)"
-    )
+    drop: str | None = WORDS(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
     preset: str = TRAINING(str, "paper turns off all that the encoder's paper does not describe", "default")
     batch_size: int | None = TRAINING(int, "rows in a step on each device (default: by the data's size)")
     learning_rate: float | None = TRAINING(float, "the head's learning rate; under --preset paper, that of all weights")
     metric: str | None = TRAINING(str, "what the best epoch has the most of (default: by the task)")
     patience: int | None = TRAINING(int, "stop after this many epochs without a gain on validation")
-    refit: bool | None = TRAINING(
-        bool, "afterwards, train again with the held-out rows (default: if the data is small)"
-    )
+    refit: bool | None = TRAINING(bool, "then train again with the held-out rows (default: on small data)")
     train_rows: int | None = TRAINING(int, "train on a random subset of about this many rows")
-    validation_fraction: float = TESTING(
-        float, "the share of rows to hold out if there is no validation split (default: 0.1)", 0.1
-    )
-    cut: Sequence[float] | None = TESTING(
-        numbers, "shares of train, validation and test, to cut all labelled rows anew"
-    )
+    validation_fraction: float = TESTING(float, "held out if there is no validation split (default: 0.1)", 0.1)
+    cut: Sequence[float] | None = TESTING(numbers, "shares of train, validation and test, to cut all rows anew")
     folds: int | None = TESTING(int, "test by cross-validation over all rows, in this many folds; 0 turns it off")
     encoder: str = MODEL(str, "what turns words into a text's vector (default: swem)", "")
     pooling: str | None = MODEL(

@@ -1,8 +1,9 @@
 """How distinct a codebook's clusters are, against their number (the VLAE paper's figure 3). No model is trained."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.base.errors import InputError
@@ -10,9 +11,7 @@ from lightning_swem.base.options import CHOICES, CLUSTER_GRID, NO_VECTORS
 from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
 from lightning_swem.planning.defaults import VLAE
 from lightning_swem.studies.lab import Lab, spread
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightning_swem.studies.presentation import draw_curve
 
 _MOST_SCORED_WORDS = 10_000  # a silhouette takes the distance of every pair
 
@@ -59,15 +58,9 @@ def describe(result: dict[str, Any]) -> str:
     )
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     axes = figure.subplots()
-    axes.set_xscale("log")
     for method, curve in result["methods"].items():
-        sizes, spreads = [point["clusters"] for point in curve], [point["silhouette"] for point in curve]
-        means, errors = [its["mean"] for its in spreads], [its["deviation"] or 0 for its in spreads]
-        axes.errorbar(sizes, means, errors, marker="o", markersize=4, capsize=3, label=method)
-        axes.set_xticks(sizes, list(map(str, sizes)))
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
+        draw_curve(axes, [point["clusters"] for point in curve], [point["silhouette"] for point in curve], method, 1)
     axes.set(xlabel="Clusters", ylabel="Mean silhouette")
     axes.legend()

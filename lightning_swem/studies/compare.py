@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import MODELS, Lab, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
@@ -55,20 +54,15 @@ def describe(result: dict[str, Any]) -> str:
     columns = [(split, metric) for split in first if split.startswith("test") for metric in first[split]]
     header = ["Encoder", *(score_title(metric, split) for split, metric in columns)]
     header += ["Composing parameters", "All but tables", "Seconds", "Seconds an epoch"]
-    rows = [
-        [
-            name,
-            *(points(encoder[split][metric]) for split, metric in columns),
-            *(f"{encoder['parameters'][part]:,}" for part in ("composition", "without_tables")),
-            f"{encoder['seconds']:.1f}",
-            f"{encoder['seconds_per_epoch']:.2f}",
-        ]
-        for name, encoder in result["encoders"].items()
-    ]
+    rows = []
+    for name, encoder in result["encoders"].items():
+        scores = [points(encoder[split][metric]) for split, metric in columns]
+        sizes = [f"{encoder['parameters'][part]:,}" for part in ("composition", "without_tables")]
+        rows.append([name, *scores, *sizes, f"{encoder['seconds']:.1f}", f"{encoder['seconds_per_epoch']:.2f}"])
     return f"{table(header, rows)}\n\nSeconds are those of `Trainer.fit`: tokenizing, training and validation."
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     encoders, metric = result["encoders"], result["metric"]
     scores, times = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
     draw_rows(scores, {name: encoder["test"][metric] for name, encoder in encoders.items()})

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from statistics import fmean
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.base.errors import InputError
 from lightning_swem.studies.lab import Lab, outcomes, summarise
 from lightning_swem.studies.presentation import points, score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, paired_bootstrap
-
-if TYPE_CHECKING:
-    from lightning import Callback
-    from matplotlib.figure import Figure
 
 _NEAR = 0.005  # on a level curve, the best epoch itself is a matter of chance
 
@@ -36,7 +34,7 @@ def measure(lab: Lab, encoders: Sequence[str] = ("avg-small", "avg-large", "vlae
     return {"encoders": results, "bootstrap": paired_bootstrap(tested)}
 
 
-def _recorder(curve: list[dict[str, float]]) -> "Callback":
+def _recorder(curve: list[dict[str, float]]) -> Any:
     """As in the paper, the clock starts only when the head does: after word2vec, the codebook and the autoencoder."""
     from lightning.pytorch.callbacks import LambdaCallback
 
@@ -64,15 +62,10 @@ def _first_near_best(curve: list[dict[str, float]]) -> dict[str, float]:
 
 def describe(result: dict[str, Any]) -> str:
     header = ["Encoder", "Features", score_title("macro_f1"), "Epochs to converge", "Seconds to converge"]
-    rows = [
-        [
-            name,
-            f"{its['features']:,}",
-            points(its["test"]["macro_f1"]),
-            *(f"{mean:.1f}" for mean in its["converged"].values()),
-        ]
-        for name, its in result["encoders"].items()
-    ]
+    rows = []
+    for name, its in result["encoders"].items():
+        converged = [f"{mean:.1f}" for mean in its["converged"].values()]
+        rows.append([name, f"{its['features']:,}", points(its["test"]["macro_f1"]), *converged])
     note = (
         f"A run has converged when it first comes within {100 * _NEAR:g} points of its own best on validation. The "
         "seconds leave out word2vec, the codebook and the autoencoder."
@@ -80,7 +73,7 @@ def describe(result: dict[str, Any]) -> str:
     return "\n\n".join([table(header, rows), describe_test(result["bootstrap"]), note])
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     panels = dict(zip(("epoch", "seconds"), figure.subplots(1, 2, sharey=True), strict=True))
     for key, axes in panels.items():
         for index, (name, encoder) in enumerate(result["encoders"].items()):

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import Lab
 from lightning_swem.studies.presentation import draw_curve, points, score_title
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def measure(lab: Lab, dimensions: Sequence[int] = (3, 10, 30, 100, 300, 1000)) -> dict[str, Any]:
@@ -28,7 +27,7 @@ def describe(result: dict[str, Any]) -> str:
     return table(["Dimensions", score_title(result["metric"])], rows)
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     axes, curve, metric = figure.subplots(), result["dimensions"], result["metric"]
     draw_curve(axes, [point["width"] for point in curve], [point["test"][metric] for point in curve])
     axes.set(xlabel="Numbers in a word vector", ylabel=score_title(metric))

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.base.errors import InputError
@@ -12,9 +13,6 @@ from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, macro_f1, paired_bootstrap
 from lightning_swem.text.ragged import Ragged
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_BINS, _FEWEST_ROWS_IN_A_BIN = 10, 20
 
@@ -64,46 +62,35 @@ def _binned(seeds: list[tuple[np.ndarray, np.ndarray]], tested: Mapping[str, lis
     count = min(_MOST_BINS, max(1, rows // _FEWEST_ROWS_IN_A_BIN))
 
     def means(parts: tuple[np.ndarray, ...]) -> dict[str, Any]:
-        figures = [
-            (values[part].mean(), lengths[part].mean()) for (values, lengths), part in zip(seeds, parts, strict=True)
-        ]
-        scores = {
-            name: spread(
-                [macro_f1(truths[part], guesses[part]) for (truths, guesses), part in zip(runs, parts, strict=True)]
-            )
-            for name, runs in tested.items()
-        }
+        figures = [(values[at].mean(), lengths[at].mean()) for (values, lengths), at in zip(seeds, parts, strict=True)]
         divergence, length = np.mean(figures, axis=0).tolist()
+        scores = {name: spread(list(map(_macro_f1_at, runs, parts))) for name, runs in tested.items()}
         return {"rows": len(parts[0]), "divergence": divergence, "length": length, "macro_f1": scores}
 
     bins = zip(*(np.array_split(order, count) for order in orders), strict=True)
-    correlations = [
-        _rank_correlation(values[order], lengths[order]) for (values, lengths), order in zip(seeds, orders, strict=True)
-    ]
-    return {
-        "divergence": means(tuple(orders))["divergence"],
-        "length_correlation": float(np.mean(correlations)),
-        "bins": list(map(means, bins)),
-    }
+    correlation = float(np.mean(list(map(_rank_correlation, seeds, orders))))
+    divergence = means(tuple(orders))["divergence"]
+    return {"divergence": divergence, "length_correlation": correlation, "bins": list(map(means, bins))}
 
 
-def _rank_correlation(one: np.ndarray, other: np.ndarray) -> float:
+def _macro_f1_at(run: Outcomes, rows: np.ndarray) -> float:
+    return macro_f1(run[0][rows], run[1][rows])
+
+
+def _rank_correlation(measured: tuple[np.ndarray, np.ndarray], rows: np.ndarray) -> float:
     from scipy.stats import spearmanr
 
+    one, other = (values[rows] for values in measured)
     return float(spearmanr(one, other).statistic) if np.ptp(one) and np.ptp(other) else 0.0
 
 
 def describe(result: dict[str, Any]) -> str:
     sections, names = [], list(result["encoders"])
     for name, encoder in result["encoders"].items():
-        rows = [
-            [
-                f"{part['divergence']:.3f}",
-                f"{part['length']:.0f}",
-                *(f"{100 * part['macro_f1'][model]['mean']:.1f}" for model in names),
-            ]
-            for part in encoder["bins"]
-        ]
+        rows = []
+        for part in encoder["bins"]:
+            scores = [f"{100 * part['macro_f1'][model]['mean']:.1f}" for model in names]
+            rows.append([f"{part['divergence']:.3f}", f"{part['length']:.0f}", *scores])
         sections += [
             f"Under {name}, the mean divergence is {encoder['divergence']:.3f}. Its rank correlation with length is "
             f"{encoder['length_correlation']:.2f}. The test texts, in bins of about {encoder['bins'][-1]['rows']:,}:",
@@ -112,7 +99,7 @@ def describe(result: dict[str, Any]) -> str:
     return "\n\n".join([*sections, describe_test(result["bootstrap"])])
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     figure.set_figheight(5)
     panels = figure.subplots(2, len(result["encoders"]), sharex="col", sharey="row")
     for (name, encoder), (lengths, scores) in zip(result["encoders"].items(), panels.T, strict=True):

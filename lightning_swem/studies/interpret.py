@@ -1,17 +1,15 @@
 """What SWEM-max puts into word vectors that start from U[0, 0.001] (the paper's table 3, and figures 1 and 3)."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import code, table
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.studies.lab import Lab, summarise
 from lightning_swem.studies.presentation import points, score_title
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _WIDTH = 300  # unless there are pretrained vectors to match
 _WORDS_A_DIMENSION, _WORDS_OVERALL, _DIMENSIONS_SHOWN = 10, 20, 12
@@ -94,7 +92,7 @@ def describe(result: dict[str, Any]) -> str:
     )
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     axes = figure.subplots()
     for name, kind in result["values"].items():
         shares = 100 * np.array(kind["counts"]) / (sum(kind["counts"]) + kind["beyond_bins"])

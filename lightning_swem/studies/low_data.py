@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
 from lightning_swem.studies.lab import Lab
 from lightning_swem.studies.presentation import draw_curve, points, score_title
 from lightning_swem.training.runs.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FEWEST_STEPS = 30  # between two validations
 
@@ -43,14 +42,10 @@ def _for_few_rows(settings: Settings, rows: int) -> Settings:
 
 def curve_table(result: dict[str, Any]) -> str:
     curves, metric = result["encoders"], result["metric"]
-    rows = [
-        [
-            f"{100 * row[0]['fraction']:g}%",
-            f"{row[0]['runs'][0]['training_rows']:,}",
-            *(points(point["test"][metric]) for point in row),
-        ]
-        for row in zip(*curves.values(), strict=True)
-    ]
+    rows = []
+    for row in zip(*curves.values(), strict=True):
+        scores = [points(point["test"][metric]) for point in row]
+        rows.append([f"{100 * row[0]['fraction']:g}%", f"{row[0]['runs'][0]['training_rows']:,}", *scores])
     return table(["Share", "Rows", *curves], rows)
 
 
@@ -59,7 +54,7 @@ def describe(result: dict[str, Any]) -> str:
     return f"{score_title(result['metric'])}:\n\n{curve_table(result)}\n\n{note}"
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     axes, metric = figure.subplots(), result["metric"]
     for name, curve in result["encoders"].items():
         draw_curve(axes, [100 * point["fraction"] for point in curve], [point["test"][metric] for point in curve], name)

@@ -1,12 +1,11 @@
 """How the studies write and plot a score with its spread."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.axes import Axes
 
 from lightning_swem.artifact.report import METRIC_TITLES
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Spread = Mapping[str, Any]  # see `lab.spread`
 
@@ -21,20 +20,22 @@ def score_title(metric: str, split: str = "test") -> str:
     return f"{split.replace('_', ' ').capitalize()} {METRIC_TITLES[metric]} (%)"
 
 
-def means_and_errors(spreads: Sequence[Spread]) -> tuple[list[float], list[float]]:
-    return [100 * spread["mean"] for spread in spreads], [100 * (spread["deviation"] or 0) for spread in spreads]
+def means_and_errors(spreads: Sequence[Spread], unit: float = 100) -> tuple[list[float], list[float]]:
+    return [unit * spread["mean"] for spread in spreads], [unit * (spread["deviation"] or 0) for spread in spreads]
 
 
-def draw_curve(axes: "Axes", places: Sequence[float], spreads: Sequence[Spread], label: str | None = None) -> None:
+def draw_curve(
+    axes: Axes, places: Sequence[float], spreads: Sequence[Spread], label: str = "", unit: float = 100
+) -> None:
     """Scores with error bars, over a logarithmic axis."""
-    axes.errorbar(places, *means_and_errors(spreads), marker="o", markersize=4, capsize=3, label=label)
+    axes.errorbar(places, *means_and_errors(spreads, unit), marker="o", markersize=4, capsize=3, label=label)
     axes.set_xscale("log")
     axes.set_xticks(places, [f"{place:g}" for place in places])
     axes.minorticks_off()
     axes.grid(alpha=0.3)
 
 
-def draw_rows(axes: "Axes", spreads: Mapping[str, Spread]) -> None:
+def draw_rows(axes: Axes, spreads: Mapping[str, Spread]) -> None:
     """A labelled row for each score, with its error bar."""
     means, errors = means_and_errors(list(spreads.values()))
     axes.errorbar(means, list(spreads), xerr=errors, fmt="o", capsize=3)

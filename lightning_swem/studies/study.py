@@ -5,39 +5,24 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
+
 from lightning_swem.artifact.markdown import code
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.options import check_options
+from lightning_swem.base.options import CHOICES, check_options, plain
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
-from lightning_swem.studies import (
-    clusters,
-    compare,
-    convergence,
-    dimensions,
-    information_loss,
-    interpret,
-    low_data,
-    word_order,
-)
 from lightning_swem.studies.lab import Lab
 from lightning_swem.training.runs.quiet import quiet_lightning
 from lightning_swem.training.runs.recipes import find_recipe
 from lightning_swem.training.runs.settings import DELIVERY, FLAGS
 
-STUDIES: dict[str, Any] = {
-    "compare": compare,
-    "word-order": word_order,
-    "low-data": low_data,
-    "dimensions": dimensions,
-    "interpret": interpret,
-    "information-loss": information_loss,
-    "clusters": clusters,
-    "convergence": convergence,
-}
+# Each file has `measure`, `describe` and `draw`.
+STUDIES = {name: import_module(f"lightning_swem.studies.{name.replace('-', '_')}") for name in CHOICES["study"]}
 _SETTINGS = {"trainer", *(spec.name for spec in FLAGS)} - {*DELIVERY, "folds"}
 
 
@@ -63,14 +48,8 @@ def study(
         **options: The flags of `lightning-swem study`, with underscores, and `trainer`, a dict of Trainer arguments.
     """
     check_options({"study": name, "seeds": seeds} | {key: options.get(key) for key in ("fractions", "dimensions")})
-    options = {
-        key: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for key, value in options.items()
-        if value is not None
-    }
-    own = {
-        key: options.pop(key) for key in list(inspect.signature(STUDIES[name].measure).parameters)[1:] if key in options
-    }
+    options = {key: plain(value) for key, value in options.items() if value is not None}
+    own = {key: options.pop(key) for key in inspect.signature(STUDIES[name].measure).parameters.keys() & options.keys()}
     if unknown := sorted(options.keys() - _SETTINGS):
         raise InputError(f"The {name} study has no option {listing(unknown)}.")
     said: dict[str, Any] = {key: options.get(key) for key in READING_HELP}
@@ -122,8 +101,6 @@ def describe(result: dict[str, Any]) -> str:
 
 
 def save_plot(result: dict[str, Any], path: Path) -> None:
-    from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
-
     figure = Figure(figsize=(7, 3.8), dpi=110, layout="constrained")
     STUDIES[result["study"]].draw(result, figure)
     figure.suptitle(f"{result['study'].capitalize()}: {result['data']}", parse_math=False)

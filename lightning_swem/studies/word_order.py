@@ -1,9 +1,10 @@
 """What an encoder loses when it is trained on shuffled words (the paper's tables 7 and 8)."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import code, table
 from lightning_swem.base.errors import InputError
@@ -11,9 +12,6 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
 from lightning_swem.text.ragged import Ragged
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FLIPS_SHOWN, _CHARACTERS_SHOWN = 20, 300
 
@@ -39,9 +37,8 @@ def measure(lab: Lab) -> dict[str, Any]:
     resolved = settings.with_preset()
     ngram_order = resolved.ngram_order if resolved.encoder == "swem" else resolved.ngram_order or 0
     if resolved.encoder in ("swem", "vlae") and resolved.pooling != "hier" and ngram_order in (0, 1):
-        raise InputError(
-            f"This {resolved.encoder.upper()} ignores word order already; choose lstm, cnn, hier pooling or n-grams."
-        )
+        advice = "choose lstm, cnn, hier pooling or n-grams"
+        raise InputError(f"This {resolved.encoder.upper()} ignores word order already; {advice}.")
     runs: dict[str, list[dict[str, Any]]] = {"original": [], "shuffled": []}
     broken: Counter[tuple[Any, ...]] = Counter()
     for seeded in lab.seeded(settings):
@@ -74,25 +71,16 @@ def describe(result: dict[str, Any]) -> str:
     metric, flips = result["metric"], [run["flips"] for run in result["shuffled"]["runs"]]
     scores = [points(result[order]["test"][metric]) for order in ("original", "shuffled")]
     wrong, right = (np.mean([counts[way] for counts in flips]) for way in ("to_wrong", "to_right"))
-    rows = [
-        [
-            code(str(row["label"])),
-            row["seeds"],
-            " / ".join(_shown(row[side]) for side in row if side.startswith("text")),
-        ]
-        for row in result["flipped"][:_FLIPS_SHOWN]
-    ]
-    return "\n\n".join(
-        [
-            table(
-                ["Encoder", score_title(metric), "Trained on shuffled words", "Drop"],
-                [[result["encoder"], *scores, points(result["drop"])]],
-            ),
-            f"On average, shuffling turned {wrong:.0f} test rows wrong and {right:.0f} right. Any two runs disagree on "
-            "some rows, so those that turn wrong under several seeds say most. The JSON lists them all.",
-            *([table(["Label", "Seeds", "Turned wrong"], rows)] if rows else []),
-        ]
-    )
+    rows = []
+    for row in result["flipped"][:_FLIPS_SHOWN]:
+        sides = [_shown(row[side]) for side in row if side.startswith("text")]
+        rows.append([code(str(row["label"])), row["seeds"], " / ".join(sides)])
+    header = ["Encoder", score_title(metric), "Trained on shuffled words", "Drop"]
+    return (
+        f"{table(header, [[result['encoder'], *scores, points(result['drop'])]])}\n\n"
+        f"On average, shuffling turned {wrong:.0f} test rows wrong and {right:.0f} right. Any two runs disagree on "
+        "some rows, so those that turn wrong under several seeds say most. The JSON lists them all."
+    ) + f"\n\n{table(['Label', 'Seeds', 'Turned wrong'], rows)}" * bool(rows)
 
 
 def _shown(text: str) -> str:
@@ -100,7 +88,7 @@ def _shown(text: str) -> str:
     return code(printable) + " ..." * (len(text) > _CHARACTERS_SHOWN)
 
 
-def draw(result: dict[str, Any], figure: "Figure") -> None:
+def draw(result: dict[str, Any], figure: Figure) -> None:
     axes, metric = figure.subplots(), result["metric"]
     draw_rows(axes, {f"{order} words": result[order]["test"][metric] for order in ("original", "shuffled")})
     axes.set(xlabel=score_title(metric), ylabel=f"{result['encoder']} trained on")

@@ -2,33 +2,30 @@
 
 import numpy as np
 
+from lightning_swem.tasks.tally import Scored
+
 FEWEST_ROWS, SCALES = 20, (0.02, 20.0)
 _NUMBERS_KEPT, _FEWEST_ROWS_KEPT = 1 << 22, 500
 _PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
-_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # logits (rows, labels), targets, and weights (rows,)
 
 
 class Sample:
     """A pass's rows, thinned evenly if there are too many to keep."""
 
     def __init__(self) -> None:
-        self._parts: list[_Rows] = []
+        self._parts: list[Scored] = []
         self._seen, self._stride = 0, 1
 
-    def add(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+    def add(self, rows: Scored) -> None:
         kept = slice(-self._seen % self._stride, None, self._stride)
-        self._parts.append((logits[kept].copy(), targets[kept].copy(), weights[kept].copy()))
-        self._seen += len(logits)
-        if self._seen // self._stride > max(_FEWEST_ROWS_KEPT, _NUMBERS_KEPT // logits.shape[1]):
-            logits, targets, weights = self.rows([self])
-            self._parts, self._stride = [(logits[::2], targets[::2], weights[::2])], 2 * self._stride
+        self._parts.append(Scored(*(column[kept].copy() for column in rows)))
+        self._seen += len(rows.logits)
+        if self._seen // self._stride > max(_FEWEST_ROWS_KEPT, _NUMBERS_KEPT // rows.logits.shape[1]):
+            self._parts, self._stride = [Scored(*(column[::2] for column in self.rows([self])))], 2 * self._stride
 
     @staticmethod
-    def rows(samples: list["Sample"]) -> _Rows:
-        logits, targets, weights = map(
-            np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)
-        )
-        return logits, targets, weights
+    def rows(samples: list["Sample"]) -> Scored:
+        return Scored(*map(np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)))
 
 
 def precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:

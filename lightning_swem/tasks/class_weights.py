@@ -43,7 +43,6 @@ def resolve_class_weights(choice: Any, labels: Sequence[Label], counts: np.ndarr
     except (TypeError, ValueError):
         weights = np.empty(0)
     if weights.shape != (len(labels),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-        raise InputError(
-            f"class_weights must give each of {len(labels):,} labels a number of 0 or more, not {choice!r}."
-        )
+        wanted = f"each of {len(labels):,} labels a number of 0 or more"
+        raise InputError(f"class_weights must give {wanted}, not {choice!r}.")
     return weights

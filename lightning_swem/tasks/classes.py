@@ -13,7 +13,7 @@ from lightning_swem.base.options import plain
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import ClassIndex, Targets, classes_in, every_label
 from lightning_swem.tasks.ranking import ranking_scores
-from lightning_swem.tasks.tally import Tally, share
+from lightning_swem.tasks.tally import Scored, Tally, share
 from lightning_swem.tasks.task import Task
 
 
@@ -61,9 +61,7 @@ class ClassTask(Task):
     def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod
-    def judge(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, decisions: Decisions
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A batch's `class_counts`, whether each row is right, and its loss, which is NaN if there can be none."""
 
     def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
@@ -77,11 +75,10 @@ class ClassTally(Tally):
         super().__init__(len(decisions.labels))
         self._task, self._decisions, self._positive = task, decisions, positive
 
-    def add(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
-    ) -> Self:
-        counts, is_right, losses = self._task.judge(logits, targets, weights := weights.astype(float), self._decisions)
+    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+        counts, is_right, losses = self._task.judge(rows, self._decisions)
         self._count(counts)
+        logits, targets, weights = rows
         self.add_losses(losses[known := ~np.isnan(losses)], weights[known])
         self._sums[1] += weights[is_right].sum(), weights.sum()
         if groups is not None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.task import UnfitLabelError
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.task import Tensor, UnfitLabelError
 
 _FEWEST_ROWS_DAMPED = 500
 
@@ -39,7 +37,7 @@ class Classification(ClassTask):
     def strata(self, labels: list[Any]) -> list[Any]:
         return labels
 
-    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
+    def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
         if labels is None or labels.dim() != 1 or labels.is_floating_point():
             raise InputError("The batch needs labels: an integer tensor with one class index for each text.")
         if len(labels) and not 0 <= labels.min() <= labels.max() < classes + unseen:
@@ -47,10 +45,9 @@ class Classification(ClassTask):
             raise InputError(f"The labels must be class indices from 0 to {classes - 1}, not {found}.")
         return labels.long()
 
-    def calibrate(
-        self, config: Description, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
-    ) -> tuple[Calibration, np.ndarray]:
-        known, logits = targets < logits.shape[1], logits.astype(float)
+    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+        _, targets, weights = rows
+        known, logits = targets < rows.logits.shape[1], rows.logits.astype(float)
         scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
@@ -86,10 +83,8 @@ class Classification(ClassTask):
         confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
         return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
 
-    def judge(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, decisions: Decisions
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        guesses, labels = logits.argmax(1), logits.shape[1]
+    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        (logits, targets, weights), guesses, labels = rows, rows.logits.argmax(1), rows.logits.shape[1]
         width = max(labels, int(targets.max(initial=0)) + 1)
         parts = ((targets, weights * (guesses == targets)), (guesses, weights), (targets, weights))
         counts = np.stack([np.bincount(classes, amounts, width) for classes, amounts in parts], axis=1)

@@ -34,9 +34,7 @@ class Decisions:
     def threshold_for(self, precision: float) -> float:
         check_options({"precision": precision})
         if not self.precision_thresholds:
-            raise InputError(
-                "This model has no threshold for any precision, as it had too few validation rows or none."
-            )
+            raise InputError("This model has no threshold for any precision, as it had too few validation rows.")
         if (enough := min((its for its in self.precision_thresholds if its >= precision), default=math.inf)) > 1:
             best = max(self.precision_thresholds)
             raise InputError(f"No threshold gave a precision of {precision:g} on validation; the most is {best:g}.")

@@ -85,9 +85,8 @@ def classes_in(labels: list[Any], name: str) -> list[Label]:
     if len(counts) > limits.CLASSES:
         raise refuse_many_classes(name)
     if len(counts) >= _FEWEST_FOR_IDS and len(counts) > 0.9 * counts.total():
-        raise InputError(
-            f"The label column of {name} has {len(counts):,} values in {len(labels):,} rows; {_ID_ADVICE}."
-        )
+        sizes = f"{len(counts):,} values in {len(labels):,} rows"
+        raise InputError(f"The label column of {name} has {sizes}; {_ID_ADVICE}.")
     return sorted(counts)
 
 
@@ -144,6 +143,5 @@ class Targets:
 
     def counts(self) -> np.ndarray:
         """(width,): each class's rows."""
-        return np.bincount(
-            self.values if isinstance(self.values, np.ndarray) else self.values.ids, minlength=self.width
-        )
+        classes = self.values if isinstance(self.values, np.ndarray) else self.values.ids
+        return np.bincount(classes, minlength=self.width)

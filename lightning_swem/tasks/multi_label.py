@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from lightning_swem.tasks.calibration import SCALES, precision_curve
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, plain_label
+from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.task import Tensor
 from lightning_swem.text.ragged import Ragged, offsets_of
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _WRITTEN_LIST = re.compile(r"""\[(['"].*['"]|[\d, ]*)\]""")
 _THRESHOLDS = np.arange(1, 100) / 100
@@ -63,7 +62,7 @@ class MultiLabel(ClassTask):
         flat = super().targets(labels, classes)
         return replace(flat, values=Ragged(np.asarray(flat.values), offsets_of(list(map(len, labels)))))
 
-    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
+    def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
         if labels is None or labels.shape[1:] != (classes + unseen,) or ((labels < 0) | (labels > 1)).any():
             raise InputError(f"The batch needs labels: a tensor of zeros and ones, of the shape (texts, {classes}).")
         return labels.float()
@@ -77,20 +76,14 @@ class MultiLabel(ClassTask):
         counts, rows = targets.counts(), len(targets.values)
         return np.cbrt((rows - counts + 1) / (counts + 1))
 
-    def calibrate(
-        self, config: Description, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
-    ) -> tuple[Calibration, np.ndarray]:
-        offsets, marks = (
-            np.array(config.target_offsets or np.zeros(logits.shape[1])),
-            targets[:, : logits.shape[1]] > 0.5,
-        )
+    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+        (logits, targets, weights), labels = rows, rows.logits.shape[1]
+        offsets, marks = np.array(config.target_offsets or np.zeros(labels)), targets[:, :labels] > 0.5
         scale, bias = _platt(centred := logits - offsets, offsets, marks, weights)
+        fitted = Calibration(logit_scale=scale, logit_bias=bias.tolist())
         probabilities = _sigmoid(logits := (scale * centred + bias).astype(np.float32))
-        thresholds = _label_thresholds(probabilities, marks, weights).tolist()
-        curve = precision_curve(probabilities.ravel(), marks.ravel(), np.repeat(weights, marks.shape[1]))
-        fitted = Calibration(
-            logit_scale=scale, logit_bias=bias.tolist(), thresholds=thresholds, precision_thresholds=curve
-        )
+        fitted.thresholds = _label_thresholds(probabilities, marks, weights).tolist()
+        fitted.precision_thresholds = precision_curve(probabilities.ravel(), marks.ravel(), np.repeat(weights, labels))
         return fitted, logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -101,9 +94,8 @@ class MultiLabel(ClassTask):
         return probabilities >= (decisions.thresholds if threshold is None else threshold)
 
     def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Any]:
-        return [
-            [decisions.labels[index] for index in row] for row in self._given(_sigmoid(logits), decisions, threshold)
-        ]
+        given = self._given(_sigmoid(logits), decisions, threshold)
+        return [[decisions.labels[index] for index in row] for row in given]
 
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, Any]]:
         probabilities = _sigmoid(logits)
@@ -128,10 +120,8 @@ class MultiLabel(ClassTask):
         wanted = int((targets > 0.5).sum())
         return Verdicts(probabilities.ravel(), marks.ravel(), np.zeros(marks.size, bool), wanted, confusions)
 
-    def judge(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, decisions: Decisions
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        marks, labels = targets > 0.5, logits.shape[1]
+    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        (logits, targets, weights), marks, labels = rows, rows.targets > 0.5, rows.logits.shape[1]
         given = np.pad(self.chosen(_sigmoid(logits), decisions), ((0, 0), (0, marks.shape[1] - labels)))
         counts = np.stack([weights @ part for part in (given & marks, given, marks)], axis=1)
         return counts, (given == marks).all(1), (np.logaddexp(0, logits) - logits * targets[:, :labels]).sum(1)

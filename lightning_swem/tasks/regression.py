@@ -1,7 +1,7 @@
 """A number for each row."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets, as_number
-from lightning_swem.tasks.tally import Tally
-from lightning_swem.tasks.task import Task, UnfitLabelError
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from lightning_swem.tasks.tally import Scored, Tally
+from lightning_swem.tasks.task import Task, Tensor, UnfitLabelError
 
 _MOST_NUMERIC_CLASSES = 20
 
@@ -51,7 +48,7 @@ class Regression(Task):
     def targets(self, labels: list[Any], classes: Sequence[Label]) -> Targets:
         return Targets(np.array(labels, np.float32))
 
-    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
+    def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
         if labels is None or labels.shape[1:] not in ((), (1,)) or not labels.isfinite().all():
             raise InputError("The batch needs labels: a tensor with one finite number for each text.")
         return labels.float()
@@ -60,11 +57,9 @@ class Regression(Task):
         numbers = np.asarray(targets.values, float)
         return [float(numbers.mean())], float(numbers.std()) or 1.0
 
-    def calibrate(
-        self, config: Description, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
-    ) -> tuple[Calibration, np.ndarray]:
-        centred = logits - (offsets := np.array(config.target_offsets or [0.0]))
-        scale, bias = _line(centred[:, 0], targets.reshape(-1), weights, offsets[0])
+    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+        centred = rows.logits - (offsets := np.array(config.target_offsets or [0.0]))
+        scale, bias = _line(centred[:, 0], rows.targets.reshape(-1), rows.weights, offsets[0])
         fitted = Calibration(logit_scale=scale * config.target_scale, logit_bias=bias.tolist())
         return fitted, (scale * centred + bias).astype(np.float32)
 
@@ -82,10 +77,8 @@ class Regression(Task):
 
 
 class _NumberTally(Tally):
-    def add(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
-    ) -> Self:
-        self._kept.append((logits[:, 0].astype(float), targets.reshape(-1).astype(float), weights.astype(float)))
+    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+        self._kept.append(tuple(column.reshape(-1).astype(float) for column in rows))
         return self
 
     def loss(self) -> float:

@@ -3,9 +3,17 @@
 They are in NumPy: for `evaluate`, importing a library of metrics would take ten times as long as the job.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+
+
+class Scored(NamedTuple):
+    """Rows that a model has scored."""
+
+    logits: np.ndarray  # (rows, labels)
+    targets: np.ndarray  # as a batch's labels
+    weights: np.ndarray  # (rows,)
 
 
 class Tally:
@@ -20,10 +28,7 @@ class Tally:
         self._sums = np.zeros((2, 2))  # the loss and the right rows, each with the weight that it is over
         self._kept: list[tuple[np.ndarray, ...]] = []  # of scores that need every row at once
 
-    def add(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
-    ) -> Self:
-        """`logits` are (rows, labels), and `targets` as in a batch. The `weights` and any `groups` are (rows,)."""
+    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
         raise NotImplementedError
 
     def add_losses(self, losses: np.ndarray, weights: np.ndarray) -> None:

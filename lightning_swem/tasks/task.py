@@ -3,19 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lightning_swem.base.labels import Label
 from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets
+from lightning_swem.tasks.tally import Scored, Tally
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from lightning_swem.tasks.decisions import Decisions
-    from lightning_swem.tasks.tally import Tally
+Tensor = Any  # a batch's labels, or None; scoring imports no torch
 
 
 class UnfitLabelError(ValueError):
@@ -70,7 +68,7 @@ class Task(ABC):
     def targets(self, labels: list[Any], classes: Sequence[Label]) -> Targets: ...
 
     @abstractmethod
-    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
+    def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
         """A batch's labels. So many `unseen` ones, which the model lacks, follow the classes."""
 
     def starting_point(self, targets: Targets) -> tuple[list[float] | None, float]:
@@ -82,20 +80,18 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def calibrate(
-        self, config: Description, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
-    ) -> tuple[Calibration, np.ndarray]:
-        """From `uncalibrated` logits (rows, labels), and weights that average 1. Also gives the new logits."""
+    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+        """From `uncalibrated` logits, and weights that average 1. Also gives the new logits."""
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def answers(self, logits: np.ndarray, decisions: "Decisions", threshold: float | None) -> list[Any]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Any]:
         """For each row, what `Predictor.predict` gives."""
 
     @abstractmethod
-    def records(self, logits: np.ndarray, decisions: "Decisions", threshold: float | None) -> list[dict[str, Any]]:
+    def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, Any]]:
         """For each row, the "label" and "score" that `predict` prints."""
 
     def evidence(self, logits: np.ndarray, index: int) -> np.ndarray:
@@ -103,4 +99,4 @@ class Task(ABC):
         return logits[:, index]
 
     @abstractmethod
-    def tally(self, decisions: "Decisions", positive: int | None = None) -> "Tally": ...
+    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally: ...

@@ -1,6 +1,7 @@
 """Ragged batches, cut straight from the token arrays."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,50 +21,29 @@ def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None, paired: 
     return known | {"kind of row": "pair" if paired else "text"}
 
 
+@dataclass(eq=False, repr=False)
 class Batches:
     """Yields dicts of `input_ids` (tokens,), `offsets` (texts + 1,) and, if there are targets, `labels`.
 
     It is no DataLoader, because a batch takes 0.1 ms: workers would only slow it, and Lightning would ask for them.
     Batches differ in size by one row at most. Each rank takes its share of every batch, so that all ranks take the same
     steps and no row is repeated; a share may be empty.
-
-    Args:
-        targets: An array or `Targets`, or None.
-        size: The most rows in a batch, over all ranks.
-        seed: Shuffles the rows anew in each epoch; None keeps their order.
-        origin: Added to every batch, so that a module can tell whether the ids and labels mean what it thinks.
-        paired: Whether a row is two texts in `ids`.
-        columns: More arrays (rows,) to serve by their names, such as `groups`.
-        data_name: What a model card calls the data.
-        by_length: Whether to put rows of similar length together. That changes their order, even without a seed.
-        already_served: Says, when an epoch starts, how many of its batches a resumed run has had.
     """
 
+    ids: Ragged
+    targets: Any  # an array or `Targets`, or None
+    size: int  # the most rows in a batch, over all ranks
+    seed: int | None  # shuffles the rows anew in each epoch; None keeps their order
+    origin: dict[str, Any]  # is in every batch, so that a module can tell if the ids and labels mean what it thinks
+    rank: int = 0
+    world_size: int = 1
+    sides: int = 1  # the texts in a row
+    columns: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # more arrays (rows,), such as `groups`
+    data_name: str | None = None  # what a model card calls the data
+    by_length: bool = False  # rows of similar length go together, which changes their order even without a seed
+    already_served: Callable[[], int] = int  # says, when an epoch starts, how many of its batches a resumed run has had
+    _epoch = 0
     batch_sampler = None  # Lightning expects this of whatever has a `sampler`
-
-    def __init__(
-        self,
-        ids: Ragged,
-        targets: Any,
-        size: int,
-        seed: int | None,
-        origin: dict[str, Any],
-        rank: int = 0,
-        world_size: int = 1,
-        *,
-        paired: bool = False,
-        columns: Mapping[str, np.ndarray | None] | None = None,
-        data_name: str | None = None,
-        by_length: bool = False,
-        already_served: Callable[[], int] = int,
-    ) -> None:
-        self.data_name, self._ids, self._size, self._seed = data_name, ids, size, seed
-        columns = {"labels": targets, **(columns or {})}
-        self._columns = {name: column for name, column in columns.items() if column is not None}
-        self._origin, self._rank, self._world_size = origin, rank, world_size
-        self._sides, self._by_length = 2 if paired else 1, by_length
-        self._rows, self._epoch = len(ids) // self._sides, 0
-        self._already_served = already_served
 
     @property
     def sampler(self) -> "Batches":
@@ -80,16 +60,16 @@ class Batches:
         self._epoch = state["epoch"]
 
     def __len__(self) -> int:
-        return -(-self._rows // self._size)
+        return -(-(len(self.ids) // self.sides) // self.size)
 
     def _plan(self) -> list[np.ndarray]:
         """The rows of each batch of this epoch."""
-        generator = None if self._seed is None else np.random.default_rng([self._seed, self._epoch])
-        order = np.arange(self._rows) if generator is None else generator.permutation(self._rows)
+        generator = None if self.seed is None else np.random.default_rng([self.seed, self._epoch])
+        order = (np.arange if generator is None else generator.permutation)(len(self.ids) // self.sides)
         batches = np.array_split(order, len(self)) if len(self) else []
-        if not self._by_length:
+        if not self.by_length:
             return batches
-        lengths = np.diff(self._ids.offsets).reshape(-1, self._sides).max(1)
+        lengths = np.diff(self.ids.offsets).reshape(-1, self.sides).max(1)
         for start in range(0, len(batches), _BATCHES_SORTED_TOGETHER):
             part = slice(start, start + _BATCHES_SORTED_TOGETHER)
             rows = np.concatenate(batches[part])
@@ -97,15 +77,15 @@ class Batches:
         return batches if generator is None else [batches[index] for index in generator.permutation(len(batches))]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        plan = self._plan()[self._already_served() :]
+        plan, columns = self._plan()[self.already_served() :], {"labels": self.targets, **self.columns}
         self._epoch += 1  # for loops that never call `set_epoch`
         for everyones in plan:
-            rows = everyones[self._rank :: self._world_size]
-            texts = self._ids.take((rows[:, None] * self._sides + np.arange(self._sides)).ravel())
-            batch: dict[str, Any] = {"input_ids": torch.from_numpy(texts.ids), **self._origin}
+            rows = everyones[self.rank :: self.world_size]
+            texts = self.ids.take((rows[:, None] * self.sides + np.arange(self.sides)).ravel())
+            batch: dict[str, Any] = {"input_ids": torch.from_numpy(texts.ids), **self.origin}
             batch["offsets"] = torch.from_numpy(texts.offsets)
-            batch |= {name: torch.from_numpy(column[rows]) for name, column in self._columns.items()}
-            if self._world_size > 1:
+            batch |= {name: torch.from_numpy(column[rows]) for name, column in columns.items() if column is not None}
+            if self.world_size > 1:
                 # DDP averages the ranks' means; weighted so, that is the mean over the whole batch.
-                batch["loss_weight"] = torch.tensor(len(rows) * self._world_size / len(everyones))
+                batch["loss_weight"] = torch.tensor(len(rows) * self.world_size / len(everyones))
             yield batch

@@ -88,16 +88,7 @@ class TextDataModule(lightning.LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        check_options({"batch_size": batch_size, "validation_fraction": validation_fraction, "seed": seed})
-        check_options(
-            {
-                "tokenizer": tokenizer,
-                "keep_case": keep_case,
-                "drop": drop,
-                "task": task,
-                "label_separator": label_separator,
-            }
-        )
+        check_options(locals())
         self.batch_size = batch_size
         self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
         columns = Columns(text, label, text_pair, group, weight)
@@ -125,12 +116,10 @@ class TextDataModule(lightning.LightningDataModule):
             self._corpus = corpus
         return self._corpus
 
-    def serve(
-        self, tokenizer: Tokenizer | None, labels: list[Label] | None, schedule: Schedule, embedder: bool
-    ) -> None:
+    def serve(self, tokenizer: Tokenizer | None, labels: list[Label] | None, plan: Schedule, embedder: bool) -> None:
         """From now on, make batches for a module that has these. Without one, they suit the default model."""
         self.corpus.adopt(tokenizer, labels)
-        self._schedule, self._serves_embedder = schedule, embedder
+        self._schedule, self._serves_embedder = plan, embedder
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -176,7 +165,7 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None, paired)
         rows = self.corpus.splits[name].all_rows
         ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
-        return Batches(ids, None, self._planned().evaluation_batch_size, None, origin, paired=paired)
+        return Batches(ids, None, self._planned().evaluation_batch_size, None, origin, sides=1 + paired)
 
     def _usable(self, name: str) -> Split:
         return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
@@ -188,9 +177,8 @@ class TextDataModule(lightning.LightningDataModule):
     def _planned(self) -> Schedule:
         if self._schedule is not None:
             return self._schedule
-        return make_plan(
-            Options(), Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
-        ).schedule
+        statistics = Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
+        return make_plan(Options(), statistics).schedule
 
     def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
         corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
@@ -205,7 +193,7 @@ class TextDataModule(lightning.LightningDataModule):
             origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
             rank,
             world_size,
-            paired=paired,
+            sides=1 + paired,
             columns={
                 "groups": None if name == "train" else split.group_indices(),
                 "sample_weight": split.relative_weights() if weighted else None,

@@ -304,11 +304,8 @@ class TextModule(lightning.LightningModule):
             Stages(self.builder).run_at_once(trainer, self)  # the Tuner removes all callbacks
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        (texts, labels), config, weights = (
-            self._labelled(batch),
-            self.model.config,
-            inputs.column(batch, "sample_weight"),
-        )
+        texts, labels = self._labelled(batch)
+        config, weights = self.model.config, inputs.column(batch, "sample_weight")
         if self._continuation and (rehearsal := self._continuation.rehearsal):
             ids, offsets, labels, weights = rehearsal.extend(*self._ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}

@@ -11,16 +11,8 @@ import torch
 from safetensors.torch import save
 from transformers import PreTrainedModel
 
+from lightning_swem.artifact import folder
 from lightning_swem.artifact.card import model_card
-from lightning_swem.artifact.folder import (
-    AUTO_MAP,
-    CARD_FILE,
-    CODE_FILES,
-    CONFIG_FILE,
-    METRICS_FILE,
-    PLAN_FILE,
-    WEIGHTS_FILE,
-)
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
 from lightning_swem.artifact.saving import write_model
@@ -29,7 +21,6 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.hardware import processor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
-from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -46,35 +37,32 @@ def bare_artifact(model: PreTrainedModel, tokenizer: Tokenizer | None) -> Artifa
         if not tensor.isfinite().all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
-    config.update({"architectures": [type(model).__name__], "auto_map": AUTO_MAP, "dtype": "float32"})
-    files = {
-        CONFIG_FILE: config.to_json_string().encode(),
-        # Arrays over it are writable, like those that the kernels are already compiled for.
-        WEIGHTS_FILE: bytearray(save(weights, metadata={"format": "pt"})),
-        **({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features))),
-        **{path.name: path.read_bytes() for path in CODE_FILES},
-        **SENTENCE_FILES,
-    }
-    return Artifact(files)
+    config.update({"architectures": [type(model).__name__], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
+    files = folder.fixed_files() | ({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features)))
+    # Arrays over a bytearray are writable, like those that the kernels are already compiled for.
+    content = bytearray(save(weights, metadata={"format": "pt"}))
+    return Artifact({**files, folder.CONFIG_FILE: config.to_json_string().encode(), folder.WEIGHTS_FILE: content})
 
 
 def with_report(artifact: Artifact, model: PreTrainedModel, report: RunReport) -> Artifact:
     """With its card, and any scores and plan."""
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    card = model_card(artifact.config, parameters, len(artifact.files[WEIGHTS_FILE]), report)
-    notes = {METRICS_FILE: report.metrics if report.evaluations or report.command else None, PLAN_FILE: report.plan}
+    card = model_card(artifact.config, parameters, len(artifact.files[folder.WEIGHTS_FILE]), report)
+    notes = {
+        folder.METRICS_FILE: report.metrics if report.evaluations or report.command else None,
+        folder.PLAN_FILE: report.plan,
+    }
     files = {name: json.dumps(its, indent=2).encode() + b"\n" for name, its in notes.items() if its is not None}
-    return Artifact(
-        {**artifact.files, **files, CARD_FILE: card.encode(errors="replace")}
-    )  # a label may hold half an emoji
+    files[folder.CARD_FILE] = card.encode(errors="replace")  # a label may hold half an emoji
+    return Artifact({**artifact.files, **files})
 
 
 def push(artifact: Artifact, destination: Destination) -> str:
     """From a temporary folder, which stays if the upload fails."""
-    folder = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
-    write_model(folder / "model", artifact.files)
-    url = destination.upload(folder / "model")
-    shutil.rmtree(folder)
+    scratch = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
+    write_model(scratch / "model", artifact.files)
+    url = destination.upload(scratch / "model")
+    shutil.rmtree(scratch)
     return url
 
 

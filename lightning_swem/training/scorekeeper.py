@@ -14,7 +14,7 @@ from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import FEWEST_ROWS, Sample
 from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.tally import Tally
+from lightning_swem.tasks.tally import Scored, Tally
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
 
 
@@ -43,12 +43,13 @@ class Scorekeeper:
         self, dataloader: int, logits: Tensor, labels: Tensor, weights: Tensor | None, groups: Tensor | None
     ) -> None:
         rows = self._counted(dataloader, len(labels))
-        scored = _array(logits, rows), _array(labels, rows), np.ones(rows) if weights is None else _array(weights, rows)
+        weighed = np.ones(rows) if weights is None else _array(weights, rows).astype(float)
+        scored = Scored(_array(logits, rows), _array(labels, rows), weighed)
         if dataloader not in self._tallies:
             self._tallies[dataloader] = self._new_tally()
-        self._tallies[dataloader].add(*scored, None if groups is None else _array(groups, rows))
+        self._tallies[dataloader].add(scored, None if groups is None else _array(groups, rows))
         if self._sample is not None and dataloader == 0:
-            self._sample.add(*scored)
+            self._sample.add(scored)
 
     def add_losses(self, dataloader: int, losses: Tensor) -> None:
         """An embedder's, one for each row."""
@@ -61,17 +62,18 @@ class Scorekeeper:
         for index in sorted({index for tallies, _, _ in ranks for index in tallies}):
             tally = calibrated = reduce(Tally.merge, [tallies[index] for tallies, _, _ in ranks if index in tallies])
             if index == 0 and (samples := [sample for _, _, sample in ranks if sample is not None]):
-                calibrated = self._calibrate(*Sample.rows(samples))
+                calibrated = self._calibrate(Sample.rows(samples))
                 tally = tally if self._task.is_exclusive else calibrated  # a scale changes no single label
             rows = sum(counts[index] for _, counts, _ in ranks)
             figures[index] = Figures(rows, calibrated.loss(), tally.scores(), tally.class_counts.tolist())
         return figures
 
-    def _calibrate(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Tally:
+    def _calibrate(self, rows: Scored) -> Tally:
+        logits, targets, weights = rows
         if len(logits) >= FEWEST_ROWS and np.isfinite(logits).all():
-            calibration, logits = self._task.calibrate(self._config, logits, targets, weights / weights.mean())
-            self._config.update(vars(calibration))
-        return self._new_tally().add(logits, targets, weights)
+            fitted, logits = self._task.calibrate(self._config, Scored(logits, targets, weights / weights.mean()))
+            self._config.update(vars(fitted))
+        return self._new_tally().add(Scored(logits, targets, weights))
 
     def _new_tally(self) -> Tally:
         positive = positive_index(self._config.positive_label, self._labels)

@@ -75,10 +75,9 @@ class VLAEModule(TextModule):
         encoder = self._fitted_encoder()
         if self.tokenizer is None:
             raise InputError("The module has no tokenizer, so it does not know its words.")
-        table, codebook = (
-            array.detach().float().cpu().numpy() for array in (encoder.embed_tokens.weight, encoder.codebook)
-        )
-        return typical_words(self.tokenizer.words, table, encoder.word_clusters.cpu().numpy(), codebook, count)
+        arrays = (encoder.embed_tokens.weight.detach().float(), encoder.word_clusters, encoder.codebook.float())
+        table, word_clusters, codebook = (array.cpu().numpy() for array in arrays)
+        return typical_words(self.tokenizer.words, table, word_clusters, codebook, count)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self.is_embedder:

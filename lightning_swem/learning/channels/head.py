@@ -13,9 +13,8 @@ from lightning_swem.planning.plan import Learning
 
 class HeadLearner(Learner):
     def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
-        return lambda: model.head(
-            match(fused.encode(model.swem, ids, offsets, row_gradients), model.head.pair_features)
-        )
+        features = model.head.pair_features
+        return lambda: model.head(match(fused.encode(model.swem, ids, offsets, row_gradients), features))
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
         """Steps are in units of the pretrained vectors' size."""

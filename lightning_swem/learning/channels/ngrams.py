@@ -57,10 +57,8 @@ class _Ngrams(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, slots = ctx.touched()
-        values = ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows))
-        return table_gradient(torch.from_numpy(rows), torch.from_numpy(values), ctx.shape, ctx.row_gradients), *[
-            None
-        ] * 4
+        values = torch.from_numpy(ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows)))
+        return table_gradient(torch.from_numpy(rows), values, ctx.shape, ctx.row_gradients), *[None] * 4
 
 
 LEARNER = NgramLearner("ngrams", ("ngrams.weight",))

@@ -6,6 +6,7 @@ from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.base.options import pair_features
 from lightning_swem.kernels.dense import linear
+from lightning_swem.modeling.description import PAIR_FEATURES
 from lightning_swem.serving.encoders import Encoder
 from lightning_swem.text.ragged import Ragged
 
@@ -27,9 +28,8 @@ class Scorer:
     def __call__(self, texts: Ragged) -> np.ndarray:
         features = self._encoder(texts)
         if self.pair_features:
-            u, v = features[0::2], features[1::2]
-            known = {"u": u, "v": v, "difference": u - v, "sum": u + v, "product": u * v, "distance": abs(u - v)}
-            features = np.concatenate([known[name] for name in self.pair_features], axis=1)
+            parts = [PAIR_FEATURES[name](features[0::2], features[1::2]) for name in self.pair_features]
+            features = np.concatenate(parts, axis=1)
         for layer in self.hidden:
             features = np.maximum(linear(features, *layer), 0)
         return linear(features, *self.output)

@@ -19,9 +19,8 @@ _MOST_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the nodes
 
 def to_onnx(artifact: Artifact) -> bytes:
     network, config, is_paired = checked_network(artifact), artifact.config, bool(artifact.config.pair_features)
-    arrays = {
-        name: its.astype(np.float32) if its.dtype == np.float16 else its for name, its in artifact.arrays().items()
-    }
+    arrays = artifact.arrays()
+    arrays |= {name: array.astype(np.float32) for name, array in arrays.items() if array.dtype == np.float16}
     if sum(4 * array.size for array in arrays.values()) > _MOST_BYTES:
         raise InputError(f"The model in {artifact.folder} is too large for an ONNX file, which holds 2 GB at most.")
 

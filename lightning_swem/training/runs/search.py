@@ -37,9 +37,7 @@ def fit_best(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     if not settings.search:
         return fit(settings, corpus, vectors)
     is_vlae = settings.encoder == "vlae"
-    grid = {
-        name: values for name, values in (VLAE_GRID if is_vlae else GRID).items() if getattr(settings, name) is None
-    }
+    grid = {name: its for name, its in (VLAE_GRID if is_vlae else GRID).items() if getattr(settings, name) is None}
     if settings.codebook is not None:
         grid.pop("clusters", None)
     if vectors is None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "private", "revision", "checkpoint_seconds")
+_NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "search", "codebook")
 _HARDWARE_OPTIONS = {"accelerator", "devices", "num_nodes", "strategy", "precision", "enable_progress_bar"}
 
 
@@ -42,19 +43,14 @@ class Settings(Options):
     push_to_hub: str | None = SAVING(str, "a repository, USER/NAME, to upload the model to; HF_TOKEN has the token")
     private: bool | None = SAVING(bool, "push only to a private repository")
     revision: str | None = SAVING(str, "the branch to push to (default: main)")
-    checkpoint_seconds: float = SAVING(
-        float, "seconds between the checkpoints that a killed run resumes from (default: 60)", 60.0
-    )
+    checkpoint_seconds: float = SAVING(float, "between checkpoints, for a killed run (default: 60)", 60.0)
 
     def __post_init__(self) -> None:
         if self.from_model is not None:
-            for name in ("tokenizer", "keep_case", "drop", "search", "codebook"):
-                if getattr(self, name) is not None:
-                    raise InputError(
-                        f"--from-model keeps the model's shape and rules, so it takes no --{name.replace('_', '-')}."
-                    )
-            if self.preset == "paper":
-                raise InputError("--from-model keeps the model's shape and rules, so it takes no --preset.")
+            given = [name for name in _NOT_FOR_SAVED_MODELS if getattr(self, name) is not None]
+            for name in [*given, *["preset"] * (self.preset == "paper")]:
+                flag = name.replace("_", "-")
+                raise InputError(f"--from-model keeps the model's shape and rules, so it takes no --{flag}.")
             object.__setattr__(self, "encoder", self.encoder or self._saved_config().get("encoder"))
         object.__setattr__(self, "has_own_trainer", not self.trainer.keys() <= _HARDWARE_OPTIONS)
         object.__setattr__(self, "trainer_epochs", self.trainer.get("max_epochs"))
