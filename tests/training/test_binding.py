@@ -1,0 +1,66 @@
+"""How a module takes its data."""
+
+import copy
+import re
+
+import lightning
+import pytest
+import torch
+
+from lightning_swem import SWEMModule, TextDataModule
+from lightning_swem.training import callbacks
+from tests.helpers import LABELS, ROOT, TEXTS, assert_same_weights, quiet_trainer
+
+
+class BindingAgain(lightning.Callback):
+    def setup(self, trainer, module, stage):
+        for _ in range(2):
+            module.bind_data(trainer.datamodule, stage)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_binding_once_or_four_times_gives_the_same_model(is_saved, model_folder, monkeypatch):
+    def trained(*extra):
+        torch.manual_seed(0)
+        module = SWEMModule.from_pretrained(model_folder) if is_saved else SWEMModule()
+        rows = TextDataModule(["zorp blick", "quux vonk"] * 8, ["spam", "negative"] * 8)  # so "positive" is rehearsed
+        quiet_trainer(callbacks=list(extra)).fit(module, rows)
+        return module
+
+    often = trained(BindingAgain())
+    monkeypatch.setattr(callbacks, "attach", lambda trainer: False)  # which leaves the module's own `setup`
+    assert_same_weights(often, trained(), atol=0, rtol=0)
+
+
+def test_a_callback_can_copy_the_module_even_if_a_subclass_has_its_own_callbacks():
+    class Bare(SWEMModule):
+        def configure_callbacks(self):
+            return []
+
+    class Copying(lightning.Callback):
+        def setup(self, trainer, module, stage):
+            self.labels = copy.deepcopy(module).model.config.label2id
+
+    quiet_trainer(callbacks=[copying := Copying()], max_steps=1).fit(Bare(), TextDataModule(TEXTS[:40], LABELS[:40]))
+    assert copying.labels == {"negative": 0, "positive": 1}
+
+
+def test_the_data_module_sets_no_module_up():
+    data, module, trainer = TextDataModule(TEXTS[:40], LABELS[:40]), SWEMModule(), quiet_trainer()
+    trainer.strategy.connect(module)
+    data.trainer = trainer
+    data.prepare_data(), data.setup("fit")
+    assert len(data.train_dataloader()) == 5
+    assert module.model is None
+
+
+def test_only_a_tasks_own_file_asks_which_task_it_is():
+    names = r'("(classification|multi-label|regression|multi_label_classification)"|CLASSIFICATION|MULTI_LABEL)'
+    asking = re.compile(
+        rf"(==|!=|\bis( not)?|\bin \()\s*{names}|isinstance\(.*(Classification|MultiLabel|Regression)\)"
+    )
+    assert asking.search('if task == "regression":')
+    files = [path for path in (ROOT / "lightning_swem").rglob("*.py") if path.parent.name != "tasks"]
+    assert [
+        path.name for path in files if asking.search(path.read_text().replace("ForSequenceClassification", ""))
+    ] == []
