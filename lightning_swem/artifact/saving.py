@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from time import monotonic, sleep
 from typing import Any
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from lightning_swem.artifact.folder import (
     CONFIG_FILE,
@@ -142,11 +143,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            deadline = monotonic() + _LOCK_SECONDS
-            while monotonic() < deadline:
-                with suppress(BlockingIOError):
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                sleep(0.01)
+            is_held, stop = retry_if_exception_type(BlockingIOError), stop_after_delay(_LOCK_SECONDS)
+            retrying = Retrying(stop=stop, wait=wait_fixed(0.01), retry=is_held, reraise=True)
+            retrying(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child may still hold the descriptor
         yield

@@ -5,26 +5,21 @@ import logging
 import os
 import shlex
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import sleep
-from typing import TypeVar
 
 import httpx2
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from lightning_swem.artifact.card import addressed_to
 from lightning_swem.artifact.downloads import check_token
 from lightning_swem.artifact.folder import CARD_FILE, CONFIG_FILE, DERIVED_FILES, OWN_FILES, WEIGHTS_FILE, read_config
 from lightning_swem.base.errors import InputError, first_line
 
-Result = TypeVar("Result")
-
-_PAUSES = (1, 2, 4, 8, 16)  # seconds before each retry, unless the Hub asks for more
 _LONGEST_PAUSE = 300  # the Hub counts requests in windows of five minutes
 _FAILURES = (OSError, ValueError, RuntimeError, httpx2.HTTPError)
 _LOG_IN = "set HF_TOKEN to one that may write, or run `hf auth login`"
@@ -48,7 +43,7 @@ class Destination:
     def check(self) -> None:
         """Before training: create the repository, and make sure that we may write to it."""
         try:
-            _retried(self._prepare, _PAUSES[:2])
+            _retrying(attempts=3)(self._prepare)
         except _FAILURES as error:
             if not _may_pass(error):
                 raise InputError(f"The model cannot go to {self.repo_id}: {self._cause(error)}.") from None
@@ -61,8 +56,8 @@ class Destination:
         if not (folder / WEIGHTS_FILE).is_file():
             raise InputError(f"The model in {folder} is incomplete: it lacks {WEIGHTS_FILE}.")
         try:
-            repo_id = _retried(self._prepare, _PAUSES)
-            return _retried(lambda: self._commit(repo_id, folder), _PAUSES)
+            repo_id = _retrying()(self._prepare)
+            return _retrying()(self._commit, repo_id, folder)
         except _FAILURES as error:  # not chained: a traceback would print what the server sent, uncensored
             problem = f"The model was not pushed to {self.repo_id}: {self._cause(error)}"
             raise InputError(f"{problem}. It is kept; to try again, run: {self._command(folder)}") from None
@@ -109,30 +104,30 @@ class Destination:
         return shlex.join(["lightning-swem", "push", path, self.repo_id, *flags])
 
 
-def _retried(request: Callable[[], Result], pauses: tuple[int, ...]) -> Result:
+def _retrying(attempts: int = 6) -> Retrying:
     """The client retries the transfer of files, but neither creating a repository nor the commit."""
-    for pause in pauses:
-        try:
-            return request()
-        except _FAILURES as error:
-            if not _may_pass(error):
-                raise
-            asked = 0
-            if refusal := _refusal(error):
-                with suppress(ValueError):
-                    asked = int(refusal.response.headers.get("Retry-After", ""))
-            seconds = min(max(pause, asked), _LONGEST_PAUSE)
-            logging.getLogger(__name__).warning("The Hub is busy or out of reach; trying again in %d s.", seconds)
-            sleep(seconds)
-    return request()
+    stop, retry = stop_after_attempt(attempts), retry_if_exception(_may_pass)
+    return Retrying(sleep=_pause, stop=stop, wait=_seconds_to_wait, retry=retry, reraise=True)
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def _seconds_to_wait(state: RetryCallState) -> int:
+    """1, 2, 4 and so on, unless the Hub asks for more."""
+    refusal = _refusal(state.outcome.exception()) if state.outcome else None
+    asked = refusal.response.headers.get("Retry-After", "") if refusal else ""
+    return min(max(2 ** (state.attempt_number - 1), int(asked) if asked.isdecimal() else 0), _LONGEST_PAUSE)
+
+
+def _pause(seconds: float) -> None:
+    logging.getLogger(__name__).warning("The Hub is busy or out of reach; trying again in %d s.", seconds)
+    sleep(seconds)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
     """The client wraps the failure of a large file's transfer."""
-    return [error, *(_causes(error.__cause__) if error.__cause__ else [])]
+    return [error, *_causes(error.__cause__)] if error else []
 
 
-def _refusal(error: BaseException) -> HfHubHTTPError | None:
+def _refusal(error: BaseException | None) -> HfHubHTTPError | None:
     return next((cause for cause in _causes(error) if isinstance(cause, HfHubHTTPError)), None)
 
 
