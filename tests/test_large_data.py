@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lightning_swem import TextDataModule
+from lightning_swem.base import cache as caching
 from lightning_swem.data import texts as columns
 from lightning_swem.data import token_cache
 from lightning_swem.text import vocabulary
@@ -60,7 +61,7 @@ def test_the_model_is_the_one_that_memory_gives(kind, cache, command, tmp_path, 
         command("train", source, "--output", tmp_path / "model", "--epochs", 1, *flags)
         return (tmp_path / "model" / "model.safetensors").read_bytes()
 
-    first, entries = weights(), sorted(cache.glob("*.ids"))
+    first, entries = weights(), sorted(cache.glob("*.bin"))
     assert len(entries) >= 2
     monkeypatch.setattr(token_cache, "_write_ids", None)  # which would fail if it were called
     assert weights() == first
@@ -72,27 +73,43 @@ def test_the_key_is_the_content_and_the_settings(cache, tmp_path):
     ids = training_ids()
     assert isinstance(ids.base, np.memmap)
     training_ids(write_jsonl(tmp_path / "same.jsonl", {"text": TEXTS, "label": LABELS}))
-    assert len(list(cache.glob("*.ids"))) == 1
+    assert len(list(cache.glob("*.bin"))) == 1
     training_ids(["changed", *TEXTS[1:]], LABELS)
     for options in ({"keep_case": True}, {"drop": "urls"}, {"seed": 1}):
         training_ids(**options)
-    assert len(list(cache.glob("*.ids"))) == 5
+    assert len(list(cache.glob("*.bin"))) == 5
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-5], lambda data: b"\x7f" * 9 + data[9:]])
 def test_a_damaged_entry_is_made_again(damage, cache):
     expected = training_ids().tolist()
-    (entry,) = cache.glob("*.ids")
+    (entry,) = cache.glob("*.bin")
     entry.write_bytes(damage(entry.read_bytes()))
     assert training_ids().tolist() == expected
 
 
 def test_the_cache_is_bounded_and_may_be_missing(cache, monkeypatch):
-    monkeypatch.setattr(token_cache, "_ENTRIES_KEPT", 2)
+    monkeypatch.setattr(caching, "_ENTRIES_KEPT", 2)
     first, *_ = [training_ids(seed=seed) for seed in range(4)]
-    assert len(list(cache.glob("*.ids"))) == 2
+    assert len(list(cache.glob("*.bin"))) == 2
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(REVIEWS / "not-a-folder"))
     assert training_ids(seed=0).tolist() == first.tolist()
+
+
+def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
+    blocks, faults = token_cache._blocks, [OSError("No space left on device")]
+
+    def failing_once(texts):
+        for at, block in enumerate(blocks(texts)):
+            if at == 3 and faults:
+                raise faults.pop()
+            yield block
+
+    monkeypatch.setattr(token_cache, "_blocks", failing_once)
+    ids = training_ids().tolist()
+    assert (faults, list(cache.glob("*.bin"))) == ([], [])
+    monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 10**9)
+    assert ids == training_ids().tolist()
 
 
 RUN = """if True:
@@ -118,12 +135,12 @@ def test_after_a_kill_two_runs_at_once_tokenize_once(cache):
         assert killed.stdout.readline() == "tokenized\n"
         killed.kill()
     assert ([path.suffix for path in sorted(cache.iterdir())], list(cache.parent.iterdir())) == (
-        [".lock", ".partial"],
+        [".bin", ".lock"],
         [cache],
     )
     outputs = [process.communicate()[0].splitlines() for process in [start(1), start(1)]]
     assert sorted(map(len, outputs)) == [1, 2]
-    assert not list(cache.glob("*.partial"))
+    assert len(list(cache.glob("*.bin"))) == 1
     expected = TextDataModule(REVIEWS).tokenizer.encode(TextDataModule(REVIEWS).corpus.splits["train"].texts).ids
     assert {output[-1] for output in outputs} == {" ".join(map(str, expected))}
 

@@ -162,10 +162,64 @@ def test_a_short_text_with_a_rare_label_is_not_taken_for_a_header(read):
         read("what is my balance,balance\n" + "wake me up,alarm\n" * 9)
 
 
-def test_the_first_accent_may_come_late(read, caplog):
-    rows = [(f"row {at}", "ab"[at % 2]) for at in range(20_000)] + [("café “quoted”", "a")]
-    assert read(separated(rows).encode("cp1252")) == rows
-    assert "Line 20,002" in caplog.text
+LEGACY = {
+    "cp1252": ["It costs £20 at the café", "Voilà, it works", "Où est mon colis ?"],
+    "cp1250": ["Przesyłka dotarła uszkodzona", "Proszę o zwrot pieniędzy", "Dziękuję za szybką odpowiedź", "PÓŁ"],
+    "cp1251": ["Посылка пришла повреждённой", "Прошу вернуть деньги", "Спасибо за быстрый ответ", "Её"],
+    "cp932": ["荷物が壊れて届きました", "返金をお願いします", "表示ソフトが動きません"],
+    "gb18030": ["包裹到的时候已经坏了", "请给我退款", "谢谢你们的快速回复", "一"],
+}  # The bytes of "PÓŁ", "Её" and "一" are valid UTF-8 too; those of "表" and "ソ" end in a backslash.
+ASCII_ROWS = [(f"row {at}", "ab"[at % 2]) for at in range(8000)]
+
+
+@pytest.mark.parametrize("before", [0, len(ASCII_ROWS)])
+@pytest.mark.parametrize("encoding", LEGACY)
+def test_a_legacy_encoding_is_found_and_named_however_late_it_shows(encoding, before, read, caplog):
+    rows = [*ASCII_ROWS[:before], *((text, "a") for text in LEGACY[encoding])]
+    assert read(separated(rows).encode(encoding)) == rows
+    assert f"Line {before + 2:,} of" in caplog.messages[0]
+    assert f"taken for {encoding};" in caplog.messages[0]
+
+
+@pytest.mark.parametrize("encoding", LEGACY)
+def test_json_in_a_legacy_encoding(encoding, read):
+    rows = [*ASCII_ROWS, *((text, "a") for text in LEGACY[encoding])]
+    records = [json.dumps({"text": text, "label": label}, ensure_ascii=False) for text, label in rows]
+    assert read(f"[{','.join(records)}]".encode(encoding), "a") == rows
+    assert read("\n".join(records[-4:]).encode(encoding), "a") == rows[-4:]
+
+
+def test_a_first_word_that_is_utf8_by_chance_decides_nothing(read):
+    rows = [(text, "a") for text in reversed(LEGACY["gb18030"])]
+    assert read(separated(rows).encode("gb18030")) == rows
+
+
+@pytest.mark.parametrize("before", [0, len(ASCII_ROWS)])
+@pytest.mark.parametrize("text", ["é", "\ufffd", "һ", "+AGE- \x1b$B", '<meta charset="koi8-r"> ж'])
+def test_utf8_is_never_taken_for_anything_else(text, before, read, caplog):
+    rows = [*ASCII_ROWS[:before], (text, "a")]
+    assert (read(separated(rows)), caplog.messages) == (rows, [])
+
+
+@pytest.mark.parametrize("before", [0, len(ASCII_ROWS)])
+def test_a_line_in_another_encoding_is_named(before, read, caplog):
+    rows = [(text, "a") for text in LEGACY["cp1252"]] + ASCII_ROWS[:before]
+    assert read(separated(rows).encode() + "né,b\n".encode("cp1252")) == [*rows, ("n\ufffd", "b")]
+    assert read(separated(rows).encode("cp1252") + "né,b\n".encode()) == [*rows, ("né", "b")]
+    stray, _, other = caplog.messages
+    assert all(message.startswith(f"Line {before + 5:,} of") for message in (stray, other))
+    assert ("not utf-8" in stray, "is UTF-8 among lines in cp1252" in other) == (True, True)
+
+
+def test_the_separator_of_a_table_whose_texts_all_have_a_comma(read):
+    rows = [(f"well, that makes {at} of them", "ab"[at % 2]) for at in range(9)]
+    assert read(separated(rows, None, ";")) == rows
+    rows = [(f"well; that makes {at} of them", "ab"[at % 2]) for at in range(9)]
+    assert read(separated(rows, None, quoting=csv.QUOTE_ALL)) == rows
+
+
+def test_packing_is_told_by_the_content_whatever_the_name_says(read):
+    assert read(CSV, "a.csv.gz") == read(bz2.compress(CSV), "a.csv.gz") == ROWS
 
 
 def test_a_broken_character_spoils_no_other(read, caplog):
@@ -206,9 +260,7 @@ def test_json_as_an_api_gives_it(read):
 
 def test_flags_settle_what_is_ambiguous(read):
     rows = [("привет, как дела", "да"), ("плохо очень", "нет")] * 5
-    with pytest.raises(InputError, match="--encoding"):
-        read(separated(rows).encode("cp1251"))
-    assert read(separated(rows).encode("cp1251"), encoding="cp1251") == rows
+    assert read(separated(rows).encode("cp866"), encoding="cp866") == rows
     with pytest.raises(InputError, match="may be a header or data; say which with --header or --no-header"):
         read("red,warm\nblue,cold\n")
     assert read("red,warm\nblue,cold\n", header=False, text=0, label=1) == [("red", "warm"), ("blue", "cold")]
@@ -286,6 +338,7 @@ def test_a_pipe_and_one_file_of_an_archive(tmp_path):
         ("a.csv", b'text,label\n"x\ny",a\nx,y,b\n', "Line 4 of .* has 3 fields"),
         ("a.csv.gz", gzip.compress(CSV)[:30], "cannot be unpacked"),
         ("a.csv.bz2", bz2.compress(CSV)[:-9], "cannot be unpacked"),
+        ("a.jsonl.zst", CLEAN["a.jsonl.zst"][:-9], "cannot be unpacked"),
         ("a.jsonl", b'{"text": "x", "label": 1}\n{"text": \n', "Line 2 of .* is not a JSON object"),
         ("a.jsonl", b'{"text": "x", "label": {"a": 1}}\n', "where a label should be"),
         ("a.json", b'[{"text": "x", "label": 1},\n', "not valid JSON"),

@@ -119,7 +119,7 @@ def test_a_text_file_is_parsed_once(load, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(vector_formats.VectorFile, "blocks", None)
         assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]
-    next((tmp_path / "cache").rglob("*.f32")).write_bytes(b"cut")
+    next((tmp_path / "cache").rglob("*.bin")).write_bytes(b"cut")
     assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]
     assert load(b"a 3 40\n").table.tolist() == [[3, 40]]
 

@@ -27,7 +27,7 @@ COLUMN_HELP = {
 READING_HELP = {
     "format": "the file's format (default: detected)",
     "separator": "the character between its columns, or tab (default: detected)",
-    "encoding": "its encoding (default: UTF-8, UTF-16 or Windows-1252, detected)",
+    "encoding": "its encoding, such as utf-8 or cp1251 (default: detected)",
     "header": "whether its first row names the columns (default: detected)",
     "sheet": "a workbook's sheet: a name, or a position from 0 (default: the longest)",
 }

@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from lightning_swem.base.cache import cache_folder
 from lightning_swem.text.strings import interleave
-from lightning_swem.text.vectors import cache_folder
 
 CHARACTERS_IN_MEMORY = 1 << 26
 _ROWS_AT_ONCE = 4096
@@ -76,7 +76,7 @@ class TextCollector:
             self._write()
 
     def _write(self) -> IO[bytes]:
-        self._file = file = self._file or scratch_file()
+        self._file = file = self._file or _scratch_file()
         for start in range(0, len(self._texts), _ROWS_AT_ONCE):
             encoded = [text.encode(errors="surrogatepass") for text in self._texts[start : start + _ROWS_AT_ONCE]]
             self._lengths.extend(map(len, encoded))
@@ -97,7 +97,7 @@ class TextCollector:
         return StoredTexts([part], np.arange(len(part)))
 
 
-def scratch_file() -> Any:
+def _scratch_file() -> Any:
     """A file without a name. It lies in the cache folder, because the temporary folder may itself be memory."""
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)

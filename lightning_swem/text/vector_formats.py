@@ -15,7 +15,7 @@ import numpy as np
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.text.packing import is_packed, open_unpacked
+from lightning_swem.text.packing import open_unpacked
 
 Block = tuple[list[str], np.ndarray]  # words, and their vectors (words, width) float32
 
@@ -37,8 +37,6 @@ class VectorFile:
         self.name = f"{path}/{member}" if member else str(path)
         with self._open() as stream:
             head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-        with path.open("rb") as file:
-            self.is_packed = is_packed(file.read(16))
         if b"\n" not in head and b"\r" in head.rstrip():
             raise InputError(f"{self.name} ends its lines with carriage returns alone; convert them to line feeds.")
         header, _, body = head.partition(b"\n")

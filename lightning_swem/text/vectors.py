@@ -1,21 +1,20 @@
 """Pretrained word vectors: loading them, caching slow formats, and matching them to a vocabulary."""
 
-import hashlib
+import io
 import json
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from lightning_swem.base.cache import Extras, cached
+from lightning_swem.text.packing import is_packed
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vector_formats import VectorFile
 
-_CACHE_VERSION = 1
 _Blocks = Callable[[], Iterable[tuple[list[str], np.ndarray]]]  # words, and their vectors (words, width) float32
 
 
@@ -53,53 +52,28 @@ class WordVectors:
 def load_vectors(path: Path, member: str | None = None) -> WordVectors:
     """Read a vector file. Text and packed files are parsed once, then memory-mapped from the cache."""
     file = VectorFile(path, member)
-    if file.is_binary and not file.is_packed:
-        return _read(file.width, file.blocks)
+    if file.is_binary and not is_packed(path):
+        words = _write_numbers(numbers := io.BytesIO(), file.blocks)
+        return WordVectors(words, np.frombuffer(numbers.getbuffer(), np.float32).reshape(-1, file.width))
     status = path.stat()
-    identity = (_CACHE_VERSION, str(path.resolve()), member, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    identity = (str(path.resolve()), member, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return cached_vectors(identity, file.width, file.blocks)
 
 
 def cached_vectors(identity: object, width: int, blocks: _Blocks) -> WordVectors:
     """Those that are kept under this `identity`, or else those that `blocks` gives, which are then kept."""
-    entry = cache_folder() / "vectors" / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    with suppress(OSError, ValueError):  # absent or damaged
-        return _open_entry(entry, width)
-    try:
-        _write_entry(entry, blocks)
-    except OSError:  # a cache that cannot be written costs only time
-        return _read(width, blocks)
-    return _open_entry(entry, width)
+
+    def write(file: IO[bytes]) -> Extras:
+        return {"words": json.dumps(_write_numbers(file, blocks)).encode()}
+
+    data, extras = cached("vectors", repr(identity).encode(), write, checksum=False)  # a run reads few of the rows
+    return WordVectors(json.loads(extras["words"].item()), data.view(np.float32).reshape(-1, width))
 
 
-def cache_folder() -> Path:
-    if folder := os.environ.get("LIGHTNING_SWEM_CACHE"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-swem"
-
-
-def _read(width: int, blocks: _Blocks) -> WordVectors:
-    words, numbers = [], bytearray()
+def _write_numbers(file: IO[bytes], blocks: _Blocks) -> list[str]:
+    """Returns their words."""
+    words = []
     for block_words, vectors in blocks():
         words += block_words
-        numbers += vectors.data
-    return WordVectors(words, np.frombuffer(numbers, np.float32).reshape(len(words), width))
-
-
-def _open_entry(entry: Path, width: int) -> WordVectors:
-    words = json.loads(entry.with_suffix(".json").read_bytes())
-    return WordVectors(words, np.memmap(entry.with_suffix(".f32"), np.float32, "r", shape=(len(words), width)))
-
-
-def _write_entry(entry: Path, blocks: _Blocks) -> None:
-    # Each file appears whole or not at all, so a killed run, or two at once, leave nothing half written.
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
-        numbers, words_file, words = Path(folder, "numbers"), Path(folder, "words"), []
-        with numbers.open("wb") as output:
-            for block_words, vectors in blocks():
-                words += block_words
-                output.write(vectors.data)
-        words_file.write_text(json.dumps(words))
-        numbers.replace(entry.with_suffix(".f32"))
-        words_file.replace(entry.with_suffix(".json"))
+        file.write(vectors.data)
+    return words

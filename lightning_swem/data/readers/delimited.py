@@ -1,4 +1,4 @@
-"""CSV, TSV and their like, by the `csv` module. A stray quote never makes one row of several."""
+"""CSV, TSV and their like, by clevercsv and the `csv` module. A stray quote never makes one row of several."""
 
 import csv
 import re
@@ -15,6 +15,7 @@ from lightning_swem.data.tables import Row, Rows, Table
 SUFFIX_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _SEPARATORS = "\t;|,"  # a comma is the likeliest to be regular by chance
 _ONE_COLUMN = "\x1f"  # which no text holds
+_DETECTED_CHARACTERS = 1 << 15
 _DECLARATION = re.compile(r"sep=(.)\s*", re.IGNORECASE)  # Excel's
 
 
@@ -36,16 +37,19 @@ def find_dialect(source: Source) -> Dialect:
     declared = _DECLARATION.fullmatch(source.sample[0]) if source.sample else None
     if separator := given or (declared and declared[1] != '"' and declared[1]):
         return _tried(source, separator)
-    usual = SUFFIX_SEPARATORS.get(source.suffix)
-    tried = [_tried(source, separator) for separator in _SEPARATORS]
-    likely = [its for its in tried if its.width > 1 and (its.has_names or its.regularity > 0.7)]
-    alone = _tried(source, _ONE_COLUMN)
-    # Under a lone "text", any separators belong to the texts.
-    if not likely or (alone.has_names and not any(its.has_names for its in likely)):
-        return alone
-    return max(
-        likely, key=lambda its: (its.has_names, -(its.header or 0), round(its.regularity, 1), its.separator == usual)
-    )
+    # A header with a familiar name shows its separator. Under a lone "text", any separators belong to the texts.
+    tried = [_tried(source, separator) for separator in (*_SEPARATORS, _ONE_COLUMN)]
+    if named := [its for its in tried if its.has_names and (its.width > 1 or its.separator == _ONE_COLUMN)]:
+        return min(named, key=lambda its: (its.width == 1, its.header, -its.regularity))
+    # Left to itself, clevercsv splits a column of prose at its commas, and it takes 0.2 s to import.
+    tables = {its.separator: its for its in tried if its.width > 1 and its.regularity > 0.7}
+    if len(tables) > 1:
+        from clevercsv import Detector
+
+        found = Detector().detect("".join(source.sample)[:_DETECTED_CHARACTERS], tables)
+        if found and found.delimiter:
+            return tables[found.delimiter]
+    return next(iter(tables.values()), tried[-1])
 
 
 def _tried(source: Source, separator: str) -> Dialect:

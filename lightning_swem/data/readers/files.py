@@ -11,7 +11,7 @@ from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
-from lightning_swem.text.packing import archive_and_member, unpacked
+from lightning_swem.text.packing import archive_and_member, is_packed, unpacked
 
 _FEWEST_REGULAR_LINES = 3
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -66,7 +66,7 @@ def _read(source: Source, pairs: bool) -> Table:
     source.check_size()
     kind = reading.format or _format_of(source)
     if kind in _BINARY_READERS:
-        if source.is_packed and not excel.is_workbook(source):  # they are read out of order
+        if is_packed(source.path) and not excel.is_workbook(source):  # they are read out of order
             with source.open() as stream:
                 source = Source.copied(stream, reading, source.name)
         return _BINARY_READERS[kind](source)

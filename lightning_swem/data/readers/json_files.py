@@ -10,7 +10,7 @@ from typing import Any
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.base.notices import RowNotices, notice
-from lightning_swem.data.readers.decoding import encoding_of, text_lines
+from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import SAMPLE_ROWS, Rows, Table, table_from_columns
 
@@ -36,9 +36,7 @@ def _record(value: Any) -> dict[str, Any] | None:
 def starts_as_json(source: Source) -> bool:
     """Whether it opens an object, or a list of objects. This reads no whole line, since a document may be one."""
     with source.open() as stream:
-        head = stream.peek()
-    start = head[:4096].decode(source.reading.encoding or encoding_of(head, source.name), "ignore")
-    start = start.removeprefix("\ufeff").lstrip()
+        start = as_text(stream, source.reading.encoding, source.name).read(4096).removeprefix("\ufeff").lstrip()
     with suppress(ValueError, RecursionError):
         line = start.partition("\n")[0]
         if line[json.JSONDecoder().raw_decode(line)[1] :].strip():  # a text that opens with some JSON
@@ -48,35 +46,29 @@ def starts_as_json(source: Source) -> bool:
 
 def read_json(source: Source) -> Table:
     """A document or, where more follows the first value, JSON Lines."""
-    if source.reading.format == "jsonl" or _starts_with_two_records(source):
+    if source.reading.format == "jsonl" or (text := _document_text(source)) is None:
         return _read_lines(source)
     try:
-        document = _parse(_whole_text(source))
+        document = _parse(text)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         if source.suffix in (".jsonl", ".ndjson") or "Extra data" in str(error):
             return _read_lines(source)
         raise InputError(f"{source.name} is not valid JSON: {first_line(error)}.") from error
+    del text  # which may be large
     return _document_table(document, source)
 
 
-def _starts_with_two_records(source: Source) -> bool:
-    with source.open() as stream:
-        head = stream.read(1 << 23)
-    lines = head.decode(source.reading.encoding or encoding_of(head[:65536], source.name), "replace").split("\n", 50)
-    lines = [line.removeprefix("\ufeff") for line in lines if line.strip()]
-    return len(lines) > 1 and _parsed(lines[0]) is not _UNREADABLE
-
-
-def _whole_text(source: Source) -> str:
-    parts, size = [], 0
-    with source.open() as stream:
-        for part in text_lines(stream, source.reading.encoding, source.notices, limits.JSON_DOCUMENT_BYTES):
-            parts.append(part)
-            if (size := size + len(part)) > limits.JSON_DOCUMENT_BYTES:
-                limit = f"{limits.JSON_DOCUMENT_BYTES >> 20} MB, the limit for one JSON document"
-                raise InputError(f"{source.name} is over {limit}; save it as JSON Lines, or pass --format jsonl.")
+def _document_text(source: Source) -> str | None:
+    """None if the first line is a whole value, and another follows."""
+    parts, size, filled = list[str](), 0, 0
+    for part in source.lines(limits.JSON_DOCUMENT_BYTES):
+        filled += not part.isspace()
+        if filled == 2 and not part.isspace() and _parsed("".join(parts)) is not _UNREADABLE:
+            return None
+        parts.append(part)
+        if (size := size + len(part)) > limits.JSON_DOCUMENT_BYTES:
+            limit = f"{limits.JSON_DOCUMENT_BYTES >> 20} MB, the limit for one JSON document"
+            raise InputError(f"{source.name} is over {limit}; save it as JSON Lines, or pass --format jsonl.")
     return "".join(parts)
 
 

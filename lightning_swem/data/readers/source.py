@@ -45,22 +45,17 @@ class Source:
         return open_unpacked(self.path, self.name, self._member)
 
     def check_size(self) -> None:
-        if self.is_packed and not self.archived:  # a zip archive states its sizes
+        if is_packed(self.path) and not self.archived:  # a zip archive states its sizes
             check_unpacked_size(self.path, self.name, self._member)
 
-    def lines(self) -> Generator[str, None, None]:
+    def lines(self, piece: int | None = None) -> Generator[str, None, None]:
         with self.open() as stream:
-            yield from text_lines(stream, self.reading.encoding, self.notices)
-
-    @cached_property
-    def is_packed(self) -> bool:
-        with self.path.open("rb") as file:
-            return is_packed(file.read(16))
+            yield from text_lines(stream, self.reading.encoding, self.notices, piece)
 
     @cached_property
     def archived(self) -> list[zipfile.ZipInfo]:
         """The files of a zip archive, if it is one and none of them was named."""
-        if self.is_packed and self._member is None:
+        if is_packed(self.path) and self._member is None:
             with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(self.path) as archive:
                 return archive.infolist()
         return []
@@ -69,7 +64,7 @@ class Source:
     def suffix(self) -> str:
         if self.archived:
             with zipfile.ZipFile(self.path) as archive:
-                return suffix_of(only_member(archive, self.path))
+                return suffix_of(only_member(archive))
         return suffix_of(self._member or self.path.name)
 
     @cached_property

@@ -1,0 +1,78 @@
+"""Large arrays that are slow to make, kept on disk and memory-mapped.
+
+An entry is its raw numbers, which can be written as they come, and then an `.npz` archive of what goes with them.
+The archive comes last, so what a killed run leaves is no entry. While one run writes an entry, others wait for it.
+"""
+
+import hashlib
+import os
+import tempfile
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+_ENTRIES_KEPT = 12  # of each kind; a run has token ids for each split
+Extras = dict[str, Any]  # arrays, or bytes, which come back as arrays of one item
+Writer = Callable[[IO[bytes]], Extras]
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("LIGHTNING_SWEM_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-swem"
+
+
+def cached(kind: str, identity: bytes, write: Writer, *, checksum: bool) -> tuple[np.ndarray, Extras]:
+    """The bytes that `write` writes, and the extras that it returns. A `checksum` has each use read them all."""
+    from filelock import FileLock
+
+    path = cache_folder() / kind / f"{hashlib.sha256(identity).hexdigest()[:32]}.bin"
+    if entry := _found(path):  # which takes no lock, so the folder may be read-only
+        return entry
+    with suppress(OSError, NotImplementedError):  # a cache that cannot be written costs only time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            return _found(path) or _stored(path, write, checksum)
+    with tempfile.TemporaryFile() as file:
+        return _filled(file, write, checksum=False)
+
+
+def _found(path: Path) -> tuple[np.ndarray, Extras] | None:
+    # A damaged archive can raise almost anything.
+    with suppress(Exception), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        extras = dict(archive)
+        data = np.memmap(file, np.uint8, "r", shape=int(extras["size"]))
+        if extras["checksum"] == -1 or extras["checksum"] == zlib.crc32(data.data):
+            with suppress(OSError):
+                os.utime(path)
+            return data, extras
+    return None
+
+
+def _stored(path: Path, write: Writer, checksum: bool) -> tuple[np.ndarray, Extras]:
+    """In place of the entries that were used longest ago. A run that has one mapped keeps it."""
+    path.unlink(missing_ok=True)
+    with suppress(OSError):
+        entries = sorted((its for its in path.parent.iterdir() if its.suffix != ".lock"), key=os.path.getmtime)
+        for old in entries[: 1 - _ENTRIES_KEPT]:
+            old.unlink()
+    try:
+        with path.open("w+b") as file:
+            return _filled(file, write, checksum)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def _filled(file: IO[bytes], write: Writer, checksum: bool) -> tuple[np.ndarray, Extras]:
+    extras: Extras = {name: np.asarray(value) for name, value in write(file).items()}
+    size = file.seek(0, os.SEEK_END)
+    file.write(b"\0")  # an empty file cannot be mapped
+    file.flush()
+    data = np.memmap(file, np.uint8, "r", shape=size)
+    np.savez(file, size=size, checksum=zlib.crc32(data.data) if checksum else -1, **extras)
+    return data, extras
