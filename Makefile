@@ -3,26 +3,42 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 ENGINES := $(VENV)/.engines
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install
+# Each process that a test starts would otherwise compile again all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+# With WITH_UV=1 the install is several times as fast, but it does not follow pip's settings, such as a mirror.
+ifdef WITH_UV
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --excludes constraints.txt
+ADD_DEV := $(UV_INSTALL) --editable ".[dev]"
+ADD_ENGINES := $(UV_INSTALL) --requirements pyproject.toml --extra engines
+else
+PIP_INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+ADD_DEV := $(PIP_INSTALL) --editable ".[dev]"
+ADD_ENGINES := $(PIP_INSTALL) --editable ".[dev,engines]"
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
+endif
+
+.PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install engines
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(ENGINES)
-	$(BIN)/pytest -n 2 -m "slow and not figures"
+	$(PYTEST) -m "slow and not figures"
 
 test-figures: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m figures
+	$(PYTEST) -m figures
 
 # Numba would take unchecked code from its cache, so this has its own.
 test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
 		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/learning/test_fused.py \
-		tests/training/test_default_model.py::test_the_shortcut_gives_the_modules_logits
+		tests/kernels tests/serving/test_shortcut.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -39,17 +55,20 @@ peers: $(INSTALLED)
 
 install: $(INSTALLED)
 
+engines: $(ENGINES)
+
 # Progress goes to standard error, so that `make benchmark` prints only JSON. Torch goes first, so that no other
 # package's range can choose its build. pip would compile bytecode on one core; a file that fails to is no error.
 $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing into $(VENV) ..." >&2
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --no-compile --requirement constraints.txt >&2
-	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]" >&2
-	@$(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
+	@$(BIN)/pip install --quiet --no-compile --requirement constraints.txt $(if $(WITH_UV),uv) >&2
+	@$(ADD_DEV) >&2
+	@$(COMPILE)
 	@touch $@
 
 $(ENGINES): $(INSTALLED)
 	@echo "Installing Spark and Ray into $(VENV) ..." >&2
-	@$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,engines]" >&2
+	@$(if $(WITH_UV),$(BIN)/pip install --quiet uv >&2)
+	@$(ADD_ENGINES) >&2
 	@touch $@
