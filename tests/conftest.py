@@ -29,8 +29,10 @@ os.environ.update(
     OPENBLAS_NUM_THREADS="1",
     RAYON_NUM_THREADS="1",
     OMP_WAIT_POLICY="passive",
+    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")])),
 )
-gc.disable()  # until the imports are done: they leave a million objects, and no garbage
+gc.set_threshold(200_000)  # the imports leave a million objects, and hardly any garbage
+pytest.register_assert_rewrite("tests.helpers", "tests.contract.routes")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -38,7 +40,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # so that no collection walks over the libraries again
-    gc.enable()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
@@ -95,3 +97,10 @@ def model_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     fitted(epochs=3).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def predictor(model_folder):
+    from lightning_swem import Predictor
+
+    return Predictor.from_pretrained(model_folder, threads=1)

@@ -23,6 +23,7 @@ REVIEWS = ROOT / "examples" / "reviews.csv"
 with REVIEWS.open(encoding="utf-8", newline="") as file:
     TEXTS, LABELS = map(list, zip(*list(csv.reader(file))[1:], strict=True))
 
+BRIEFLY = ["--epochs=1", "--batch-size=100"]  # for a run whose accuracy does not matter; the default takes 600 steps
 POOLINGS = ["aver", "max", "concat", "hier"]
 AWKWARD_TEXTS = ["", " ", "zzqx", "great", "[PAD] [UNK] rude", "late\nparcel", "我要退款 ❤️", "ok " * 600 + "rude"]
 

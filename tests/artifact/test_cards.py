@@ -52,7 +52,7 @@ def test_a_commands_card_has_the_runs_figures_and_its_command_gives_the_same_mod
     write_jsonl(tmp_path / "my data" / "train.jsonl", {"text": TEXTS[:300], "label": labels[:300]})
     write_jsonl(tmp_path / "my data" / "test.jsonl", {"text": TEXTS[300:], "label": labels[300:]})
     vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
-    flags = ["--epochs=4", "--seed=3", "--keep-case", "--trainer.gradient_clip_val=0.5", f"--vectors={vectors}"]
+    flags = ["--epochs=2", "--seed=3", "--keep-case", "--trainer.gradient_clip_val=0.5", f"--vectors={vectors}"]
     command("train", "my data", "--output=first", f"--trainer.default_root_dir={tmp_path}", *flags)
     card, metrics = card_of(tmp_path / "first"), read_json(tmp_path / "first" / "metrics.json")
 
@@ -140,9 +140,11 @@ def test_the_examples_run_and_agree(kind, tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", ["yelp_polarity", "imdb_vlae", "wikiqa"])
-def test_the_kept_cards_have_the_sections_of_todays(name, command, tmp_path):
-    command("train", shutil.copy(REVIEWS, tmp_path), "--output", tmp_path / "out", "--epochs=1")
-    kept, fresh = ModelCard.load(ROOT / "model_cards" / f"{name}.md"), card_of(tmp_path / "out")
-    assert re.findall("^## .*", kept.text, re.MULTILINE) == re.findall("^## .*", fresh.text, re.MULTILINE)
-    assert snippets(kept.text, "sh")[0].startswith("lightning-swem run ")
+def test_the_kept_cards_have_the_sections_of_todays(command, tmp_path):
+    command("train", shutil.copy(REVIEWS, tmp_path), "--output", tmp_path / "out", "--epochs=1", "--batch-size=100")
+    sections = re.findall("^## .*", card_of(tmp_path / "out").text, re.MULTILINE)
+    assert "## Results" in sections
+    for name in ("yelp_polarity", "imdb_vlae", "wikiqa"):
+        kept = ModelCard.load(ROOT / "model_cards" / f"{name}.md")
+        assert re.findall("^## .*", kept.text, re.MULTILINE) == sections, name
+        assert snippets(kept.text, "sh")[0].startswith("lightning-swem run ")

@@ -1,6 +1,5 @@
 """`export --compress`."""
 
-import json
 import shutil
 
 import numpy as np
@@ -13,8 +12,9 @@ from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.artifact.compressing import pack
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.packed import unpacked
+from lightning_swem.cli.main import main
 from tests.contract.routes import Saved, assert_routes_agree
-from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, python, quiet_trainer, read_json, subword_tokenizer
+from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, quiet_trainer, read_json, subword_tokenizer
 from tests.kinds import data, make
 
 
@@ -22,10 +22,16 @@ def size(folder):
     return sum(map(len, contents(folder).values()))
 
 
+@pytest.fixture(scope="module")
+def compressed(model_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compressed")
+    main(["export", str(model_folder), "--compress", "--output", str(folder)])
+    return folder
+
+
 @pytest.fixture
-def small(model_folder, command, tmp_path):
-    command("export", model_folder, "--compress", "--output", tmp_path / "small")
-    return tmp_path / "small"
+def small(compressed, tmp_path):
+    return shutil.copytree(compressed, tmp_path / "small")
 
 
 @pytest.mark.parametrize(("kind", "paired"), [("swem", True), ("vlae", False), ("cnn", False), ("lstm last", True)])
@@ -67,34 +73,20 @@ def test_each_part_of_a_row_becomes_its_nearest_centre():
     assert np.abs(back - table)[is_kept].mean() < 0.05
 
 
-def test_it_loads_without_the_package(small):
-    code = """
-import json, sys
-sys.modules["lightning_swem"] = None
-from transformers import pipeline
-print(json.dumps(pipeline("text-classification", sys.argv[1], trust_remote_code=True)(sys.argv[2])[0]))
-"""
-    ((label, score),) = Predictor.from_pretrained(small).top_k(TEXTS[:1], 1)[0]
-    assert json.loads(python(code, small, TEXTS[0]).stdout) == {"label": label, "score": pytest.approx(score, abs=1e-5)}
+def test_the_default_model_gives_the_same_numbers_in_every_route(small):
+    assert_routes_agree(Saved(small))
 
 
-def test_it_trains_on_saves_again_and_exports(small, command, tmp_path):
-    import onnxruntime
-
+def test_it_trains_on_and_saves_again(small, tmp_path):
     expected = Predictor.from_pretrained(small).logits(TEXTS[:1])
     inputs = dict(AutoTokenizer.from_pretrained(small)(TEXTS[:1], return_tensors="pt"))
-    module = SWEMModule.from_pretrained(small).eval()
-    np.testing.assert_allclose(module(**inputs).detach(), expected, atol=1e-4)
-    quiet_trainer().fit(module.train(), TextDataModule(REVIEWS))
-    assert not torch.allclose(module.eval()(**inputs), torch.from_numpy(expected))
+    module = SWEMModule.from_pretrained(small)
+    quiet_trainer().fit(module, TextDataModule(REVIEWS, batch_size=100))
+    assert not torch.allclose(module.eval()(**inputs), torch.from_numpy(expected), atol=1e-3)
 
     shutil.copytree(small, tmp_path / "again")
     AutoModelForSequenceClassification.from_pretrained(small).save_pretrained(tmp_path / "again")
     np.testing.assert_allclose(Predictor.from_pretrained(tmp_path / "again").logits(TEXTS[:1]), expected, atol=1e-6)
-    command("export", small, "--onnx")
-    session = onnxruntime.InferenceSession(small / "model.onnx")
-    (logits,) = session.run(["logits"], {name: value.numpy() for name, value in inputs.items()})
-    np.testing.assert_allclose(logits, expected, atol=1e-4)
 
 
 def test_mistakes_are_explained(model_folder, small, refusal, command, tmp_path):

@@ -15,7 +15,7 @@ from transformers import pipeline
 from lightning_swem import InputError, Predictor, PushToHub, SWEMModule, TextDataModule
 from lightning_swem.artifact import upload
 from lightning_swem.serving import predictor as serving
-from tests.helpers import REVIEWS, TEXTS, contents, fitted, printed_by, quiet_trainer, snippets
+from tests.helpers import BRIEFLY, REVIEWS, TEXTS, contents, fitted, printed_by, quiet_trainer, snippets
 from tests.kinds import data, make
 
 WRITER, READER = "hf_writer0123456789", "hf_reader0123456789"
@@ -89,7 +89,9 @@ def test_only_the_models_files_go_and_an_earlier_models_scores_leave(hub, comman
 def test_training_pushes_what_it_saves_and_no_token_is_left_anywhere(hub, command, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     flags = ["--push-to-hub=me/model", "--private", "--trainer.logger=true", "--trainer.enable_checkpointing=true"]
-    printed = command("train", REVIEWS, "--output", tmp_path / "out", f"--trainer.default_root_dir={tmp_path}", *flags)
+    printed = command(
+        "train", REVIEWS, "--output", tmp_path / "out", f"--trainer.default_root_dir={tmp_path}", *flags, *BRIEFLY
+    )
     assert printed.out.splitlines()[-1].startswith(f"Pushed to {hub.url}/me/model/commit/")
     assert hub.repos["me/model"].keys() == contents(tmp_path / "out").keys()
     assert hub.repos["me/model"]["metrics.json"] == (tmp_path / "out" / "metrics.json").read_bytes()
@@ -147,7 +149,7 @@ def test_a_large_file_is_sent_again_after_the_client_has_given_up(hub, command, 
 def test_a_failed_push_keeps_the_folder_and_says_how_to_retry(hub, command, capsys, tmp_path):
     folder, hub.down = tmp_path / "it's $here", True
     with pytest.warns(UserWarning, match="could not be checked"):
-        flags = ["--push-to-hub=me/model", "--private", "--revision=v2"]
+        flags = ["--push-to-hub=me/model", "--private", "--revision=v2", *BRIEFLY]
         line = refusal(command, capsys, "train", REVIEWS, "--output", folder, *flags)
     program, *arguments = shlex.split(line.partition("run: ")[2])
     hub.down = False
@@ -173,7 +175,7 @@ def test_a_module_that_cannot_push_keeps_its_model_and_its_token(statuses, hub, 
 def test_the_callback(keeps_folder, hub, tmp_path):
     module, push = SWEMModule(), PushToHub("me/model", folder=tmp_path / "out" if keeps_folder else None, private=True)
     trainer = quiet_trainer(callbacks=[push, ModelCheckpoint(tmp_path)], enable_checkpointing=True)
-    trainer.fit(module, TextDataModule(REVIEWS))
+    trainer.fit(module, TextDataModule(REVIEWS, batch_size=100))
     trainer.validate(module, TextDataModule(REVIEWS), verbose=False)
     assert (hub.commits, hub.private, (tmp_path / "out").exists()) == (["me/model"], {"me/model"}, keeps_folder)
     assert push.url.endswith(hub.sha("me/model"))

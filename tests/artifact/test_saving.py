@@ -2,8 +2,8 @@
 
 import itertools
 import os
+import pickle
 import shutil
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,7 @@ from transformers import AutoConfig
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.artifact import saving
-from tests.helpers import contents, fitted
+from tests.helpers import contents, fitted, python
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="swapping two folders needs Linux")
 
@@ -33,23 +33,6 @@ def folder(model_folder, tmp_path):
     return folder
 
 
-def is_killed_while_saving(folder, files, operation):
-    """Save in a child process, which dies without any clean-up just before its nth operation on files."""
-    if not (child := os.fork()):
-        count = itertools.count()
-
-        def die(event, arguments):
-            if event.startswith(("open", "os.", "ctypes.dlsym")) and next(count) == operation:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        sys.addaudithook(die)
-        try:
-            saving.write_model(folder, files)
-        finally:
-            os._exit(0)
-    return os.waitpid(child, 0)[1] != 0
-
-
 def test_saving_again_replaces_the_model_in_the_very_same_folder(folder, new):
     inodes = [path.stat().st_ino for path in (folder, folder / "logs", folder / "logs" / "notes.txt")]
     (link := folder.with_name("latest")).symlink_to(folder)
@@ -58,6 +41,33 @@ def test_saving_again_replaces_the_model_in_the_very_same_folder(folder, new):
     assert [path.stat().st_ino for path in (folder, folder / "logs", folder / "logs" / "notes.txt")] == inodes
     assert sorted(path.name for path in folder.parent.iterdir()) == ["latest", "model"]
     assert [path.name for path in folder.iterdir() if path.is_dir()] == ["logs"]
+
+
+# The nth child dies, without any clean-up, just before its nth operation on files. A small process forks far faster.
+KILLED_SAVES = """if True:
+    import itertools, os, pathlib, pickle, shutil, signal, sys
+    from lightning_swem.artifact import saving
+
+    case, root = sys.argv[1], pathlib.Path(sys.argv[2])
+    files, os.fsync = pickle.loads((root / "new.pickle").read_bytes()), lambda descriptor: None
+    if case == "in place":
+        saving._swap = lambda one, other: False
+
+    def die(event, arguments):
+        if event.startswith(("open", "os.", "ctypes.dlsym")) and next(count) == operation:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    for operation in itertools.count():
+        target, count = root / str(operation) / "model", itertools.count()
+        if case != "first":
+            shutil.copytree(root / "model", target, copy_function=os.link)
+        if not os.fork():
+            sys.addaudithook(die)
+            saving.write_model(target, files)
+            os._exit(0)
+        if (status := os.wait()[1]) != signal.SIGKILL:
+            print(operation)
+            sys.exit(bool(status))"""
 
 
 @on_linux
@@ -70,12 +80,9 @@ def test_a_kill_at_any_moment_leaves_no_mixture(case, folder, new, monkeypatch, 
     for path in folder.glob("*.py"):
         path.unlink()
     old, seen = contents(folder), []
-    for operation in itertools.count():
+    (tmp_path / "new.pickle").write_bytes(pickle.dumps(new))
+    for operation in range(int(python(KILLED_SAVES, case, tmp_path).stdout)):
         target = tmp_path / str(operation) / "model"
-        if case != "first":
-            shutil.copytree(folder, target, copy_function=os.link)
-        if not is_killed_while_saving(target, new, operation):
-            break
         found = contents(target) if target.exists() else None
         seen.append("none" if found is None else "old" if found == old else "new" if found == new else "unfinished")
         if seen[-1] == "unfinished":

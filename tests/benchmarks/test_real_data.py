@@ -21,14 +21,16 @@ def texts_of(path):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, tmp_path):
+def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, command, tmp_path):
     flags = ["--trainer.devices", devices] if devices > 1 else []
-    env = {"LIGHTNING_SWEM_DATA": str(real_data)}
+    env = {"LIGHTNING_SWEM_DATA": str(real_data), "OMP_NUM_THREADS": str(2 // devices)}
     run("lightning", "run", "recipes/yelp.py", "--output", tmp_path, *flags, cwd=ROOT, env=env)
     reported = json.loads((tmp_path / "metrics.json").read_text())["test"]
     assert reported["accuracy"] >= 0.943
-    evaluated = json.loads(run("lightning-swem", "evaluate", tmp_path, real_data / "yelp_polarity", "--json").stdout)
+    evaluated = json.loads(command("evaluate", tmp_path, real_data / "yelp_polarity", "--json").out)
     assert_includes(evaluated, {"rows": 8589, **reported})
+    if devices > 1:  # the routes from a folder do not depend on how it was trained
+        return
 
     texts, predictor = texts_of(real_data / "yelp_polarity" / "test.jsonl.gz"), Predictor.from_pretrained(tmp_path)
     results = pipeline("text-classification", str(tmp_path))(texts, batch_size=256)

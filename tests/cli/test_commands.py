@@ -8,10 +8,21 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from sklearn.metrics import accuracy_score, f1_score
+from transformers import AutoTokenizer
 
-from lightning_swem import Predictor
+from lightning_swem import Predictor, TextDataModule
 from lightning_swem.cli.main import main
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, assert_includes, python, read_json, run
+from tests.helpers import (
+    BRIEFLY,
+    LABELS,
+    REVIEWS,
+    ROOT,
+    TEXTS,
+    assert_includes,
+    python,
+    read_json,
+    run,
+)
 
 
 @pytest.fixture
@@ -48,7 +59,7 @@ def test_train_then_evaluate(command, splits, tmp_path):
 def test_the_seed_decides_the_weights(command, tmp_path):
     weights = []
     for seed in (7, 7, 8):
-        command("train", REVIEWS, "--output", tmp_path, "--epochs", 1, "--seed", seed)
+        command("train", REVIEWS, "--output", tmp_path, *BRIEFLY, "--seed", seed)
         weights.append((tmp_path / "model.safetensors").read_bytes())
     assert weights[0] == weights[1] != weights[2]
 
@@ -222,3 +233,11 @@ def test_lightning_leaves_other_commands_to_the_sdk(tmp_path):
 
 def test_importing_the_package_is_light():
     assert python("import sys, lightning_swem; print({'torch', 'numpy'} & set(sys.modules))").stdout == "set()\n"
+
+
+def test_keep_case_holds_in_every_runtime(command, tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\n" + "US,country\nus,pronoun\n" * 20)
+    command("train", tmp_path / "rows.csv", "--output", tmp_path, "--keep-case", "--epochs=5")
+    assert Predictor.from_pretrained(tmp_path).predict(["US", "us"]) == ["country", "pronoun"]
+    assert AutoTokenizer.from_pretrained(tmp_path).tokenize("US us") == ["US", "us"]
+    assert TextDataModule(tmp_path / "rows.csv", keep_case=True).tokenizer.vocab_size == 4

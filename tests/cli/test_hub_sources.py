@@ -10,7 +10,7 @@ import pytest
 
 from lightning_swem import InputError, Predictor, TextDataModule
 from lightning_swem.pretrained.vectors import resolve_vectors
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS
+from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_the_recipe_takes_yelp_from_the_hub_and_then_from_its_cache(hub, yelp, t
     files = {"train.parquet": parquet(texts[:300], LABELS[:300]), "test.parquet": parquet(texts[300:], LABELS[300:])}
     hub.repos["fancyzhx/yelp_polarity"] = {"README.md": b"Yelp", **files}
     for name in ("online", "offline"):
-        yelp.main(["--output", str(tmp_path / name)])
+        yelp.main(["--output", str(tmp_path / name), "--epochs=2", "--batch-size=32"])
         assert Predictor.from_pretrained(tmp_path / name).predict(["great", "rude"]) == ["positive", "negative"]
         assert "afterword" in json.loads((tmp_path / name / "tokenizer.json").read_bytes())["model"]["vocab"]
         assert json.loads((tmp_path / name / "metrics.json").read_bytes())["test"]["accuracy"] > 0.75
@@ -59,7 +59,7 @@ def test_the_recipe_prefers_local_data(way, hub, yelp, tmp_path, monkeypatch, ca
     (folder / "train.csv").write_bytes(REVIEWS.read_bytes())
     monkeypatch.setenv("LIGHTNING_SWEM_DATA", str(tmp_path if way == "variable" else tmp_path / "missing"))
     data = {"variable": [], "root": [tmp_path], "folder": [folder], "file": [folder / "train.csv"]}[way]
-    yelp.main(["--output", str(tmp_path / "out"), "--epochs", "1", *(f"--data={path}" for path in data)])
+    yelp.main(["--output", str(tmp_path / "out"), *BRIEFLY, *(f"--data={path}" for path in data)])
     assert "Trained on 400 rows" in capsys.readouterr().out
 
 

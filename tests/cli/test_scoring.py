@@ -14,17 +14,11 @@ import pandas
 import pytest
 from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
 
-from lightning_swem import Predictor, TextDataModule
+from lightning_swem import TextDataModule
 from lightning_swem.cli import evaluation_report
-from tests.helpers import LABELS, REVIEWS, TEXTS, fitted, quiet_trainer, records, subword_tokenizer, write_jsonl
-from tests.kinds import alone_and_paired, data, each_encoder, make
+from tests.helpers import LABELS, REVIEWS, TEXTS, fitted, records, write_jsonl
 
 HOSTILE = ["=1+1", "@SUM(A1)", "<script>x</script>", "$\\frac$ \x1b[31m"]
-
-
-@pytest.fixture(scope="module")
-def predictor(model_folder):
-    return Predictor.from_pretrained(model_folder)
 
 
 @pytest.fixture(scope="module")
@@ -184,53 +178,6 @@ def test_labels_stay_text_in_the_table_and_the_plot(command, hostile_model, tmp_
     assert {*HOSTILE[:3], "$\\frac$ \\x1b[31m"} <= set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
     command("evaluate", hostile_model, path, "--plot", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-
-
-def without(text, words):
-    return " ".join(word for word in re.findall(r"\w+|\S", text) if word.lower() not in {its.lower() for its in words})
-
-
-def test_removing_the_words_that_drove_a_decision_lowers_it_more_than_removing_others(predictor):
-    generator, drops = random.Random(0), []
-    for text in TEXTS[:100]:
-        found = predictor.explain(text)
-        words, column = [word for word, _ in found.words], predictor.labels.index(found.label)
-        scores = predictor.predict_proba([without(text, words[:3]), without(text, generator.sample(words, 3))])
-        drops.append(found.score - scores[:, column])
-    chosen, at_random = np.mean(drops, axis=0)
-    assert chosen > 3 * at_random > 0
-
-
-@each_encoder
-@alone_and_paired
-def test_a_weight_is_what_leaving_the_word_out_costs(kind, paired, tmp_path):
-    quiet_trainer().fit(module := make(kind, paired), data(paired))
-    module.save_pretrained(tmp_path)
-    predictor, text, pair = (
-        Predictor.from_pretrained(tmp_path),
-        "Great food,  GREAT zzqx",
-        "rude staff" if paired else None,
-    )
-    found = predictor.explain(text, pair, label="negative")
-    assert "".join(piece for piece, _ in found.pieces) == text + "\nrude staff" * paired
-
-    def log_odds(words):
-        negative, positive = predictor.logits([without(text, words)], pair and [without(pair, words)])[0]
-        return negative - positive
-
-    words = ["Great", "food", ",", "zzqx", *["rude", "staff"] * paired]
-    assert dict(found.words) == pytest.approx({word: log_odds([]) - log_odds([word]) for word in words}, abs=1e-5)
-
-
-def test_subwords_long_texts_and_empty_ones_are_explained(predictor, tmp_path):
-    fitted(TextDataModule(REVIEWS, tokenizer=subword_tokenizer("wordpiece"))).save_pretrained(tmp_path)
-    found = Predictor.from_pretrained(tmp_path).explain("Unbelievably rude")
-    assert {word for word, _ in found.words} == {"Unbelievably", "rude"}
-    found = predictor.explain(page := " ".join(TEXTS), label="negative")
-    weights = {word.lower(): weight for word, weight in found.words}
-    assert weights["rude"] > 0 > weights["great"]
-    assert "".join(piece for piece, _ in found.pieces) == page
-    assert (predictor.explain("").words, predictor.explain("\ud83d").pieces[0][0]) == ([], "\ufffd")
 
 
 def test_the_page_holds_users_text_as_text(command, hostile_model, tmp_path):

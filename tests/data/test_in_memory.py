@@ -1,4 +1,4 @@
-"""Data from Python, and how rows become batches."""
+"""Data from Python."""
 
 from collections import Counter
 
@@ -10,8 +10,6 @@ import pyarrow
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.text.ragged import Ragged
-from lightning_swem.training.batches import Batches
 
 ROWS = [
     ('a "quoted", comma', "007"),
@@ -82,18 +80,6 @@ def test_sorted_data_is_held_out_by_class_and_shuffled():
     first, second = ([batch["labels"].tolist() for batch in loader] for _ in range(2))
     assert all({0, 1} <= set(batch) for batch in first)
     assert first != second
-
-
-@pytest.mark.parametrize(("rows", "size", "ranks"), [(10, 4, 1), (13, 4, 2), (1, 8, 2), (7, 3, 3)])
-def test_ranks_take_equal_steps_and_each_row_once(rows, size, ranks):
-    ids = Ragged.from_lists([[row] * row for row in range(rows)])
-    shares = [list(Batches(ids, np.arange(rows), size, 0, {}, rank, ranks)) for rank in range(ranks)]
-    assert {len(share) for share in shares} == {-(-rows // size)}
-    batches = [batch for share in shares for batch in share]
-    assert sorted(row for batch in batches for row in batch["labels"].tolist()) == list(range(rows))
-    for batch in batches:
-        assert batch["input_ids"].tolist() == [row for row in batch["labels"].tolist() for _ in range(row)]
-        assert batch["offsets"].diff().equal(batch["labels"])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from lightning_swem.data import token_cache
 from lightning_swem.text import vocabulary
 from tests.helpers import (
     AWKWARD_TEXTS,
+    BRIEFLY,
     LABELS,
     REVIEWS,
     TEXTS,
@@ -58,7 +59,7 @@ def test_the_model_is_the_one_that_memory_gives(kind, cache, command, tmp_path, 
     flags = ["--encoder=vlae", "--vectors", vectors, "--unlabeled", REVIEWS, "--autoencoder-steps=4"] * (kind == "vlae")
 
     def weights():
-        command("train", source, "--output", tmp_path / "model", "--epochs", 1, *flags)
+        command("train", source, "--output", tmp_path / "model", *BRIEFLY, *flags)
         return (tmp_path / "model" / "model.safetensors").read_bytes()
 
     first, entries = weights(), sorted(cache.glob("*.bin"))
@@ -169,5 +170,5 @@ def test_progress_shows_on_a_terminal_alone(command, tmp_path):
     subprocess.run([sys.executable, "-c", PROGRESS], stderr=terminal, check=True)
     os.close(terminal)
     assert b"Reading: 5" in os.read(ours, 999)
-    printed = command("train", REVIEWS, "--output", tmp_path, "--epochs", 1)
+    printed = command("train", REVIEWS, "--output", tmp_path, *BRIEFLY)
     assert (printed.err, "\r" in printed.out, "Epoch" in printed.out) == ("", False, False)

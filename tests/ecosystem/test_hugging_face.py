@@ -91,6 +91,7 @@ def test_a_pair_model_is_a_cross_encoder(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_imported(hub, command, tmp_path):
     for kind, paired in (
         ("swem", False),
@@ -103,8 +104,10 @@ def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_im
     embedder = make("vlae")
     quiet_trainer().fit(embedder, TextDataModule(TEXTS))
     embedder.push_to_hub("me/embedder")
-    fine_tune("me/swem-False", tmp_path, paired=False, steps=1)
-    command("push", tmp_path, "me/tuned")
+    fine_tune("me/swem-False", tmp_path / "tuned", paired=False, steps=1)
+    command("push", tmp_path / "tuned", "me/tuned")
+    command("export", "me/swem-False", "--compress", "--output", tmp_path / "compressed")
+    command("push", tmp_path / "compressed", "me/compressed")
 
     lines = python(WITHOUT_THE_PACKAGE, *hub.repos).stdout.splitlines()
     for name, found in zip(hub.repos, map(json.loads, lines), strict=True):
@@ -113,5 +116,6 @@ def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_im
         if predictor.labels:
             row = (["so"], ["rude"]) if predictor.takes_pairs else (["so rude"],)
             expected |= {"logits": predictor.logits(*row)[0], "score": predictor.predict_proba(*row).max()}
+        assert found.keys() == expected.keys()
         for key, values in found.items():
             assert values == pytest.approx(expected[key], abs=1e-4), (name, key)

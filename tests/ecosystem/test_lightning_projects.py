@@ -134,6 +134,7 @@ def test_from_lightning_cli(program, extra, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["main.py"])
     arguments = ["fit", f"--data.source={REVIEWS}", "--model.pooling=hier", "--trainer.max_epochs=3", *extra]
+    arguments.append("--data.batch_size=20")
     cli = program(SWEMModule, TextDataModule, seed_everything_default=0, args=arguments)
     assert cli.trainer.callback_metrics["val_accuracy"] > 0.75
     loaded = SWEMModule.load_from_checkpoint(cli.trainer.checkpoint_callback.best_model_path)

@@ -1,5 +1,7 @@
 """The model folder's tokenizer and registration in `transformers`."""
 
+import os
+
 import numpy as np
 import pytest
 import tokenizers
@@ -27,7 +29,7 @@ SAMPLE = [*AWKWARD_TEXTS, *TEXTS[:9]]
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe", "unigram"])
 def test_any_hugging_face_tokenizer_can_take_the_place_of_ours(kind, tmp_path):
     theirs = subword_tokenizer(kind)
-    module = fitted(TextDataModule(REVIEWS, tokenizer=theirs), epochs=2)
+    module = fitted(TextDataModule(REVIEWS, tokenizer=theirs, batch_size=32))
     text = " ".join(TEXTS)
     expected = theirs.encode(text)
     assert module.tokenizer.encode([text]).ids.tolist() == getattr(expected, "ids", expected)
@@ -56,23 +58,31 @@ def test_a_folder_saved_again_by_transformers_stays_on_the_fast_path(model_folde
     np.testing.assert_array_equal(after, before)
 
 
-@pytest.mark.parametrize(
-    "imports",
-    [
-        "import lightning_swem; from transformers import pipeline",
-        pytest.param("from transformers import pipeline; import lightning_swem", marks=pytest.mark.slow),
-        pytest.param("import transformers, lightning_swem; from transformers import pipeline", marks=pytest.mark.slow),
-        pytest.param(
-            "import lightning_swem.modeling.modeling_swem; from transformers import pipeline", marks=pytest.mark.slow
-        ),
-        pytest.param(
-            "import lightning_swem; from transformers import PreTrainedModel, pipeline", marks=pytest.mark.slow
-        ),
-    ],
-)
-def test_either_import_order_registers_the_model(imports, model_folder):
-    code = f"{imports}; import sys; print(type(pipeline('text-classification', sys.argv[1]).model).__module__)"
-    assert python(code, model_folder).stdout.strip() == "lightning_swem.modeling.modeling_swem"
+IMPORT_ORDERS = [
+    "import lightning_swem; from transformers import pipeline",
+    "from transformers import pipeline; import lightning_swem",
+    "import transformers, lightning_swem; from transformers import pipeline",
+    "import lightning_swem.modeling.modeling_swem; from transformers import pipeline",
+    "import lightning_swem; from transformers import PreTrainedModel, pipeline",
+]
+# Each order gets a fork of a process that has the other libraries already.
+EACH_IN_A_FORK = """if True:
+    import os, sys
+    import sklearn.metrics, torch._dynamo
+    assert not {"transformers", "lightning_swem"} & set(sys.modules)
+    for imports in sys.argv[2:]:
+        if not os.fork():
+            exec(imports)
+            print(type(pipeline("text-classification", sys.argv[1]).model).__module__, flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="needs fork")
+def test_any_import_order_registers_the_model(model_folder):
+    found = python(EACH_IN_A_FORK, model_folder, *IMPORT_ORDERS).stdout.split()
+    assert found == ["lightning_swem.modeling.modeling_swem"] * len(IMPORT_ORDERS)
 
 
 def test_a_tokenizer_that_the_user_saves_is_left_alone_and_served(tmp_path):

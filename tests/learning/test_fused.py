@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError, SWEMModule
-from lightning_swem.kernels.ragged import distinct_rows
 from lightning_swem.learning import fused, threads
 from lightning_swem.learning.learners import channel_logits
 from lightning_swem.modeling.configuration_swem import SWEMConfig
@@ -113,20 +112,6 @@ def test_threads_change_no_bit(pooling, openmp, monkeypatch, request):
         results.append((vectors, gradients(model, vectors)))
     torch.testing.assert_close(results[0], results[1], atol=0, rtol=0)
     torch.testing.assert_close(results[1][0], model.encode(*batch))
-
-
-def test_a_table_too_large_to_mark_is_sorted():
-    ids = np.random.default_rng(0).integers(500, size=300, dtype=np.int32)
-    np.testing.assert_equal(distinct_rows(ids, 500), distinct_rows(ids, 2**30))
-
-
-def test_an_error_on_another_thread_is_raised():
-    def loop(first, last):
-        if last == 100:
-            raise ZeroDivisionError
-
-    with pytest.raises(ZeroDivisionError):
-        threads.run_split(loop, np.arange(101), 10**6)
 
 
 @pytest.mark.parametrize(

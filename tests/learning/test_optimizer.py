@@ -54,3 +54,17 @@ def test_clipping_is_torchs(algorithm, limit):
     clip_gradients(mixed, limit, by_value=algorithm == "value")
     getattr(torch.nn.utils, f"clip_grad_{algorithm}_")(dense, limit)
     torch.testing.assert_close([one.grad.to_dense() for one in mixed], [one.grad for one in dense])
+
+
+@pytest.mark.parametrize("width", [2, 9])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_step_sizes_scale_adagrads_steps(width, sparse):
+    torch.manual_seed(0)
+    table, sizes, gradient = (
+        torch.nn.Parameter(torch.zeros(300, width)),
+        torch.rand(300, width),
+        torch.randn(300, width),
+    )
+    table.grad = gradient.to_sparse(1) if sparse else gradient
+    RowOptimizer([{"params": [table], "rule": "row_adagrad", "lr": 0.5}], {table: sizes}).step()
+    torch.testing.assert_close(table.data, -0.5 * sizes * gradient / gradient.square().mean(1, keepdim=True).sqrt())

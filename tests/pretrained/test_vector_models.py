@@ -73,9 +73,11 @@ def test_a_transformer_is_distilled_once(transformer, tokenizer, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["static", "transformer"])
 def test_training_from_a_hub_id(kind, tokenizer, request, hub, command, tmp_path):
-    hub.repos[f"me/{kind}"] = contents(request.getfixturevalue(kind)) | {"pytorch_model.bin": b"", "onnx/a.json": b""}
-    command("train", REVIEWS, "--vectors", f"me/{kind}", "--epochs", 4, "--output", tmp_path / "out")
-    assert not {"pytorch_model.bin", "onnx/a.json"} & set(hub.downloads)
+    unwanted = {"pytorch_model.bin": b"large", "onnx/a.json": b"{}"}  # the client never asks for an empty file
+    hub.repos[f"me/{kind}"] = contents(request.getfixturevalue(kind)) | unwanted
+    command("train", REVIEWS, "--vectors", f"me/{kind}", "--epochs=3", "--batch-size=32", "--output", tmp_path / "out")
+    assert "tokenizer.json" in hub.downloads
+    assert not unwanted.keys() & hub.downloads
     assert f"`me/{kind}`" in (tmp_path / "out" / "README.md").read_text()
     ids = AutoTokenizer.from_pretrained(tmp_path / "out")(TEXTS[0]).input_ids
     assert ids == tokenizer(TEXTS[0], add_special_tokens=False).input_ids

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
@@ -66,15 +67,20 @@ def test_accuracy_is_over_rows():
     assert tally.add(rows).scores()["accuracy"] == 0.75
 
 
-def test_separable_data_gives_no_probability_above_one():
-    probabilities = SWEMClassifier(epochs=50).fit(["a", "b"] * 150, [0, 1] * 150).predict_proba(["a " * 9999, "b"])
-    assert ((probabilities >= 0) & (probabilities <= 1)).all()
-    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
+def test_separable_data_gives_no_probability_above_one(tmp_path):
+    fitted(TextDataModule(["a", "b"], [0, 1]), epochs=20).save_pretrained(tmp_path)
+    predictor, texts = Predictor.from_pretrained(tmp_path), ["a " * 99_999, "b"]
+    logits = predictor.logits(texts).astype(np.float64)
+    assert logits[0, 0] > 89, "the test needs a logit whose exponential is too large for float32"
+    assert predictor.predict_proba(texts)[0].tolist() == [1, 0]
+    np.testing.assert_allclose(predictor.predict_proba(texts), softmax(logits, axis=1), atol=1e-6)
 
 
 def test_a_seed_gives_the_same_model_on_four_threads_and_leaves_the_callers_generators_alone():
     before = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()
-    one, other = (SWEMClassifier(random_state=7, threads=4, epochs=1).fit(TEXTS, LABELS) for _ in range(2))
+    one, other = (
+        SWEMClassifier(random_state=7, threads=4, epochs=1, batch_size=50).fit(TEXTS, LABELS) for _ in range(2)
+    )
     np.testing.assert_array_equal(one.predict_proba(TEXTS), other.predict_proba(TEXTS))
     assert torch.get_rng_state().equal(before[0])
     assert (np.random.get_state()[1].tolist(), random.getstate()) == (before[1].tolist(), before[2])

@@ -11,19 +11,12 @@ import pyarrow
 import pytest
 import safetensors.numpy
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy.special import softmax
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.kernels.dense import linear
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, fitted, python, subword_tokenizer
-
-
-@pytest.fixture(scope="module")
-def predictor(model_folder):
-    return Predictor.from_pretrained(model_folder, threads=1)
 
 
 def test_it_imports_no_training_stack(model_folder):
@@ -37,8 +30,7 @@ def test_it_imports_no_training_stack(model_folder):
 
 def test_predictions_are_the_likeliest_labels(predictor):
     probabilities = predictor.predict_proba(TEXTS + AWKWARD_TEXTS)
-    assert ((probabilities >= 0) & (probabilities <= 1)).all()
-    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(probabilities, softmax(predictor.logits(TEXTS + AWKWARD_TEXTS), axis=1), atol=1e-6)
     predictions = predictor.predict(TEXTS)
     assert predictions == [predictor.labels[index] for index in probabilities[: len(TEXTS)].argmax(1)]
     assert np.mean(np.array(predictions) == LABELS) > 0.9
@@ -67,15 +59,6 @@ def test_edges(predictor):
 def test_labels_come_back_as_given(labels, tmp_path):
     fitted(TextDataModule(["a", "b"], labels), epochs=10).save_pretrained(tmp_path)
     assert repr(Predictor.from_pretrained(tmp_path).predict(["a", "b"])) == repr(labels)
-
-
-@given(texts=st.integers(0, 9), features=st.integers(1, 40), units=st.integers(1, 5))
-def test_the_linear_kernel_is_numpys(texts, features, units):
-    generator = np.random.default_rng(0)
-    inputs, weight, bias = (
-        generator.random(size, np.float32) for size in ((texts, features), (units, features), units)
-    )
-    np.testing.assert_allclose(linear(inputs, weight, bias), inputs @ weight.T + bias, rtol=1e-5)
 
 
 def edit_config(**changes):

@@ -63,7 +63,7 @@ def test_shuffling_permutes_the_words_of_each_training_text_and_no_others():
 
 def test_word_order_reports_the_drop_and_the_texts_that_flip(tmp_path):
     data = {"train": who_bites(200), "test": who_bites(6)}
-    result = study("word-order", data, output=tmp_path, seeds=2, epochs=8)
+    result = study("word-order", data, output=tmp_path, seeds=2, epochs=8, state_dim=32, batch_size=20)
     shuffled = [run["scores"]["test"]["accuracy"] for run in result["shuffled"]["runs"]]
     assert (result["encoder"], result["original"]["test"]["accuracy"]["mean"]) == ("lstm", 1)
     assert result["drop"] == pytest.approx({"mean": 1 - np.mean(shuffled), "deviation": np.std(shuffled, ddof=1)})

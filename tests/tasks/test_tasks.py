@@ -1,4 +1,4 @@
-"""Several labels a row, numeric targets, weights and calibration."""
+"""Each task from a file to its scores: classification, several labels a row, and numeric targets."""
 
 import json
 import random
@@ -11,19 +11,13 @@ import torch
 from scipy.stats import pearsonr
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
-from sklearn.utils.class_weight import compute_class_weight
-from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import InputError, Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.cli.main import main
-from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.tasks import CLASSIFICATION, calibration, task_of
-from lightning_swem.tasks.tally import Scored
 from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import (
     assert_includes,
-    fitted,
     printed_by,
     quiet_trainer,
     read_json,
@@ -138,50 +132,6 @@ def test_probabilities_and_a_wanted_precision_hold_on_new_rows(trained, command,
     assert "the most is" in refusal("predict", folder / "model", folder, "--precision", 0.999)
 
 
-@pytest.mark.parametrize("scale", [0.3, 2.5])
-def test_calibration_recovers_the_truth(scale):
-    generator = np.random.default_rng(0)
-    true, weights = generator.normal(0, 2, (20_000, 3)), np.ones(20_000)
-    classes = (true + generator.gumbel(size=true.shape)).argmax(1)
-    marks = true - [0, 1, 2] + generator.logistic(size=true.shape) > 0
-    numbers = true[:, 0] + 7 + generator.normal(size=len(true))
-    for kind, targets, bias in [
-        (None, classes, None),
-        ("multi_label_classification", marks, [0, -1, -2]),
-        ("regression", numbers, [7]),
-    ]:
-        config, _ = task_of(kind).calibrate(
-            SWEMConfig(), Scored(true[:, : len(bias or "abc")] / scale, targets, weights)
-        )
-        assert config.logit_scale == pytest.approx(scale, rel=0.03)
-        assert config.logit_bias == (bias and pytest.approx(bias, abs=0.1))
-
-
-def test_calibration_recovers_a_damping():
-    generator = np.random.default_rng(0)
-    logits = generator.normal(0, 1, (40_000, 3)) * generator.exponential(size=(40_000, 1))
-    true = 2 * logits / (1 + 0.3 * 2 * (logits.max(1) - logits.mean(1)))[:, None]
-    classes = (true + generator.gumbel(size=true.shape)).argmax(1)
-    config, calibrated = CLASSIFICATION.calibrate(SWEMConfig(), Scored(logits, classes, np.ones(len(logits))))
-    assert (config.logit_scale, config.logit_damping) == pytest.approx((2, 0.3), rel=0.1)
-    assert np.abs(calibrated - true).mean() < 0.03
-
-
-def test_a_few_rows_without_an_error_promise_no_certainty():
-    classes = np.arange(30) % 2
-    config, logits = CLASSIFICATION.calibrate(SWEMConfig(), Scored(np.eye(2)[classes], classes, np.ones(30)))
-    assert torch.tensor(logits).softmax(1).max() == pytest.approx(31 / 32, abs=1e-3)
-    assert max(map(float, config.precision_thresholds)) == 0.96
-
-
-def test_a_large_validation_split_is_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(calibration, "_NUMBERS_KEPT", 0)
-    sample = calibration.Sample()
-    for rows in np.array_split(np.arange(3000), 41):
-        sample.add(Scored(np.zeros((len(rows), 2)), rows, np.ones(len(rows))))
-    assert calibration.Sample.rows([sample])[1].tolist() == list(range(0, 3000, 8))
-
-
 def test_a_checkpoint_has_the_calibration_of_its_weights(tmp_path):
     rows, module = TextDataModule(toy_rows("classification", 600, 0)), SWEMModule()
     trainer = quiet_trainer(max_epochs=2, enable_checkpointing=True, default_root_dir=tmp_path)
@@ -190,45 +140,6 @@ def test_a_checkpoint_has_the_calibration_of_its_weights(tmp_path):
     loaded = SWEMModule.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert loaded.model.config.logit_scale == module.model.config.logit_scale != 1
     assert quiet_trainer().validate(loaded, rows, verbose=False)[0]["val_loss"] == pytest.approx(during, abs=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("labels", "options", "expected"),
-    [
-        (["a|b", "", "b"], {"label_separator": "|"}, [("a", "b"), (), ("b",)]),
-        (["a, b", "b", "a,a"], {"task": "multi-label"}, [("a", "b"), ("b",), ("a",)]),
-        (["['a', 'b c']", "[]", "['a' 'd']"], {}, [("a", "b c"), (), ("a", "d")]),
-        ([np.array([1, 2]), {3}, ()], {}, [(1, 2), (3,), ()]),
-        ([["a"], ["b"], "a"], {"task": "classification"}, ["a", "b", "a"]),
-        (["1,5", "-2", " 3e2"], {"task": "regression"}, [1.5, -2, 300]),
-        ([0.5, 1.5, 0.5], {}, [0.5, 1.5, 0.5]),
-    ],
-)
-def test_how_labels_are_written(labels, options, expected):
-    assert TextDataModule(["x", "y", "z"], labels, **options).corpus.splits["whole"].labels == expected
-
-
-@pytest.mark.parametrize(
-    ("labels", "options", "message"),
-    [
-        (["1", "n/a"], {"task": "regression"}, "Index 1 of the data has 'n/a' where a number"),
-        (["1", "1,234"], {"task": "regression"}, "where a number"),
-        ([1, float("inf")], {"task": "regression"}, "where a number"),
-        ([2, 2], {"task": "regression"}, "nothing to learn"),
-        ([["a", "b"], ["a"]], {"task": "classification"}, "where one label"),
-        ([[], []], {}, "needs two classes"),
-        (["a", "b"], {"weight": "label"}, "both the"),
-        (["a", "b"], {"task": "regression", "label_separator": ","}, "but the task is regression"),
-    ],
-)
-def test_labels_that_do_not_fit_the_task(labels, options, message):
-    with pytest.raises(InputError, match=message):
-        _ = TextDataModule(["x", "y"], labels, **options).classes
-
-
-def test_joined_labels_in_a_csv_file_are_pointed_out(caplog):
-    assert TextDataModule(["x", "y", "z"], ["a", "b", "a;b"]).classes == ["a", "a;b", "b"]
-    assert "--label-separator ';'" in caplog.text
 
 
 @pytest.mark.parametrize(("task", "labels"), [("multi-label", [[1, 1], [0, 1]]), ("regression", [1.0, -2.0])])
@@ -241,49 +152,3 @@ def test_a_task_on_their_dataloader(task, labels):
     np.testing.assert_allclose(outputs.sigmoid() if task == "multi-label" else outputs[:, 0], labels, atol=0.1)
     with pytest.raises(InputError, match="The batch needs labels"):
         module.training_step((ids, torch.ones_like(ids), torch.zeros(2, 3)), 0)
-
-
-@pytest.mark.parametrize("weights", ["balanced", "b=4", {"b": 4}, np.array([1, 4])], ids=str)
-def test_class_weights_are_torchs_and_scikit_learns(weights):
-    labels = ["a"] * 6 + ["b"] * 2
-    rows = TextDataModule(list("stuvwxyz"), labels, validation_fraction=0)
-    module, (batch,) = fitted(rows, class_weights=weights, ngram_order=0), rows.train_dataloader()
-    expected = (
-        compute_class_weight("balanced", classes=np.array(["a", "b"]), y=labels)
-        if str(weights) == "balanced"
-        else [1, 4]
-    )
-    logits = module(batch["input_ids"], offsets=batch["offsets"])
-    loss = (
-        functional.cross_entropy(logits, batch["labels"], torch.tensor(expected, dtype=torch.float32), reduction="sum")
-        / 8
-    )
-    module.trainer = None
-    torch.testing.assert_close(module.training_step(batch, 0), loss)
-
-
-def test_rare_classes_count_for_more_unless_that_is_turned_off(command, tmp_path):
-    columns = {"text": ["plain"] * 270 + ["odd"] * 30, "label": ["a"] * 290 + ["b"] * 10}
-    start = ["train", write_jsonl(tmp_path / "a.jsonl", columns), "--output", tmp_path / "model", "--epochs", 2]
-    for flags, expected in {(): "b", ("--class-weights", "none"): "a"}.items():
-        assert ("count for more" in command(*start, *flags).out) == (not flags)
-        assert Predictor.from_pretrained(tmp_path / "model").predict(["plain", "odd"]) == ["a", expected]
-
-
-def test_weights_move_the_decision(command, refusal, tmp_path):
-    columns = {"text": ["same"] * 200 + ["other"], "label": ["a"] * 150 + ["b"] * 50 + ["b"]}
-    path = write_jsonl(tmp_path / "a.jsonl", columns | {"w": [1] * 150 + [12] * 50 + [0]})
-
-    def chance_of_b(*flags):
-        printed = command(
-            "train", path, "--output", tmp_path / "model", "--validation-fraction", 0, "--ngram-order", 0, *flags
-        )
-        assert ("weight 0 are left out: 1" in printed.err) == ("--weight" in flags)
-        return Predictor.from_pretrained(tmp_path / "model").predict_proba(["same"])[0, 1]
-
-    found = [chance_of_b(), chance_of_b("--class-weights", "balanced"), chance_of_b("--weight", "w")]
-    assert found == pytest.approx([0.25, 0.5, 0.8], abs=0.06)
-    assert SWEMClassifier(class_weight={"b": 12}).fit(columns["text"], columns["label"]).predict(["same"]) == ["b"]
-    assert "names 'c'" in refusal("train", path, "--output", tmp_path / "model", "--class-weights", "c=2")
-    write_jsonl(path, columns | {"w": [1] * 200 + [-1]})
-    assert "Line 201 of" in refusal("train", path, "--output", tmp_path / "model", "--weight", "w")

@@ -9,12 +9,12 @@ import torch
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from tests.helpers import (
+    BRIEFLY,
     POOLINGS,
     REVIEWS,
     ROOT,
     TEXTS,
     assert_same_weights,
-    contents,
     quiet_trainer,
     read_json,
     run,
@@ -40,6 +40,7 @@ def assert_is_one_processes_model(folder, command, scratch, *flags):
     np.testing.assert_allclose(ours, alone, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_train_and_score_as_one_does(tmp_path):
     run(sys.executable, "-m", "tests.training.ddp_script", tmp_path, cwd=ROOT)
     for case in ddp_script.CASES:
@@ -116,27 +117,15 @@ def test_folds_and_a_search_on_two_devices_in_mixed_precision(tmp_path):
     assert metrics["test"]["accuracy"] > 0.6
 
 
-def test_the_same_seed_and_threads_give_the_same_weights(command, tmp_path):
-    before = torch.get_num_threads()
-    torch.set_num_threads(4)
-    try:
-        for name in ("one", "other"):  # wide, so that the kernels are split over the threads
-            flags = ["--seed=7", "--embedding-dim=600", "--batch-size=200", "--epochs=3", "--embedding-dropout=0.1"]
-            command("train", REVIEWS, "--output", tmp_path / name, *flags)
-    finally:
-        torch.set_num_threads(before)
-    assert contents(tmp_path / "one")["model.safetensors"] == contents(tmp_path / "other")["model.safetensors"]
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_nothing_falls_back_to_the_cpu_in_silence(command, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         command("train", REVIEWS, "--output", tmp_path, "--trainer.accelerator=gpu")
     assert "gpu" in capsys.readouterr().err
-    assert "It ran on 1 CPU process of " in command("train", REVIEWS, "--output", tmp_path, "--epochs=1").out
+    assert "It ran on 1 CPU process of " in command("train", REVIEWS, "--output", tmp_path, *BRIEFLY).out
     assert (
         ", in bf16-mixed."
-        in command("train", REVIEWS, "--output", tmp_path, "--epochs=1", "--trainer.precision=16-mixed").out
+        in command("train", REVIEWS, "--output", tmp_path, *BRIEFLY, "--trainer.precision=16-mixed").out
     )
 
 

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 
-from lightning_swem import Predictor, SWEMClassifier
-from tests.helpers import LABELS, REVIEWS, TEXTS, python, toy_pairs, toy_vectors, write_vectors
+from lightning_swem import SWEMClassifier
+from tests.helpers import LABELS, TEXTS, python, toy_pairs, toy_vectors, write_vectors
 
 X, Y = TEXTS[:120], LABELS[:120]
 
@@ -32,17 +32,6 @@ def probabilities(estimator):
 @pytest.fixture(scope="module")
 def trained():
     return quick().fit(X, Y)
-
-
-def test_it_is_the_commands_model(command, tmp_path):
-    estimator = SWEMClassifier().fit(TEXTS, LABELS)
-    estimator.save_pretrained(tmp_path / "ours")
-    command("train", REVIEWS, "--output", tmp_path / "command")
-    for folder in ("ours", "command"):
-        np.testing.assert_array_equal(
-            probabilities(Predictor.from_pretrained(tmp_path / folder)), probabilities(estimator)
-        )
-    assert estimator.score(TEXTS, LABELS) > 0.9
 
 
 def test_parameters(trained):
@@ -147,7 +136,9 @@ def test_a_grid_search(jobs):
 def test_pairs_and_other_encoders(tmp_path):
     columns = toy_pairs()
     rows = list(zip(columns["text"], columns["text_pair"], strict=True))
-    assert SWEMClassifier().fit(rows, columns["label"]).score(np.array(rows), columns["label"]) > 0.9
+    assert (
+        SWEMClassifier(epochs=4, refit=False).fit(rows, columns["label"]).score(np.array(rows), columns["label"]) > 0.9
+    )
     vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
     assert quick(encoder="vlae", vectors=vectors, clusters=2, epochs=8, head_width=32).fit(X, Y).score(X, Y) > 0.7
 

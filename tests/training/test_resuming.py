@@ -51,6 +51,7 @@ def test_from_any_of_lightnings_checkpoints(kind, options, tmp_path):
     dropout = {} if kind == "vlae" else {"embedding_dropout": 0.2}
     whole = make(kind, **dropout)
     quiet_trainer(max_epochs=2, enable_checkpointing=True, callbacks=savers, **options).fit(whole, data(False))
+    assert {path.name[:4] for path in tmp_path.iterdir()} == {"step", "epoc", "vali"}
     for path in sorted(tmp_path.iterdir()):
         resumed = make(kind, **dropout)
         torch.manual_seed(99)
@@ -60,19 +61,23 @@ def test_from_any_of_lightnings_checkpoints(kind, options, tmp_path):
 
 @pytest.fixture
 def kill_at(monkeypatch):
-    """Call it with n, and the nth training step from now on raises. It returns the list of the steps taken."""
+    """Call it with a place in a run, and that training step raises. It returns the list of the places reached.
+
+    A place is the number of the fit, the epoch, and the batch.
+    """
     step = TextModule.training_step
 
-    def kill_at(count):
-        def counted(module, *arguments):
-            taken.append(module.global_step)
-            if len(taken) == count:
+    def kill_at(place):
+        def counted(module, batch, index):
+            modules.setdefault(module, len(modules))
+            reached.append((modules[module], module.current_epoch, index))
+            if reached[-1] == place:
                 raise KilledError
-            return step(module, *arguments)
+            return step(module, batch, index)
 
-        taken = []
-        monkeypatch.setattr(TextModule, "training_step", lambda module, batch, index: counted(module, batch, index))
-        return taken
+        modules, reached = {}, []
+        monkeypatch.setattr(TextModule, "training_step", counted)
+        return reached
 
     return kill_at
 
@@ -95,14 +100,14 @@ def test_a_command_that_is_run_again_goes_on(flags, command, kill_at, tmp_path, 
     train = ["train", "rows.jsonl", "--batch-size=20", "--validation-fraction=0.2", "--checkpoint-seconds=0", *flags]
     steps = kill_at(None)
     command(*train, "--output=whole")
-    for count in sorted({1, *range(2, len(steps), 3), len(steps)}):
-        kill_at(count)
+    for place in sorted({steps[0], *steps[1::3], steps[-1]}):  # one run, so a fault at any of them shows at its end
+        kill_at(place)
         with pytest.raises(KilledError):
-            command(*train, "--output", count)
-        rest = kill_at(None)
-        printed = command(*train, "--output", count).out
-        assert outcome(tmp_path / str(count)) == outcome(tmp_path / "whole"), count
-        assert not (tmp_path / str(count) / ".resume").exists()
+            command(*train, "--output=out")
+    rest = kill_at(None)
+    printed = command(*train, "--output=out").out
+    assert outcome(tmp_path / "out") == outcome(tmp_path / "whole")
+    assert not (tmp_path / "out" / ".resume").exists()
     assert len(rest) < len(steps) / 2
     assert "resumed from the checkpoint of step" in printed
 
@@ -118,7 +123,7 @@ def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_pa
         command("train", "rows.jsonl", "--output=out", *flags, *["--head-dropout=0.1"] * (changed == "flag"))
 
     monkeypatch.chdir(tmp_path)
-    kill_at(3)
+    kill_at((0, 0, 2))
     with pytest.raises(KilledError):
         train(None)
     (checkpoint,) = (tmp_path / "out" / ".resume").glob("*.ckpt")
@@ -126,7 +131,7 @@ def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_pa
         checkpoint.write_bytes(checkpoint.read_bytes()[:999])
     steps = kill_at(None)
     train(change)
-    assert steps == ([0, 1, 2, 3] if change else [2, 3])
+    assert [batch for *_, batch in steps] == ([0, 1, 2, 3] if change else [2, 3])
 
 
 def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):
@@ -137,10 +142,11 @@ def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
 @pytest.mark.parametrize(("devices", "kill"), [(1, signal.SIGTERM), (2, signal.SIGKILL)])
-def test_real_processes_that_are_really_killed(devices, kill, tmp_path):
+def test_real_processes_that_are_really_killed(devices, kill, command, tmp_path):
     flags = ["--epochs=4", "--checkpoint-seconds=0", "--embedding-dropout=0.1", f"--trainer.devices={devices}"]
     train = [sys.executable, "-m", "lightning_swem.cli.main", "train", REVIEWS, *flags, "--output"]
-    run(*train, tmp_path / "whole", "--checkpoint-seconds=60")
+    whole = [*train, tmp_path / "whole", "--checkpoint-seconds=60"]
+    command(*whole[3:]) if devices == 1 else run(*whole)
     with subprocess.Popen([*train, tmp_path / "out"], stdout=subprocess.DEVNULL, start_new_session=True) as process:
         while process.poll() is None and not list(tmp_path.glob("out/.resume/*.ckpt")):
             time.sleep(0.01)

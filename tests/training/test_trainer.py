@@ -40,7 +40,7 @@ def train(trainer_options, batch_size=40, **options):
 @pytest.mark.parametrize("pooling", POOLINGS)
 @pytest.mark.parametrize("options", [{}, {"ngram_order": 0, "embedding_dropout": 0.2, "optimizer": "adam"}])
 def test_it_learns(pooling, options):
-    data = TextDataModule(REVIEWS, validation_fraction=0.25)
+    data = TextDataModule(REVIEWS, validation_fraction=0.25, batch_size=20)
     module = fitted(data, epochs=6, pooling=pooling, **options)
     assert quiet_trainer().validate(module, data, verbose=False)[0]["val_accuracy"] >= 0.75
 

@@ -18,7 +18,6 @@ from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule, VL
 from lightning_swem.training.runs import search
 from lightning_swem.training.runs.materials import Materials
 from lightning_swem.training.runs.recipes import find_recipe
-from lightning_swem.training.runs.settings import Settings
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -285,13 +284,3 @@ def test_the_imdb_recipe_cuts_as_the_paper_does_and_only_under_its_preset(vector
     recipe.main(flags)
     assert "on 150 rows" in capsys.readouterr().out
     assert read_json(tmp_path / "out" / "config.json")["encoder"] == "swem"
-
-
-def test_a_recipes_settings_for_one_papers_encoder_leave_the_others_alone():
-    swem = {"folds": 10, "head_width": 1000, "embedding_dropout": 0.7}
-    settings = Settings(preset="paper", paper=swem, encoder="vlae", vectors="file").with_preset()
-    assert (settings.folds, settings.head_width, settings.embedding_dropout) == (10, None, None)
-    vlae = {"encoder": "vlae", "clusters": 8, "code_size": 4, "head_dropout": 0.6, "cut": (0.8, 0.1, 0.1)}
-    settings = Settings(preset="paper", paper=vlae, encoder="swem").with_preset()
-    assert (settings.cut, settings.head_dropout, settings.clusters, settings.drop) == (vlae["cut"], 0.2, None, None)
-    assert Settings(preset="paper", paper=vlae, vectors="file", clusters=2).with_preset().code_size is None

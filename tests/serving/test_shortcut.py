@@ -1,0 +1,25 @@
+"""The one kernel call from a text to its logits."""
+
+import numpy as np
+import pytest
+import torch
+
+from lightning_swem import Predictor
+from tests.helpers import (
+    AWKWARD_TEXTS,
+    TEXTS,
+    fitted,
+)
+
+
+@pytest.mark.parametrize("options", [{}, {"ngram_order": 0, "head_width": 5}, {"ngram_order": 3, "embedding_dim": 37}])
+def test_the_shortcut_gives_the_modules_logits(options, tmp_path):
+    module = fitted(**options)
+    module.save_pretrained(tmp_path)
+    predictor, texts = Predictor.from_pretrained(tmp_path), [*AWKWARD_TEXTS, *TEXTS[:9], "cut \ud83d", "ȺȺȺ"]
+    new = [f"rude {chr(0x3400 + len(options))} staff", *texts]  # the first has a character that nothing has met
+    singly = [predictor.predict([text])[0] for text in new]
+    ids = module.tokenizer.encode(new)
+    expected = module(torch.from_numpy(ids.ids), offsets=torch.from_numpy(ids.offsets)).detach()
+    np.testing.assert_allclose(predictor._shortcut.logits(new), expected, atol=1e-4)
+    assert singly == [predictor.labels[index] for index in expected.argmax(1)]

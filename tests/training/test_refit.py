@@ -1,0 +1,51 @@
+"""The second fit, on all rows."""
+
+from lightning_swem import Predictor, SWEMClassifier
+from lightning_swem.planning import choosing
+from lightning_swem.training.scorekeeper import Figures, Scorekeeper
+from tests.helpers import (
+    LABELS,
+    REVIEWS,
+    TEXTS,
+    read_json,
+    write_jsonl,
+)
+
+
+def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(command, tmp_path):
+    rows = write_jsonl(
+        tmp_path / "rows.jsonl", {"text": [f"{text} w{row}" for row, text in enumerate(TEXTS)], "label": LABELS}
+    )
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert "on 360 rows" in command("train", rows, "--epochs", 2, "--output", first, "--no-refit").out
+    assert "on 400 rows" in command("train", rows, "--epochs", 2, "--output", second).out
+    own_words = [f"w{row}" for row in range(400)]
+    assert [Predictor.from_pretrained(folder).unknown_rate(own_words) for folder in (first, second)] == [0.1, 0]
+    assert read_json(second / "metrics.json") == read_json(first / "metrics.json") | {"refit": True}
+    for name in ("logit_scale", "precision_thresholds"):
+        assert read_json(second / "config.json")[name] == read_json(first / "config.json")[name]
+        assert read_json(first / "config.json")[name] not in (None, 1, {}), "the test needs a calibrated first model"
+    assert "a first model" in (second / "README.md").read_text()
+
+
+def test_a_refit_stops_where_the_first_model_was_best(command, tmp_path, monkeypatch):
+    def falling(self, *arguments):
+        return {0: Figures(1, 1.0, {"accuracy": 1 / (1 + abs(self._trainer.current_epoch - 1))}, [])}
+
+    monkeypatch.setattr(Scorekeeper, "finish", falling)
+    assert "400 rows and kept epoch 2 of 2" in command("train", REVIEWS, "--epochs", 4, "--output", tmp_path).out
+
+
+def test_given_validation_rows_are_never_trained_on(command, tmp_path):
+    for name, rows in (("train", slice(300)), ("validation", slice(300, 400))):
+        write_jsonl(tmp_path / "data" / f"{name}.jsonl", {"text": TEXTS[rows], "label": LABELS[rows]})
+    assert (
+        "on 300 rows" in command("train", tmp_path / "data", "--refit", "--epochs", 1, "--output", tmp_path / "out").out
+    )
+
+
+def test_a_refit_has_the_first_models_shape_even_if_its_rows_would_count_as_large(monkeypatch, tmp_path):
+    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
+    SWEMClassifier(epochs=1).fit(TEXTS, LABELS).save_pretrained(tmp_path)
+    assert read_json(tmp_path / "metrics.json")["refit"]
+    assert read_json(tmp_path / "config.json")["embedding_dim"] == 64
