@@ -50,7 +50,7 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
     from lightning_swem.data.sources import name_of, open_source
 
     # No command gives rows or objects that were in memory, so the card then shows the module.
-    is_typable = all(isinstance(value, str | int | float | list) for name, value in given.items() if name != "trainer")
-    is_typable &= isinstance(data, str | os.PathLike)
+    values = [value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths")]
+    is_typable = isinstance(data, str | os.PathLike) and all(isinstance(value, str | int | float) for value in values)
     command = command_line(["lightning-swem", "train", shareable(os.fspath(data))], given) if is_typable else None
     return train_and_report(settings, lambda reading: (open_source(data, reading=reading), name_of(data)), command)

@@ -125,16 +125,16 @@ def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str])
 
 
 def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted: bool, why: list[str]) -> Schedule:
-    is_swem, rows = options.encoder == "swem", max(data.rows, 1)
+    is_swem, rows = options.encoder == "swem", data.rows
     is_default = is_swem and options.preset == "default"
     size = min(256, max(8, 1 << (rows // 100).bit_length() >> 1))  # a power of two, for 100 to 200 steps an epoch
     fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
     if is_default and _is_ample(data):
         epochs, reason = _AMPLE_EPOCHS, f"{rows:,} rows are learned in few epochs"
     else:
-        epochs = min(_MOST_EPOCHS, max(fewest, round(_STEPS * size / rows)))
+        epochs = min(_MOST_EPOCHS, max(fewest, round(_STEPS * size / rows))) if rows else 0
         reason = f"the fewer the rows ({rows:,} here), the more epochs they need"
-    if options.epochs is None and options.trainer_epochs in (None, epochs):
+    if rows and options.epochs is None and options.trainer_epochs in (None, epochs):
         why.append(reason)
     usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else data.task.metric
     keeps_best = options.keep_best and data.validation_rows

@@ -25,7 +25,7 @@ class Learning:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    epochs: int
+    epochs: int  # 0 while the data is unknown, and -1 if the Trainer ends by steps or time
     batch_size: int  # on each device if the user chose it, or else over all
     evaluation_batch_size: int
     batches_by_length: bool
@@ -48,8 +48,8 @@ class Plan:
         words = f"{'frozen ' * (shape.embedding_mode == 'frozen')}word vectors of {shape.embedding_dim} numbers"
         ngrams = f" and n-grams of up to {shape.ngram_order} tokens" * bool(shape.ngram_order and self.task)
         model = f"{self.task or 'an embedder'}{' of pairs' * bool(shape.pair_features)} by {shape.encoder.upper()}"
-        steps = [f"{schedule.epochs} epoch{'s' * (schedule.epochs != 1)} in batches of {schedule.batch_size}"]
-        steps += [f"keeping the best by {METRIC_TITLES[schedule.metric]}"] if schedule.metric else []
-        steps += ["then a refit"] * schedule.refit
+        epochs = f"{schedule.epochs} epoch{'s' * (schedule.epochs > 1)} in " * (schedule.epochs > 0)
+        steps = f"; {epochs}batches of {schedule.batch_size}" * bool(schedule.epochs)
+        steps += f", keeping the best by {METRIC_TITLES[schedule.metric]}" if schedule.metric else ""
         why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
-        return f"Plan: {model}, with {words}{ngrams}; {', '.join(steps)}.{why}"
+        return f"Plan: {model}, with {words}{ngrams}{steps}{', then a refit' * schedule.refit}.{why}"

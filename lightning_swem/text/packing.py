@@ -1,6 +1,7 @@
 """Unpacking by xopen and zipfile, whatever a file is called, and never past the limit on unpacked size."""
 
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +12,15 @@ from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line, listing
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_FORMATS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst", b"PK\x03\x04": "zip"}
+_MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zst": rb"\x28\xb5\x2f\xfd", "zip": rb"PK\x03\x04"}
+_MAGIC["bz2"] = rb"BZh[1-9](1AY&SY|\x17rE8P)"  # a text may begin with the letters alone
 _BUFFER_BYTES, _READ_AHEAD_BYTES = 1 << 16, 1 << 20
 _SUSPECT_RATIO = 100
 
 
 def _format_of(stream: Any) -> str | None:
     """xopen would believe a file's name, and a plain file need not wait for its import."""
-    return next((kind for magic, kind in _FORMATS.items() if stream.peek(8).startswith(magic)), None)
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, stream.peek(10))), None)
 
 
 def is_packed(path: Path) -> bool:

@@ -174,7 +174,7 @@ class Builder:
             width, seed = self.options.embedding_dim, int(torch.randint(2**31, ()))
             self.vectors = partial(train_word2vec, corpus, width, seed, self.tokenizer)
         if callable(self.vectors):
-            self.vectors = from_first_rank(trainer, self.vectors)
+            self.vectors, self.vectors_name = from_first_rank(trainer, self.vectors), "word2vec"
             self._statistics = replace(self._statistics, vectors="trained")
 
     def build(self, encoder: Any, corpus: Corpus | None = None) -> Model:

@@ -1,8 +1,8 @@
 """The callbacks that our modules and runs add to the stock Trainer."""
 
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -11,15 +11,17 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
 
-from lightning_swem.learning import internals
+from lightning_swem.learning import fused, internals
 from lightning_swem.learning.learners import table_names
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.threads import lent_threads
 from lightning_swem.modeling.description import Calibration
+from lightning_swem.training.builder import Builder
 from lightning_swem.training.data_module import data_of
 from lightning_swem.training.ranks import attached_trainer
 
 _LIGHTNINGS_EPOCHS = 1000
+_SMALL_HEAD = 200_000  # weights
 
 
 def of(trainer: Any) -> list[Callback]:
@@ -39,6 +41,15 @@ def attach(trainer: Trainer) -> bool:
     internals.set_max_epochs(trainer, _LIGHTNINGS_EPOCHS)  # until the data is read; Lightning would warn of none
     present.insert(1, KeepBest())
     return True
+
+
+def settle_schedule(trainer: Trainer, builder: Builder, batch_size: int | None, sets_epochs: bool) -> None:
+    """Give the Trainer the plan's epochs if it `sets_epochs`, and tell the plan what the Trainer will do."""
+    builder.options = replace(builder.options, batch_size=batch_size, trainer_epochs=None)
+    if sets_epochs:
+        internals.set_max_epochs(trainer, builder.plan(None).schedule.epochs)
+    keeps_best = any(isinstance(callback, KeepBest) for callback in of(trainer))
+    builder.options = replace(builder.options, trainer_epochs=trainer.max_epochs, keep_best=keeps_best)
 
 
 def wants_row_gradients(module: LightningModule) -> bool:
@@ -78,12 +89,13 @@ class _Undoing(Callback):
 class OwnThreads(_Undoing):
     """While a model with a small head trains, the kernels have the threads and torch has one."""
 
-    def __init__(self, has_small_products: Callable[[], bool]) -> None:
-        super().__init__()
-        self._has_small_products = has_small_products
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._has_small_products():
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not wants_row_gradients(pl_module):
+            return
+        encoder = pl_module.model.base_model
+        dense = sum(weight.numel() for name, weight in pl_module.named_parameters() if name not in table_names())
+        is_plain = encoder.composition is None and encoder.projection is None  # or torch would have products to make
+        if is_plain and fused.suits_kernels(encoder.embed_tokens.weight) and dense <= _SMALL_HEAD:
             self._undo.enter_context(lent_threads())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -140,9 +152,10 @@ class KeepBest(Callback):
         self._calibration = state["calibration"]
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
         schedule = pl_module.plan.schedule
-        score = trainer.callback_metrics.get(f"val_{schedule.metric}")  # a subclass may log others
-        if trainer.state.fn != "fit" or trainer.sanity_checking or score is None:
+        if (score := trainer.callback_metrics.get(f"val_{schedule.metric}")) is None:  # a subclass may log others
             return
         if float(score) >= self._score - schedule.slack:
             self.epoch, self._score = trainer.current_epoch + 1, max(float(score), self._score)

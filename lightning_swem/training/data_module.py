@@ -135,6 +135,9 @@ class TextDataModule(lightning.LightningDataModule):
         if self.trainer and self.trainer.world_size > 1 and is_repo_id(self._source):
             open_source(self._source)  # one process downloads, and the others then find the files cached
 
+    def setup(self, stage: str) -> None:
+        self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
+
     def train_dataloader(self) -> Batches:
         self._trained_on = True
         self._usable("train")

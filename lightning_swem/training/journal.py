@@ -1,6 +1,8 @@
 """A module's notes of its training and scores, for its card. Checkpoints carry them."""
 
+import inspect
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from time import perf_counter
 from typing import Any
@@ -10,6 +12,7 @@ from lightning import Trainer
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
+from lightning_swem.base.options import plain
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.threads import thread_count
@@ -51,7 +54,7 @@ class Journal:
         # With the user's own batches or optimizer, that part of the plan was not followed.
         has_ours = all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers)
         unused = ["schedule", "reasons"] * (corpus is None) + ["learning"] * (not has_ours)
-        self._plan = asdict(plan) | dict.fromkeys(unused)
+        self._plan = plain(asdict(plan)) | dict.fromkeys(unused)
 
     def note_progress(self, epochs: int, is_over: bool = False) -> None:
         if (notes := self._training) and (before := self._clock) is not None:
@@ -89,6 +92,14 @@ class Journal:
             self._training, self._plan = notes["training"] and Training(**notes["training"]), notes.get("plan")
             noted = notes["evaluations"].items()
             self._evaluations = {split: (mark, Evaluation(**fields)) for split, (mark, fields) in noted}
+
+
+def construction(kind: type, arguments: Mapping[str, Any]) -> str:
+    """The call that makes such a module, without what it would take by default."""
+    defaults = {name: plain(its.default) for name, its in inspect.signature(kind).parameters.items()}
+    named = {name.removeprefix("pair_"): value for name, value in arguments.items() if name != "labels"}
+    chosen = (f"{name}={value!r}" for name, value in named.items() if value != defaults.get(name))
+    return f"{kind.__name__}({', '.join(chosen)})"
 
 
 def _weights_mark(model: Any) -> int:

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -25,9 +25,8 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import ENCODER_OPTIONS, check_options, plain
 from lightning_swem.data.sources import name_of
-from lightning_swem.learning import fused, internals, learners
+from lightning_swem.learning import fused, learners
 from lightning_swem.learning.optimizer import clip_gradients
-from lightning_swem.modeling.description import Shape
 from lightning_swem.modeling.losses import Goal, channel_loss
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.plan import Plan
@@ -38,23 +37,18 @@ from lightning_swem.training import callbacks, inputs, publishing, restoring
 from lightning_swem.training.builder import Builder, classifier_of, encoder_of, has_head
 from lightning_swem.training.continuing import Continuation, saved_arguments
 from lightning_swem.training.data_module import TextDataModule, corpus_of, data_of
-from lightning_swem.training.journal import Journal
+from lightning_swem.training.journal import Journal, construction
 from lightning_swem.training.ranks import attached_trainer
 from lightning_swem.training.scorekeeper import Scorekeeper
 from lightning_swem.training.stages import Stages, has_codebook
 
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
-_SMALL_HEAD = 200_000  # weights
 _ACTIVATIONS: dict[str, Any] = {"Softmax": partial(torch.softmax, dim=1), "Sigmoid": torch.sigmoid}
 
 
 class TextModule(lightning.LightningModule):
-    """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`.
-
-    Attributes:
-        model: The PreTrainedModel; None until the vocabulary is known.
-    """
+    """Takes padded `input_ids` and `attention_mask` (texts, length), or flat `input_ids` with `offsets`."""
 
     is_paired = False
 
@@ -67,7 +61,7 @@ class TextModule(lightning.LightningModule):
         self.encoder_name, self._arguments = encoder, {name: plain(value) for name, value in given.items()}
         sizes = {name: given.pop(name) for name in ("vocab_size", "labels", "num_labels")}
         self.builder = Builder(Options(encoder=encoder, **plain(given), **sources), **sizes)
-        self.model: Any = self.builder.start(lent)
+        self.model: Any = self.builder.start(lent)  # the PreTrainedModel; None until the vocabulary is known
         self.learning_rate = self.plan.learning.learning_rate  # Lightning's Tuner sets this
         self._journal = Journal()
         self._continuation: Continuation | None = None
@@ -117,9 +111,8 @@ class TextModule(lightning.LightningModule):
     def trainer(self, trainer: lightning.Trainer | None) -> None:
         """No hook runs this early: before any callback's `setup`, and before a missing `max_epochs` becomes 1000."""
         lightning.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
-        self._sets_epochs = False
-        if trainer is not None and trainer.lightning_module is self and data_of(trainer):
-            self._sets_epochs = callbacks.attach(trainer)
+        is_run = trainer is not None and trainer.lightning_module is self and data_of(trainer) is not None
+        self._sets_epochs = is_run and callbacks.attach(self.trainer)
 
     def setup(self, stage: str) -> None:
         self._scorekeeper = None  # an interrupted pass must not count towards the next
@@ -141,12 +134,7 @@ class TextModule(lightning.LightningModule):
             if self._continuation:
                 self.model = self._continuation.grow(builder, self.model, corpus)
             self.model = builder.for_training(self.model, corpus, trainer)
-            if self._sets_epochs:
-                builder.options = replace(builder.options, batch_size=data.batch_size, trainer_epochs=None)
-                internals.set_max_epochs(trainer, self.plan.schedule.epochs)
-            keeps_best = any(isinstance(callback, callbacks.KeepBest) for callback in callbacks.of(trainer))
-            told = {"batch_size": data.batch_size, "trainer_epochs": trainer.max_epochs, "keep_best": keeps_best}
-            builder.options = replace(builder.options, **told)
+            callbacks.settle_schedule(trainer, builder, data.batch_size, self._sets_epochs)
         elif self.model is not None:
             builder.for_scoring(self.model, corpus, needs_labels=stage != "predict")
         data.serve(self.tokenizer, self.labels, self.plan.schedule, self.is_embedder)
@@ -163,9 +151,7 @@ class TextModule(lightning.LightningModule):
             return
         if model is not self.model:
             self.model = model.to(self.device).train(self.training)
-        names = {spec.name for spec in fields(Shape)} - {"vocab_size", *restoring.DROPOUTS}
-        saved = {name: getattr(model.config, name) for name in names if self.hparams.get(name) is not None}
-        self.hparams.update({name: value for name, value in saved.items() if value or name != "ngram_buckets"})
+        self.hparams.update(restoring.restored_arguments(self.hparams, model))
         if data := data_of(attached_trainer(self)):
             data.corpus.adopt(self.tokenizer, self.labels)
 
@@ -259,15 +245,7 @@ class TextModule(lightning.LightningModule):
             return []
         stages = [Stages(self.builder)] if self.encoder_name == "vlae" else []
         exchange = [callbacks.TableExchange()] if callbacks.TableExchange.suits(self.trainer) else []
-        return [callbacks.OwnThreads(self._has_small_products), *exchange, *stages]
-
-    def _has_small_products(self) -> bool:
-        """Whether a step's time goes into the kernels, and not into torch."""
-        config, tables = self.model.config, learners.table_names()
-        is_plain = (config.encoder, config.embedding_mode) == ("swem", "finetune") and not self._has_own_forward
-        dense = sum(weight.numel() for name, weight in self.named_parameters() if name not in tables)
-        is_tuned = fused.suits_kernels(encoder_of(self.model).embed_tokens.weight)
-        return is_plain and is_tuned and callbacks.wants_row_gradients(self) and dense <= _SMALL_HEAD
+        return [*([] if self._has_own_forward else [callbacks.OwnThreads()]), *exchange, *stages]
 
     def configure_optimizers(self) -> Any:
         if any(parameter.dtype == torch.float16 for parameter in self.parameters()):
@@ -382,32 +360,24 @@ class TextModule(lightning.LightningModule):
 
     def run_report(self) -> RunReport:
         """Of its last `fit`, and of each score that was measured on the weights that it has now."""
-        defaults = {name: its.default for name, its in inspect.signature(type(self)).parameters.items()}
-        arguments = ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments
-        arguments = {name.removeprefix("pair_"): value for name, value in arguments.items() if name != "labels"}
-        chosen = (f"{name}={value!r}" for name, value in arguments.items() if value != plain(defaults.get(name)))
-        construction = f"{type(self).__name__}({', '.join(chosen)})"
-        return replace(self._journal.report(self.model), construction=construction, is_embedder=self.is_embedder)
+        call = construction(type(self), ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments)
+        return replace(self._journal.report(self.model), construction=call, is_embedder=self.is_embedder)
 
     def to_artifact(self, report: RunReport | None = None, *, timed: bool = True) -> Artifact:
         """The files of its model folder. If `timed`, the card tells how fast they scored some of the data."""
-        self._check_exportable()
+        self._fitted_encoder()
+        if self._has_own_forward:
+            name = type(self).__name__
+            warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=3)
         corpus = corpus_of(attached_trainer(self)) if timed and self.tokenizer else None
-        artifact = publishing.bare_artifact(self.model, self.tokenizer)
+        artifact = publishing.bare_artifact(self._trained_model(), self.tokenizer)
         speed = self._journal.speed(artifact, corpus)
         return publishing.with_report(artifact, self.model, replace(report or self.run_report(), speed=speed))
 
-    def _check_exportable(self) -> None:
-        self._fitted_encoder(), self._trained_model()
-        if self._has_own_forward:
-            name = type(self).__name__
-            warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=4)
-
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
-        if self.global_rank != 0:
-            return self._check_exportable()
-        write_model(Path(folder), self.to_artifact().files)
+        if self.global_rank == 0:
+            write_model(Path(folder), self.to_artifact().files)
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
@@ -422,10 +392,7 @@ class TextModule(lightning.LightningModule):
             token: By default `HF_TOKEN`, or that of `hf auth login`.
         """
         destination = Destination(repo_id, private, revision, token)
-        if self.global_rank != 0:
-            self._check_exportable()
-            return None
-        return publishing.push(self.to_artifact(), destination)
+        return publishing.push(self.to_artifact(), destination) if self.global_rank == 0 else None
 
 
 def _linear_decay(steps: float, step: int) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_swem.artifact.config import Config
 from lightning_swem.base.errors import InputError
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.description import FORMAT_VERSION, Calibration
+from lightning_swem.modeling.description import FORMAT_VERSION, Calibration, Shape
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Builder, Model, has_head
@@ -60,6 +60,13 @@ def restored(builder: Builder, model: Model | None, state: Tensor) -> Model | No
             owner, _, attribute = name.rpartition(".")
             setattr(new.get_submodule(owner), attribute, parameter)
     return builder.prepared(new)
+
+
+def restored_arguments(arguments: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """The model's values for those of a module's hyperparameters that state a shape."""
+    saved = {name: value for name, value in vars(Shape.of(model.config)).items() if arguments.get(name) is not None}
+    free = ("vocab_size", *DROPOUTS, *["ngram_buckets"] * (not model.config.ngram_buckets))
+    return {name: value for name, value in saved.items() if name not in free}
 
 
 def random_states(trainer: Trainer | None, device: torch.device) -> list[dict[str, Tensor]]:

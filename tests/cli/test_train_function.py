@@ -87,3 +87,10 @@ def test_the_help_has_the_everyday_flags_first(command, capsys):
     assert sections.index(first) == 4, "after the usage, the summary, DATA and --output"
     flags = [line.split()[0] for line in first.splitlines() if line.startswith("  --")]
     assert flags == ["--text", "--label", "--text-pair", "--task", "--vectors", "--epochs", "--seed"]
+
+
+def test_texts_in_memory_stay_out_of_the_card(rows, tmp_path):
+    train(rows, tmp_path / "model", vectors="word2vec", unlabeled=["a secret"], embedding_dim=4, epochs=1, refit=False)
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "1 unlabeled texts" in card
+    assert "secret" not in card

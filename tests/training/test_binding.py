@@ -4,6 +4,7 @@ import copy
 import re
 
 import lightning
+import numpy as np
 import pytest
 import torch
 
@@ -64,3 +65,26 @@ def test_only_a_tasks_own_file_asks_which_task_it_is():
     assert [
         path.name for path in files if asking.search(path.read_text().replace("ForSequenceClassification", ""))
     ] == []
+
+
+def test_a_plan_with_numpys_labels_loads_from_a_weights_only_checkpoint(tmp_path):
+    trainer = quiet_trainer(max_steps=1)
+    trainer.fit(SWEMModule(), TextDataModule(TEXTS[:40], np.array(["common"] * 39 + ["rare"])))
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    plan = torch.load(tmp_path / "last.ckpt", weights_only=True)["lightning_swem_notes"]["plan"]
+    assert plan["learning"]["class_weights"] == pytest.approx({"common": 1, "rare": 35 ** (2 / 3)})
+
+
+def test_the_next_run_gets_no_batches_of_an_earlier_modules_plan():
+    data, sizes = TextDataModule(TEXTS * 5, LABELS * 5), []
+
+    class Theirs(lightning.LightningModule):
+        def training_step(self, batch):
+            sizes.append(len(batch["labels"]))
+
+        def configure_optimizers(self):
+            return None
+
+    quiet_trainer(limit_test_batches=1).test(SWEMModule(tokenizer=data.tokenizer, num_labels=2), data, verbose=False)
+    quiet_trainer(max_steps=1).fit(Theirs(), data)
+    assert sizes == [16]
