@@ -1,4 +1,4 @@
-"""The results page's parts on tasks and on scale."""
+"""The results page's parts on tasks, the refit and scale."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -41,6 +41,28 @@ def _scale() -> str:
     return table(["Copies", "Rows", "Vocabulary", "`train`, s", "GB", "`predict`, s", "GB"], rows)
 
 
+def _refit() -> dict[str, str]:
+    sets = load("refit")["sets"]
+    gains = {
+        name: [100 * (ours - without) for ours, without in zip(its["refit"], its["no_refit"], strict=True)]
+        for name, its in sets.items()
+    }
+    rows = [
+        [
+            name,
+            *(f"{its[split]:,}" for split in ("training_rows", "test_rows")),
+            *(points(spread(its[kind])) for kind in ("no_refit", "refit")),
+            f"{fmean(gains[name]):+.1f} ({min(gains[name]):+.1f} to {max(gains[name]):+.1f})",
+        ]
+        for name, its in sets.items()
+    ]
+    header = ["", "Training rows", "Test rows", "`--no-refit`", "With the refit", "Gain (worst to best seed)"]
+    every = [gain for its in gains.values() for gain in its]
+    losses = sum(gain < 0 for gain in every)
+    summary = f"The mean gain is {fmean(every):.1f} points, and the refit loses in {losses} of the {len(every)} runs."
+    return {"refit": table(header, rows), "refit_summary": summary}
+
+
 def parts() -> dict[str, str]:
     def mean_and_worst(*place: str) -> str:
         return f"{_mean(*place)} (at most {max(_values(*place)):.3f})"
@@ -78,6 +100,7 @@ def parts() -> dict[str, str]:
             },
             {"old": "Recall of the old classes", "new": "Of the new one"},
         ),
+        **_refit(),
         "scale": _scale(),
         "scale_processor": load("scale")["machine"]["processor"],
     }

@@ -1,28 +1,96 @@
-"""The docs' examples run, and their figures are the stored ones."""
+"""The docs' examples run and print what they show, their links work, and their figures are the stored ones."""
 
+import io
 import json
 import re
 import shlex
 import shutil
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 from sklearn.metrics import accuracy_score
 
+import lightning_swem
 from benchmarks.claims import ahead, verdict
 from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page import PAGE, render
 from benchmarks.peers_page import headline
 from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
-from tests.helpers import LABELS, ROOT, TEXTS, printed_by, run, snippets
+from lightning_swem.cli.main import main
+from tests.helpers import LABELS, ROOT, TEXTS, run, snippets
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PEERS = ("peers-rivals", "peers-ours", "peers-speed")
+# A block of `text` that comes straight after an example is its output.
+EXAMPLE = re.compile(r"^```(sh|python)\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```\n)?", re.MULTILINE)
+OUR_COMMAND = re.compile(r"(?:(?P<feeder>.*?) \| )?lightning-swem (?P<arguments>.*?)(?: > (?P<file>\S+))?(?: +# .*)?")
+FRACTION = re.compile(r"(\d+\.\d+)")
 
 
-def blocks(page, language):
-    return snippets((ROOT / page).read_text(encoding="utf-8"), language)
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def shell(line):
+    """What a terminal would show. Our own command runs in this process, which saves importing torch each time."""
+    if not (ours := OUR_COMMAND.fullmatch(line)):
+        return run("sh", "-ec", line).stdout
+    fed = run("sh", "-ec", ours["feeder"]).stdout if ours["feeder"] else ""
+    screen = io.TextIOWrapper(shown := io.BytesIO(), encoding="utf-8", write_through=True)
+    stdin = io.TextIOWrapper(io.BytesIO(fed.encode()))
+    with redirect_stdout(screen), redirect_stderr(sys.stderr if ours["file"] else screen), patch("sys.stdin", stdin):
+        main(shlex.split(ours["arguments"]))
+    if ours["file"]:
+        Path(ours["file"]).write_bytes(shown.getvalue())
+        return ""
+    return re.sub(r"(?m)^\r.*\n", "", shown.getvalue().decode())  # the Hub client's progress bars
+
+
+def output_of(language, code, names):
+    """Of Python, only what the example itself prints. `names` carry over from a page's earlier examples."""
+    if language == "sh":
+        lines = (line for line in code.splitlines() if not line.startswith(("pip ", "make ")))
+        return "".join(map(shell, lines))
+    printed = []
+    names["print"] = printed.append
+    exec(code, names)
+    return "".join(f"{value}\n" for value in printed)
+
+
+def comparable(output):
+    """Its words and its fractions, without what depends on the machine."""
+    output = re.sub(r"(?m)^It ran on .*$|(?<=^Pushed to )http://[^/]+|(?<=/commit/)\w+", "", output)
+    parts = FRACTION.split(output)
+    return parts[::2], list(map(float, parts[1::2]))
+
+
+def assert_shows(output, shown):
+    if shown.startswith("...\n"):  # only its last lines are shown
+        shown = shown.removeprefix("...\n")
+        output = "".join(output.splitlines(keepends=True)[-shown.count("\n") :])
+    (words, fractions), (shown_words, shown_fractions) = comparable(output), comparable(shown)
+    assert words == shown_words, output
+    assert fractions == pytest.approx(shown_fractions, abs=0.011), output
+
+
+def follow(page):
+    """Run a page's examples in order, as its reader would. Gives what each printed."""
+    torch.manual_seed(0)
+    names, outputs, checked = {"__name__": "example"}, [], 0
+    for language, code, shown in EXAMPLE.findall(text_of(page)):
+        outputs.append(output_of(language, code, names))
+        shown += "".join(re.findall(r"^print\(.*\)  # (.*\n)", code, re.MULTILINE))
+        if shown or language == "python":
+            assert_shows(outputs[-1], shown)
+        checked += bool(shown)
+    assert checked >= text_of(page).count("```text")
+    assert outputs
+    return outputs
 
 
 @pytest.fixture
@@ -32,58 +100,77 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/vlae.md", "docs/hub.md"])
-def test_python_examples_print_what_they_say(page, checkout, hub):
-    code = "\n".join(blocks(page, "python"))
-    torch.manual_seed(0)
-    printed = list(map(str, printed_by(code)))
-    assert printed == re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE) != []
-
-
-def test_the_readmes_commands(checkout):
-    (script,) = [block for block in blocks("README.md", "sh") if block.startswith("lightning-swem")]
-    assert json.loads(run("sh", "-ec", script).stdout.splitlines()[-1])["label"] == "positive"
+def test_the_readme(checkout):
+    follow("README.md")
     vectors = [json.loads(line)["embedding"] for line in (checkout / "vectors.jsonl").read_text().splitlines()]
     assert (len(vectors), len(vectors[0])) == (400, Predictor.from_pretrained("out").encode([""]).shape[1])
 
 
-def test_the_commands_of_the_tasks_page(checkout, command):
-    command("train", "examples/reviews.csv", "--output", "out")
-    for line in "".join(blocks("docs/tasks.md", "sh")).splitlines():
-        command(*shlex.split(line)[1:])
+@pytest.mark.parametrize("guide", ["tickets", "tags", pytest.param("pairs", marks=pytest.mark.slow), "lightning"])
+def test_a_guide_prints_what_it_shows(guide, checkout):
+    follow(f"docs/guides/{guide}.md")
+
+
+def test_publishing(checkout, hub):
+    assert json.loads(follow("docs/guides/publishing.md")[-1].splitlines()[-1])["label"] == "positive"
+    assert (hub.commits, hub.private) == (["me/reviews", "me/reviews@v2"], {"me/reviews"})
+
+
+@pytest.mark.slow
+def test_moving_from_fasttext(checkout):
+    lines = [f"__label__{label} {text}\n" for label, text in zip(LABELS, TEXTS, strict=True)]
+    (checkout / "train.txt").write_text("".join(lines[:360]))
+    (checkout / "test.txt").write_text("".join(lines[360:]))
+    printed, _ = follow("docs/guides/fasttext.md")
+    labels = [json.loads(line)["label"] for line in printed.splitlines() if line.startswith("{")]
+    assert accuracy_score(LABELS[360:], labels) > 0.75
+    assert Predictor.from_pretrained("model-compressed").predict(TEXTS[360:]) == labels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["python", "hub", "plan"])
+def test_a_reference_page_prints_what_it_shows(page, checkout, hub):
+    follow(f"docs/reference/{page}.md")
+
+
+@pytest.mark.slow
+def test_the_tasks_page(checkout, model_folder):
+    shutil.copytree(model_folder, checkout / "out")
+    follow("docs/reference/tasks.md")
     assert {"confusions.png", "labels.csv", "reviews.html"} < {path.name for path in checkout.iterdir()}
     assert "went on from" in (checkout / "out" / "README.md").read_text()
 
 
-def test_moving_from_fasttext(checkout, command):
-    lines = [f"__label__{label} {text}\n" for label, text in zip(LABELS, TEXTS, strict=True)]
-    (checkout / "train.txt").write_text("".join(lines[:360]))
-    (checkout / "test.txt").write_text("".join(lines[360:]))
-    printed = [command(*line.split()[1:]).out for line in "".join(blocks("docs/fasttext.md", "sh")).splitlines()]
-    labels = [json.loads(line)["label"] for line in printed[2].splitlines()]
-    assert accuracy_score(LABELS[360:], labels) > 0.75
-    assert Predictor.from_pretrained("model-compressed").predict(TEXTS[360:]) == labels
-    assert printed_by("".join(blocks("docs/fasttext.md", "python"))) == [["positive"]]
+@pytest.mark.slow
+def test_the_vlae_page(checkout):
+    assert follow("docs/reference/vlae.md")[1].splitlines()[-1].startswith("15\t")
 
 
 @pytest.mark.slow
-def test_the_readmes_study(checkout):
-    (line,) = re.findall("^lightning-swem study .*", "".join(blocks("README.md", "sh")), re.MULTILINE)
-    assert "\n| lstm | " in run(*line.split()).stdout
+def test_the_study_of_the_example_reviews(checkout):
+    commands = "".join(snippets(text_of("docs/reference/experiments.md"), "sh"))
+    (line,) = re.findall("^lightning-swem study .*examples/.*", commands, re.MULTILINE)
+    assert "\n| lstm | " in shell(f"{line} --seeds 1 --epochs 2")
     assert sorted(path.suffix for path in (checkout / "study").iterdir()) == [".json", ".md", ".png"]
 
 
-@pytest.mark.slow
-def test_vlaes_commands(checkout):
-    (script,) = blocks("docs/vlae.md", "sh")
-    assert run("sh", "-ec", script).stdout.splitlines()[-1].startswith("15\t")
+def test_a_shown_output_may_differ_only_in_its_last_digits_and_its_hardware():
+    shown = "It ran on 1 CPU process of 2 threads.\nbilling 0.985513 on 20 rows\n"
+    assert_shows("It ran on 1 GPU.\nbilling 0.9849 on 20 rows\n", shown)
+    for old, new in (("billing", "returns"), ("0.985513", "0.9"), ("20", "21"), ("rows\n", "rows\nmore\n")):
+        with pytest.raises(AssertionError):
+            assert_shows(shown.replace(old, new), shown)
 
 
-@pytest.mark.slow
-def test_the_hubs_commands(checkout, hub):
-    (script,) = blocks("docs/hub.md", "sh")
-    assert json.loads(run("sh", "-ec", script).stdout.splitlines()[-1])["label"] == "positive"
-    assert hub.commits == ["me/reviews", "me/reviews@v2"]
+def test_the_manual_names_every_public_name():
+    named = set(re.findall(r"`(\w+)`", text_of("docs/reference/python.md").partition("\n## ")[0]))
+    assert named >= set(lightning_swem.__all__)
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\]\((docs/[^)#]*\.md)", text_of("README.md"))) == {
+        page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")
+    }
 
 
 @pytest.mark.slow
@@ -100,11 +187,11 @@ def test_the_results_page_is_written_from_the_stored_runs():
 def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
-    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale", *PEERS))
+    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale", "refit", *PEERS))
 
 
 def test_the_readmes_figures_are_the_stored_ones():
-    assert headline() in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert headline() in text_of("README.md")
 
 
 def test_a_claim_is_judged_on_each_dataset():
@@ -113,11 +200,11 @@ def test_a_claim_is_judged_on_each_dataset():
     assert verdict(mixed) == "Held on c; too close on b, d; did not hold on a"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / (path or page.name)
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,43 @@
+"""Measure what the refit is worth: test accuracy with it and with `--no-refit`. Prints JSON."""
+
+import argparse
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from benchmarks.peers.sets import train_and_test
+from lightning_swem import train
+from lightning_swem.planning.options import whole_numbers
+from lightning_swem.training.runs.recipes import DATA_VARIABLE
+
+SETS = ("trec", "mr", "subj", "waimai", "ag_news")  # none has a validation split, or too much text for a refit
+REFITS = {"refit": None, "no_refit": False}  # None leaves it to the plan
+
+
+def measure(folder: Path, seeds: list[int]) -> dict[str, Any]:
+    rows, test = train_and_test(folder)
+
+    def accuracy(seed: int, refit: bool | None) -> float:
+        with redirect_stdout(sys.stderr):
+            predictor = train({"text": rows.texts, "label": rows.labels}, seed=seed, refit=refit)
+        return test.accuracy(list(map(str, predictor.predict(test.texts))))
+
+    scores = {name: [accuracy(seed, refit) for seed in seeds] for name, refit in REFITS.items()}
+    return {"training_rows": len(rows.texts), "test_rows": len(test.texts), **scores}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    root = os.environ.get(DATA_VARIABLE)
+    parser.add_argument("--data", type=Path, default=root, required=not root, help="a folder for each dataset")
+    parser.add_argument("--seeds", type=whole_numbers, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    sets = {name: measure(arguments.data / name, arguments.seeds) for name in SETS}
+    print(json.dumps({"seeds": arguments.seeds, "sets": sets}))
+
+
+if __name__ == "__main__":
+    main()
