@@ -48,7 +48,7 @@ def shell(line):
     if ours["file"]:
         Path(ours["file"]).write_bytes(shown.getvalue())
         return ""
-    return re.sub(r"(?m)^\r.*\n", "", shown.getvalue().decode())  # the Hub client's progress bars
+    return re.sub(r"(?m)^\r.*\n|\r$", "", shown.getvalue().decode())  # the Hub client's progress bars
 
 
 def output_of(language, code, names):
@@ -202,7 +202,7 @@ def test_a_claim_is_judged_on_each_dataset():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / (path or page.name)
         assert target.exists(), path
         if anchor:

@@ -34,7 +34,7 @@ def test_the_recipe_takes_yelp_from_the_hub_and_then_from_its_cache(hub, yelp, t
     files = {"train.parquet": parquet(texts[:300], LABELS[:300]), "test.parquet": parquet(texts[300:], LABELS[300:])}
     hub.repos["fancyzhx/yelp_polarity"] = {"README.md": b"Yelp", **files}
     for name in ("online", "offline"):
-        yelp.main(["--output", str(tmp_path / name), "--epochs=2", "--batch-size=32"])
+        yelp.main(["--output", str(tmp_path / name), "--no-refit"])
         assert Predictor.from_pretrained(tmp_path / name).predict(["great", "rude"]) == ["positive", "negative"]
         assert "afterword" in json.loads((tmp_path / name / "tokenizer.json").read_bytes())["model"]["vocab"]
         assert json.loads((tmp_path / name / "metrics.json").read_bytes())["test"]["accuracy"] > 0.75

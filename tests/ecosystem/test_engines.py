@@ -1,4 +1,4 @@
-"""The recipes of docs/scale.md, as they stand there, each in a process of its own."""
+"""The recipes of docs/guides/scale.md, as they stand there, each in a process of its own."""
 
 import shutil
 import sys
@@ -13,7 +13,7 @@ from pyarrow import parquet
 from lightning_swem import Predictor, TextDataModule
 from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS, fitted, python, run, snippets
 
-PAGE = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "guides" / "scale.md").read_text(encoding="utf-8")
 RECIPES = dict(zip(("pyspark", "ray", "datasets", "onnx"), snippets(PAGE), strict=True))
 # Local mode, on the loopback interface alone.
 ENVIRONMENT = {

@@ -134,9 +134,7 @@ def questions(tmp_path):
 
 def test_train_evaluate_and_predict_on_pairs(command, questions, tmp_path, monkeypatch):
     (folder, test), model, columns = questions, tmp_path / "model", ["--text", "asked", "--text-pair", "1"]
-    printed = command(
-        "train", folder, "--output", model, *columns, "--positive-label=answer", "--group=question", "--epochs=4"
-    ).out
+    printed = command("train", folder, "--output", model, *columns, "--positive-label=answer", "--group=question").out
     predictor, sides = Predictor.from_pretrained(model), (test["text"], test["text_pair"])
     logits, relevant = predictor.logits(*sides), [label == "answer" for label in test["label"]]
     expected = reference_ranking(logits[:, 0] - logits[:, 1], relevant, test["question"])

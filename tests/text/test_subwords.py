@@ -82,7 +82,7 @@ def test_threads_and_a_full_memory_change_nothing(monkeypatch):
     tokenizer = Tokenizer.from_hugging_face(trained(*FAMILIES["gpt2"]))
     corpus = [f"{text} no{row}" for row, text in enumerate(TEXTS * 20)]
     assert lists(tokenizer.encode(corpus, threads=3)) == reference_ids(tokenizer, corpus)
-    assert max(memory.known for memory in tokenizer._subwords._idle) < 1500
+    assert not tokenizer._subwords._idle  # each memory has outgrown the limit, and was dropped
 
 
 @pytest.mark.parametrize(

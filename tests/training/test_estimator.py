@@ -136,9 +136,7 @@ def test_a_grid_search(jobs):
 def test_pairs_and_other_encoders(tmp_path):
     columns = toy_pairs()
     rows = list(zip(columns["text"], columns["text_pair"], strict=True))
-    assert (
-        SWEMClassifier(epochs=4, refit=False).fit(rows, columns["label"]).score(np.array(rows), columns["label"]) > 0.9
-    )
+    assert SWEMClassifier(refit=False).fit(rows, columns["label"]).score(np.array(rows), columns["label"]) > 0.9
     vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
     assert quick(encoder="vlae", vectors=vectors, clusters=2, epochs=8, head_width=32).fit(X, Y).score(X, Y) > 0.7
 
