@@ -1,5 +1,6 @@
 """A label, as the user gave it."""
 
+import re
 from collections.abc import Sequence
 
 from lightning_swem.base.errors import InputError, listing
@@ -9,10 +10,15 @@ Label = str | int | float | bool
 
 def label_index(label: Label, labels: Sequence[Label], what: str = "label") -> int:
     """Its place among the labels, which match as text."""
-    names = list(map(str, labels))
-    if str(label) not in names:
-        raise InputError(f"The {what} {label!r} is not one of {listing(labels)}.")
-    return names.index(str(label))
+    for spell in (str, without_zero_decimals):
+        if spell(label) in (names := list(map(spell, labels))):
+            return names.index(spell(label))
+    raise InputError(f"The {what} {label!r} is not one of {listing(labels)}.")
+
+
+def without_zero_decimals(label: object) -> str:
+    """As text, with 1 for 1.0: pandas writes whole numbers so once one of them is missing."""
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", str(label))
 
 
 def positive_index(positive_label: Label | None, labels: Sequence[Label]) -> int | None:

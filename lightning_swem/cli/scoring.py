@@ -81,6 +81,7 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
 
 def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") -> tuple[Table, "Schema"]:
     """The file, standard input, or the test split of a folder or Hub dataset; and how the model reads it."""
+    from lightning_swem.data.annotations import unwrapped
     from lightning_swem.data.parsing import Schema
     from lightning_swem.data.readers import files
     from lightning_swem.data.sources import open_source
@@ -98,11 +99,11 @@ def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") 
     reading = Reading(**said, expected=expected, needs_columns=needs_columns, is_lenient=True)
     if source != "-":
         if files.is_data_file(Path(source)):
-            return files.read_file(Path(source), reading, pairs=pairs), schema
-        return open_source(source, reading=reading, only="test")["test"], schema
+            return unwrapped(files.read_file(Path(source), reading, pairs=pairs)), schema
+        return unwrapped(open_source(source, reading=reading, only="test")["test"]), schema
     is_table = needs_columns or any(flag(name) is not None for name in ("format", "separator", "header", "sheet"))
     read = files.read_stream if is_table and parsed.format != "lines" else files.stream_lines
-    return read(sys.stdin.buffer, "standard input", reading, pairs=pairs), schema
+    return unwrapped(read(sys.stdin.buffer, "standard input", reading, pairs=pairs)), schema
 
 
 def batch_rows(predictor: "Predictor") -> int:

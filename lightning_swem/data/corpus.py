@@ -11,6 +11,7 @@ from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
 from lightning_swem.base.notices import notice
 from lightning_swem.data import token_cache
+from lightning_swem.data.repeats import Tokenizing, count_repeats
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import joined, taken
@@ -32,8 +33,14 @@ class Corpus:
     """
 
     def __init__(
-        self, splits: dict[str, Split], validation_fraction: float = 0.1, seed: int = 0, rules: Rules = DEFAULT_RULES
+        self,
+        splits: dict[str, Split],
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+        rules: Rules = DEFAULT_RULES,
+        tokenizing: Tokenizing | None = None,
     ) -> None:
+        """`tokenizing` tells which rows are repeats, if the model is not to read by these `rules`."""
         self.splits = dict(splits)
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if splits.keys() - {"unlabeled"} == {"train"}:
@@ -42,15 +49,17 @@ class Corpus:
             self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
         self.has_held_out = False  # whether the validation rows were taken from the training rows
         if splits.get("train") and "validation" not in splits:
-            self.splits["train"], validation = hold_out(self.splits["train"], validation_fraction, seed)
+            train = self.splits["train"]
+            self.splits["train"], validation = hold_out(train, validation_fraction, seed, tokenizing or rules)
             if validation:
                 self.splits["validation"], self.has_held_out = validation, True
-        self._rules = rules
+        self._rules, self._wants_validation = rules, validation_fraction > 0
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
         self._said: set[str] = set()
+        self._checked: set[str] = set()  # names of splits
         self.key = uuid4()  # by which a module knows it again, without keeping it alive
 
     @property
@@ -127,6 +136,9 @@ class Corpus:
         """Adopt the tokenizer that it gives for the training rows."""
         self._tokenizer, ids = token_cache.learned(vocabulary, self.split("train").sides())
         self._ids = {"train": ids}
+        if not len(ids.ids):
+            self.split("train").require_texts()
+            raise InputError(f"--drop (drop=) leaves no word in any text of {self.split('train').name}.")
         return self._tokenizer
 
     def classes(self) -> list[Label]:
@@ -169,7 +181,27 @@ class Corpus:
             raise InputError(f"{split.name} has the label {unseen}, which is not one of {classes}; {advice}.")
         if targets.unseen:
             self.notice_once(unseen_notice(split, targets))
+        if name not in self._checked and "train" in self._ids:
+            self._checked.add(name)
+            self._check(name, targets)
         return targets
+
+    def _check(self, name: str, targets: Targets) -> None:
+        """Say where the scores will tell less than they seem to."""
+        split = self.splits[name]
+        if name == "train":
+            split.require_texts()
+            if self._wants_validation and "validation" not in self.splits:
+                notice(f"{split.name} has too few different texts to hold any out, so the model is not validated.")
+        elif name != "whole" and (repeats := count_repeats(self.ids(name), self._ids["train"], 1 + self.is_paired)):
+            rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"
+            effect = "its scores and --precision" if name == "validation" else "its scores"
+            notice(f"{rows} of {split.name} repeat a training row, so {effect} may be too good for new texts.")
+        if name == "validation" and split.task.has_classes:
+            if missing := [label for label, rows in zip(self.classes(), targets.counts(), strict=False) if not rows]:
+                cause = "are too rare to hold any row out" if self.has_held_out else "have no validation row"
+                classes = f"{len(missing):,} of the classes of {split.name} {cause}"
+                notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
 
     def notice_once(self, message: str) -> None:
         """Lightning sets a run up more than once."""

@@ -1,12 +1,14 @@
 """Which columns hold the texts and the labels, where the user has not said. A guess is made only if it is clear."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.notices import notice
-from lightning_swem.data.names import LABEL_NAMES, TEXT_NAMES
+from lightning_swem.data.label_cells import as_mark
+from lightning_swem.data.names import BOOKKEEPING_NAMES, LABEL_NAMES, TEXT_NAMES
 from lightning_swem.data.tables import SAMPLE_ROWS, Column, Columns, Table, flag_for, is_missing, simplified
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import as_number
@@ -21,28 +23,38 @@ def text_columns(
     """Those whose values, joined, are a row's text or, with the role "text_pair", its second text."""
     given: Column | None = getattr(columns, role)
     if given is not None:
-        parts = [given] if table.find(given) or not isinstance(given, str) else given.split(",")
-        return [table.require(part, role) for part in parts]
+        return table.require_all(given, role)
     known = [table.named(name) for name in remembered.get(role, ())]
     if known and None not in known:
         return [table.require(str(name), role) for name in known]
     if table.named(role) or role != "text":
         return [table.require(role, role)]
-    others = {*taken, *map(table.find, columns.given().values())}
+    others = {*taken, *(table.questions or ()), *map(table.find, columns.given().values())}
     others |= {table.named(name) for name in ("label", "text_pair", *remembered.get("label", ()))}
     return [_guessed(table, "text", _text_candidates(table, [name for name in table.columns if name not in others]))]
 
 
-def label_column(table: Table, columns: Columns, remembered: Remembered, taken: list[str], task: Task | None) -> str:
+def label_columns(
+    table: Table, columns: Columns, remembered: Remembered, taken: list[str], task: Task | None
+) -> list[str]:
+    """The one that holds the labels or else, for each label, one of zeros and ones."""
     if columns.label is not None:
-        return table.require(columns.label, "label")
-    for name in (*remembered.get("label", ()), "label"):
-        if table.named(name):
-            return table.require(name, "label")
-    free = [name for name in table.columns if name not in taken]
-    if remembered.get("label"):  # beside named columns, another would hold something else
+        return table.require_all(columns.label, "label")
+    known, questions = remembered.get("label", []), table.questions or []
+    for names in (known, questions if len(questions) == 1 else [], ["label"]):
+        if any(map(table.named, names)):
+            return table.require_all(names, "label")
+    free = [name for name in questions or table.columns if name not in taken]
+    free = [name for name in free if simplified(name) not in BOOKKEEPING_NAMES] or free
+    if known:  # beside named columns, another would hold something else
         free = [name for name in free if name.isdecimal() or simplified(name) in LABEL_NAMES or len(free) == 1]
-    return _guessed(table, "label", _label_candidates(table, free, task is not None and not task.has_classes))
+    candidates = questions or _label_candidates(table, free, task is not None and not task.has_classes)
+    marks = [name for name in free if _holds_marks(table, name)]
+    if len(marks) > 1 and (len(candidates) != 1 or candidates[0] in marks) and not _is_familiar(candidates):
+        listed = ",".join(str(table.columns.index(name)) if "," in name else name for name in marks)
+        choices = f"pass --label {shlex.quote(listed)} if each is a label, or else choose one of {listing(free)}"
+        raise InputError(f"{table.name} has no column 'label', but several of zeros and ones; {choices} with --label.")
+    return [_guessed(table, "label", candidates)]
 
 
 def _guessed(table: Table, role: str, candidates: list[str]) -> str:
@@ -52,6 +64,21 @@ def _guessed(table: Table, role: str, candidates: list[str]) -> str:
     name = table.require(candidates[0] if candidates else role, role)
     notice(f"The {role} of {table.name} is taken from its column {name!r}; --{role} names another.")
     return name
+
+
+def _is_familiar(candidates: list[str]) -> bool:
+    return len(candidates) == 1 and simplified(candidates[0]) in LABEL_NAMES
+
+
+def _holds_marks(table: Table, name: str) -> bool:
+    marks = set(map(as_mark, table.sample[name]))
+    may_vary = len(marks) == 2 or (not _is_whole(table) and bool(_values(table, name)))
+    return may_vary and None not in marks and name.isprintable()
+
+
+def _is_whole(table: Table) -> bool:
+    """Whether the sample has every row. If not, a column may be sorted, and vary only later."""
+    return all(len(values) < SAMPLE_ROWS for values in table.sample.values())
 
 
 def _values(table: Table, name: str) -> list[Any]:
@@ -92,8 +119,7 @@ def _label_candidates(table: Table, names: list[str], is_numeric: bool) -> list[
         return familiar
     if is_numeric:
         return [name for name in names if not simplified(name).endswith("id")]
-    is_whole = all(len(values) < SAMPLE_ROWS for values in table.sample.values())  # or else it may be sorted by label
-    varied = [name for name in names if not is_whole or len(set(map(str, _values(table, name)))) > 1]
+    varied = [name for name in names if not _is_whole(table) or len(set(map(str, _values(table, name)))) > 1]
     return [name for name in varied if _repeats(table, name) or _is_only_partner(table, name)]
 
 

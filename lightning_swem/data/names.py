@@ -4,6 +4,8 @@ _TEXT = """text texts body content message sentence review comment description d
     post abstract input txt fulltext reviewtext commenttext messagetext textbody subject title headline"""
 _LABEL = """label labels category categories class classes target intent sentiment topic topics tag tags emotion y
     labeltext labelname classname"""
+_BOOKKEEPING = "id annotator annotationid leadtime createdat updatedat agreement"  # as in Label Studio's CSV
 
+BOOKKEEPING_NAMES = frozenset(_BOOKKEEPING.split())
 TEXT_NAMES, LABEL_NAMES = frozenset(_TEXT.split()), frozenset(_LABEL.split())
 KNOWN_NAMES = TEXT_NAMES | LABEL_NAMES | {"id", "textpair"}

@@ -6,16 +6,16 @@ from itertools import combinations
 from typing import Any
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import notice, progress
-from lightning_swem.data.guessing import Remembered, label_column, text_columns
+from lightning_swem.data.annotations import unwrapped
+from lightning_swem.data.guessing import Remembered, label_columns, text_columns
+from lightning_swem.data.label_column import Cells, LabelColumn
+from lightning_swem.data.long_form import with_a_row_for_each_text
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Table
 from lightning_swem.data.texts import TextCollector
-from lightning_swem.tasks import Task, guess_task
-from lightning_swem.tasks import labels as labelling
-from lightning_swem.tasks.task import UnfitLabelError
+from lightning_swem.tasks import Task
 
 _ROWS_A_TICK = 1024
 _OTHER_ROLES = ("group", "weight")
@@ -54,7 +54,7 @@ class Schema:
 
 def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
     """The other splits follow the training split. Alone, the unlabeled one is the training split."""
-    splits = {}
+    splits, tables = {}, {name: unwrapped(table) for name, table in tables.items()}
     if schema.has_pairs is None and schema.columns.text is None:
         is_paired = any(table.named("text_pair") for name, table in tables.items() if name != "unlabeled")
         schema = replace(schema, has_pairs=is_paired or None)
@@ -104,111 +104,55 @@ def text_rows(
 def read_split(table: Table, schema: Schema) -> Split:
     """Read the table whole. It may have no label column, or an empty one."""
     columns, roles, problem = schema.columns, schema.text_roles(table), ""
-    others = {role: table.require(column, role) for role, column in columns.given().items() if role in _OTHER_ROLES}
+    others = {role: [table.require(column, role)] for role, column in columns.given().items() if role in _OTHER_ROLES}
     try:
-        taken = [*others.values(), *(name for names in roles.values() for name in names)]
-        others["label"] = label_column(table, columns, schema.remembered, taken, schema.task)
+        taken = [name for names in (others | roles).values() for name in names]
+        others["label"] = label_columns(table, columns, schema.remembered, taken, schema.task)
     except InputError as error:
         if schema.needs_labels:
             raise
         problem = str(error)
-    named = roles | {role: [name] for role, name in others.items()}
+    named = roles | others
     for one, other in combinations(named, 2):
         if named[one] == named[other] and "group" not in (one, other):  # a question's text may well be its group
             raise InputError(f"The column {named[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
-    texts, cells = [TextCollector() for _ in roles], {role: _Cells(table, role, schema) for role in others}
-    for number, sides, values in text_rows(table, roles, list(others.values())):
+    texts, cells = [TextCollector() for _ in roles], {role: Cells(table, role) for role in others if role != "label"}
+    labels = LabelColumn(table, others["label"], schema.task) if "label" in others else None
+    for number, sides, values in text_rows(table, roles, [name for names in others.values() for name in names]):
         for collector, text in zip(texts, sides, strict=True):
             collector.append(text)
-        for column, value in zip(cells.values(), values, strict=True):
+        for column, value in zip(cells.values(), values, strict=False):
             column.add(number, value)
+        if labels:
+            labels.add_row(number, values[len(cells) :])
     first, *second = (collector.finish() for collector in texts)
-    if not first and "label" in others:
+    if not first and labels:
         raise InputError(f"{table.name} has no rows.")
     kept = {role: names for role, names in named.items() if role not in _OTHER_ROLES}
     split = Split(table.name, first, None, second[0] if second else None, why_unlabelled=problem, columns=kept)
     split = replace(split, expects_labels=columns.label is not None)
     if "group" in cells:
         split = replace(split, groups=list(map(str, cells["group"].values)))
-    if "label" in cells:
-        split = _labelled(split, cells["label"], schema, table.class_names.get(others["label"]))
     if "weight" in cells:
         split = replace(split, weights=cells["weight"].values)
-    return _without_unusable_rows(split, cells)
-
-
-class _Cells:
-    """The values of a label, group or weight column. Equal ones share one object, and are checked once."""
-
-    def __init__(self, table: Table, role: str, schema: Schema) -> None:
-        self.table, self.values, self.blank_rows = table, list[Any](), list[int]()
-        self.first_rows: dict[Any, int] = {}  # by distinct value
-        self._role, self._task = role, schema.task
-        self._seen: dict[Any, Any] = {}
-
-    def add(self, number: int, cell: Any) -> None:
-        key = cell if type(cell) is str else (type(cell), repr(self._checked(number, cell)))  # 1 equals 1.0 and True
-        if key not in self._seen:
-            self._seen[key] = value = self._checked(number, cell)
-            self.first_rows.setdefault(value, number)
-            if len(self._seen) == limits.CLASSES + 2 and self._role == "label" and not self._may_be_many():
-                raise labelling.refuse_many_classes(self.table.name)  # now, rather than at the file's end
-        if (value := self._seen[key]) is None:
-            self.blank_rows.append(number)
-        self.values.append(value)
-
-    def _may_be_many(self) -> bool:
-        return not (self._task or guess_task([value for value in self.first_rows if value is not None])).is_exclusive
-
-    def _checked(self, number: int, cell: Any) -> Any:
-        place = self.table.notices.place
-        try:
-            value = labelling.plain_label(cell)
-        except TypeError:
-            raise InputError(f"{place(number)} has {listing([cell])} where a {self._role} should be.") from None
-        if self._role == "group" and value is None:
-            raise InputError(f"{place(number)} has no group.")
-        if self._role == "weight" and ((value := labelling.as_number(value)) is None or value < 0):
-            raise InputError(f"{place(number)} has {listing([cell])} where a weight of 0 or more should be.")
-        return value
-
-
-def _labelled(split: Split, cells: _Cells, schema: Schema, declared: list[str] | None) -> Split:
-    distinct, place = [value for value in cells.first_rows if value is not None], cells.table.notices.place
-    if not distinct:
-        return replace(split, why_unlabelled=f"{place(cells.blank_rows[0])} has no label.")
-    task, separator = schema.task or guess_task(distinct), schema.label_separator
-    if schema.task is None and task.labels_are:
-        notice(f"The labels of {split.name} are taken for {task.labels_are}; --task names another task.")
-    if separator is None and (separator := task.separator_in(distinct)):
-        notice(f"The labels of {split.name} are cut at each {separator!r}; --label-separator names another.")
-    try:
-        labels = task.parse_column(cells.values, list(cells.first_rows), separator)
-    except UnfitLabelError as error:
-        value, wanted = error.args
-        raise InputError(f"{place(cells.first_rows[value])} has {listing([value])} where {wanted} should be.") from None
-    if task.has_classes and not schema.remembered:
-        labelling.remark_on_classes(list(dict.fromkeys(labelling.every_label(labels))), split.name)
-    return replace(split, labels=labels, declared_classes=declared, task=task, label_separator=separator)
-
-
-def _without_unusable_rows(split: Split, cells: dict[str, _Cells]) -> Split:
-    if split.labels is None:
+    if (
+        not labels
+        or (split := labels.label(split, schema.label_separator, is_first=not schema.remembered)).labels is None
+    ):
         return split
-    table, blanks = cells["label"].table, cells["label"].blank_rows
-    may_be_blank = split.task.parse(None, None) is not None
-    if blanks and table.in_memory and not may_be_blank:
-        raise InputError(f"{table.notices.place(blanks[0])} has no label.")
-    for number in blanks:
-        table.notices.add(number, f"has no label, so it {'counts as having none' if may_be_blank else 'is left out'}")
-    table.notices.sum_up()
+    split = _without_unusable_rows(split)
+    is_long = split.task.has_classes and not split.label_separator and not labels.has_lists
+    return with_a_row_for_each_text(split) if is_long else split
+
+
+def _without_unusable_rows(split: Split) -> Split:
     if split.weights and (unweighted := split.weights.count(0)):
         if unweighted == len(split):
             raise InputError(f"Every row of {split.name} has the weight 0.")
         notice(f"Rows with the weight 0 are left out: {unweighted:,} of {split.name}.")
-    elif may_be_blank or not blanks:
+    elif None not in split.require_labels():
         return split
-    usable = zip(split.labels, split.weights or [1.0] * len(split), strict=True)
+    usable = zip(split.require_labels(), split.weights or [1.0] * len(split), strict=True)
     kept = split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])
     return replace(kept, all_rows=Split(split.name, split.texts, None, split.pairs))

@@ -1,4 +1,8 @@
-"""Drawing rows at random: held-out rows, folds and subsets. Classes keep their shares, and groups stay whole."""
+"""Drawing rows at random: held-out rows, folds and subsets.
+
+Classes keep their shares. Rows are drawn in units, so that a group, or a text and its repeats, stay on one side. A unit
+goes by the number of its first row.
+"""
 
 import math
 import random
@@ -8,62 +12,92 @@ from itertools import pairwise
 import numpy as np
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.data.repeats import Tokenizing, first_equals
 from lightning_swem.data.splits import Split, numbered
-from lightning_swem.data.texts import taken
 
 _MOST_HELD_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
+_LARGEST_SHARE = 0.1  # of the held-out rows that may be one text, which would otherwise decide the score
 
 
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -> tuple[Split, Split]:
     """The rows that stay, and those that are held out. Every class keeps a row."""
-    fraction = min(fraction, _MOST_HELD_ROWS / len(split))
-    units, strata = _strata(split, seed)
+    if not fraction:
+        return split, split.take([])
+    fraction, units, kinds = min(fraction, _MOST_HELD_ROWS / len(split)), _units(split, tokenizing), _kinds(split)
+    sizes, held = np.bincount(units), []
+    is_outsize = sizes > max(_LARGEST_SHARE * fraction * len(split), 2 * np.median(sizes[sizes > 0]))
     rounded = round if split.groups is None else math.ceil  # or the few groups that can be ranked might all stay
-    held = [members[: min(rounded(fraction * len(members)), len(members) - 1)] for members in strata]
-    return _divide(split, units, np.concatenate(held))
+    for members in _strata(split, units, kinds, seed):
+        count = min(rounded(fraction * len(members)), len(members) - 1)
+        held.append((members if split.groups else members[np.argsort(is_outsize[members], kind="stable")])[:count])
+    chosen = np.concatenate(held)
+    is_lost = ~np.isin(kinds, kinds[~np.isin(units, chosen)])  # all its rows repeat those of another class
+    return _divide(split, units, np.setdiff1d(chosen, units[is_lost]))
 
 
 def subset(split: Split, rows: float, seed: int) -> Split:
     """About so many rows, with at least one of each class. Under one seed, a larger subset holds every smaller one."""
-    units, strata = _strata(split, seed)
+    units = _units(split, None)
+    strata = _strata(split, units, _kinds(split), seed)
     kept = [members[: max(1, round(rows / len(split) * len(members)))] for members in strata]
     return _divide(split, units, np.concatenate(kept))[1]
 
 
-def folds(split: Split, count: int, seed: int) -> Iterator[tuple[Split, Split]]:
+def folds(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> Iterator[tuple[Split, Split]]:
     """Each fold's training and test rows. Every row is tested once."""
-    units, strata = _strata(split, seed)
-    order = np.concatenate(strata)
+    units = _units(split, tokenizing)
+    order = np.concatenate(_strata(split, units, _kinds(split), seed))
     if len(order) < count:
-        raise InputError(f"{count} folds are too many for {len(order)} {'groups' if split.groups else 'rows'}.")
+        what = "groups" if split.groups else "rows" if len(order) == len(split) else "different texts"
+        raise InputError(f"{count} folds are too many for {len(order)} {what} of {split.name}.")
     return (_divide(split, units, order[fold::count]) for fold in range(count))
 
 
-def cut(split: Split, shares: Sequence[float]) -> list[Split]:
+def cut(split: Split, shares: Sequence[float], tokenizing: Tokenizing) -> list[Split]:
     """Parts of these shares, in the order that `random.Random(0)` shuffles the rows into, whatever the run's seed."""
     rows = list(range(len(split)))
     random.Random(0).shuffle(rows)
     bounds = [0, *(round(len(rows) * bound) for bound in np.cumsum(shares).tolist())]
-    if len(set(bounds)) < len(bounds):
-        raise InputError(f"{len(rows)} rows are too few to cut into train, validation and test.")
-    return [split.take(rows[start:stop]) for start, stop in pairwise(bounds)]
+    places = np.argsort(rows)[_units(split, tokenizing)][rows]  # in that order, where each row's unit has landed
+    parts = [split.take(np.array(rows)[(start <= places) & (places < stop)]) for start, stop in pairwise(bounds)]
+    if not all(parts):
+        raise InputError(f"{split.name} has too few different rows to cut into train, validation and test.")
+    return parts
 
 
-def _strata(split: Split, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each row's unit (its group, or itself), and the shuffled units of each class.
+def _units(split: Split, tokenizing: Tokenizing | None) -> np.ndarray:
+    """(rows,): each row's unit. Without `tokenizing`, repeats may part."""
+    rows = np.arange(len(split))
+    units = rows if tokenizing is None else first_equals(split, tokenizing)
+    if (groups := split.group_indices()) is None:
+        return units
+    from scipy import sparse
+
+    # A row links its group to that of its first equal.
+    links = sparse.coo_array((np.ones(len(rows)), (groups, groups[units])), shape=(groups.max() + 1,) * 2)
+    linked = sparse.csgraph.connected_components(links, directed=False)[1][groups]
+    return np.unique(linked, return_index=True)[1][linked]
+
+
+def _kinds(split: Split) -> np.ndarray:
+    """(rows,): the numbers of the classes that are to keep their shares."""
+    return numbered(split.task.strata(split.labels)) if split.labels else np.zeros(len(split), np.int64)
+
+
+def _strata(split: Split, units: np.ndarray, kinds: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The shuffled units of each class, which is that of a unit's first row.
 
     Groups have two classes: those with one label throughout, and those with several, which alone need ranking.
     """
     generator = np.random.default_rng(seed)
-    if (groups := split.group_indices()) is not None:
-        kinds = set(zip(groups.tolist(), map(str, split.labels or [""] * len(split)), strict=True))
-        is_mixed = np.bincount([group for group, _ in kinds]) > 1
-        order = generator.permutation(len(is_mixed))
-        return groups, [order[is_mixed[order] == kind] for kind in np.unique(is_mixed)]
+    if split.groups is not None:
+        order = generator.permutation(np.unique(units))
+        is_mixed = np.isin(order, units[kinds != kinds[units]])
+        return [order[is_mixed == kind] for kind in np.unique(is_mixed)]
     order = generator.permutation(len(split))
-    classes = numbered(taken(split.task.strata(split.labels) if split.labels else [None] * len(split), order))
-    members = np.split(order[np.argsort(classes, kind="stable")], np.cumsum(np.bincount(classes))[:-1])
-    return np.arange(len(split)), members
+    order = order[units[order] == order]
+    classes = numbered(kinds[order].tolist())
+    return np.split(order[np.argsort(classes, kind="stable")], np.cumsum(np.bincount(classes))[:-1])
 
 
 def _divide(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
+from lightning_swem.data.tables import flag_for
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, Targets
@@ -40,6 +41,13 @@ class Split:
         if self.labels is None:
             raise InputError(self.why_unlabelled)
         return self.labels
+
+    def require_texts(self) -> None:
+        for role, texts in (("text", self.texts), ("text_pair", self.pairs)):
+            if texts and not any(map(str.strip, texts)):
+                column = f" in the column {listing(self.columns[role])}" if role in self.columns else ""
+                advice = f"; name the right one with {flag_for(role)}" if column else ""
+                raise InputError(f"Every text{column} of {self.name} is empty{advice}.")
 
     def sides(self) -> Sequence[str]:
         """Every text, in the order of a ragged batch."""

@@ -22,7 +22,7 @@ Rows = Generator[Row, None, None]
 # The flags that training and scoring share.
 COLUMN_HELP = {
     "text": "the text column: a name, a position from 0, or several with commas (default: text, or a guess)",
-    "label": "the label column (default: label, or a guess)",
+    "label": "the label column, or several of zeros and ones with commas (default: label, or a guess)",
     "label_separator": "what stands between the labels of a row that has several",
 }
 READING_HELP = {
@@ -94,12 +94,20 @@ def flag_for(role: str) -> str:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Stands for the label of a row that is no example."""
+
+    reason: str  # continues a sentence about the row
+
+
+@dataclass(frozen=True)
 class Table:
     notices: RowNotices
     columns: list[str]
     select: Callable[[list[str]], Rows]  # streams the rows, with just these columns
     class_names: dict[str, list[str]] = field(default_factory=dict)  # for columns whose values index declared names
     in_memory: bool = False  # so that a missing value is the caller's to mend
+    questions: list[str] | None = None  # in an annotation tool's export, the columns that are known to hold answers
 
     @property
     def name(self) -> str:
@@ -134,6 +142,12 @@ class Table:
         if self.columns.count(name) > 1:
             raise InputError(f"{self.name} has several columns called {name!r}; rename all but one.")
         return name
+
+    def require_all(self, given: Column | Sequence[Column], role: str) -> list[str]:
+        """One column, or several: in a list, or with commas between them."""
+        if isinstance(given, str | int):
+            given = [given] if self.find(given) or isinstance(given, int) else given.split(",")
+        return [self.require(part, role) for part in given]
 
     def mapped(self, change: Callable[[dict[str, Any]], dict[str, Any] | None]) -> "Table":
         """With each row changed, or dropped where that gives None. Its columns are the first changed row's."""

@@ -14,7 +14,7 @@ from lightning_swem.base.cache import cache_folder
 from lightning_swem.text.strings import interleave
 
 CHARACTERS_IN_MEMORY = 1 << 26
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _BLOCK_CHARACTERS = 4096, 1 << 23
 _ROW_OVERHEAD = 64  # a short string takes more than its characters
 
 
@@ -104,6 +104,20 @@ def _scratch_file() -> Any:
         return tempfile.TemporaryFile(dir=cache_folder())
     except OSError:
         return tempfile.TemporaryFile()
+
+
+def blocks(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Runs that fit in memory. There is at least one."""
+    if isinstance(texts, list):
+        yield texts
+        return
+    block, size = [], 0
+    for text in texts:
+        block.append(text)
+        if (size := size + len(text) + _ROW_OVERHEAD) > _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    yield block
 
 
 def taken(values: Sequence[Any], rows: np.ndarray) -> Any:

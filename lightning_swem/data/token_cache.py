@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import IO, Any
 
@@ -11,13 +11,13 @@ import numpy as np
 from lightning_swem import __version__
 from lightning_swem.base.cache import Extras, Writer, cached
 from lightning_swem.base.notices import progress
-from lightning_swem.data.texts import StoredTexts, digest_of
+from lightning_swem.data.texts import StoredTexts, blocks, digest_of
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vocabulary import Vocabulary
 
-_BLOCK_CHARACTERS, _BLOCK_BYTES = 1 << 23, 1 << 24
+_BLOCK_BYTES = 1 << 24
 
 
 def encoded(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
@@ -52,21 +52,11 @@ def learned(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Tokenizer, Ra
 def _write_ids(file: IO[bytes], texts: Sequence[str], encode: Callable[[list[str]], Ragged]) -> np.ndarray:
     lengths = [np.empty(0, np.int64)]
     with progress("Tokenizing", len(texts)) as bar:
-        for block in _blocks(texts):
+        for block in blocks(texts):
             file.write((part := encode(block)).ids.data)
             lengths.append(np.diff(part.offsets))
             bar.update(len(block))
     return offsets_of(np.concatenate(lengths))
-
-
-def _blocks(texts: Sequence[str]) -> Iterator[list[str]]:
-    block, size = [], 0
-    for text in texts:
-        block.append(text)
-        if (size := size + len(text) + 64) > _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    yield block
 
 
 def _entry(texts: StoredTexts, settings: Any, write: Writer) -> tuple[Ragged, Extras]:

@@ -45,6 +45,19 @@ def copy_texts(ids: I32, starts: I64, offsets: I64) -> np.ndarray:
 
 
 @kernel
+def fingerprints(ids: I32, offsets: I64, most: int) -> np.ndarray:
+    """(texts,) uint64: a hash of each text's first ids."""
+    keys = np.empty(len(offsets) - 1, np.uint64)
+    for text in range(len(keys)):
+        key = np.uint64(1)
+        for at in range(offsets[text], offsets[text] + min(most, offsets[text + 1] - offsets[text])):
+            key = (key + np.uint64(ids[at])) * np.uint64(0x9E3779B97F4A7C15)
+            key ^= key >> np.uint64(29)
+        keys[text] = key
+    return keys
+
+
+@kernel
 def _distinct_rows(ids: I32, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
     # A bit for each row. The bits that are set before a row's own give its slot, with no sorting and no branch.
     one, marks = np.uint64(1), np.zeros(table_rows // 64 + 1, np.uint64)

@@ -101,7 +101,8 @@ class Lab:
         """Without a test split, each seed holds out test rows of its own."""
         splits = dict(self.materials.splits)
         if not self.has_test_split:
-            splits["train"], splits["test"] = hold_out(splits["train"], _TEST_FRACTION, settings.seed)
+            tokenizing = self.materials.tokenizing(settings)
+            splits["train"], splits["test"] = hold_out(splits["train"], _TEST_FRACTION, settings.seed, tokenizing)
             if not splits["test"]:
                 raise InputError("The data has no test split, and too few rows to hold some out.")
         return self.materials.with_splits(splits).corpus(settings)

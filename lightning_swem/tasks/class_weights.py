@@ -35,7 +35,7 @@ def resolve_class_weights(choice: Any, labels: Sequence[Label], counts: np.ndarr
     if isinstance(choice, Mapping):
         index = ClassIndex(labels)
         by_place = {index[name]: weight for name, weight in choice.items()}
-        if index.unseen:
+        if index.unseen and not by_place.keys() >= set(range(len(labels))):  # a fold may lack a class
             raise InputError(f"class_weights names {listing(index.unseen)}, but the labels are {listing(labels)}.")
         values = [by_place.get(place, 1) for place in range(len(labels))]
     try:

@@ -23,9 +23,9 @@ class Classification(ClassTask):
     is_exclusive = True
 
     def parse(self, value: Any, separator: str | None) -> Any:
-        if isinstance(value, tuple) and len(value) != 1:
-            raise UnfitLabelError(value, "one label")
-        return value[0] if isinstance(value, tuple) else value
+        if isinstance(value, tuple) and len(value) > 1:
+            raise UnfitLabelError(value, "one label", "for several, train with --task multi-label")
+        return next(iter(value), None) if isinstance(value, tuple) else value
 
     def parse_column(self, values: list[Any], distinct: Sequence[Any], separator: str | None) -> list[Any]:
         if any(isinstance(value, tuple) for value in distinct):

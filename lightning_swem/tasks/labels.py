@@ -1,10 +1,13 @@
 """Labels as values, and as places among a model's classes. They stay as they were given."""
 
+import ast
+import json
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +15,14 @@ import numpy as np
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label, is_missing
+from lightning_swem.base.labels import Label, is_missing, without_zero_decimals
 from lightning_swem.base.notices import notice
 from lightning_swem.text.ragged import Ragged
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused
+_QUOTED, _NUMBERS = r"""\s*(np\.str_\()?['"].*['"]\)?,?\s*""", r"([\d,.\s]|[Tt]rue|[Ff]alse)*"
+_WRITTEN_LIST = re.compile(rf"\[({_QUOTED}|{_NUMBERS})\]|\(({_QUOTED})?\)|\{{{_QUOTED}\}}", re.DOTALL)
 SEPARATORS = ",;|"
 _LARGEST_TARGET = 1e30  # float32 holds it, with room for arithmetic
 _FEWEST_FOR_IDS = 50
@@ -52,6 +57,25 @@ def plain_label(value: Any) -> Any:
     return str(value)
 
 
+def literal(text: str) -> Any:
+    """The value that JSON or Python writes so, or else None."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return None
+
+
+def written_list(value: Any) -> tuple[Label, ...] | None:
+    """The labels of a string that holds a list, tuple or set, as pandas writes one to a CSV file."""
+    if not isinstance(value, str) or not _WRITTEN_LIST.fullmatch(value):
+        return None
+    gap = r"(?<=')\s+(?=')" if "'" in value else r'(?<=")\s+(?=")' if '"' in value else r"(?<=[\w.])\s+(?=\w)"
+    parsed = literal(re.sub(gap, ", ", value).replace("np.str_(", "("))  # NumPy writes no commas
+    with suppress(TypeError):
+        return plain_label(parsed) if isinstance(parsed, list | tuple | set) else None
+    return None
+
+
 def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     """Say what is probably not meant. Nothing is merged or split."""
     names = [value for value in distinct if isinstance(value, str)]
@@ -60,7 +84,7 @@ def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     if alike := [value for value, form in forms.items() if spellings[form] > 1]:
         notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
     known = set(names)
-    for separator in SEPARATORS:
+    for separator in f"{SEPARATORS}#":
         parts = ((value, [part.strip() for part in value.split(separator)]) for value in names if separator in value)
         if joined := [value for value, its in parts if known.issuperset(its)]:
             advice = f"--label-separator '{separator}' makes several of it"
@@ -100,9 +124,10 @@ class ClassIndex(dict[Any, int]):
         self.unseen: list[Label] = []
         self._by_text = {str(label): place for place, label in enumerate(classes)}
         self._classes = list(classes)
+        self._by_integer = {without_zero_decimals(label): place for place, label in enumerate(classes)}
 
     def __missing__(self, label: Label) -> int:
-        place = self._by_text.get(str(label))
+        place = self._by_text.get(str(label), self._by_integer.get(without_zero_decimals(label)))
         if place is None:
             place = self._equal_to(label)
         if place is None:

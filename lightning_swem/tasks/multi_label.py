@@ -1,10 +1,7 @@
 """Any number of labels for each row."""
 
-import ast
-import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +13,11 @@ from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import SCALES, precision_curve
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, plain_label
+from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, written_list
 from lightning_swem.tasks.tally import Scored
 from lightning_swem.tasks.task import Tensor
 from lightning_swem.text.ragged import Ragged, offsets_of
 
-_WRITTEN_LIST = re.compile(r"""\[(['"].*['"]|[\d, ]*)\]""")
 _THRESHOLDS = np.arange(1, 100) / 100
 _SMOOTHING = 0.3  # in log-odds
 _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
@@ -45,10 +41,7 @@ class MultiLabel(ClassTask):
 
     def parse(self, value: Any, separator: str | None) -> tuple[Label, ...]:
         """A string may hold a list, as pandas writes one, or be cut at `separator`."""
-        if _is_written_list(value):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                spaced = r"(?<=') +(?=')" if "'" in value else r'(?<=") +(?=")' if '"' in value else r"(?<=\d) +(?=\d)"
-                value = plain_label(ast.literal_eval(re.sub(spaced, ", ", value)))  # NumPy writes no commas
+        value = written if (written := written_list(value)) is not None else value
         if isinstance(value, str) and separator:
             value = tuple(filter(None, map(str.strip, value.split(separator))))
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else () if value is None else (value,)
@@ -128,7 +121,7 @@ class MultiLabel(ClassTask):
 
 
 def _is_written_list(value: Any) -> bool:
-    return isinstance(value, str) and bool(_WRITTEN_LIST.fullmatch(value))
+    return written_list(value) is not None
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ Tensor = Any  # a batch's labels, or None; scoring imports no torch
 
 
 class UnfitLabelError(ValueError):
-    """Its arguments are the value, and what should be in its place. Whoever reads the file knows the row."""
+    """Its arguments are the value, what should be in its place, and any advice. The file's reader knows the row."""
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class TextDataModule(lightning.LightningDataModule):
             (text, label) pairs; or a dict of these by split.
         labels: A label, a list of labels or a number for each text, when `source` is a list of texts.
         text: The text column's name, or position from 0; or several, with commas. By default "text", or a guess.
-        label: The label column's name or position. By default "label", or a guess.
+        label: The label column's name or position; or, with commas, a column of zeros and ones for each label. By
+            default "label", or a guess.
         text_pair: The column of each pair's second text. By default "text_pair", if there is one.
         group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
             metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
@@ -106,13 +107,13 @@ class TextDataModule(lightning.LightningDataModule):
     def read_for(self, config: Config | None) -> Corpus:
         """Read the source as a model with this config needs it, unless it has been read already."""
         if self._corpus is None:
-            corpus = self._source
+            corpus, tokenizer = self._source, resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
                 tables = open_source(self._source, self._labels, reading=self._reading)
                 tables = with_unlabeled(tables, self._unlabeled, self._reading)
                 splits = read_splits(tables, self._schema.or_that_of(config))
-                corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
-            corpus.use_tokenizer(resolve_tokenizer(self._tokenizer))
+                corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
+            corpus.use_tokenizer(tokenizer)
             self._corpus = corpus
         return self._corpus
 

@@ -114,10 +114,8 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, rows, separator):
 def test_label_lines(line):
     words, (labels, text) = line.split(), split_labels(line)
     marks = [word.startswith("__label__") and word != "__label__" for word in words]
-    leading, trailing = ([*its, False].index(False) for its in (marks, marks[::-1]))
-    expected = words[:leading] or words[len(words) - trailing :]
-    assert [f"__label__{label}" for label in labels] == expected
-    assert text.split() == (words[leading:] if leading else words[: len(words) - trailing])
+    assert [f"__label__{label}" for label in labels] == [word for word, mark in zip(words, marks, strict=True) if mark]
+    assert text.split() == [word for word, mark in zip(words, marks, strict=True) if not mark]
 
 
 @settings(max_examples=200)

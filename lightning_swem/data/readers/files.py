@@ -106,4 +106,9 @@ def _format_of(source: Source) -> str | None:
         return _BINARY_SUFFIXES[source.suffix]
     if source.suffix in _JSON_SUFFIXES or json_files.starts_as_json(source):
         return "json"
-    return "fasttext" if source.reading.separator is None and lines.has_labels(source.sample) else None
+    if source.suffix == ".spacy":
+        raise InputError(f"{source.name} is spaCy's own format; save each Doc's text and cats as JSON Lines.")
+    has_labels = source.reading.separator is None and lines.has_labels(
+        source.sample, source.suffix in SUFFIX_SEPARATORS
+    )
+    return "fasttext" if has_labels else None

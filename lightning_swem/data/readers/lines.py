@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import takewhile
 
+from lightning_swem.base.errors import listing
 from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.tables import Reading, Rows, Table
 
 _PREFIX = "__label__"
-_LEADING_LABEL = re.compile(rf"\s*{_PREFIX}(\S+)\s?")
+# A label is a word of its own, but people also put commas between labels.
+_LABEL = re.compile(rf"(?<![^\s,;]){_PREFIX}(\S+?)(?:[,;]+(?={_PREFIX})|[,;]*(?:\s|$))")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"\s*')
+_COMMENT = " __comment__"  # Doccano ends a line with these
 
 Lines = Callable[[], Iterable[str]]
 
@@ -34,21 +37,25 @@ def pair_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
 
 
 def split_labels(line: str) -> tuple[list[str], str]:
-    """The labels that open the line or, if none does, those that end it. In the middle of a text they are words."""
-    labels, start = [], 0
-    while match := _LEADING_LABEL.match(line, start):
-        labels.append(match[1])
-        start = match.end()
-    if labels or _PREFIX not in line:
-        return labels, line[start:].rstrip("\r\n")
-    ending = list(takewhile(_LEADING_LABEL.fullmatch, reversed(line.split())))
-    text = line.rsplit(None, len(ending))[0] if ending else line.rstrip("\r\n")
-    return [word.removeprefix(_PREFIX) for word in reversed(ending)], text
+    """The labels, wherever they stand, and the rest."""
+    if line.startswith('"') and (quoted := _QUOTED.fullmatch(line)):  # as a CSV writer leaves a lone column
+        line = quoted[1].replace('""', '"')
+    line = line.partition(_COMMENT)[0].rstrip("\r\n")
+    if (last := line.rfind(_PREFIX)) < 0:
+        return [], line
+    end = match.end() if (match := _LABEL.match(line, last)) else len(line)  # which spares the search a long text
+    parts = _LABEL.split(line[:end])
+    text = "".join(parts[::2]) + line[end:]
+    return parts[1::2], text.strip() if parts[0] else text
 
 
-def has_labels(sample: list[str]) -> bool:
-    lines = [line for line in sample if line.strip()]
-    return sum(bool(split_labels(line)[0]) for line in lines) > len(lines) / 2
+def has_labels(sample: list[str], is_named_table: bool) -> bool:
+    """A table may have a column of such labels, so there only those at a line's start or end tell."""
+    rows = [(line.split(), split_labels(line)[0]) for line in sample if line.strip()]
+    if rows and rows[0][1] and not is_named_table:
+        return sum(bool(labels) for _, labels in rows) > len(rows) / 2
+    ends = ((words[0].lstrip('"'), words[-1]) for words, labels in rows if labels)
+    return sum(any(word.startswith(_PREFIX) for word in words) for words in ends) > len(rows) / 2
 
 
 def fasttext_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
@@ -58,6 +65,9 @@ def fasttext_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table
         for number, line in enumerate(lines(), 1):
             if not line.isspace() or not reading.needs_columns:
                 labels, text = split_labels(line)
+                if labels and "," in labels[0]:
+                    flags = "--label-separator , cuts it there, and --separator , reads the file as columns"
+                    notices.add_once(number, f"has a comma inside the label {listing(labels[:1])}; {flags}")
                 row = {"text": text, "label": labels[0] if len(labels) == 1 else labels or None}
                 yield number, [row[column] for column in columns]
 

@@ -5,10 +5,12 @@ from functools import cache, partial, reduce
 from operator import add
 from typing import Any
 
+from lightning_swem.artifact.downloads import resolve_model
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import positive_index
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.repeats import Tokenizing
 from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split
@@ -50,18 +52,30 @@ class Materials:
         settings, rows = settings.with_preset(), cls(splits)
         corpus = Corpus(rows.splits, validation_fraction=0)
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
-        if needs_labels or not corpus.is_unlabelled:
+        is_labelled = needs_labels or not corpus.is_unlabelled
+        corpus.split("train").require_texts()
+        if is_labelled:
             _check_labels(settings, corpus.labelled("train"))
-            if settings.cut:
-                parts = zip(("train", "validation", "test"), cut(rows.labelled_rows(), settings.cut), strict=True)
-                rows = rows.with_splits(dict(parts))
         if settings.pair_features and not corpus.is_paired:
             raise InputError("--pair-features needs pairs; name the column of the second texts with --text-pair.")
         rows = replace(rows, tokenizer=resolve_tokenizer(settings.tokenizer))
         if wants_word2vec(settings.vectors):
-            return replace(rows, vectors_name="word2vec")
-        vectors = resolve_vectors(settings.vectors)
-        return replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)) if vectors else None)
+            rows = replace(rows, vectors_name="word2vec")
+        elif vectors := resolve_vectors(settings.vectors):
+            rows = replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)))
+        if is_labelled and settings.cut:
+            parts = cut(rows.labelled_rows(), settings.cut, rows.tokenizing(settings))
+            return rows.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
+        return rows
+
+    def tokenizing(self, settings: Settings) -> Tokenizing:
+        """How the model will read texts. A learned vocabulary grows, so there its rules tell more than its words."""
+        if settings.from_model is not None:
+            saved = Tokenizer.load(resolve_model(str(settings.from_model)))
+            return Rules.of(saved.definition) or saved
+        settings = settings.with_preset()
+        given = self.tokenizer or (self.vectors.tokenizer if self.vectors and settings.vectors != "none" else None)
+        return given or Rules.chosen(settings.keep_case, settings.drop)
 
     def labelled_rows(self) -> Split:
         """Those of all splits: train, validation, and then test."""
@@ -87,7 +101,7 @@ class Materials:
         """The splits, with validation rows, and no more training rows than asked."""
         settings = settings.with_preset()
         rules = Rules.chosen(settings.keep_case, settings.drop)
-        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules)
+        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.use_tokenizer(self.tokenizer)

@@ -41,7 +41,7 @@ def run(settings: Settings, open_data: DataOpener, command: str | None, announce
         if count := settings.with_preset().folds:
             materials = materials.with_splits({"train": materials.labelled_rows()})
         corpus = materials.corpus(settings)
-        parts = folds(materials.splits["train"], count, settings.seed) if count else ()
+        parts = folds(materials.splits["train"], count, settings.seed, materials.tokenizing(settings)) if count else ()
         if is_first_process() and (destination := settings.destination()):
             destination.check()
     if is_first_process():

@@ -1,0 +1,103 @@
+"""The ways in which people write labels: in a cell, in a column for each, and after a round trip through pandas."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from lightning_swem.base.errors import listing
+from lightning_swem.base.labels import is_missing, without_zero_decimals
+from lightning_swem.tasks.labels import as_number, literal, plain_label, written_list
+from lightning_swem.tasks.task import UnfitLabelError
+
+_MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
+_WRITTEN_MAPPING = re.compile(r"""\{\s*['"].*:.*\}""", re.DOTALL)
+_WRAPPERS = ("cats", "choices")  # spaCy's and Label Studio's
+_MISSING = {"NaN", "<NA>", "#N/A"}
+MAYBE_MISSING = {"nan", "null", "NULL"}  # the first is also a language's code
+_MISSING_BESIDE_VALUES = {*_MISSING, *MAYBE_MISSING, "NA", "None"}
+
+
+def as_mark(value: Any) -> bool | None:
+    """Whether a cell says that a label applies. None if it says something else."""
+    if is_missing(value) or (isinstance(value, str) and value in _MISSING_BESIDE_VALUES):
+        return False
+    if isinstance(value, str) and (word := value.strip().casefold()) in _MARKS:
+        return _MARKS[word]
+    number = as_number(value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value)
+    return None if number not in (0, 1) else number == 1
+
+
+def marked(names: Iterable[Any], cells: Iterable[Any]) -> list[Any]:
+    """The names whose cells say that they apply."""
+    marks = [(name, cell, as_mark(cell)) for name, cell in zip(names, cells, strict=True)]
+    for name, cell, _ in (entry for entry in marks if entry[2] is None):
+        raise UnfitLabelError(cell, f"0 or 1 for {listing([name])}")
+    return [name for name, _, mark in marks if mark]
+
+
+def one_or_list(labels: Sequence[Any]) -> Any:
+    """For formats that always hold a list, so that the task is multi-label only if some row needs it."""
+    return labels[0] if len(labels) == 1 else labels
+
+
+def cell_label(cell: Any) -> Any:
+    """As `plain_label`, but a mapping, or a string that holds one, gives the labels that it marks."""
+    if isinstance(cell, str) and _WRITTEN_MAPPING.fullmatch(cell) and isinstance(written := literal(cell), dict):
+        cell = written
+    if isinstance(cell, Mapping):
+        inner = next((cell[key] for key in _WRAPPERS if isinstance(cell.get(key), Mapping | list)), cell)
+        cell = one_or_list(marked(inner, inner.values()) if isinstance(inner, Mapping) else inner)
+    return plain_label(cell)
+
+
+def spelled_as_missing(distinct: Sequence[Any]) -> set[str]:
+    """The strings that a program has written for no value. Among named classes, few are beyond doubt."""
+    others = [value for value in distinct if value not in _MISSING_BESIDE_VALUES]
+    has_no_names = 0 < len(others) < len(distinct) and all(map(_is_no_name, others))
+    return (_MISSING_BESIDE_VALUES if has_no_names else _MISSING).intersection(distinct)
+
+
+def _is_no_name(value: Any) -> bool:
+    is_plain = not isinstance(value, str) or value.lower() in ("true", "false") or as_number(value) is not None
+    return is_plain or written_list(value) is not None
+
+
+def restored_integers(distinct: Sequence[Any], has_gaps: bool) -> dict[Any, Any]:
+    """By value, what it was before a missing one made pandas write 1 as 1.0. Empty unless the column shows that."""
+    if not all(re.fullmatch(r"-?[0-9]{1,15}(\.0)?", str(value)) for value in distinct):
+        return {}
+    pairs = [(value, text) for value in distinct if (text := without_zero_decimals(value)) != str(value)]
+    if not has_gaps and len(pairs) == len(distinct):
+        return {}
+    return {value: text if isinstance(value, str) else int(text) for value, text in pairs}
+
+
+def places_of_ones(distinct: Sequence[Any]) -> tuple[dict[Any, tuple[int, ...]], int]:
+    """For lists of zeros and ones, such as [1, 0, 1]: where each has its ones, and their length. Else, nothing."""
+    rows = list(takewhile(_is_zeros_and_ones, map(_as_tuple, distinct)))
+    if len(rows) < len(distinct):
+        return {}, 0
+    # Lists of class numbers, such as [0] and [0, 1], hold no number twice.
+    width = next((len(row) for row in rows if len(set(row)) < len(row)), 2 * (set(rows) - {(0, 1)} == {(1, 0)}))
+    if not width:
+        return {}, 0
+    for value, row in zip(distinct, rows, strict=True):
+        if len(row) not in (0, width):
+            raise UnfitLabelError(value, f"a list of {width} zeros and ones")
+    ones = [tuple(place for place, mark in enumerate(row) if mark) for row in rows]
+    return dict(zip(distinct, ones, strict=True)), width
+
+
+def lone_labels(distinct: Sequence[Any]) -> dict[Any, Any]:
+    """Written lists as real ones, if none holds two labels, so that they can be classes too."""
+    rows = list(takewhile(lambda row: row is not None and len(row) <= 1, map(written_list, distinct)))
+    return dict(zip(distinct, rows, strict=True)) if len(rows) == len(distinct) else {}
+
+
+def _as_tuple(value: Any) -> Any:
+    return value if isinstance(value, tuple) else written_list(value)
+
+
+def _is_zeros_and_ones(row: tuple[Any, ...] | None) -> bool:
+    return row is not None and all(mark in (0, 1) for mark in row)

@@ -1,0 +1,158 @@
+"""From a table's label cells to each row's label. Equal cells share one object, and are looked at once."""
+
+from array import array
+from dataclasses import replace
+from typing import Any
+
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
+from lightning_swem.data import label_cells
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import LeftOut, Table
+from lightning_swem.tasks import Task, guess_task
+from lightning_swem.tasks import labels as labelling
+from lightning_swem.tasks.task import UnfitLabelError
+
+
+class Cells:
+    """The values of a label, group or weight column."""
+
+    def __init__(self, table: Table, role: str) -> None:
+        self.values: list[Any] = []
+        self._table, self._role = table, role
+        self._seen: dict[Any, Any] = {}
+
+    def add(self, number: int, cell: Any) -> None:
+        key = cell if type(cell) is str else (type(cell), repr(self._checked(number, cell)))  # 1 equals 1.0 and True
+        if key not in self._seen:
+            self._seen[key] = self._checked(number, cell)
+        self.values.append(self._seen[key])
+
+    def _checked(self, number: int, cell: Any) -> Any:
+        try:
+            value = self._value_of(cell)
+        except TypeError:
+            raise self._refusal(number, cell, f"a {self._role}") from None
+        except UnfitLabelError as error:
+            raise self._refusal(number, *error.args) from None
+        if self._role == "group" and value is None:
+            raise InputError(f"{self._table.notices.place(number)} has no group.")
+        if self._role == "weight" and ((value := labelling.as_number(value)) is None or value < 0):
+            raise self._refusal(number, cell, "a weight of 0 or more")
+        return value
+
+    def _value_of(self, cell: Any) -> Any:
+        return labelling.plain_label(cell)
+
+    def _refusal(self, number: int, value: Any, wanted: str, advice: str = "") -> InputError:
+        place = self._table.notices.place(number)
+        return InputError(f"{place} has {listing([value])} where {wanted} should be{advice and '; '}{advice}.")
+
+
+class LabelColumn(Cells):
+    """That of these `names`. If there are several, each says whether the label of its name applies."""
+
+    def __init__(self, table: Table, names: list[str], task: Task | None) -> None:
+        super().__init__(table, "label")
+        self._names, self._task, self._numbers = names, task, array("q")
+        self._declared: Any = names if len(names) > 1 else table.class_names.get(names[0])
+        self._may_be_many = False
+
+    def add_row(self, number: int, cells: list[Any]) -> None:
+        self._numbers.append(number)
+        self.add(number, cells[0] if len(cells) == 1 else cells)
+        if len(self._seen) > limits.CLASSES + 1 and not self._may_be_many:  # now, rather than at the file's end
+            if (self._task or guess_task(self._distinct())).is_exclusive:
+                raise labelling.refuse_many_classes(self._table.name)
+            self._may_be_many = True
+
+    def _value_of(self, cell: Any) -> Any:
+        if len(self._names) > 1:
+            return tuple(label_cells.marked(self._names, cell))
+        return cell if isinstance(cell, LeftOut) else label_cells.cell_label(cell)
+
+    def _distinct(self) -> list[Any]:
+        return [value for value in dict.fromkeys(self.values) if value is not None and not isinstance(value, LeftOut)]
+
+    def label(self, split: Split, separator: str | None, *, is_first: bool) -> Split:
+        """The split with its labels, where None leaves a row out. The first split's classes are looked over."""
+        try:
+            self._tidy()
+            if not (distinct := self._distinct()):
+                reason = first.reason if isinstance(first := self.values[0], LeftOut) else "has no label"
+                return replace(split, why_unlabelled=f"{self._table.notices.place(self._numbers[0])} {reason}.")
+            task = self._task or self._guessed_task(distinct)
+            if separator is None and (separator := task.separator_in(distinct)):
+                notice(f"The labels of {split.name} are cut at each {separator!r}; --label-separator names another.")
+            labels = self._parsed(task, distinct, separator)
+        except UnfitLabelError as error:
+            raise self._refusal(self._numbers[self.values.index(error.args[0])], *error.args) from None
+        split = replace(split, labels=labels, declared_classes=self._declared, task=task, label_separator=separator)
+        if task.has_classes and is_first:
+            self._remark_on_classes(split)
+        return split
+
+    @property
+    def has_lists(self) -> bool:
+        return any(isinstance(value, tuple) or labelling.written_list(value) is not None for value in self._distinct())
+
+    def _replace(self, changes: dict[Any, Any]) -> None:
+        if changes:
+            self.values = [changes.get(value, value) for value in self.values]
+
+    def _tidy(self) -> None:
+        """Undo what can be told only from the column as a whole."""
+        name = self._table.name
+        if len(self._names) > 1:
+            return
+        if self._task is None or self._task.has_classes or not self._table.in_memory:
+            self._replace(dict.fromkeys(label_cells.spelled_as_missing(self._distinct())))
+        if self._task and not self._task.has_classes:
+            return
+        present = set(self._distinct())
+        spellings = [value for value in self._seen.values() if value in present]  # with both 1 and 1.0
+        if integers := label_cells.restored_integers(spellings, None in self.values):
+            notice(f"The labels of {name} are whole numbers, so {listing(integers, 1)} is read without its decimal.")
+            self._replace(integers)
+        ones, width = label_cells.places_of_ones(self._distinct())
+        if ones:
+            notice(f"The labels of {name} are lists of zeros and ones, so each place is a label: 0 to {width - 1}.")
+            self._replace(ones)
+            self._declared = list(range(width))
+        self._replace(label_cells.lone_labels(self._distinct()))
+
+    def _guessed_task(self, distinct: list[Any]) -> Task:
+        if (task := guess_task(distinct)).labels_are:
+            are_single = all(isinstance(value, tuple) and len(value) <= 1 for value in distinct)
+            advice = "no row has two, so --task classification would do" if are_single else "--task names another task"
+            notice(f"The labels of {self._table.name} are taken for {task.labels_are}; {advice}.")
+        return task
+
+    def _parsed(self, task: Task, distinct: list[Any], separator: str | None) -> list[Any]:
+        table, cells = self._table, self.values
+        has_left_out = any(isinstance(value, LeftOut) for value in self._seen.values())
+        values = [None if isinstance(cell, LeftOut) else cell for cell in cells] if has_left_out else cells
+        labels = task.parse_column(values, [*distinct, None], separator)
+        if None not in values and None not in labels:
+            return labels
+        for row, (number, cell, label) in enumerate(zip(self._numbers, cells, labels, strict=True)):
+            if isinstance(cell, LeftOut):
+                labels[row] = None
+                table.notices.add(number, f"{cell.reason}, so it is left out")
+            elif label is None and table.in_memory:
+                raise InputError(f"{table.notices.place(number)} has no label.")
+            elif label is None or cell is None:
+                effect = "is left out" if label is None else "counts as having none"
+                table.notices.add(number, f"has no label, so it {effect}")
+        table.notices.sum_up()
+        return labels
+
+    def _remark_on_classes(self, split: Split) -> None:
+        classes = [label for label in dict.fromkeys(labelling.every_label(split.require_labels())) if label is not None]
+        labelling.remark_on_classes(classes, split.name)
+        if doubtful := label_cells.MAYBE_MISSING.intersection(classes):
+            notice(f"{split.name} has the label {listing(doubtful)}, which counts as a class; a missing one is blank.")
+        if len(classes) == 1 and "answer" in self._table.columns and self._table.questions:
+            advice = "to learn accept against reject, pass --label answer"
+            raise InputError(f"Every accepted row of {split.name} has the label {listing(classes)}; {advice}.")
