@@ -53,7 +53,7 @@ class Corpus:
             self.splits["train"], validation = hold_out(train, validation_fraction, seed, tokenizing or rules)
             if validation:
                 self.splits["validation"], self.has_held_out = validation, True
-        self._rules, self._wants_validation = rules, validation_fraction > 0
+        self._rules, self._validation_fraction = rules, validation_fraction
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
@@ -191,7 +191,7 @@ class Corpus:
         split = self.splits[name]
         if name == "train":
             split.require_texts()
-            if self._wants_validation and "validation" not in self.splits:
+            if self._validation_fraction * len(split) >= 1 and "validation" not in self.splits:
                 notice(f"{split.name} has too few different texts to hold any out, so the model is not validated.")
         elif name != "whole" and (repeats := count_repeats(self.ids(name), self._ids["train"], 1 + self.is_paired)):
             rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"

@@ -13,8 +13,8 @@ from lightning_swem.tasks.task import UnfitLabelError
 _MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
 _WRITTEN_MAPPING = re.compile(r"""\{\s*['"].*:.*\}""", re.DOTALL)
 _WRAPPERS = ("cats", "choices")  # spaCy's and Label Studio's
-_MISSING = {"NaN", "<NA>", "#N/A"}
-MAYBE_MISSING = {"nan", "null", "NULL"}  # the first is also a language's code
+_MISSING = {"<NA>", "#N/A"}
+MAYBE_MISSING = {"nan", "NaN", "null", "NULL"}  # the first is also a language's code
 _MISSING_BESIDE_VALUES = {*_MISSING, *MAYBE_MISSING, "NA", "None"}
 
 
@@ -59,8 +59,9 @@ def spelled_as_missing(distinct: Sequence[Any]) -> set[str]:
 
 
 def _is_no_name(value: Any) -> bool:
-    is_plain = not isinstance(value, str) or value.lower() in ("true", "false") or as_number(value) is not None
-    return is_plain or written_list(value) is not None
+    if not isinstance(value, str) or value in ("True", "False"):
+        return True
+    return ("." in value and as_number(value) is not None) or written_list(value) is not None
 
 
 def restored_integers(distinct: Sequence[Any], has_gaps: bool) -> dict[Any, Any]:
@@ -68,7 +69,7 @@ def restored_integers(distinct: Sequence[Any], has_gaps: bool) -> dict[Any, Any]
     if not all(re.fullmatch(r"-?[0-9]{1,15}(\.0)?", str(value)) for value in distinct):
         return {}
     pairs = [(value, text) for value in distinct if (text := without_zero_decimals(value)) != str(value)]
-    if not has_gaps and len(pairs) == len(distinct):
+    if not has_gaps and not set(map(str, distinct)).intersection(text for _, text in pairs):
         return {}
     return {value: text if isinstance(value, str) else int(text) for value, text in pairs}
 

@@ -16,7 +16,7 @@ from lightning_swem.data.repeats import Tokenizing, first_equals
 from lightning_swem.data.splits import Split, numbered
 
 _MOST_HELD_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
-_LARGEST_SHARE = 0.1  # of the held-out rows that may be one text, which would otherwise decide the score
+_LARGEST_SHARE = 0.1  # of the held-out rows that may be one unit, which would otherwise decide the score
 
 
 def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -> tuple[Split, Split]:
@@ -29,7 +29,7 @@ def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -
     rounded = round if split.groups is None else math.ceil  # or the few groups that can be ranked might all stay
     for members in _strata(split, units, kinds, seed):
         count = min(rounded(fraction * len(members)), len(members) - 1)
-        held.append((members if split.groups else members[np.argsort(is_outsize[members], kind="stable")])[:count])
+        held.append(members[np.argsort(is_outsize[members], kind="stable")[:count]])
     chosen = np.concatenate(held)
     is_lost = ~np.isin(kinds, kinds[~np.isin(units, chosen)])  # all its rows repeat those of another class
     return _divide(split, units, np.setdiff1d(chosen, units[is_lost]))

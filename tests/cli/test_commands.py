@@ -122,7 +122,7 @@ def test_predict_and_embed_write_a_line_a_row(command, model_folder, monkeypatch
         ("train good.csv --output model --unlabeled good.csv", "Only --encoder vlae and --vectors word2vec"),
         ("train good.csv --output model --drop urls --tokenizer t.json", "drop is for a tokenizer that"),
         ("train good.csv --output model --cut 0.5,0.5", "cut must be three numbers"),
-        ("train good.csv --output model --cut 0.8,0.1,0.1", "2 rows are too few to cut"),
+        ("train good.csv --output model --cut 0.8,0.1,0.1", "good.csv has too few different rows to cut"),
         ("clusters model", "has no clusters"),
         ("study convergence good.csv", "VLAE needs word vectors"),
         ("train good.csv --output model --filters 9", "filters is an option of the cnn encoder"),

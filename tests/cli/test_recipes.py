@@ -24,7 +24,7 @@ def parquet(schema, labelled=True):
             columns[name] = [row % count if labelled else -1 for row in range(12 * count)]
         else:
             columns[name] = [
-                kind[row % count] if isinstance(kind, list) else f"{name}{kind} c{row % count}"
+                kind[row % count] if isinstance(kind, list) else f"{name}{kind} c{row % count}{' x' * (row // count)}"
                 for row in range(12 * count)
             ]
         value = datasets.Value("int64" if isinstance(columns[name][0], int) else "string")
@@ -172,7 +172,7 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
 
 
 def test_development_rows_that_stand_in_for_the_test_choose_nothing(tmp_path, capsys):
-    write_jsonl(tmp_path / "train.jsonl", toy_pairs(100))
+    write_jsonl(tmp_path / "train.jsonl", toy_pairs(100) | {"text": list(map(str, range(100)))})
     write_jsonl(tmp_path / "validation.jsonl", toy_pairs(33))
     find_recipe("mnli").main(["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--epochs=1"])
     trained, _, validation, test, _ = capsys.readouterr().out.splitlines()[-5:]

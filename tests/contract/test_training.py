@@ -88,11 +88,7 @@ def test_other_precisions(kind, precision):
 
 @pytest.mark.parametrize("module_class", [CNNModule, LSTMModule])
 def test_the_baselines_learn_word_order_which_pooling_cannot(module_class):
-    texts = [
-        f"{'so ' * (row % 3)}{one} bites {other}"
-        for row in range(90)
-        for one, other in [("dog", "man"), ("man", "dog")]
-    ]
+    texts = [f"{row} {one} bites {other}" for row in range(90) for one, other in [("dog", "man"), ("man", "dog")]]
     data, scores = TextDataModule(texts, ["dull", "news"] * 90), []
     for build in (module_class, lambda: SWEMModule(ngram_order=0, pooling="max")):
         torch.manual_seed(0)

@@ -31,7 +31,7 @@ from tests.helpers import (
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 3000)
-    monkeypatch.setattr(token_cache, "_BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr("lightning_swem.data.texts._BLOCK_CHARACTERS", 2000)
     monkeypatch.setattr(token_cache, "_BLOCK_BYTES", 1024)
     return tmp_path / "cache" / "tokens"
 
@@ -98,7 +98,7 @@ def test_the_cache_is_bounded_and_may_be_missing(cache, monkeypatch):
 
 
 def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
-    blocks, faults = token_cache._blocks, [OSError("No space left on device")]
+    blocks, faults = token_cache.blocks, [OSError("No space left on device")]
 
     def failing_once(texts):
         for at, block in enumerate(blocks(texts)):
@@ -106,7 +106,7 @@ def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
                 raise faults.pop()
             yield block
 
-    monkeypatch.setattr(token_cache, "_blocks", failing_once)
+    monkeypatch.setattr(token_cache, "blocks", failing_once)
     ids = training_ids().tolist()
     assert (faults, list(cache.glob("*.bin"))) == ([], [])
     monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 10**9)

@@ -241,8 +241,9 @@ def test_an_unclosed_quote_in_csv_swallows_no_row(read, caplog):
 
 @pytest.mark.parametrize("name", ["a.txt", "cooking.train", "a.csv"])
 def test_fasttext_lines(name, read):
-    assert read("".join(f"__label__{label} {text}\r\n\n" for text, label in ONE_LINE), name) == ONE_LINE
-    assert read("".join(f"{text}\t__label__{label}\n" for text, label in ONE_LINE), name) == ONE_LINE
+    rows = [(text.replace("__label__", ""), label) for text, label in ONE_LINE]
+    assert read("".join(f"__label__{label} {text}\r\n\n" for text, label in rows), name) == rows
+    assert read("".join(f"{text}\t__label__{label}\n" for text, label in rows), name) == rows
     assert read("__label__a __label__b x y\n__label__b z", name) == [("x y", ("a", "b")), ("z", ("b",))]
 
 
@@ -340,7 +341,7 @@ def test_a_pipe_and_one_file_of_an_archive(tmp_path):
         ("a.csv.bz2", bz2.compress(CSV)[:-9], "cannot be unpacked"),
         ("a.jsonl.zst", CLEAN["a.jsonl.zst"][:-9], "cannot be unpacked"),
         ("a.jsonl", b'{"text": "x", "label": 1}\n{"text": \n', "Line 2 of .* is not a JSON object"),
-        ("a.jsonl", b'{"text": "x", "label": {"a": 1}}\n', "where a label should be"),
+        ("a.jsonl", b'{"text": "x", "label": [[0, 4, "ORG"]]}\n', "where a label should be"),
         ("a.json", b'[{"text": "x", "label": 1},\n', "not valid JSON"),
         ("a.parquet", PARQUET[:-9], "cannot be read"),
         ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(600), "cannot be read as a workbook"),

@@ -50,6 +50,10 @@ def data(kind, texts=ROWS, **options):
     table = {name: values for name, values in columns.items() if values}
     if labels and kind in CALIBRATED:
         table = {"train": table, "validation": {name: 2 * values for name, values in table.items()}}
+    elif texts is ROWS:  # the rows that format 1's runs held out, although they repeat others
+        numbered = TextDataModule(table | {"text": list(map(str, range(len(ROWS))))}).corpus.splits
+        rows = {name: list(map(int, numbered[name].texts)) for name in numbered.keys() - {"whole"}}
+        table = {name: {key: [its[row] for row in rows[name]] for key, its in table.items()} for name in rows}
     return TextDataModule(table, batch_size=4, **options)
 
 

@@ -15,7 +15,10 @@ SMALL = {"embedding_dim": 8, "head_width": 16}
 
 def who_bites(rows):
     """Only the order of the words tells the label."""
-    texts = [f"{'|' * (row // 2 % 3)} {'dog bites man' if row % 2 else 'man bites dog'} <b>" for row in range(rows)]
+    texts = [
+        f"{'|' * (row // 2 % 3)} {row // 2} {'dog bites man' if row % 2 else 'man bites dog'} <b>"
+        for row in range(rows)
+    ]
     return {"text": texts, "label": ["news", "dull"] * (rows // 2)}
 
 

@@ -59,7 +59,7 @@ def test_information_loss_bins_every_text_and_finds_less_loss_under_vlae(tmp_pat
 def test_the_silhouette_is_highest_at_the_true_number_of_clusters(tmp_path):
     topics = topic_vectors()
     pair = type(topics)(topics.words[:24], topics.table[:24])
-    data = {"text": pair.words * 9, "label": [0, 1] * 108}
+    data = {"text": [f"{word} {'!' * row}" for row in range(9) for word in pair.words], "label": [0, 1] * 108}
     result = study("clusters", data, output=tmp_path, seeds=2, vectors=write_vectors(tmp_path / "vectors.txt", pair))
     expected = silhouette_score(pair.table, np.arange(24) // 12, metric="cosine")
     assert list(result["methods"]) == ["kmeans", "hierarchical"]

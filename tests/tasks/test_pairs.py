@@ -127,7 +127,9 @@ def questions(tmp_path):
     order = np.random.default_rng(0).permutation(600)
     test = {name: [values[row] for row in order] for name, values in toy_pairs(600, seed=1).items()}
     test["text_pair"] = [f"{text}{' the' * row}" for row, text in enumerate(test["text_pair"])]  # no two rows tie
-    for split, columns in {"train": toy_pairs(), "test": test}.items():
+    train = toy_pairs()
+    train["text"] = list(map(" ".join, zip(train["text"], train["question"], strict=True)))  # no question repeats
+    for split, columns in {"train": train, "test": test}.items():
         write_jsonl(tmp_path / "data" / f"{split}.jsonl", {names[name]: values for name, values in columns.items()})
     return tmp_path / "data", test
 

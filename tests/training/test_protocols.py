@@ -13,7 +13,7 @@ from tests.helpers import LABELS, REVIEWS, TEXTS, read_json, write_jsonl
 def test_cross_validation_reports_the_mean_of_folds_that_never_saw_their_rows(command, tmp_path):
     # Half of the rows can be learned. Each of the others has a word of its own, so only a leak gets those right.
     labels = np.random.default_rng(0).choice(["yes", "no"], 240).tolist()
-    texts = [label if row % 2 else f"word{row}" for row, label in enumerate(labels)]
+    texts = [f"{label} {row}" if row % 2 else f"word{row}" for row, label in enumerate(labels)]
     for split, part in {"train": slice(200), "test": slice(200, None)}.items():
         write_jsonl(tmp_path / f"{split}.jsonl", {"text": texts[part], "label": labels[part]})
     printed = command("train", tmp_path, "--output", tmp_path / "model", "--folds", 3, "--epochs", 3).out
@@ -26,7 +26,7 @@ def test_cross_validation_reports_the_mean_of_folds_that_never_saw_their_rows(co
 
 
 def test_patience_ends_a_run_that_has_stopped_gaining(command, tmp_path):
-    (tmp_path / "rows.csv").write_text("text,label\n" + "good,yes\nbad,no\n" * 20)
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"good {row},yes\nbad {row},no\n" for row in range(20)))
     assert " of 3." in command("train", tmp_path / "rows.csv", "--output", tmp_path, "--epochs=50", "--patience=2").out
 
 
