@@ -197,11 +197,11 @@ class Corpus:
             rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"
             effect = "its scores and --precision" if name == "validation" else "its scores"
             notice(f"{rows} of {split.name} repeat a training row, so {effect} may be too good for new texts.")
-        if name == "validation" and split.task.has_classes:
-            if missing := [label for label, rows in zip(self.classes(), targets.counts(), strict=False) if not rows]:
-                cause = "are too rare to hold any row out" if self.has_held_out else "have no validation row"
-                classes = f"{len(missing):,} of the classes of {split.name} {cause}"
-                notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
+        counts = targets.counts() if name == "validation" and split.task.has_classes else ()
+        if missing := [label for label, rows in zip(self.classes(), counts, strict=False) if not rows]:
+            cause = "are too rare to hold any row out" if self.has_held_out else "have no validation row"
+            classes = f"{len(missing):,} of the classes of {split.name} {cause}"
+            notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
 
     def notice_once(self, message: str) -> None:
         """Lightning sets a run up more than once."""
