@@ -17,20 +17,26 @@ from lightning_swem.kernels.runtime import I32, I64
 from lightning_swem.learning.threads import run_split
 from lightning_swem.modeling.aggregation import Autoencoder
 from lightning_swem.modeling.modeling_swem import SWEMModel
+from lightning_swem.modeling.pooling import is_recording
 
 _NOISE_STARTS = 1 << 14
 
 
 def suits_kernels(table: Tensor) -> bool:
     # A trace would record the kernels' results as constants.
-    return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not torch.jit.is_tracing()
+    return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not is_recording()
 
 
 def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
     """What `SWEMModel.encode` gives, by the kernels if they suit. The ids and offsets must have been checked."""
-    config, table = encoder.config, encoder.embed_tokens.weight
-    if not suits_kernels(table):
+    if not suits_kernels(encoder.embed_tokens.weight):
         return encoder.encode(ids.long(), offsets.long())
+    return _encode(encoder, ids, offsets, row_gradients)
+
+
+@torch.compiler.disable  # it would try to compile the kernels' callers, NumPy and all
+def _encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    config, table = encoder.config, encoder.embed_tokens.weight
     if isinstance(encoder.composition, Autoencoder):
         return encoder.composition(*aggregates(encoder, ids, offsets))
     tokens, bounds = arrays_of(ids, offsets)
@@ -52,6 +58,7 @@ def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool
     return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
 
 
+@torch.compiler.disable
 def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """What `SWEMModel.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
     table = encoder.embed_tokens.weight

@@ -6,15 +6,17 @@ from functools import cache
 from statistics import median
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lightning_swem.artifact.config import labels_to_config
 from lightning_swem.base.labels import Label
 from lightning_swem.base.routes import channel_file
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning import fused
+from lightning_swem.learning import fused, pruning
 from lightning_swem.learning.learner import Learner, Model, Rule
 from lightning_swem.learning.optimizer import RowOptimizer
+from lightning_swem.learning.pretrained import magnitude
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import CHANNELS
 from lightning_swem.planning.plan import Learning
@@ -40,6 +42,11 @@ def channel_logits(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bo
     """What `model.channels` gives, by the kernels if they suit. The ids and offsets must have been checked."""
     if not fused.suits_kernels(model.swem.embed_tokens.weight):
         return model.channels(ids.long(), offsets.long())
+    return _by_learners(model, ids, offsets, row_gradients)
+
+
+@torch.compiler.disable  # their kernels are compiled already
+def _by_learners(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     return [finish() for finish in [learner.begin(model, ids, offsets, row_gradients) for learner in _learners(model)]]
 
 
@@ -54,6 +61,8 @@ def make_optimizer(model: Any, parameters: Iterable[Tensor], learning: Learning,
     rules = {weight: rule for learner in learners for weight, rule in learner.rules(model, learning, corpus).items()}
     if (weight := model.base_model.autoencoder_weight) is not None:
         rules[weight] = Rule("adam", autoencoder_rate(weight, learning.learning_rate if learners else None))
+    behind = pruning.parameters_behind(model)
+    rules = {behind.get(weight, weight): rule for weight, rule in rules.items()}
     dense = {"params": [its for its in parameters if its not in rules], "rule": "adam", "lr": learning.learning_rate}
     groups = [{"params": [its], "rule": rules[its].name, "lr": rules[its].rate} for its in parameters if its in rules]
     sizes = {weight: rule.step_sizes for weight, rule in rules.items() if rule.step_sizes is not None}
@@ -71,6 +80,7 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))
     larger = type(model)(config).train()
+    larger.get_input_embeddings().weight.detach().mul_(magnitude(old.word_scale))
     weights = larger.state_dict()
     for name, weight in model.state_dict().items():
         weights[name][tuple(map(slice, weight.shape))] = weight

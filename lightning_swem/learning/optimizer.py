@@ -11,21 +11,22 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.updates import adagrad_rows, adam_rows
 from lightning_swem.learning.fused import table_gradient
 from lightning_swem.learning.internals import distinct_rows
 from lightning_swem.learning.threads import beside, run_split
 
-_BETAS = (0.9, 0.999)
+_DEFAULTS = {"rule": "adam", "lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0}
 _EPSILON = 1e-8
 _WIDE_ROW, _ROWS_IN_A_PART = 32, 8192
 _NO_SIZES = np.empty((0, 0), np.float32)
 
 
 class RowOptimizer(torch.optim.Optimizer):
-    """Updates each parameter group by its `rule`, at its `lr`.
+    """Updates each parameter group by its `rule`, at its `lr`. The Adams also follow its `betas`.
 
-    - "adam": Adam, for dense layers.
+    - "adam": Adam, for dense layers, with any `weight_decay`. A table that comes with sparse gradients gets "row_adam".
     - "row_adagrad": Adagrad with one accumulator for each row of a table.
     - "row_adam": Adam on the rows that have a gradient, as in `torch.optim.SparseAdam`.
 
@@ -38,8 +39,15 @@ class RowOptimizer(torch.optim.Optimizer):
     step_sizes: Mapping[Tensor, Tensor] = {}
 
     def __init__(self, groups: Iterable[dict[str, Any]], step_sizes: Mapping[Tensor, Tensor] | None = None) -> None:
-        super().__init__(groups, {"rule": "adam", "lr": 1e-3})
+        super().__init__(groups, dict(_DEFAULTS))
         self.step_sizes = step_sizes or {}
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(_completed(param_group))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older checkpoints lack some keys."""
+        super().__setstate__(state | {"param_groups": list(map(_completed, state["param_groups"]))})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -48,11 +56,17 @@ class RowOptimizer(torch.optim.Optimizer):
             for group in reversed(self.param_groups):  # the n-gram table first: its update runs beside the others
                 parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
                 if group["rule"] == "adam":
-                    self._adam(parameters, group["lr"])
-                    continue
-                update = {"row_adagrad": self._row_adagrad, "row_adam": self._row_adam}[group["rule"]]
+                    self._adam([parameter for parameter in parameters if not parameter.grad.is_sparse], group)
+                    parameters = [parameter for parameter in parameters if parameter.grad.is_sparse]
+                if parameters and group["weight_decay"]:
+                    raise InputError(
+                        "A table is updated by rows, without weight decay; use another optimizer for that."
+                    )
                 for table in parameters:
-                    update(table, table.grad, float(group["lr"]))
+                    if group["rule"] == "row_adagrad":
+                        self._row_adagrad(table, table.grad, float(group["lr"]))
+                    else:
+                        self._row_adam(table, table.grad, float(group["lr"]), group["betas"])
         return loss
 
     def _update_rows(self, loop: Callable[..., None], table: Tensor, gradient: Tensor, *options: object) -> None:
@@ -73,13 +87,14 @@ class RowOptimizer(torch.optim.Optimizer):
             state.update(step=torch.zeros(()), mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
         return state
 
-    def _adam(self, parameters: list[Any], rate: float) -> None:
+    def _adam(self, parameters: list[Any], group: dict[str, Any]) -> None:
         states = [self._moments(parameter) for parameter in parameters]
         means, squares, steps = ([state[key] for state in states] for key in ("mean", "square", "step"))
         gradients = [parameter.grad for parameter in parameters]
         fused = all(parameter.is_cpu for parameter in parameters)  # elsewhere it needs `step` on the device
-        adam(parameters, gradients, means, squares, [], steps, fused=fused, lr=rate, beta1=_BETAS[0], beta2=_BETAS[1],
-             eps=_EPSILON, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
+        rate, (first, second), decay = group["lr"], group["betas"], group["weight_decay"]
+        adam(parameters, gradients, means, squares, [], steps, fused=fused, lr=rate, beta1=first, beta2=second,
+             eps=_EPSILON, weight_decay=decay, amsgrad=False, maximize=False)  # fmt: skip
 
     def _row_adagrad(self, table: Tensor, gradient: Tensor, rate: float) -> None:
         state, sizes = self.state[table], self.step_sizes.get(table)
@@ -93,17 +108,22 @@ class RowOptimizer(torch.optim.Optimizer):
             steps = gradient if sizes is None else gradient * sizes
             table.addcdiv_(steps, (state["square"].sqrt() + _EPSILON)[:, None], value=-rate)
 
-    def _row_adam(self, table: Tensor, gradient: Tensor, rate: float) -> None:
+    def _row_adam(self, table: Tensor, gradient: Tensor, rate: float, betas: tuple[float, float]) -> None:
         state = self._moments(table)
         step, mean, square = state["step"].add_(1).item(), state["mean"], state["square"]
-        rate *= math.sqrt(1 - _BETAS[1] ** step) / (1 - _BETAS[0] ** step)
+        rate *= math.sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step)
         if gradient.is_sparse:
-            self._update_rows(adam_rows, table, gradient, mean.numpy(), square.numpy(), rate, *_BETAS, _EPSILON)
+            self._update_rows(adam_rows, table, gradient, mean.numpy(), square.numpy(), rate, *betas, _EPSILON)
         else:
             touched = gradient.any(1, keepdim=True).to(table.dtype)  # (rows, 1)
-            mean.lerp_(gradient, touched * (1 - _BETAS[0]))
-            square.lerp_(gradient.square(), touched * (1 - _BETAS[1]))
+            mean.lerp_(gradient, touched * (1 - betas[0]))
+            square.lerp_(gradient.square(), touched * (1 - betas[1]))
             table.addcdiv_(mean * touched, square.sqrt() + _EPSILON, value=-rate)
+
+
+def _completed(group: dict[str, Any]) -> dict[str, Any]:
+    """With all that Lightning's monitor logs. It takes the first of the `betas` for the momentum."""
+    return _DEFAULTS | ({"betas": (0.0, 0.0)} if group.get("rule") == "row_adagrad" else {}) | group
 
 
 def clip_gradients(parameters: Iterable[Tensor], limit: float, by_value: bool) -> None:

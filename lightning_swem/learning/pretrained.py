@@ -1,5 +1,6 @@
-"""Starting a word table from pretrained vectors."""
+"""Starting from pretrained vectors, so that their scale makes no difference to training."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.pooling import pool
+from lightning_swem.modeling.convolution import Convolution
+from lightning_swem.modeling.recurrence import Recurrence
+from lightning_swem.tasks import task_of
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
@@ -19,11 +23,11 @@ _FEATURE_DEVIATION = 0.35
 
 def copy_vectors(
     table: torch.Tensor, tokenizer: Tokenizer, vectors: WordVectors, training_ids: Ragged | None, first_row: int = 0
-) -> dict[str, float]:
+) -> tuple[np.ndarray, dict[str, float]]:
     """Fill the rows of `table` (vocabulary, width) that `vectors` has, from `first_row` on, and leave the others.
 
-    Returns the share that it had of the distinct training "words" and of all training "tokens". Without
-    `training_ids`, both are its share of the vocabulary.
+    Returns which rows it had (vocabulary,), and its share of the distinct training "words" and of all training
+    "tokens". Without `training_ids`, both are its share of the vocabulary.
     """
     rows = vectors.rows_for(tokenizer)
     found = rows >= 0
@@ -36,26 +40,57 @@ def copy_vectors(
     coverage = {"words": float(found[counts > 0].mean()), "tokens": float(counts[found].sum() / counts.sum())}
     subject = "vocabulary" if training_ids is None else f"training tokens and {coverage['words']:.1%} of distinct words"
     rank_zero_info(f"The word vectors cover {coverage['tokens']:.1%} of the {subject}.")
-    return coverage
+    return found, coverage
 
 
-def fit_to_vectors(model: Any, training_ids: Ragged | None) -> None:
-    """Make training independent of the vectors' scale, and let the head see means as clearly as maxima.
+def word_readers(encoder: Any) -> list[Any]:
+    """The weights that multiply the table's rows. Pooling alone has none."""
+    if encoder.projection is not None:
+        return [encoder.projection.weight]
+    if isinstance(encoder.composition, Convolution):
+        return [layer.weight for layer in encoder.composition.filters]
+    if isinstance(encoder.composition, Recurrence):
+        return [lstm.weight_ih_l0 for lstm in encoder.composition.directions]
+    return []
 
-    Maxima lie far from zero and vary several times as much as means. Without `training_ids`, the head stays as it is.
-    Over frozen vectors, the layer that follows them takes up their scale instead.
+
+def magnitude(word_scale: float) -> float:
+    """The nearest power of ten, by which a word without a vector starts larger or smaller."""
+    return 10.0 ** round(math.log10(word_scale))
+
+
+def fit_encoder(encoder: Any, found: np.ndarray, training_ids: Ragged | None) -> None:
+    """Measure the `found` rows of its table, and have what reads them start as it would at the usual size."""
+    table, rows = encoder.embed_tokens.weight.detach(), np.flatnonzero(found)
+    if training_ids and len(used := np.intersect1d(rows, _sample(training_ids).ids)):
+        rows = used
+    vectors = table[rows].float().cpu().numpy()
+    if len(vectors := vectors[vectors.any(1)]):
+        scale = float(np.sqrt(np.mean(vectors**2, dtype=float))) / _USUAL_DEVIATION
+        encoder.config.word_scale = round(scale, 3) if scale >= 0.1 else float(f"{scale:.3g}")
+    table[np.flatnonzero(~found)] *= magnitude(encoder.config.word_scale)
+    for weight in word_readers(encoder):
+        weight.detach().div_(encoder.config.word_scale)
+
+
+def fit_head(model: Any, training_ids: Ragged | None) -> None:
+    """Have a head over pooled vectors see them at the usual size.
+
+    With one label for one text, and `training_ids` to measure, it also sees means as clearly as maxima, which lie far
+    from zero and vary several times as much.
     """
-    config, table = model.config, model.get_input_embeddings().weight.detach().float().cpu().numpy()
-    step = -(-len(training_ids) // _SAMPLED_TEXTS) if training_ids else 1
-    texts = training_ids.take(np.arange(0, len(training_ids), step)) if training_ids else None
-    rows = table[np.unique(texts.ids)] if texts else table
-    if len(pretrained := rows[np.abs(rows).max(1) > 0.01]):
-        config.word_scale = round(float(np.sqrt(np.mean(pretrained**2, dtype=float))) / _USUAL_DEVIATION, 3)
-    if (projection := model.base_model.projection) is not None:
-        projection.weight.detach().div_(config.word_scale)
-    elif texts and hasattr(model, "head"):
-        features = pool(table, texts.ids, texts.offsets, config.pooling, config.window)[0]
-        deviations = np.sqrt(features.var(0).reshape(-1, config.embedding_dim).mean(1))  # of the means, and the maxima
-        deviations = np.maximum(deviations, 0.02 * config.word_scale).repeat(config.embedding_dim)
-        model.head.shift.copy_(torch.from_numpy(features.mean(0)))
-        model.head.scale.copy_(torch.from_numpy(_FEATURE_DEVIATION / deviations))
+    config = model.config
+    if not training_ids or config.pair_features or not task_of(config.problem_type).is_exclusive:
+        powers = torch.tensor([2.0 if name == "product" else 1.0 for name in config.pair_features or ["text"]])
+        model.head.scale.copy_((config.word_scale**-powers).repeat_interleave(config.pooled_dim))
+        return
+    table, texts = model.get_input_embeddings().weight.detach().float().cpu().numpy(), _sample(training_ids)
+    features = pool(table, texts.ids, texts.offsets, config.pooling, config.window)[0]
+    deviations = np.sqrt(features.var(0).reshape(-1, config.embedding_dim).mean(1))  # of the means, and the maxima
+    deviations = np.maximum(deviations, 0.02 * config.word_scale).repeat(config.embedding_dim)
+    model.head.shift.copy_(torch.from_numpy(features.mean(0)))
+    model.head.scale.copy_(torch.from_numpy(_FEATURE_DEVIATION / deviations))
+
+
+def _sample(texts: Ragged) -> Ragged:
+    return texts.take(np.arange(0, len(texts), -(-len(texts) // _SAMPLED_TEXTS)))

@@ -21,7 +21,9 @@ def aggregate(
     of_token = word_clusters[ids]
     known = of_token >= 0
     slots = (torch.repeat_interleave(offsets.diff()) * clusters + of_token)[known]
-    counts = torch.bincount(slots, minlength=texts * clusters)
+    counts = slots.new_zeros(texts * clusters).scatter_add(
+        0, slots, torch.ones_like(slots)
+    )  # `bincount` exports wrongly
     means = bag(table, ids[known][slots.argsort(stable=True)], functional.pad(counts.cumsum(0), (1, 0)), "mean")
     means, counts = means.view(texts, clusters, table.shape[1]), counts.view(texts, clusters)
     if pooling == "weighted":

@@ -64,7 +64,7 @@ class NgramChannel(Channel):
         if self.edges:
             states += [_hashed(_hashed(torch.zeros_like(ids), _EDGE), ids), _hashed(states[0], _EDGE)]
             counted += [places == offsets[:-1].repeat_interleave(lengths), room == 1]
-        buckets, inside = torch.stack(states, dim=1) * len(table) // _MODULUS, torch.stack(counted, dim=1)
+        buckets, inside = torch.stack(states, dim=1) * table.shape[0] // _MODULUS, torch.stack(counted, dim=1)
 
         run_offsets = functional.pad(inside.sum(1).cumsum(0), (1, 0))[offsets]
         sums = bag(table, buckets[inside], run_offsets, "sum")

@@ -13,8 +13,8 @@ def unpad_pairs(
     input_ids: Tensor, attention_mask: Tensor | None, token_type_ids: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Padded (pairs, length) ids, typed 0 or 1 by their side, as flat ids (tokens,) and offsets (2 * pairs + 1,)."""
-    shapes = {tensor.shape for tensor in (input_ids, attention_mask, token_type_ids) if tensor is not None}
-    if token_type_ids is None or input_ids.dim() != 2 or len(shapes) > 1:
+    differ = any(tensor.shape != input_ids.shape for tensor in (attention_mask, token_type_ids) if tensor is not None)
+    if token_type_ids is None or input_ids.dim() != 2 or differ:
         raise ValueError("A pair model needs input_ids (pairs, length), and token_type_ids of the same shape.")
     sides = torch.stack([token_type_ids == 0, token_type_ids != 0], dim=1)  # (pairs, 2, length)
     if attention_mask is not None:

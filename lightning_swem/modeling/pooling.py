@@ -7,6 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_MAX = 2  # `torch.embedding_bag`'s number for that mode
+
+
+def is_recording() -> bool:
+    """Whether a trace or an export is under way. Its graph must hold for inputs of any size and content."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
 
 def unpad(input_ids: Tensor, attention_mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Padded (texts, length) ids as flat ids (tokens,) and offsets (texts + 1,). The mask alone marks padding."""
@@ -35,7 +42,16 @@ def pool(table: Tensor, ids: Tensor, offsets: Tensor, pooling: str, window: int)
 
 def bag(table: Tensor, ids: Tensor, offsets: Tensor, mode: str) -> Tensor:
     """The "sum", "mean" or "max" of each text's rows."""
+    if mode == "max" and table.requires_grad and torch.is_grad_enabled() and _lacks_max_backward(table):
+        # So it only finds the winners (texts, width), and `gather` has the gradient. An empty text gets a row of zeros.
+        winners = torch.embedding_bag(table.detach(), ids, offsets, False, _MAX, False, None, True)[3]
+        return functional.pad(table, (0, 0, 0, 1)).gather(0, winners.where(offsets.diff()[:, None] > 0, table.shape[0]))
     return functional.embedding_bag(ids, table, offsets, mode=mode, include_last_offset=True)
+
+
+def _lacks_max_backward(table: Tensor) -> bool:
+    """Where `embedding_bag` has none on CUDA. All devices go round it alike."""
+    return table.dtype == torch.bfloat16 or torch.are_deterministic_algorithms_enabled()
 
 
 def _max_of_run_means(table: Tensor, ids: Tensor, offsets: Tensor, window: int) -> Tensor:

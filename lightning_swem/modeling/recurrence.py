@@ -1,5 +1,7 @@
 """The LSTM of the SWEM paper's section 3.2, over ragged batches."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,6 +24,10 @@ class Recurrence(nn.Module):
 
     def forward(self, vectors: Tensor, offsets: Tensor) -> Tensor:
         """(texts, directions * state_dim) from the words' vectors (tokens, embedding_dim) and offsets (texts + 1,)."""
+        if torch.jit.is_tracing():
+            raise ValueError("A trace would keep the LSTM to the lengths of its example; use torch.export.")
+        if torch.compiler.is_exporting():
+            return torch.cat([self._looped(vectors, offsets, way) for way in range(len(self.directions))], dim=1)
         # An extra text of one zero vector gives every weight a gradient, which DDP needs, even if the others are empty.
         vectors, offsets = functional.pad(vectors, (0, 0, 0, 1)), torch.cat([offsets, offsets[-1:] + 1])
         lengths = offsets.diff()
@@ -40,6 +46,28 @@ class Recurrence(nn.Module):
             else:
                 pooled.append(states[places[offsets[1:] - 1]] * (lengths > 0)[:, None])
         return torch.cat(pooled, dim=1)[:-1]
+
+    def _looped(self, vectors: Tensor, offsets: Tensor, direction: int) -> Tensor:
+        """One direction (texts, state_dim), as a loop that a graph can hold. `nn.LSTM` exports for one length only."""
+        lstm: Any = self.directions[direction]
+        words = functional.pad(vectors, (0, 0, 0, 1))  # so that there is a row for a text that has ended
+        inputs = functional.linear(
+            words, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0
+        )  # (tokens + 1, 4 * state)
+        lengths, weight = offsets.diff()[:, None], lstm.weight_hh_l0.clone()
+        firsts, stride = (offsets[1:] - 1, -1) if direction else (offsets[:-1].clone(), 1)
+
+        def read(step: Tensor, state: Tensor, memory: Tensor, total: Tensor) -> tuple[Tensor, ...]:
+            goes_on = step < lengths  # (texts, 1)
+            gates = functional.embedding((firsts + stride * step) * goes_on[:, 0], inputs) + state @ weight.T
+            enter, keep, candidate, show = gates.chunk(4, dim=1)
+            memory = keep.sigmoid() * memory + enter.sigmoid() * candidate.tanh()
+            state = torch.where(goes_on, show.sigmoid() * memory.tanh(), state)
+            return step + 1, state, memory, total + state * goes_on
+
+        start = (offsets.new_zeros(()), *(inputs.new_zeros(lengths.shape[0], lstm.hidden_size) for _ in range(3)))
+        _, last, _, total = torch.while_loop(lambda step, *_: (step < lengths).any(), read, start)
+        return total / lengths.clamp(min=1) if self.pooling == "mean" else last
 
 
 def _read(lstm: nn.Module, words: Tensor, sizes: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
         embedding_learning_rate=_or(chosen.embedding_learning_rate, data.task.embedding_learning_rate),
         ngram_learning_rate=_or(chosen.ngram_learning_rate, data.task.ngram_learning_rate),
         class_weights=_class_weights(options.class_weights, data, why),
-        follows_vectors=_is_refined(options, chosen, data) and data.vectors != "none",
+        follows_vectors=_follows_vectors(options, chosen, data),
         clustering=chosen.clustering,
         codebook_words=chosen.codebook_words,
         autoencoder_steps=chosen.autoencoder_steps,
@@ -66,6 +66,11 @@ def _is_ample(data: Statistics) -> bool:
 def _is_refined(options: Options, chosen: Defaults, data: Statistics) -> bool:
     """Whether this is the case that the edges, the margin and the other refinements were chosen on."""
     return (options.encoder, chosen.optimizer) == ("swem", "adagrad") and data.task.is_exclusive and not data.is_paired
+
+
+def _follows_vectors(options: Options, chosen: Defaults, data: Statistics) -> bool:
+    """VLAE standardises what it makes of them anyway, and the paper's optimizer takes them as they come."""
+    return data.vectors != "none" and options.encoder != "vlae" and chosen.optimizer == "adagrad"
 
 
 def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str]) -> Shape:
@@ -106,7 +111,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         ngram_margin=_NGRAM_MARGIN if has_refined_ngrams else 0.0,
         naive_bayes_steps=has_refined_ngrams,
         channel_weights=([0.5, 0.5] if has_vectors else [0.3, 0.7]) if has_refined_ngrams else None,
-        standardised=is_refined and has_vectors and mode == "finetune",
+        standardised=_follows_vectors(options, chosen, data) and options.encoder == "swem" and mode == "finetune",
     )
 
 

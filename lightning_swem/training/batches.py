@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from lightning_swem.base.labels import Label
 from lightning_swem.text.ragged import Ragged
@@ -50,6 +51,11 @@ class Batches:
         """Where Lightning looks for `set_epoch`."""
         return self
 
+    @property
+    def dataset(self) -> range:
+        """The rows' indices. Lightning's batch size finder stops at their number."""
+        return range(len(self.ids) // self.sides)
+
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
 
@@ -60,12 +66,12 @@ class Batches:
         self._epoch = state["epoch"]
 
     def __len__(self) -> int:
-        return -(-(len(self.ids) // self.sides) // self.size)
+        return -(-len(self.dataset) // self.size)
 
     def _plan(self) -> list[np.ndarray]:
         """The rows of each batch of this epoch."""
         generator = None if self.seed is None else np.random.default_rng([self.seed, self._epoch])
-        order = (np.arange if generator is None else generator.permutation)(len(self.ids) // self.sides)
+        order = (np.arange if generator is None else generator.permutation)(len(self.dataset))
         batches = np.array_split(order, len(self)) if len(self) else []
         if not self.by_length:
             return batches
@@ -77,15 +83,27 @@ class Batches:
         return batches if generator is None else [batches[index] for index in generator.permutation(len(batches))]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        plan, columns = self._plan()[self.already_served() :], {"labels": self.targets, **self.columns}
+        plan = self._plan()[self.already_served() :]
         self._epoch += 1  # for loops that never call `set_epoch`
         for everyones in plan:
             rows = everyones[self.rank :: self.world_size]
-            texts = self.ids.take((rows[:, None] * self.sides + np.arange(self.sides)).ravel())
-            batch: dict[str, Any] = {"input_ids": torch.from_numpy(texts.ids), **self.origin}
-            batch["offsets"] = torch.from_numpy(texts.offsets)
-            batch |= {name: torch.from_numpy(column[rows]) for name, column in columns.items() if column is not None}
+            batch = self._batch(rows)
             if self.world_size > 1:
                 # DDP averages the ranks' means; weighted so, that is the mean over the whole batch.
                 batch["loss_weight"] = torch.tensor(len(rows) * self.world_size / len(everyones))
             yield batch
+
+    def _batch(self, indices: Any) -> dict[str, Any]:
+        rows, columns = np.asarray(indices), {"labels": self.targets, **self.columns}
+        texts = self.ids.take((rows[:, None] * self.sides + np.arange(self.sides)).ravel())
+        arrays = {"input_ids": texts.ids, "offsets": texts.offsets}
+        arrays |= {name: column[rows] for name, column in columns.items() if column is not None}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()} | self.origin
+
+    def as_dataloader(self) -> DataLoader:
+        """All the rows in a stock loader, whose sampler Lightning may replace to share them out or to track them."""
+        generator = torch.Generator().manual_seed(self.seed or 0)  # or each pass would draw from dropout's
+        size, shuffles, rows = max(1, self.size // self.world_size), self.seed is not None, cast(Any, self.dataset)
+        loader = DataLoader(rows, batch_size=size, shuffle=shuffles, collate_fn=self._batch, generator=generator)
+        vars(loader)["data_name"] = self.data_name
+        return loader

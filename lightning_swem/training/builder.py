@@ -14,7 +14,7 @@ from lightning_swem.base.labels import Label, positive_index
 from lightning_swem.base.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning.codebook import SavedCodebook
-from lightning_swem.learning.pretrained import copy_vectors, fit_to_vectors
+from lightning_swem.learning.pretrained import copy_vectors, fit_encoder, fit_head
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.description import Description, Shape
 from lightning_swem.modeling.modeling_swem import CHANNELS, SWEMForSequenceClassification, SWEMModel
@@ -186,13 +186,15 @@ class Builder:
             raise InputError("Word vectors are matched by their words, so they need a tokenizer, not just vocab_size.")
         if encoder is not None:
             self.options = replace(self.options, **encoder_options(encoder.config))
-        if vectors and self._statistics.vectors == "none":
+        word_scale = encoder.config.word_scale if encoder else 1.0
+        if (vectors or word_scale != 1) and self._statistics.vectors == "none":
             self._statistics = replace(self._statistics, vectors="pretrained")
         outputs = len(self.labels) if self.labels else self._num_labels
         size = encoder.config.vocab_size if encoder else self._vocab_size or getattr(self.tokenizer, "vocab_size", 0)
         width = vectors.width if vectors else None
         self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
         config = self._new_config(outputs)
+        config.word_scale = word_scale
         model: Any = SWEMForSequenceClassification(config) if outputs else encoder or SWEMModel(config)
         if encoder is not None:
             encoder.config = config
@@ -200,9 +202,12 @@ class Builder:
                 model.swem = encoder
         ids = corpus.ids("train") if corpus and (vectors or config.standardised) else None
         if vectors and self.tokenizer:
-            self.vector_coverage = copy_vectors(model.get_input_embeddings().weight, self.tokenizer, vectors, ids)
-        if (vectors and self.plan(None).learning.follows_vectors) or config.standardised:
-            fit_to_vectors(model, ids)
+            table = model.get_input_embeddings().weight
+            found, self.vector_coverage = copy_vectors(table, self.tokenizer, vectors, ids)
+            if self.plan(None).learning.follows_vectors:
+                fit_encoder(model.base_model, found, ids)
+        if config.standardised and outputs:
+            fit_head(model, ids)
         return self.prepared(model)
 
     def _new_config(self, outputs: int | None) -> SWEMConfig:

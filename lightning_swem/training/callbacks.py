@@ -6,7 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, Timer
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    GradientAccumulationScheduler,
+    ModelPruning,
+    StochasticWeightAveraging,
+    Timer,
+    WeightAveraging,
+)
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
@@ -18,7 +25,7 @@ from lightning_swem.learning.threads import lent_threads
 from lightning_swem.modeling.description import Calibration
 from lightning_swem.training.builder import Builder
 from lightning_swem.training.data_module import data_of
-from lightning_swem.training.ranks import attached_trainer
+from lightning_swem.training.ranks import attached_trainer, callbacks_of
 
 _LIGHTNINGS_EPOCHS = 1000
 _SMALL_HEAD = 200_000  # weights
@@ -48,8 +55,19 @@ def settle_schedule(trainer: Trainer, builder: Builder, batch_size: int | None, 
     builder.options = replace(builder.options, batch_size=batch_size, trainer_epochs=None)
     if sets_epochs:
         internals.set_max_epochs(trainer, builder.plan(None).schedule.epochs)
-    keeps_best = any(isinstance(callback, KeepBest) for callback in of(trainer))
+    has_last_word = callbacks_of(trainer, ModelPruning | StochasticWeightAveraging | WeightAveraging)  # on the weights
+    keeps_best = bool(callbacks_of(trainer, KeepBest)) and not has_last_word
     builder.options = replace(builder.options, trainer_epochs=trainer.max_epochs, keep_best=keeps_best)
+
+
+def steps_of(trainer: Trainer) -> float:
+    """The optimizer's in this `fit`. Lightning's own estimate overlooks accumulation that changes by the epoch."""
+    steps, epochs = trainer.estimated_stepping_batches, range(trainer.max_epochs or 0)
+    for scheduler in callbacks_of(trainer, GradientAccumulationScheduler):
+        if epochs and (batches := trainer.num_training_batches) < math.inf:
+            steps = sum(math.ceil(batches / scheduler.get_accumulate_grad_batches(epoch)) for epoch in epochs)
+            steps = steps if trainer.max_steps < 0 else min(steps, trainer.max_steps)
+    return steps
 
 
 def wants_row_gradients(module: LightningModule) -> bool:
@@ -130,6 +148,30 @@ def _average_over_ranks(gradient: Tensor) -> Tensor:
     gradient = gradient / distributed.get_world_size()
     distributed.all_reduce(gradient)
     return gradient
+
+
+class AverageOnlyWeights(Callback):
+    """Puts back what `WeightAveraging`, which runs before it, takes from its own early copy of the module.
+
+    That copy lacks the calibration, and an average of our buffers would round words into their neighbours' clusters.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Tensor] = {}
+
+    def _remember(self, trainer: Trainer, pl_module: Any) -> None:
+        self._buffers = {name: buffer.clone() for name, buffer in pl_module.model.named_buffers()}
+
+    def _put_back(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.model.load_state_dict(self._buffers, strict=False)
+
+    on_validation_start = on_train_epoch_end = _remember
+    on_validation_epoch_start = on_train_end = _put_back
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if current := checkpoint.get("current_model_state"):
+            names = ["_extra_state", *(name for name, _ in pl_module.model.named_buffers("model"))]
+            checkpoint["state_dict"] |= {name: current[name] for name in names if name in current}
 
 
 class KeepBest(Callback):

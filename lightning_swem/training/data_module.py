@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import lightning
+from lightning.pytorch.callbacks import BasePredictionWriter, BatchSizeFinder
+from torch.utils.data import DataLoader
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.downloads import is_repo_id
@@ -27,6 +29,7 @@ from lightning_swem.tasks import chosen_task
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.batches import Batches, origin_of
+from lightning_swem.training.ranks import callbacks_of, running
 
 
 class TextDataModule(lightning.LightningDataModule):
@@ -61,6 +64,8 @@ class TextDataModule(lightning.LightningDataModule):
         validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
         seed: Seeds that choice and the shuffling.
     """
+
+    _scores_by_batch_size = False  # once a batch size has been sought for scoring
 
     def __init__(
         self,
@@ -137,29 +142,33 @@ class TextDataModule(lightning.LightningDataModule):
 
     def setup(self, stage: str) -> None:
         self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
+        if callbacks_of(self.trainer, BatchSizeFinder):
+            self.batch_size = self.batch_size or 1  # it needs a number to replace
+            self._scores_by_batch_size |= stage != "fit"
 
-    def train_dataloader(self) -> Batches:
+    def train_dataloader(self) -> Batches | DataLoader:
         self._trained_on = True
         self._usable("train")
         world_size = self.trainer.world_size if self.trainer else 1
         size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
-        return self._batches("train", size, None if overfitting else self._seed)
+        return self._loader(self._batches("train", size, None if overfitting else self._seed))
 
-    def val_dataloader(self) -> Batches | list[Batches]:
+    def val_dataloader(self) -> Batches | DataLoader | list[Batches]:
         is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")
-        return self._batches("validation") if is_there else []
+        return self._loader(self._batches("validation")) if is_there else []
 
-    def test_dataloader(self) -> Batches:
+    def test_dataloader(self) -> Batches | DataLoader:
         """The test split, or all of a source that has no splits, provided that it has not been trained on."""
-        return self.split_dataloader("whole" if "whole" in self.corpus.splits and not self._trained_on else "test")
+        name = "whole" if "whole" in self.corpus.splits and not self._trained_on else "test"
+        return self._loader(self.split_dataloader(name))
 
     def split_dataloader(self, name: str) -> Batches:
         """Any labelled split, for scoring. Each row counts once, whatever its weight."""
         self._usable(name)
         return self._batches(name, weighted=False)
 
-    def predict_dataloader(self) -> Batches:
+    def predict_dataloader(self) -> Batches | DataLoader:
         """The test split, or all of a source that has no splits. Every process gets every row, in order."""
         name = "whole" if "whole" in self.corpus.splits else "test"
         if name not in self.corpus.splits:
@@ -168,7 +177,16 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None, paired)
         rows = self.corpus.splits[name].all_rows
         ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
-        return Batches(ids, None, self._planned().evaluation_batch_size, None, origin, sides=1 + paired)
+        batches = Batches(ids, None, self._scoring_size(), None, origin, sides=1 + paired)
+        # A writer is told the indices of a stock loader's rows, and each process then writes its own share.
+        return batches.as_dataloader() if callbacks_of(self.trainer, BasePredictionWriter) else self._loader(batches)
+
+    def _loader(self, batches: Batches) -> Batches | DataLoader:
+        """Only a Trainer that is running us takes any iterable. Fabric, for one, insists on a DataLoader."""
+        return batches if running(self.trainer) else batches.as_dataloader()
+
+    def _scoring_size(self) -> int:
+        return (self._scores_by_batch_size and self.batch_size) or self._planned().evaluation_batch_size
 
     def _usable(self, name: str) -> Split:
         return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
@@ -191,7 +209,7 @@ class TextDataModule(lightning.LightningDataModule):
         return Batches(
             corpus.ids(name),
             targets,
-            size or self._planned().evaluation_batch_size,
+            size or self._scoring_size(),
             seed,
             origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
             rank,

@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
 from lightning_swem.modeling.pairs import unpad_pairs
-from lightning_swem.modeling.pooling import unpad
+from lightning_swem.modeling.pooling import is_recording, unpad
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.batches import origin_of
 
@@ -57,6 +57,8 @@ def to_ragged(
     input_ids: Tensor, attention_mask: Tensor | None, offsets: Tensor | None, vocab_size: int
 ) -> tuple[Tensor, Tensor]:
     """Flat ids (tokens,) and offsets (texts + 1,) that are safe to hand to the kernels, which check no bounds."""
+    if is_recording():  # which uses no kernel
+        return unpad(input_ids, attention_mask) if offsets is None else (input_ids, offsets)
     if offsets is None:
         input_ids, offsets = unpad(input_ids, attention_mask)
     elif input_ids.dim() != 1 or offsets.dim() != 1 or not len(offsets):

@@ -33,6 +33,7 @@ class Journal:
         self._evaluations: dict[str, tuple[int, Evaluation]] = {}  # by split, each with the `_weights_mark` it had
         self._speed: Speed | None = None
         self._clock: float | None = None  # while training
+        self._mark = 0  # of the weights that are being scored
 
     def start(self, trainer: Trainer, builder: Builder, plan: Plan) -> None:
         corpus, earlier = corpus_of(trainer), self._training
@@ -62,10 +63,17 @@ class Journal:
             self._training = replace(notes, epochs=epochs, seconds=notes.seconds + now - before)
             self._clock = None if is_over else now
 
-    def note_scores(self, trainer: Trainer, model: Any, split: str, figures: Figures) -> None:
+    def note_weights(self, model: Any) -> None:
+        """When a pass starts. By its end, averaging may have swapped them back."""
+        self._mark = _weights_mark(model)
+
+    def forget_scores(self) -> None:
+        self._evaluations = {}
+
+    def note_scores(self, trainer: Trainer, split: str, figures: Figures) -> None:
         data, scores = getattr(scored_loader(trainer, 0), "data_name", None), figures.scores
         noted = Evaluation(data, figures.rows, scores or {"reconstruction_loss": figures.loss}, figures.class_counts)
-        self._evaluations[split] = (_weights_mark(model), noted)
+        self._evaluations[split] = (self._mark, noted)
 
     def speed(self, artifact: Artifact, corpus: Corpus | None) -> Speed | None:
         """It is measured once after each `fit`, so that saving twice gives the same card."""

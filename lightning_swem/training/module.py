@@ -12,22 +12,25 @@ from typing import Any, Self
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import BaseFinetuning, BatchSizeFinder, LearningRateFinder, WeightAveraging
 from torch import Tensor
+from torch.nn.utils.prune import is_pruned
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.artifact.upload import Destination
-from lightning_swem.base.errors import InputError
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import ENCODER_OPTIONS, check_options, plain
 from lightning_swem.data.sources import name_of
-from lightning_swem.learning import fused, learners
-from lightning_swem.learning.optimizer import clip_gradients
+from lightning_swem.learning import fused, learners, pruning
+from lightning_swem.learning.decay import LinearDecay
+from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
 from lightning_swem.modeling.losses import Goal, channel_loss
+from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.plan import Plan
 from lightning_swem.tasks import task_of
@@ -38,12 +41,13 @@ from lightning_swem.training.builder import Builder, classifier_of, encoder_of, 
 from lightning_swem.training.continuing import Continuation, saved_arguments
 from lightning_swem.training.data_module import TextDataModule, corpus_of, data_of
 from lightning_swem.training.journal import Journal, construction
-from lightning_swem.training.ranks import attached_trainer
+from lightning_swem.training.ranks import attached_trainer, callbacks_of, is_first_rank, running
 from lightning_swem.training.scorekeeper import Scorekeeper
 from lightning_swem.training.stages import Stages, has_codebook
 
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
+_NEEDLESS_FOR_ONNX = ("dynamo", "dynamic_axes", "dynamic_shapes", "export_params", "verbose")
 _ACTIVATIONS: dict[str, Any] = {"Softmax": partial(torch.softmax, dim=1), "Sigmoid": torch.sigmoid}
 
 
@@ -68,7 +72,12 @@ class TextModule(lightning.LightningModule):
         self._scorekeeper: Scorekeeper | None = None  # during a pass
         self._class_weights: Tensor | None = None
         self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
-        self._sets_epochs = False
+        self._sets_epochs = self._is_tuning = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "backbone" and name not in self._modules:  # for `BackboneFinetuning`; a subclass may have its own
+            return getattr(self.model, "base_model", None)
+        return super().__getattr__(name)
 
     @property
     def tokenizer(self) -> Tokenizer | None:
@@ -116,6 +125,8 @@ class TextModule(lightning.LightningModule):
 
     def setup(self, stage: str) -> None:
         self._scorekeeper = None  # an interrupted pass must not count towards the next
+        finders = callbacks_of(attached_trainer(self), BatchSizeFinder | LearningRateFinder)
+        self._is_tuning = stage == "fit" and bool(finders)
         if data := data_of(attached_trainer(self)):
             self.bind_data(data, stage)
 
@@ -141,6 +152,12 @@ class TextModule(lightning.LightningModule):
 
     def on_fit_start(self) -> None:
         self._trained_model()  # by now the data or a checkpoint has brought the sizes, or this names what is missing
+        if self._is_tuning:  # the finders have just run, on an optimizer for the earlier rate and number of steps
+            self._is_tuning, trainer = False, self.trainer
+            if data := data_of(trainer):
+                callbacks.settle_schedule(trainer, self.builder, data.batch_size, self._sets_epochs)
+            if all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers):
+                trainer.strategy.setup_optimizers(trainer)
 
     def get_extra_state(self) -> Tensor:
         """It travels in the state dict, so it also comes back from a spawned process or inside another module's."""
@@ -166,6 +183,7 @@ class TextModule(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._journal.load_from(checkpoint)
+        self._scorekeeper = None  # the batch size finder's last trial may have run out of memory halfway
         self._random_states = checkpoint.get(restoring.RANDOM_STATES, [])
 
     @classmethod
@@ -199,7 +217,7 @@ class TextModule(lightning.LightningModule):
     def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
         """The texts' vectors (texts, feature_dim)."""
         ids, offsets = inputs.to_ragged(input_ids, attention_mask, offsets, encoder_of(self.model).config.vocab_size)
-        return fused.encode(self._fitted_encoder(), ids, offsets, callbacks.wants_row_gradients(self))
+        return fused.encode(self._fitted_encoder(), ids, offsets, self._ready_tables())
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, offsets: Tensor | None = None) -> Tensor:
         """Logits (texts, labels)."""
@@ -210,7 +228,11 @@ class TextModule(lightning.LightningModule):
 
     def _channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         self._fitted_encoder()
-        return learners.channel_logits(self.model, ids, offsets, callbacks.wants_row_gradients(self))
+        return learners.channel_logits(self.model, ids, offsets, self._ready_tables())
+
+    def _ready_tables(self) -> bool:
+        """Returns whether their gradients are to be sparse."""
+        return not pruning.apply_masks(self.model) and callbacks.wants_row_gradients(self)
 
     def _ragged(self, texts: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         return inputs.ragged(texts, self.is_paired, encoder_of(self.model).config.vocab_size)
@@ -226,7 +248,7 @@ class TextModule(lightning.LightningModule):
     def _fitted_encoder(self) -> Any:
         encoder = encoder_of(self.model)
         # Lightning's sanity check comes before the codebook, and gets zeros.
-        is_unfitted = self.encoder_name == "vlae" and not has_codebook(encoder)
+        is_unfitted = self.encoder_name == "vlae" and not is_recording() and not has_codebook(encoder)
         if is_unfitted and not getattr(attached_trainer(self), "sanity_checking", False):
             raise InputError("VLAE has no codebook yet; train this module with Trainer.fit first.")
         return encoder
@@ -245,19 +267,27 @@ class TextModule(lightning.LightningModule):
             return []
         stages = [Stages(self.builder)] if self.encoder_name == "vlae" else []
         exchange = [callbacks.TableExchange()] if callbacks.TableExchange.suits(self.trainer) else []
-        return [*([] if self._has_own_forward else [callbacks.OwnThreads()]), *exchange, *stages]
+        averaging = [callbacks.AverageOnlyWeights()] if callbacks_of(self.trainer, WeightAveraging) else []
+        return [*([] if self._has_own_forward else [callbacks.OwnThreads()]), *exchange, *stages, *averaging]
 
     def configure_optimizers(self) -> Any:
         if any(parameter.dtype == torch.float16 for parameter in self.parameters()):
             raise InputError("The optimizer's sums underflow in float16 weights; use precision 16-mixed or bf16-true.")
-        trainer, learning = attached_trainer(self), replace(self.plan.learning, learning_rate=self.learning_rate)
+        trainer = running(attached_trainer(self))
+        learning = replace(self.plan.learning, learning_rate=self.learning_rate)
         corpus = None if self._continuation else corpus_of(trainer)  # new rows may be few, or lack classes
-        optimizer = learners.make_optimizer(self._trained_model(), self.parameters(), learning, corpus)
-        steps = trainer.estimated_stepping_batches if trainer and learning.optimizer == "adagrad" else math.inf
+        adds_later = callbacks_of(trainer, BaseFinetuning)  # what it has frozen, at rates of its own
+        parameters = [weight for weight in self.parameters() if weight.requires_grad or not adds_later]
+        optimizer = learners.make_optimizer(self._trained_model(), parameters, learning, corpus)
+        if trainer is None:  # as under Fabric, which calls no `on_train_start`
+            self._weigh_classes()
+        steps = callbacks.steps_of(trainer) if trainer and learning.optimizer == "adagrad" else math.inf
         if not 0 < steps < math.inf:  # with no end in sight, the rates stay as they are
             return optimizer
-        schedule = LambdaLR(optimizer, partial(_linear_decay, steps))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": LinearDecay(optimizer, steps), "interval": "step"},
+        }
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -267,13 +297,17 @@ class TextModule(lightning.LightningModule):
         else:
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
-    def on_train_start(self) -> None:
-        trainer, plan, corpus, config = self.trainer, self.plan, corpus_of(self.trainer), self._trained_model().config
-        self._journal.start(trainer, self.builder, plan)
+    def _weigh_classes(self) -> None:
+        corpus, config = corpus_of(running(attached_trainer(self))), self._trained_model().config
         task = task_of(config.problem_type) if has_head(self.model) else None
         labels, targets = self.labels or range(config.num_labels), corpus.targets("train") if corpus and task else None
-        weights = loss_weights(task, plan.learning.class_weights, labels, targets)
-        self._class_weights = None if weights is None else torch.tensor(weights).to(self.device, torch.float32)
+        weights = loss_weights(task, self.plan.learning.class_weights, labels, targets)
+        self._class_weights = None if weights is None else torch.tensor(weights, dtype=torch.float32)
+
+    def on_train_start(self) -> None:
+        trainer = self.trainer
+        self._journal.start(trainer, self.builder, self.plan)
+        self._weigh_classes()
         states, self._random_states = self._random_states, []
         if trainer.ckpt_path and len(states) == trainer.world_size:
             restoring.resume_random_state(states[self.global_rank], self.device)
@@ -287,6 +321,8 @@ class TextModule(lightning.LightningModule):
         if self._continuation and (rehearsal := self._continuation.rehearsal):
             ids, offsets, labels, weights = rehearsal.extend(*self._ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}
+        if self._class_weights is not None:
+            self._class_weights = self._class_weights.to(labels.device)
         goal = Goal(labels, weights, self._class_weights)
         if self._has_own_forward:  # its logits are the ones to train, as one channel
             logits = self(**texts)
@@ -294,8 +330,9 @@ class TextModule(lightning.LightningModule):
             return self._checked_loss(channel_loss(config, [logits], [0.0], goal), batch, len(labels))
         return self._checked_loss(self.model.loss_of(self._channels(*self._ragged(texts)), goal), batch, len(labels))
 
+    @torch.compiler.disable  # which cannot follow `log`
     def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
-        if not loss.isfinite():
+        if not loss.isfinite() and not self._is_tuning:  # the rate finder goes that far on purpose
             step = self.global_step
             raise InputError(f"Training diverged: the loss is {loss} at step {step}; lower the learning rate.")
         # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
@@ -306,6 +343,8 @@ class TextModule(lightning.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         self._journal.note_progress(self.current_epoch + 1)
+        if is_pruned(self):  # perhaps since it was scored, and in other weights than those that the journal watches
+            self._journal.forget_scores()
 
     def on_train_end(self) -> None:
         self._journal.note_progress(self.current_epoch, is_over=True)
@@ -317,7 +356,7 @@ class TextModule(lightning.LightningModule):
         trainer, rehearses = attached_trainer(self), self._continuation and self._continuation.rehearsal
         is_fitting = trainer and trainer.state.fn == "fit" and not trainer.sanity_checking
         if is_fitting and has_head(self.model) and not self._has_own_forward and not rehearses:
-            self._scorekeeper = Scorekeeper(trainer, self.model.config, self.labels, calibrates=True)
+            self._scorekeeper = self._new_pass(calibrates=True)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._score(batch, dataloader_idx)
@@ -336,9 +375,14 @@ class TextModule(lightning.LightningModule):
         logits, activation = self(**self._unpack(batch)[0]).float(), task_of(self.model.config.problem_type).activation
         return _ACTIVATIONS[activation](logits) if activation else logits
 
+    @torch.compiler.disable
+    def _new_pass(self, calibrates: bool = False) -> Scorekeeper:
+        self._journal.note_weights(self._trained_model())
+        return Scorekeeper(attached_trainer(self), self.model.config, self.labels, calibrates)
+
     def _this_pass(self) -> Scorekeeper:
         if self._scorekeeper is None:
-            self._scorekeeper = Scorekeeper(attached_trainer(self), encoder_of(self.model).config, self.labels)
+            self._scorekeeper = self._new_pass()
         return self._scorekeeper
 
     def _score(self, batch: Any, dataloader: int) -> None:
@@ -354,7 +398,7 @@ class TextModule(lightning.LightningModule):
                 shown = name in ("accuracy", "map", "r2")
                 self.log(f"{prefix}_{name}{suffix}", value, prog_bar=shown, sync_dist=True, add_dataloader_idx=False)
         if list(figures) == [0] and trainer and not trainer.sanity_checking:
-            self._journal.note_scores(trainer, self.model, split, figures[0])
+            self._journal.note_scores(trainer, split, figures[0])
 
     # Parting with the model.
 
@@ -370,14 +414,36 @@ class TextModule(lightning.LightningModule):
             name = type(self).__name__
             warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=3)
         corpus = corpus_of(attached_trainer(self)) if timed and self.tokenizer else None
-        artifact = publishing.bare_artifact(self._trained_model(), self.tokenizer)
+        artifact = publishing.bare_artifact(pruning.without_masks(self._trained_model()), self.tokenizer)
         speed = self._journal.speed(artifact, corpus)
         return publishing.with_report(artifact, self.model, replace(report or self.run_report(), speed=speed))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
-        if self.global_rank == 0:
+        if is_first_rank(self):
             write_model(Path(folder), self.to_artifact().files)
+
+    def to_onnx(self, file_path: Any = None, input_sample: Any = None, **options: Any) -> Any:
+        """Write the graph of `lightning-swem export --onnx` to a path or a binary file. It needs no sample.
+
+        torch's own exporter lacks most of our operators. It is used with `dynamo=False`, or for a subclass's `forward`.
+        """
+        if self._has_own_forward or options.get("dynamo") is False:
+            return super().to_onnx(file_path, input_sample, **options)
+        if fixed := [name for name in options if name not in _NEEDLESS_FOR_ONNX]:
+            raise InputError(f"The module writes its own ONNX graph, in which {listing(fixed)} cannot be chosen.")
+        if file_path is None:
+            raise InputError("The module writes its own ONNX graph, and needs a file_path for it.")
+        from lightning_swem.serving.onnx.model import to_onnx  # its library is an extra
+
+        graph = to_onnx(self.to_artifact(timed=False))
+        file_path.write(graph) if hasattr(file_path, "write") else Path(file_path).write_bytes(graph)
+        return None
+
+    def to_torchscript(self, file_path: Any = None, method: str | None = "script", *others: Any, **named: Any) -> Any:
+        if method == "script":
+            raise InputError('TorchScript cannot compile a transformers model; use method="trace", or torch.export.')
+        return super().to_torchscript(file_path, method, *others, **named)
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, revision: str | None = None, token: str | None = None
@@ -392,9 +458,4 @@ class TextModule(lightning.LightningModule):
             token: By default `HF_TOKEN`, or that of `hf auth login`.
         """
         destination = Destination(repo_id, private, revision, token)
-        return publishing.push(self.to_artifact(), destination) if self.global_rank == 0 else None
-
-
-def _linear_decay(steps: float, step: int) -> float:
-    # Checkpoints leave `steps` out, so a run that is resumed with more epochs decays to its new end.
-    return max(0.0, 1 - step / steps)
+        return publishing.push(self.to_artifact(), destination) if is_first_rank(self) else None

@@ -22,6 +22,21 @@ def attached_trainer(module: LightningModule) -> Trainer | None:
     return trainer if isinstance(trainer, Trainer) else None  # under Fabric, it is a stand-in
 
 
+def running(trainer: Trainer | None) -> Trainer | None:
+    """Modules and data stay attached to a Trainer that has finished."""
+    return trainer if trainer and trainer.state.status == "running" else None
+
+
+def callbacks_of(trainer: Trainer | None, kind: Any) -> list[Any]:
+    """Those of this class, or union of classes."""
+    return [callback for callback in getattr(trainer, "callbacks", ()) if isinstance(callback, kind)]
+
+
+def is_first_rank(module: LightningModule) -> bool:
+    """The module's own `global_rank` is always 0 under Fabric."""
+    return (module.fabric or module).global_rank == 0
+
+
 def gathered(trainer: Trainer | None, value: Value) -> list[Value]:
     """Each rank's value. Every rank must call this."""
     if trainer is None or trainer.world_size == 1 or not distributed.is_initialized():

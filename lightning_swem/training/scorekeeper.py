@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from lightning import Trainer
 from torch import Tensor
 
@@ -39,6 +40,7 @@ class Scorekeeper:
         if calibrates:
             config.update(vars(config.uncalibrated))
 
+    @torch.compiler.disable
     def add(
         self, dataloader: int, logits: Tensor, labels: Tensor, weights: Tensor | None, groups: Tensor | None
     ) -> None:
@@ -51,6 +53,7 @@ class Scorekeeper:
         if self._sample is not None and dataloader == 0:
             self._sample.add(scored)
 
+    @torch.compiler.disable
     def add_losses(self, dataloader: int, losses: Tensor) -> None:
         """An embedder's, one for each row."""
         rows = self._counted(dataloader, len(losses))

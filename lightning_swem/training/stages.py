@@ -110,7 +110,7 @@ class Stages(Callback):
         total, squares = torch.zeros(2, len(encoder.composition.mean), dtype=torch.float64)
         for start in range(0, len(sample), _BATCH_TEXTS):
             aggregates, _ = _aggregates(encoder, texts.take(sample[start : start + _BATCH_TEXTS]))
-            features = aggregates.flatten(1).to("cpu", torch.float64, copy=True)
+            features = aggregates.flatten(1).cpu().to(torch.float64, copy=True)  # in two steps: MPS has no float64
             total += features.sum(0)
             squares += features.square_().sum(0)
         mean, square = total / len(sample), squares / len(sample)

@@ -96,6 +96,7 @@ class VLAEModule(TextModule):
 
     def _reconstruction_losses(self, batch: Any) -> Tensor:
         encoder = self._fitted_encoder()
+        self._ready_tables()
         aggregates = fused.aggregates(encoder, *self._ragged(self._unpack(batch)[0]))
         return encoder.composition.reconstruction_loss(*aggregates)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning import fused
 from lightning_swem.learning.learner import Learner, Model, Rule
+from lightning_swem.learning.pretrained import word_readers
 from lightning_swem.modeling.pairs import match
 from lightning_swem.planning.plan import Learning
 
@@ -20,8 +21,8 @@ class HeadLearner(Learner):
         """Steps are in units of the pretrained vectors' size."""
         encoder, unit = model.swem, model.config.word_scale
         rules = {encoder.embed_tokens.weight: Rule.for_table(learning, learning.embedding_learning_rate * unit)}
-        if encoder.projection is not None and learning.optimizer == "adagrad" and unit != 1:
-            rules[encoder.projection.weight] = Rule("adam", learning.learning_rate / unit)
+        if learning.optimizer == "adagrad" and unit != 1:
+            rules |= dict.fromkeys(word_readers(encoder), Rule("adam", learning.learning_rate / unit))
         return rules
 
 
