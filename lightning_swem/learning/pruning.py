@@ -1,6 +1,7 @@
 """Models under `torch.nn.utils.prune`, which keeps a pruned NAME as the product of NAME_orig and NAME_mask."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ def parameters_behind(model: nn.Module) -> dict[Tensor, Tensor]:
     return {getattr(part, name): getattr(part, f"{name}_orig") for part, name in _pruned(model)}
 
 
-def without_masks(model: nn.Module) -> nn.Module:
+def without_masks(model: Any) -> Any:
     """The model or, if it is pruned, a copy whose plain weights hold the zeros."""
     with torch.no_grad():  # a product that autograd tracks cannot be copied
         if not apply_masks(model):

@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import (
+    BaseFinetuning,
     EarlyStopping,
     GradientAccumulationScheduler,
     ModelPruning,
@@ -142,6 +143,20 @@ class TableExchange(_Undoing):
                 distributed.broadcast(table.detach(), src=0)
                 if table.requires_grad:
                     self._undo.enter_context(table.register_hook(_average_over_ranks))
+
+
+class ThawedExchange(_Undoing):
+    """Averages the gradients of weights that fine-tuning unfreezes. DDP knows only those that trained at the start."""
+
+    @staticmethod
+    def suits(trainer: Trainer) -> bool:
+        return isinstance(trainer.strategy, DDPStrategy) and bool(callbacks_of(trainer, BaseFinetuning))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for weight in pl_module.parameters():
+            if not weight.requires_grad:  # torch takes a hook only while it does, but then keeps it
+                self._undo.enter_context(weight.requires_grad_().register_hook(_average_over_ranks))
+                weight.requires_grad_(False)
 
 
 def _average_over_ranks(gradient: Tensor) -> Tensor:

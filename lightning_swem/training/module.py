@@ -237,9 +237,11 @@ class TextModule(lightning.LightningModule):
     def _ragged(self, texts: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         return inputs.ragged(texts, self.is_paired, encoder_of(self.model).config.vocab_size)
 
+    @torch.compiler.disable
     def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
         return inputs.unpack(batch, self.tokenizer, self.labels, self.is_paired)
 
+    @torch.compiler.disable
     def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
         (texts, labels), config = self._unpack(batch), classifier_of(self.model).config
         unseen = inputs.column(batch, "unseen_labels") or 0
@@ -266,7 +268,7 @@ class TextModule(lightning.LightningModule):
         if self.trainer.state.fn != "fit":
             return []
         stages = [Stages(self.builder)] if self.encoder_name == "vlae" else []
-        exchange = [callbacks.TableExchange()] if callbacks.TableExchange.suits(self.trainer) else []
+        exchange = [kind() for kind in (callbacks.TableExchange, callbacks.ThawedExchange) if kind.suits(self.trainer)]
         averaging = [callbacks.AverageOnlyWeights()] if callbacks_of(self.trainer, WeightAveraging) else []
         return [*([] if self._has_own_forward else [callbacks.OwnThreads()]), *exchange, *stages, *averaging]
 
@@ -436,7 +438,11 @@ class TextModule(lightning.LightningModule):
             raise InputError("The module writes its own ONNX graph, and needs a file_path for it.")
         from lightning_swem.serving.onnx.model import to_onnx  # its library is an extra
 
-        graph = to_onnx(self.to_artifact(timed=False))
+        self._fitted_encoder()
+        model = pruning.without_masks(self._trained_model())
+        graph = to_onnx(
+            publishing.bare_artifact(model, Tokenizer.from_words([]))
+        )  # the graph takes ids, so any will do
         file_path.write(graph) if hasattr(file_path, "write") else Path(file_path).write_bytes(graph)
         return None
 

@@ -3,7 +3,6 @@
 import copy
 import csv
 import json
-import math
 
 import lightning
 import numpy as np
@@ -18,7 +17,7 @@ from lightning.pytorch.utilities import grad_norm
 from safetensors.torch import load_file
 from torch.nn.utils import prune
 
-from lightning_swem import InputError, Predictor, TextDataModule
+from lightning_swem import InputError, Predictor
 from tests import kinds
 from tests.helpers import LABELS, TEXTS, assert_same_weights, padded, quiet_trainer, randomised
 
@@ -113,9 +112,8 @@ def scale_batch_size(case):
     assert Tuner(trainer).scale_batch_size(module, datamodule=data, init_val=32, steps_per_trial=1) == 128
     trainer.fit(module, data)
     assert (watch.rows, module.plan.schedule.batch_size) == ([ROWS] * 2, 128)
-    assert_same_weights(module, case.fit(data=case.data(batch_size=128), max_epochs=2), atol=1e-6, rtol=0) if (
-        case.name != "vlae"  # whose stages draw a seed
-    ) else None
+    if case.name != "vlae":  # whose stages draw their seed after the trials
+        assert_same_weights(module, case.fit(data=case.data(batch_size=128), max_epochs=2), atol=0, rtol=0)
 
 
 def batch_size_finder(case):
@@ -131,7 +129,7 @@ def batch_size_finder(case):
 def lr_find(case):
     module, data, trainer = case.module(), case.data(), case.trainer(watch := Watch(), max_epochs=5)
     found = Tuner(trainer).lr_find(module, datamodule=data, num_training=15, early_stop_threshold=None, max_lr=1e38)
-    assert not math.isfinite(found.results["loss"][-1]) or found.results["loss"][-1] > 1e3
+    assert np.isfinite(found.results["loss"])[[0, -1]].tolist() == [True, False]
     module.learning_rate = 0.01
     trainer.fit(module, data)
     watch.assert_rates_fall_to_zero(0.01)
@@ -391,15 +389,32 @@ def compilation(case):
 
 
 QUICK = [
-    scale_batch_size, batch_size_finder, lr_find, learning_rate_finder, pruning, pruning_that_keeps_its_masks,
-    pruning_by_hand, stochastic_weight_averaging, weight_averaging, exponential_moving_average, accumulation_scheduler,
-    backbone_finetuning, monitors, summary_and_profilers, timer_and_early_stopping, checkpoint_on_exception,
-    spike_detection, prediction_writer, clipping_and_anomaly_detection, fabric_loop, torchscript, onnx,
+    pruning, pruning_that_keeps_its_masks, pruning_by_hand, stochastic_weight_averaging, weight_averaging,
+    exponential_moving_average, accumulation_scheduler, backbone_finetuning, monitors, timer_and_early_stopping,
+    checkpoint_on_exception, spike_detection, prediction_writer, clipping_and_anomaly_detection, fabric_loop,
+    torchscript, onnx,
 ]  # fmt: skip
-SLOW = [export, compilation]
+SLOW = [scale_batch_size, batch_size_finder, lr_find, learning_rate_finder, summary_and_profilers, export, compilation]
 
 
 @pytest.mark.parametrize("name", MODULES)
 @pytest.mark.parametrize("tool", [*QUICK, *(pytest.param(tool, marks=pytest.mark.slow) for tool in SLOW)])
 def test_a_tool_has_its_effect(tool, name, tmp_path):
     tool(Case(name, tmp_path))
+
+
+def test_a_trainer_with_no_limit_keeps_the_pruned_weights_and_not_an_earlier_epochs(tmp_path):
+    def spoil(trainer, module, *others):
+        if trainer.current_epoch:
+            module.model.head.output.bias.data[0] = 1000
+
+    case = Case("swem", tmp_path)
+    tool = callbacks.ModelPruning(
+        "l1_unstructured", parameter_names=["weight"], amount=lambda epoch: 0.5 * (epoch == 1)
+    )
+    data = case.data(TEXTS[:40], LABELS[:40])
+    module = case.fit(tool, callbacks.LambdaCallback(on_train_batch_end=spoil), data=data, max_epochs=None)
+    weights = torch.cat([weight.flatten() for name, weight in case.saved(module).items() if name.endswith("weight")])
+    assert module.model.head.output.bias[0] > 999
+    assert (weights == 0).float().mean() >= 0.5
+    assert module.plan.schedule.metric is None

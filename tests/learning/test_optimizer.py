@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from lightning_swem import InputError
 from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
 
 
@@ -21,8 +22,8 @@ def trained(make_optimizer, sparse):
     return table.detach()
 
 
-def ours(rule):
-    return lambda table: RowOptimizer([{"params": [table], "rule": rule, "lr": 0.1}])
+def ours(rule, **settings):
+    return lambda table: RowOptimizer([{"params": [table], "rule": rule, "lr": 0.1, **settings}])
 
 
 def test_adam_is_torchs():
@@ -68,3 +69,19 @@ def test_step_sizes_scale_adagrads_steps(width, sparse):
     table.grad = gradient.to_sparse(1) if sparse else gradient
     RowOptimizer([{"params": [table], "rule": "row_adagrad", "lr": 0.5}], {table: sizes}).step()
     torch.testing.assert_close(table.data, -0.5 * sizes * gradient / gradient.square().mean(1, keepdim=True).sqrt())
+
+
+def test_the_settings_that_a_monitor_logs_are_followed():
+    settings = {"betas": (0.5, 0.7), "weight_decay": 0.3}
+    expected = trained(lambda table: torch.optim.Adam([table], lr=0.1, **settings), sparse=False)
+    torch.testing.assert_close(trained(ours("adam", **settings), sparse=False), expected)
+    expected = trained(lambda table: torch.optim.SparseAdam([table], lr=0.1, betas=(0.5, 0.7)), sparse=True)
+    torch.testing.assert_close(trained(ours("adam", betas=(0.5, 0.7)), sparse=True), expected)
+    with pytest.raises(InputError, match="without weight decay"):
+        trained(ours("row_adagrad", weight_decay=0.3), sparse=True)
+
+
+def test_a_state_without_those_settings_gets_them():
+    optimizer = ours("row_adagrad")(torch.nn.Parameter(torch.ones(10, 4)))
+    optimizer.load_state_dict({"state": {}, "param_groups": [{"params": [0], "rule": "row_adagrad", "lr": 0.2}]})
+    assert optimizer.param_groups[0].items() >= {"lr": 0.2, "betas": (0, 0), "weight_decay": 0}.items()

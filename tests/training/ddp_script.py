@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 import torch
+from lightning.pytorch.callbacks import BackboneFinetuning
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -28,6 +29,7 @@ CASES = {
     "multi-label": (SWEMModule, {}, {}),
     "regression": (SWEMModule, {"task": "regression"}, {}),
     "cnn": (CNNModule, {"filters": 4}, {}),
+    "cnn thawed": (CNNModule, {"filters": 4, "ngram_order": 2}, {}),
     "vlae": (VLAEModule, VLAE, {}),
     "vlae finetuned": (VLAEModule, VLAE | {"finetune_encoder": True, "ngram_order": 2}, {"accumulate_grad_batches": 2}),
     "vlae embedder": (VLAEModule, VLAE, {}),
@@ -68,6 +70,8 @@ def train(case, devices):
     if "scaled" in case:  # what 16-mixed is on a GPU
         plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256))
         trainer_options = trainer_options | {"plugins": [plugin]}
+    if "thawed" in case:
+        trainer_options = {"callbacks": [BackboneFinetuning(1, backbone_initial_lr=0.002)]}
     data = TextDataModule(splits_for(case), batch_size=24 // devices, group="group" if "ranking" in case else None)
     trainer = quiet_trainer(devices=devices, max_epochs=2, **trainer_options)
     torch.manual_seed(trainer.global_rank)  # the first rank's weights must reach the others
