@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.artifact.belonging import has_records, has_trained, stray_file
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.downloads import is_repo_id, resolve_model
 from lightning_swem.artifact.folder import (
@@ -24,12 +25,16 @@ from lightning_swem.artifact.folder import (
     UnfinishedModelError,
     read_config,
 )
-from lightning_swem.artifact.packed import unpacked
-from lightning_swem.artifact.weights import arrays_in
+from lightning_swem.artifact.packed import table_names, unpacked, weight_name
+from lightning_swem.artifact.weights import arrays_in, header_of
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.text.tokenizer import Tokenizer
 
 _READS, _PAUSE_SECONDS = 5, 0.05  # a save that is under way ends within moments
+
+
+class _BlamedError(InputError):
+    """It names its file already."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,16 +45,45 @@ class Artifact:
     stamps: object = None
 
     @classmethod
-    def open(cls, source: str | os.PathLike[str], revision: str | None = None, token: str | None = None) -> "Artifact":
+    def open(
+        cls,
+        source: str | os.PathLike[str],
+        revision: str | None = None,
+        token: str | None = None,
+        *,
+        needs_tokenizer: bool = True,
+    ) -> "Artifact":
+        """Refuses files that are not of one model."""
         folder, repo_id = resolve_model(source, revision, token).absolute(), str(source) if is_repo_id(source) else None
         for _ in range(_READS):
             with suppress(UnfinishedModelError):
-                stamps, files = _stamps(folder), _read(folder)
+                stamps, files = _stamps(folder), _read(folder, needs_tokenizer)
                 if stamps == _stamps(folder):
-                    return cls(files, folder, repo_id, stamps)
+                    return cls(files, folder, repo_id, stamps)._of_one_model()
             sleep(_PAUSE_SECONDS)
         read_config(folder)
         raise InputError(f"The model in {folder} changed each time that it was read.")
+
+    def _of_one_model(self) -> "Artifact":
+        tokenizer = self.tokenizer if TOKENIZER_FILES[0] in self.files else None
+        with self.blamed(WEIGHTS_FILE):
+            header_of(self.files[WEIGHTS_FILE])
+        with self.blamed():
+            stray, rows = stray_file(self.files, tokenizer), self.config.vocab_size
+            ids = tokenizer.vocab_size if tokenizer else rows
+            # Weights of an earlier release, or from `transformers`, have no records, but a smaller tokenizer shows.
+            is_short = tokenizer and tokenizer.is_compiled and ids < rows and not has_records(self.files)
+            if ids > rows or (is_short and has_trained(self.arrays()[self._word_table][ids:])):
+                stray = stray or TOKENIZER_FILES[0]
+        if stray:
+            sizes = f" ({ids:,} ids for {rows:,} rows)" * (stray != CONFIG_FILE and ids != rows)
+            cause = f"{stray} and {WEIGHTS_FILE} are of different models{sizes}"
+            raise InputError(f"The files in {self.folder} do not belong together: {cause}.")
+        return self
+
+    @property
+    def _word_table(self) -> str:
+        return weight_name(table_names(self.config)["words"])
 
     @cached_property
     def config(self) -> Config:
@@ -57,21 +91,30 @@ class Artifact:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_files(self.files)
+        with self.blamed(TOKENIZER_FILES[1]):
+            json.loads(self.files[TOKENIZER_FILES[1]])["pad_token"]
+        with self.blamed(TOKENIZER_FILES[0]):
+            tokenizer = Tokenizer.from_files(self.files)
+            tokenizer.vocab_size  # noqa: B018, which reads the definition
+        return tokenizer
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turn what a damaged or mismatched file raises into a sentence."""
+    def blamed(self, name: str = f"{CONFIG_FILE} or {WEIGHTS_FILE}") -> Iterator[None]:
+        """Turn what a damaged or mismatched file, of this name, raises into a sentence."""
         try:
             yield
+        except _BlamedError:
+            raise
         except KeyError as error:
-            raise InputError(f"The model in {self.folder} is incomplete: it lacks {error}.") from error
+            raise _BlamedError(f"The model in {self.folder} is incomplete: its {name} lacks {error}.") from error
         except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-            raise InputError(f"The model in {self.folder} cannot be loaded: {first_line(error)}.") from error
+            raise _unloadable(self.folder, name, first_line(error)) from error
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The weights by their names, with any packed table unpacked."""
-        return unpacked(self.config, arrays_in(self.files[WEIGHTS_FILE]))
+        with self.blamed(WEIGHTS_FILE):
+            arrays = arrays_in(self.files[WEIGHTS_FILE])
+        return unpacked(self.config, arrays)
 
     @cached_property
     def checksum(self) -> tuple[int, ...]:
@@ -97,16 +140,29 @@ def _stamps(folder: Path) -> list[tuple[int, int, int] | None]:
     return [stamp(folder / name) for name in SERVING_FILES]
 
 
-def _read(folder: Path) -> dict[str, Any]:
+def _read(folder: Path, needs_tokenizer: bool) -> dict[str, Any]:
     read_config(folder)
-    if not (folder / TOKENIZER_FILES[0]).exists():
+    has_tokenizer = (folder / TOKENIZER_FILES[0]).exists()
+    if needs_tokenizer and not has_tokenizer:
         raise InputError(f"{folder} has no {TOKENIZER_FILES[0]}; save the model's tokenizer into it.")
-    try:
-        files: dict[str, Any] = {name: (folder / name).read_bytes() for name in (CONFIG_FILE, *TOKENIZER_FILES)}
-        with (folder / WEIGHTS_FILE).open("rb") as file:
-            if os.name == "nt":  # where a mapped file could not be replaced by a new model's
-                return files | {WEIGHTS_FILE: bytearray(file.read())}
-            # Copy-on-write, though nothing writes: for read-only arrays, Numba would compile every kernel again.
-            return files | {WEIGHTS_FILE: mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)}
-    except (OSError, ValueError) as error:
-        raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}.") from error
+    files: dict[str, Any] = {}
+    for name in SERVING_FILES if has_tokenizer else (CONFIG_FILE, WEIGHTS_FILE):
+        try:
+            files[name] = _mapped(folder / name) if name == WEIGHTS_FILE else (folder / name).read_bytes()
+        except FileNotFoundError as error:
+            raise InputError(f"The model in {folder} is incomplete: it lacks {name}.") from error
+        except (OSError, ValueError) as error:
+            raise _unloadable(folder, name, getattr(error, "strerror", None) or first_line(error)) from error
+    return files
+
+
+def _mapped(path: Path) -> Any:
+    with path.open("rb") as file:
+        if os.name == "nt":  # where a mapped file could not be replaced by a new model's
+            return bytearray(file.read())
+        # Copy-on-write, though nothing writes: for read-only arrays, Numba would compile every kernel again.
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+
+def _unloadable(folder: Path | None, name: str, cause: str) -> InputError:
+    return _BlamedError(f"The model in {folder} cannot be loaded, because of its {name}: {cause}.")

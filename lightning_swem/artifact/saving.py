@@ -1,10 +1,12 @@
-"""Replacing the model in a folder so that, wherever the process is killed, the folder holds the old one or the new."""
+"""Replacing the model in a folder so that neither the earlier nor the new one is lost, wherever that stops."""
 
 import ctypes
+import filecmp
 import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,12 +17,15 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from lightning_swem.artifact.folder import (
     CONFIG_FILE,
     DERIVED_FILES,
+    EARLIER,
+    NEW,
     OWN_FILES,
     UNFINISHED_TYPE,
     UnfinishedModelError,
     read_config,
 )
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import cause_of, check_writable, created, held, move, reworded, unique_name
 
 _STAGE = ".saving-model"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -30,11 +35,7 @@ _LOCK_SECONDS = 30  # the lock may also be that of a `flock` command that is wai
 
 def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
     """Refuse a path where saving a model would fail, or would overwrite anything but an earlier model."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"The model cannot be saved to {folder}, because {existing} is a file.")
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"The model cannot be saved to {folder}, because {existing} is not writable.")
+    check_writable(folder, f"The model cannot be saved to {folder}")
     if clashes := [name for name in names if (folder / name).exists()]:
         try:
             with suppress(UnfinishedModelError):
@@ -45,87 +46,161 @@ def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
 
 
 def write_model(folder: Path, files: Mapping[str, Any]) -> None:
-    """Write these bytes by their names, in place of any earlier model's. The folder's other files stay."""
+    """Write these bytes by their names, in place of any earlier model's. The folder's other files stay.
+
+    If that fails, the earlier model is put back and the new one is kept elsewhere, and the error says where both are.
+    """
     check_destination(folder, files)
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(folder.parent):
-        beside = folder.with_name(f".{folder.name[:50]}{_STAGE}")
-        for leftover in (beside, folder / _STAGE):  # of a save that was killed
-            shutil.rmtree(leftover, ignore_errors=True)
-        is_new = not folder.exists()
-        stage = beside if is_new else folder / _STAGE
+    save = _Save(folder.resolve(), files)
+    with _locked(save.folder.parent):
         try:
-            stage.mkdir()
-            for name, content in files.items():
-                _write_through(stage / name, content)
-            if is_new:
-                stage.rename(folder)
-                return
-            stale = [name for name in DERIVED_FILES if name not in files and (folder / CONFIG_FILE).exists()]
-            with _stood_in_for(folder, beside, [*files, *stale]) as real:
-                _move_in(real, list(files), stale)
+            save.run()
+        except OSError as error:
+            problem = f"The model was not saved to {folder} ({cause_of(error)})"
+            raise reworded(error, f"{problem}; {save.recover()}.") from error
+        except BaseException as error:
+            error.add_note(f"The save to {folder} was cut short; {save.recover()}.")
+            raise
+
+
+def keep_elsewhere(files: Mapping[str, Any]) -> str:
+    """For a model that cannot go where it should. Returns a clause that says what became of it."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="lightning-swem-unsaved-"))
+        try:
+            _write_files(folder, files, like=folder)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+    except OSError:
+        return "the new model could not be written to the temporary folder either"
+    return f"the new model is in {folder}"
+
+
+class _Save:
+    """The new model is written to a stage first, which keeps it whole until the folder has it."""
+
+    def __init__(self, folder: Path, files: Mapping[str, Any]) -> None:
+        self.folder, self._files = folder, files
+        self._stand_in = folder.with_name(f".{folder.name[:50]}{_STAGE}")
+        self._stage = self._new = self._stand_in.with_name(unique_name(self._stand_in.name))
+        self._replaced = list(files)
+        self._is_staged = self._is_moving = self._is_done = False
+
+    def run(self) -> None:
+        folder, is_first = self.folder, not self.folder.exists()
+        if not is_first:
+            self._stage = folder / unique_name(_STAGE)
+            self._new = self._stage / NEW
+            self._replaced += DERIVED_FILES if (folder / CONFIG_FILE).exists() else ()
+        self._new.mkdir(parents=True)
+        _write_files(self._new, self._files, like=folder)
+        self._is_staged = True
+        _remove_stages(folder.parent, self._stand_in.name, but=self._stage)
+        if is_first:
+            move(self._new, folder)
+            return
+        if not self._swapped_in():
+            _link(folder, self._stage / EARLIER, self._replaced)
+            self._is_moving = True
+            _move_in(self._stage, self._replaced)
+        self._is_done = True
+        _remove_stages(folder, _STAGE)  # only now, since that of a killed save may hold the only whole models
+
+    def _swapped_in(self) -> bool:
+        """Have a finished copy of the folder, made of hard links, take its name while the folder gets the new files.
+
+        The folder itself comes back afterwards, so that shells and mounts that hold it stay valid. Returns False where
+        the two cannot be swapped: off Linux, on NFS, at a mount point, around the working directory or very many files.
+        """
+        folder, stand_in, sizes = self.folder, self._stand_in, []
+
+        def left_out(directory: str, names: list[str]) -> list[str]:
+            sizes.append(len(names))
+            if sum(sizes) > _MOST_LINKED_FILES:
+                raise OSError("The folder is too large to link.")
+            return [self._stage.name, *self._replaced] if Path(directory) == folder else []
+
+        try:
+            with suppress(OSError):  # once they are swapped, the copy can stay: it is whole
+                if sys.platform == "linux" and not folder.is_mount() and not Path.cwd().is_relative_to(folder):
+                    shutil.copytree(folder, stand_in, symlinks=True, ignore=left_out, copy_function=os.link)
+                    for name in self._files:
+                        os.link(self._new / name, stand_in / name)
+                    self._is_done = _swap(folder, stand_in)
+                if self._is_done:
+                    _move_in(stand_in / self._stage.name, self._replaced)
+                    _swap(folder, stand_in)
         finally:
+            shutil.rmtree(stand_in, ignore_errors=True)
+        return self._is_done
+
+    def recover(self) -> str:
+        """After an error. Returns a clause that says where the models are."""
+        folder, stage, earlier = self.folder, self._stage, self._stage / EARLIER
+        if self._is_done:
+            return "the new model is in place all the same"
+        if self._is_moving:
+            try:  # a file that could not be replaced, since Windows has it open, needs no putting back
+                changed = [name for name in self._replaced if not _is_same(earlier / name, folder / name)]
+                _put(_link(earlier, stage / "returning", changed), folder, changed)
+            except OSError:
+                return f"the new model is in {self._new}, and what the folder held is in {earlier}"
+        unchanged = "the earlier model is still there, and " * os.path.exists(folder / CONFIG_FILE)  # noqa: PTH110
+        kept = stage.with_name(unique_name(f"{folder.name[:50]}-unsaved"))
+        if self._is_staged:
+            try:
+                move(self._new, kept)
+            except OSError:
+                return f"{unchanged}the new model is in {self._new}"
+        shutil.rmtree(stage, ignore_errors=True)
+        return unchanged + (f"the new model is in {kept}" if self._is_staged else keep_elsewhere(self._files))
+
+
+def _write_files(folder: Path, files: Mapping[str, Any], like: Path) -> None:
+    """Each gets the mode of its namesake in `like`, or else of the config there."""
+    for name, content in files.items():
+        with created(folder / name, like / (name if (like / name).exists() else CONFIG_FILE)) as file:
+            file.write(content)
+
+
+def _remove_stages(folder: Path, start: str, but: Path | None = None) -> None:
+    with suppress(OSError):
+        for stage in [path for path in folder.iterdir() if path.name.startswith(start) and path != but]:
             shutil.rmtree(stage, ignore_errors=True)
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """Replace one file, whole or not at all."""
-    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}")
-    try:
-        _write_through(partial, content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _link(source: Path, target: Path, names: Iterable[str]) -> Path:
+    """Make a folder with those of these files that `source` has."""
+    target.mkdir()
+    for name in {name for name in names if (source / name).exists()}:
+        try:
+            os.link((source / name).resolve(), target / name)
+        except OSError:  # FAT and many network drives have no hard links
+            shutil.copy(source / name, target / name)
+    return target
 
 
-def _write_through(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+def _move_in(stage: Path, names: list[str]) -> None:
+    """Into the stage's parent. Until the last file has moved, the config keeps any loader from taking a mixture."""
+    folder, moving = stage.parent, _link(stage / NEW, stage / "moving", names)
+    with created(stage / UNFINISHED_TYPE, like=folder / CONFIG_FILE) as file:
+        file.write(json.dumps({"model_type": UNFINISHED_TYPE, "stage": stage.name}).encode())
+    move(stage / UNFINISHED_TYPE, folder / CONFIG_FILE)
+    _put(moving, folder, names)
 
 
-def _move_in(folder: Path, names: list[str], stale: list[str]) -> None:
-    """Move the staged files into place. Until the last has moved, the config keeps any loader from taking a mixture."""
-    stage = folder / _STAGE
-    (stage / UNFINISHED_TYPE).write_text(json.dumps({"model_type": UNFINISHED_TYPE}))
-    (stage / UNFINISHED_TYPE).replace(folder / CONFIG_FILE)
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
-    for name in sorted(names, key=lambda name: name == CONFIG_FILE):
-        (stage / name).replace(folder / name)
+def _put(source: Path, folder: Path, names: list[str]) -> None:
+    """Move these files, the config last. One that `source` lacks is deleted."""
+    for name in sorted(dict.fromkeys(names), key=lambda name: name == CONFIG_FILE):
+        if (source / name).exists():
+            move(source / name, folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
 
 
-@contextmanager
-def _stood_in_for(folder: Path, beside: Path, replaced: list[str]) -> Iterator[Path]:
-    """Yield where the folder now is, while a finished copy of it, made of hard links, has its name.
-
-    The folder itself comes back afterwards, so that shells and mounts that hold it stay valid. Where the two cannot be
-    swapped (off Linux, on NFS, at a mount point, around the working directory or very many files), it never leaves.
-    """
-    sizes: list[int] = []
-
-    def left_out(directory: str, names: list[str]) -> list[str]:
-        sizes.append(len(names))
-        if sum(sizes) > _MOST_LINKED_FILES:
-            raise OSError("The folder is too large to link.")
-        return [_STAGE, *replaced] if Path(directory) == folder else []
-
-    is_swapped = False
-    try:
-        if sys.platform == "linux" and not folder.is_mount():
-            with suppress(OSError):
-                if not Path.cwd().is_relative_to(folder):
-                    shutil.copytree(folder, beside, symlinks=True, ignore=left_out, copy_function=os.link)
-                    for path in (folder / _STAGE).iterdir():
-                        os.link(path, beside / path.name)
-                    is_swapped = _swap(folder, beside)
-        yield beside if is_swapped else folder
-        if is_swapped:  # after an error, the copy stays: it is whole
-            _swap(folder, beside)
-    finally:
-        shutil.rmtree(beside, ignore_errors=True)
+def _is_same(one: Path, other: Path) -> bool:
+    return filecmp.cmp(one, other, shallow=False) if one.exists() and other.exists() else one.exists() == other.exists()
 
 
 def _swap(one: Path, other: Path) -> bool:
@@ -138,13 +213,21 @@ def _swap(one: Path, other: Path) -> bool:
 def _locked(folder: Path) -> Iterator[None]:
     """Have saves within this folder take turns, where the system can lock one."""
     with ExitStack() as stack:
-        with suppress(OSError, ImportError):
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            is_held, stop = retry_if_exception_type(BlockingIOError), stop_after_delay(_LOCK_SECONDS)
-            retrying = Retrying(stop=stop, wait=wait_fixed(0.01), retry=is_held, reraise=True)
-            retrying(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child may still hold the descriptor
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            _take_lock(folder, stack)
         yield
+
+
+def _take_lock(folder: Path, stack: ExitStack) -> None:
+    try:
+        import fcntl
+    except ImportError:  # Windows locks no folder
+        stack.enter_context(held(folder / f"{_STAGE}.lock", _LOCK_SECONDS))
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    is_held, stop = retry_if_exception_type(BlockingIOError), stop_after_delay(_LOCK_SECONDS)
+    retrying = Retrying(stop=stop, wait=wait_fixed(0.01), retry=is_held, reraise=True)
+    retrying(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child may still hold the descriptor

@@ -12,20 +12,25 @@ Layer = tuple[np.ndarray, np.ndarray]  # weight (units, inputs) and bias (units,
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
 
-def arrays_in(content: Any) -> dict[str, np.ndarray]:
-    """Views of the tensors in the bytes of a safetensors file. The library's own readers for NumPy copy them."""
+def header_of(content: Any) -> tuple[dict[str, Any], int]:
+    """That of the bytes of a safetensors file, and where its numbers start."""
     start = 8 + int.from_bytes(content[:8], "little")
     if start > len(content):
-        raise ValueError("its weights are not a whole safetensors file")
-    arrays = {}
-    for name, spec in json.loads(content[8:start]).items():
+        raise ValueError("it is not a whole safetensors file")
+    return json.loads(content[8:start]), start
+
+
+def arrays_in(content: Any) -> dict[str, np.ndarray]:
+    """Views of the tensors in the bytes of a safetensors file. The library's own readers for NumPy copy them."""
+    (header, start), arrays = header_of(content), {}
+    for name, spec in header.items():
         if name == "__metadata__":
             continue
         if spec["dtype"] not in _TYPES:
             raise ValueError(f"{name} has the unknown type {spec['dtype']!r}")
         dtype, count, (first, last) = np.dtype(_TYPES[spec["dtype"]]), math.prod(spec["shape"]), spec["data_offsets"]
         if not 0 <= first <= last <= len(content) - start or last - first != count * dtype.itemsize:
-            raise ValueError(f"the file of weights is cut short or damaged at {name}")
+            raise ValueError(f"it is cut short or damaged at {name}")
         array = np.frombuffer(content, dtype, count, start + first)
         if spec["dtype"] == "BF16":  # the upper half of a float32
             array = (array.astype(np.uint32) << 16).view(np.float32)

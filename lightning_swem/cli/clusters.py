@@ -1,10 +1,9 @@
 """Print the typical words of each cluster of a VLAE model."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
-from lightning_swem.cli import scoring
+from lightning_swem.cli import scoring, writing
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -15,6 +14,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.serving.predictor import Predictor
 
     predictor = Predictor.from_pretrained(parsed.model, revision=parsed.revision)
+    scoring.protect_inputs(predictor, None)
     for cluster, words in enumerate(predictor.typical_words(parsed.count)):
         shown = " ".join(word if word.isprintable() else ascii(word) for word in words)  # no control characters
-        print(f"{cluster}\t{shown}".encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+        writing.say(f"{cluster}\t{shown}")

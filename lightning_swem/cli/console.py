@@ -1,6 +1,7 @@
 """What all commands share: notices, one-sentence errors, and parsers that give them."""
 
 import argparse
+import errno
 import logging
 import os
 import sys
@@ -9,38 +10,77 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import cause_of
+from lightning_swem.base.interruptions import interruptible, is_lack_of_memory
+from lightning_swem.base.launch import is_first_process
 from lightning_swem.base.notices import LOGGER
+from lightning_swem.cli.writing import say
+
+_WRONG_PATHS = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag like it.
         super().__init__(allow_abbrev=False, **options)
+        self.source: str | None = None  # what the command works on, for a message
+
+    def parse_args(self, *arguments: Any, **options: Any) -> Any:
+        return self._noted(super().parse_args(*arguments, **options))
+
+    def parse_intermixed_args(self, *arguments: Any, **options: Any) -> Any:
+        return self._noted(super().parse_intermixed_args(*arguments, **options))
+
+    def _noted(self, parsed: argparse.Namespace) -> argparse.Namespace:
+        self.source = next(filter(None, map(vars(parsed).get, ("data", "file", "model"))), None)
+        return parsed
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`.")
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"note: {record.getMessage()}", sys.stderr)
+
+
 @contextmanager
-def reporting_errors() -> Iterator[None]:
+def reporting_errors(parser: Parser | None = None) -> Iterator[None]:
     """End the process with a sentence, not a traceback, when the user's input or machine is at fault."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("note: %(message)s"))
-    LOGGER.addHandler(handler)
+    LOGGER.addHandler(handler := _Notes())
     try:
-        yield
+        with interruptible():
+            yield
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        cause = f"{error.strerror}: {error.filename}." if error.filename else error
-        print(f"error: {cause}", file=sys.stderr)
-        sys.exit(1)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        if is_first_process():
+            say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", ())]), sys.stderr)
         sys.exit(130)
+    except Exception as error:
+        if _is_closed_pipe(error):  # the reader, such as `head`, has all that it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        if (verdict := _explained(error, parser.source if parser else None)) is None:
+            raise
+        say(" ".join([f"error: {verdict[0]}", *getattr(error, "__notes__", ())]), sys.stderr)
+        sys.exit(verdict[1])
     finally:
         LOGGER.removeHandler(handler)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    is_windows_way = sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL
+    return isinstance(error, BrokenPipeError) or (is_windows_way and not getattr(error, "filename", None))
+
+
+def _explained(error: Exception, source: str | None) -> tuple[str, int] | None:
+    """A sentence and an exit status, unless the fault is our own."""
+    if is_lack_of_memory(error):
+        work = f" to work on {'standard input' if source == '-' else source}" if source else ""
+        return f"There is not enough memory{work}; allow more, or use shorter texts, fewer rows or a smaller model.", 2
+    if isinstance(error, InputError):
+        return str(error), 2
+    if isinstance(error, OSError):
+        sentence = f"{error.strerror}: {error.filename}." if error.filename else cause_of(error)
+        return sentence, 2 if isinstance(error, _WRONG_PATHS) else 1
+    return None

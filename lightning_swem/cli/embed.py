@@ -12,9 +12,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     writing.add_output_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
     predictor = scoring.load_predictor(parsed)
+    scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    with writing.opened(parsed.output, parsed.file) as file:
+    with writing.opened(parsed.output) as file:
         for batch in batches:
             vectors = predictor.encode(batch.texts).astype(float).round(8)  # more digits would be noise from float32
             records = writing.with_ids(({"embedding": vector.tolist()} for vector in vectors), batch.ids)
-            writing.write(file, writing.json_lines(records))
+            writing.write(file, writing.json_lines(records), is_printable=True)

@@ -43,14 +43,15 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.plot and (not task.is_exclusive or parsed.plot.suffix.lower() not in _PICTURES):
         raise InputError(f"--plot needs a model with one label a row, and a name that ends in {', '.join(_PICTURES)}.")
     threshold = scoring.chosen_threshold(parsed, predictor)
-    split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
+    scoring.protect_inputs(predictor, parsed.data, parsed.plot)
 
-    result = _measure(predictor, split, positive, threshold)
-    text = writing.json_lines([result]) if parsed.json else evaluation_report.describe(result)
-    writing.write(sys.stdout.buffer, text)
-    if parsed.plot:
-        with writing.opened(parsed.plot, parsed.data) as file:
-            evaluation_report.draw_confusions(result, file, parsed.plot.suffix.lower()[1:])
+    with writing.opened(parsed.plot) as picture:
+        split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
+        result = _measure(predictor, split, positive, threshold)
+        text = writing.json_lines([result]) if parsed.json else evaluation_report.describe(result)
+        writing.write(sys.stdout.buffer, text)
+        if parsed.plot:
+            evaluation_report.draw_confusions(result, picture, parsed.plot.suffix.lower()[1:])
 
 
 def _measure(predictor: "Predictor", split: "Split", positive: int | None, threshold: float | None) -> dict[str, Any]:

@@ -40,8 +40,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     in_colour = parsed.output is None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     predictor = scoring.load_classifier(parsed)
 
+    scoring.protect_inputs(predictor, None if _is_text(parsed.file) else parsed.file, parsed.output)
     batches = _batches(parsed, predictor)
-    with writing.opened(parsed.output, "-" if _is_text(parsed.file) else parsed.file) as file:
+    with writing.opened(parsed.output) as file:
         writing.write(file, _PAGE_START * as_html)
         for batch in batches:
             for row, text in enumerate(batch.texts):
@@ -53,7 +54,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
                 elif as_json:
                     writing.write(file, writing.json_lines(writing.with_ids([_record(found)], ids)))
                 else:
-                    writing.write(file, _described(found, ids, parsed.count, in_colour))
+                    writing.write(file, _described(found, ids, parsed.count, in_colour), is_printable=True)
 
 
 def _is_text(argument: str) -> bool:

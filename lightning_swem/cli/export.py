@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.folder import CONFIG_FILE, ONNX_FILE, TOKENIZER_FILES
-from lightning_swem.artifact.saving import check_destination, write_file, write_model
+from lightning_swem.artifact.saving import check_destination, write_model
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import replacing
 from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring
+from lightning_swem.cli.writing import say
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.model import Artifact
@@ -48,31 +50,35 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megabytes: float) -> None:
     from lightning_swem.artifact.compressing import compressed
+    from lightning_swem.data.overwriting import refuse_overwriting
     from lightning_swem.serving.predictor import checked_network
 
     output = output or Path(f"{model.resolve()}-compressed")
     if output.resolve() == model.resolve():
         raise InputError("Compressing loses weights, so it does not replace the model; choose another --output.")
+    refuse_overwriting(models=[saved.folder], new_model=output)
     check_destination(output)
     checked_network(saved)
     files = compressed(saved, round(megabytes * 1e6)).files
     write_model(output, files)
     size = sum(map(len, files.values())) / 1e6
-    print(f"Saved to {output}, in {size:.2f} MB. `lightning-swem evaluate` shows what that has cost.")
+    say(f"Saved to {output}, in {size:.2f} MB. `lightning-swem evaluate` shows what that has cost.")
 
 
 def _write_onnx(saved: "Artifact", output: Path) -> None:
     if find_spec("onnx") is None:
         raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
 
+    from lightning_swem.data.overwriting import refuse_overwriting
     from lightning_swem.serving.onnx.model import to_onnx
 
     path, files = (output, {}) if output.suffix == ".onnx" else (output / ONNX_FILE, _missing_tokenizer(output, saved))
+    refuse_overwriting(path, *files, models=[saved.folder])
     files[path] = to_onnx(saved)
-    path.parent.mkdir(parents=True, exist_ok=True)
     for target, content in files.items():
-        write_file(target, content)
-    print(f"Saved to {path}")
+        with replacing(target) as file:
+            file.write(content)
+    say(f"Saved to {path}")
 
 
 def _missing_tokenizer(folder: Path, saved: "Artifact") -> dict[Path, bytes]:

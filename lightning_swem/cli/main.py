@@ -13,11 +13,12 @@ _COMMANDS = {file.__name__.rpartition(".")[2]: file for file in _FILES}
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0] in _COMMANDS:
+        command = _COMMANDS[arguments[0]]
+        with reporting_errors(parser := Parser(prog=f"lightning-swem {arguments[0]}", description=command.__doc__)):
+            command.main(parser, arguments[1:])
+        return
     with reporting_errors():
-        if arguments and arguments[0] in _COMMANDS:
-            command = _COMMANDS[arguments[0]]
-            command.main(Parser(prog=f"lightning-swem {arguments[0]}", description=command.__doc__), arguments[1:])
-            return
         parser = Parser(prog="lightning-swem", description="Train and use fast text classifiers.")
         parser.add_argument("--version", action="version", version=__version__)
         commands = parser.add_subparsers(metavar="COMMAND", required=True)

@@ -28,17 +28,21 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if top_k and not predictor.artifact.config.task.has_classes:
         raise InputError(f"{parsed.model} predicts a number, so it takes no --top-k.")
     separator = _SEPARATORS.get(parsed.output.suffix.lower() if parsed.output else "", "," * parsed.csv)
+    has_commas = any("," in str(label) for label in predictor.labels)
 
+    scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    with writing.opened(parsed.output, parsed.file) as file:
+    with writing.opened(parsed.output) as file:
         if separator:
             ranks = (f"{name}_{rank}" for rank in range(1, top_k + 1) for name in ("label", "score"))
             header = [*["id"] * (parsed.id is not None), "label", "score", *ranks]
             writing.write(file, writing.csv_lines([header], separator))
         for batch in batches:
             records = writing.with_ids(_results(predictor, batch, threshold, top_k), batch.ids)
-            lines = writing.csv_lines(map(_flat, records), separator) if separator else writing.json_lines(records)
-            writing.write(file, lines)
+            if separator:
+                writing.write(file, writing.csv_lines((_flat(record, has_commas) for record in records), separator))
+            else:
+                writing.write(file, writing.json_lines(records), is_printable=True)
 
 
 def _results(predictor: "Predictor", batch: scoring.Batch, threshold: float | None, top_k: int) -> list[dict[str, Any]]:
@@ -50,6 +54,9 @@ def _results(predictor: "Predictor", batch: scoring.Batch, threshold: float | No
     return records
 
 
-def _flat(record: dict[str, Any]) -> list[Any]:
+def _flat(record: dict[str, Any], has_commas: bool) -> list[Any]:
+    """Commas join a row's labels, unless a label of the model has one: then they are a JSON list."""
+    if has_commas and isinstance(record["label"], list):
+        record["label"] = writing.json_lines([record["label"]]).removesuffix("\n")
     top = record.pop("top", ())
     return [*record.values(), *(value for entry in top for value in entry.values())]

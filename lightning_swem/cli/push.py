@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from lightning_swem.cli.writing import say
+
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="a model folder")
@@ -13,6 +15,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.epilog = "The token comes from HF_TOKEN, or from `hf auth login`."
     parsed = parser.parse_args(arguments)
 
+    from lightning_swem.artifact.model import Artifact
     from lightning_swem.artifact.upload import Destination
+    from lightning_swem.data.overwriting import refuse_overwriting
 
-    print(f"Pushed to {Destination(parsed.repo_id, parsed.private, parsed.revision).upload(parsed.folder)}")
+    destination = Destination(parsed.repo_id, parsed.private, parsed.revision)
+    refuse_overwriting(models=[parsed.folder])
+    Artifact.open(parsed.folder, needs_tokenizer=False)  # nobody could load a mixture
+    say(f"Pushed to {destination.upload(parsed.folder)}")

@@ -31,14 +31,19 @@ class Recipe(DatasetChoices):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Train as the command line asks."""
-        with reporting_errors():
-            parser = Parser(prog=f"lightning run {sys.argv[0]}", description=f"Train a classifier on {self.name}.")
+        parser = Parser(prog=f"lightning run {sys.argv[0]}", description=f"Train a classifier on {self.name}.")
+        with reporting_errors(parser):
             parser.usage = "%(prog)s [options]"
             where = f"the data (default: ${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub)"
             parser.add_argument("--data", metavar="DIR", help=where)
             parser.add_argument("--output", metavar="DIR", default="out", help="the model's folder (default: out)")
             parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
             settings = self.settings_with(given | {"output": parsed.output})
+
+            from lightning_swem.training.runs.inputs import local_data, protect_inputs
+
+            sources = [local_data(self, parsed.data), *filter(Path.is_file, [Path(sys.argv[0])])]
+            protect_inputs(sources, vars(settings.with_preset()), recipe=self)
             ours = {path.resolve(): name for name, path in recipe_files().items()}
             start = ["lightning-swem", "run", ours.get(Path(sys.argv[0]).resolve()) or shareable(sys.argv[0])]
             command = command_line(start, ({"data": parsed.data} if parsed.data else {}) | given)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -22,5 +23,6 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     # The recipe becomes the main script, because DDP starts the other ranks by running that again.
     command = [sys.executable, str(script), *arguments[1:]]
     if os.name == "nt":  # where exec would return to the shell at once
+        signal.signal(signal.SIGINT, lambda *_: None)  # the recipe gets Ctrl-C too, and `call` would then kill it
         sys.exit(subprocess.call(command))
     os.execv(sys.executable, command)

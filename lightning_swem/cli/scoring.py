@@ -79,6 +79,13 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
     return predictor
 
 
+def protect_inputs(predictor: "Predictor", source: str | None, *outputs: Path | None) -> None:
+    """Refuse outputs that would overwrite the model, or the data at `source`, which may be "-"."""
+    from lightning_swem.data.overwriting import refuse_overwriting
+
+    refuse_overwriting(*outputs, data=[sys.stdin if source == "-" else source], models=[predictor.artifact.folder])
+
+
 def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") -> tuple[Table, "Schema"]:
     """The file, standard input, or the test split of a folder or Hub dataset; and how the model reads it."""
     from lightning_swem.data.parsing import Schema

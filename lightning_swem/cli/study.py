@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lightning_swem.base.options import CHOICES
 from lightning_swem.cli.training import parse
+from lightning_swem.cli.writing import say
 from lightning_swem.planning.options import numbers, whole_numbers
 from lightning_swem.training.runs.settings import DELIVERY
 
@@ -30,9 +31,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     def announce(line: str) -> None:
         lines.append(line)
-        print(line, file=sys.stderr)
+        say(line, sys.stderr)
 
     result = study(parsed.name, parsed.data, announce=announce, **own, **given)
     if lines:  # only the first rank announces
-        report = f"{describe(result)}\n\nSaved to {Path(parsed.output, parsed.name)}.json, .md and .png"
-        print(report.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+        say(f"{describe(result)}\n\nSaved to {Path(parsed.output, parsed.name)}.json, .md and .png")

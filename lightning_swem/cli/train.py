@@ -48,6 +48,9 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
     settings = Settings(**given, output=output)
 
     from lightning_swem.data.sources import name_of, open_source
+    from lightning_swem.training.runs.inputs import protect_inputs
+
+    protect_inputs([data], vars(settings))
 
     # No command gives rows or objects that were in memory, so the card then shows the module.
     values = [value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths")]

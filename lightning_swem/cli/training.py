@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import CHOICES
+from lightning_swem.cli.writing import say
 from lightning_swem.planning.options import GROUPS, numbers
 from lightning_swem.training.runs.quiet import quiet_lightning
 from lightning_swem.training.runs.settings import FLAGS, Settings
@@ -76,13 +77,13 @@ def train_and_report(settings: Settings, open_data: "DataOpener", command: str |
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)
     with quiet_lightning():
-        outcome = run(settings, open_data, command, lambda plan: print(plan, flush=True))
+        outcome = run(settings, open_data, command, say)
     if outcome.module.global_rank == 0 and outcome.report.training is not None:
         _print_report(outcome.report, outcome.report.training)
         if settings.output or settings.trainer.get("fast_dev_run"):
-            print(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.", flush=True)
+            say(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")
         if destination := settings.destination():
-            print(f"Pushed to {_pushed(outcome, destination, settings.output)}")
+            say(f"Pushed to {_pushed(outcome, destination, settings.output)}")
     return outcome
 
 
@@ -94,17 +95,17 @@ def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) 
 
 def _print_report(report: RunReport, training: Training) -> None:
     if coverage := training.vector_coverage:
-        print(f"The word vectors cover {coverage['tokens']:.1%} of training tokens, {coverage['words']:.1%} of words.")
+        say(f"The word vectors cover {coverage['tokens']:.1%} of training tokens, {coverage['words']:.1%} of words.")
     if report.search:
         flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
-        print(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
+        say(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
     if report.is_embedder:
-        print("The data has no labels, so this model is an embedder; for a classifier, name their column with --label.")
+        say("The data has no labels, so this model is an embedder; for a classifier, name their column with --label.")
     resumed = f", and resumed from the checkpoint of step {report.resumed_step:,}" * bool(report.resumed_step)
-    print(f"It ran on {training.hardware}{resumed}.")
+    say(f"It ran on {training.hardware}{resumed}.")
     unlabeled = f" and {training.unlabeled_rows:,} unlabeled texts," * bool(training.unlabeled_rows)
-    print(f"Trained on {training.rows:,} rows{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}.")
+    say(f"Trained on {training.rows:,} rows{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}.")
     if report.is_refitted:
-        print("The validation score and the calibration are those of a first model, which did not train on those rows.")
+        say("The validation score and the calibration are those of a first model, which did not train on those rows.")
     for split, evaluation in report.evaluations.items():
-        print(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")
+        say(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")

@@ -4,20 +4,23 @@ import argparse
 import csv
 import io
 import json
+import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import naming, replacing
 from lightning_swem.base.labels import is_missing
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width forms
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069](?!(?<=\r)\n)")
+_RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # a terminal obeys these, or a reader ends a line
 _NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".gz", ".zip")
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -32,35 +35,55 @@ def shows_progress(parsed: argparse.Namespace) -> bool:
 
 
 @contextmanager
-def opened(output: Path | None, source: str) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that appears once it is whole. It may not be the `source` of the rows."""
-    if output is None:
+def opened(output: Path | None) -> Iterator[IO[bytes]]:
+    """Standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first."""
+    if output is None or _is_standard_output(output):  # replacing that would lose what `>>` is to keep
         yield sys.stdout.buffer
-        return
-    if output.exists() and not output.is_file():  # a device or a pipe
-        with output.open("wb") as file:
+    elif output.is_dir():
+        raise InputError(f"{output} is a folder; name a file for the results.")
+    elif output.exists() and not output.is_file():  # a device or a pipe
+        with naming(output), output.open("wb") as file:
             yield file
-        return
-    if output.suffix.lower() in _NOT_WRITTEN:
+    elif output.suffix.lower() in _NOT_WRITTEN:
         raise InputError(f"Results are not written as {output.suffix}; choose another name for {output}.")
-    if output.exists() and Path(source).exists() and output.samefile(source):
-        raise InputError(f"The results would overwrite {source}; choose another file.")
-    (target := output.resolve()).parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        with (partial := Path(folder, "results")).open("wb") as file:
+    else:
+        with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output) as file:
             yield file
-        partial.replace(target)
 
 
-def write(file: IO[bytes], text: str) -> None:
-    file.write(text.encode(errors="backslashreplace"))
+def _is_standard_output(output: Path) -> bool:
+    with suppress(OSError):
+        return (status := output.stat()).st_ino != 0 and os.path.samestat(status, os.fstat(sys.stdout.fileno()))
+    return False
+
+
+def write(file: IO[bytes], text: str, *, is_printable: bool = False) -> None:
+    """Only a file on disk gets control characters as they are: even a pipe may end at a terminal.
+
+    Args:
+        is_printable: Whether users' text in it is `printable` already, so that those that are left are our own.
+    """
+    file.write((text if is_printable or _is_on_disk(file) else _spelled(text)).encode(errors="backslashreplace"))
     file.flush()
 
 
-def json_lines(records: Iterable[dict[str, Any]]) -> str:
+def _is_on_disk(file: IO[bytes]) -> bool:
+    with suppress(OSError):
+        return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    return False
+
+
+def say(text: object, stream: IO[str] | None = None) -> None:
+    """Print for a person, in what the stream can encode: on Windows, a pipe has a code page of 256 characters."""
+    stream = stream or sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def json_lines(records: Iterable[Any]) -> str:
     text = "".join(_encode(record) + "\n" for record in records)
-    # Some readers end a line at these, and a terminal obeys others.
-    return text if text.isascii() else re.sub("[\x80-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
+    is_plain = text.isascii() and "\x7f" not in text
+    return text if is_plain else _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def with_ids(records: Iterable[dict[str, Any]], ids: list[Any] | None) -> Iterable[dict[str, Any]]:
@@ -85,4 +108,8 @@ def _cell(value: Any) -> Any:
 
 def printable(text: object) -> str:
     """With control characters spelled out, but for tabs and line ends."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
+    return _spelled(str(text).replace("\r\n", "\n"))
+
+
+def _spelled(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,15 +1,18 @@
 """How kernels are compiled and spread over threads."""
 
+import glob
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 # The arrays that kernels take. With any other type of number, Numba would compile a kernel anew.
@@ -28,15 +31,37 @@ Result = TypeVar("Result")
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
+class _ForgivingCache(FunctionCache):
+    """Numba's own raises on a cut file or a full disk, on every run. Here they cost only the time to compile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._cleared_on_error():
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with self._cleared_on_error():
+            super().save_overload(sig, data)
+
+    @contextmanager
+    def _cleared_on_error(self) -> Iterator[None]:
+        """All of the kernel's files go: a new index could otherwise point to old code for other types."""
+        try:
+            yield
+        except Exception:  # a damaged pickle can raise almost anything
+            with suppress(OSError):
+                for path in Path(self.cache_path).glob(f"{glob.escape(self._impl.filename_base)}.*nb[ic]"):
+                    path.unlink()
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
     function.__qualname__ += f"_{_SOURCES:08x}"
     # Sums may be reordered, which vectorises them; NaN and infinity keep their meaning.
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no writable folder for the cache
-        return cast(Function, numba.njit(**options)(function))
+    compiled: Any = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # no writable folder for the cache
+        compiled._cache = _ForgivingCache(function)  # all that `cache=True` does; it takes no class
+    return cast(Function, compiled)
 
 
 def without_dispatch(compiled: Any, *example: object) -> Callable[..., Any]:

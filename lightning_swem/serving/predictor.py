@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_swem.artifact.folder import CONFIG_FILE, WEIGHTS_FILE
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.base.errors import InputError
@@ -54,7 +55,7 @@ class Predictor:
         check_options({"threads": threads})
         self.artifact, self._asked_threads, self._threads = saved, threads, threads or available_threads()
         self._network, config = checked_network(saved), saved.config
-        with saved.blamed():
+        with saved.blamed(CONFIG_FILE):
             self.decisions = Decisions.of(config, config.labels)
         self._task, self.task = config.task, config.task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
@@ -177,7 +178,8 @@ class Predictor:
         runs = list(chunks(texts, sides)) or [[]]
         parts = map_threads(compute, runs, self._threads)
         if not np.isfinite(result := np.concatenate(parts)).all():
-            raise InputError(f"The model in {self.artifact.folder} is damaged: its weights give NaN or infinity.")
+            cause = f"its {WEIGHTS_FILE} gives NaN or infinity"
+            raise InputError(f"The model in {self.artifact.folder} is damaged: {cause}.")
         return result
 
 

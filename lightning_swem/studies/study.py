@@ -7,16 +7,19 @@ import tempfile
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
 
 from lightning_swem.artifact.markdown import code
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.files import replacing
+from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.options import CHOICES, check_options, plain
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
 from lightning_swem.studies.lab import Lab
+from lightning_swem.training.runs.inputs import local_data, protect_inputs
 from lightning_swem.training.runs.quiet import quiet_lightning
 from lightning_swem.training.runs.recipes import find_recipe
 from lightning_swem.training.runs.settings import DELIVERY, FLAGS
@@ -55,14 +58,15 @@ def study(
     said: dict[str, Any] = {key: options.get(key) for key in READING_HELP}
     reading = Reading(**said, expected=tuple(options[key] for key in ("text", "label") if key in options))
     if recipe := find_recipe(data):
-        (tables, data_name), options = recipe.open(None, reading), {**recipe.settings, "paper": recipe.paper, **options}
-    else:
-        tables, data_name = open_source(data, reading=reading), name_of(data)
+        options = {**recipe.settings, "paper": recipe.paper, **options}
+    outputs = [] if output is None else [Path(output, f"{name}{suffix}") for suffix in (".json", ".md", ".png")]
+    protect_inputs([data, recipe and local_data(recipe, None)], options, *outputs, recipe=recipe)
     if output is not None:
         _check_writable(Path(output))
+    tables, data_name = recipe.open(None, reading) if recipe else (open_source(data, reading=reading), name_of(data))
 
     lab = Lab(tables, options, seeds, announce)
-    with quiet_lightning():
+    with quiet_lightning(), interruptible():
         findings = STUDIES[name].measure(lab, **own)
     result = {
         "study": name,
@@ -76,7 +80,7 @@ def study(
         **findings,
     }
     if output is not None and lab.is_first_rank:
-        _write(result, Path(output))
+        _write(result, *outputs)
     return result
 
 
@@ -100,17 +104,17 @@ def describe(result: dict[str, Any]) -> str:
     return "\n\n".join([title, " ".join(facts), STUDIES[result["study"]].describe(result)])
 
 
-def save_plot(result: dict[str, Any], path: Path) -> None:
+def save_plot(result: dict[str, Any], path: Path | IO[bytes]) -> None:
     figure = Figure(figsize=(7, 3.8), dpi=110, layout="constrained")
     STUDIES[result["study"]].draw(result, figure)
     figure.suptitle(f"{result['study'].capitalize()}: {result['data']}", parse_math=False)
-    figure.savefig(path)
+    figure.savefig(path, format="png")
 
 
-def _write(result: dict[str, Any], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    name = result["study"]
-    (folder / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
-    page = f"{describe(result)}\n\n![The same as a plot]({name}.png)\n"
-    (folder / f"{name}.md").write_text(page, encoding="utf-8", errors="replace")
-    save_plot(result, folder / f"{name}.png")
+def _write(result: dict[str, Any], record: Path, page: Path, plot: Path) -> None:
+    texts = {record: json.dumps(result, indent=1), page: f"{describe(result)}\n\n![The same as a plot]({plot.name})"}
+    for path, text in texts.items():
+        with replacing(path.resolve()) as file:
+            file.write(f"{text}\n".encode(errors="replace"))
+    with replacing(plot.resolve()) as file:
+        save_plot(result, file)

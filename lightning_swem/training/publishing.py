@@ -12,6 +12,7 @@ from safetensors.torch import save
 from transformers import PreTrainedModel
 
 from lightning_swem.artifact import folder
+from lightning_swem.artifact.belonging import tied
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
@@ -39,9 +40,7 @@ def bare_artifact(model: PreTrainedModel, tokenizer: Tokenizer | None) -> Artifa
     config = copy.deepcopy(model.config)
     config.update({"architectures": [type(model).__name__], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
     files = folder.fixed_files() | ({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features)))
-    # Arrays over a bytearray are writable, like those that the kernels are already compiled for.
-    content = bytearray(save(weights, metadata={"format": "pt"}))
-    return Artifact({**files, folder.CONFIG_FILE: config.to_json_string().encode(), folder.WEIGHTS_FILE: content})
+    return Artifact(files | tied(json.loads(config.to_json_string()), save(weights), tokenizer))
 
 
 def with_report(artifact: Artifact, model: PreTrainedModel, report: RunReport) -> Artifact:

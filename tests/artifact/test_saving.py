@@ -1,11 +1,17 @@
 """Replacing a model in its folder."""
 
+import errno
 import itertools
+import math
 import os
 import pickle
+import re
 import shutil
+import stat
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from transformers import AutoConfig
@@ -13,8 +19,26 @@ from transformers import AutoConfig
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.artifact import saving
 from tests.helpers import contents, fitted, python
+from tests.windows import as_on_windows
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="swapping two folders needs Linux")
+
+
+def few(files):
+    """One that is replaced, added or removed is like another, and each costs steps."""
+    return {
+        name: files[name]
+        for name in ("config.json", "model.safetensors", "tokenizer.json", "model.onnx", "plan.json")
+        if name in files
+    }
+
+
+def thinned(folder):
+    kept = few(contents(folder))
+    del kept["plan.json"]
+    for name in contents(folder).keys() - kept:
+        (folder / name).unlink()
+    return kept
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +100,8 @@ def test_a_kill_at_any_moment_leaves_no_mixture(case, folder, new, monkeypatch, 
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a kill does not need it, and it is slow
     if case == "in place":
         monkeypatch.setattr(saving, "_swap", lambda one, other: False)
-    new = {name: content for name, content in new.items() if not name.endswith(".py")}
-    for path in folder.glob("*.py"):
-        path.unlink()
-    old, seen = contents(folder), []
+    monkeypatch.setattr("lightning_swem.artifact.model._PAUSE_SECONDS", 0)
+    new, old, seen = few(new), thinned(folder), []
     (tmp_path / "new.pickle").write_bytes(pickle.dumps(new))
     for operation in range(int(python(KILLED_SAVES, case, tmp_path).stdout)):
         target = tmp_path / str(operation) / "model"
@@ -88,8 +110,10 @@ def test_a_kill_at_any_moment_leaves_no_mixture(case, folder, new, monkeypatch, 
         if seen[-1] == "unfinished":
             with pytest.raises(ValueError, match="unfinished-swem"):
                 AutoConfig.from_pretrained(target)
-            with pytest.raises(InputError, match="has not finished"):
+            with pytest.raises(InputError, match="has not finished") as refused:
                 Predictor.from_pretrained(target)
+            named = re.findall(r"model is in (\S+?)\.?(?: |$)", str(refused.value))
+            assert [contents(Path(path)) for path in named] == [new, old]
         saving.write_model(target, new)
         assert contents(target) == new
         assert list(target.parent.rglob(".*")) == []
@@ -150,3 +174,104 @@ def test_files_that_are_not_ours_are_never_overwritten(tmp_path):
     with pytest.raises(InputError, match="would overwrite"):
         SWEMModule(vocab_size=3, num_labels=2).save_pretrained(tmp_path)
     assert contents(tmp_path) == {"README.md": b"my project"}
+
+
+@on_linux
+@pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])
+@pytest.mark.parametrize("case", ["swapped", "in place", "without links", "first"])
+def test_a_failure_at_any_step_loses_neither_model(case, lasting, folder, new, monkeypatch, tmp_path):
+    new, old, real, outcomes = few(new), thinned(folder), {}, set()
+    (spare := tmp_path / "spare").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(spare))
+
+    def failing(name):
+        def call(path, *arguments, **options):
+            if name == "link" and case == "without links":
+                raise OSError(errno.EPERM, "Operation not permitted")
+            place = Path(f"/proc/self/fd/{path}").resolve() if isinstance(path, int) else Path(path)
+            if not place.is_relative_to(spare) and ((at := next(count)) == step or (lasting and at > step)):
+                raise OSError(errno.EIO, "Input/output error")
+            return None if name == "fsync" else real[name](path, *arguments, **options)
+
+        real[name] = getattr(os, name)
+        return call
+
+    for step in itertools.count():
+        target, count, said = tmp_path / str(step) / "model", itertools.count(), ""
+        target.parent.mkdir()
+        if case != "first":
+            shutil.copytree(folder, target, copy_function=os.link)
+        with monkeypatch.context() as patch:
+            for name in ("mkdir", "fsync", "link", "replace", "unlink", "rmdir"):
+                patch.setattr(os, name, failing(name))
+            if case == "in place":
+                patch.setattr(saving, "_swap", lambda one, other: False)
+            try:
+                saving.write_model(target, new)
+            except OSError as error:
+                said = str(error)
+        named = {what: Path(path) for what, path in re.findall(r"(model|held) is in (\S+?)[,.](?: |$)", said)}
+        assert contents(named["model"] if said else target) == new
+        if said and case != "first":
+            assert contents(named.get("held", target)) == old
+            assert ("the earlier model is still there" in said) == ("held" not in named)
+        assert case == "first" or (target / "logs" / "notes.txt").read_text() == "mine"
+        outcomes.add(len(named))
+        if next(count) <= step:
+            break
+    assert outcomes == {0, 1, *[2] * (lasting and case in ("in place", "without links"))}
+
+
+def test_ctrl_c_puts_the_earlier_model_back_and_keeps_the_new_one(folder, new, monkeypatch):
+    def move(source, target):
+        if target.name == "tokenizer.json" and not next(count):
+            raise KeyboardInterrupt
+        source.replace(target)
+
+    old, count = contents(folder), itertools.count()
+    monkeypatch.chdir(folder)  # where there is no swap
+    monkeypatch.setattr(saving, "move", move)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        saving.write_model(folder, new)
+    (kept,) = folder.glob("model-unsaved-*")
+    assert f"the new model is in {kept}." in stopped.value.__notes__[0]
+    assert (contents(folder), contents(kept)) == (old, new)
+    saving.write_model(folder, old)
+    assert contents(kept) == new, "a later save must leave it"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs modes")
+@pytest.mark.parametrize("swaps", [True, False])
+def test_a_private_model_stays_private(swaps, folder, new, monkeypatch):
+    monkeypatch.chdir(folder.parent if swaps else folder)
+    (folder / "plan.json").unlink()
+    modes = {folder: 0o750, **{folder / name: 0o600 for name in contents(folder)}, folder / "README.md": 0o444}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    group = os.getgid() + (os.getuid() == 0)  # only root may give a file to any group
+    os.chown(folder / "model.safetensors", -1, group)
+    saving.write_model(folder, new)
+    paths = [folder, *(folder / name for name in new)]
+    assert {path: stat.S_IMODE(path.stat().st_mode) for path in paths} == {its: modes.get(its, 0o600) for its in paths}
+    assert (folder / "model.safetensors").stat().st_gid == group
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+def test_on_windows_a_reader_is_waited_for_and_one_that_stays_loses_nothing(name, folder, new, monkeypatch):
+    old, in_use = contents(folder), as_on_windows(monkeypatch)
+    in_use[folder / name] = math.inf
+    with pytest.raises(PermissionError, match="the earlier model is still there"):
+        saving.write_model(folder, new)
+    assert (contents(folder), contents(next(folder.glob("model-unsaved-*")))) == (old, new)
+    in_use[folder / name] = 2
+    saving.write_model(folder, new)
+    assert contents(folder) == new
+    assert list(folder.parent.rglob(".*")) == []
+
+
+def test_on_windows_two_writers_take_turns(folder, new, monkeypatch):
+    models = [thinned(folder), few(new)]
+    as_on_windows(monkeypatch)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(saving.write_model, [folder] * 6, models * 3)) == [None] * 6
+    assert contents(folder) in models

@@ -205,3 +205,38 @@ def test_colour_is_for_a_terminal_which_obeys_only_ours(command, model_folder, p
     coloured = command("explain", model_folder, text).out
     assert re.search(r"\x1b\[[\d;]+mrude\x1b\[0m", coloured)
     assert not re.search(r"\x07|\x1b(?!\[[\d;]+m)", coloured)
+
+
+COMMANDS_TO_A_TERMINAL = "\x1b]0;title\x07 \x9b2J \x7f \x08 \r \u202e"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["predict --csv --top-k=4", "predict --top-k=4", "embed", "explain", "explain --html", "explain --json"],
+)
+def test_no_output_commands_a_terminal(line, command, hostile_model, tmp_path):
+    odd = COMMANDS_TO_A_TERMINAL
+    path = write_jsonl(tmp_path / "a.jsonl", {"id": [odd, "\x7f"], "text": [f"four {odd}", "four"]})
+    name, *flags = line.split()
+    printed = command(name, hostile_model, path, "--id=id", *flags)
+    assert "]0;title" in printed.out
+    assert all(map(str.isprintable, re.split("\r?\n", printed.out)))
+    assert not printed.out.startswith("{") or [its["id"] for its in records(printed)] == [odd, "\x7f"]
+
+
+def test_nor_does_a_note_or_an_error(command, refusal, model_folder, tmp_path):
+    (path := tmp_path / "\x1b[2J.jsonl").write_text('{"text": "great"}\n{broken\n')
+    assert "\\x1b[2J.jsonl" in command("predict", model_folder, path).err
+    assert "\\x1b[2J.jsonl" in refusal("predict", model_folder, path, "--text=body")
+
+
+@pytest.mark.parametrize("tags", [["bug", "praise"], ["bug, crash", 'it\'s "é"\\']], ids=["plain", "commas"])
+def test_several_labels_can_be_read_back(tags, command, tmp_path):
+    texts, sets = ["one", "two", "one two", "other"], [tags[:1], tags[1:], tags, []]
+    fitted(TextDataModule(texts, sets), epochs=30).save_pretrained(tmp_path / "model")
+    path = write_jsonl(tmp_path / "a.jsonl", {"key": texts, "text": texts})
+    command("predict", tmp_path / "model", path, "--id=key", "--output", tmp_path / "out.csv")
+    cell = pandas.read_csv(tmp_path / "out.csv")["label"][2]
+    assert sorted(json.loads(cell) if "," in tags[0] else cell.split(",")) == tags
+    (result,) = records(command("evaluate", tmp_path / "model", tmp_path / "out.csv", "--text=id", "--json"))
+    assert (result["rows"], result["accuracy"]) == (4, 1)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lightning_swem.artifact.folder import holds_model
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import RowNotices, notice
@@ -16,14 +17,25 @@ def visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _CLUTTER)
 
 
-def _files(folder: Path) -> list[Path]:
-    nested = (_files(path) if path.is_dir() and not path.is_symlink() else [path] for path in visible(folder))
-    return [file for files in nested for file in files if file.is_file()]
+def class_files(folder: Path) -> tuple[list[tuple[str, Path]], list[Path]]:
+    """Each text's label and file; and the folders that are passed over, because a model was saved there."""
+    models: list[Path] = []
+
+    def within(inner: Path) -> list[Path]:
+        if holds_model(inner):
+            models.append(inner)
+            return []
+        nested = (within(path) if path.is_dir() and not path.is_symlink() else [path] for path in visible(inner))
+        return [file for files in nested for file in files if file.is_file()]
+
+    return [(child.name, file) for child in visible(folder) if child.is_dir() for file in within(child)], models
 
 
 def read_class_folders(folder: Path, reading: Reading) -> Table:
     """Its columns are the `text`, the `label`, and the file's `path` within `folder`."""
-    files = [(child.name, file) for child in visible(folder) if child.is_dir() for file in _files(child)]
+    files, models = class_files(folder)
+    for model in models:
+        notice(f"{model} holds a model, so its files are not read as texts.")
     if table := next((file for _, file in files if suffix_of(file.name) in TABLE_SUFFIXES), None):
         raise InputError(f"In a folder for each class, each file is one text, but {table} is a table; name one file.")
     if beside := sum(path.is_file() for path in visible(folder)):

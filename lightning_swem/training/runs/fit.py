@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.launch import launched_layout
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning.internals import trains_in_child_processes
@@ -85,7 +86,7 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
     schedule = make_plan(settings, Statistics.of(corpus)).schedule
     stops_early = schedule.metric and schedule.patience
     stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
-    with isolate_rng(), _blaming_options(settings.trainer):
+    with interruptible(), isolate_rng(), _blaming_options(settings.trainer):
         # A search ends by the clock, so it would not resume to the same result.
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
         trainer = _trainer(settings, schedule.epochs, [best, *stoppers, *callbacks, *([saver] if saver else [])])

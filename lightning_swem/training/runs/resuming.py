@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import zipfile
 from functools import cached_property
 from pathlib import Path
@@ -16,18 +15,15 @@ from lightning import Callback, LightningModule, Trainer
 from lightning_swem import __version__
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import move, naming
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.ranks import gathered
+from lightning_swem.training.runs.output import CHECKPOINTS
 from lightning_swem.training.runs.settings import DELIVERY, Settings
 
-_FOLDER = ".resume"
 _STEPS_BETWEEN_POLLS = 8  # with several ranks, asking the first one's clock costs a message
 _WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes a tenth of the time at most
-
-
-def discard_checkpoints(output: Path) -> None:
-    shutil.rmtree(output / _FOLDER, ignore_errors=True)
 
 
 class Checkpoints(Callback):
@@ -40,7 +36,7 @@ class Checkpoints(Callback):
     def __init__(self, settings: Settings, corpus: Corpus, vectors: Any) -> None:
         self.resumed_step = 0
         self._settings, self._corpus, self._vectors = settings, corpus, vectors
-        self._folder = Path(settings.output or "", _FOLDER)
+        self._folder = Path(settings.output or "", CHECKPOINTS)
         self._choices = _choices(settings)  # now, before training changes the callbacks among them
         self._world_size, self._due = 1, 0.0
         self._done = 0  # this epoch's batches; 0 until this process has had one
@@ -89,11 +85,12 @@ class Checkpoints(Callback):
         if is_over or not trainer.strategy.broadcast((start := monotonic()) >= self._due):
             return
         partial = self._folder / "partial"  # Lightning's own write is a copy, if the temporary folder is another disk's
-        trainer.save_checkpoint(partial, weights_only=False)
-        if trainer.is_global_zero:
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(self._path)
+        with naming(self._folder):
+            trainer.save_checkpoint(partial, weights_only=False)
+            if trainer.is_global_zero:
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
+                move(partial, self._path)
         seconds, now = self._settings.checkpoint_seconds, monotonic()
         self._due = now + (seconds and max(seconds, _WORK_PER_SAVE * (now - start)))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -10,14 +10,15 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.report import Evaluation, RunReport
-from lightning_swem.artifact.saving import write_model
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.launch import is_first_process
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.tables import Reading, Table
 from lightning_swem.pretrained.word2vec import wants_word2vec
 from lightning_swem.training.runs.materials import Materials
+from lightning_swem.training.runs.output import claimed, deliver, how_to_go_on
 from lightning_swem.training.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,6 +35,16 @@ class Outcome:
 
 def run(settings: Settings, open_data: DataOpener, command: str | None, announce: Callable[[object], None]) -> Outcome:
     """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
+    folder = None if settings.output is None else Path(settings.output)
+    try:
+        with claimed(folder) if folder and is_first_process() else nullcontext(), interruptible():
+            return _run(settings, open_data, command, announce)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(how_to_go_on(folder))
+        raise
+
+
+def _run(settings: Settings, open_data: DataOpener, command: str | None, announce: Callable[[object], None]) -> Outcome:
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     with _first_process_first():
         tables, data_name = open_data(settings.reading())
@@ -48,7 +59,6 @@ def run(settings: Settings, open_data: DataOpener, command: str | None, announce
         announce(materials.plan(settings, corpus))
 
     from lightning_swem.training.runs.refit import fit_finally
-    from lightning_swem.training.runs.resuming import discard_checkpoints
 
     if count and settings.search:  # each fold searches on its own validation rows, as the saved model does
         settings = replace(settings, search=settings.search / (count + 1))
@@ -64,8 +74,7 @@ def run(settings: Settings, open_data: DataOpener, command: str | None, announce
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
     if settings.output is not None and fitted.trainer.is_global_zero:
-        write_model(Path(settings.output), fitted.module.to_artifact(report).files)
-        discard_checkpoints(Path(settings.output))
+        deliver(Path(settings.output), fitted.module.to_artifact(report).files)
     return Outcome(fitted.module, report)
 
 
