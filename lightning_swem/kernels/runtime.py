@@ -35,6 +35,7 @@ class _ForgivingCache(FunctionCache):
     """Numba's own raises on a cut file or a full disk, on every run. Here they cost only the time to compile."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()  # its imports may fail, which is no fault of the cache
         with self._cleared_on_error():
             return super().load_overload(sig, target_context)
 

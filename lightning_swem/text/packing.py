@@ -85,7 +85,7 @@ def refuse_unpacked_size(name: str, most: float) -> InputError:
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"{name} cannot be unpacked: {first_line(error)}.") from error

@@ -13,6 +13,7 @@ import tokenizers
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.room import check_room
 from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules
 from lightning_swem.text.scanner import Scanner, Scanning
 from lightning_swem.text.strings import as_texts, chunks
@@ -182,6 +183,7 @@ class Tokenizer:
 
     def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
         """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""
+        check_room(self._backend, text)
         encoding = self._backend.encode(text)
         return encoding.ids, encoding.word_ids, encoding.offsets
 
@@ -205,5 +207,7 @@ class Tokenizer:
 def _blaming_definition() -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except Exception as error:  # `tokenizers` raises the bare class
         raise InputError(f"{DEFINITION_FILE} is damaged: {first_line(error)}.") from error

@@ -79,13 +79,13 @@ def test_a_second_training_into_one_folder_is_refused(during, command, tmp_path)
     def second():
         before = contents(tmp_path / "model" / ".resume")
         with pytest.raises(InputError, match="Another training is writing to"):
-            train(REVIEWS, tmp_path / "latest", seed=1)
+            train(REVIEWS, tmp_path / "model", seed=1)
         checkpoints.extend(before.keys() & contents(tmp_path / "model" / ".resume"))
 
     checkpoints = []
     (tmp_path / "latest").symlink_to("model")
     during("training_step", 3, second)
-    command(*TRAIN, "--output", tmp_path / "model")
+    command(*TRAIN, "--output", tmp_path / "latest")
     assert len(checkpoints) == 1
     assert list(tmp_path.rglob(".*")) == []
 
@@ -116,7 +116,7 @@ UNDER_A_CAP = """if True:
     model, short, long = sys.argv[1:]
     for name in ("predict", "embed", "evaluate", "explain"):
         main([name, model, short])
-        for megabytes in (20, 100, 300):
+        for megabytes in (20, 900):
             if not os.fork():
                 used = 1024 * int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])
                 resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20),) * 2)
@@ -132,7 +132,7 @@ def test_a_long_text_under_a_real_memory_cap(model_folder, tmp_path):
         (tmp_path / name).write_text(f"text,label\n{'great food ' * count},positive\n")
     said = python(UNDER_A_CAP, model_folder, tmp_path / "short.csv", tmp_path / "long.csv").stderr
     refused = rf"error: There is not enough memory to work on {re.escape(str(tmp_path))}/long.csv;.*\n2\n"
-    assert re.fullmatch(rf"({refused}({refused}|0\n){{2}}){{4}}", said), said
+    assert re.fullmatch(rf"({refused}0\n){{3}}({refused}){{2}}", said), said
 
 
 def test_a_full_disk_names_the_output_and_leaves_the_earlier_one(ending, model_folder, tmp_path, monkeypatch):

@@ -16,12 +16,13 @@ CHECKPOINTS, _LOCK = ".resume", ".training.lock"
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Refuse it if another run has it. If this one leaves nothing, no empty folder stays either."""
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    real = folder.resolve()
+    made = [path for path in (real, *real.parents) if not path.exists()]
     try:
         with ExitStack() as stack:
-            folder.mkdir(parents=True, exist_ok=True)
+            real.mkdir(parents=True, exist_ok=True)
             with suppress(OSError, NotImplementedError):  # not every file system has locks
-                if not stack.enter_context(held(folder / _LOCK, seconds=0)):
+                if not stack.enter_context(held(real / _LOCK, seconds=0)):
                     raise InputError(f"Another training is writing to {folder}; wait for it, or choose another folder.")
             yield
     finally:
