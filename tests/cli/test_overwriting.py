@@ -25,6 +25,7 @@ def place(model_folder, tmp_path, monkeypatch):
         shutil.copytree(model_folder, name)
     texts = {"classes/good/a.txt": "great food", "classes/bad/a.txt": "so rude", "elsewhere.txt": "lovely"}
     tables = ["a.csv", "splits/train.csv", "splits/test.csv", "earlier/metrics.json", "results/compare.json"]
+    tables.append("earlier/.resume/a.csv")
     for name, content in (texts | dict.fromkeys(tables, ROWS)).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
@@ -83,6 +84,7 @@ def no_work(monkeypatch):
         ("train a.csv --output earlier --tokenizer earlier/metrics.json", "earlier/metrics.json"),
         ("train a.csv --output earlier --vectors word2vec --unlabeled earlier/README.md", "earlier/README.md"),
         ("train a.csv --output new --from-model M >> M/config.json", "M/config.json"),
+        ("train earlier/.resume/a.csv --output earlier", ".resume/a.csv"),
         ("train a.csv --output new >> link.csv", "a.csv"),
         ("study compare results/compare.json --output results", "results/compare.json"),
         ("study compare archive/a.csv --output results", "archive"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
+from lightning_swem.training.runs.output import CHECKPOINTS
 from lightning_swem.training.runs.recipes import DATA_VARIABLE, DatasetChoices
 
 _KEPT_IN_THE_MODEL = ("from_model", "tokenizer", "codebook")
@@ -20,7 +21,8 @@ def protect_inputs(
     models = [source for source in models if not (folder and is_replaced_by(folder, source))]
     data, splits = [*sources, options.get("unlabeled")], recipe.splits if recipe else None
     models.append(options.get("vectors"))
-    refuse_overwriting(*outputs, data=data, models=models, new_model=folder, other_splits=splits)
+    deleted = (folder / CHECKPOINTS).rglob("*") if folder else ()
+    refuse_overwriting(*outputs, *deleted, data=data, models=models, new_model=folder, other_splits=splits)
 
 
 def local_data(recipe: DatasetChoices, data: str | None) -> Path | str | None:
