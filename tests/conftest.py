@@ -44,7 +44,15 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def pauses(monkeypatch):
+    """The seconds between our attempts to reach the Hub, which do not really pass."""
+    monkeypatch.setattr("lightning_swem.artifact.hub.sleep", (pauses := []).append)
+    monkeypatch.setattr("lightning_swem.artifact.downloads._served_from_cache", {})
+    return pauses
+
+
+@pytest.fixture
+def hub(monkeypatch, pauses):
     monkeypatch.setattr("datasets.config.USE_PARQUET_EXPORT", False)  # it would ask another host
     yield HUB
     HUB.reset()

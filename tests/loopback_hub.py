@@ -6,7 +6,8 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlparse
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlparse
 
 REPO = r"(?P<repo>[\w.-]+/[\w.-]+?)(?:\.git)?"
 
@@ -22,9 +23,12 @@ class LoopbackHub(ThreadingHTTPServer):
 
     def reset(self):
         self.repos, self.private, self.large_files = {}, set(), {}
+        self.gated = set()  # only a token in `tokens` reads their files
         self.down = False
+        self.silent = None  # part of a path whose requests get no answer, until the client hangs up
         self.tokens = None  # or each token's right, "read" or "write"; both reach the repos of "me" alone
-        self.faults = {}  # part of a path: the statuses that its next requests get
+        # Part of a path: the statuses that its next requests get. None passes, and (429, seconds) sets the pause.
+        self.faults = {}
         self.requests, self.downloads, self.commits = [], [], []
 
     def sha(self, repo):
@@ -55,16 +59,23 @@ class Handler(BaseHTTPRequestHandler):
             return None
         return 403 if self.token in tokens else 401
 
+    def fail(self, status):
+        """The message quotes the token, as a careless proxy's might. Any answer of the Hub's tells the rate limit."""
+        status, seconds = status if isinstance(status, tuple) else (status, 6 if status == 429 else 250)
+        limit = f'"api";r={0 if status == 429 else 499};t={seconds}'
+        self.reply(status, b"<html>Sorry</html>", X_Error_Message=f"No luck for {self.token}", RateLimit=limit)
+
     def handle_request(self):
         hub, path = self.server, urlparse(self.path).path
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         hub.requests.append(path)
         if hub.down:
             return None  # hangs up
-        if statuses := next((left for part, left in hub.faults.items() if part in path and left), None):
-            status = statuses.pop(0)  # the message quotes the token, as a careless proxy's might
-            headers = {"X_Error_Message": f"No luck for {self.token}", **({"Retry_After": 7} if status == 429 else {})}
-            return self.reply(status, b"<html>Sorry</html>", **headers)
+        if hub.silent and hub.silent in path:
+            return self.rfile.read()
+        statuses = next((left for part, left in hub.faults.items() if part in path and left), None)
+        if statuses and (status := statuses.pop(0)):
+            return self.fail(status)
         if path == "/api/repos/create":
             return self.create(json.loads(body))
         if path == "/api/validate-yaml":
@@ -72,13 +83,19 @@ class Handler(BaseHTTPRequestHandler):
         if path.startswith("/large-files/"):
             hub.large_files[hashlib.sha256(body).hexdigest()] = body
             return self.reply(200, {})
-        match = re.fullmatch(rf"(?:/api/(?:models|datasets)|/datasets)?/{REPO}(?:/([\w-]+)/([^/]+)/?(.*))?", path)
+        match = re.fullmatch(rf"(?:/api/(?:models|datasets)|/datasets)?/{REPO}(?:/([\w-]+)/?([^/]*)/?(.*))?", path)
         is_hidden = match and match["repo"] in hub.private and self.token not in (hub.tokens or [self.token])
         if not match or match["repo"] not in hub.repos or is_hidden:
             return self.reply(404, {}, X_Error_Code="RepoNotFound")
         repo, action, revision, name = (part and unquote(part) for part in match.groups())
         if action in ("branch", "preupload", "info", "commit") and (status := self.refusal(repo)):
             return self.reply(status, {"error": "Refused"})
+        if action in ("auth-check", "resolve") and repo in hub.gated and self.token not in (hub.tokens or ()):
+            return self.reply(403 if self.token else 401, {}, X_Error_Code="GatedRepo")
+        if action == "auth-check":
+            return self.reply(200, {})
+        if action == "xet-write-token":  # what it leads to is here only to be refused, by `faults`
+            return self.reply(200, {"casUrl": f"{hub.url}/xet-store", "exp": 2**32, "accessToken": "xet"})
         if action == "branch":
             hub.repos.setdefault(f"{repo}@{revision}", dict(hub.repos[repo]))
             return self.reply(200, {})
@@ -105,13 +122,18 @@ class Handler(BaseHTTPRequestHandler):
         hub, repo = self.server, branch.partition("@")[0]
         files, sha = hub.repos[branch], hub.sha(branch)
         entries = [{"type": "file", "path": path, "size": len(data), "oid": sha} for path, data in files.items()]
+        folders = sorted({str(folder) for path in files for folder in PurePosixPath(path).parents[:-1]})
+        entries += [{"type": "directory", "path": folder, "size": 0, "oid": sha} for folder in folders]
         if action in (None, "revision"):
             siblings = [{"rfilename": path} for path in files]
-            return self.reply(200, {"id": repo, "sha": sha, "private": repo in hub.private, "siblings": siblings})
-        if action == "tree" and not name:
-            return self.reply(200, entries)
+            access = {"private": repo in hub.private, "gated": repo in hub.gated and "manual"}
+            return self.reply(200, {"id": repo, "sha": sha, "siblings": siblings, **access})
+        if action == "tree" and (not name or name in folders):
+            below = [entry for entry in entries if entry["path"].startswith(name and f"{name}/")]
+            children = [entry for entry in below if entry["path"].rpartition("/")[0] == name]
+            return self.reply(200, below if "recursive=true" in self.path.lower() else children)
         if action == "paths-info":
-            return self.reply(200, [entry for entry in entries if entry["path"] in unquote(body.decode())])
+            return self.reply(200, [entry for entry in entries if entry["path"] in parse_qs(body.decode())["paths"]])
         if action == "resolve" and name in files:
             hub.downloads += [name] * (self.command == "GET")
             return self.reply(200, files[name], X_Repo_Commit=sha, ETag=hashlib.sha1(files[name]).hexdigest())

@@ -11,24 +11,24 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.markdown import code, code_block, table
+from lightning_swem.artifact.names import DatasetName, source_name
 from lightning_swem.artifact.report import METRIC_TITLES, RunReport, class_figures, format_metric, format_share
 
 _PACKAGE = Path(__file__).parents[1]
 _MOST_LABELS = 200
-_HUB_ID = r"[\w.-]+/[\w.-]+"
 
 
 def model_card(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> str:
     encoder, embedder = config.encoder, config.is_embedder
     name = f"SWEM-{config.pooling}" if encoder == "swem" else encoder.upper()
     labels = [code(str(label)) for label in config.labels]
-    data = (report.training and report.training.data) or ""
+    on_hub = DatasetName.parse(report.training and report.training.data)
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",
         pipeline_tag="feature-extraction" if embedder else "text-classification",
         tags=["lightning-swem", encoder],
-        datasets=[data] if re.fullmatch(_HUB_ID, data) else None,
+        datasets=[on_hub.repo_id] if on_hub else None,
         eval_results=None if embedder else _eval_results(report) or None,
     )
     counted = [split for split, evaluation in report.evaluations.items() if evaluation.class_counts]
@@ -62,15 +62,21 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    environment.filters.update(code=code, code_block=code_block, count="{:,.0f}".format, percent="{:.1%}".format)
+    environment.filters.update(code=code, code_block=code_block, source=_source)
+    environment.filters.update(count="{:,.0f}".format, percent="{:.1%}".format)
     return environment.get_template("template.md")
+
+
+def _source(name: str) -> str:
+    """Cut here too, because the notes in an older checkpoint may hold a whole path."""
+    return code(source_name(name))
 
 
 def _score_table(report: RunReport) -> str:
     names = [name for name in METRIC_TITLES if any(name in part.scores for part in report.evaluations.values())]
     titles = [title[0].upper() + title[1:] for title in map(METRIC_TITLES.__getitem__, names)]
     rows = [
-        [report.title(split), code(part.data) if part.data else "", f"{part.rows:,}"]
+        [report.title(split), _source(part.data) if part.data else "", f"{part.rows:,}"]
         + [format_metric(name, part.scores[name]) if name in part.scores else "" for name in names]
         for split, part in report.evaluations.items()
     ]
@@ -90,11 +96,14 @@ def _eval_results(report: RunReport) -> list[EvalResult]:
     splits = [split for split in report.evaluations if split != "validation"] or list(report.evaluations)
     results = []
     for split in splits:
-        data = report.evaluations[split].data or "unnamed"
+        data = source_name(report.evaluations[split].data or "unnamed")
+        on_hub = DatasetName.parse(data)
+        identifier = on_hub.repo_id if on_hub else re.sub(r"[^\w.-]+", "-", data, flags=re.ASCII).strip("-")
         dataset: dict[str, Any] = {
             "dataset_name": " ".join(data.encode(errors="replace").decode().split()),
-            "dataset_type": re.sub(r"[^\w./-]+", "-", data, flags=re.ASCII).strip("-") or "unnamed",  # an id's form
-            "dataset_split": "cross-validation" if report.folds else split,
+            "dataset_type": identifier or "unnamed",
+            "dataset_config": on_hub and on_hub.config,
+            "dataset_split": "cross-validation" if report.folds else on_hub.split_for(split) if on_hub else split,
         }
         results += [
             EvalResult(task_type="text-classification", metric_type=name, metric_value=round(value, 4), **dataset)

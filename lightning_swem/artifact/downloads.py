@@ -1,60 +1,103 @@
 """Turning a name into local files, from disk or the Hub."""
 
 import os
-import re
 from collections.abc import Callable
+from contextlib import suppress
+from math import inf
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar
 
 from lightning_swem.artifact.folder import SERVING_FILES
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.artifact.names import is_repo_id
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import notice
 
 Result = TypeVar("Result")
 
-_PATIENCE_SECONDS = 5
-_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|ods|gz|bz2|xz|zst|zip)$"
-
-
-def is_repo_id(name: str | os.PathLike[str]) -> bool:
-    """Whether `name` reads as `owner/repo` on the Hub, rather than as a path with a mistake in it."""
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        return False
-    is_local = Path(name).exists() or Path(name).parent.is_file()
-    return not re.search(_FILE_SUFFIX, name, re.IGNORECASE) and not is_local
-
-
-def check_token(token: str | None) -> None:
-    """Refuse a token that cannot go into a header, because the HTTP client's own error would quote it."""
-    from huggingface_hub import get_token
-
-    if isinstance(used := token or get_token(), str) and not re.fullmatch("[!-~]*", used):
-        raise InputError("The Hugging Face token holds a space, a line break or another stray character.")
+# The look-up is brief, because the cache may do instead.
+_LOOK_UP: dict[str, Any] = {"attempts": 3, "patience": 5, "longest_pause": 10}
+_DOWNLOAD: dict[str, Any] = {"attempts": 3, "patience": 60, "longest_pause": 10}
+# A run asks for one repository several times. It should wait, and be told of the cache, only once.
+_OUTAGE_SECONDS = 60
+_served_from_cache: dict[tuple[str, str, str | None], float] = {}
 
 
 def fetch(
-    repo_id: str, repo_type: str, download: Callable[[bool], Result], advice: str, token: str | None = None
+    repo_id: str,
+    repo_type: str,
+    download: Callable[[bool], Result],
+    advice: str,
+    token: str | None = None,
+    revision: str | None = None,
 ) -> Result:
-    """Call `download(offline)`, offline if the Hub does not answer, and explain a failure with `advice`.
+    """Call `download(offline)`: offline, with a note, if the Hub fails or refuses. Explain a failure with `advice`.
 
-    One short request comes first, because a download that cannot succeed spends minutes on retries.
+    A short look-up comes first, because a download that cannot succeed spends minutes on retries.
     """
-    import httpx2
-    from huggingface_hub import HfApi
-    from huggingface_hub.errors import RepositoryNotFoundError
+    from huggingface_hub.errors import OfflineModeIsEnabled, RevisionNotFoundError
 
-    check_token(token)
-    problem = None
+    from lightning_swem.artifact import hub
+
+    hub.check_token(token)
+    key = (repo_id, repo_type, revision)
+    is_told = monotonic() - _served_from_cache.get(key, -inf) < _OUTAGE_SECONDS
+    # No error is chained: a traceback would print what the server sent, uncensored.
     try:
-        HfApi(token=token).repo_info(repo_id, repo_type=repo_type, timeout=_PATIENCE_SECONDS)
-    except RepositoryNotFoundError:
-        problem = f"{repo_id} is neither a local path nor a {repo_type} that you can read on the Hugging Face Hub"
-    except (OSError, httpx2.HTTPError) as error:
-        problem = f"The Hugging Face Hub cannot be reached for {repo_id} ({first_line(error)})"
+        hub.ask(lambda: _look_up(*key, token), **_LOOK_UP | ({"attempts": 1} if is_told else {}))
+    except RevisionNotFoundError:
+        raise InputError(f"{repo_id} has no branch, tag or commit {revision or 'main'!r} on the Hub.") from None
+    except hub.FAILURES as error:
+        problem = _problem(error, repo_id, repo_type, token)
+        try:
+            cached = download(True)
+        except hub.FAILURES:
+            raise InputError(f"{problem}; {advice}.") from None
+        if not is_told and not isinstance(error, OfflineModeIsEnabled):  # which is how a user asks for the cache
+            notice(f"{problem}; using the copy in the cache, which may be out of date.")
+            _served_from_cache[key] = monotonic()
+        return cached
+    _served_from_cache.pop(key, None)
     try:
-        return download(problem is not None)
-    except (OSError, ValueError, RuntimeError, httpx2.HTTPError) as error:
-        problem = problem or f"{repo_id} could not be loaded from the Hugging Face Hub ({first_line(error)})"
-        raise InputError(f"{problem}; {advice}.") from error
+        return hub.ask(lambda: download(False), **_DOWNLOAD)
+    except InputError:
+        raise
+    except hub.FAILURES as error:
+        raise InputError(f"{_problem(error, repo_id, repo_type, token)}; {advice}.") from None
+
+
+def _look_up(repo_id: str, repo_type: str, revision: str | None, token: str | None) -> None:
+    """Make sure that we may read it, and that the cache knows which commit the revision is at.
+
+    When one of its own requests fails, the client takes the commit that the cache knows, and says nothing.
+    """
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import RevisionResolutionError
+
+    api = HfApi(token=token)
+    info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
+    if info.gated:  # its description is open to all
+        api.auth_check(repo_id, repo_type=repo_type)
+
+    def is_current(cached: bool) -> bool:
+        commit = api.resolve_revision(repo_id, repo_type=repo_type, revision=revision, local_files_only=cached)
+        return commit.resolved == info.sha
+
+    with suppress(RevisionResolutionError):  # the cache knows none
+        if not is_current(cached=True) and not is_current(cached=False):
+            raise ConnectionError("it did not confirm its newest commit")
+
+
+def _problem(error: BaseException, repo_id: str, repo_type: str, token: str | None) -> str:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    from lightning_swem.artifact import hub
+
+    if isinstance(error, GatedRepoError):
+        return f"{repo_id} is gated, so it needs access from its page on the Hub, and HF_TOKEN or `hf auth login`"
+    if isinstance(error, RepositoryNotFoundError):
+        return f"{repo_id} is neither a local path nor a {repo_type} that you can read on the Hugging Face Hub"
+    return f"{repo_id} could not be downloaded: {hub.cause_of(error, token)}"
 
 
 def resolve_model(source: str | os.PathLike[str], revision: str | None = None, token: str | None = None) -> Path:
@@ -71,4 +114,4 @@ def resolve_model(source: str | os.PathLike[str], revision: str | None = None, t
         options: dict[str, Any] = {"revision": revision, "token": token, "local_files_only": offline}
         return snapshot_download(str(source), allow_patterns=list(SERVING_FILES), **options)
 
-    return Path(fetch(str(source), "model", download, "give the path of a model folder", token))
+    return Path(fetch(str(source), "model", download, "give the path of a model folder", token, revision))

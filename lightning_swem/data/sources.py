@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.artifact.downloads import fetch, is_repo_id
+from lightning_swem.artifact.names import DatasetName, source_name
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.data.hub_datasets import hub_parts
 from lightning_swem.data.readers.class_folders import read_class_folders, visible
 from lightning_swem.data.readers.columnar import arrow_table, dataset_table
 from lightning_swem.data.readers.files import TABLE_SUFFIXES, read_file
@@ -43,7 +44,8 @@ def open_source(
         if isinstance(source, str | os.PathLike) or isinstance(labels, str):
             raise InputError("labels goes with a list of texts; to choose a file's label column, use label=.")
         return {"train": table_from_columns("the data", {"text": source, "label": labels})}
-    parts = _parts(source, names)
+    on_hub = DatasetName.parse(source)
+    parts = hub_parts(on_hub, names, only) if on_hub else _parts(source, names)
     if not parts:
         return {only or "train": _open_table(source, "the data", reading)}
     if only is not None and only not in parts:
@@ -62,37 +64,13 @@ def with_unlabeled(tables: dict[str, Table], source: Any, reading: Reading) -> d
 
 def name_of(source: Any) -> str:
     """What to call the data in cards and reports. They are shared, so it holds no local path."""
-    if not isinstance(source, str | os.PathLike):
-        return "data"
-    return Path(source).absolute().name if Path(source).exists() else str(source)
-
-
-def load_hub_dataset(repo_id: str, advice: str, config: str | None = None, revision: str | None = None) -> Any:
-    """A DatasetDict, from the Hub or else from the cache of `datasets`."""
-
-    def load(offline: bool) -> Any:
-        import datasets
-
-        # `load_dataset` has no argument for this, and without it retries for minutes before it looks in its cache.
-        before = datasets.config.HF_HUB_OFFLINE
-        datasets.config.HF_HUB_OFFLINE = before or offline
-        try:
-            return datasets.load_dataset(repo_id, config, revision=revision)
-        finally:
-            datasets.config.HF_HUB_OFFLINE = before
-
-    splits = fetch(repo_id, "dataset", load, advice)
-    if not any(name in SPLIT_NAMES for name in splits):
-        raise InputError(f"{repo_id} has no train, validation or test split, only {listing(splits)}.")
-    return splits
+    return source_name(source) if isinstance(source, str | os.PathLike) else "data"
 
 
 def _parts(source: Any, names: Mapping[str, str]) -> dict[str, Any]:
     """What the source has for each split, if it has splits."""
-    if isinstance(source, str | os.PathLike):
-        if Path(source).is_dir():
-            return _folder_parts(Path(source), names)
-        source = load_hub_dataset(str(source), "give the path of a local file or folder") if is_repo_id(source) else {}
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        return _folder_parts(Path(source), names)
     return {names[name]: part for name, part in source.items() if name in names} if isinstance(source, Mapping) else {}
 
 

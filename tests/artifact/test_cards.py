@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+import zipfile
 
 import pytest
 import torch
@@ -9,11 +10,14 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import precision_recall_fscore_support
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
+from lightning_swem.artifact.names import source_name
 from tests.helpers import (
+    BRIEFLY,
     LABELS,
     REVIEWS,
     ROOT,
     TEXTS,
+    contents,
     fitted,
     printed_by,
     quiet_trainer,
@@ -148,3 +152,66 @@ def test_the_kept_cards_have_the_sections_of_todays(command, tmp_path):
         kept = ModelCard.load(ROOT / "model_cards" / f"{name}.md")
         assert re.findall("^## .*", kept.text, re.MULTILINE) == sections, name
         assert snippets(kept.text, "sh")[0].startswith("lightning-swem run ")
+
+
+@pytest.fixture
+def private(tmp_path, monkeypatch, model_folder):
+    """A folder whose name must not be told, with data and vectors in an archive, and a model."""
+    folder = tmp_path / "confidential"
+    shutil.copytree(model_folder, folder / "base")
+    with zipfile.ZipFile(folder / "all.zip", "w") as archive:
+        archive.write(REVIEWS, "train")
+        archive.write(write_vectors(tmp_path / "vectors.txt", toy_vectors()), "vectors.txt")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    return folder
+
+
+def assert_tells_no_path(folder):
+    assert [name for name, content in contents(folder).items() if b"confidential" in content] == []
+    assert card_of(folder).data.datasets is None
+
+
+@pytest.mark.parametrize("flag", ["--vectors=all.zip/vectors.txt", "--tokenizer=base", "--from-model=base"])
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_no_file_of_a_commands_model_tells_a_path(flag, is_relative, private, command, tmp_path):
+    where = "../confidential" if is_relative else private
+    command("train", f"{where}/all.zip/train", flag.replace("=", f"={where}/"), "--output", tmp_path / "out", *BRIEFLY)
+    assert_tells_no_path(tmp_path / "out")
+    text = card_of(tmp_path / "out").text
+    assert "rows of `all.zip/train`" in text
+    assert "train all.zip/train " in text
+    assert f" {flag.replace('=', ' ')} " in text
+
+
+def test_a_modules_card_tells_no_path_of_a_file_that_is_gone_or_from_an_older_checkpoint(private, tmp_path):
+    rows, module, trainer = TextDataModule(shutil.copy(REVIEWS, private)), SWEMModule(), quiet_trainer()
+    assert rows.classes
+    (private / "reviews.csv").rename(private / "moved.csv")
+    trainer.fit(module, rows)
+    module.save_pretrained(tmp_path / "gone")
+    assert_tells_no_path(tmp_path / "gone")
+
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    checkpoint = torch.load(tmp_path / "last.ckpt")
+    notes = checkpoint["lightning_swem_notes"]
+    notes["training"]["data"] = notes["evaluations"]["validation"][1]["data"] = "/confidential/all.zip/train"
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    SWEMModule.load_from_checkpoint(tmp_path / "last.ckpt").save_pretrained(tmp_path / "older")
+    assert_tells_no_path(tmp_path / "older")
+    assert card_of(tmp_path / "older").text.count("`all.zip/train`") == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("https://ann:secret@files.example/confidential/rows.csv?key=secret#secret", "rows.csv"),
+        ("s3://ann:secret@bucket", "bucket"),
+        ("/confidential/train-*.jsonl.gz", "train-*.jsonl.gz"),
+        ("/confidential/rows/inner/..", "rows"),
+        ("/confidential/all.zip/inner/rows.csv", "all.zip/inner/rows.csv"),
+        ("me/glue:mnli:test=validation_matched", "me/glue:mnli:test=validation_matched"),
+    ],
+)
+def test_a_sources_name(source, name):
+    assert source_name(source) == source_name(name) == name

@@ -21,17 +21,12 @@ from tests.kinds import data, make
 WRITER, READER = "hf_writer0123456789", "hf_reader0123456789"
 
 
-@pytest.fixture
-def pauses(hub, monkeypatch):
-    """The hub wants tokens, we hold one that may write, and retries do not really wait."""
-    hub.tokens, pauses = {WRITER: "write", READER: "read"}, []
+@pytest.fixture(autouse=True)
+def logged_in(hub, monkeypatch):
+    """The hub wants tokens, we hold one that may write, and the client's own retries do not really wait."""
+    hub.tokens = {WRITER: "write", READER: "read"}
     monkeypatch.setenv("HF_TOKEN", WRITER)
-    monkeypatch.setattr(upload, "sleep", pauses.append)
     monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
-    return pauses
-
-
-pytestmark = pytest.mark.usefixtures("pauses")
 
 
 def scores(model, **options):
@@ -137,7 +132,7 @@ def test_a_busy_hub_is_asked_again(step, hub, command, model_folder, pauses):
     hub.faults[step] = [500, 429, 503]
     command("push", model_folder, "me/model")
     assert hub.commits == ["me/model"]
-    assert pauses == [1, 2 if step == "validate-yaml" else 7, 4]  # there, the client does not pass on Retry-After
+    assert pauses == [1, 2 if step == "validate-yaml" else 7, 4]  # there, the client does not pass on the headers
 
 
 def test_a_large_file_is_sent_again_after_the_client_has_given_up(hub, command, model_folder):
@@ -202,3 +197,26 @@ def test_a_pickled_predictor_fetches_its_very_commit_on_another_machine(hub, com
     shutil.rmtree(predictor.artifact.folder.parents[1])
     serving._reopen.cache_clear()
     np.testing.assert_array_equal(pickle.loads(sent).predict_proba(TEXTS[:5]), scores(model_folder))
+
+
+def test_a_push_sits_out_the_rate_limit_but_training_does_not_wait_for_it(hub, command, tmp_path, pauses):
+    hub.faults["repos/create"] = [(429, 280), (429, 270)]
+    with pytest.warns(UserWarning, match=r"rate limit is reached \(429\) for the next 281 s"):
+        command("train", REVIEWS, "--output", tmp_path, "--push-to-hub=me/model", *BRIEFLY)
+    assert (pauses, hub.commits) == ([271], ["me/model"])
+
+
+def test_a_commit_that_gets_no_answer_is_given_up(hub, command, capsys, model_folder, monkeypatch):
+    monkeypatch.setattr(upload, "_PUSH", upload._PUSH | {"patience": 0.5, "attempts": 2})
+    hub.silent = "/commit/"
+    assert "cannot be reached (timed out)" in refusal(command, capsys, "push", model_folder, "me/model")
+
+
+@pytest.mark.parametrize("step", ["xet-write-token", "xet-store"])
+@pytest.mark.parametrize(("status", "message"), [(401, "no valid token"), (403, "may not write")])
+def test_a_refusal_by_xet_is_no_outage(step, status, message, hub, command, capsys, model_folder, monkeypatch, pauses):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    hub.faults[step] = [status] * 100
+    assert message in refusal(command, capsys, "push", model_folder, "me/model")
+    assert any(step in path for path in hub.requests)
+    assert (pauses, hub.commits) == ([], [])

@@ -7,10 +7,11 @@ import zipfile
 
 import datasets
 import pytest
+from huggingface_hub import ModelCard
 
 from lightning_swem import InputError, Predictor, TextDataModule
 from lightning_swem.pretrained.vectors import resolve_vectors
-from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS
+from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, write_jsonl
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_the_recipe_names_its_flag_when_the_hub_is_out_of_reach(hub, yelp, tmp_p
     hub.down = True
     with pytest.raises(SystemExit, match="2"):
         yelp.main(["--output", str(tmp_path / "out")])
-    (line,) = capsys.readouterr().err.splitlines()
+    line = capsys.readouterr().err.splitlines()[-1]
     assert "Hub cannot be reached" in line
     assert "--data" in line
     assert not (tmp_path / "out").exists()
@@ -81,3 +82,81 @@ def test_glove_by_its_alias(hub):
     assert resolve_vectors("glove-6b-50d").width == 2
     with pytest.raises(InputError, match=r"cannot be reached.*--vectors"):
         resolve_vectors("glove-840b")
+
+
+MNLI = {"train": slice(200), "validation_matched": slice(200, 260), "validation_mismatched": slice(260, 330)}
+SST = {"train": slice(100), "validation": slice(100, 130), "test": slice(130, 170)}
+
+
+@pytest.fixture
+def glue(hub):
+    """Laid out as nyu-mll/glue is."""
+    configs, files = [], {}
+    for config, splits in {"mnli": MNLI, "sst2": SST}.items():
+        paths = [{"split": split, "path": f"{config}/{split}-*"} for split in splits]
+        configs.append({"config_name": config, "data_files": paths})
+        for split, rows in splits.items():
+            files[f"{config}/{split}-00000-of-00001.parquet"] = parquet(TEXTS[rows], LABELS[rows])
+    hub.repos["me/glue"] = {"README.md": f"---\n{json.dumps({'configs': configs})}\n---\n".encode(), **files}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("sst2", SST),
+        ("sst2:test=validation", {"train": SST["train"], "test": SST["validation"]}),
+        ("mnli:validation_matched", {"train": MNLI["validation_matched"]}),
+        ("mnli:dev=validation_matched,test=validation_mismatched", dict(zip(SST, MNLI.values(), strict=True))),
+    ],
+)
+def test_a_config_and_its_splits_by_name(name, expected, glue):
+    splits = TextDataModule(f"me/glue:{name}", validation_fraction=0).corpus.splits
+    found = {role: list(split.texts) for role, split in splits.items() if role != "whole"}
+    assert found == {role: TEXTS[rows] for role, rows in expected.items()}
+
+
+def test_the_commands_take_a_config_and_a_split_and_the_card_names_them(glue, command, tmp_path):
+    name = "me/glue:mnli:test=validation_matched"
+    assert "on 60 rows" in command("train", name, "--output", tmp_path, *BRIEFLY).out.splitlines()[-2]
+    card = ModelCard.load(tmp_path / "README.md")
+    tested = {(found.dataset_type, found.dataset_config, found.dataset_split) for found in card.data.eval_results}
+    assert (card.data.datasets, tested) == (["me/glue"], {("me/glue", "mnli", "validation_matched")})
+    assert f"lightning-swem train {name} " in card.text
+    assert json.loads(command("evaluate", tmp_path, "me/glue:mnli:validation_mismatched", "--json").out)["rows"] == 70
+    assert len(command("predict", tmp_path, "me/glue:sst2").out.splitlines()) == 40
+
+
+def test_splits_of_unusual_names_are_not_dropped_in_silence(glue, caplog):
+    assert TextDataModule("me/glue:mnli").classes == ["1", "2"]
+    (note,) = [message for message in caplog.messages if "'validation_matched', 'validation_mismatched'" in message]
+    assert note.endswith("write me/glue:mnli:test=validation_matched.")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("me/glue", "has the configs 'mnli', 'sst2'; name one as in me/glue:mnli, and any split as in me/glue:mnli:"),
+        ("me/glue:qqp", "has no config 'qqp', only 'mnli', 'sst2'; name one as in me/glue:mnli"),
+        ("me/glue:mnli", "'validation_mismatched'; name one, as in me/glue:mnli:validation_matched."),
+        ("me/glue:sst2:dev", "me/glue:sst2 has no split 'dev', only 'train', 'validation', 'test'."),
+        ("me/glue:sst2:exam=test", "as in me/glue:sst2:train=SPLIT,test=OTHER."),
+        ("me/glue:sst2:train=test,test=test", "one split of its own"),
+        ("me/glue:sst2:test=train,validation", "one split of its own"),
+    ],
+)
+def test_an_error_lists_the_choices_and_shows_how_to_name_one(name, message, glue, refusal, model_folder):
+    assert message in refusal("evaluate", model_folder, name)
+
+
+def test_a_split_of_the_only_config_and_a_local_file_of_such_a_name(hub, tmp_path, monkeypatch):
+    hub.repos["me/split"] = {"README.md": b"Rows", "train.csv": b"text\nfirst\n", "test.csv": b"text\nsecond\n"}
+    assert list(TextDataModule("me/split::test").corpus.splits["whole"].texts) == ["second"]
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "me" / "split::test", {"text": ["local"]})
+    assert list(TextDataModule("me/split::test").corpus.splits["whole"].texts) == ["local"]
+
+
+def test_a_dataset_that_cannot_be_parsed_gets_one_sentence(hub):
+    hub.repos["me/broken"] = {"README.md": b"Rows", "train.jsonl": b'{"text": "a"}\n{"text": '}
+    with pytest.raises(InputError, match="me/broken could not be"):
+        _ = TextDataModule("me/broken").classes

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.artifact.names import DatasetName
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.data.tables import Reading, Table
 from lightning_swem.training.runs.settings import Settings
 
@@ -46,26 +47,29 @@ class DatasetChoices:
         return {name: table.mapped(self.from_local) for name, table in tables.items()} if self.from_local else tables
 
     def _find(self, data: str | None, reading: Reading) -> tuple[dict[str, Table], str]:
+        from lightning_swem.data.hub_datasets import load_splits
         from lightning_swem.data.readers.columnar import dataset_table
-        from lightning_swem.data.sources import SPLIT_NAMES, load_hub_dataset, name_of
+        from lightning_swem.data.sources import SPLIT_NAMES, name_of
 
-        root = data or os.environ.get(DATA_VARIABLE)
+        root, on_hub = data or os.environ.get(DATA_VARIABLE), DatasetName(self.hub_id, self.hub_config)
         if root and Path(root, self.name).is_dir():
             return self._open_local(Path(root, self.name), reading), f"{self.name} (local copy)"
-        if data and data != self.hub_id:
+        if data and data not in (self.hub_id, str(on_hub)):
             return self._open_local(data, reading), name_of(data)
         if root and not data and not Path(root).is_dir():
             raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
         advice = "pass --data with a folder of train and test files"
-        splits = load_hub_dataset(self.hub_id, advice, self.hub_config, self.hub_revision)
+        splits = load_splits(on_hub, advice, self.hub_revision)
         names = {**SPLIT_NAMES, **self.splits}
         known = {names[name]: split for name, split in splits.items() if name in names}
+        if not known:
+            raise InputError(f"{on_hub} has no train, validation or test split, only {listing(map(str, splits))}.")
         raw = {name: dataset_table(split, f"the {name} split", named_classes=False) for name, split in known.items()}
         try:
             tables = {name: table.mapped(self.from_hub) for name, table in raw.items()}
         except KeyError as error:
             raise InputError(f"{self.hub_id} has no column {error}, which the recipe expects; {advice}.") from error
-        return {name: table for name, table in tables.items() if table.columns}, self.hub_id
+        return {name: table for name, table in tables.items() if table.columns}, str(on_hub)
 
 
 def recipe_files() -> dict[str, Path]:
