@@ -1,9 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PACKAGE := $(VENV)/.package
 INSTALLED := $(VENV)/.installed
 ENGINES := $(VENV)/.engines
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+# Model folders must load in transformers 4 too. A slow test puts this folder first on its path.
+export TRANSFORMERS_4 := $(abspath $(VENV))/transformers-4
 
 # Each process that a test starts would otherwise compile again all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,18 +15,21 @@ unexport PYTHONDONTWRITEBYTECODE
 # With WITH_UV=1 the install is several times as fast, but it does not follow pip's settings, such as a mirror.
 ifdef WITH_UV
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --excludes constraints.txt
+ADD_PACKAGE := $(UV_INSTALL) --editable .
 ADD_DEV := $(UV_INSTALL) --editable ".[dev]"
 ADD_ENGINES := $(UV_INSTALL) --requirements pyproject.toml --extra engines
 else
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+ADD_PACKAGE := $(PIP_INSTALL) --editable .
 ADD_DEV := $(PIP_INSTALL) --editable ".[dev]"
 ADD_ENGINES := $(PIP_INSTALL) --editable ".[dev,engines]"
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
 endif
+ADD_ALONE := $(BIN)/pip install --quiet --no-compile --no-deps
 
 .PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install engines
 
-demo: $(INSTALLED)
+demo: $(PACKAGE)
 	@$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
@@ -59,16 +66,28 @@ engines: $(ENGINES)
 
 # Progress goes to standard error, so that `make benchmark` prints only JSON. Torch goes first, so that no other
 # package's range can choose its build. pip would compile bytecode on one core; a file that fails to is no error.
-$(INSTALLED): pyproject.toml constraints.txt
+# On Linux, PyPI's torch brings gigabytes of CUDA. Without an NVIDIA GPU we ask for the CPU build, first of pip's own
+# sources, and then of TORCH_INDEX too.
+$(PACKAGE): pyproject.toml constraints.txt
 	@echo "Installing into $(VENV) ..." >&2
 	@$(PYTHON) -m venv $(VENV)
+	@[ "$$(uname)" != Linux ] || nvidia-smi >/dev/null 2>&1 \
+		|| $(ADD_ALONE) "$$(grep ^torch== constraints.txt)+cpu" >/dev/null 2>&1 \
+		|| $(ADD_ALONE) --extra-index-url $(TORCH_INDEX) --requirement constraints.txt >&2
 	@$(BIN)/pip install --quiet --no-compile --requirement constraints.txt $(if $(WITH_UV),uv) >&2
+	@$(ADD_PACKAGE) >&2
+	@$(COMPILE)
+	@touch $@
+
+$(INSTALLED): $(PACKAGE)
+	@echo "Installing the development tools into $(VENV) ..." >&2
 	@$(ADD_DEV) >&2
 	@$(COMPILE)
 	@touch $@
 
 $(ENGINES): $(INSTALLED)
-	@echo "Installing Spark and Ray into $(VENV) ..." >&2
+	@echo "Installing Spark, Ray and transformers 4 into $(VENV) ..." >&2
 	@$(if $(WITH_UV),$(BIN)/pip install --quiet uv >&2)
 	@$(ADD_ENGINES) >&2
+	@$(ADD_ALONE) --upgrade --target "$(TRANSFORMERS_4)" transformers==4.57.6 huggingface-hub==0.36.0 tokenizers==0.22.2 >&2
 	@touch $@

@@ -30,7 +30,8 @@ def main() -> None:
     model = SWEMModule(pooling="concat")
     L.Trainer(max_epochs=5, logger=False, enable_checkpointing=False, enable_model_summary=False).fit(model, data)
 
-    with tempfile.TemporaryDirectory() as folder:
+    # Windows cannot delete a file that is still mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         model.save_pretrained(folder)
         predictor = Predictor.from_pretrained(folder)
         labels, scores = predictor.predict(NEW_REVIEWS), predictor.predict_proba(NEW_REVIEWS).max(axis=1)
