@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from transformers import PreTrainedConfig
-
+from .compatibility import PreTrainedConfig
 from .description import FORMAT_VERSION, Description
 
 

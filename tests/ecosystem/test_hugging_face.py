@@ -1,6 +1,7 @@
 """Model folders in the Hugging Face libraries, with the package and without."""
 
 import json
+import os
 
 import datasets
 import numpy as np
@@ -16,14 +17,19 @@ from tests.kinds import SAMPLE, alone_and_paired, data, each_encoder, make
 WITHOUT_THE_PACKAGE = """if True:
     import json, sys
     sys.modules.update(lightning_swem=None, lightning=None, pytorch_lightning=None, numba=None)
-    from sentence_transformers import SentenceTransformer
-    from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
+    if sys.argv[1] == "4":
+        sys.modules.update(kernels=None)  # which only 5 brings, and which needs its Hub client
+    else:
+        from sentence_transformers import SentenceTransformer
+    from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, __version__, pipeline
+    assert __version__.startswith(sys.argv[1])
     trust = {"trust_remote_code": True}
-    for name in sys.argv[1:]:
+    for name in sys.argv[2:]:
         tokenizer = AutoTokenizer.from_pretrained(name, **trust)
         alone, pair = (tokenizer(*texts, return_tensors="pt") for texts in (["so rude"], ["so", "rude"]))
         found = {"vector": AutoModel.from_pretrained(name, **trust)(**alone).pooler_output[0].tolist()}
-        found["sentence"] = SentenceTransformer(name, **trust).encode("so rude").tolist()
+        if sys.argv[1] != "4":
+            found["sentence"] = SentenceTransformer(name, **trust).encode("so rude").tolist()
         if "embedder" not in name:
             classifier = AutoModelForSequenceClassification.from_pretrained(name, **trust)
             found["logits"] = classifier(**pair).logits[0].tolist()
@@ -92,7 +98,11 @@ def test_a_pair_model_is_a_cross_encoder(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_imported(hub, command, tmp_path):
+@pytest.mark.parametrize("version", ["5", "4"])
+def test_every_kind_loads_where_neither_we_nor_lightning_can_be_imported(version, hub, command, tmp_path):
+    env = {"HF_HOME": str(tmp_path / "home")}
+    if version == "4":
+        env["PYTHONPATH"] = os.environ.get("TRANSFORMERS_4") or pytest.skip("`make test-slow` installs transformers 4")
     for kind, paired in (
         ("swem", False),
         ("vlae residual", False),
@@ -104,15 +114,17 @@ def test_every_kind_loads_by_its_hub_id_where_neither_we_nor_lightning_can_be_im
     embedder = make("vlae")
     quiet_trainer().fit(embedder, TextDataModule(TEXTS))
     embedder.push_to_hub("me/embedder")
-    fine_tune("me/swem-False", tmp_path / "tuned", paired=False, steps=1)
-    command("push", tmp_path / "tuned", "me/tuned")
+    if version == "5":  # which saves the tokenizer under a class name that 4 lacks
+        fine_tune("me/swem-False", tmp_path / "tuned", paired=False, steps=1)
+        command("push", tmp_path / "tuned", "me/tuned")
     command("export", "me/swem-False", "--compress", "--output", tmp_path / "compressed")
     command("push", tmp_path / "compressed", "me/compressed")
 
-    lines = python(WITHOUT_THE_PACKAGE, *hub.repos).stdout.splitlines()
-    for name, found in zip(hub.repos, map(json.loads, lines), strict=True):
+    names = [*hub.repos, str(tmp_path / "compressed")]
+    lines = python(WITHOUT_THE_PACKAGE, version, *names, env=env).stdout.splitlines()
+    for name, found in zip(names, map(json.loads, lines), strict=True):
         predictor = Predictor.from_pretrained(name)
-        expected = dict.fromkeys(("vector", "sentence"), predictor.encode(["so rude"])[0])
+        expected = dict.fromkeys(["vector", *["sentence"] * (version != "4")], predictor.encode(["so rude"])[0])
         if predictor.labels:
             row = (["so"], ["rude"]) if predictor.takes_pairs else (["so rude"],)
             expected |= {"logits": predictor.logits(*row)[0], "score": predictor.predict_proba(*row).max()}
