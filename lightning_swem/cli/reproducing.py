@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_swem.artifact.names import source_name
 from lightning_swem.base.launch import launched_layout
 from lightning_swem.training.runs.settings import DELIVERY
 
@@ -15,9 +16,8 @@ _NAMED_TRAINER_CHOICES = ("accelerator", "devices", "gradient_clip_algorithm", "
 def shareable(source: str) -> str:
     """A Hub id, an alias or a path below the working directory as it is; any other path by its last part."""
     path = Path(source)
-    if path.is_absolute() or ".." in path.parts:
-        archive = next((parent for parent in path.parents if parent.is_file()), None)
-        source = path.relative_to(archive.parent).as_posix() if archive else path.resolve().name
+    if path.anchor or ".." in path.parts or "://" in source:
+        source = source_name(source)
     return f"./{source}" if source.startswith("-") else source
 
 

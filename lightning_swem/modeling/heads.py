@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import initialization as init
 
 from .channel import Channel
+from .compatibility import init
 from .configuration_swem import SWEMConfig
 from .pairs import match
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
-from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
 from .aggregation import Autoencoder, aggregate
 from .channel import Channel
+from .compatibility import init
 from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import initialization as init
 
 from .channel import Channel
+from .compatibility import init
 from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .pooling import bag

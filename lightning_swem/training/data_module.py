@@ -7,7 +7,7 @@ from typing import Any
 import lightning
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.downloads import is_repo_id
+from lightning_swem.artifact.names import DatasetName
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import check_options
@@ -133,7 +133,7 @@ class TextDataModule(lightning.LightningDataModule):
         return self.corpus.classes()
 
     def prepare_data(self) -> None:
-        if self.trainer and self.trainer.world_size > 1 and is_repo_id(self._source):
+        if self.trainer and self.trainer.world_size > 1 and DatasetName.parse(self._source):
             open_source(self._source)  # one process downloads, and the others then find the files cached
 
     def setup(self, stage: str) -> None:
