@@ -11,7 +11,7 @@ from typing import Any
 from lightning_swem.artifact.folder import ONNX_FILE, OWN_FILES, TOKENIZER_FILES, holds_model
 from lightning_swem.base.errors import InputError
 from lightning_swem.data.readers.class_folders import class_files
-from lightning_swem.data.sources import SPLIT_NAMES, _folder_parts, _is_saved_dataset
+from lightning_swem.data.sources import SPLIT_NAMES, folder_parts, is_saved_dataset
 from lightning_swem.text.packing import archive_and_member
 
 # Ours, and those that `--vectors` and `--tokenizer` read in other libraries' models.
@@ -39,7 +39,7 @@ def refuse_overwriting(
     by_identity = {_identity(output): output for output in (sys.stdout, *written)}
     by_identity.pop(None, None)
     places = [place for source in data for place in _data_places(source, {**SPLIT_NAMES, **(other_splits or {})})]
-    for folder in (place for place in places if _is_folder(place) and not _is_saved_dataset(place)):
+    for folder in (place for place in places if _is_folder(place) and not is_saved_dataset(place)):
         _refuse_new_texts(folder, filter(None, outputs), new_model)
     if not by_identity:
         return
@@ -88,13 +88,13 @@ def _data_places(source: Any, names: Mapping[str, str]) -> list[Any]:
     if not isinstance(source, str | os.PathLike):
         return [source]
     with suppress(InputError):  # a folder that is no data gets its error from the reader
-        return [*(_folder_parts(path, names).values() if _is_folder(path := Path(source)) else ())] or [path]
+        return [*(folder_parts(path, names).values() if _is_folder(path := Path(source)) else ())] or [path]
     return []
 
 
 def _data_files(place: Any) -> Iterable[Any]:
     if _is_folder(place):
-        is_dataset = _is_saved_dataset(place)
+        is_dataset = is_saved_dataset(place)
         patterns = ("*.arrow", "state.json", "dataset_info.json")
         return _matches(place, patterns) if is_dataset else (file for _, file in class_files(place)[0])
     return [archive_and_member(place)[0] if isinstance(place, Path) else place]

@@ -70,16 +70,16 @@ def name_of(source: Any) -> str:
 def _parts(source: Any, names: Mapping[str, str]) -> dict[str, Any]:
     """What the source has for each split, if it has splits."""
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        return _folder_parts(Path(source), names)
+        return folder_parts(Path(source), names)
     return {names[name]: part for name, part in source.items() if name in names} if isinstance(source, Mapping) else {}
 
 
-def _folder_parts(folder: Path, names: Mapping[str, str]) -> dict[str, Any]:
+def folder_parts(folder: Path, names: Mapping[str, str]) -> dict[str, Any]:
     paths: dict[str, Path] = {}
     for path in visible(folder):
         if (split := _split_of(path, names)) and paths.setdefault(split, path) != path:
             raise InputError(f"{folder} has two {split} files, {paths[split].name} and {path.name}; keep one.")
-    if not paths and not _is_saved_dataset(folder) and sum(path.is_dir() for path in visible(folder)) < 2:
+    if not paths and not is_saved_dataset(folder) and sum(path.is_dir() for path in visible(folder)) < 2:
         example = "such as train.csv, and no folder for each class"
         raise InputError(f"{folder} holds no train, validation or test file, {example}.")
     return paths
@@ -89,19 +89,19 @@ def _split_of(path: Path, names: Mapping[str, str]) -> str | None:
     """That of train.csv, of fastText's cooking.train, or of a folder train/ with a folder for each class."""
     name = path.name.lower()
     if path.is_dir():
-        return names.get(name) if _is_saved_dataset(path) or any(map(Path.is_dir, visible(path))) else None
+        return names.get(name) if is_saved_dataset(path) or any(map(Path.is_dir, visible(path))) else None
     if (suffix := suffix_of(name)) in (*TABLE_SUFFIXES, ".txt", ""):
         return names.get(re.sub("-0+-of-0*1$", "", name.partition(".")[0]))  # the Hub's name for a lone shard
     return names.get(suffix[1:])
 
 
-def _is_saved_dataset(folder: Path) -> bool:
+def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
 
 
 def _open_table(source: Any, name: str, reading: Reading) -> Table:
     if isinstance(source, str | os.PathLike):
-        if not _is_saved_dataset(path := Path(source)):
+        if not is_saved_dataset(path := Path(source)):
             return read_class_folders(path, reading) if path.is_dir() else read_file(path, reading)
         import datasets
 

@@ -3,13 +3,13 @@
 import os
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.downloads import resolve_model
-from lightning_swem.artifact.folder import WEIGHTS_FILE, read_config
+from lightning_swem.artifact.folder import WEIGHTS_FILE
+from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.planning.options import Options
 from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
@@ -71,8 +71,8 @@ class SavedCodebook:
             return source
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"codebook must be a VLAE model's folder or Hub id, not a {type(source).__name__}.")
-        folder = resolve_model(source)
-        config = Config.from_dict(read_config(folder))
+        saved = Artifact.open(source, needs_tokenizer=False)
+        folder, config = saved.folder or Path(), saved.config
         if config.encoder != "vlae":
             raise InputError(f"{source} has no codebook, because its encoder is not vlae.")
         try:

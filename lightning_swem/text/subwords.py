@@ -12,6 +12,7 @@ import tokenizers
 from lightning_swem.kernels.pieces import FIRST_PIECE, SOFT, cut_pieces, spell_pieces
 from lightning_swem.text.cuts import CharacterKinds, can_be_cut
 from lightning_swem.text.ragged import Ragged, offsets_of
+from lightning_swem.text.room import check_room
 from lightning_swem.text.scanner import WordTable
 from lightning_swem.text.strings import joined_utf8, to_utf8
 
@@ -23,7 +24,8 @@ _PROBES = ["", " a b", "It's 10 a.m.,  isn't it ?\n\n Yes\t- no ", "Ünï 我要
 
 def encode_slowly(backend: tokenizers.Tokenizer, text: str, *, framed: bool = True) -> list[int]:
     # A batch of one stays on this thread, without the GIL. A larger one would go to a pool that we cannot limit.
-    return backend.encode_batch_fast([to_utf8(text).decode()], add_special_tokens=framed)[0].ids
+    check_room(backend, text := to_utf8(text).decode())
+    return backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
 
 
 def template_ids(backend: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:

@@ -12,6 +12,7 @@ from safetensors import safe_open
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
+from lightning_swem.learning.codebook import SavedCodebook
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.formats import keep
 from tests.helpers import TEXTS, fitted, randomised, read_json, subword_tokenizer
@@ -29,7 +30,7 @@ def saved(folder, words, seed=0, labels=("no", "yes")):
 def refused(refusal, hub):
     def refused(folder, name):
         sentence = f"do not belong together: {name} and model.safetensors"
-        for load in (Predictor.from_pretrained, SWEMModule.from_pretrained):
+        for load in (Predictor.from_pretrained, SWEMModule.from_pretrained, SavedCodebook.load):
             with pytest.raises(InputError, match=sentence):
                 load(folder)
         for line in (["export", "--onnx"], ["export", "--compress"], ["push", "me/model"], ["embed"]):
