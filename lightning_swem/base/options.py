@@ -1,6 +1,7 @@
 """The values that options may take. This imports nothing heavy, so the commands can check them at once."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -18,7 +19,7 @@ POOLINGS = {
 }
 # The options that one encoder has and the others lack.
 ENCODER_OPTIONS = {
-    "swem": ("window",),
+    "swem": ("window", "char_ngrams"),
     "vlae": (
         *("clusters", "code_size", "clustering", "cluster_distance", "codebook_words", "codebook"),
         *("autoencoder_steps", "finetune_encoder", "head_layers"),
@@ -33,6 +34,7 @@ NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or
 PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
 _PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
 
+_LONGEST_RUN = 10  # of letters
 DROPPABLE = ("stop-words", "user-names", "urls")
 
 _SWEM_STUDIES = ("compare", "word-order", "low-data", "dimensions", "interpret")
@@ -45,6 +47,7 @@ CHOICES = {
     "metric": ("accuracy", "macro_f1", "micro_f1"),
     "task": ("classification", "multi-label", "regression"),
     "format": ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel", "fasttext", "lines"),
+    "normalize": ("nfkc", "none"),
     "optimizer": ("adagrad", "adam"),
     "study": (*_SWEM_STUDIES, "information-loss", "clusters", "convergence"),
 }
@@ -110,9 +113,14 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name in NOT_FOR_VLAE if encoder == "vlae" else ():
         if options.get(name) is not None:
             raise InputError(f"{name} is not an option of the vlae encoder, whose word vectors stay as they are.")
-    for name, is_set in (("keep_case", options.get("keep_case")), ("drop", dropped(options.get("drop")))):
+    for name, is_set in (
+        ("keep_case", options.get("keep_case")),
+        ("drop", dropped(options.get("drop"))),
+        ("normalize", options.get("normalize") == "nfkc"),
+    ):
         if is_set and options.get("tokenizer") is not None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
+    char_ngrams(options.get("char_ngrams"))
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for name, value in options.items():
@@ -140,6 +148,22 @@ def dropped(choice: str | Iterable[str] | None) -> list[str]:
     if not all(name in DROPPABLE for name in kinds):
         raise InputError(f"drop must be none, or some of {', '.join(DROPPABLE)}, not {choice!r}.")
     return list(map(str, kinds))
+
+
+def char_ngrams(choice: Any) -> list[int] | str | None:
+    """The shortest and longest runs of letters, from two numbers or "2,5". "none" and None stay as they are."""
+    if choice is None or (isinstance(choice, str) and choice.lower() == "none"):
+        return choice and "none"
+    sizes = choice.split(",") if isinstance(choice, str) else plain(choice)
+    if isinstance(sizes, list):
+        sizes = [
+            int(size) if isinstance(size, str) and re.fullmatch(" *[0-9]{1,2} *", size) else size for size in sizes
+        ]
+    if not _list("", _whole(1, _LONGEST_RUN), lambda its: len(its) == 2 and its[0] <= its[1])[1](sizes):
+        raise InputError(
+            f"char_ngrams must be none, or two lengths from 1 to {_LONGEST_RUN} as in 2,5, not {choice!r}."
+        )
+    return list(map(int, sizes))
 
 
 def pair_features(choice: str | Iterable[str]) -> list[str]:

@@ -130,7 +130,11 @@ def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_p
     def batches() -> Iterator[Batch]:
         for number, run in enumerate(runs(((sides, others) for _, sides, others in rows), size)):
             texts, *pairs = map(list, zip(*(sides for sides, _ in run), strict=True))
-            if number == 0 and (rate := predictor.unknown_rate(texts)) > _MOSTLY_UNKNOWN:
+            if (
+                number == 0
+                and not predictor.artifact.config.char_ngrams
+                and (rate := predictor.unknown_rate(texts)) > _MOSTLY_UNKNOWN
+            ):
                 notice(f"The model does not know {rate:.0%} of the first rows' tokens, so it has little to go by.")
             yield Batch(texts, pairs[0] if pairs else None, [others[0] for _, others in run] if carried else None)
 

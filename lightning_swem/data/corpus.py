@@ -127,7 +127,7 @@ class Corpus:
             return self.given_tokenizer
         if vectors is None or vectors.tokenizer is None:
             return self.learn(Vocabulary(vectors.words if vectors else (), self._rules))
-        if self._rules != DEFAULT_RULES:
+        if replace(self._rules, normalize=True) != DEFAULT_RULES:
             raise InputError("These vectors come with their model's tokenizer; pass --drop none, and no --keep-case.")
         self.adopt(vectors.tokenizer, None)
         return vectors.tokenizer

@@ -13,7 +13,7 @@ _WIDE = 8  # columns
 
 
 @kernel
-def _hashed(state: int, token: int) -> int:
+def mix(state: int, token: int) -> int:
     return (state + token + 1) * MULTIPLIER & (1 << STATE_BITS) - 1
 
 
@@ -29,12 +29,12 @@ def hash_ngrams(ids: I32, offsets: I64, order: int, buckets: int, edges: bool) -
         for step in range(min(order, len(tokens))):  # all runs of one length at a time, which vectorises
             shifted, runs = tokens[step:], hashed[count:]
             for start in range(len(shifted)):
-                states[start] = _hashed(states[start], shifted[start])
+                states[start] = mix(states[start], shifted[start])
                 runs[start] = np.uint64(states[start]) * np.uint32(buckets) >> np.uint64(STATE_BITS)
             count += len(shifted)
         if edges and len(tokens):
-            hashed[count] = _hashed(_hashed(0, EDGE), tokens[0]) * buckets >> STATE_BITS
-            hashed[count + 1] = _hashed(_hashed(0, tokens[-1]), EDGE) * buckets >> STATE_BITS
+            hashed[count] = mix(mix(0, EDGE), tokens[0]) * buckets >> STATE_BITS
+            hashed[count + 1] = mix(mix(0, tokens[-1]), EDGE) * buckets >> STATE_BITS
             count += 2
         hashed_offsets[text + 1] = count
     return hashed[:count], hashed_offsets

@@ -7,6 +7,7 @@ table `slots` (capacity, 2) of key and `length << 32 | id`, beside the words' by
 import numpy as np
 
 from lightning_swem.kernels.runtime import I32, I64, U8, U16, kernel
+from lightning_swem.kernels.words import NO_BYTES
 
 SPACE = 1  # between tokens
 SINGLE = 2  # starts a token that only marks continue
@@ -72,11 +73,40 @@ def index_words(slots: I64, spelling: U8, bounds: I64, words: int) -> None:
 
 
 @kernel
+def _spell_out(word: U16, slots: I64, first_byte: int, ids: I32) -> int:
+    """Write the `ids` of an unknown word, as `modeling/words.py` describes them. Returns their number."""
+    length, key = 1, np.int64(word[0] & 0xFF)
+    while length < len(word) and word[length] & 0xC0 == 0x80:
+        length, key = length + 1, key * _KEY_BASE + (word[length] & 0xFF)
+    slot, done, count = _first_slot(int(key), len(slots)), 0, 0
+    while slots[slot, 1] != 0:
+        if slots[slot, 0] == key and slots[slot, 1] >> 32 == length and slots[slot, 1] & 0xFFFFFFFF < first_byte:
+            ids[0], done, count = slots[slot, 1] & 0xFFFFFFFF, length, 1
+        slot = (slot + 1) & (len(slots) - 1)
+    for at in range(done, len(word)):
+        ids[count] = first_byte + 0x20
+        count += at > 0 and word[at] & 0xC0 != 0x80
+        ids[count] = first_byte + (word[at] & 0xFF)
+        count += 1
+    return count
+
+
+@kernel
 def scan(
-    cells: U16, ends: I64, slots: I64, spelling: U8, bounds: I64, words: int, unknown: int, ids: I32, offsets: I64
+    cells: U16,
+    ends: I64,
+    slots: I64,
+    spelling: U8,
+    bounds: I64,
+    words: int,
+    unknown: int,
+    first_byte: int,
+    ids: I32,
+    offsets: I64,
 ) -> tuple[int, bool]:
     """Write the texts' `ids` and `offsets`. A word that the table lacks gets `unknown` or, if that is -1, is added.
 
+    With a `first_byte`, it is spelled out instead, which takes up to two ids for each cell.
     Returns the number of words in the table, and False if it ran out of room: then enlarge it and call again.
     """
     at = count = 0
@@ -110,6 +140,9 @@ def scan(
                         break
                 slot = (slot + 1) & (len(slots) - 1)
 
+            if word < 0 and first_byte < NO_BYTES:
+                count += _spell_out(cells[start:at], slots, first_byte, ids[count:])
+                continue
             if word < 0 and unknown >= 0:
                 word = unknown
             elif word < 0:

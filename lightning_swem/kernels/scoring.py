@@ -5,21 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_swem.kernels.dense import linear, rectified_layer
+from lightning_swem.kernels.lexicon import lexicon_sums
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.kernels.pooling import pool_wide_words
 from lightning_swem.kernels.runtime import kernel
 from lightning_swem.kernels.scan import normalise, scan
+from lightning_swem.kernels.words import count_known, trust, whole_words
 
 
 class Model(NamedTuple):
     """The kernels take it as a plain tuple, which Numba unpacks sooner."""
 
-    characters: np.ndarray  # these six as in `scan.py`
+    characters: np.ndarray  # these seven as in `scan.py`
     slots: np.ndarray
     spelling: np.ndarray
     bounds: np.ndarray
     words: int
     unknown: int
+    first_byte: int
     table: np.ndarray  # (vocabulary, width), at least `LANES` wide
     hidden: np.ndarray  # (2 * width + 1, units): see `rectified_layer`
     output: np.ndarray  # (labels, units)
@@ -28,19 +31,40 @@ class Model(NamedTuple):
     order: int
     edges: bool
     ngram_scale: float
+    offset: np.ndarray  # (labels,): what is added however little of the text is known
+    doubts: bool
+
+
+class Spelling(NamedTuple):
+    """What `lexicon_sums` takes, and what becomes of its result. Likewise a plain tuple."""
+
+    tables: tuple
+    weight: np.ndarray
+    folded: tuple
+    bias: np.ndarray  # (labels,)
+    scale: float
 
 
 @kernel
-def score_texts(data: np.ndarray, offsets: np.ndarray, model: tuple, logits: np.ndarray) -> bool:
+def score_texts(data: np.ndarray, offsets: np.ndarray, model: tuple, lexicon: tuple | None, logits: np.ndarray) -> bool:
     """Write the `logits` (texts, labels), unless a character is new to `characters`. Returns whether it did."""
-    characters, slots, spelling, bounds, words, unknown, table, hidden, output, bias = model[:10]
-    ngrams, order, edges, ngram_scale = model[10:]
+    characters, slots, spelling, bounds, words, unknown, first_byte, table, hidden, output, bias = model[:11]
+    ngrams, order, edges, ngram_scale, offset, doubts = model[11:]
     count, width = len(logits), table.shape[1]
-    cells, ends, ids = np.empty(2 * len(data), np.uint16), np.empty(count, np.int64), np.empty(2 * len(data), np.int32)
+    cells, ends, ids = np.empty(2 * len(data), np.uint16), np.empty(count, np.int64), np.empty(4 * len(data), np.int32)
     if normalise(data, offsets, characters, cells, ends, ids):
         return False
     starts = np.empty(count + 1, np.int64)
-    scan(cells, ends, slots, spelling, bounds, words, unknown, ids, starts)
+    scan(cells, ends, slots, spelling, bounds, words, unknown, first_byte, ids, starts)
+    logits[:] = 0
+    if lexicon is not None:
+        familiar = np.empty(count, np.float32)
+        lexicon_sums(0, count, ids, starts, lexicon[0], lexicon[1], lexicon[2], logits, familiar)
+        ids, starts = whole_words(ids, starts, first_byte, unknown)
+        for text in range(count):
+            scale = np.float32(lexicon[4] * (trust(familiar[text], starts[text + 1] - starts[text]) if doubts else 1))
+            for label in range(len(bias)):
+                logits[text, label] = scale * (logits[text, label] + lexicon[3][label])
 
     pooled = np.empty((2, count, width), np.float32)
     no_noise, no_winners = bias[:0], ids[:0].reshape(0, 0)
@@ -56,18 +80,21 @@ def score_texts(data: np.ndarray, offsets: np.ndarray, model: tuple, logits: np.
     of_head = linear(rectified_layer(features, hidden), output, bias)
     hashed, hashed_starts = hash_ngrams(ids, starts, order, len(ngrams), edges)
     of_ngrams = ngram_logits(ngrams, hashed, hashed_starts)
+    known = count_known(ids, starts, unknown)
     for text in range(count):
+        scale = trust(known[text], starts[text + 1] - starts[text]) if doubts else np.float32(1)
         for label in range(len(bias)):
-            logits[text, label] = of_head[text, label] + np.float32(ngram_scale) * of_ngrams[text, label]
+            of_words = of_head[text, label] + np.float32(ngram_scale) * of_ngrams[text, label]
+            logits[text, label] += scale * of_words + offset[label]
     return True
 
 
 @kernel
-def best_label(text: bytes, model: tuple) -> int:
+def best_label(text: bytes, model: tuple, lexicon: tuple | None) -> int:
     """The index of one text's highest logit; -1 if `score_texts` gave none, or one that is not finite."""
-    offsets, logits = np.empty(2, np.int64), np.empty((1, len(model[9])), np.float32)
+    offsets, logits = np.empty(2, np.int64), np.empty((1, len(model[10])), np.float32)
     offsets[0], offsets[1] = 0, len(text)
-    if not score_texts(np.frombuffer(text, np.uint8), offsets, model, logits):
+    if not score_texts(np.frombuffer(text, np.uint8), offsets, model, lexicon, logits):
         return -1
     best = 0
     for label in range(logits.shape[1]):

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lightning_swem.kernels import words
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
 from lightning_swem.kernels.ragged import group_by_row
 from lightning_swem.kernels.runtime import I32, I64
 from lightning_swem.learning.threads import run_split
 from lightning_swem.modeling.aggregation import Autoencoder
+from lightning_swem.modeling.description import Description
 from lightning_swem.modeling.modeling_swem import SWEMModel
 from lightning_swem.modeling.pooling import is_recording
 
@@ -39,14 +41,15 @@ def _encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: boo
     config, table = encoder.config, encoder.embed_tokens.weight
     if isinstance(encoder.composition, Autoencoder):
         return encoder.composition(*aggregates(encoder, ids, offsets))
+    ids, offsets = whole_words(config, ids, offsets)
     tokens, bounds = arrays_of(ids, offsets)
     if encoder.projection is not None or encoder.composition is not None:
         groups = group_by_row(tokens, bounds, len(table))
-        words = torch.from_numpy(groups.rows)
+        rows = torch.from_numpy(groups.rows)
         if encoder.projection is None:
-            table = torch.nn.functional.embedding(words, table, sparse=row_gradients)
+            table = torch.nn.functional.embedding(rows, table, sparse=row_gradients)
         else:
-            table = encoder.word_vectors(words).float()
+            table = encoder.word_vectors(rows).float()
         tokens, row_gradients = groups.slots, False
     if encoder.composition is not None:  # its time goes into matrix products, which are torch's to make
         return encoder.compose(table, torch.from_numpy(tokens).long(), offsets.long())
@@ -64,9 +67,18 @@ def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor
     table = encoder.embed_tokens.weight
     if not suits_kernels(table):
         return encoder.aggregates(ids.long(), offsets.long())
+    ids, offsets = whole_words(encoder.config, ids, offsets)
     arrays = table.detach().numpy(), *arrays_of(ids, offsets), encoder.word_clusters.numpy(), encoder.codebook.numpy()
     means, counts = aggregate(*arrays, pooling=encoder.config.pooling, run=run_split)
     return torch.from_numpy(means), torch.from_numpy(counts)
+
+
+def whole_words(config: Description, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """That of `modeling/words.py`, on a CPU."""
+    if config.first_byte_id is None:
+        return ids, offsets
+    merged, bounds = words.whole_words(*arrays_of(ids, offsets), config.first_byte_id, config.unknown_id or 0)
+    return torch.from_numpy(merged), torch.from_numpy(bounds)
 
 
 def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:

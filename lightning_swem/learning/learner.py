@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
 from lightning_swem.planning.plan import Learning
+from lightning_swem.text.tokenizer import Tokenizer
 
 Model = SWEMForSequenceClassification
 
@@ -20,6 +21,7 @@ class Rule:
     name: str
     rate: float
     step_sizes: Tensor | None = None
+    floor: float = 0.0  # what Adagrad's sums start from, in units of each weight's step size
 
     @classmethod
     def for_table(cls, learning: Learning, adagrad_rate: float, step_sizes: Tensor | None = None) -> "Rule":
@@ -34,10 +36,14 @@ class Learner:
 
     channel: str
     tables: tuple[str, ...] = ()  # the model's parameters whose gradients may be sparse
+    fixed: tuple[str, ...] = ()  # its buffers, which every rank makes alike
 
     def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
         """Start any work that another thread can do. Returns what gives the logits (rows, labels)."""
         return partial(getattr(model, self.channel).logits, model.swem, ids.long(), offsets.long())
+
+    def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+        """Make room for what the model is to learn from this corpus or, without one, from any. It keeps its logits."""
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
         """For the parameters that plain Adam does not suit. A `corpus` is all that the model learns from."""

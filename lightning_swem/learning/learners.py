@@ -20,6 +20,7 @@ from lightning_swem.learning.pretrained import magnitude
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import CHANNELS
 from lightning_swem.planning.plan import Learning
+from lightning_swem.text.tokenizer import Tokenizer
 
 
 @cache
@@ -38,6 +39,11 @@ def table_names() -> list[str]:
     return [f"model.{name}" for channel in CHANNELS for name in _learner(channel).tables]
 
 
+def fixed_names() -> list[str]:
+    """Likewise for the buffers that DDP need not send at each step."""
+    return [f"model.{name}" for channel in CHANNELS for name in _learner(channel).fixed]
+
+
 def channel_logits(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     """What `model.channels` gives, by the kernels if they suit. The ids and offsets must have been checked."""
     if not fused.suits_kernels(model.swem.embed_tokens.weight):
@@ -47,7 +53,16 @@ def channel_logits(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bo
 
 @torch.compiler.disable  # their kernels are compiled already
 def _by_learners(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
-    return [finish() for finish in [learner.begin(model, ids, offsets, row_gradients) for learner in _learners(model)]]
+    words, begun = fused.whole_words(model.config, ids, offsets), []
+    for learner in _learners(model):
+        texts = (ids, offsets) if getattr(model, learner.channel).reads_letters else words
+        begun.append(learner.begin(model, *texts, row_gradients))
+    return [finish() for finish in begun]
+
+
+def meet(model: Any, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+    for learner in _learners(model):
+        learner.meet(model, tokenizer, corpus)
 
 
 def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
@@ -64,7 +79,11 @@ def make_optimizer(model: Any, parameters: Iterable[Tensor], learning: Learning,
     behind = pruning.parameters_behind(model)
     rules = {behind.get(weight, weight): rule for weight, rule in rules.items()}
     dense = {"params": [its for its in parameters if its not in rules], "rule": "adam", "lr": learning.learning_rate}
-    groups = [{"params": [its], "rule": rules[its].name, "lr": rules[its].rate} for its in parameters if its in rules]
+    groups = [
+        {"params": [its], "rule": rules[its].name, "lr": rules[its].rate, "floor": rules[its].floor}
+        for its in parameters
+        if its in rules
+    ]
     sizes = {weight: rule.step_sizes for weight, rule in rules.items() if rule.step_sizes is not None}
     return RowOptimizer([dense, *groups], sizes)
 
@@ -76,7 +95,7 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     if labels and len(labels) > old.num_labels:
         config.update(labels_to_config(labels))
         config.precision_thresholds = None
-        for name in ("target_offsets", "logit_bias", "thresholds"):
+        for name in ("target_offsets", "logit_bias", "thresholds", "tie_breaks"):
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))
     larger = type(model)(config).train()

@@ -17,7 +17,7 @@ from lightning_swem.learning.fused import table_gradient
 from lightning_swem.learning.internals import distinct_rows
 from lightning_swem.learning.threads import beside, run_split
 
-_DEFAULTS = {"rule": "adam", "lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0}
+_DEFAULTS = {"rule": "adam", "lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0, "floor": 0.0}
 _EPSILON = 1e-8
 _WIDE_ROW, _ROWS_IN_A_PART = 32, 8192
 _NO_SIZES = np.empty((0, 0), np.float32)
@@ -27,7 +27,7 @@ class RowOptimizer(torch.optim.Optimizer):
     """Updates each parameter group by its `rule`, at its `lr`. The Adams also follow its `betas`.
 
     - "adam": Adam, for dense layers, with any `weight_decay`. A table that comes with sparse gradients gets "row_adam".
-    - "row_adagrad": Adagrad with one accumulator for each row of a table.
+    - "row_adagrad": Adagrad with one accumulator for each row of a table, which starts from the `floor`.
     - "row_adam": Adam on the rows that have a gradient, as in `torch.optim.SparseAdam`.
 
     The row rules give the same result for a dense gradient (in torch, on any device) as for a sparse one (in a kernel,
@@ -64,7 +64,7 @@ class RowOptimizer(torch.optim.Optimizer):
                     )
                 for table in parameters:
                     if group["rule"] == "row_adagrad":
-                        self._row_adagrad(table, table.grad, float(group["lr"]))
+                        self._row_adagrad(table, table.grad, float(group["lr"]), group["floor"])
                     else:
                         self._row_adam(table, table.grad, float(group["lr"]), group["betas"])
         return loss
@@ -96,10 +96,12 @@ class RowOptimizer(torch.optim.Optimizer):
         adam(parameters, gradients, means, squares, [], steps, fused=fused, lr=rate, beta1=first, beta2=second,
              eps=_EPSILON, weight_decay=decay, amsgrad=False, maximize=False)  # fmt: skip
 
-    def _row_adagrad(self, table: Tensor, gradient: Tensor, rate: float) -> None:
+    def _row_adagrad(self, table: Tensor, gradient: Tensor, rate: float, floor: float) -> None:
         state, sizes = self.state[table], self.step_sizes.get(table)
         if not state:
-            state["square"] = table.new_zeros(len(table))
+            state["square"] = table.new_full((len(table),), floor)
+            if floor and sizes is not None:
+                state["square"] /= sizes.square().mean(1)
         if gradient.is_sparse:
             factors = _NO_SIZES if sizes is None else sizes.numpy()
             self._update_rows(adagrad_rows, table, gradient, state["square"].numpy(), factors, rate, _EPSILON)

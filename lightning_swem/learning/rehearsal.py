@@ -27,7 +27,7 @@ class Rehearsal:
     """
 
     def __init__(self, model: Any, absent: list[int], present: int) -> None:
-        count = max(2, min(_WORDS, model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
+        count = max(2, min(_WORDS, model.config.first_byte_id or model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
         self._absent, self._copies = torch.tensor(absent), min(_MOST_COPIES, len(absent) / max(present, 1))
         leanings, was_training = [], model.training
         with torch.no_grad():

@@ -3,12 +3,15 @@
 from torch import Tensor, nn
 
 from .configuration_swem import SWEMConfig
+from .words import trust
 
 
 class Channel(nn.Module):
     """It is made from the config alone, and listed in `modeling_swem.CHANNELS`."""
 
     margin = 0.0  # by how much its loss asks the true class to lead
+    is_hinged = False  # its loss instead asks each label's logit to lie that far on the right side of zero
+    reads_letters = False  # it gets the ids of words that are spelled out, rather than one unknown id for each
 
     def __init__(self, config: SWEMConfig) -> None:
         super().__init__()
@@ -24,3 +27,7 @@ class Channel(nn.Module):
     def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
         """(rows, labels) from ragged ids (tokens,) and offsets (texts + 1,). In a pair model, a row is two texts."""
         raise NotImplementedError
+
+    def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+        """(rows, 1), from 0 to 1: how much its logits count in a model that `doubts`."""
+        return trust(config, ids != config.unknown_id, offsets)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no spelling channel, and no doubt
 # What a head may see of a pair's two vectors, whether they are tensors or arrays.
 PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
     "u": lambda u, v: u,
@@ -50,11 +50,14 @@ class Shape(_Part):
     head_layers: int = 1
     head_dropout: float = 0.0  # after each hidden layer, or before a linear head
     standardised: bool = False  # the head first shifts and scales the text's vector
-    ngram_order: int = 0  # the longest run of tokens in the n-gram channel; 0 turns the channel off
-    ngram_buckets: int = 0  # rows that the n-grams are hashed into
+    ngram_order: int = 0  # the longest run of tokens that has weights of its own; 0 for none
+    ngram_buckets: int = 0  # rows that those runs are hashed into
+    sparse_ngrams: bool = False  # they are in the spelling channel instead
+    char_ngrams: list[int] | None = None  # the shortest and longest runs of letters in that channel
     ngram_edges: bool = False  # a text's first and last tokens also count as such
     ngram_margin: float = 0.0  # by how much that channel's loss asks the true class to lead
     naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
+    doubts: bool = False  # outside training, a channel counts for less in a text that is mostly new to it
     channel_weights: list[float] | None = None  # what each channel's logits are multiplied by; 1 if it is not listed
 
     @property
@@ -67,6 +70,15 @@ class Shape(_Part):
         if self.encoder == "lstm":
             return self.state_dim * (2 if self.bidirectional else 1)
         return self.embedding_dim * (2 if self.pooling == "concat" else 1)
+
+    @property
+    def has_ngram_table(self) -> bool:
+        return self.ngram_order > 0 and not self.sparse_ngrams
+
+    @property
+    def has_lexicon(self) -> bool:
+        """Whether it has the spelling channel."""
+        return self.sparse_ngrams or bool(self.char_ngrams)
 
     @property
     def ngram_sides(self) -> int:
@@ -89,7 +101,11 @@ class Calibration(_Part):
 class Description(Shape, Calibration):
     """All of it, but for the keys that `transformers` has: `id2label`, `problem_type` and `architectures`."""
 
-    extra_channels: list[str] | None = None  # the names of any after the head and the n-grams
+    extra_channels: list[str] | None = None  # the names of any after the head, the n-grams and the lexicon
+    lexicon_size: tuple[int, ...] | list[int] = (1, 1, 1)  # the spelling channel's rows, weights and bytes of letters
+    unknown_id: int | None = None  # these two are the tokenizer's, if it has them; `words.py` explains the second
+    first_byte_id: int | None = None
+    tie_breaks: list[float] | None = None  # tiny logits, so that a text without evidence gets the commonest class
     word_scale: float = 1.0  # the size of the pretrained word vectors, in units of which our optimizer steps
     compression: dict[str, list[int]] | None = None  # the arguments of any `PackedTable` of "words" and "ngrams"
     label_type: str = "str"  # or "int", "float" or "bool": the labels', before `id2label` made text of them
@@ -103,7 +119,12 @@ class Description(Shape, Calibration):
     @property
     def channel_names(self) -> list[str]:
         """In the order of their logits. A channel's tensors, and its file in each route, have its name."""
-        return ["head", *["ngrams"] * bool(self.ngram_order), *(self.extra_channels or ())]
+        return [
+            "head",
+            *["ngrams"] * self.has_ngram_table,
+            *["lexicon"] * self.has_lexicon,
+            *(self.extra_channels or ()),
+        ]
 
     @property
     def channel_factors(self) -> list[float]:

@@ -5,6 +5,7 @@ Each gives a channel's loss for every row (rows,), or their sum.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,10 +21,21 @@ class Goal:
     labels: Tensor  # class indices (rows,); under multi-label, zeros and ones (rows, labels); or numbers (rows,)
     weights: Tensor | None = None  # each row's (rows,), which should average 1 over the data
     class_weights: Tensor | None = None  # (labels,); under multi-label, they weigh the rows that have that label
+    rarity_weights: Tensor | None = None  # the task's own, likewise; a hinge learns a rare label without them
 
 
-def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
-    labels = goal.labels
+class Demand(NamedTuple):
+    """What a channel's loss asks. `Channel` explains these."""
+
+    margin: float = 0.0
+    is_hinged: bool = False
+
+
+def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
+    labels, margin = goal.labels, demand.margin
+    if demand.is_hinged:
+        losses = _hinges(logits, torch.arange(logits.shape[1], device=labels.device) == labels[:, None], margin).sum(1)
+        return losses if goal.class_weights is None else losses * goal.class_weights[labels]
     if margin:
         logits = logits - margin * (torch.arange(logits.shape[1], device=labels.device) == labels[:, None])
     if goal.class_weights is not None:
@@ -31,12 +43,23 @@ def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, c
     return functional.cross_entropy(logits, labels, reduction="sum" if goal.weights is None else "none")
 
 
-def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
-    logits, loss = logits.float() + _offsets(config, logits), functional.binary_cross_entropy_with_logits
-    return loss(logits, goal.labels.float(), reduction="none", pos_weight=goal.class_weights).sum(1)
+def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
+    logits, weights = logits.float() + _offsets(config, logits), goal.class_weights
+    if demand.is_hinged:
+        losses = _hinges(logits, is_given := goal.labels > 0.5, demand.margin)
+        return (losses if weights is None else losses * weights.where(is_given, 1)).sum(1)
+    if goal.rarity_weights is not None:
+        weights = goal.rarity_weights if weights is None else goal.rarity_weights * weights
+    loss = functional.binary_cross_entropy_with_logits
+    return loss(logits, goal.labels.float(), reduction="none", pos_weight=weights).sum(1)
 
 
-def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, margin: float, channels: int) -> Tensor:
+def _hinges(logits: Tensor, is_given: Tensor, margin: float) -> Tensor:
+    """A support vector machine's loss, for each label against the rest. It is zero for most, and so is its gradient."""
+    return (margin - logits.where(is_given, -logits)).relu().square() / (2 * margin**2)
+
+
+def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
     targets = (goal.labels.float().view(logits.shape) - _offsets(config, logits)) / config.target_scale
     return (channels * logits.float() - targets).square().sum(1) / 2  # each channel gives its share of the sum
 
@@ -45,7 +68,7 @@ def _offsets(config: SWEMConfig, logits: Tensor) -> Tensor | float:
     return 0.0 if config.target_offsets is None else logits.float().new_tensor(config.target_offsets)
 
 
-_LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, float, int], Tensor]] = {
+_LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, Demand, int], Tensor]] = {
     None: _of_classes,
     "single_label_classification": _of_classes,
     "multi_label_classification": _of_label_sets,
@@ -53,9 +76,9 @@ _LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, float, int], Tenso
 }
 
 
-def channel_loss(config: SWEMConfig, channels: Sequence[Tensor], margins: Sequence[float], goal: Goal) -> Tensor:
+def channel_loss(config: SWEMConfig, channels: Sequence[Tensor], demands: Sequence[Demand], goal: Goal) -> Tensor:
     """The sum of each channel's own loss. Under one joint loss, the faster learner would starve the other."""
-    loss, pairs = _LOSSES[config.problem_type], zip(channels, margins, strict=True)
-    losses = [loss(config, logits, goal, margin, len(channels)) for logits, margin in pairs]
-    total = sum(losses[1:], start=losses[0])
-    return (total if goal.weights is None else total * goal.weights).sum() / max(len(goal.labels), 1)
+    loss, pairs = _LOSSES[config.problem_type], zip(channels, demands, strict=True)
+    losses = [loss(config, logits, goal, demand, len(channels)) for logits, demand in pairs]
+    totals = [(each if goal.weights is None else each * goal.weights).sum() for each in losses]
+    return sum(totals[1:], start=totals[0]) / max(len(goal.labels), 1)

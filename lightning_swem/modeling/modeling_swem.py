@@ -17,14 +17,16 @@ from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution
 from .heads import ClassifierHead, dropout
-from .losses import Goal, channel_loss
+from .lexicon import Lexicon
+from .losses import Demand, Goal, channel_loss
 from .ngrams import NgramChannel
 from .pairs import unpad_pairs
 from .pooling import pool, unpad
 from .recurrence import Recurrence
 from .sentence_files import SENTENCE_FILES
+from .words import whole_words
 
-CHANNELS: dict[str, type[Channel]] = {"head": ClassifierHead, "ngrams": NgramChannel}
+CHANNELS: dict[str, type[Channel]] = {"head": ClassifierHead, "ngrams": NgramChannel, "lexicon": Lexicon}
 
 
 class SWEMPreTrainedModel(PreTrainedModel):
@@ -108,13 +110,14 @@ class SWEMModel(SWEMPreTrainedModel):
 
     def aggregates(self, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """What VLAE's autoencoder is given: see `aggregate`."""
-        table = self.embed_tokens.weight.detach()
+        table, (ids, offsets) = self.embed_tokens.weight.detach(), whole_words(self.config, ids, offsets)
         return aggregate(table, ids, offsets, self.word_clusters, self.codebook, self.config.pooling)
 
     def encode(self, ids: Tensor, offsets: Tensor) -> Tensor:
         """(texts, pooled_dim) from ragged ids (tokens,) and offsets (texts + 1,)."""
         if isinstance(self.composition, Autoencoder):
             return self.composition(*self.aggregates(ids, offsets))
+        ids, offsets = whole_words(self.config, ids, offsets)
         if self.projection is None:
             return self.compose(self.embed_tokens.weight, ids, offsets)
         words, ids = torch.unique(ids, return_inverse=True)
@@ -146,6 +149,7 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
 
     head: Any
     ngrams: Any
+    lexicon: Any
     accepts_loss_kwargs = False  # tells `transformers.Trainer` that the loss is a plain mean over the batch
 
     def __init__(self, config: SWEMConfig) -> None:
@@ -159,17 +163,29 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Each channel's logits (rows, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
-        return [getattr(self, name).logits(self.swem, ids, offsets) for name in self.config.channel_names]
+        return [channel.logits(self.swem, *texts) for channel, texts in self._read(ids, offsets)]
+
+    def _read(self, ids: Tensor, offsets: Tensor) -> list[tuple[Channel, tuple[Tensor, Tensor]]]:
+        """Each channel, with the texts as it takes them."""
+        words, channels = (
+            whole_words(self.config, ids, offsets),
+            [getattr(self, its) for its in self.config.channel_names],
+        )
+        return [(channel, (ids, offsets) if channel.reads_letters else words) for channel in channels]
 
     def loss_of(self, channels: list[Tensor], goal: Goal) -> Tensor:
-        margins = [getattr(self, name).margin for name in self.config.channel_names]
-        return channel_loss(self.config, channels, margins, goal)
+        kinds = [getattr(self, name) for name in self.config.channel_names]
+        return channel_loss(self.config, channels, [Demand(kind.margin, kind.is_hinged) for kind in kinds], goal)
 
-    def total_logits(self, channels: list[Tensor]) -> Tensor:
+    def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """The model's logits (rows, labels): its channels' weighted sum which, outside training, is calibrated."""
         config = self.config
         if config.channel_weights:
             channels = [weight * logits for weight, logits in zip(config.channel_factors, channels, strict=True)]
+        if config.doubts and not self.training:
+            trusts = [channel.trust(config, *texts) for channel, texts in self._read(ids.long(), offsets.long())]
+            channels = [trust.to(logits.dtype) * logits for trust, logits in zip(trusts, channels, strict=True)]
+            channels += [channels[0].new_tensor(config.tie_breaks)] if config.tie_breaks else []
         logits = sum(channels[1:], start=channels[0])
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
@@ -189,10 +205,11 @@ class SWEMForSequenceClassification(SWEMPreTrainedModel):
     ) -> SequenceClassifierOutput | tuple[Tensor, ...]:
         """`logits` (rows, labels) from padded ids (rows, length), and the `loss` if given the task's `labels`."""
         if self.config.pair_features:
-            channels = self.channels(*unpad_pairs(input_ids, attention_mask, token_type_ids))
+            texts = unpad_pairs(input_ids, attention_mask, token_type_ids)
         else:
-            channels = self.channels(*unpad(input_ids, attention_mask))
+            texts = unpad(input_ids, attention_mask)
+        channels = self.channels(*texts)
         loss = None if labels is None else self.loss_of(channels, Goal(labels))
-        fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels)}
+        fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels, *texts)}
         output = SequenceClassifierOutput(**fields)
         return output.to_tuple() if return_dict is False else output

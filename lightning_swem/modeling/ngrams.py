@@ -9,6 +9,7 @@ from .compatibility import init
 from .compression import PackedTable
 from .configuration_swem import SWEMConfig
 from .pooling import bag
+from .words import offsets_after
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
 # Saved weights depend on all three numbers.
@@ -17,7 +18,7 @@ _MODULUS = 2**31
 _EDGE = 2**30  # the id that stands for either end of a text
 
 
-def _hashed(state: Tensor, ids: Tensor | int) -> Tensor:
+def hashed(state: Tensor, ids: Tensor | int) -> Tensor:
     return (state + ids + 1) * _MULTIPLIER % _MODULUS
 
 
@@ -37,35 +38,40 @@ class NgramChannel(Channel):
 
     @staticmethod
     def is_wanted(config: SWEMConfig) -> bool:
-        return config.ngram_order > 0
+        return config.has_ngram_table
 
     def initialise(self) -> None:
         if self.packed is None:
             init.zeros_(self.weight)
 
     def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
-        return self.by_row(self(ids, offsets))
-
-    def by_row(self, sums: Tensor) -> Tensor:
-        """(rows, labels) from what `forward` gives: a pair's two texts are added up."""
-        return sums[0::2, : self.labels] + sums[1::2, -self.labels :] if self.is_paired else sums
+        return by_row(self(ids, offsets), self.labels, self.is_paired)
 
     def forward(self, ids: Tensor, offsets: Tensor) -> Tensor:
         """(texts, ngram_sides * labels) from ragged ids (tokens,) and offsets (texts + 1,)."""
         table = self.weight if self.packed is None else self.packed.weight
-        tokens, lengths = ids.shape[0], offsets.diff()
-        places = torch.arange(tokens, device=ids.device)
-        room = offsets[1:].repeat_interleave(lengths) - places
-        padded = functional.pad(ids, (0, self.order))
-        state, states, counted = torch.zeros_like(ids), [], []
-        for step in range(self.order):
-            states.append(state := _hashed(state, padded[step : step + tokens]))
-            counted.append(step < room)  # the run ends within its text
-        if self.edges:
-            states += [_hashed(_hashed(torch.zeros_like(ids), _EDGE), ids), _hashed(states[0], _EDGE)]
-            counted += [places == offsets[:-1].repeat_interleave(lengths), room == 1]
-        buckets, inside = torch.stack(states, dim=1) * table.shape[0] // _MODULUS, torch.stack(counted, dim=1)
-
-        run_offsets = functional.pad(inside.sum(1).cumsum(0), (1, 0))[offsets]
-        sums = bag(table, buckets[inside], run_offsets, "sum")
+        keys, run_offsets = token_runs(ids, offsets, self.order, self.edges)
+        sums = bag(table, keys * table.shape[0] // _MODULUS, run_offsets, "sum")
         return sums * run_offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
+
+
+def token_runs(ids: Tensor, offsets: Tensor, order: int, edges: bool) -> tuple[Tensor, Tensor]:
+    """The runs' hashes (runs,), and each text's offset."""
+    tokens, lengths = ids.shape[0], offsets.diff()
+    places = torch.arange(tokens, device=ids.device)
+    room = offsets[1:].repeat_interleave(lengths) - places
+    padded = functional.pad(ids, (0, order))
+    state, states, counted = torch.zeros_like(ids), [], []
+    for step in range(order):
+        states.append(state := hashed(state, padded[step : step + tokens]))
+        counted.append(step < room)  # the run ends within its text
+    if edges:
+        states += [hashed(hashed(torch.zeros_like(ids), _EDGE), ids), hashed(states[0], _EDGE)]
+        counted += [places == offsets[:-1].repeat_interleave(lengths), room == 1]
+    inside = torch.stack(counted, dim=1)
+    return torch.stack(states, dim=1)[inside], offsets_after(inside.sum(1), offsets)
+
+
+def by_row(sums: Tensor, labels: int, is_paired: bool) -> Tensor:
+    """(rows, labels) from each text's `sums`: a pair's two texts are added up."""
+    return sums[0::2, :labels] + sums[1::2, -labels:] if is_paired else sums

@@ -16,8 +16,11 @@ _EMBEDDING_DIM, _REFINED_HEAD_WIDTH = 64, 128  # the first without pretrained ve
 _CODE_SIZE = 3
 _NGRAM_MARGIN = 2.0
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
+_CHAR_NGRAMS, _LONG_TEXT = [2, 5], 300  # characters
+_LEXICON_RATE, _MANY_LABELS = 0.25, 100
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
 _EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
+_BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
 _AS_CHOSEN = ("pooling", "window", "clusters", "cluster_distance", "filters", "state_dim", "bidirectional")
 
 
@@ -31,21 +34,24 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
     given = {spec.name: value for spec in fields(Defaults) if (value := getattr(options, spec.name, None)) is not None}
     chosen = replace(DEFAULTS[options.encoder], **given)
     shape = _shape(options, chosen, data, why)
-    if built is not None and (built.embedding_mode, built.head_width) != (shape.embedding_mode, shape.head_width):
+    if built is not None and any(getattr(built, name) != getattr(shape, name) for name in _BY_THE_DATA):
         why.clear()  # it was not made for this data
+    class_weights = _class_weights(options.class_weights, data, why)
+    schedule = _schedule(options, chosen, data, class_weights is not None, why)
+    ngram_rate = _LEXICON_RATE if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
     learning = Learning(
         optimizer=chosen.optimizer,
         learning_rate=float(chosen.learning_rate),
         embedding_learning_rate=_or(chosen.embedding_learning_rate, data.task.embedding_learning_rate),
-        ngram_learning_rate=_or(chosen.ngram_learning_rate, data.task.ngram_learning_rate),
-        class_weights=_class_weights(options.class_weights, data, why),
+        ngram_learning_rate=_or(chosen.ngram_learning_rate, ngram_rate),
+        rows_in_a_step=schedule.batch_size * options.batches_in_a_step,
+        class_weights=class_weights,
         follows_vectors=_follows_vectors(options, chosen, data),
         clustering=chosen.clustering,
         codebook_words=chosen.codebook_words,
         autoencoder_steps=chosen.autoencoder_steps,
         finetune_encoder=chosen.finetune_encoder,
     )
-    schedule = _schedule(options, chosen, data, learning.class_weights is not None, why)
     task = None if data.is_unlabelled else data.task.name
     return Plan(task=task, shape=built or shape, learning=learning, schedule=schedule, reasons=tuple(why))
 
@@ -77,10 +83,14 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     if data.vector_width and options.embedding_dim not in (None, data.vector_width):
         raise InputError(f"embedding_dim is {options.embedding_dim}, but the word vectors have {data.vector_width}.")
     is_refined = _is_refined(options, chosen, data)
-    divisor, has_vectors = 2 if is_refined and _is_ample(data) else 1, data.vectors != "none"
+    divisor = 2 if is_refined and _is_ample(data) else 1
     if divisor > 1 and chosen.head_width is None:
         why.append("with much text and few classes, a small model does as well")
-    head_width = _REFINED_HEAD_WIDTH // divisor if is_refined else data.task.head_width
+    letters = _char_ngrams(options, chosen, data, why)
+    is_sparse = _chooses_ngrams(options, chosen, data) and not options.ngram_buckets
+    is_sparse = is_sparse and (letters is not None or data.outputs > _FEW_CLASSES)
+    is_narrow = is_refined or (is_sparse and data.outputs > _MANY_LABELS)  # where the head would take most of the time
+    head_width = _REFINED_HEAD_WIDTH // divisor if is_narrow else data.task.head_width
     # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
     # can then learn a word that has no vector.
     freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order
@@ -91,7 +101,8 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         check_options({"encoder": options.encoder, "clusters": chosen.clusters, "code_size": code_size})
     buckets = min(32 * data.vocab_size, 1 << 21, _MOST_NGRAM_WEIGHTS // (data.outputs * (2 if data.is_paired else 1)))
     mode = chosen.embedding_mode or ("frozen" if freezes else "finetune")
-    has_refined_ngrams = is_refined and chosen.ngram_order > 0
+    has_table = chosen.ngram_order > 0 and not is_sparse
+    has_refined_ngrams = is_refined and has_table
     return Shape(
         **{name: getattr(chosen, name) for name in _AS_CHOSEN},
         vocab_size=data.vocab_size,
@@ -106,13 +117,39 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         embedding_dropout=float(chosen.embedding_dropout),
         head_width=head_width if chosen.head_width is None else chosen.head_width,
         head_dropout=float(chosen.head_dropout),
-        ngram_buckets=(options.ngram_buckets or buckets) if chosen.ngram_order else 0,
-        ngram_edges=has_refined_ngrams and chosen.ngram_order > 1,
+        ngram_buckets=(options.ngram_buckets or buckets) if has_table else 0,
+        sparse_ngrams=is_sparse,
+        char_ngrams=letters,
+        doubts=(options.encoder, chosen.optimizer) == ("swem", "adagrad"),
+        ngram_edges=(has_refined_ngrams or is_sparse) and chosen.ngram_order > 1,
         ngram_margin=_NGRAM_MARGIN if has_refined_ngrams else 0.0,
         naive_bayes_steps=has_refined_ngrams,
-        channel_weights=([0.5, 0.5] if has_vectors else [0.3, 0.7]) if has_refined_ngrams else None,
+        channel_weights=_channel_weights(data, has_table, is_sparse or letters is not None, has_refined_ngrams),
         standardised=_follows_vectors(options, chosen, data) and options.encoder == "swem" and mode == "finetune",
     )
+
+
+def _chooses_ngrams(options: Options, chosen: Defaults, data: Statistics) -> bool:
+    """Whether this is the default model, with n-grams, and with rows that show which of them to keep."""
+    return (options.encoder, chosen.optimizer) == ("swem", "adagrad") and chosen.ngram_order > 0 and data.rows > 0
+
+
+def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list[str]) -> list[int] | None:
+    if options.char_ngrams is not None or not _chooses_ngrams(options, chosen, data):
+        return None if options.char_ngrams == "none" else options.char_ngrams
+    if _is_large(data) and data.characters > _LONG_TEXT * data.rows:
+        why.append("in so many long texts, whole words say enough without their letters")
+        return None
+    return [*_CHAR_NGRAMS]
+
+
+def _channel_weights(data: Statistics, has_table: bool, has_lexicon: bool, is_refined: bool) -> list[float] | None:
+    """The head counts for more if it has pretrained vectors. The parts of a number add up as they are."""
+    has_vectors = data.vectors != "none"
+    if not has_lexicon or not data.task.has_classes:
+        return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if is_refined else None
+    head, table = 0.5 if has_vectors else 0.2, 0.2 * has_table
+    return [head, *[table] * has_table, round(1 - head - table, 2)]
 
 
 def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str]) -> ClassWeights | None:

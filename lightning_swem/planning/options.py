@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from lightning_swem.base.labels import Label
-from lightning_swem.base.options import check_options
+from lightning_swem.base.options import char_ngrams, check_options
 from lightning_swem.planning.presets import WITHOUT_VECTORS, paper_choices
 
 ClassWeights = str | Mapping[Label, float] | Sequence[float]
@@ -60,6 +60,10 @@ class Options:
     tokenizer: Any = WORDS(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = WORDS(bool, "have the learned tokenizer tell capitals from small letters")
     drop: str | None = WORDS(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
+    normalize: str | None = WORDS(str, "nfkc (default) has it read alike what looks alike; none leaves the characters")
+    char_ngrams: Any = WORDS(
+        str, "the shortest and longest runs of letters to learn, as in 2,5, or none (default: by the data)"
+    )
     preset: str = TRAINING(str, "paper turns off all that the encoder's paper does not describe", "default")
     batch_size: int | None = TRAINING(int, "rows in a step on each device (default: by the data's size)")
     learning_rate: float | None = TRAINING(float, "the head's learning rate; under --preset paper, that of all weights")
@@ -80,7 +84,9 @@ class Options:
     embedding_dropout: float | None = MODEL(float, "dropout on the word vectors")
     head_width: int | None = MODEL(int, "hidden units in the head; 0 makes it linear")
     head_dropout: float | None = MODEL(float, "dropout in the head")
-    ngram_order: int | None = MODEL(int, "the longest n-gram; 0 turns that channel off")
+    ngram_order: int | None = MODEL(
+        int, "the longest run of words to learn; 0 turns those off, and by default the letters too"
+    )
     pair_features: str | Sequence[str] | None = MODEL(
         str, "ordered (default), symmetric, or some of u,v,difference,sum,product,distance"
     )
@@ -107,6 +113,7 @@ class Options:
     has_own_trainer: bool = False  # the user has set the Trainer up, and expects it to run once
     trainer_epochs: int | None = None  # its `max_epochs`
     keep_best: bool = True
+    batches_in_a_step: int = 1  # by accumulation and, with a `batch_size`, over the devices
     has_preset_applied: bool = False
 
     def __post_init__(self) -> None:
@@ -114,6 +121,7 @@ class Options:
             recipes_own = self.paper.get("encoder") if self.preset == "paper" else None
             object.__setattr__(self, "encoder", recipes_own or "swem")
         check_options(vars(self))
+        object.__setattr__(self, "char_ngrams", char_ngrams(self.char_ngrams))
 
     def with_preset(self) -> Self:
         """These options, with the preset's choices where they have none."""
@@ -123,7 +131,7 @@ class Options:
         if str(self.vectors or preset.get("vectors")).lower() == "none":
             preset |= WITHOUT_VECTORS
         if self.tokenizer is not None:
-            preset |= {"keep_case": None, "drop": None}
+            preset |= {"keep_case": None, "drop": None, "normalize": None}
         if self.group is not None:
             preset.pop("metric", None)
         if self.codebook is not None:  # which has its own

@@ -15,6 +15,7 @@ class Learning:
     learning_rate: float
     embedding_learning_rate: float
     ngram_learning_rate: float
+    rows_in_a_step: int
     class_weights: ClassWeights | None
     follows_vectors: bool  # steps are in units of the pretrained vectors' size
     clustering: str
@@ -47,9 +48,10 @@ class Plan:
         shape, schedule = self.shape, self.schedule
         words = f"{'frozen ' * (shape.embedding_mode == 'frozen')}word vectors of {shape.embedding_dim} numbers"
         ngrams = f" and n-grams of up to {shape.ngram_order} tokens" * bool(shape.ngram_order and self.task)
+        letters = ", and runs of {} to {} letters".format(*shape.char_ngrams) if shape.char_ngrams else ""
         model = f"{self.task or 'an embedder'}{' of pairs' * bool(shape.pair_features)} by {shape.encoder.upper()}"
         epochs = f"{schedule.epochs} epoch{'s' * (schedule.epochs > 1)} in " * (schedule.epochs > 0)
         steps = f"; {epochs}batches of {schedule.batch_size}" * bool(schedule.epochs)
         steps += f", keeping the best by {METRIC_TITLES[schedule.metric]}" if schedule.metric else ""
         why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
-        return f"Plan: {model}, with {words}{ngrams}{steps}{', then a refit' * schedule.refit}.{why}"
+        return f"Plan: {model}, with {words}{ngrams}{letters}{steps}{', then a refit' * schedule.refit}.{why}"

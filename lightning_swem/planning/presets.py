@@ -40,7 +40,11 @@ def paper_choices(encoder: str, recipe: Mapping[str, Any]) -> dict[str, Any]:
     is_vlae, chosen = encoder == "vlae", options_for(encoder, recipe)
     if is_vlae != (recipe.get("encoder") == "vlae"):
         chosen = {name: value for name, value in chosen.items() if name in _PROTOCOL}
-    return (_VLAE_PAPER if is_vlae else _PAPER) | {"class_weights": "none", "optimizer": "adam"} | chosen
+    return (
+        (_VLAE_PAPER if is_vlae else _PAPER)
+        | {"class_weights": "none", "optimizer": "adam", "normalize": "none"}
+        | chosen
+    )
 
 
 def options_for(encoder: str, options: Mapping[str, Any]) -> dict[str, Any]:

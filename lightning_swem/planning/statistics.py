@@ -8,6 +8,7 @@ from typing import Literal
 from lightning_swem.base.labels import Label
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.tasks import CLASSIFICATION, Task
+from lightning_swem.tasks.labels import every_label
 
 VectorKind = Literal["none", "pretrained", "trained"]  # the last on the user's own texts
 
@@ -28,7 +29,7 @@ class Statistics:
     has_weights: bool = False
     vectors: VectorKind = "none"
     vector_width: int | None = None
-    vocab_size: int = 0  # these two size the n-gram table, and nothing else depends on them
+    vocab_size: int = 0  # this sizes the n-gram table, and nothing else depends on it
     outputs: int = 1
 
     @classmethod
@@ -45,4 +46,5 @@ class Statistics:
             is_unlabelled=corpus.is_unlabelled,
             has_groups=bool(train.groups),
             has_weights=bool(train.weights),
+            outputs=len(set(every_label(train.labels))) if train.labels and train.task.has_classes else 1,
         )

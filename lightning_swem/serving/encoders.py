@@ -11,6 +11,7 @@ from lightning_swem.base.options import check_options
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.pooling import pool
+from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _WINDOWS_AT_ONCE = 1024  # bounds the memory that a long text takes
@@ -156,6 +157,13 @@ class Encoder:
         if config.embedding_mode == "frozen" and config.encoder != "vlae":
             self._projected = _ProjectedTable(self.table, weights.layer("projection", width, width))
         self.composition = _COMPOSITIONS[config.encoder](config, weights)
+        self._first_byte, self._unknown = config.first_byte_id, config.unknown_id
+
+    def words(self, texts: Ragged) -> Ragged:
+        """With one id for each word, which is how it takes texts."""
+        if self._first_byte is None:
+            return texts
+        return Ragged(*whole_words(texts.ids, texts.offsets, self._first_byte, self._unknown or 0))
 
     def __call__(self, texts: Ragged) -> np.ndarray:
         """(texts, pooled_dim)."""

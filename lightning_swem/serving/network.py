@@ -6,7 +6,8 @@ from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.base.routes import channel_file
 from lightning_swem.kernels.dense import damp
-from lightning_swem.serving.channels import ChannelScorer
+from lightning_swem.kernels.words import count_known, trust_by_row
+from lightning_swem.serving.channels import ChannelScorer, Speller
 from lightning_swem.serving.encoders import Encoder
 from lightning_swem.tasks.decisions import per_label
 from lightning_swem.text.ragged import Ragged
@@ -32,11 +33,21 @@ class Network:
         factors = per_label(config.channel_factors, "channel_weights", len(config.channel_names), 1)
         self.scales = dict(zip(config.channel_names, factors * np.float32(scale), strict=True))
         self.bias = per_label(config.logit_bias, "logit_bias", len(config.labels), 0)
+        self.unknown = config.unknown_id if config.doubts else None  # without one, it has no doubt
+        if config.doubts:
+            self.bias += np.float32(scale) * per_label(config.tie_breaks, "tie_breaks", len(config.labels), 0)
+        self.sides = 2 if config.pair_features else 1
+        self._spellers = {name: its for name, its in self.channels.items() if isinstance(its, Speller)}
 
     def logits(self, texts: Ragged) -> np.ndarray:
         """(rows, labels), where a row is one text or, in a pair model, two."""
-        first, *others = [channel(texts) * self.scales[name] for name, channel in self.channels.items()]
-        return self.damped(sum(others, first) + self.bias)
+        words, total = self.encoder.words(texts), self.bias
+        known = count_known(words.ids, words.offsets, -1 if self.unknown is None else self.unknown)
+        for name, channel in self.channels.items():
+            logits, familiar = self._spellers[name].spell(texts) if name in self._spellers else (channel(words), known)
+            trust = 1 if self.unknown is None else trust_by_row(familiar, words.offsets, self.sides)
+            total = total + logits * (self.scales[name] * trust)
+        return self.damped(total)
 
     def damped(self, logits: np.ndarray) -> np.ndarray:
         return damp(logits, self.damping) if self.damping else logits

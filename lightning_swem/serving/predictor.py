@@ -34,6 +34,11 @@ def checked_network(artifact: Artifact) -> Network:
         network = Network(config, Weights(artifact.arrays()))
         if ids > config.vocab_size:
             raise ValueError(f"its tokenizer has {ids:,} ids for {config.vocab_size:,} rows")
+        if (config.first_byte_id is not None or config.doubts) and (config.first_byte_id, config.unknown_id) != (
+            artifact.tokenizer.first_byte_id,
+            artifact.tokenizer.unknown_id,
+        ):
+            raise ValueError("its tokenizer reads unknown words otherwise than its config says")
     return network
 
 
@@ -137,8 +142,8 @@ class Predictor:
         return Explanation(self.labels[index], float(self._task.probabilities(logits)[0, index]), *words)
 
     def unknown_rate(self, texts: Iterable[str]) -> float:
-        """The share of the texts' tokens that the model does not know. If it is high, its answers are guesses."""
-        ids = self._tokenizer.encode(texts, self._threads).ids
+        """The share of the texts' tokens that the model does not know. It reads those by their letters, if at all."""
+        ids = self._network.encoder.words(self._tokenizer.encode(texts, self._threads)).ids
         return float(np.mean(ids == self._tokenizer.unknown_id)) if len(ids) else 0.0
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
@@ -155,7 +160,8 @@ class Predictor:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
-        return self._map(lambda run: self._network.encoder(self._tokenizer.encode_chunk(run)), as_texts(texts))
+        encoder = self._network.encoder
+        return self._map(lambda run: encoder(encoder.words(self._tokenizer.encode_chunk(run))), as_texts(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, common words that lie near its centre."""

@@ -9,8 +9,8 @@ import numpy as np
 from lightning_swem.artifact.config import Config
 from lightning_swem.kernels.lanes import LANES
 from lightning_swem.kernels.runtime import without_dispatch
-from lightning_swem.kernels.scoring import Model, best_label, score_texts
-from lightning_swem.serving.channels import head, ngrams
+from lightning_swem.kernels.scoring import Model, Spelling, best_label, score_texts
+from lightning_swem.serving.channels import head, lexicon, ngrams
 from lightning_swem.serving.network import Network
 from lightning_swem.text.strings import joined_utf8
 from lightning_swem.text.tokenizer import Tokenizer
@@ -19,8 +19,9 @@ from lightning_swem.text.tokenizer import Tokenizer
 class Shortcut:
     """It has no answer for a text with a character that the tokenizer has yet to meet."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._labels = tuple(model), len(model.bias)
+    def __init__(self, model: Model, spelling: Spelling | None, tokenizer: Tokenizer) -> None:
+        self._model, self._labels, self._prepared = tuple(model), len(model.bias), tokenizer.prepared
+        self._spelling = spelling and tuple(spelling)
 
     @classmethod
     def of(cls, config: Config, network: Network, tokenizer: Tokenizer) -> "Shortcut | None":
@@ -32,27 +33,36 @@ class Shortcut:
             return None
         if (scanning := tokenizer.scanning_arrays()) is None:
             return None
+        spelling = None
+        if isinstance(spelled := network.channels.get("lexicon"), lexicon.Scorer):
+            tables = (tuple(spelled.index), spelled.weight, tuple(spelled.folded), spelled.bias)
+            spelling = Spelling(*tables, float(network.scales["lexicon"]))
+        elif config.first_byte_id is not None:
+            return None
         scale, (output, bias) = network.scales["head"], pooled.output
         spare = [(0, 0), (0, -output.shape[1] % LANES)]  # units that stay at zero
         hidden = np.ascontiguousarray(np.pad(np.column_stack(pooled.hidden[0]).T, spare))
-        layers = (hidden, np.pad(output * scale, spare), bias * scale + network.bias)
+        layers = (hidden, np.pad(output * scale, spare), bias * scale)
         runs: Any = (np.zeros((1, len(bias)), np.float32), 0, False, 0.0)
         if isinstance(hashed, ngrams.Scorer):
             runs = (hashed.table, hashed.order, hashed.edges, float(network.scales["ngrams"]))
-        return cls(Model(*scanning, table, *layers, *runs))
+        return cls(
+            Model(*scanning, table, *layers, *runs, network.bias, network.unknown is not None), spelling, tokenizer
+        )
 
     def logits(self, texts: list[str]) -> np.ndarray | None:
         """(texts, labels), before any damping."""
         logits = np.empty((len(texts), self._labels), np.float32)
-        return logits if score_texts(*joined_utf8(texts), self._model, logits) else None
+        return logits if score_texts(*joined_utf8(self._prepared(texts)), self._model, self._spelling, logits) else None
 
     def best(self, text: str) -> int:
         """The likeliest label's index, or -1."""
         try:
-            return self._best_label(text.encode(), self._model)
+            data = (text if text.isascii() else self._prepared([text])[0]).encode()
+            return self._best_label(data, self._model, self._spelling)
         except UnicodeEncodeError:
             return -1
 
     @cached_property
     def _best_label(self) -> Callable[..., int]:
-        return without_dispatch(best_label, b"", self._model)
+        return without_dispatch(best_label, b"", self._model, self._spelling)

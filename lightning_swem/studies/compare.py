@@ -44,7 +44,7 @@ def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
 def _parameters(model: Any) -> dict[str, int]:
     """Those that compose words (table 1), and with them those of the head and any per-word layer (table 4)."""
     sizes = {name: weight.numel() for name, weight in model.named_parameters()}
-    tables = sizes["swem.embed_tokens.weight"] + sizes.get("ngrams.weight", 0)
+    tables = sizes["swem.embed_tokens.weight"] + sizes.get("ngrams.weight", 0) + sizes.get("lexicon.weight", 0)
     composition = sum(size for name, size in sizes.items() if name.startswith("swem.composition."))
     return {"composition": composition, "without_tables": sum(sizes.values()) - tables, "tables": tables}
 

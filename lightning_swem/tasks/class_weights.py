@@ -12,15 +12,13 @@ from lightning_swem.tasks.task import Task
 
 
 def loss_weights(task: Task | None, choice: Any, labels: Sequence[Label], targets: Targets | None) -> np.ndarray | None:
-    """(labels,): the user's `choice`, times the task's own weights. The task is None for an embedder."""
+    """(labels,): the user's `choice`. The task is None for an embedder."""
     if task is None or not task.has_classes:
         if choice is not None:
             raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")
         return None
     counts = None if targets is None else targets.counts()
-    asked = None if choice is None else resolve_class_weights(choice, labels, counts)
-    own = None if targets is None else task.loss_weights(targets)
-    return asked if own is None else own if asked is None else own * asked
+    return None if choice is None else resolve_class_weights(choice, labels, counts)
 
 
 def resolve_class_weights(choice: Any, labels: Sequence[Label], counts: np.ndarray | None) -> np.ndarray:

@@ -12,10 +12,12 @@ from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
+from lightning_swem.tasks.labels import Targets
 from lightning_swem.tasks.tally import Scored
 from lightning_swem.tasks.task import Tensor, UnfitLabelError
 
 _FEWEST_ROWS_DAMPED = 500
+_TIE_BREAK = 0.001
 
 
 class Classification(ClassTask):
@@ -36,6 +38,9 @@ class Classification(ClassTask):
 
     def strata(self, labels: list[Any]) -> list[Any]:
         return labels
+
+    def tie_breaks(self, targets: Targets) -> list[float]:
+        return (_TIE_BREAK * np.log((counts := targets.counts() + 1) / counts.max())).round(6).tolist()
 
     def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
         if labels is None or labels.dim() != 1 or labels.is_floating_point():

@@ -166,6 +166,13 @@ class Targets:
         marks[np.repeat(np.arange(len(rows)), np.diff(sets.offsets)), sets.ids] = 1
         return marks
 
+    def as_sets(self) -> Ragged:
+        """Each row's outputs that have a target other than "no": its classes, or the one number."""
+        if isinstance(self.values, Ragged):
+            return self.values
+        outputs = self.values if self.width else np.zeros(len(self.values))
+        return Ragged(outputs.astype(np.int32), np.arange(len(outputs) + 1))
+
     def counts(self) -> np.ndarray:
         """(width,): each class's rows."""
         classes = self.values if isinstance(self.values, np.ndarray) else self.values.ids

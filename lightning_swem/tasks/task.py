@@ -75,6 +75,10 @@ class Task(ABC):
         """The `target_offsets` and `target_scale` that leave a channel to learn only what a text adds to the prior."""
         return None, 1.0
 
+    def tie_breaks(self, targets: Targets) -> list[float] | None:
+        """The config's, if the `starting_point` does not already answer for a text without evidence."""
+        return None
+
     def loss_weights(self, targets: Targets) -> np.ndarray | None:
         """(labels,): the task's own class weights. The user's multiply them."""
         return None

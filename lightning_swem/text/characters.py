@@ -17,8 +17,8 @@ class CharacterTable:
     Python's own case and class tables differ from those of `tokenizers`, and both change between releases.
     """
 
-    def __init__(self, keep_case: bool) -> None:
-        self._reference = tokenizers.Tokenizer.from_str(json.dumps(Rules(keep_case).definition([])))
+    def __init__(self, rules: Rules) -> None:
+        self._reference = tokenizers.Tokenizer.from_str(json.dumps(rules.definition([])))
         self.cells = np.zeros((0x110000, 4), np.uint16)  # pages that are never touched cost no memory
         self.learn(range(0x80))
 
@@ -44,5 +44,6 @@ class CharacterTable:
 
 
 @cache
-def character_table(keep_case: bool) -> CharacterTable:
-    return CharacterTable(keep_case)
+def character_table(keep_case: bool, normalize: bool) -> CharacterTable:
+    """With `normalize`, it is for texts that `normalising.py` has seen."""
+    return CharacterTable(Rules(keep_case, normalize=normalize))

@@ -7,12 +7,14 @@ import numpy as np
 
 from lightning_swem.kernels.scan import index_words, normalise, scan
 from lightning_swem.kernels.spans import blank_spans
+from lightning_swem.kernels.words import NO_BYTES
 from lightning_swem.text.characters import CharacterTable, character_table
+from lightning_swem.text.normalising import normalised
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.strings import joined_utf8
 
-Scanning = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]
+Scanning = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int, int]
 
 
 class WordTable:
@@ -42,11 +44,11 @@ class WordTable:
         """As the kernel `scan` takes them."""
         return self._slots, self._spelling, self._bounds, self._count
 
-    def scan(self, cells: np.ndarray, ends: np.ndarray, unknown: int = -1) -> Ragged:
+    def scan(self, cells: np.ndarray, ends: np.ndarray, unknown: int = -1, first_byte: int = NO_BYTES) -> Ragged:
         """A new word gets `unknown` or, if that is -1, the next number. The ids are a view of a larger array."""
-        ids, offsets = np.empty(len(cells), np.int32), np.empty(len(ends) + 1, np.int64)
+        ids, offsets = np.empty(len(cells) * (1 + (first_byte < NO_BYTES)), np.int32), np.empty(len(ends) + 1, np.int64)
         while True:
-            self._count, finished = scan(cells, ends, *self.arrays, unknown, ids, offsets)
+            self._count, finished = scan(cells, ends, *self.arrays, unknown, first_byte, ids, offsets)
             if finished:
                 return Ragged(ids[: offsets[-1]], offsets)
             self._enlarge(spare_bytes=len(cells))
@@ -64,12 +66,16 @@ class WordTable:
 
 class Scanner:
     """Gives each word its position in `words`. Other words get `unknown` or, without one, the next free id.
+    With a `first_byte`, they are spelled out.
 
     Stop words have positions too, but never occur in the ids. With an `unknown`, several threads may scan at once.
     """
 
-    def __init__(self, words: Sequence[str] = (), unknown: int | None = None, *, rules: Rules) -> None:
+    def __init__(
+        self, words: Sequence[str] = (), unknown: int | None = None, *, rules: Rules, first_byte: int | None = None
+    ) -> None:
         self._rules, self._stop_ids = rules, np.empty(0, np.int32)
+        self._first_byte = NO_BYTES if first_byte is None else first_byte
         if rules.stop_words:
             places = {word: place for place, word in enumerate(dict.fromkeys([*words, *rules.stop_words]))}
             words, self._stop_ids = list(places), np.array([places[word] for word in rules.stop_words], np.int32)
@@ -81,16 +87,21 @@ class Scanner:
 
     def scanning_arrays(self) -> Scanning | None:
         """For a kernel that normalises and scans by itself; None if the rules drop anything."""
-        if self._rules != Rules(self._rules.keep_case):
+        if (rules := self._rules) != Rules(rules.keep_case, normalize=rules.normalize):
             return None
-        return character_table(self._rules.keep_case).cells, *self._table.arrays, self._unknown
+        cells = character_table(rules.keep_case, rules.normalize).cells
+        return cells, *self._table.arrays, self._unknown, self._first_byte
+
+    def prepared(self, texts: Sequence[str]) -> Sequence[str]:
+        """As the kernels take them."""
+        return normalised(texts, self._rules.keep_case) if self._rules.normalize else texts
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
         rules = self._rules
-        cells, ends = _normalise(texts, character_table(rules.keep_case))
+        cells, ends = _normalise(self.prepared(texts), character_table(rules.keep_case, rules.normalize))
         if rules.drop_urls or rules.drop_user_names:
             blank_spans(cells, ends, rules.drop_urls, rules.drop_user_names)
-        scanned = self._table.scan(cells, ends, self._unknown)
+        scanned = self._table.scan(cells, ends, self._unknown, self._first_byte)
         if not len(self._stop_ids):
             return Ragged(scanned.ids.copy(), scanned.offsets)
         is_kept = np.ones(len(self._table), bool)

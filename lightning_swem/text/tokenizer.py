@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.room import check_room
-from lightning_swem.text.rules import DEFAULT_RULES, PAD, Rules
+from lightning_swem.text.rules import BYTES, DEFAULT_RULES, PAD, SPELLING_MODEL, Rules, word_model
 from lightning_swem.text.scanner import Scanner, Scanning
 from lightning_swem.text.strings import as_texts, chunks
 from lightning_swem.text.subwords import SubwordScanner, encode_slowly, template_ids
@@ -78,19 +78,36 @@ class Tokenizer:
 
     def with_words(self, words: list[str]) -> "Tokenizer":
         """A compiled tokenizer, with these new words after its own."""
-        return self._over([*self.words, *words])
+        return self._over([*self.plain().words, *words], self.first_byte_id is not None)
 
     def cut(self, count: int) -> "Tokenizer":
         """A compiled tokenizer, with only its first words. They must reach the `highest_special_id`."""
-        return self._over(self.words[:count])
+        return self._over(self.plain().words[:count], self.first_byte_id is not None)
+
+    def spelling_out(self) -> "Tokenizer":
+        """One that gives an unknown word's letters, if this is compiled. Words keep their ids."""
+        return self._over(self.words, True) if self.is_compiled and self.first_byte_id is None else self
+
+    def plain(self) -> "Tokenizer":
+        """One that gives all unknown words the same id."""
+        return self if self.first_byte_id is None else self._plain
+
+    @cached_property
+    def _plain(self) -> "Tokenizer":
+        return self._over(self.words[: self.first_byte_id], False)
+
+    @cached_property
+    def first_byte_id(self) -> int | None:
+        """If it spells out unknown words, the first of its last 256 ids, which stand for bytes."""
+        return self.vocab_size - len(BYTES) if self.is_compiled and self.definition["model"]["type"] == "BPE" else None
 
     @property
     def highest_special_id(self) -> int:
         return max([self.unknown_id, *(token["id"] for token in self.definition.get("added_tokens", []))])
 
-    def _over(self, words: list[str]) -> "Tokenizer":
-        vocabulary = {word: index for index, word in enumerate(words)}
-        definition = self.definition | {"model": self.definition["model"] | {"vocab": vocabulary}}
+    def _over(self, words: list[str], spells_out: bool) -> "Tokenizer":
+        model = word_model(words, self.definition["model"]["unk_token"], spells_out=spells_out)
+        definition = self.definition | {"model": model}
         return type(self)(definition, self.pad_token, self.split_special_tokens)
 
     def to_files(self, *, pairs: bool = False) -> dict[str, bytes]:
@@ -154,7 +171,7 @@ class Tokenizer:
         bare_template = [{"Sequence": {"id": "A", "type_id": 0}}]
         post_processor = definition.get("post_processor")
         return (
-            model.get("type") == "WordLevel"
+            (model.get("type") == "WordLevel" or _spells_out(model))
             and Rules.of(definition) is not None
             and (post_processor is None or post_processor.get("single") == bare_template)
             and model["unk_token"] in model["vocab"]
@@ -181,15 +198,23 @@ class Tokenizer:
     def scanning_arrays(self) -> Scanning | None:
         return self._scanner.scanning_arrays() if self.is_compiled else None
 
+    def prepared(self, texts: Sequence[str]) -> Sequence[str]:
+        """For a kernel that has the `scanning_arrays`."""
+        return self._scanner.prepared(texts)
+
     def locate(self, text: str) -> tuple[list[int], list[int | None], list[tuple[int, int]]]:
         """Each token's id, the number of the word that it is part of, and its span. `text` has no lone surrogate."""
         check_room(self._backend, text)
         encoding = self._backend.encode(text)
-        return encoding.ids, encoding.word_ids, encoding.offsets
+        if self.first_byte_id is None:
+            return encoding.ids, encoding.word_ids, encoding.offsets
+        spans = self.plain().locate(text)[2]  # `tokenizers` counts the glue between letters as text
+        return encoding.ids, encoding.word_ids, [spans[word] for word in encoding.word_ids]
 
     @cached_property
     def _scanner(self) -> Scanner:
-        return Scanner(self.words, self.unknown_id, rules=Rules.of(self.definition) or DEFAULT_RULES)
+        rules = Rules.of(self.definition) or DEFAULT_RULES
+        return Scanner(self.words, self.unknown_id, rules=rules, first_byte=self.first_byte_id)
 
     @cached_property
     def _subwords(self) -> SubwordScanner | None:
@@ -201,6 +226,19 @@ class Tokenizer:
             backend = tokenizers.Tokenizer.from_str(json.dumps(self.definition))
             backend.encode_special_tokens = self.split_special_tokens
         return backend
+
+
+def _spells_out(model: dict[str, Any]) -> bool:
+    """Whether it is what `word_model` gives for that, perhaps with the keys that `tokenizers` adds."""
+    if any(model.get(key) != value for key, value in SPELLING_MODEL.items()):
+        return False
+    last_ids = range(len(model["vocab"]) - len(BYTES), len(model["vocab"]))
+    is_bare = not any(model.get(key) for key in ("dropout", "end_of_word_suffix"))
+    return (
+        is_bare
+        and list(map(model["vocab"].get, BYTES)) == list(last_ids)
+        and not any(" " in word for word in model["vocab"])
+    )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 import torch
 from lightning import Trainer
@@ -13,6 +14,7 @@ from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label, positive_index
 from lightning_swem.base.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.learning import learners
 from lightning_swem.learning.codebook import SavedCodebook
 from lightning_swem.learning.pretrained import copy_vectors, fit_encoder, fit_head
 from lightning_swem.modeling.configuration_swem import SWEMConfig
@@ -51,9 +53,16 @@ def classifier_of(model: Model | None) -> Any:
 
 def encoder_options(config: Description) -> dict[str, Any]:
     """Those that an encoder's weights have fixed."""
-    own = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder]) - {"head_layers"}
+    own = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder]) - {
+        "head_layers",
+        "char_ngrams",
+    }
     names = ["embedding_dim", "pooling", *sorted(own), *["embedding_mode"] * (config.encoder != "vlae")]
     return {name: getattr(config, name) for name in names}
+
+
+def _unknown_id(tokenizer: Tokenizer | None) -> int | None:
+    return tokenizer.unknown_id if tokenizer and tokenizer.unknown_id >= 0 else None
 
 
 class Builder:
@@ -80,6 +89,7 @@ class Builder:
         options = replace(options, tokenizer=None, vectors=None, codebook=None, has_own_trainer=True)
         self.options = self.codebook.imposed_on(options) if self.codebook else options
         self._vocab_size, self._statistics = vocab_size, Statistics()
+        self._met: tuple[UUID, int] | None = None  # the last corpus that was met, and by which model
 
     def follow(self, run: Options) -> None:
         """Take a run's schedule. It is no argument of a module, because the Trainer keeps to it."""
@@ -142,6 +152,11 @@ class Builder:
             if offsets is not None:
                 config.target_offsets, config.target_scale = offsets, scale
                 config.update(vars(config.uncalibrated))
+        if has_head(model) and self.tokenizer and self._met != (corpus.key, id(model)):
+            if config.doubts and config.tie_breaks is None:
+                config.tie_breaks = train.task.tie_breaks(corpus.targets("train"))
+            learners.meet(model, self.tokenizer, corpus)
+            self._met = corpus.key, id(model)
         return model
 
     def for_scoring(self, model: Model, corpus: Corpus, needs_labels: bool) -> None:
@@ -155,6 +170,7 @@ class Builder:
         if tokenizer.vocab_size > model.config.vocab_size:
             raise InputError(f"The data has {tokenizer.vocab_size:,} ids, more than the module; omit vocab_size.")
         self.tokenizer = tokenizer
+        model.config.update({"first_byte_id": tokenizer.first_byte_id, "unknown_id": _unknown_id(tokenizer)})
 
     def _take_labels(self, model: Model | None, classes: list[Label]) -> None:
         config = model.config if model is not None and has_head(model) else None
@@ -190,6 +206,10 @@ class Builder:
         if (vectors or word_scale != 1) and self._statistics.vectors == "none":
             self._statistics = replace(self._statistics, vectors="pretrained")
         outputs = len(self.labels) if self.labels else self._num_labels
+        if self.plan(None).shape.char_ngrams and encoder is None and self._vocab_size is None and self.tokenizer:
+            self.tokenizer = self.tokenizer.spelling_out()
+            if corpus is not None:
+                corpus.adopt(self.tokenizer, None)
         size = encoder.config.vocab_size if encoder else self._vocab_size or getattr(self.tokenizer, "vocab_size", 0)
         width = vectors.width if vectors else None
         self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
@@ -208,12 +228,23 @@ class Builder:
                 fit_encoder(model.base_model, found, ids)
         if config.standardised and outputs:
             fit_head(model, ids)
+        if corpus is None and outputs and config.has_lexicon:
+            if self.tokenizer is None:
+                raise InputError(
+                    "char_ngrams reads the letters of words, so it needs a tokenizer, not just vocab_size."
+                )
+            learners.meet(model, self.tokenizer, None)
         return self.prepared(model)
 
     def _new_config(self, outputs: int | None) -> SWEMConfig:
         config = SWEMConfig(**vars(self.plan(None).shape), positive_label=self.positive_label)
         config.update(labels_to_config(self.labels) if self.labels else {"num_labels": outputs or 2})
         config.update({"problem_type": (self.task or CLASSIFICATION).problem_type})
+        config.first_byte_id, config.unknown_id = (
+            self.tokenizer and self.tokenizer.first_byte_id,
+            _unknown_id(self.tokenizer),
+        )
+        config.doubts = config.doubts and config.unknown_id is not None
         wanted = [name for name, kind in CHANNELS.items() if kind.is_wanted(config)]
         config.extra_channels = [name for name in wanted if name not in config.channel_names] or None
         if self.labels:

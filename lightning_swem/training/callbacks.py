@@ -20,7 +20,7 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
 
 from lightning_swem.learning import fused, internals
-from lightning_swem.learning.learners import table_names
+from lightning_swem.learning.learners import fixed_names, table_names
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.threads import lent_threads
 from lightning_swem.modeling.description import Calibration
@@ -53,7 +53,8 @@ def attach(trainer: Trainer) -> bool:
 
 def settle_schedule(trainer: Trainer, builder: Builder, batch_size: int | None, sets_epochs: bool) -> None:
     """Give the Trainer the plan's epochs if it `sets_epochs`, and tell the plan what the Trainer will do."""
-    builder.options = replace(builder.options, batch_size=batch_size, trainer_epochs=None)
+    batches = trainer.accumulate_grad_batches * (trainer.world_size if batch_size else 1)
+    builder.options = replace(builder.options, batch_size=batch_size, batches_in_a_step=batches, trainer_epochs=None)
     if sets_epochs:
         internals.set_max_epochs(trainer, builder.plan(None).schedule.epochs)
     has_last_word = callbacks_of(trainer, ModelPruning | StochasticWeightAveraging | WeightAveraging)  # on the weights
@@ -135,7 +136,7 @@ class TableExchange(_Undoing):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
-            self._undo.enter_context(internals.ignored_by_ddp(pl_module, table_names()))
+            self._undo.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *fixed_names()]))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, table in pl_module.named_parameters():

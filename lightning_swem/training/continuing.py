@@ -13,7 +13,7 @@ from lightning_swem.artifact.folder import CONFIG_FILE
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
-from lightning_swem.base.options import plain
+from lightning_swem.base.options import char_ngrams, plain
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning.codebook import nearest_centres
 from lightning_swem.learning.learners import grown
@@ -37,6 +37,11 @@ def saved_arguments(config: Config, names: Container[str], given: Mapping[str, A
     free = (*DROPOUTS, "positive_label", *(_OF_THE_HEAD if config.is_embedder else ()))
     saved = {name: value for name, value in vars(config).items() if name in names and name not in _REFUSED}
     saved["ngram_buckets"] = config.ngram_buckets or None
+    if "char_ngrams" in saved:
+        saved["char_ngrams"] = config.char_ngrams or "none"
+        given = {
+            name: char_ngrams(value) or saved[name] if name == "char_ngrams" else value for name, value in given.items()
+        }
     for name, value in given.items():
         if name in _REFUSED or (name in saved and name not in free and plain(value) != saved[name]):
             raise InputError(f"The saved model has its {name} already, so that can no longer be chosen.")
@@ -79,14 +84,17 @@ class Continuation:
         config, tokenizer, vectors = model.config, builder.tokenizer, resolve_vectors(builder.vectors)
         if vectors and vectors.width != config.embedding_dim:
             raise InputError(f"The model has {config.embedding_dim} dimensions, the vectors {vectors.width}.")
-        is_vlae, known = config.encoder == "vlae", config.vocab_size
-        can_learn_words = vectors or config.embedding_mode != "frozen" or (config.ngram_order and not is_vlae)
+        is_vlae, known = config.encoder == "vlae", config.first_byte_id or config.vocab_size
+        can_learn_words = (
+            vectors or config.embedding_mode != "frozen" or ((config.ngram_order or config.char_ngrams) and not is_vlae)
+        )
         if tokenizer and tokenizer.is_compiled and can_learn_words:  # a subword tokenizer spells them with its pieces
             builder.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
         if builder.labels:
             builder.labels = corpus.labelled("train").classes_after(builder.labels)
             self.rehearsal = _rehearsal(model, corpus, builder.labels)
         model = grown(model, tokenizer.vocab_size if tokenizer else 0, builder.labels)
+        model.config.first_byte_id = tokenizer and tokenizer.first_byte_id
         encoder, builder.vectors, self._grown_for = encoder_of(model), None, corpus.key
         if vectors and tokenizer:
             copy_vectors(encoder.embed_tokens.weight, tokenizer, vectors, None, known)

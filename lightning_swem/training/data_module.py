@@ -61,6 +61,7 @@ class TextDataModule(lightning.LightningDataModule):
             A module that already has a tokenizer and labels overrides both with its own.
         keep_case: Whether a learned tokenizer tells "Who" from "who".
         drop: What a learned tokenizer leaves out: some of "stop-words" (English ones), "user-names" and "urls".
+        normalize: "nfkc", the default, has a learned tokenizer read alike what looks alike; "none" does not.
         batch_size: Training rows in a step on each device. By default it grows with the data.
         validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
         seed: Seeds that choice and the shuffling.
@@ -89,6 +90,7 @@ class TextDataModule(lightning.LightningDataModule):
         tokenizer: Any = None,
         keep_case: bool = False,
         drop: str | Sequence[str] = (),
+        normalize: str | None = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         seed: int = 0,
@@ -100,7 +102,11 @@ class TextDataModule(lightning.LightningDataModule):
         columns = Columns(text, label, text_pair, group, weight)
         self._schema = Schema(columns, chosen_task(task, label_separator), label_separator)
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
-        self._validation_fraction, self._seed, self._rules = validation_fraction, seed, Rules.chosen(keep_case, drop)
+        self._validation_fraction, self._seed, self._rules = (
+            validation_fraction,
+            seed,
+            Rules.chosen(keep_case, drop, normalize),
+        )
         self._corpus: Corpus | None = None
         self._schedule: Schedule | None = None  # that of the module which it serves
         self._trained_on = self._serves_embedder = False

@@ -9,7 +9,7 @@ from lightning_swem.training.vlae import VLAEModule
 
 
 class SWEMModule(TextModule):
-    """A text classifier that pools word vectors, with a linear n-gram channel beside them.
+    """A text classifier that pools word vectors, with a linear model of runs of words and letters beside them.
 
     It takes its vocabulary and labels from a `TextDataModule` when `fit` starts, or else from its arguments.
 
@@ -32,13 +32,16 @@ class SWEMModule(TextModule):
         window: Words in a run, under "hier".
         head_width: Hidden units in the head; 0 makes it linear. By default 64 to 1024, by the task and the data.
         head_dropout: Dropout before the head's last layer.
-        ngram_order: The longest run of tokens in the n-gram channel; 0 turns it off.
-        ngram_buckets: Rows that the n-grams are hashed into. By default it grows with the vocabulary.
+        ngram_order: The longest run of tokens that gets weights of its own; 0 turns those off.
+        ngram_buckets: Rows of a table to hash those runs into. By default they join the runs of letters, or else it
+            grows with the vocabulary.
+        char_ngrams: The shortest and longest runs of letters that get weights, or "none". By default (2, 5) if there
+            are runs of tokens and a `TextDataModule` brings the labels, unless its texts are many and long.
         optimizer: "adagrad" trains the two tables by row-wise Adagrad and the rest by Adam, at rates that fall linearly
             to zero. "adam" is the paper's: Adam everywhere (on the touched rows), at a constant `learning_rate`.
         learning_rate: Adam's rate.
         embedding_learning_rate: Adagrad's rate for the word table. By default 0.03, or 0.1 under multi-label.
-        ngram_learning_rate: Adagrad's rate for the n-gram table. By default 0.5, or 0.3 under multi-label.
+        ngram_learning_rate: Adagrad's rate for the runs. By default 0.25 or, in a table, 0.5, or 0.3 under multi-label.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class SWEMModule(TextModule):
         head_dropout: float = SWEM.head_dropout,
         ngram_order: int = SWEM.ngram_order,
         ngram_buckets: int | None = None,
+        char_ngrams: Sequence[int] | str | None = None,
         optimizer: str = SWEM.optimizer,
         learning_rate: float = SWEM.learning_rate,
         embedding_learning_rate: float | None = None,

@@ -54,6 +54,8 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         tokenizer: Any = None,
         keep_case: bool | None = None,
         drop: str | None = None,
+        normalize: str | None = None,
+        char_ngrams: Any = None,
         epochs: int | None = None,
         patience: int | None = None,
         metric: str | None = None,

@@ -29,7 +29,7 @@ from lightning_swem.data.sources import name_of
 from lightning_swem.learning import fused, learners, pruning
 from lightning_swem.learning.decay import LinearDecay
 from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
-from lightning_swem.modeling.losses import Goal, channel_loss
+from lightning_swem.modeling.losses import Demand, Goal, channel_loss
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.plan import Plan
@@ -70,7 +70,7 @@ class TextModule(lightning.LightningModule):
         self._journal = Journal()
         self._continuation: Continuation | None = None
         self._scorekeeper: Scorekeeper | None = None  # during a pass
-        self._class_weights: Tensor | None = None
+        self._class_weights: list[Tensor | None] = [None, None]  # the user's, and the task's own
         self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
         self._sets_epochs = self._is_tuning = False
 
@@ -224,7 +224,8 @@ class TextModule(lightning.LightningModule):
         return self._logits({"input_ids": input_ids, "attention_mask": attention_mask, "offsets": offsets})
 
     def _logits(self, texts: Mapping[str, Any]) -> Tensor:
-        return classifier_of(self.model).total_logits(self._channels(*self._ragged(texts)))
+        model, ragged = classifier_of(self.model), self._ragged(texts)
+        return model.total_logits(self._channels(*ragged), *ragged)
 
     def _channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         self._fitted_encoder()
@@ -303,8 +304,9 @@ class TextModule(lightning.LightningModule):
         corpus, config = corpus_of(running(attached_trainer(self))), self._trained_model().config
         task = task_of(config.problem_type) if has_head(self.model) else None
         labels, targets = self.labels or range(config.num_labels), corpus.targets("train") if corpus and task else None
-        weights = loss_weights(task, self.plan.learning.class_weights, labels, targets)
-        self._class_weights = None if weights is None else torch.tensor(weights, dtype=torch.float32)
+        asked = loss_weights(task, self.plan.learning.class_weights, labels, targets)
+        kinds = (asked, task.loss_weights(targets) if task and targets else None)
+        self._class_weights = [None if its is None else torch.tensor(its, dtype=torch.float32) for its in kinds]
 
     def on_train_start(self) -> None:
         trainer = self.trainer
@@ -323,13 +325,12 @@ class TextModule(lightning.LightningModule):
         if self._continuation and (rehearsal := self._continuation.rehearsal):
             ids, offsets, labels, weights = rehearsal.extend(*self._ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}
-        if self._class_weights is not None:
-            self._class_weights = self._class_weights.to(labels.device)
-        goal = Goal(labels, weights, self._class_weights)
+        self._class_weights = [None if its is None else its.to(labels.device) for its in self._class_weights]
+        goal = Goal(labels, weights, *self._class_weights)
         if self._has_own_forward:  # its logits are the ones to train, as one channel
             logits = self(**texts)
             logits = (logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale
-            return self._checked_loss(channel_loss(config, [logits], [0.0], goal), batch, len(labels))
+            return self._checked_loss(channel_loss(config, [logits], [Demand()], goal), batch, len(labels))
         return self._checked_loss(self.model.loss_of(self._channels(*self._ragged(texts)), goal), batch, len(labels))
 
     @torch.compiler.disable  # which cannot follow `log`

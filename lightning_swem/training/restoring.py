@@ -65,7 +65,7 @@ def restored(builder: Builder, model: Model | None, state: Tensor) -> Model | No
 def restored_arguments(arguments: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """The model's values for those of a module's hyperparameters that state a shape."""
     saved = {name: value for name, value in vars(Shape.of(model.config)).items() if arguments.get(name) is not None}
-    free = ("vocab_size", *DROPOUTS, *["ngram_buckets"] * (not model.config.ngram_buckets))
+    free = ("vocab_size", "char_ngrams", *DROPOUTS, *["ngram_buckets"] * (not model.config.ngram_buckets))
     return {name: value for name, value in saved.items() if name not in free}
 
 

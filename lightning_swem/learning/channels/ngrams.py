@@ -16,6 +16,7 @@ from lightning_swem.learning import naive_bayes
 from lightning_swem.learning.fused import arrays_of, table_gradient
 from lightning_swem.learning.learner import Learner, Model, Rule
 from lightning_swem.learning.threads import beside
+from lightning_swem.modeling.ngrams import by_row
 from lightning_swem.planning.plan import Learning
 from lightning_swem.tasks import task_of
 
@@ -27,7 +28,9 @@ class NgramLearner(Learner):
         hashed, bounds = hash_ngrams(*arrays_of(ids, offsets), channel.order, len(weights), channel.edges)
         logits = beside(partial(ngram_logits, weights, hashed, bounds), len(hashed))
         touched = beside(partial(distinct_rows, hashed, len(weights)), len(hashed)) if learns else None
-        return lambda: channel.by_row(_Ngrams.apply(table, logits(), bounds, touched, row_gradients))
+        return lambda: by_row(
+            _Ngrams.apply(table, logits(), bounds, touched, row_gradients), channel.labels, channel.is_paired
+        )
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
         config, table, sizes = model.config, model.ngrams.weight, None

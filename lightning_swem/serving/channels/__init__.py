@@ -1,6 +1,6 @@
 """The compiled route's channels. Each file has a `Scorer`."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,3 +16,11 @@ class ChannelScorer(Protocol):
 
     def __call__(self, texts: Ragged) -> np.ndarray:
         """(rows, labels) float32. In a pair model, a row is two texts."""
+
+
+@runtime_checkable
+class Speller(Protocol):
+    """A scorer that takes the ids of words that are spelled out. The others get one unknown id for each."""
+
+    def spell(self, texts: Ragged) -> tuple[np.ndarray, np.ndarray]:
+        """The logits, and the summed familiarity of each text's words (texts,)."""

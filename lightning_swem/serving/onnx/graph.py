@@ -60,6 +60,7 @@ class Padded:
     ids: Value  # (texts, length)
     lengths: Value  # (texts, 1)
     places: Value  # (length,): 0, 1, 2, ...
+    spelled: "Padded | None" = None  # if these are words, of which the unknown ones came as letters: those ids
 
     @classmethod
     def gathered(cls, graph: Graph, ids: Value, keep: Value) -> "Padded":

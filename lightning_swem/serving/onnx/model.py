@@ -8,9 +8,11 @@ from onnx import TensorProto, helper
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.routes import channel_file
+from lightning_swem.serving.channels import Speller
 from lightning_swem.serving.network import Network
 from lightning_swem.serving.onnx.encoders import encode
 from lightning_swem.serving.onnx.graph import Graph, Padded, Value
+from lightning_swem.serving.onnx.words import count_known, trust, whole_words
 from lightning_swem.serving.predictor import checked_network
 
 _OPSET, _IR_VERSION = 17, 8  # of 2022, so that older runtimes load it
@@ -29,7 +31,7 @@ def to_onnx(artifact: Artifact) -> bytes:
     if is_paired:  # all first texts, and then all second ones
         first = graph("Mul", keep, graph.integers(graph("Equal", "token_type_ids", 0)))
         ids, keep = graph("Concat", ids, ids, axis=0), graph("Concat", first, graph("Sub", keep, first), axis=0)
-    texts = Padded.gathered(graph, ids, keep)
+    texts = whole_words(Padded.gathered(graph, ids, keep), config)
     vectors, outputs = encode(texts, config, arrays), {}  # each with its width
     if config.labels:
         outputs["logits"] = (logits := _logits(texts, vectors, network)), len(config.labels)
@@ -58,7 +60,14 @@ def _logits(texts: Padded, vectors: Value, network: Network) -> Value:
     for name, scorer in network.channels.items():
         if (file := channel_file("lightning_swem.serving.onnx.channels", name)) is None:
             raise InputError(f"This model cannot be written as ONNX, which lacks its channel {name!r}.")
-        parts.append(graph("Mul", file.logits(texts, vectors, scorer), network.scales[name]))
+        logits, familiar = (
+            file.spell(texts, scorer) if isinstance(scorer, Speller) else (file.logits(texts, vectors, scorer), None)
+        )
+        if network.unknown is not None:
+            logits = graph(
+                "Mul", logits, trust(texts, familiar or count_known(texts, network.unknown), network.sides == 2)
+            )
+        parts.append(graph("Mul", logits, network.scales[name]))
     logits = graph("Sum", *parts, network.bias)
     if not network.damping:
         return logits

@@ -75,7 +75,7 @@ class Materials:
             return Rules.of(saved.definition) or saved
         settings = settings.with_preset()
         given = self.tokenizer or (self.vectors.tokenizer if self.vectors and settings.vectors != "none" else None)
-        return given or Rules.chosen(settings.keep_case, settings.drop)
+        return given or Rules.chosen(settings.keep_case, settings.drop, settings.normalize)
 
     def labelled_rows(self) -> Split:
         """Those of all splits: train, validation, and then test."""
@@ -100,7 +100,7 @@ class Materials:
     def corpus(self, settings: Settings) -> Corpus:
         """The splits, with validation rows, and no more training rows than asked."""
         settings = settings.with_preset()
-        rules = Rules.chosen(settings.keep_case, settings.drop)
+        rules = Rules.chosen(settings.keep_case, settings.drop, settings.normalize)
         corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)

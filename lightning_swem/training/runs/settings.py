@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "private", "revision", "checkpoint_seconds")
-_NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "search", "codebook")
+_NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")
 _HARDWARE_OPTIONS = {"accelerator", "devices", "num_nodes", "strategy", "precision", "enable_progress_bar"}
 
 

@@ -1,0 +1,82 @@
+"""The tensors of `modeling/lexicon.py` in NumPy: making them, and checking them for the kernels."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lightning_swem.base.options import check_options
+from lightning_swem.kernels.lexicon import LAST_KEY, Index, directory_of
+from lightning_swem.kernels.words import NO_BYTES
+from lightning_swem.modeling.description import Description
+from lightning_swem.text.ragged import offsets_of
+from lightning_swem.text.rules import PAD, UNKNOWN
+from lightning_swem.text.tokenizer import Tokenizer
+
+Tensors = dict[str, np.ndarray]  # by their names in the channel
+
+
+def letters_of(tokenizer: Tokenizer, vocab_size: int, is_wanted: bool) -> Tensors:
+    """`letters` and `letter_starts`. A channel without runs of letters keeps none."""
+    if not is_wanted:
+        return {"letters": np.zeros(1, np.uint8), "letter_starts": np.zeros(vocab_size + 1, np.int32)}
+    words = (word.replace(" ", "_").encode(errors="replace") for word in tokenizer.plain().words)
+    spellings = [b"" if word in (PAD.encode(), UNKNOWN.encode()) else word for word in words]
+    spellings += [bytes([byte]).strip(b" ") for byte in range(256)] * (tokenizer.first_byte_id is not None)
+    spellings += [b""] * (vocab_size - len(spellings))
+    letters = np.frombuffer(bytearray(b" " + b" ".join(spellings)), np.uint8)
+    return {"letters": letters, "letter_starts": offsets_of([len(its) + 1 for its in spellings]).astype(np.int32)}
+
+
+def rows_of(keys: np.ndarray, columns: np.ndarray, weight: np.ndarray) -> Tensors:
+    """`keys`, `starts`, `columns` and `weight`, from each weight's key and column, which are in order."""
+    is_real = keys < LAST_KEY
+    keys, columns, weight = keys[is_real], columns[is_real], weight[is_real]
+    firsts, spare = np.flatnonzero(np.diff(keys, prepend=-1)), (0, int(not len(keys)))  # no tensor may be empty
+    return {
+        "keys": np.append(keys[firsts], LAST_KEY).astype(np.int32),
+        "starts": np.append(firsts, [len(keys)] * 2).astype(np.int32),
+        "columns": np.pad(columns, spare).astype(np.int32),
+        "weight": np.pad(weight, spare).astype(np.float32)[:, None],
+    }
+
+
+def weights_in(tensors: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `rows_of` was given."""
+    keys = tensors["keys"].repeat(np.diff(tensors["starts"]))
+    return keys, tensors["columns"][: len(keys)], tensors["weight"][: len(keys), 0]
+
+
+def size_of(tensors: Mapping[str, np.ndarray]) -> list[int]:
+    """The config's `lexicon_size`."""
+    return [len(tensors[name]) for name in ("keys", "columns", "letters")]
+
+
+def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]) -> Index:
+    """Raises ValueError if they do not fit together, because the kernels would read past their ends."""
+    keys, starts, columns, letters, letter_starts = (
+        np.require(tensors[name], np.uint8 if name == "letters" else np.int32, ["C", "A"])
+        for name in ("keys", "starts", "columns", "letters", "letter_starts")
+    )
+    check_options({"char_ngrams": config.char_ngrams, "ngram_order": config.ngram_order})
+    rows, weights, letter_count = config.lexicon_size
+    shapes = [array.shape for array in (keys, starts, columns, letters, letter_starts)]
+    fits = shapes == [(rows,), (rows + 1,), (weights,), (letter_count,), (config.vocab_size + 1,)] and rows and weights
+    fits = fits and _rises(keys, LAST_KEY) and keys[-1] == LAST_KEY and _rises(starts, weights)
+    if not (
+        fits
+        and _rises(letter_starts, letter_count)
+        and 0 <= columns.min() <= columns.max() < labels * config.ngram_sides
+    ):
+        raise ValueError("the tables of its spelling channel do not fit together")
+    shortest, longest = map(int, config.char_ngrams or (0, 0))
+    order, first_byte = int(config.ngram_order) * bool(config.sparse_ngrams), config.first_byte_id
+    words = (
+        NO_BYTES if first_byte is None else int(first_byte),
+        -1 if config.unknown_id is None else int(config.unknown_id),
+    )
+    spelling = (letters, letter_starts, shortest, longest)
+    return Index(keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
+
+
+def _rises(numbers: np.ndarray, most: int) -> bool:
+    return bool(numbers[0] >= 0 and numbers[-1] <= most and (numbers[1:] >= numbers[:-1]).all())

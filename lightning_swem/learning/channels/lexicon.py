@@ -1,0 +1,209 @@
+"""The spelling channel: giving it rows for a corpus, and training them on the kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from lightning_swem.artifact import lexicon
+from lightning_swem.base.errors import InputError
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.kernels.lexicon import Folded, lexicon_gradient, lexicon_sums
+from lightning_swem.learning.cooccurrence import COLUMN_BITS, Counts, count_runs, filled
+from lightning_swem.learning.fused import arrays_of, table_gradient
+from lightning_swem.learning.learner import Learner, Model, Rule
+from lightning_swem.learning.threads import beside
+from lightning_swem.modeling.ngrams import by_row
+from lightning_swem.planning.plan import Learning
+from lightning_swem.tasks import task_of
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokenizer
+
+_FIXED = ("keys", "starts", "columns", "letters", "letter_starts")
+_MOST_FOLDED = 1 << 20  # numbers
+_FLOOR = 0.3  # what Adagrad's sums start from, so that a rare run's steps follow its gradient rather than its sign
+_BIAS_RATE = 0.005
+_MOST_COLUMNS_UNSEEN = 64  # without a corpus, every run needs a weight for each
+
+
+@dataclass
+class _Tables:
+    """What is worked out once for a channel's buffers."""
+
+    stamp: list[tuple[int, int]]
+    index: tuple
+    rarities: np.ndarray | None = None  # (rows,), in the corpus that they were made for
+
+    @cached_property
+    def scratch(self) -> np.ndarray:
+        return np.zeros(len(self.index[2]), np.float32)
+
+
+_TABLES: WeakKeyDictionary[nn.Module, _Tables] = WeakKeyDictionary()
+
+
+def _tables(channel: Any) -> _Tables:
+    buffers = {name: getattr(channel, name) for name in _FIXED}
+    stamp = [(buffer.data_ptr(), len(buffer)) for buffer in buffers.values()]
+    if channel not in _TABLES:
+        channel.register_load_state_dict_post_hook(_forget)
+    if channel not in _TABLES or _TABLES[channel].stamp != stamp:
+        # Copies, because a checkpoint may be loaded into the buffers.
+        arrays = {name: buffer.cpu().numpy().copy() for name, buffer in buffers.items()}
+        _TABLES[channel] = _Tables(stamp, tuple(lexicon.index_of(channel.config, channel.labels, arrays)))
+    return _TABLES[channel]
+
+
+def _forget(channel: nn.Module, missing: object) -> None:
+    if channel in _TABLES:
+        _TABLES[channel].stamp = []
+
+
+class LexiconLearner(Learner):
+    def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
+        channel, config, (tokens, bounds) = model.lexicon, model.config, arrays_of(ids, offsets)
+        tables, width, texts = _tables(channel), channel.labels * config.ngram_sides, len(offsets) - 1
+        sums, familiar = np.empty((texts, width), np.float32), np.empty(texts, np.float32)
+        folded, weight = tuple(Folded.empty(config.vocab_size, width, _MOST_FOLDED)), channel.weight.detach().numpy()
+        arguments = (tokens, bounds, tables.index, weight.ravel(), folded, sums, familiar)
+        # The other thread takes the first half, and this one, once it is free, whatever has not been begun.
+        halves = [beside(partial(lexicon_sums, *run, *arguments), 50 * len(tokens)) for run in _halves(texts)]
+
+        def finish() -> Tensor:
+            for half in reversed(halves):
+                half()
+            given = _Sums.apply(channel.weight, sums, tokens, bounds, tables, row_gradients)
+            return by_row(given, channel.labels, bool(config.pair_features)) + channel.bias
+
+        return finish
+
+    def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+        channel, config = model.lexicon, model.config
+        width, letters = channel.labels * config.ngram_sides, _letters(config, tokenizer)
+        if corpus is None and width > _MOST_COLUMNS_UNSEEN:
+            raise InputError(
+                "With this many labels, char_ngrams needs a TextDataModule; leave out labels and num_labels."
+            )
+        kinds = _count(model, letters, corpus, tokenizer.plain().vocab_size)
+        had = {name: getattr(channel, name).cpu().numpy() for name in _FIXED}
+        keys, columns, old_weights = lexicon.weights_in(
+            had | {"weight": channel.weight.detach().cpu().double().numpy()}
+        )
+        old_cells = keys.astype(np.int64) << COLUMN_BITS | columns
+        met = np.sort(np.concatenate([old_cells, *(kind.cells for kind in kinds)]), kind="stable")
+        cells = filled(met[np.diff(met, prepend=-1) > 0], width)
+        weights = np.zeros(len(cells))
+        weights[np.searchsorted(cells, old_cells)] = old_weights
+        tensors = letters | lexicon.rows_of(cells >> COLUMN_BITS, cells % (1 << COLUMN_BITS), weights)
+        if not all(np.array_equal(had[name], tensors[name]) for name in _FIXED):
+            _replace_tensors(channel, tensors)
+        _tables(channel).rarities = _rarities(tensors["keys"], kinds, corpus) if corpus else None
+        if not old_weights.any():
+            _start_bias(model, 0)
+
+    def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
+        """Each run learns as if it were scaled by its inverse document frequency, as in TF-IDF."""
+        channel, sizes = model.lexicon, None
+        if learning.optimizer != "adagrad":
+            return {channel.weight: Rule.for_table(learning, 0.0)}
+        if corpus is not None:
+            keys, starts, *_, letters, letter_starts = (tables := _tables(channel)).index[:7]
+            if tables.rarities is None:
+                kinds = _count(model, {"letters": letters, "letter_starts": letter_starts}, corpus, 0)
+                tables.rarities = _rarities(keys, kinds, corpus)
+            sizes = torch.from_numpy(np.resize(tables.rarities.repeat(np.diff(starts)), channel.weight.shape))
+            sizes = sizes.to(channel.weight)
+        has_classes = task_of(model.config.problem_type).has_classes
+        unit = channel.margin if has_classes else 1 / len(model.config.channel_names)  # what its loss aims a logit at
+        rate, floor = unit * learning.ngram_learning_rate, _FLOOR / (unit * learning.rows_in_a_step) ** 2
+        return {channel.weight: Rule("row_adagrad", rate, sizes, floor), channel.bias: Rule("adam", unit * _BIAS_RATE)}
+
+    def carry_over(self, old: Model, new: Model) -> None:
+        """A pair's sides lie side by side."""
+        before, after = old.lexicon, new.lexicon
+        after.columns.copy_(before.columns // before.labels * after.labels + before.columns % before.labels)
+        _start_bias(new, before.labels)
+
+
+def _replace_tensors(channel: Any, tensors: lexicon.Tensors) -> None:
+    channel.config.lexicon_size, old = lexicon.size_of(tensors), channel.weight
+    channel.weight = nn.Parameter(torch.from_numpy(tensors["weight"]).to(old), old.requires_grad)
+    for name in _FIXED:
+        setattr(channel, name, torch.from_numpy(tensors[name]).to(old.device))
+    _forget(channel, None)
+
+
+def _halves(count: int) -> list[tuple[int, int]]:
+    return [(0, count // 2), (count // 2, count)]
+
+
+def _letters(config: Any, tokenizer: Tokenizer) -> lexicon.Tensors:
+    return lexicon.letters_of(tokenizer, config.vocab_size, bool(config.char_ngrams))
+
+
+def _start_bias(model: Model, first_label: int) -> None:
+    """At the margin on the side of no, which is the answer for nearly every label. So most have no gradient."""
+    channel, config = model.lexicon, model.config
+    if task_of(config.problem_type).has_classes and channel.labels > 2:
+        offsets = channel.bias.new_tensor(config.target_offsets or [0.0] * channel.labels)
+        channel.bias.detach()[first_label:] = -channel.margin - offsets[first_label:]
+
+
+def _count(model: Model, letters: lexicon.Tensors, corpus: Corpus | None, words: int) -> list[Counts]:
+    """Without a corpus, each of the first `words` ids counts as a text that has every label."""
+    config, labels = model.config, model.lexicon.labels
+    width, sides = labels * config.ngram_sides, 2 if config.pair_features else 1
+    if corpus is None:
+        texts = Ragged(np.arange(words, dtype=np.int32), np.arange(words + 1))
+        columns = Ragged(np.tile(np.arange(width, dtype=np.int32), words), texts.offsets * width)
+        return count_runs(config, letters, texts, columns, width)
+    texts = corpus.ids("train")
+    sets = corpus.targets("train").as_sets().take(np.arange(len(texts)) // sides)
+    sizes = np.diff(sets.offsets)
+    ids = sets.ids + (np.arange(len(texts)) % config.ngram_sides * labels).repeat(sizes)
+    ids = np.insert(ids, sets.offsets[:-1][sizes == 0], width).astype(np.int32)
+    return count_runs(config, letters, texts, Ragged(ids, np.append(0, sizes.clip(min=1).cumsum())), width)
+
+
+def _rarities(keys: np.ndarray, kinds: list[Counts], corpus: Corpus) -> np.ndarray:
+    """(rows,): each run's inverse document frequency, over its root mean square among the runs of its kind."""
+    rarities, sets = np.ones(len(keys), np.float32), corpus.targets("train").as_sets()
+    documents = np.diff(sets.offsets).clip(min=1).sum() * (1 + corpus.is_paired)  # a text counts once for each label
+    for kind in (kind for kind in kinds if len(kind.cells)):
+        counts, its_keys = np.add.reduceat(kind.counts, firsts := kind.firsts), kind.cells[firsts] >> COLUMN_BITS
+        rarity, rows = 1 + np.log((1 + documents) / (1 + counts.clip(max=documents))), np.searchsorted(keys, its_keys)
+        has_row = keys[rows] == its_keys
+        rarities[rows[has_row]] = rarity[has_row] / np.sqrt(np.average(rarity**2, weights=counts))
+    return rarities
+
+
+class _Sums(torch.autograd.Function):
+    """Gives sums that are already computed their gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, sums: np.ndarray, ids: Any, offsets: Any, tables: _Tables, row_gradients: bool
+    ) -> Tensor:
+        ctx.texts, ctx.tables, ctx.shape, ctx.row_gradients = (
+            (ids.copy(), offsets.copy()),
+            tables,
+            weight.shape,
+            row_gradients,
+        )
+        return torch.from_numpy(sums)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        touched = lexicon_gradient(gradient.contiguous().numpy(), *ctx.texts, ctx.tables.index, ctx.tables.scratch)
+        rows, values = map(torch.from_numpy, touched)
+        return table_gradient(rows, values, ctx.shape, ctx.row_gradients), *[None] * 5
+
+
+LEARNER = LexiconLearner("lexicon", ("lexicon.weight",), tuple(f"lexicon.{name}" for name in _FIXED))

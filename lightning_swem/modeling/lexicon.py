@@ -1,0 +1,123 @@
+"""The spelling channel: a linear classifier over the runs of letters, and of words, that its training rows had.
+
+A run has a weight only for the labels that it has met, so its size and work follow what was learned.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .channel import Channel
+from .compatibility import init
+from .configuration_swem import SWEMConfig
+from .ngrams import by_row, hashed, token_runs
+from .pooling import bag
+from .words import SPACE, is_trailing, offsets_after, trust, whole_words, word_starts
+
+_LETTERS = 2**29 + 12_345  # the state that a run of letters is hashed from. Saved weights depend on it
+
+
+class Lexicon(Channel):
+    """Sums the rows of each kind of run, and divides each sum by the root of its number of runs.
+
+    A run of letters lies within a word, which has a space at either end. A run's key is its hash. Row `i` is that of
+    `keys[i]`, and has `weight[starts[i]:starts[i + 1]]` in those `columns`. The last key is the largest possible, and
+    its row is empty.
+    """
+
+    reads_letters = is_hinged = True
+    margin = 4.0
+
+    keys: Tensor  # (rows,) int32, ascending
+    starts: Tensor  # (rows + 1,) int32
+    columns: Tensor  # (weights,) int32: labels, ascending within a row; a pair's second text may have its own
+    letters: Tensor  # (bytes,) uint8: for each id, a space and then its UTF-8
+    letter_starts: Tensor  # (vocab_size + 1,) int32
+
+    def __init__(self, config: SWEMConfig) -> None:
+        super().__init__(config)
+        self.config, self.labels = config, len(config.id2label or ())
+        rows, weights, letters = config.lexicon_size
+        sizes = {"keys": rows, "starts": rows + 1, "columns": weights, "letter_starts": config.vocab_size + 1}
+        for name, size in sizes.items():
+            self.register_buffer(name, torch.zeros(size, dtype=torch.int32))
+        self.register_buffer("letters", torch.zeros(letters, dtype=torch.uint8))
+        self.weight, self.bias = nn.Parameter(torch.zeros(weights, 1)), nn.Parameter(torch.zeros(self.labels))
+
+    @staticmethod
+    def is_wanted(config: SWEMConfig) -> bool:
+        return config.has_lexicon
+
+    def initialise(self) -> None:
+        init.zeros_(self.weight), init.zeros_(self.bias), init.constant_(self.keys, 2**31 - 1)
+        for table in (self.starts, self.columns, self.letters, self.letter_starts):
+            init.zeros_(table)
+
+    def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
+        config, (words, word_offsets), sums = self.config, whole_words(self.config, ids, offsets), []
+        if config.sparse_ngrams:
+            sums.append(self._sums(*token_runs(words, word_offsets, config.ngram_order, config.ngram_edges)))
+        if config.char_ngrams:
+            keys, key_offsets = self._letter_runs(ids, word_starts(config, ids, offsets))
+            sums.append(self._sums(keys, key_offsets[word_offsets]))
+        return by_row(sum(sums[1:], start=sums[0]), self.labels, bool(config.pair_features)) + self.bias
+
+    def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+        """An unknown word is as familiar as the share of its runs that have a row."""
+        if not config.char_ngrams:
+            return super().trust(config, *whole_words(config, ids, offsets))
+        starts, (words, word_offsets) = word_starts(config, ids, offsets), whole_words(config, ids, offsets)
+        is_unknown = words == config.unknown_id
+        is_spelled = is_unknown[starts.cumsum(0) - 1]
+        keys, key_offsets = self._letter_runs(ids[is_spelled], starts[is_spelled])
+        found = offsets_after(self._rows(keys) < self.keys.shape[0] - 1, key_offsets).diff()
+        shares = functional.pad(found / key_offsets.diff().clamp(min=1), (1, 0), value=1.0)
+        return trust(config, shares[is_unknown.cumsum(0) * is_unknown], word_offsets)
+
+    def _rows(self, keys: Tensor) -> Tensor:
+        known = self.keys.long()
+        rows = torch.searchsorted(known, keys)
+        return rows.where(known[rows] == keys, known.shape[0] - 1)
+
+    def _sums(self, keys: Tensor, offsets: Tensor) -> Tensor:
+        """(texts, width), by way of a dense table of the rows that the batch has."""
+        rows, slots = torch.unique(self._rows(keys), return_inverse=True)
+        owners, places = _spread(self.starts[rows].long(), self.starts[rows + 1].long())
+        width = self.labels * self.config.ngram_sides
+        cells = owners * width + self.columns[places]
+        table = self.weight.new_zeros((rows.shape[0] + 1) * width).index_add(0, cells, self.weight[places, 0])
+        sums = bag(table.view(-1, width), slots, offsets, "sum")
+        return sums * offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
+
+    def _letter_runs(self, ids: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys (runs,), and where each word's start (words + 1,)."""
+        shortest, longest = self.config.char_ngrams or (0, 0)
+        _, places = _spread(self.letter_starts[ids] + (~starts).long(), self.letter_starts[ids + 1].long())
+        codes = _characters(self.letters[places].long())
+        count, padded = codes.shape[0], functional.pad(codes, (0, longest), value=SPACE)
+        is_space = codes == SPACE  # each word opens with one, which also closes the word before it
+        state, is_open, states, counted = torch.full_like(codes, _LETTERS), torch.ones_like(is_space), [], []
+        for step in range(longest):
+            state = hashed(state, last := padded[step : step + count])
+            if step + 1 >= shortest:
+                states.append(state)
+                counted.append(is_open if step else ~is_space)
+            is_open = is_open & (last != SPACE) if step else is_open
+        inside, firsts = torch.stack(counted, dim=1), functional.pad(is_space, (0, 1), value=True).nonzero()[:, 0]
+        return torch.stack(states, dim=1)[inside], offsets_after(inside.sum(1), firsts)
+
+
+def _spread(firsts: Tensor, lasts: Tensor) -> tuple[Tensor, Tensor]:
+    """Every number of these ranges, after the index of the range that it is in."""
+    lengths = lasts - firsts
+    owners = torch.repeat_interleave(lengths)
+    return owners, torch.arange(owners.shape[0], device=owners.device) + (lasts - lengths.cumsum(0))[owners]
+
+
+def _characters(data: Tensor) -> Tensor:
+    """A number for each character of UTF-8 bytes: its first byte, and then six bits of each other."""
+    codes, goes_on, padded = data, data != SPACE, functional.pad(data, (0, 3))
+    for step in range(1, 4):
+        goes_on = goes_on & is_trailing(byte := padded[step : step + data.shape[0]])
+        codes = torch.where(goes_on, codes * 64 + byte % 64, codes)
+    return codes[~is_trailing(data)]

@@ -1,0 +1,52 @@
+"""Normalising where a character depends on its neighbours. The scanner's table does the rest."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+
+import tokenizers
+
+from lightning_swem.text.room import check_room
+from lightning_swem.text.rules import INVISIBLE
+from lightning_swem.text.strings import to_utf8
+
+_INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_LONGEST_FOR_PYTHON = 10_000  # characters; it sorts a run of marks in quadratic time
+
+
+def normalised(texts: Sequence[str], keep_case: bool) -> Sequence[str]:
+    """As `tokenizers` would leave them, which takes many times as long."""
+    if all(map(str.isascii, texts)):
+        return texts
+    return [text if text.isascii() else _normalised(text, keep_case) for text in texts]
+
+
+def _normalised(text: str, keep_case: bool) -> str:
+    text = _INVISIBLE.sub("", text)
+    if len(text) > _LONGEST_FOR_PYTHON:
+        form = text if _is_plain(text) else _by_reference(text)
+    # `tokenizers` has an older Unicode than Python. Where Python's and a far older one agree, so do those between.
+    elif (form := unicodedata.normalize("NFKC", text)) != text and form != unicodedata.ucd_3_2_0.normalize(
+        "NFKC", text
+    ):
+        form = _by_reference(text)
+    return form if keep_case else form.replace("i\u0307", "i").replace("İ", "i")
+
+
+def _is_plain(text: str) -> bool:
+    """Whether it is normal already, judged in overlapping parts."""
+    starts = range(0, len(text), _LONGEST_FOR_PYTHON // 2)
+    return all(unicodedata.is_normalized("NFKC", text[start : start + _LONGEST_FOR_PYTHON]) for start in starts)
+
+
+def _by_reference(text: str) -> str:
+    check_room(reference := _reference(), text)
+    return reference.normalizer.normalize_str(to_utf8(text).decode())
+
+
+@cache
+def _reference() -> tokenizers.Tokenizer:
+    model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+    return tokenizers.Tokenizer.from_str(json.dumps({"normalizer": {"type": "NFKC"}, "model": model}))
