@@ -55,8 +55,8 @@ def word_readers(encoder: Any) -> list[Any]:
 
 
 def magnitude(word_scale: float) -> float:
-    """The nearest power of ten, by which a word without a vector starts larger or smaller."""
-    return 10.0 ** round(math.log10(word_scale))
+    """The nearest power of a hundred. A word without a vector need only start small beside the others."""
+    return 100.0 ** round(math.log(word_scale, 100))
 
 
 def fit_encoder(encoder: Any, found: np.ndarray, training_ids: Ragged | None) -> None:

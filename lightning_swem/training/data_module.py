@@ -151,8 +151,9 @@ class TextDataModule(lightning.LightningDataModule):
         self._usable("train")
         world_size = self.trainer.world_size if self.trainer else 1
         size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
-        overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
-        return self._loader(self._batches("train", size, None if overfitting else self._seed))
+        if getattr(self.trainer, "overfit_batches", 0):  # which needs a stock loader, in the same order each epoch
+            return self._batches("train", size).as_dataloader()
+        return self._loader(self._batches("train", size, self._seed))
 
     def val_dataloader(self) -> Batches | DataLoader | list[Batches]:
         is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")

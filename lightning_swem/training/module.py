@@ -13,6 +13,7 @@ from typing import Any, Self
 import lightning
 import torch
 from lightning.pytorch.callbacks import BaseFinetuning, BatchSizeFinder, LearningRateFinder, WeightAveraging
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 from torch.nn.utils.prune import is_pruned
 from torch.optim import Optimizer
@@ -156,6 +157,7 @@ class TextModule(lightning.LightningModule):
             self._is_tuning, trainer = False, self.trainer
             if data := data_of(trainer):
                 callbacks.settle_schedule(trainer, self.builder, data.batch_size, self._sets_epochs)
+                rank_zero_info(str(self.plan))
             if all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers):
                 trainer.strategy.setup_optimizers(trainer)
 
@@ -379,8 +381,9 @@ class TextModule(lightning.LightningModule):
 
     @torch.compiler.disable
     def _new_pass(self, calibrates: bool = False) -> Scorekeeper:
-        self._journal.note_weights(self._trained_model())
-        return Scorekeeper(attached_trainer(self), self.model.config, self.labels, calibrates)
+        if has_head(self.model) or self.is_embedder:
+            self._journal.note_weights(self.model)
+        return Scorekeeper(attached_trainer(self), encoder_of(self.model).config, self.labels, calibrates)
 
     def _this_pass(self) -> Scorekeeper:
         if self._scorekeeper is None:
