@@ -52,8 +52,7 @@ class Batches:
         return self
 
     @property
-    def dataset(self) -> range:
-        """The rows' indices. Lightning's batch size finder stops at their number."""
+    def rows(self) -> range:
         return range(len(self.ids) // self.sides)
 
     def set_epoch(self, epoch: int) -> None:
@@ -66,12 +65,12 @@ class Batches:
         self._epoch = state["epoch"]
 
     def __len__(self) -> int:
-        return -(-len(self.dataset) // self.size)
+        return -(-len(self.rows) // self.size)
 
     def _plan(self) -> list[np.ndarray]:
         """The rows of each batch of this epoch."""
         generator = None if self.seed is None else np.random.default_rng([self.seed, self._epoch])
-        order = (np.arange if generator is None else generator.permutation)(len(self.dataset))
+        order = (np.arange if generator is None else generator.permutation)(len(self.rows))
         batches = np.array_split(order, len(self)) if len(self) else []
         if not self.by_length:
             return batches
@@ -103,7 +102,7 @@ class Batches:
     def as_dataloader(self) -> DataLoader:
         """All the rows in a stock loader, whose sampler Lightning may replace to share them out or to track them."""
         generator = torch.Generator().manual_seed(self.seed or 0)  # or each pass would draw from dropout's
-        size, shuffles, rows = max(1, self.size // self.world_size), self.seed is not None, cast(Any, self.dataset)
+        size, shuffles, rows = max(1, self.size // self.world_size), self.seed is not None, cast(Any, self.rows)
         loader = DataLoader(rows, batch_size=size, shuffle=shuffles, collate_fn=self._batch, generator=generator)
         vars(loader)["data_name"] = self.data_name
         return loader

@@ -65,7 +65,7 @@ class TextDataModule(lightning.LightningDataModule):
         seed: Seeds that choice and the shuffling.
     """
 
-    _scores_by_batch_size = False  # once a batch size has been sought for scoring
+    _is_tuned = _scores_by_batch_size = False  # once a batch size has been sought; and once for scoring
 
     def __init__(
         self,
@@ -143,7 +143,7 @@ class TextDataModule(lightning.LightningDataModule):
     def setup(self, stage: str) -> None:
         self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
         if callbacks_of(self.trainer, BatchSizeFinder):
-            self.batch_size = self.batch_size or 1  # it needs a number to replace
+            self.batch_size, self._is_tuned = self.batch_size or 1, True  # it needs a number to replace
             self._scores_by_batch_size |= stage != "fit"
 
     def train_dataloader(self) -> Batches | DataLoader:
@@ -151,9 +151,8 @@ class TextDataModule(lightning.LightningDataModule):
         self._usable("train")
         world_size = self.trainer.world_size if self.trainer else 1
         size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
-        if getattr(self.trainer, "overfit_batches", 0):  # which needs a stock loader, in the same order each epoch
-            return self._batches("train", size).as_dataloader()
-        return self._loader(self._batches("train", size, self._seed))
+        overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
+        return self._loader(self._batches("train", size, None if overfitting else self._seed))
 
     def val_dataloader(self) -> Batches | DataLoader | list[Batches]:
         is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")
@@ -184,6 +183,8 @@ class TextDataModule(lightning.LightningDataModule):
 
     def _loader(self, batches: Batches) -> Batches | DataLoader:
         """Only a Trainer that is running us takes any iterable. Fabric, for one, insists on a DataLoader."""
+        if self._is_tuned:  # the finder stops at this length; `overfit_batches` would take it to mean a DataLoader
+            vars(batches)["dataset"] = batches.rows
         return batches if running(self.trainer) else batches.as_dataloader()
 
     def _scoring_size(self) -> int:

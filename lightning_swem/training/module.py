@@ -288,10 +288,8 @@ class TextModule(lightning.LightningModule):
         steps = callbacks.steps_of(trainer) if trainer and learning.optimizer == "adagrad" else math.inf
         if not 0 < steps < math.inf:  # with no end in sight, the rates stay as they are
             return optimizer
-        return {
-            "optimizer": optimizer,
-            "lr_scheduler": {"scheduler": LinearDecay(optimizer, steps), "interval": "step"},
-        }
+        schedule = LinearDecay(optimizer, steps)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -443,9 +441,7 @@ class TextModule(lightning.LightningModule):
 
         self._fitted_encoder()
         model = pruning.without_masks(self._trained_model())
-        graph = to_onnx(
-            publishing.bare_artifact(model, Tokenizer.from_words([]))
-        )  # the graph takes ids, so any will do
+        graph = to_onnx(publishing.bare_artifact(model, Tokenizer.from_words([])))  # a graph holds no tokenizer
         file_path.write(graph) if hasattr(file_path, "write") else Path(file_path).write_bytes(graph)
         return None
 
