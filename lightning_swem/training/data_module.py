@@ -66,7 +66,7 @@ class TextDataModule(lightning.LightningDataModule):
         seed: Seeds that choice and the shuffling.
     """
 
-    _scores_by_batch_size = False  # once a batch size has been sought for scoring
+    _is_tuned = _scores_by_batch_size = False  # once a batch size has been sought; and once for scoring
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class TextDataModule(lightning.LightningDataModule):
     def setup(self, stage: str) -> None:
         self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
         if callbacks_of(self.trainer, BatchSizeFinder):
-            self.batch_size = self.batch_size or 1  # it needs a number to replace
+            self.batch_size, self._is_tuned = self.batch_size or 1, True  # it needs a number to replace
             self._scores_by_batch_size |= stage != "fit"
 
     def train_dataloader(self) -> Batches | DataLoader:
@@ -184,6 +184,8 @@ class TextDataModule(lightning.LightningDataModule):
 
     def _loader(self, batches: Batches) -> Batches | DataLoader:
         """Only a Trainer that is running us takes any iterable. Fabric, for one, insists on a DataLoader."""
+        if self._is_tuned:  # the finder stops at this length; `overfit_batches` would take it to mean a DataLoader
+            vars(batches)["dataset"] = batches.rows
         return batches if running(self.trainer) else batches.as_dataloader()
 
     def _scoring_size(self) -> int:
