@@ -85,11 +85,11 @@ def _add_rows(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> 
 
 
 @kernel
-def _word_rows(word: I32, index: tuple, rows: I32) -> tuple[I32, int, int]:
-    """`rows`, or a larger array, that opens with those of a word's runs; their number; and that of all its runs."""
+def _word_rows(word: I32, index: tuple, spare: I32) -> tuple[I32, int, int]:
+    """`spare`, or a larger array, that opens with those of a word's runs; their number; and that of all its runs."""
     letters, letter_starts, shortest, longest = index[5:9]
-    if (room := room_for_runs(word, letter_starts, longest - shortest + 1)) > len(rows):
-        rows = np.empty(2 * room, np.int32)
+    room = room_for_runs(word, letter_starts, longest - shortest + 1)
+    rows = spare if room <= len(spare) else np.empty(2 * room, np.int32)
     runs = letter_runs(word, letters, letter_starts, shortest, longest, rows)
     return rows, find_rows(rows[:runs], index), runs
 
@@ -189,7 +189,8 @@ def _hand_back(
         else:
             for place in range(first, last):
                 at = np.uint64(place)
-                if (share := gradient[np.uint64(columns[at])]) != 0:
+                share = gradient[np.uint64(columns[at])]
+                if share != 0:
                     scratch[at] += scale * share
                     marks[at >> np.uint64(6)] |= np.uint64(1) << (at & np.uint64(63))
 
