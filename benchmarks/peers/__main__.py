@@ -1,6 +1,6 @@
 """Compare the default model with fastText, TF-IDF and model2vec, and store the figures in benchmarks/results.
 
-It takes about an hour on two cores, which should be idle.
+It takes about an hour and a half on two cores, which should be idle.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers import accuracy, rivals, timing
+from benchmarks.peers import accuracy, rivals, spelling, timing
 from benchmarks.peers.sets import TIMED
 from benchmarks.stored import RESULTS, load
 from lightning_swem.base.hardware import processor
@@ -21,10 +21,13 @@ from lightning_swem.cli.console import reporting_errors
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
-_PARTS = ("rivals", "ours", "speed")
+_SPELLING = {"spelling-rivals": spelling.of_rivals, "spelling-ours": spelling.of_ours, "spelling-speed": spelling.speed}
+_PARTS = ("rivals", "ours", "speed", *_SPELLING)
 
 
 def measure(part: str, data: Path, vectors: str, static_name: str | None, scratch: Path) -> dict[str, Any]:
+    if part in _SPELLING:
+        return {"processor": processor()} | _SPELLING[part](data, scratch)
     if part == "ours":
         return accuracy.of_ours(data, vectors)
     static, about = (

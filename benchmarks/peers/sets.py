@@ -10,6 +10,11 @@ TWELVE = (
     *("mr", "subj", "trec", "sst1", "sst2", "tweeteval_emotion"),
 )
 OTHERS = ("clinc150", "waimai")  # many classes, and Chinese; they are in no mean
+SPELLING = (
+    *("surnames", "langid_tatoeba", "cooking", "job_titles", "hwu64", "clinc150"),
+    *("rusentiment", "nsmc_ko", "tweets_ar", "trec"),
+)
+SPELLING_TIMED = ("langid_tatoeba", "cooking")
 TIMED = ("yelp_polarity", "imdb")
 
 

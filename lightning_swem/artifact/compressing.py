@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
+from lightning_swem.artifact import thinning
 from lightning_swem.artifact.belonging import tied
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
+from lightning_swem.artifact.lexicon import size_of
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
@@ -19,8 +21,8 @@ from lightning_swem.kernels.ngrams import hash_ngrams
 from lightning_swem.text.tokenizer import Tokenizer
 
 _SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
-_WORD_SHARE = 0.45  # of the room, if the n-grams need the rest
-_FEWEST_WORDS = 100
+_WORD_SHARES = 0.45, 0.2  # of the room, if the n-grams need the rest; the second if a dropped word is still spelled
+_FEWEST_WORDS, _FEWEST_LEXICON_BYTES = 100, 2000
 _WORD_PARTS, _NGRAM_PARTS = (2, 4, 8), (1, 2, 4, 8)  # numbers that may share a byte, from the most exact
 _WANTED_WORDS, _WANTED_NGRAMS = 10_000, 0.5  # rather than keep fewer words, or a lesser share, more numbers share one
 _COMMON_WORDS = 300  # their pairs are common n-grams
@@ -37,6 +39,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
         raise InputError(f"A model with the channel {before.extra_channels[0]!r} cannot be compressed.")
     names, parameters = table_names(before), sum(array.size for array in arrays.values())
     words, ngrams = arrays.pop(weight_name(names["words"])), arrays.pop(weight_name(names["ngrams"]), None)
+    lexicon = {name.removeprefix("lexicon."): arrays.pop(name) for name in [*arrays] if name.startswith("lexicon.")}
     arrays = {name: _halved(array) if array.ndim == 2 else array for name, array in arrays.items()}
     config |= {"auto_map": AUTO_MAP, "dtype": "float32", "compression": {"words": []}}
     files = fixed_files()
@@ -46,21 +49,33 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
 
     fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
     room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())
-    word_bytes = _WordBytes(words, tokenizer)
+    word_bytes = _WordBytes(words, tokenizer, bool(before.char_ngrams), bool(lexicon))
     least_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, _FEWEST_WORDS, _groups(ngrams, _NGRAM_PARTS[-1]))
     all_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, ngrams.any(1).sum(), _groups(ngrams, 2))
+    if lexicon:
+        room -= lexicon["bias"].nbytes
+        least_ngrams, all_ngrams = least_ngrams + _FEWEST_LEXICON_BYTES, all_ngrams + thinning.whole_bytes(lexicon)
     if (lacking := word_bytes.least + least_ngrams - room) > 0:
         needed = np.ceil((most_bytes + lacking) / 1e5) / 10
         raise InputError(f"This model does not fit {most_bytes / 1e6:g} MB; pass --megabytes {needed:g} or more.")
-    for_words = min(max(_WORD_SHARE * room, room - all_ngrams, word_bytes.least), room - least_ngrams)
+    for_words = min(
+        max(_WORD_SHARES[bool(before.char_ngrams)] * room, room - all_ngrams, word_bytes.least), room - least_ngrams
+    )
     count, groups, used = word_bytes.within(for_words)
 
     is_kept = np.arange(len(words)) < count
     if tokenizer.is_compiled:  # its ids run from the commonest word to the rarest, which then become unknown
-        words, is_kept, tokenizer, config["vocab_size"] = words[:count], is_kept[:count], tokenizer.cut(count), count
+        tokenizer = tokenizer.cut(count)
+        size = config["vocab_size"] = tokenizer.vocab_size  # with any ids of bytes, whose rows are never read
+        words, is_kept, config["first_byte_id"] = words[:size], is_kept[:size], tokenizer.first_byte_id
         if (clusters := f"{before.encoder_prefix}word_clusters") in arrays:
-            arrays[clusters] = arrays[clusters][:count]
+            arrays[clusters] = arrays[clusters][:size]
     tables = {"words": (words, is_kept, groups, 1 / np.sqrt(np.arange(len(words)) + 10))}
+    if lexicon:
+        share = room - used if ngrams is None else (room - used - least_ngrams) // 2 + _FEWEST_LEXICON_BYTES
+        lexicon = thinning.thinned(lexicon, Config.from_dict(config), tokenizer, share)
+        arrays |= {f"lexicon.{name}": _halved(its) if name == "weight" else its for name, its in lexicon.items()}
+        config["lexicon_size"], used = size_of(lexicon), used + thinning.whole_bytes(lexicon)
     if ngrams is not None:
         tables["ngrams"] = (ngrams, *_strongest(ngrams, Config.from_dict(config), room - used), np.ones(len(ngrams)))
     for key, (table, is_kept, groups, weights) in tables.items():
@@ -112,17 +127,22 @@ def _groups(table: np.ndarray, part: int) -> int:
 
 
 class _WordBytes:
-    """What the first words cost, in the table and in the tokenizer. A subword tokenizer keeps all of its own."""
+    """What the first words cost, in the table, the tokenizer and the spelling channel.
 
-    def __init__(self, table: np.ndarray, tokenizer: Tokenizer) -> None:
+    A subword tokenizer keeps all of its own.
+    """
+
+    def __init__(self, table: np.ndarray, tokenizer: Tokenizer, has_letters: bool, has_lexicon: bool) -> None:
         self._table, self._fewest = table, len(table)
+        letters = [4 * has_lexicon + (len(word.encode(errors="replace")) + 1) * has_letters for word in tokenizer.words]
         if tokenizer.is_compiled:
-            words = tokenizer.words
+            words = tokenizer.plain().words
             entries = [len(json.dumps({word: at}, ensure_ascii=False).encode()) for at, word in enumerate(words)]
             self._fewest = min(len(entries), max(_FEWEST_WORDS, tokenizer.highest_special_id + 1))
-            self._spelling = np.cumsum(entries) + sum(map(len, tokenizer.cut(self._fewest).to_files().values()))
+            fixed = sum(map(len, tokenizer.cut(self._fewest).to_files().values())) + sum(letters[len(words) :])
+            self._spelling = np.cumsum(entries) + np.cumsum(letters[: len(words)]) + fixed
         else:
-            self._spelling = np.full(len(table), sum(map(len, tokenizer.to_files().values())))
+            self._spelling = np.full(len(table), sum(map(len, tokenizer.to_files().values())) + sum(letters))
         self.least = int(self._costs(_WORD_PARTS[-1])[self._fewest - 1])
 
     def _costs(self, part: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 METRIC_TITLES = {
     **{"accuracy": "accuracy", "macro_f1": "macro-F1", "micro_f1": "micro-F1", "f1": "F1"},
     **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2", "pearson": "correlation"},
+    **{f"{name}_at_{count}": f"{name} at {count}" for name in ("precision", "recall") for count in (1, 5)},
     "reconstruction_loss": "reconstruction loss",  # an embedder's
 }
 
@@ -13,7 +14,7 @@ METRIC_TITLES = {
 def format_metric(name: str, value: float) -> str:
     if name in ("rmse", "mae"):  # in the target's own unit
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-    return f"{value:.2%}" if name == "accuracy" or name.endswith("f1") else f"{value:.4f}"
+    return f"{value:.2%}" if name == "accuracy" or name.endswith(("f1", "_1", "_5")) else f"{value:.4f}"
 
 
 def class_figures(correct: float, predicted: float, actual: float) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 Layer = tuple[np.ndarray, np.ndarray]  # weight (units, inputs) and bias (units,)
 
-_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4", "I16": "<i2", "U8": "u1"}
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
 
 def header_of(content: Any) -> tuple[dict[str, Any], int]:

@@ -62,3 +62,20 @@ def damp(logits: F32, damping: float) -> np.ndarray:
         for label in range(len(row)):
             row[label] /= divisor
     return logits
+
+
+@kernel
+def likeliest(scores: F32, count: int) -> np.ndarray:
+    """(rows, count): the columns of each row's highest `scores`, for a small count. On a tie, the first comes first."""
+    best = np.empty((len(scores), min(count, scores.shape[1])), np.int64)
+    for row in range(len(best)):
+        own, last = scores[row], best.shape[1] - 1
+        least = own[0]
+        for column in range(len(own)):
+            if column <= last or own[column] > least:
+                at = min(column, last)
+                while at and own[column] > own[best[row, at - 1]]:
+                    best[row, at], at = best[row, at - 1], at - 1
+                best[row, at] = column
+                least = own[best[row, min(column, last)]]
+    return best

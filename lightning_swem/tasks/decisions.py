@@ -9,7 +9,10 @@ import numpy as np
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import check_options
+from lightning_swem.kernels.dense import likeliest
 from lightning_swem.modeling.description import Calibration
+
+_FEW = 20  # labels, which are sooner picked out than all are sorted
 
 
 def per_label(values: Sequence[float] | None, key: str, labels: int, default: float) -> np.ndarray:
@@ -43,5 +46,12 @@ class Decisions:
     def top(self, probabilities: np.ndarray, count: int) -> list[list[tuple[Label, float]]]:
         """Each row's likeliest labels with their probabilities; on a tie, the first class comes first."""
         check_options({"top_k": count})
-        rows = zip(np.argsort(-probabilities, axis=1, kind="stable")[:, :count].tolist(), probabilities, strict=True)
-        return [[(self.labels[index], float(scores[index])) for index in indices] for indices, scores in rows]
+        is_few = count <= _FEW
+        best = (
+            likeliest(probabilities, count) if is_few else np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+        )
+        labels, scores = (
+            np.array(self.labels, object)[best].tolist(),
+            np.take_along_axis(probabilities, best, 1).tolist(),
+        )
+        return [list(zip(*row, strict=True)) for row in zip(labels, scores, strict=True)]

@@ -3,22 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
+from lightning_swem.kernels.dense import likeliest
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import SCALES, precision_curve
-from lightning_swem.tasks.classes import ClassTask, Verdicts
+from lightning_swem.tasks.classes import ClassTally, ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, written_list
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.tally import Scored, Tally, share
 from lightning_swem.tasks.task import Tensor
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _THRESHOLDS = np.arange(1, 100) / 100
+_RANKS = (1, 5)
 _SMOOTHING = 0.3  # in log-odds
 _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
 
@@ -119,13 +121,40 @@ class MultiLabel(ClassTask):
         counts = np.stack([weights @ part for part in (given & marks, given, marks)], axis=1)
         return counts, (given == marks).all(1), (np.logaddexp(0, logits) - logits * targets[:, :labels]).sum(1)
 
+    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
+        return _RankingTally(self, decisions, positive)
+
+
+class _RankingTally(ClassTally):
+    """With precision and recall among each row's likeliest labels, counted over all rows, as fastText's `test` does."""
+
+    def __init__(self, task: ClassTask, decisions: Decisions, positive: int | None) -> None:
+        super().__init__(task, decisions, positive)
+        self._found = np.zeros((len(_RANKS), 3))  # the right labels, the given ones, and all that were wanted
+
+    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+        is_right = np.take_along_axis(rows.targets > 0.5, likeliest(rows.logits, max(_RANKS)), axis=1)
+        for found, top in zip(self._found, (is_right[:, :count] for count in _RANKS), strict=True):
+            found += rows.weights @ top.sum(1), rows.weights.sum() * top.shape[1], rows.weights @ rows.targets.sum(1)
+        return super().add(rows, groups)
+
+    def merge(self, other: Any) -> Self:
+        self._found = self._found + other._found
+        return super().merge(other)
+
+    def scores(self) -> dict[str, float]:
+        scores = super().scores()
+        for count, (right, given, wanted) in zip(_RANKS, self._found.tolist(), strict=True):
+            scores |= {f"precision_at_{count}": share(right, given), f"recall_at_{count}": share(right, wanted)}
+        return scores
+
 
 def _is_written_list(value: Any) -> bool:
     return written_list(value) is not None
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+    return 1 / (1 + np.exp(-np.maximum(logits, -80)))  # which float32 can raise e to
 
 
 def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:

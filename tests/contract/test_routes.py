@@ -20,6 +20,8 @@ VARIANTS = {  # of the kind that their first word names
     "swem max": {"pooling": "max", "embedding_dim": 9},
     "swem hier": {"pooling": "hier", "window": 3},
     "swem max frozen": BARE | {"pooling": "max", "ngram_order": 2},
+    "swem letters": {"char_ngrams": (1, 4)},
+    "swem letters frozen": BARE | {"char_ngrams": (3, 3)},
     "vlae mean": {"pooling": "mean"},
 }
 CASES = {name: (name, False, {}) for name in ENCODERS}

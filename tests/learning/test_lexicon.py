@@ -1,0 +1,184 @@
+"""The spelling channel against scikit-learn's n-grams and plain torch, and on what it is for."""
+
+import json
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from sklearn.feature_extraction.text import CountVectorizer
+
+import lightning_swem
+from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMModule, TextDataModule
+from lightning_swem.artifact.compressing import compressed
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.saving import write_model
+from lightning_swem.learning import cooccurrence, learners
+from lightning_swem.modeling.losses import Goal
+from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
+from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
+
+TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
+FILLER = "please my the today account team order about with this hello again page app".split()  # noqa: SIM905
+
+
+def tickets(billing=100, others=100):
+    generator, labels = random.Random(0), ["billing"] * billing + ["bug", "praise"] * others
+    words = ([*generator.choices(FILLER, k=4), generator.choice(TELLING[label])] for label in labels)
+    return {"text": [" ".join(generator.sample(its, 5)) for its in words], "label": labels}
+
+
+def many_labels(task, paired=False, labels=40):
+    """Each label has a word of its own, so most runs meet few labels."""
+    generator = random.Random(0)
+    names = ["".join(generator.choices("abcdefghijklmnopqrstuvwxyzéñ한", k=6)) for _ in range(labels)]
+    sets = [generator.sample(range(labels), row % 3 if task == "multi-label" else 1) for row in range(6 * labels)]
+    texts = [" ".join([*(names[at] for at in its), *generator.choices(FILLER, k=2)]) for its in sets]
+    targets = {
+        "classification": [its[0] for its in sets if its],
+        "multi-label": sets,
+        "regression": list(map(sum, sets)),
+    }
+    return {"text": texts, "label": targets[task], **({"text_pair": texts[::-1]} if paired else {})}
+
+
+@pytest.fixture(scope="module")
+def sorter():
+    return lightning_swem.train(tickets(240, 30), refit=False)
+
+
+def test_a_run_has_a_weight_for_the_labels_that_it_has_met_and_is_summed_as_defined():
+    rows = many_labels("classification")
+    module = fitted(TextDataModule(rows, validation_fraction=0), char_ngrams=(2, 4), ngram_order=0)
+    channel, runs = module.model.lexicon, CountVectorizer(analyzer="char_wb", ngram_range=(2, 4)).build_analyzer()
+    met = Counter(
+        run for run, _ in {(run, label) for text, label in zip(*rows.values(), strict=True) for run in runs(text)}
+    )
+    assert sorted(channel.starts.diff()[:-1].tolist()) == sorted(40 if count >= 5 else count for count in met.values())
+
+    channel.weight.data.fill_(1), channel.bias.data.zero_()
+    for text in ["please refunds", rows["text"][0][1:], "qqq"]:
+        ids = torch.tensor(module.tokenizer.locate(text)[0])
+        logits = channel.logits(None, ids, torch.tensor([0, len(ids)]))
+        total = sum(40 if met[run] >= 5 else met[run] for run in runs(text))
+        assert logits.sum().item() == pytest.approx(total / len(runs(text)) ** 0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "paired"), [("classification", False), ("multi-label", True), ("multi-label", False), ("regression", True)]
+)
+def test_the_kernels_and_every_route_give_the_definitions_numbers(task, paired, tmp_path):
+    torch.manual_seed(0)
+    module = (PairMatchingModule if paired else SWEMModule)(head_dropout=0, head_width=8)
+    quiet_trainer().fit(module, TextDataModule(rows := many_labels(task, paired), task=task, batch_size=60))
+    model, texts = module.model, module.tokenizer.encode([*rows["text"][:5], "plaese 한국어 x" * 40, "", "é"])
+    ids, offsets, count = torch.from_numpy(texts.ids), torch.from_numpy(texts.offsets), 8 // (1 + paired)
+    labels = {
+        "classification": torch.arange(count),
+        "multi-label": torch.eye(count, 40),
+        "regression": torch.ones(count),
+    }
+    ours, theirs = learners.channel_logits(model, ids, offsets, False), model.channels(ids.long(), offsets)
+    torch.testing.assert_close(ours, theirs)
+    gradients = [
+        torch.autograd.grad(model.loss_of(its, Goal(labels[task])), model.lexicon.weight) for its in (ours, theirs)
+    ]
+    torch.testing.assert_close(*gradients)
+    assert gradients[0][0].any()
+    module.save_pretrained(tmp_path)
+    assert_routes_agree(Saved(tmp_path, module))
+    if task == "classification":
+        assert_onnx_takes_odd_batches(tmp_path)
+
+
+def test_typos_and_other_endings_are_understood_and_explained(sorter):
+    texts = ["invvoice", "refunding", "craash", "crashing", "my frezze today", "thankss"]
+    assert sorter.predict(texts) == ["billing", "billing", "bug", "bug", "bug", "praise"]
+    assert sorter.explain("my Craash today").words[0][0] == "Craash"
+    assert sorter.unknown_rate(["my craash today please"]) == 0.25
+
+
+@pytest.mark.parametrize("char_ngrams", [None, "none"])
+def test_words_that_were_never_seen_get_no_confident_label(char_ngrams, sorter):
+    model = sorter if char_ngrams is None else lightning_swem.train(tickets(240, 30), refit=False, char_ngrams="none")
+    texts = ["zzqx wvvk", "qqq " * 30, "我要退款", ""]
+    assert model.predict(texts) == ["billing"] * 4
+    assert model.predict_proba(texts).max() < 0.4
+    assert model.predict_proba(["invoice zzqx"]).max() > 0.9
+
+
+def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_runs(monkeypatch):
+    def channel():
+        return fitted(TextDataModule(many_labels("multi-label"), batch_size=240)).model.lexicon
+
+    whole = channel()
+    monkeypatch.setattr(cooccurrence, "_CELLS_AT_ONCE", 500)
+    torch.testing.assert_close(channel().state_dict(), whole.state_dict())
+    monkeypatch.setattr(cooccurrence, "MOST_WEIGHTS", 2000)
+    assert 2000 < len(channel().weight) <= 4000 < len(whole.weight)
+
+
+@pytest.mark.parametrize("kind", [SWEMModule, PairMatchingModule])
+def test_growing_keeps_the_logits(kind, tmp_path):
+    rows, module = many_labels("classification", kind is PairMatchingModule), kind()
+    quiet_trainer().fit(module, TextDataModule(rows, batch_size=60))
+    module.save_pretrained(tmp_path / "old")
+    more = {name: ["brandnew words", "other novelties"] if name != "label" else [77, 78] for name in rows}
+    quiet_trainer(max_steps=0).fit(grown := kind.from_pretrained(tmp_path / "old"), TextDataModule(more))
+    grown.save_pretrained(tmp_path / "new")
+    texts = [f"{text} zzq" for text in rows["text"][:9]]
+    old, new = (Predictor.from_pretrained(tmp_path / name) for name in ("old", "new"))
+    assert len(grown.model.lexicon.keys) > len(module.model.lexicon.keys)
+    before, after = (its.logits(texts, texts if its.takes_pairs else None) for its in (old, new))
+    np.testing.assert_allclose(after[:, :40], before, atol=1e-4)
+
+
+def test_a_compressed_model_still_spells_the_words_that_it_dropped(tmp_path):
+    rows = many_labels("classification", labels=300)
+    whole = lightning_swem.train(rows, refit=False, batch_size=100)
+    write_model(tmp_path, (small := compressed(whole.artifact, 350_000)).files)
+    assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2
+    assert small.config.first_byte_id < whole.artifact.config.first_byte_id
+    assert np.mean(np.equal(Predictor(small).predict(rows["text"]), rows["label"])) > 0.95
+    assert_routes_agree(Saved(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["keys", "starts", "columns", "letter_starts"])
+def test_damaged_tables_are_refused(name, sorter):
+    damaged = Artifact({file: bytearray(content) for file, content in sorter.artifact.files.items()})
+    damaged.arrays()[f"lexicon.{name}"][1] = 2**31 - 2
+    with pytest.raises(InputError, match="do not fit together"):
+        Predictor(damaged)
+
+
+def test_a_module_that_is_built_before_its_data_spells_on_request():
+    data = TextDataModule(TEXTS, LABELS)
+    module = SWEMModule(tokenizer=data.tokenizer, labels=data.classes, char_ngrams="3,4")
+    assert module.model.config.channel_names == ["head", "ngrams", "lexicon"]
+    texts = module.tokenizer.encode(TEXTS)
+    labels = torch.tensor(list(map(data.classes.index, LABELS)))
+    batch = {"input_ids": torch.from_numpy(texts.ids), "offsets": torch.from_numpy(texts.offsets), "labels": labels}
+    quiet_trainer(max_epochs=5).fit(module, torch.utils.data.DataLoader([batch], batch_size=None))
+    assert Predictor(module.to_artifact()).predict(["deliciouss", "terriblle"]) == ["positive", "negative"]
+    with pytest.raises(InputError, match="needs a tokenizer"):
+        SWEMModule(vocab_size=9, num_labels=2, char_ngrams=(2, 5))
+
+
+@pytest.mark.parametrize("sizes", ["5,2", "0,3", "2", "2,99", "a,b", (2.5, 3), 4, True])
+def test_bad_lengths_are_refused(sizes):
+    with pytest.raises(InputError, match="char_ngrams must be none, or two lengths"):
+        SWEMModule(char_ngrams=sizes)
+
+
+def test_precision_and_recall_among_the_likeliest_labels(command, tmp_path):
+    rows = many_labels("multi-label")
+    model = lightning_swem.train(rows, tmp_path / "model", refit=False, epochs=1, batch_size=120)
+    lines = (json.dumps({"text": text, "label": label}) for text, label in zip(*rows.values(), strict=True))
+    (tmp_path / "rows.jsonl").write_text("\n".join(lines))
+    found = json.loads(command("evaluate", tmp_path / "model", tmp_path / "rows.jsonl", "--json").out)
+    order = np.argsort(-model.logits(rows["text"]), axis=1, kind="stable")
+    for count in (1, 5):
+        right = sum(len(set(its) & set(best[:count])) for its, best in zip(rows["label"], order.tolist(), strict=True))
+        assert found[f"precision_at_{count}"] == pytest.approx(right / count / len(order))
+        assert found[f"recall_at_{count}"] == pytest.approx(right / sum(map(len, rows["label"])))
