@@ -7,7 +7,7 @@ import numpy as np
 from lightning_swem.kernels.lanes import count_ones, prefetch
 from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
 from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
-from lightning_swem.kernels.words import letter_runs, room_for_runs, whole_words, word_end
+from lightning_swem.kernels.words import letter_runs, room_for_runs, runs_of_words, whole_words, word_end
 
 LAST_KEY = 2**STATE_BITS - 1
 _FIRST_ROOM = 256  # keys
@@ -29,6 +29,10 @@ class Index(NamedTuple):
     edges: bool
     first_byte: int
     unknown: int
+    # For training, which meets each word again and again, what `listed` gives. Otherwise they list no word.
+    listed_rows: I32 = np.zeros(0, np.int32)
+    listed_starts: I64 = np.zeros(1, np.int64)
+    listed_runs: I32 = np.zeros(0, np.int32)
 
 
 class Folded(NamedTuple):
@@ -95,8 +99,22 @@ def _word_rows(word: I32, index: tuple, spare: I32) -> tuple[I32, int, int]:
 
 
 @kernel
+def listed(words: int, index: tuple) -> tuple[I32, I64, I32]:
+    """The rows of the first ids' runs of letters, each id's offset, and the number of its runs."""
+    rows, offsets = runs_of_words(np.arange(words).astype(np.int32), index[5], index[6], index[7], index[8])
+    starts, runs = np.zeros(words + 1, np.int64), np.empty(words, np.int32)
+    for word in range(words):
+        own = rows[offsets[word] : offsets[word + 1]]
+        found = find_rows(own, index)
+        for at in range(found):
+            rows[starts[word] + at] = own[at]
+        starts[word + 1], runs[word] = starts[word] + found, len(own)
+    return rows[: starts[-1]], starts, runs
+
+
+@kernel
 def _token_keys(ids: I32, offsets: I64, index: tuple) -> tuple[I32, I64]:
-    order, edges, first_byte, unknown = index[9:]
+    order, edges, first_byte, unknown = index[9:13]
     words, word_offsets = whole_words(ids, offsets, first_byte, unknown)
     return hash_ngrams(words, word_offsets, order, 1 << STATE_BITS, edges and order > 0)
 
@@ -107,7 +125,7 @@ def lexicon_sums(
 ) -> None:
     """Write these texts' `sums` (texts, width), and their words' summed familiarity. `weight` is flat."""
     starts, columns, longest, first_byte, unknown = index[1], index[2], index[8], index[11], index[12]
-    (folded_sums, folded_runs), width = folded, sums.shape[1]
+    (folded_sums, folded_runs), width, (listed_rows, listed_starts, listed_runs) = folded, sums.shape[1], index[13:]
     keys, key_offsets = _token_keys(ids, offsets[first : last + 1], index)
     rows, own, total = np.empty(_FIRST_ROOM, np.int32), np.empty(width, np.float32), np.empty(width, np.float32)
     for text in range(first, last):
@@ -123,9 +141,13 @@ def lexicon_sums(
                 for column in range(width):
                     total[column] += folded_sums[word, column]
             elif longest:
-                rows, found, its_runs = _word_rows(ids[at:end], index, rows)
+                if is_known and word < len(listed_runs):
+                    its_rows, its_runs = listed_rows[listed_starts[word] : listed_starts[word + 1]], listed_runs[word]
+                else:
+                    rows, found, its_runs = _word_rows(ids[at:end], index, rows)
+                    its_rows = rows[:found]
                 own[:], runs = 0, runs + its_runs
-                _add_rows(rows[:found], starts, columns, weight, own)
+                _add_rows(its_rows, starts, columns, weight, own)
                 for column in range(width):
                     total[column] += own[column]
                 if can_fold:
@@ -133,7 +155,7 @@ def lexicon_sums(
                         folded_sums[word, column] = own[column]
                     folded_runs[word] = its_runs + 1  # last, since another thread takes it to mean that all is there
                 elif not is_known:
-                    familiar[text] += found / max(its_runs, 1)
+                    familiar[text] += len(its_rows) / max(its_runs, 1)
             at = end
         own[:], its_keys = 0, keys[key_offsets[text - first] : key_offsets[text - first + 1]]
         _add_rows(its_keys[: find_rows(its_keys, index)], starts, columns, weight, own)
@@ -149,7 +171,7 @@ def lexicon_gradient(gradient: F32, ids: I32, offsets: I64, index: tuple, scratc
     `scratch` (weights,) is all zeros, before and after. Under a hinge, few of a text's columns have a gradient.
     """
     starts, columns, longest, first_byte = index[1], index[2], index[8], index[11]
-    keys, key_offsets = _token_keys(ids, offsets, index)
+    (keys, key_offsets), (listed_rows, listed_starts, listed_runs) = _token_keys(ids, offsets, index), index[13:]
     marks, active = np.zeros(len(scratch) // 64 + 1, np.uint64), np.empty(gradient.shape[1], np.int32)
     rows, met = np.empty(_FIRST_ROOM, np.int32), np.empty(_FIRST_ROOM, np.int32)
     for text in range(len(offsets) - 1):
@@ -161,13 +183,17 @@ def lexicon_gradient(gradient: F32, ids: I32, offsets: I64, index: tuple, scratc
             continue
         at, runs, size = offsets[text], 0, 0
         while longest and at < offsets[text + 1]:
-            end = word_end(ids, at, offsets[text + 1], first_byte)
-            rows, found, its_runs = _word_rows(ids[at:end], index, rows)
-            if size + found > len(met):
-                met = np.concatenate((met, np.empty(len(met) + found, np.int32)))
-            for place in range(found):
-                met[size + place] = rows[place]
-            at, runs, size = end, runs + its_runs, size + found
+            word, end = ids[at], word_end(ids, at, offsets[text + 1], first_byte)
+            if end == at + 1 and word < len(listed_runs):
+                own, its_runs = listed_rows[listed_starts[word] : listed_starts[word + 1]], listed_runs[word]
+            else:
+                rows, found, its_runs = _word_rows(ids[at:end], index, rows)
+                own = rows[:found]
+            if size + len(own) > len(met):
+                met = np.concatenate((met, np.empty(len(met) + len(own), np.int32)))
+            for place in range(len(own)):
+                met[size + place] = own[place]
+            at, runs, size = end, runs + its_runs, size + len(own)
         _hand_back(met[:size], _scale(runs), gradient[text], active[:count], starts, columns, scratch, marks)
         its_keys = keys[key_offsets[text] : key_offsets[text + 1]]
         its_rows, scale = its_keys[: find_rows(its_keys, index)], _scale(len(its_keys))
@@ -179,6 +205,8 @@ def lexicon_gradient(gradient: F32, ids: I32, offsets: I64, index: tuple, scratc
 def _hand_back(
     rows: I32, scale: float, gradient: F32, active: I32, starts: I32, columns: I32, scratch: F32, marks: np.ndarray
 ) -> None:
+    for row in rows:
+        prefetch(columns, starts[np.uint64(row)]), prefetch(scratch, starts[np.uint64(row)])
     for row in rows:
         first, last = starts[np.uint64(row)], starts[np.uint64(row + 1)]
         if last - first == len(gradient):

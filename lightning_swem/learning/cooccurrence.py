@@ -16,7 +16,7 @@ from lightning_swem.text.ragged import Ragged
 COLUMN_BITS = 17  # a pair has two columns for each of the most classes
 MOST_WEIGHTS = 1 << 23  # for each kind of run; beyond that, the rarest runs get no row
 _FULL_FROM = 8  # a run that has met one column in so many gets them all, which is quicker and lets it speak against
-_COUNT_BITS, _CELLS_AT_ONCE = 15, 1 << 22
+_COUNT_BITS, _CELLS_AT_ONCE = 15, 1 << 23
 
 
 class Counts(NamedTuple):

@@ -16,8 +16,8 @@ _EMBEDDING_DIM, _REFINED_HEAD_WIDTH = 64, 128  # the first without pretrained ve
 _CODE_SIZE = 3
 _NGRAM_MARGIN = 2.0
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
-_CHAR_NGRAMS, _LONG_TEXT = [2, 5], 300  # characters
-_LEXICON_RATE, _MANY_LABELS = 0.25, 100
+_CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
+_LEXICON_RATE, _MANY_LABELS = 0.33, 100
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
 _EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
 _BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
@@ -178,6 +178,7 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
         reason = f"the fewer the rows ({rows:,} here), the more epochs they need"
     if rows and options.epochs is None and options.trainer_epochs in (None, epochs):
         why.append(reason)
+    has_costly_steps = is_default and data.outputs > _MANY_LABELS and epochs == fewest
     usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else data.task.metric
     keeps_best = options.keep_best and data.validation_rows
     # The default schedule is made to end well, so an earlier epoch must win by more than chance.
@@ -189,7 +190,7 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
         why.append("on little data, the held-out rows are worth training on too")
     return Schedule(
         epochs=(options.epochs or epochs) if options.trainer_epochs is None else options.trainer_epochs,
-        batch_size=options.batch_size or size * (2 if is_swem and _is_ample(data) else 1),
+        batch_size=options.batch_size or size * (2 if is_swem and (_is_ample(data) or has_costly_steps) else 1),
         evaluation_batch_size=chosen.evaluation_batch_size,
         batches_by_length=chosen.batches_by_length,
         metric=(options.metric or usual_metric) if keeps_best else None,

@@ -50,8 +50,6 @@ class Decisions:
         best = (
             likeliest(probabilities, count) if is_few else np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
         )
-        labels, scores = (
-            np.array(self.labels, object)[best].tolist(),
-            np.take_along_axis(probabilities, best, 1).tolist(),
-        )
-        return [list(zip(*row, strict=True)) for row in zip(labels, scores, strict=True)]
+        labels = np.array(self.labels, object)[best].ravel().tolist()
+        pairs = list(zip(labels, np.take_along_axis(probabilities, best, 1).ravel().tolist(), strict=True))
+        return [pairs[start : start + best.shape[1]] for start in range(0, len(pairs), best.shape[1])]

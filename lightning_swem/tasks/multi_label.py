@@ -20,6 +20,7 @@ from lightning_swem.tasks.task import Tensor
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _THRESHOLDS = np.arange(1, 100) / 100
+_LARGEST_EXPONENT = 70  # that float32 takes, with room for a row's weight
 _RANKS = (1, 5)
 _SMOOTHING = 0.3  # in log-odds
 _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
@@ -119,7 +120,11 @@ class MultiLabel(ClassTask):
         (logits, targets, weights), marks, labels = rows, rows.targets > 0.5, rows.logits.shape[1]
         given = np.pad(self.chosen(_sigmoid(logits), decisions), ((0, 0), (0, marks.shape[1] - labels)))
         counts = np.stack([weights @ part for part in (given & marks, given, marks)], axis=1)
-        return counts, (given == marks).all(1), (np.logaddexp(0, logits) - logits * targets[:, :labels]).sum(1)
+        return (
+            counts,
+            (given == marks).all(1),
+            (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * targets[:, :labels]).sum(1),
+        )
 
     def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
         return _RankingTally(self, decisions, positive)
@@ -154,7 +159,7 @@ def _is_written_list(value: Any) -> bool:
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.maximum(logits, -80)))  # which float32 can raise e to
+    return 1 / (1 + np.exp(-np.maximum(logits, -_LARGEST_EXPONENT)))
 
 
 def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -162,14 +167,18 @@ def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: 
     from scipy import optimize
 
     positives = marks.sum(0)
-    soft = np.where(marks, (positives + 1) / (positives + 2), 1 / (len(marks) - positives + 2))
+    soft = np.where(marks, (positives + 1) / (positives + 2), 1 / (len(marks) - positives + 2)).astype(np.float32)
+    logits, weights = logits.astype(np.float32), weights.astype(np.float32)[:, None]
+    wanted, wanted_product = (weights * soft).sum(0, dtype=float), (weights * soft * logits).sum(dtype=float)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        scale, shifts = values[0], values[1:]
-        fitted, spread = scale * logits + offsets + shifts, shifts - shifts.mean()
-        errors = (_sigmoid(fitted) - soft) * weights[:, None]
-        value = weights @ (np.logaddexp(0, fitted) - soft * fitted).sum(1) + spread @ spread
-        return value, np.concatenate([[(errors * logits).sum()], errors.sum(0) + 2 * spread])
+        scale, biases, spread = values[0], offsets + values[1:], values[1:] - values[1:].mean()
+        fitted = np.minimum(np.float32(scale) * logits + biases.astype(np.float32), _LARGEST_EXPONENT)
+        odds = np.exp(fitted, out=fitted)
+        given = weights * odds / (1 + odds)
+        value = (weights * np.log1p(odds)).sum(dtype=float) - scale * wanted_product - wanted @ biases + spread @ spread
+        slope = (given * logits).sum(dtype=float) - wanted_product
+        return value, np.concatenate([[slope], given.sum(0, dtype=float) - wanted + 2 * spread])
 
     start, bounds = np.r_[0.5, np.zeros(len(offsets))], [SCALES, *[(None, None)] * len(offsets)]
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x

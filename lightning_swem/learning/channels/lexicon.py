@@ -1,8 +1,9 @@
 """The spelling channel: giving it rows for a corpus, and training them on the kernels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,10 +15,11 @@ from torch.autograd.function import once_differentiable
 from lightning_swem.artifact import lexicon
 from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.kernels.lexicon import Folded, lexicon_gradient, lexicon_sums
+from lightning_swem.kernels.lexicon import Folded, Index, lexicon_gradient, lexicon_sums, listed
 from lightning_swem.learning.cooccurrence import COLUMN_BITS, Counts, count_runs, filled
 from lightning_swem.learning.fused import arrays_of, table_gradient
 from lightning_swem.learning.learner import Learner, Model, Rule
+from lightning_swem.learning.telling import step_sizes
 from lightning_swem.learning.threads import beside
 from lightning_swem.modeling.ngrams import by_row
 from lightning_swem.planning.plan import Learning
@@ -27,7 +29,8 @@ from lightning_swem.text.tokenizer import Tokenizer
 
 _FIXED = ("keys", "starts", "columns", "letters", "letter_starts")
 _MOST_FOLDED = 1 << 20  # numbers
-_FLOOR = 0.3  # what Adagrad's sums start from, so that a rare run's steps follow its gradient rather than its sign
+_FLOOR = 0.5  # what Adagrad's sums start from, so that a rare run's steps follow its gradient rather than its sign
+_RUNS_IN_A_WORD = 30  # roughly
 _BIAS_RATE = 0.005
 _MOST_COLUMNS_UNSEEN = 64  # without a corpus, every run needs a weight for each
 
@@ -37,12 +40,18 @@ class _Tables:
     """What is worked out once for a channel's buffers."""
 
     stamp: list[tuple[int, int]]
-    index: tuple
-    rarities: np.ndarray | None = None  # (rows,), in the corpus that they were made for
+    index: Index
+    step_sizes: np.ndarray | None = None  # (weights, 1), from the corpus that they were made for
+    scratch_lock: Any = field(default_factory=Lock)
+
+    @cached_property
+    def for_kernels(self) -> tuple:
+        words = min(self.index.first_byte, len(self.index.letter_starts) - 1) if self.index.longest else 0
+        return *self.index[:-3], *listed(words, tuple(self.index))
 
     @cached_property
     def scratch(self) -> np.ndarray:
-        return np.zeros(len(self.index[2]), np.float32)
+        return np.zeros(len(self.index.columns), np.float32)
 
 
 _TABLES: WeakKeyDictionary[nn.Module, _Tables] = WeakKeyDictionary()
@@ -56,7 +65,7 @@ def _tables(channel: Any) -> _Tables:
     if channel not in _TABLES or _TABLES[channel].stamp != stamp:
         # Copies, because a checkpoint may be loaded into the buffers.
         arrays = {name: buffer.cpu().numpy().copy() for name, buffer in buffers.items()}
-        _TABLES[channel] = _Tables(stamp, tuple(lexicon.index_of(channel.config, channel.labels, arrays)))
+        _TABLES[channel] = _Tables(stamp, lexicon.index_of(channel.config, channel.labels, arrays))
     return _TABLES[channel]
 
 
@@ -71,15 +80,18 @@ class LexiconLearner(Learner):
         tables, width, texts = _tables(channel), channel.labels * config.ngram_sides, len(offsets) - 1
         sums, familiar = np.empty((texts, width), np.float32), np.empty(texts, np.float32)
         folded, weight = tuple(Folded.empty(config.vocab_size, width, _MOST_FOLDED)), channel.weight.detach().numpy()
-        arguments = (tokens, bounds, tables.index, weight.ravel(), folded, sums, familiar)
+        arguments = (tokens, bounds, tables.for_kernels, weight.ravel(), folded, sums, familiar)
         # The other thread takes the first half, and this one, once it is free, whatever has not been begun.
-        halves = [beside(partial(lexicon_sums, *run, *arguments), 50 * len(tokens)) for run in _halves(texts)]
+        halves = [
+            beside(partial(lexicon_sums, *run, *arguments), _RUNS_IN_A_WORD * len(tokens)) for run in _halves(texts)
+        ]
+        work = _Backward(tokens.copy(), bounds.copy(), tables, channel.weight.shape, row_gradients)
+        early = _Collect.apply(channel.weight, work)
 
         def finish() -> Tensor:
             for half in reversed(halves):
                 half()
-            given = _Sums.apply(channel.weight, sums, tokens, bounds, tables, row_gradients)
-            return by_row(given, channel.labels, bool(config.pair_features)) + channel.bias
+            return by_row(_Start.apply(early, sums, work), channel.labels, bool(config.pair_features)) + channel.bias
 
         return finish
 
@@ -103,22 +115,19 @@ class LexiconLearner(Learner):
         tensors = letters | lexicon.rows_of(cells >> COLUMN_BITS, cells % (1 << COLUMN_BITS), weights)
         if not all(np.array_equal(had[name], tensors[name]) for name in _FIXED):
             _replace_tensors(channel, tensors)
-        _tables(channel).rarities = _rarities(tensors["keys"], kinds, corpus) if corpus else None
+        _tables(channel).step_sizes = _step_sizes(channel, kinds, corpus) if corpus else None
         if not old_weights.any():
             _start_bias(model, 0)
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
-        """Each run learns as if it were scaled by its inverse document frequency, as in TF-IDF."""
         channel, sizes = model.lexicon, None
         if learning.optimizer != "adagrad":
             return {channel.weight: Rule.for_table(learning, 0.0)}
         if corpus is not None:
-            keys, starts, *_, letters, letter_starts = (tables := _tables(channel)).index[:7]
-            if tables.rarities is None:
-                kinds = _count(model, {"letters": letters, "letter_starts": letter_starts}, corpus, 0)
-                tables.rarities = _rarities(keys, kinds, corpus)
-            sizes = torch.from_numpy(np.resize(tables.rarities.repeat(np.diff(starts)), channel.weight.shape))
-            sizes = sizes.to(channel.weight)
+            if (tables := _tables(channel)).step_sizes is None:
+                letters = {"letters": tables.index.letters, "letter_starts": tables.index.letter_starts}
+                tables.step_sizes = _step_sizes(channel, _count(model, letters, corpus, 0), corpus)
+            sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
         has_classes = task_of(model.config.problem_type).has_classes
         unit = channel.margin if has_classes else 1 / len(model.config.channel_names)  # what its loss aims a logit at
         rate, floor = unit * learning.ngram_learning_rate, _FLOOR / (unit * learning.rows_in_a_step) ** 2
@@ -171,39 +180,57 @@ def _count(model: Model, letters: lexicon.Tensors, corpus: Corpus | None, words:
     return count_runs(config, letters, texts, Ragged(ids, np.append(0, sizes.clip(min=1).cumsum())), width)
 
 
-def _rarities(keys: np.ndarray, kinds: list[Counts], corpus: Corpus) -> np.ndarray:
-    """(rows,): each run's inverse document frequency, over its root mean square among the runs of its kind."""
-    rarities, sets = np.ones(len(keys), np.float32), corpus.targets("train").as_sets()
-    documents = np.diff(sets.offsets).clip(min=1).sum() * (1 + corpus.is_paired)  # a text counts once for each label
-    for kind in (kind for kind in kinds if len(kind.cells)):
-        counts, its_keys = np.add.reduceat(kind.counts, firsts := kind.firsts), kind.cells[firsts] >> COLUMN_BITS
-        rarity, rows = 1 + np.log((1 + documents) / (1 + counts.clip(max=documents))), np.searchsorted(keys, its_keys)
-        has_row = keys[rows] == its_keys
-        rarities[rows[has_row]] = rarity[has_row] / np.sqrt(np.average(rarity**2, weights=counts))
-    return rarities
+def _step_sizes(channel: Any, kinds: list[Counts], corpus: Corpus) -> np.ndarray:
+    documents = np.diff(corpus.targets("train").as_sets().offsets).clip(min=1).sum() * (1 + corpus.is_paired)
+    return step_sizes(_tables(channel).index, kinds, int(documents), channel.labels)
 
 
-class _Sums(torch.autograd.Function):
-    """Gives sums that are already computed their gradient."""
+@dataclass
+class _Backward:
+    """The kernel's share of one backward pass.
+
+    Autograd goes from the newest node to the oldest. `_Start` is made after the head's nodes and `_Collect` before
+    them, so the kernel runs beside the head's backward pass.
+    """
+
+    ids: np.ndarray
+    offsets: np.ndarray
+    tables: _Tables
+    shape: torch.Size
+    row_gradients: bool
+    result: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+
+    def run(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with self.tables.scratch_lock:
+            return lexicon_gradient(gradient, self.ids, self.offsets, self.tables.for_kernels, self.tables.scratch)
+
+
+class _Start(torch.autograd.Function):
+    """Gives the sums that are already computed."""
 
     @staticmethod
-    def forward(
-        ctx: Any, weight: Tensor, sums: np.ndarray, ids: Any, offsets: Any, tables: _Tables, row_gradients: bool
-    ) -> Tensor:
-        ctx.texts, ctx.tables, ctx.shape, ctx.row_gradients = (
-            (ids.copy(), offsets.copy()),
-            tables,
-            weight.shape,
-            row_gradients,
-        )
+    def forward(ctx: Any, early: Tensor, sums: np.ndarray, work: _Backward) -> Tensor:
+        ctx.work = work
         return torch.from_numpy(sums)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        touched = lexicon_gradient(gradient.contiguous().numpy(), *ctx.texts, ctx.tables.index, ctx.tables.scratch)
-        rows, values = map(torch.from_numpy, touched)
-        return table_gradient(rows, values, ctx.shape, ctx.row_gradients), *[None] * 5
+        ctx.work.result = beside(partial(ctx.work.run, gradient.numpy().copy()), _RUNS_IN_A_WORD * len(ctx.work.ids))
+        return gradient.new_zeros(()), None, None
+
+
+class _Collect(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, work: _Backward) -> Tensor:
+        ctx.work = work
+        return weight.new_zeros(())
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, unused: Tensor) -> tuple[Tensor | None, ...]:
+        rows, values = map(torch.from_numpy, ctx.work.result())
+        return table_gradient(rows, values, ctx.work.shape, ctx.work.row_gradients), None
 
 
 LEARNER = LexiconLearner("lexicon", ("lexicon.weight",), tuple(f"lexicon.{name}" for name in _FIXED))
