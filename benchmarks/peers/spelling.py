@@ -124,10 +124,9 @@ def _speed(folder: Path, scratch: Path) -> dict[str, Any]:
     train, texts = _rows(folder, "train"), [row["text"] for row in _rows(folder, "test")]
     rival, cleaned = _FastText(train, scratch), rivals.cleaned(texts)
     (ours := partial(lightning_swem.train, train, scratch / "model"))()  # imports and kernels
-    fitting, predictor = (
-        in_turn({"ours": ours, "fasttext": rival.fit}, 3),
-        Predictor.from_pretrained(scratch / "model", threads=1),
-    )
+    once = partial(lightning_swem.train, train, refit=False)
+    fitting = in_turn({"ours": ours, "no_refit": once, "fasttext": rival.fit}, 3)
+    predictor = Predictor.from_pretrained(scratch / "model", threads=1)
     jobs = {"ours": partial(predictor.top_k, texts, 1), "fasttext": partial(rival.model.predict, cleaned)}
     with threadpool_limits(1):
         return {"test_rows": len(texts), "fit": fitting, "scoring": in_turn(jobs, 9)}

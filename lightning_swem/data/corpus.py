@@ -58,6 +58,7 @@ class Corpus:
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
+        self._targets: dict[str, tuple[list[Label], Targets]] = {}  # each after the classes that it counts in
         self._said: set[str] = set()
         self._checked: set[str] = set()  # names of splits
         self.key = uuid4()  # by which a module knows it again, without keeping it alive
@@ -174,7 +175,9 @@ class Corpus:
 
     def targets(self, name: str) -> Targets:
         split = self.labelled(name)
-        targets = split.targets(self.classes())
+        if name not in self._targets or self._targets[name][0] != self.classes():
+            self._targets[name] = list(self.classes()), split.targets(self.classes())
+        targets = self._targets[name][1]
         if targets.unseen and name == "train":
             advice = "to add labels to a saved model, load it with from_pretrained"
             unseen, classes = listing(targets.unseen), listing(self.classes())

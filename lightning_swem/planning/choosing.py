@@ -89,8 +89,9 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     letters = _char_ngrams(options, chosen, data, why)
     is_sparse = _chooses_ngrams(options, chosen, data) and not options.ngram_buckets
     is_sparse = is_sparse and (letters is not None or data.outputs > _FEW_CLASSES)
-    is_narrow = is_refined or (is_sparse and data.outputs > _MANY_LABELS)  # where the head would take most of the time
-    head_width = _REFINED_HEAD_WIDTH // divisor if is_narrow else data.task.head_width
+    has_many_labels = is_sparse and data.outputs > _MANY_LABELS  # the head would take most of the time, and add little
+    divisor = 2 if has_many_labels and data.vectors == "none" else divisor
+    head_width = _REFINED_HEAD_WIDTH // divisor if is_refined or has_many_labels else data.task.head_width
     # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
     # can then learn a word that has no vector.
     freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order

@@ -30,7 +30,7 @@ class Sample:
 
 def precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:
     """For each precision that is reached, the lowest threshold. One imagined error makes few rows modest."""
-    order = np.argsort(-confidence, kind="stable")
+    order = np.argsort(-confidence)
     confidence, weights = confidence[order], weights[order]
     precision = np.cumsum(weights * is_right[order]) / (np.cumsum(weights) + 1)
     precision[:-1][confidence[:-1] == confidence[1:]] = 0  # no threshold parts tied rows
