@@ -18,6 +18,7 @@ from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.ngrams import hash_ngrams
+from lightning_swem.text.rules import BYTES
 from lightning_swem.text.tokenizer import Tokenizer
 
 _SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
@@ -67,7 +68,10 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     if tokenizer.is_compiled:  # its ids run from the commonest word to the rarest, which then become unknown
         tokenizer = tokenizer.cut(count)
         size = config["vocab_size"] = tokenizer.vocab_size  # with any ids of bytes, whose rows are never read
-        words, is_kept, config["first_byte_id"] = words[:size], is_kept[:size], tokenizer.first_byte_id
+        is_kept, config["first_byte_id"] = np.ones(size, bool), tokenizer.first_byte_id
+        if tokenizer.first_byte_id is not None:
+            is_kept[tokenizer.first_byte_id :][: len(BYTES)] = False
+        words = words[:size]
         if (clusters := f"{before.encoder_prefix}word_clusters") in arrays:
             arrays[clusters] = arrays[clusters][:size]
     tables = {"words": (words, is_kept, groups, 1 / np.sqrt(np.arange(len(words)) + 10))}
@@ -134,15 +138,24 @@ class _WordBytes:
 
     def __init__(self, table: np.ndarray, tokenizer: Tokenizer, has_letters: bool, has_lexicon: bool) -> None:
         self._table, self._fewest = table, len(table)
-        letters = [4 * has_lexicon + (len(word.encode(errors="replace")) + 1) * has_letters for word in tokenizer.words]
+
+        def letters(words: list[str]) -> list[int]:
+            return [4 * has_lexicon + (len(word.encode(errors="replace")) + 1) * has_letters for word in words]
+
         if tokenizer.is_compiled:
-            words = tokenizer.plain().words
+            words = tokenizer.real_words
             entries = [len(json.dumps({word: at}, ensure_ascii=False).encode()) for at, word in enumerate(words)]
             self._fewest = min(len(entries), max(_FEWEST_WORDS, tokenizer.highest_special_id + 1))
-            fixed = sum(map(len, tokenizer.cut(self._fewest).to_files().values())) + sum(letters[len(words) :])
-            self._spelling = np.cumsum(entries) + np.cumsum(letters[: len(words)]) + fixed
+            fixed = (
+                sum(map(len, tokenizer.cut(self._fewest).to_files().values()))
+                + sum(letters(tokenizer.words))
+                - sum(letters(words))
+            )
+            self._spelling = np.cumsum(entries) + np.cumsum(letters(words)) + fixed
         else:
-            self._spelling = np.full(len(table), sum(map(len, tokenizer.to_files().values())) + sum(letters))
+            self._spelling = np.full(
+                len(table), sum(map(len, tokenizer.to_files().values())) + sum(letters(tokenizer.words))
+            )
         self.least = int(self._costs(_WORD_PARTS[-1])[self._fewest - 1])
 
     def _costs(self, part: int) -> np.ndarray:

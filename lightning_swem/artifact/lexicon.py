@@ -1,6 +1,7 @@
 """The tensors of `modeling/lexicon.py` in NumPy: making them, and checking them for the kernels."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,10 @@ def letters_of(tokenizer: Tokenizer, vocab_size: int, is_wanted: bool) -> Tensor
     """`letters` and `letter_starts`. A channel without runs of letters keeps none."""
     if not is_wanted:
         return {"letters": np.zeros(1, np.uint8), "letter_starts": np.zeros(vocab_size + 1, np.int32)}
-    words = (word.replace(" ", "_").encode(errors="replace") for word in tokenizer.plain().words)
+    words = (word.replace(" ", "_").encode(errors="replace") for word in tokenizer.words)
     spellings = [b"" if word in (PAD.encode(), UNKNOWN.encode()) else word for word in words]
-    spellings += [bytes([byte]).strip(b" ") for byte in range(256)] * (tokenizer.first_byte_id is not None)
+    if (first := tokenizer.first_byte_id) is not None:
+        spellings[first : first + 256] = [bytes([byte]).strip(b" ") for byte in range(256)]
     spellings += [b""] * (vocab_size - len(spellings))
     letters = np.frombuffer(bytearray(b" " + b" ".join(spellings)), np.uint8)
     return {"letters": letters, "letter_starts": offsets_of([len(its) + 1 for its in spellings]).astype(np.int32)}
@@ -74,7 +76,7 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
         NO_BYTES if first_byte is None else int(first_byte),
         -1 if config.unknown_id is None else int(config.unknown_id),
     )
-    spelling = (letters, letter_starts, shortest, longest)
+    spelling: Any = (letters, letter_starts, shortest, longest)
     return Index(keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
 
 

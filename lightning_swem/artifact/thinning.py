@@ -22,7 +22,7 @@ def thinned(tensors: lexicon.Tensors, config: Config, tokenizer: Tokenizer, room
     letters = lexicon.letters_of(tokenizer, config.vocab_size, bool(config.char_ngrams))
     keys, columns, weights = lexicon.weights_in(tensors)
     rows = np.arange(len(tensors["keys"])).repeat(np.diff(tensors["starts"]))
-    frequencies = _frequencies(tensors["keys"], letters, config, tokenizer.plain().vocab_size)
+    frequencies = _frequencies(tensors["keys"], letters, config, tokenizer.vocab_size)
     order = np.argsort(-np.abs(weights) * np.sqrt(frequencies[rows]), kind="stable")
     costs = np.full(len(order), WEIGHT_BYTES)
     costs[np.unique(rows[order], return_index=True)[1]] += ROW_BYTES

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lightning_swem.serving.predictor import Predictor
 
 _BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_LOGITS = 4096, 1 << 24, 1 << 22
-_MOSTLY_UNKNOWN = 0.5
+_MOSTLY_UNKNOWN, _ROWS_SPELLED = 0.5, 200
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,7 @@ def batch_rows(predictor: "Predictor") -> int:
 def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
     """Mistakes in the arguments are raised at once, before any row is asked for."""
     from lightning_swem.data.parsing import text_rows
+    from lightning_swem.serving.predictor import familiarity
 
     table, schema = open_input(parsed, parsed.file, predictor)
     carried = [] if parsed.id is None else [table.require(parsed.id, "id")]
@@ -130,11 +131,8 @@ def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_p
     def batches() -> Iterator[Batch]:
         for number, run in enumerate(runs(((sides, others) for _, sides, others in rows), size)):
             texts, *pairs = map(list, zip(*(sides for sides, _ in run), strict=True))
-            if (
-                number == 0
-                and not predictor.artifact.config.char_ngrams
-                and (rate := predictor.unknown_rate(texts)) > _MOSTLY_UNKNOWN
-            ):
+            rate = predictor.unknown_rate(texts) if number == 0 else 0
+            if rate > _MOSTLY_UNKNOWN and familiarity(predictor, texts[:_ROWS_SPELLED]) < 1 - _MOSTLY_UNKNOWN:
                 notice(f"The model does not know {rate:.0%} of the first rows' tokens, so it has little to go by.")
             yield Batch(texts, pairs[0] if pairs else None, [others[0] for _, others in run] if carried else None)
 

@@ -7,7 +7,15 @@ import numpy as np
 from lightning_swem.kernels.lanes import count_ones, prefetch
 from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
 from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
-from lightning_swem.kernels.words import letter_runs, room_for_runs, runs_of_words, whole_words, word_end
+from lightning_swem.kernels.words import (
+    familiarity,
+    is_byte,
+    letter_runs,
+    room_for_runs,
+    runs_of_words,
+    whole_words,
+    word_end,
+)
 
 LAST_KEY = 2**STATE_BITS - 1
 _FIRST_ROOM = 256  # keys
@@ -133,7 +141,7 @@ def lexicon_sums(
         at, runs = offsets[text], 0
         while at < offsets[text + 1]:
             word, end = ids[at], word_end(ids, at, offsets[text + 1], first_byte)
-            is_known = end == at + 1 and word < first_byte and word != unknown
+            is_known = end == at + 1 and not is_byte(word, first_byte) and word != unknown
             familiar[text] += is_known
             can_fold = is_known and word < len(folded_runs)
             if can_fold and folded_runs[word]:
@@ -155,7 +163,7 @@ def lexicon_sums(
                         folded_sums[word, column] = own[column]
                     folded_runs[word] = its_runs + 1  # last, since another thread takes it to mean that all is there
                 elif not is_known:
-                    familiar[text] += len(its_rows) / max(its_runs, 1)
+                    familiar[text] += familiarity(len(its_rows), its_runs)
             at = end
         own[:], its_keys = 0, keys[key_offsets[text - first] : key_offsets[text - first + 1]]
         _add_rows(its_keys[: find_rows(its_keys, index)], starts, columns, weight, own)
@@ -203,7 +211,7 @@ def lexicon_gradient(gradient: F32, ids: I32, offsets: I64, index: tuple, scratc
 
 @kernel
 def _hand_back(
-    rows: I32, scale: float, gradient: F32, active: I32, starts: I32, columns: I32, scratch: F32, marks: np.ndarray
+    rows: I32, scale: np.float32, gradient: F32, active: I32, starts: I32, columns: I32, scratch: F32, marks: np.ndarray
 ) -> None:
     for row in rows:
         prefetch(columns, starts[np.uint64(row)]), prefetch(scratch, starts[np.uint64(row)])

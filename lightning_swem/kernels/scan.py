@@ -80,7 +80,7 @@ def _spell_out(word: U16, slots: I64, first_byte: int, ids: I32) -> int:
         length, key = length + 1, key * _KEY_BASE + (word[length] & 0xFF)
     slot, done, count = _first_slot(int(key), len(slots)), 0, 0
     while slots[slot, 1] != 0:
-        if slots[slot, 0] == key and slots[slot, 1] >> 32 == length and slots[slot, 1] & 0xFFFFFFFF < first_byte:
+        if slots[slot, 0] == key and slots[slot, 1] >> 32 == length:
             ids[0], done, count = slots[slot, 1] & 0xFFFFFFFF, length, 1
         slot = (slot + 1) & (len(slots) - 1)
     for at in range(done, len(word)):

@@ -7,7 +7,18 @@ from lightning_swem.kernels.runtime import I32, I64, U8, kernel
 
 NO_BYTES = 1 << 30  # the `first_byte` of a tokenizer that spells nothing out
 SPACE = 0x20
-LETTERS = 2**29 + 12_345
+LETTERS, BY_CHANCE = 2**29 + 12_345, 1 / 3
+
+
+@kernel
+def is_byte(token: int, first_byte: int) -> bool:
+    return 0 <= token - first_byte < 256
+
+
+@kernel
+def familiarity(found: int, runs: int) -> float:
+    """That of an unknown word, of whose `runs` so many were `found`."""
+    return max(0.0, found / max(runs, 1) - BY_CHANCE) / (1 - BY_CHANCE)
 
 
 @kernel
@@ -31,7 +42,7 @@ def whole_words(ids: I32, offsets: I64, first_byte: int, unknown: int) -> tuple[
         at = offsets[text]
         while at < offsets[text + 1]:
             end = word_end(ids, at, offsets[text + 1], first_byte)
-            words[count] = ids[at] if end == at + 1 and ids[at] < first_byte else unknown
+            words[count] = ids[at] if end == at + 1 and not is_byte(ids[at], first_byte) else unknown
             count, at = count + 1, end
         word_offsets[text + 1] = count
     return words[:count], word_offsets

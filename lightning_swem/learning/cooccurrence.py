@@ -31,7 +31,7 @@ class Counts(NamedTuple):
 
 def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
     """For each kind of run that the config has. `columns` are each text's; `width` stands for having none."""
-    if config.first_byte_id is not None and texts.ids.max(initial=0) >= config.first_byte_id:
+    if config.first_byte_id is not None and texts.ids.max(initial=0) >= config.first_byte_id:  # which is rare
         texts = Ragged(*whole_words(np.asarray(texts.ids), texts.offsets, config.first_byte_id, config.unknown_id))
     kinds = []
     if config.sparse_ngrams:

@@ -27,7 +27,7 @@ class Rehearsal:
     """
 
     def __init__(self, model: Any, absent: list[int], present: int) -> None:
-        count = max(2, min(_WORDS, model.config.first_byte_id or model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
+        count = max(2, min(_WORDS, model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
         self._absent, self._copies = torch.tensor(absent), min(_MOST_COPIES, len(absent) / max(present, 1))
         leanings, was_training = [], model.training
         with torch.no_grad():
@@ -36,8 +36,10 @@ class Rehearsal:
                 leanings.append((_SHARPNESS * logits).log_softmax(1)[:, absent])
         model.train(was_training)
         odds = torch.cat(leanings).T.exp() / (torch.arange(count) + 10)  # by Zipf's law; (absent, words)
-        self._common = min(_COMMON_WORDS, count // 8)
+        self._common = min(_COMMON_WORDS, (model.config.first_byte_id or count) // 8)
         odds[:, : self._common] = 0
+        if (first_byte := model.config.first_byte_id) is not None:
+            odds[:, first_byte : first_byte + 256] = 0
         # Class i's cumulative shares run from i to i + 1, so that one search serves all classes.
         shares = (odds.double() + 1e-30).cumsum(1)
         self._shares = shares / shares[:, -1:] + torch.arange(len(absent))[:, None]

@@ -14,7 +14,7 @@ _IMAGINED_ROWS, _LEAST_RATIO = 2, 0.05
 
 
 def step_sizes(index: Index, kinds: list[Counts], documents: int, labels: int) -> np.ndarray:
-    """(weights, 1) float32, about 1 for a usual run. Among the `documents`, a text counts once for each of its labels."""
+    """(weights, 1) float32, about 1 for a usual run. In `documents`, a text counts once for each label."""
     lengths = np.diff(index.starts)
     cells = (index.keys.astype(np.int64) << COLUMN_BITS).repeat(lengths) | index.columns[: lengths.sum()]
     totals, rarities, met = *np.ones((2, len(lengths)), np.float32), np.zeros(len(cells), np.float32)

@@ -30,4 +30,4 @@ class Channel(nn.Module):
 
     def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
         """(rows, 1), from 0 to 1: how much its logits count in a model that `doubts`."""
-        return trust(config, ids != config.unknown_id, offsets)
+        return trust(config, ids != (config.unknown_id or 0), offsets)

@@ -15,6 +15,7 @@ from .pooling import bag
 from .words import SPACE, is_trailing, offsets_after, trust, whole_words, word_starts
 
 _LETTERS = 2**29 + 12_345  # the state that a run of letters is hashed from. Saved weights depend on it
+_BY_CHANCE = 1 / 3  # of the runs of random letters, up to this share has a row
 
 
 class Lexicon(Channel):
@@ -56,22 +57,26 @@ class Lexicon(Channel):
     def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
         config, (words, word_offsets), sums = self.config, whole_words(self.config, ids, offsets), []
         if config.sparse_ngrams:
-            sums.append(self._sums(*token_runs(words, word_offsets, config.ngram_order, config.ngram_edges)))
-        if config.char_ngrams:
+            keys, key_offsets = token_runs(words, word_offsets, config.ngram_order, config.ngram_edges)
+            sums.append(_scaled(self._sums(keys, key_offsets), key_offsets))
+        if config.char_ngrams:  # by word first, which rounds less in a long text
             keys, key_offsets = self._letter_runs(ids, word_starts(config, ids, offsets))
-            sums.append(self._sums(keys, key_offsets[word_offsets]))
+            by_word = functional.pad(self._sums(keys, key_offsets), (0, 0, 0, 1))
+            by_text = bag(by_word, torch.arange(words.shape[0], device=ids.device), word_offsets, "sum")
+            sums.append(_scaled(by_text, key_offsets[word_offsets]))
         return by_row(sum(sums[1:], start=sums[0]), self.labels, bool(config.pair_features)) + self.bias
 
     def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
-        """An unknown word is as familiar as the share of its runs that have a row."""
+        """An unknown word is as familiar as the share of its runs that have a row, beyond what any letters would."""
         if not config.char_ngrams:
             return super().trust(config, *whole_words(config, ids, offsets))
         starts, (words, word_offsets) = word_starts(config, ids, offsets), whole_words(config, ids, offsets)
-        is_unknown = words == config.unknown_id
+        is_unknown = words == (config.unknown_id or 0)
         is_spelled = is_unknown[starts.cumsum(0) - 1]
         keys, key_offsets = self._letter_runs(ids[is_spelled], starts[is_spelled])
         found = offsets_after(self._rows(keys) < self.keys.shape[0] - 1, key_offsets).diff()
-        shares = functional.pad(found / key_offsets.diff().clamp(min=1), (1, 0), value=1.0)
+        beyond_chance = (found / key_offsets.diff().clamp(min=1) - _BY_CHANCE).relu() / (1 - _BY_CHANCE)
+        shares = functional.pad(beyond_chance, (1, 0), value=1.0)
         return trust(config, shares[is_unknown.cumsum(0) * is_unknown], word_offsets)
 
     def _rows(self, keys: Tensor) -> Tensor:
@@ -80,14 +85,13 @@ class Lexicon(Channel):
         return rows.where(known[rows] == keys, known.shape[0] - 1)
 
     def _sums(self, keys: Tensor, offsets: Tensor) -> Tensor:
-        """(texts, width), by way of a dense table of the rows that the batch has."""
+        """(bags, width), by way of a dense table of the rows that the batch has."""
         rows, slots = torch.unique(self._rows(keys), return_inverse=True)
         owners, places = _spread(self.starts[rows].long(), self.starts[rows + 1].long())
         width = self.labels * self.config.ngram_sides
         cells = owners * width + self.columns[places]
         table = self.weight.new_zeros((rows.shape[0] + 1) * width).index_add(0, cells, self.weight[places, 0])
-        sums = bag(table.view(-1, width), slots, offsets, "sum")
-        return sums * offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
+        return bag(table.view(-1, width), slots, offsets, "sum")
 
     def _letter_runs(self, ids: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The keys (runs,), and where each word's start (words + 1,)."""
@@ -105,6 +109,10 @@ class Lexicon(Channel):
             is_open = is_open & (last != SPACE) if step else is_open
         inside, firsts = torch.stack(counted, dim=1), functional.pad(is_space, (0, 1), value=True).nonzero()[:, 0]
         return torch.stack(states, dim=1)[inside], offsets_after(inside.sum(1), firsts)
+
+
+def _scaled(sums: Tensor, offsets: Tensor) -> Tensor:
+    return sums * offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
 
 
 def _spread(firsts: Tensor, lasts: Tensor) -> tuple[Tensor, Tensor]:

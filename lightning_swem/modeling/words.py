@@ -1,8 +1,8 @@
 """Words, from the ids of a tokenizer that spells out those that it does not know.
 
-Its last 256 ids, from the config's `first_byte_id` on, stand for bytes. An unknown word comes as its characters, with
-the byte of a space, the *glue*, between them. Each character is its UTF-8 bytes, but the first may be a word of one
-letter.
+It has 256 ids that, from the config's `first_byte_id` on, stand for bytes. An unknown word comes as its characters,
+with the byte of a space, the *glue*, between them. Each character is its UTF-8 bytes, but the first may be a word of
+one letter.
 """
 
 import torch
@@ -34,7 +34,8 @@ def whole_words(config: Description, ids: Tensor, offsets: Tensor) -> tuple[Tens
     if config.first_byte_id is None:
         return ids, offsets
     starts = word_starts(config, ids, offsets)
-    is_known = (ids < config.first_byte_id) & functional.pad(starts, (0, 1), value=True)[1:]
+    is_byte = (ids >= config.first_byte_id) & (ids < config.first_byte_id + 256)
+    is_known = ~is_byte & functional.pad(starts, (0, 1), value=True)[1:]
     return ids.masked_fill(~is_known, config.unknown_id or 0)[starts], offsets_after(starts, offsets)
 
 

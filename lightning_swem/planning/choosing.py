@@ -145,11 +145,12 @@ def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list
 
 
 def _channel_weights(data: Statistics, has_table: bool, has_lexicon: bool, is_refined: bool) -> list[float] | None:
-    """The head counts for more if it has pretrained vectors. The parts of a number add up as they are."""
+    """The head counts for more with pretrained vectors, and for pairs, whose texts only it compares."""
     has_vectors = data.vectors != "none"
     if not has_lexicon or not data.task.has_classes:
         return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if is_refined else None
-    head, table = 0.5 if has_vectors else 0.2, 0.2 * has_table
+    head = 0.8 if data.is_paired else 0.5 if has_vectors else 0.2
+    table = round((1 - head) / 4, 2) * has_table
     return [head, *[table] * has_table, round(1 - head - table, 2)]
 
 

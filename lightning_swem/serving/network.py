@@ -49,5 +49,10 @@ class Network:
             total = total + logits * (self.scales[name] * trust)
         return self.damped(total)
 
+    def familiarity(self, texts: Ragged) -> float:
+        """The mean over their words, by their spelling. 0 if no channel reads that."""
+        total = sum(float(speller.spell(texts)[1].sum()) for speller in self._spellers.values())
+        return total / max(len(self.encoder.words(texts).ids), 1)
+
     def damped(self, logits: np.ndarray) -> np.ndarray:
         return damp(logits, self.damping) if self.damping else logits

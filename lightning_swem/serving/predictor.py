@@ -189,6 +189,12 @@ class Predictor:
         return result
 
 
+def familiarity(predictor: Predictor, texts: list[str]) -> float:
+    """From 0 to 1: how much of the texts' spelling it knows."""
+    rows = texts * predictor._network.sides
+    return predictor._network.familiarity(predictor._tokenizer.encode(rows))
+
+
 @lru_cache(maxsize=4)  # an engine unpickles its function anew for each task
 def _reopen(
     kind: type[Predictor], folder: str, repo_id: str | None, checksum: tuple[int, ...], threads: int | None

@@ -46,9 +46,8 @@ class Shortcut:
         runs: Any = (np.zeros((1, len(bias)), np.float32), 0, False, 0.0)
         if isinstance(hashed, ngrams.Scorer):
             runs = (hashed.table, hashed.order, hashed.edges, float(network.scales["ngrams"]))
-        return cls(
-            Model(*scanning, table, *layers, *runs, network.bias, network.unknown is not None), spelling, tokenizer
-        )
+        parts: Any = (*scanning, table, *layers, *runs, network.bias, network.unknown is not None)
+        return cls(Model(*parts), spelling, tokenizer)
 
     def logits(self, texts: list[str]) -> np.ndarray | None:
         """(texts, labels), before any damping."""

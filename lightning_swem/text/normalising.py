@@ -13,6 +13,7 @@ from lightning_swem.text.rules import INVISIBLE
 from lightning_swem.text.strings import to_utf8
 
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_SETTLED: set[str] = set()
 _LONGEST_FOR_PYTHON = 10_000  # characters; it sorts a run of marks in quadratic time
 
 
@@ -27,12 +28,19 @@ def _normalised(text: str, keep_case: bool) -> str:
     text = _INVISIBLE.sub("", text)
     if len(text) > _LONGEST_FOR_PYTHON:
         form = text if _is_plain(text) else _by_reference(text)
-    # `tokenizers` has an older Unicode than Python. Where Python's and a far older one agree, so do those between.
-    elif (form := unicodedata.normalize("NFKC", text)) != text and form != unicodedata.ucd_3_2_0.normalize(
-        "NFKC", text
-    ):
+    elif (form := unicodedata.normalize("NFKC", text)) != text and not _are_settled(text):
         form = _by_reference(text)
     return form if keep_case else form.replace("i\u0307", "i").replace("İ", "i")
+
+
+def _are_settled(text: str) -> bool:
+    """Whether every version of Unicode treats its characters alike. `tokenizers` has an older one than Python."""
+    for character in set(text) - _SETTLED:
+        is_inert = unicodedata.is_normalized("NFKD", character) and unicodedata.category(character)[0] != "M"
+        if not is_inert and unicodedata.ucd_3_2_0.category(character) == "Cn":
+            return False
+        _SETTLED.add(character)
+    return True
 
 
 def _is_plain(text: str) -> bool:

@@ -61,7 +61,8 @@ class Rules:
         # The list is read from the file, so that a model keeps the fast route if ours ever changes.
         listed = re.search(r"\\\\A\(\?:([A-Za-z|]+)\)\\\\z", repr(stages["pre_tokenizer"]))
         words = tuple(dict.fromkeys(filter(None, listed[1].split("|")))) if listed else ()
-        candidates = (cls(*switches[:3], words, switches[3]) for switches in product((False, True), repeat=4))
+        switches = product((False, True), repeat=4)
+        candidates = (cls(case, urls, names, words, normal) for case, urls, names, normal in switches)
         return next((rules for rules in candidates if rules.stages() == stages), None)
 
     def stages(self) -> dict[str, Any]:
@@ -100,8 +101,8 @@ SPELLING_MODEL = {
 
 
 def word_model(words: Iterable[str], unknown: str = UNKNOWN, *, spells_out: bool = False) -> dict[str, Any]:
-    """The "model" of a `tokenizer.json`. `modeling/words.py` says how one spells out a word that it does not know."""
-    vocabulary = {word: index for index, word in enumerate([*words, *BYTES * spells_out])}
+    """The "model" of a `tokenizer.json`. `modeling/words.py` says how one that has the `BYTES` spells words out."""
+    vocabulary = {word: index for index, word in enumerate(words)}
     return (SPELLING_MODEL if spells_out else {"type": "WordLevel"}) | {"vocab": vocabulary, "unk_token": unknown}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_swem.kernels.scan import index_words, normalise, scan
 from lightning_swem.kernels.spans import blank_spans
-from lightning_swem.kernels.words import NO_BYTES
+from lightning_swem.kernels.words import NO_BYTES, SPACE
 from lightning_swem.text.characters import CharacterTable, character_table
 from lightning_swem.text.normalising import normalised
 from lightning_swem.text.ragged import Ragged, offsets_of
@@ -79,6 +79,7 @@ class Scanner:
         if rules.stop_words:
             places = {word: place for place, word in enumerate(dict.fromkeys([*words, *rules.stop_words]))}
             words, self._stop_ids = list(places), np.array([places[word] for word in rules.stop_words], np.int32)
+        self._stop_words = dict(zip(self._stop_ids.tolist(), rules.stop_words, strict=True))
         self._table, self._unknown = WordTable(list(map(str.encode, words))), -1 if unknown is None else unknown
 
     @property
@@ -106,6 +107,11 @@ class Scanner:
             return Ragged(scanned.ids.copy(), scanned.offsets)
         is_kept = np.ones(len(self._table), bool)
         is_kept[self._stop_ids] = False
+        if self._first_byte < NO_BYTES:  # a stop word of one letter may be the first letter of an unknown word
+            opening = np.flatnonzero(~is_kept[scanned.ids[:-1]] & (scanned.ids[1:] == self._first_byte + SPACE))
+            scanned.ids[opening] = [
+                self._first_byte + ord(self._stop_words[its]) for its in scanned.ids[opening].tolist()
+            ]
         kept = np.flatnonzero(is_kept[scanned.ids])
         return Ragged(scanned.ids[kept], np.searchsorted(kept, scanned.offsets))
 

@@ -78,28 +78,35 @@ class Tokenizer:
 
     def with_words(self, words: list[str]) -> "Tokenizer":
         """A compiled tokenizer, with these new words after its own."""
-        return self._over([*self.plain().words, *words], self.first_byte_id is not None)
+        return self._over([*self.words, *words], self.first_byte_id is not None)
 
     def cut(self, count: int) -> "Tokenizer":
         """A compiled tokenizer, with only its first words. They must reach the `highest_special_id`."""
-        return self._over(self.plain().words[:count], self.first_byte_id is not None)
+        if (first := self.first_byte_id) is None:
+            return self._over(self.words[:count], False)
+        words = self.real_words[:count]
+        return self._over([*words[:first], *BYTES, *words[first:]], True)
+
+    @property
+    def real_words(self) -> list[str]:
+        """Its `words`, without any that stand for bytes."""
+        first = self.first_byte_id
+        return self.words if first is None else [*self.words[:first], *self.words[first + len(BYTES) :]]
 
     def spelling_out(self) -> "Tokenizer":
         """One that gives an unknown word's letters, if this is compiled. Words keep their ids."""
-        return self._over(self.words, True) if self.is_compiled and self.first_byte_id is None else self
-
-    def plain(self) -> "Tokenizer":
-        """One that gives all unknown words the same id."""
-        return self if self.first_byte_id is None else self._plain
+        return self._over([*self.words, *BYTES], True) if self.is_compiled and self.first_byte_id is None else self
 
     @cached_property
     def _plain(self) -> "Tokenizer":
-        return self._over(self.words[: self.first_byte_id], False)
+        """One that gives all unknown words the same id."""
+        return self._over(self.words, False)
 
     @cached_property
     def first_byte_id(self) -> int | None:
-        """If it spells out unknown words, the first of its last 256 ids, which stand for bytes."""
-        return self.vocab_size - len(BYTES) if self.is_compiled and self.definition["model"]["type"] == "BPE" else None
+        """If it spells out unknown words, the first of the 256 ids that stand for bytes."""
+        model = self.definition["model"]
+        return model["vocab"][BYTES[0]] if self.is_compiled and model["type"] == "BPE" else None
 
     @property
     def highest_special_id(self) -> int:
@@ -208,8 +215,8 @@ class Tokenizer:
         encoding = self._backend.encode(text)
         if self.first_byte_id is None:
             return encoding.ids, encoding.word_ids, encoding.offsets
-        spans = self.plain().locate(text)[2]  # `tokenizers` counts the glue between letters as text
-        return encoding.ids, encoding.word_ids, [spans[word] for word in encoding.word_ids]
+        spans = self._plain.locate(text)[2]  # `tokenizers` counts the glue between letters as text
+        return encoding.ids, encoding.word_ids, [spans[word or 0] for word in encoding.word_ids]
 
     @cached_property
     def _scanner(self) -> Scanner:
@@ -232,11 +239,11 @@ def _spells_out(model: dict[str, Any]) -> bool:
     """Whether it is what `word_model` gives for that, perhaps with the keys that `tokenizers` adds."""
     if any(model.get(key) != value for key, value in SPELLING_MODEL.items()):
         return False
-    last_ids = range(len(model["vocab"]) - len(BYTES), len(model["vocab"]))
+    first = model["vocab"].get(BYTES[0], -1)
     is_bare = not any(model.get(key) for key in ("dropout", "end_of_word_suffix"))
     return (
         is_bare
-        and list(map(model["vocab"].get, BYTES)) == list(last_ids)
+        and list(map(model["vocab"].get, BYTES)) == list(range(first, first + len(BYTES)))
         and not any(" " in word for word in model["vocab"])
     )
 

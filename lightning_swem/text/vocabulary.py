@@ -26,7 +26,7 @@ class Vocabulary:
     ) -> None:
         self._rules = (base and Rules.of(base.definition)) or rules
         self._pretrained, self._base = list(pretrained_words[:UNSEEN_WORDS]), base
-        self._known = base.plain().words if base else [PAD, UNKNOWN]
+        self._known = base.words if base else [PAD, UNKNOWN]
         self._scanner, self._counts = Scanner(self._known, rules=self._rules), np.zeros(0, np.int64)
 
     def settings(self) -> list[Any]:

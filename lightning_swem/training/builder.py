@@ -240,10 +240,8 @@ class Builder:
         config = SWEMConfig(**vars(self.plan(None).shape), positive_label=self.positive_label)
         config.update(labels_to_config(self.labels) if self.labels else {"num_labels": outputs or 2})
         config.update({"problem_type": (self.task or CLASSIFICATION).problem_type})
-        config.first_byte_id, config.unknown_id = (
-            self.tokenizer and self.tokenizer.first_byte_id,
-            _unknown_id(self.tokenizer),
-        )
+        config.first_byte_id = self.tokenizer.first_byte_id if self.tokenizer else None
+        config.unknown_id = _unknown_id(self.tokenizer)
         config.doubts = config.doubts and config.unknown_id is not None
         wanted = [name for name, kind in CHANNELS.items() if kind.is_wanted(config)]
         config.extra_channels = [name for name in wanted if name not in config.channel_names] or None

@@ -53,7 +53,7 @@ def attach(trainer: Trainer) -> bool:
 
 def settle_schedule(trainer: Trainer, builder: Builder, batch_size: int | None, sets_epochs: bool) -> None:
     """Give the Trainer the plan's epochs if it `sets_epochs`, and tell the plan what the Trainer will do."""
-    batches = trainer.accumulate_grad_batches * (trainer.world_size if batch_size else 1)
+    batches = max(trainer.accumulate_grad_batches, 1) * (trainer.world_size if batch_size else 1)
     builder.options = replace(builder.options, batch_size=batch_size, batches_in_a_step=batches, trainer_epochs=None)
     if sets_epochs:
         internals.set_max_epochs(trainer, builder.plan(None).schedule.epochs)

@@ -84,7 +84,7 @@ class Continuation:
         config, tokenizer, vectors = model.config, builder.tokenizer, resolve_vectors(builder.vectors)
         if vectors and vectors.width != config.embedding_dim:
             raise InputError(f"The model has {config.embedding_dim} dimensions, the vectors {vectors.width}.")
-        is_vlae, known = config.encoder == "vlae", config.first_byte_id or config.vocab_size
+        is_vlae, known = config.encoder == "vlae", config.vocab_size
         can_learn_words = (
             vectors or config.embedding_mode != "frozen" or ((config.ngram_order or config.char_ngrams) and not is_vlae)
         )
@@ -94,7 +94,6 @@ class Continuation:
             builder.labels = corpus.labelled("train").classes_after(builder.labels)
             self.rehearsal = _rehearsal(model, corpus, builder.labels)
         model = grown(model, tokenizer.vocab_size if tokenizer else 0, builder.labels)
-        model.config.first_byte_id = tokenizer and tokenizer.first_byte_id
         encoder, builder.vectors, self._grown_for = encoder_of(model), None, corpus.key
         if vectors and tokenizer:
             copy_vectors(encoder.embed_tokens.weight, tokenizer, vectors, None, known)

@@ -44,6 +44,8 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
     """
 
+    normalize = char_ngrams = None  # for a pickle from before these arguments
+
     def __init__(
         self,
         *,

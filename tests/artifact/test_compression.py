@@ -49,7 +49,9 @@ def test_every_kind_stays_near_its_original_in_every_route(kind, paired, command
 def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     rare = [f"{text} " + " ".join(f"w{row}x{place}" for place in range(20)) for row, text in enumerate(TEXTS)]
     tokenizer = subword_tokenizer("wordpiece") if subwords else None
-    fitted(TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3).save_pretrained(tmp_path / "model")
+    fitted(TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3, char_ngrams="none").save_pretrained(
+        tmp_path / "model"
+    )
     before = contents(tmp_path / "model")
     command("export", tmp_path / "model", "--compress", "--megabytes", 0.2, "--output", tmp_path / "small")
     assert size(tmp_path / "small") < 200_000 < size(tmp_path / "model") / 2
@@ -101,7 +103,7 @@ def test_mistakes_are_explained(model_folder, small, refusal, command, tmp_path)
     assert size(tmp_path / "tiny") <= float(needed) * 1e6
 
 
-@pytest.mark.parametrize("name", ["swem.embed_tokens.kept", "swem.embed_tokens.codes", "ngrams.packed.centres"])
+@pytest.mark.parametrize("name", ["swem.embed_tokens.kept", "swem.embed_tokens.codes", "lexicon.columns"])
 def test_damage_is_an_error(name, small):
     arrays = load_file(small / "model.safetensors")
     arrays[name] = np.zeros_like(arrays[name]) if name.endswith("kept") else arrays[name][..., :-1].copy()

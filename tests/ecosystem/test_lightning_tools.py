@@ -182,7 +182,7 @@ def stochastic_weight_averaging(case):
     tool, watch = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2), Watch()
     module = case.fit(tool, watch, max_epochs=3)
     first, second = watch.weights[STEPS - 1], watch.weights[2 * STEPS - 1]  # as the later epochs start
-    mean = {name: ((first[name] + second[name]) / 2).to(first[name].dtype) for name in first}
+    mean = {name: ((first[name].double() + second[name]) / 2).to(first[name].dtype) for name in first}
     torch.testing.assert_close(case.saved(module), mean)
 
 

@@ -45,7 +45,7 @@ def test_the_saved_tokenizer_json_gives_our_ids_and_cuts_nothing(model_folder):
     assert ours.is_compiled
     for text in AWKWARD_TEXTS:
         assert ours.encode([text]).ids.tolist() == saved.encode(text).ids == auto(text, truncation=True).input_ids
-    assert len(ours.encode([AWKWARD_TEXTS[-1]]).ids) == 601
+    assert len(ours.encode([AWKWARD_TEXTS[-1]]).ids) == 600 * len(ours.encode(["ok"]).ids) + 1
 
 
 def test_a_folder_saved_again_by_transformers_stays_on_the_fast_path(model_folder, tmp_path):

@@ -37,6 +37,7 @@ KINDS = {  # the module, its arguments, and its labels
     "regression": ("SWEMModule", TINY | {"ngram_buckets": 31, "task": "regression"}, [4.5, 1.0, 3.0]),
     "swem-calibrated": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad"]),
     "swem-standardised": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad", "odd"]),
+    "swem-lexicon": ("SWEMModule", TINY, ["good", "bad", "odd"]),
     "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
 }
 CALIBRATED = ("multi-label", "regression", "swem-calibrated")

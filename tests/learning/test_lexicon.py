@@ -136,6 +136,7 @@ def test_growing_keeps_the_logits(kind, tmp_path):
 
 def test_a_compressed_model_still_spells_the_words_that_it_dropped(tmp_path):
     rows = many_labels("classification", labels=300)
+    rows["text"] = [f"{text} n{row}" for row, text in enumerate(rows["text"])]
     whole = lightning_swem.train(rows, refit=False, batch_size=100)
     write_model(tmp_path, (small := compressed(whole.artifact, 350_000)).files)
     assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2
@@ -171,9 +172,10 @@ def test_bad_lengths_are_refused(sizes):
         SWEMModule(char_ngrams=sizes)
 
 
-def test_precision_and_recall_among_the_likeliest_labels(command, tmp_path):
+def test_precision_and_recall_among_the_likeliest_labels(command, capsys, tmp_path):
     rows = many_labels("multi-label")
     model = lightning_swem.train(rows, tmp_path / "model", refit=False, epochs=1, batch_size=120)
+    capsys.readouterr()
     lines = (json.dumps({"text": text, "label": label}) for text, label in zip(*rows.values(), strict=True))
     (tmp_path / "rows.jsonl").write_text("\n".join(lines))
     found = json.loads(command("evaluate", tmp_path / "model", tmp_path / "rows.jsonl", "--json").out)

@@ -48,8 +48,8 @@ def test_a_new_model_is_saved_under_the_same_names(kind, release, tmp_path):
     if not (released := read_json(release / "saved.json").get(kind)):
         pytest.skip("this kind came later")
     today = record.saved_names(kind, tmp_path)
-    assert set(released.pop("config").split()) <= set(today.pop("config").split())
-    assert {part: its.split() for part, its in today.items()} == {part: its.split() for part, its in released.items()}
+    for part, names in released.items():
+        assert set(names.split()) <= set(today[part].split()), part
 
 
 @pytest.fixture

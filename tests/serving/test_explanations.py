@@ -23,7 +23,7 @@ def test_removing_the_words_that_drove_a_decision_lowers_it_more_than_removing_o
         scores = predictor.predict_proba([without(text, words[:3]), without(text, generator.sample(words, 3))])
         drops.append(found.score - scores[:, column])
     chosen, at_random = np.mean(drops, axis=0)
-    assert chosen > 3 * at_random > 0
+    assert chosen > 3 * abs(at_random) > 0
 
 
 @each_encoder

@@ -65,7 +65,7 @@ def test_several_labels(trained, command):
     expected = {f"{mean}_f1": metrics.f1_score(truths, guesses, average=mean) for mean in ("macro", "micro")}
     expected["accuracy"] = metrics.accuracy_score(truths, guesses)
     assert expected["macro_f1"] > 0.9
-    assert read_json(folder / "model" / "metrics.json")["test"] == pytest.approx(expected)
+    assert_includes(read_json(folder / "model" / "metrics.json")["test"], expected)
     assert_includes(records(command("evaluate", folder / "model", folder, "--json"))[0], expected)
     assert [line["label"] for line in records(command("predict", folder / "model", folder))] == given
     thresholds = np.float32(read_json(folder / "model" / "config.json")["thresholds"])

@@ -23,7 +23,7 @@ def test_class_weights_are_torchs_and_scikit_learns(weights):
         if str(weights) == "balanced"
         else [1, 4]
     )
-    logits = module(batch["input_ids"], offsets=batch["offsets"])
+    (logits,) = module.model.channels(batch["input_ids"].long(), batch["offsets"])
     loss = (
         functional.cross_entropy(logits, batch["labels"], torch.tensor(expected, dtype=torch.float32), reduction="sum")
         / 8

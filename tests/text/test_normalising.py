@@ -28,7 +28,8 @@ def test_the_scanner_normalises_and_spells_as_tokenizer_json_does(corpus, others
     plain, ids = Vocabulary(rules=Rules.chosen(keep_case, drop)).learn(corpus)
     spelling, both = plain.spelling_out(), corpus + others
     assert lists(ids) == reference_ids(spelling, corpus)
-    assert lists(spelled := spelling.encode(both)) == reference_ids(spelling, both)
+    spelled = spelling.encode(both)
+    assert lists(spelled) == reference_ids(spelling, both)
     words = Ragged(*whole_words(spelled.ids, spelled.offsets, spelling.first_byte_id, spelling.unknown_id))
     assert lists(words) == reference_ids(plain, both)
 

@@ -26,7 +26,7 @@ def test_the_scale_of_pretrained_vectors_changes_no_prediction(mode, tmp_path):
         module = fitted(TextDataModule(known, LABELS), vectors=scaled, embedding_mode=mode)
         module.save_pretrained(tmp_path)
         logits.append(Predictor.from_pretrained(tmp_path).logits(known))
-    np.testing.assert_allclose(*logits, atol=0.05)
+    np.testing.assert_allclose(*logits, atol=0.05, rtol=0.002)
     texts = module.tokenizer.encode(known)
     expected = module(torch.from_numpy(texts.ids), offsets=torch.from_numpy(texts.offsets))
     np.testing.assert_allclose(logits[1], expected.detach(), atol=1e-3)

@@ -49,7 +49,7 @@ def test_it_learns(pooling, options):
 def test_a_step_changes_just_the_rows_of_its_batch(optimizer):
     watch = GradientWatch()
     module = train({"callbacks": [watch]}, optimizer=optimizer, head_width=0)
-    assert watch.sparse == {"model.swem.embed_tokens.weight", "model.ngrams.weight"}
+    assert watch.sparse == {"model.swem.embed_tokens.weight", f"model.{module.model.config.channel_names[1]}.weight"}
     module.zero_grad()
     module(*padded([[2, 3]])).sum().backward()
     assert not any(weight.grad.is_sparse for weight in module.parameters()), "after fit, gradients are dense again"
@@ -87,7 +87,7 @@ def test_the_tuned_path_trains_as_the_torch_path_does(trainer_options, optimizer
 def test_trainer_options(trainer_options):
     module = train(trainer_options)
     assert module.trainer.global_step == 9
-    assert module.model.ngrams.weight.any()
+    assert module.model.lexicon.weight.any()
     assert all(weight.isfinite().all() for weight in module.parameters())
 
 
@@ -97,7 +97,7 @@ def test_the_same_seed_gives_the_same_weights():
 
 def test_weight_averaging_sees_a_module_that_takes_its_sizes_from_the_data(tmp_path):
     averaged = train({"callbacks": [EMAWeightAveraging(decay=0.9)]})
-    assert 0 < averaged.model.ngrams.weight.norm() < train({}).model.ngrams.weight.norm()
+    assert 0 < averaged.model.lexicon.weight.norm() < train({}).model.lexicon.weight.norm()
     averaged.trainer.save_checkpoint(tmp_path / "last.ckpt")
     assert_same_weights(SWEMModule.load_from_checkpoint(tmp_path / "last.ckpt"), averaged)
 

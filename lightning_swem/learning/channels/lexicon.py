@@ -46,7 +46,7 @@ class _Tables:
 
     @cached_property
     def for_kernels(self) -> tuple:
-        words = min(self.index.first_byte, len(self.index.letter_starts) - 1) if self.index.longest else 0
+        words = len(self.index.letter_starts) - 1 if self.index.longest else 0
         return *self.index[:-3], *listed(words, tuple(self.index))
 
     @cached_property
@@ -80,7 +80,7 @@ class LexiconLearner(Learner):
         tables, width, texts = _tables(channel), channel.labels * config.ngram_sides, len(offsets) - 1
         sums, familiar = np.empty((texts, width), np.float32), np.empty(texts, np.float32)
         folded, weight = tuple(Folded.empty(config.vocab_size, width, _MOST_FOLDED)), channel.weight.detach().numpy()
-        arguments = (tokens, bounds, tables.for_kernels, weight.ravel(), folded, sums, familiar)
+        arguments: Any = (tokens, bounds, tables.for_kernels, weight.ravel(), folded, sums, familiar)
         # The other thread takes the first half, and this one, once it is free, whatever has not been begun.
         halves = [
             beside(partial(lexicon_sums, *run, *arguments), _RUNS_IN_A_WORD * len(tokens)) for run in _halves(texts)
@@ -102,7 +102,7 @@ class LexiconLearner(Learner):
             raise InputError(
                 "With this many labels, char_ngrams needs a TextDataModule; leave out labels and num_labels."
             )
-        kinds = _count(model, letters, corpus, tokenizer.plain().vocab_size)
+        kinds = _count(model, letters, corpus, tokenizer.vocab_size)
         had = {name: getattr(channel, name).cpu().numpy() for name in _FIXED}
         keys, columns, old_weights = lexicon.weights_in(
             had | {"weight": channel.weight.detach().cpu().double().numpy()}
@@ -125,7 +125,10 @@ class LexiconLearner(Learner):
             return {channel.weight: Rule.for_table(learning, 0.0)}
         if corpus is not None:
             if (tables := _tables(channel)).step_sizes is None:
-                letters = {"letters": tables.index.letters, "letter_starts": tables.index.letter_starts}
+                letters: lexicon.Tensors = {
+                    "letters": tables.index.letters,
+                    "letter_starts": tables.index.letter_starts,
+                }
                 tables.step_sizes = _step_sizes(channel, _count(model, letters, corpus, 0), corpus)
             sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
         has_classes = task_of(model.config.problem_type).has_classes

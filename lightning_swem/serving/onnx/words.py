@@ -25,7 +25,8 @@ def word_ids(tokens: Padded, starts: Value, first_byte: int, unknown: int) -> Va
     graph, is_last = tokens.graph, tokens.graph("Equal", tokens.graph("Add", tokens.places, 1), tokens.lengths)
     next_starts = graph("Slice", graph("Pad", starts, [0, 0, 0, 1]), [1], [NO_BYTES], [1])
     is_alone = graph("Or", graph("Equal", next_starts, 1), is_last)
-    return graph("Where", graph("And", is_alone, graph("Less", tokens.ids, first_byte)), tokens.ids, unknown)
+    is_word = graph("Or", graph("Less", tokens.ids, first_byte), graph("Greater", tokens.ids, first_byte + 255))
+    return graph("Where", graph("And", is_alone, is_word), tokens.ids, unknown)
 
 
 def whole_words(tokens: Padded, config: Config) -> Padded:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from lightning_swem.kernels.lexicon import Index
-from lightning_swem.kernels.words import LETTERS, SPACE
+from lightning_swem.kernels.words import BY_CHANCE, LETTERS, SPACE
 from lightning_swem.serving.channels.lexicon import Scorer
 from lightning_swem.serving.onnx.channels.ngrams import by_row, hashed, token_runs
 from lightning_swem.serving.onnx.graph import END, Graph, Padded, Value
@@ -21,6 +21,12 @@ class _Runs(NamedTuple):
     texts: Value
 
 
+class _Spelled(NamedTuple):
+    words: Value  # (runs,): each run's word
+    texts: Value  # (words,): each word's text
+    is_unknown: Value  # (words,)
+
+
 def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
     """The logits (rows, labels), and the summed familiarity of each text's words (texts, 1)."""
     graph, index, sums = words.graph, scorer.index, []
@@ -30,10 +36,22 @@ def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
         runs = _Runs(_flat(graph, keys), _flat(graph, graph.integers(inside)), _texts_of(graph, keys))
         sums.append(table.sums(runs, *table.find(runs)))
     if index.longest:
-        runs, shares = _letter_runs(words.spelled or words, index)
-        sums.append(table.sums(runs, *(found := table.find(runs))))
-        familiar = graph("Add", familiar, table.by_text(runs, graph("Mul", shares, graph.floats(found[1]))))
+        runs, spelled = _letter_runs(words.spelled or words, index)
+        rows, found = table.find(runs)
+        sums.append(table.sums(runs, rows, found))
+        familiar = graph("Add", familiar, _familiarity(words, runs, found, spelled))
     return graph("Add", by_row(graph, graph("Sum", *sums), scorer.labels, scorer.is_paired), scorer.bias), familiar
+
+
+def _familiarity(words: Padded, runs: _Runs, found: Value, spelled: _Spelled) -> Value:
+    """(texts, 1): the sum over each text's unknown words."""
+    graph, room = words.graph, words.graph("Shape", spelled.texts)
+    hits, counts = (_added(graph, room, spelled.words, graph.floats(marks)) for marks in (found, runs.counted))
+    shares = graph(
+        "Div", graph("Relu", graph("Sub", graph("Div", hits, graph("Max", counts, 1.0)), BY_CHANCE)), 1 - BY_CHANCE
+    )
+    unknown = graph("Mul", shares, graph.floats(spelled.is_unknown))
+    return graph.column(_added(graph, graph("Shape", words.ids, end=1), spelled.texts, unknown))
 
 
 class _Table:
@@ -60,17 +78,14 @@ class _Table:
         owners, places = _spread(graph, firsts, lengths)
         cells = graph("Mul", graph("Gather", runs.texts, owners), self._width)
         cells = graph("Add", cells, graph("Gather", self._columns, places))
-        flat = _added(graph, graph("Mul", self._texts, self._width), cells, graph("Gather", self._weight, places))
+        values = graph("Cast", graph("Gather", self._weight, places), to=TensorProto.DOUBLE)  # a long text has many
+        flat = graph.floats(_added(graph, graph("Mul", self._texts, self._width), cells, values, np.float64))
         sums = graph("Reshape", flat, graph("Concat", self._texts, [self._width], axis=0), allowzero=1)
-        return graph("Div", sums, graph("Sqrt", graph("Max", self.by_text(runs, graph.floats(runs.counted)), 1.0)))
-
-    def by_text(self, runs: _Runs, values: Value) -> Value:
-        """(texts, 1): the sums of the runs' `values`."""
-        return self._graph.column(_added(self._graph, self._texts, runs.texts, values))
+        counts = graph.column(_added(graph, self._texts, runs.texts, graph.floats(runs.counted)))
+        return graph("Div", sums, graph("Sqrt", graph("Max", counts, 1.0)))
 
 
-def _letter_runs(tokens: Padded, index: Index) -> tuple[_Runs, Value]:
-    """The runs, and each one's share of its word if that is unknown."""
+def _letter_runs(tokens: Padded, index: Index) -> tuple[_Runs, _Spelled]:
     graph, starts = tokens.graph, word_starts(tokens, index.first_byte)
     is_unknown = graph.integers(
         graph("Equal", word_ids(tokens, starts, index.first_byte, index.unknown), index.unknown)
@@ -103,10 +118,9 @@ def _letter_runs(tokens: Padded, index: Index) -> tuple[_Runs, Value]:
 
     texts = graph("Gather", _texts_of(graph, tokens.ids), owners)
     runs = _Runs(graph("Concat", *keys, axis=0), graph("Concat", *counted, axis=0), tiled(texts))
-    words, room = graph("CumSum", is_space, 0), graph("Add", graph("Shape", codes), 1)
-    marks = graph.floats(graph("Mul", graph("Gather", _flat(graph, is_unknown), owners), is_space))
-    totals = graph("Max", _added(graph, room, tiled(words), graph.floats(runs.counted)), 1.0)
-    return runs, graph("Gather", graph("Div", _added(graph, room, words, marks), totals), tiled(words))
+    openers = graph("Compress", owners, graph("Equal", codes, SPACE), axis=0)
+    by_word = (graph("Gather", its, openers) for its in (_texts_of(graph, tokens.ids), _flat(graph, is_unknown)))
+    return runs, _Spelled(tiled(graph("Sub", graph("CumSum", is_space, 0), 1)), *by_word)
 
 
 def _codes(graph: Graph, data: Value) -> Value:
