@@ -76,8 +76,9 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
         NO_BYTES if first_byte is None else int(first_byte),
         -1 if config.unknown_id is None else int(config.unknown_id),
     )
-    spelling: Any = (letters, letter_starts, shortest, longest)
-    return Index(keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
+    spelling = (letters, letter_starts, shortest, longest)
+    parts: Any = (keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
+    return Index(*parts)
 
 
 def _rises(numbers: np.ndarray, most: int) -> bool:

@@ -145,11 +145,12 @@ def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list
 
 
 def _channel_weights(data: Statistics, has_table: bool, has_lexicon: bool, is_refined: bool) -> list[float] | None:
-    """The head counts for more with pretrained vectors, and for pairs, whose texts only it compares."""
+    """The head counts for more if it is wide or has pretrained vectors, and for pairs, which only it compares."""
     has_vectors = data.vectors != "none"
     if not has_lexicon or not data.task.has_classes:
         return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if is_refined else None
-    head = 0.8 if data.is_paired else 0.5 if has_vectors else 0.2
+    is_wide = not data.task.is_exclusive and data.outputs <= _MANY_LABELS
+    head = 0.8 if data.is_paired else 0.5 if has_vectors or is_wide else 0.2
     table = round((1 - head) / 4, 2) * has_table
     return [head, *[table] * has_table, round(1 - head - table, 2)]
 
@@ -181,7 +182,8 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
     if rows and options.epochs is None and options.trainer_epochs in (None, epochs):
         why.append(reason)
     has_costly_steps = is_default and data.outputs > _MANY_LABELS and epochs == fewest
-    usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else data.task.metric
+    task_metric = (data.outputs > _MANY_LABELS and data.task.metric_for_many) or data.task.metric
+    usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else task_metric
     keeps_best = options.keep_best and data.validation_rows
     # The default schedule is made to end well, so an earlier epoch must win by more than chance.
     has_slack = keeps_best and is_default and options.epochs is None and options.patience is None

@@ -22,12 +22,14 @@ from lightning_swem.text.ragged import Ragged, offsets_of
 _THRESHOLDS = np.arange(1, 100) / 100
 _LARGEST_EXPONENT = 70  # that float32 takes, with room for a row's weight
 _RANKS = (1, 5)
+_LABELS_TO_A_PULL = 8
 _SMOOTHING = 0.3  # in log-odds
 _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
 
 
 class MultiLabel(ClassTask):
     name, problem_type, activation, metric = "multi-label", "multi_label_classification", "Sigmoid", "macro_f1"
+    metric_for_many = "precision_at_1"  # most of their F1 scores rest on a row or two
     labels_are, unfit_options = "sets of labels", ("group",)
     # The head has many more decisions to learn from the same rows.
     head_width, embedding_learning_rate, ngram_learning_rate = 1024, 0.1, 0.3
@@ -166,7 +168,8 @@ def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: 
     """One scale and each label's bias. A bias is drawn towards the others, as a rare label says little of its own."""
     from scipy import optimize
 
-    positives = marks.sum(0)
+    # Among many labels most are rare, and the noise in their biases would spoil the ranking.
+    positives, pull = marks.sum(0), max(1, marks.shape[1] / _LABELS_TO_A_PULL)
     soft = np.where(marks, (positives + 1) / (positives + 2), 1 / (len(marks) - positives + 2)).astype(np.float32)
     logits, weights = logits.astype(np.float32), weights.astype(np.float32)[:, None]
     wanted, wanted_product = (weights * soft).sum(0, dtype=float), (weights * soft * logits).sum(dtype=float)
@@ -176,9 +179,14 @@ def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: 
         fitted = np.minimum(np.float32(scale) * logits + biases.astype(np.float32), _LARGEST_EXPONENT)
         odds = np.exp(fitted, out=fitted)
         given = weights * odds / (1 + odds)
-        value = (weights * np.log1p(odds)).sum(dtype=float) - scale * wanted_product - wanted @ biases + spread @ spread
+        value = (
+            (weights * np.log1p(odds)).sum(dtype=float)
+            - scale * wanted_product
+            - wanted @ biases
+            + pull * spread @ spread
+        )
         slope = (given * logits).sum(dtype=float) - wanted_product
-        return value, np.concatenate([[slope], given.sum(0, dtype=float) - wanted + 2 * spread])
+        return value, np.concatenate([[slope], given.sum(0, dtype=float) - wanted + 2 * pull * spread])
 
     start, bounds = np.r_[0.5, np.zeros(len(offsets))], [SCALES, *[(None, None)] * len(offsets)]
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x

@@ -31,6 +31,7 @@ class Task(ABC):
     has_classes: ClassVar[bool] = True
     is_exclusive: ClassVar[bool] = False  # a row has exactly one class
     metric: ClassVar[str]  # what the best epoch has the most of
+    metric_for_many: ClassVar[str | None] = None  # in its place, under very many labels
     unfit_options: ClassVar[tuple[str, ...]] = ()
     # What a plan takes, unless the encoder or the user has something else.
     head_width: ClassVar[int] = 256
