@@ -5,7 +5,7 @@ from statistics import median
 from string import Template
 from typing import Any
 
-from benchmarks import peers_page, published, tasks_page, vlae_page
+from benchmarks import peers_page, published, spelling_page, tasks_page, vlae_page
 from benchmarks.claims import MARGIN, claims, few_rows
 from benchmarks.experiments import EXPERIMENTS, ROOT
 from benchmarks.stored import load, recipe_score, study
@@ -144,6 +144,7 @@ def render() -> str:
         recipe_seconds=recipe_seconds(),
         commands=commands(),
         **peers_page.parts(),
+        **spelling_page.parts(),
         **vlae_page.parts(),
         **tasks_page.parts(),
     )

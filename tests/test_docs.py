@@ -15,6 +15,7 @@ import torch
 from sklearn.metrics import accuracy_score
 
 import lightning_swem
+from benchmarks import spelling_page
 from benchmarks.claims import ahead, verdict
 from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page import PAGE, render
@@ -25,7 +26,14 @@ from lightning_swem.cli.main import main
 from tests.helpers import LABELS, ROOT, TEXTS, run, snippets
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PEERS = ("peers-rivals", "peers-ours", "peers-speed")
+PEERS = (
+    "peers-rivals",
+    "peers-ours",
+    "peers-speed",
+    "peers-spelling-rivals",
+    "peers-spelling-ours",
+    "peers-spelling-speed",
+)
 # A block of `text` that comes straight after an example is its output.
 EXAMPLE = re.compile(r"^```(sh|python)\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```\n)?", re.MULTILINE)
 OUR_COMMAND = re.compile(r"(?:(?P<feeder>.*?) \| )?lightning-swem (?P<arguments>.*?)(?: > (?P<file>\S+))?(?: +# .*)?")
@@ -192,6 +200,7 @@ def test_the_stored_runs_are_those_of_todays_commands():
 
 def test_the_readmes_figures_are_the_stored_ones():
     assert headline() in text_of("README.md")
+    assert spelling_page.headline() in text_of("README.md")
 
 
 def test_a_claim_is_judged_on_each_dataset():

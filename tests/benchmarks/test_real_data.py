@@ -89,7 +89,7 @@ def test_the_tasks_hold_on_real_data(real_data):
     assert shape(fresh) == shape(load("tasks")["runs"][0])
     assert fresh["multi_label"]["no vectors"]["macro_f1"] > 0.465
     assert all(errors["after"] < 0.03 for errors in fresh["calibration"].values())
-    assert fresh["abstention"]["0.95"]["unseen_abstained"] > 0.7
+    assert fresh["abstention"]["0.98"]["unseen_abstained"] > 0.85
     assert min(fresh["continuing"]["alone"].values()) > 0.65
 
 
