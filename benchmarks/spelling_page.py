@@ -36,7 +36,8 @@ def headline() -> str:
 
 def _accuracy() -> str:
     def cell(system: str, dataset: str) -> str:
-        return f"{points(spread(_accuracies(system, dataset, False)))} / {100 * fmean(_accuracies(system, dataset, True)):.1f}"
+        plain, mistyped = (_accuracies(system, dataset, typos) for typos in (False, True))
+        return f"{points(spread(plain))} / {100 * fmean(mistyped):.1f}"
 
     sizes = {name: f"{its['bytes'] / 1e6:.1f}" for name, its in load("peers-spelling-ours")["sets"].items()}
     rows = [[dataset, *(cell(system, dataset) for system in _SYSTEMS), sizes[dataset]] for dataset in SPELLING]

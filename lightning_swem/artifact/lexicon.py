@@ -31,14 +31,15 @@ def letters_of(tokenizer: Tokenizer, vocab_size: int, is_wanted: bool) -> Tensor
 
 def rows_of(keys: np.ndarray, columns: np.ndarray, weight: np.ndarray) -> Tensors:
     """`keys`, `starts`, `columns` and `weight`, from each weight's key and column, which are in order."""
-    is_real = keys < LAST_KEY
-    keys, columns, weight = keys[is_real], columns[is_real], weight[is_real]
-    firsts, spare = np.flatnonzero(np.diff(keys, prepend=-1)), (0, int(not len(keys)))  # no tensor may be empty
+    count = int(np.searchsorted(keys, np.int32(LAST_KEY)))
+    keys, columns, weight = keys[:count], columns[:count], weight[:count]
+    firsts = np.flatnonzero(np.append(count > 0, keys[1:] != keys[:-1]))
     return {
         "keys": np.append(keys[firsts], LAST_KEY).astype(np.int32),
-        "starts": np.append(firsts, [len(keys)] * 2).astype(np.int32),
-        "columns": np.pad(columns, spare).astype(np.int32),
-        "weight": np.pad(weight, spare).astype(np.float32)[:, None],
+        "starts": np.append(firsts, [count] * 2).astype(np.int32),
+        # No tensor may be empty.
+        "columns": np.asarray(columns if count else [0], np.int32),
+        "weight": np.asarray(weight if count else [0], np.float32)[:, None],
     }
 
 

@@ -45,21 +45,6 @@ def copy_texts(ids: I32, starts: I64, offsets: I64) -> np.ndarray:
 
 
 @kernel
-def crossed(uppers: I32, upper_offsets: I64, lowers: I64, lower_offsets: I64, lower_bits: int) -> I64:
-    """For each item of two ragged arrays, each of its `uppers` joined to each of its `lowers`."""
-    size = 0
-    for item in range(len(upper_offsets) - 1):
-        size += (upper_offsets[item + 1] - upper_offsets[item]) * (lower_offsets[item + 1] - lower_offsets[item])
-    joined, size = np.empty(size, np.int64), 0
-    for item in range(len(upper_offsets) - 1):
-        for lower in lowers[lower_offsets[item] : lower_offsets[item + 1]]:
-            for upper in uppers[upper_offsets[item] : upper_offsets[item + 1]]:
-                joined[size] = np.int64(upper) << lower_bits | lower
-                size += 1
-    return joined
-
-
-@kernel
 def fingerprints(ids: I32, offsets: I64, most: int) -> np.ndarray:
     """(texts,) uint64: a hash of each text's first ids."""
     keys = np.empty(len(offsets) - 1, np.uint64)

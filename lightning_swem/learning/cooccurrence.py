@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_swem.kernels.counting import crossed, first_places, merged
 from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
-from lightning_swem.kernels.ragged import crossed
 from lightning_swem.kernels.words import runs_of_words, whole_words
 from lightning_swem.text.ragged import Ragged
 
 COLUMN_BITS = 17  # a pair has two columns for each of the most classes
 MOST_WEIGHTS = 1 << 23  # for each kind of run; beyond that, the rarest runs get no row
 _FULL_FROM = 8  # a run that has met one column in so many gets them all, which is quicker and lets it speak against
-_COUNT_BITS, _CELLS_AT_ONCE = 15, 1 << 23
+_COUNT_BITS, _CELLS_AT_ONCE = 15, 1 << 22
 
 
 class Counts(NamedTuple):
     cells: np.ndarray  # (cells,) int64, ascending
-    counts: np.ndarray  # (cells,) int64
+    counts: np.ndarray  # (cells,) float32
 
     @property
     def firsts(self) -> np.ndarray:
         """(keys,): where each key's cells start."""
-        return np.flatnonzero(np.diff(self.cells >> COLUMN_BITS, prepend=-1))
+        return first_places(self.cells, COLUMN_BITS)
 
 
 def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
@@ -48,12 +48,14 @@ def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, colum
 
 def filled(cells: np.ndarray, width: int) -> np.ndarray:
     """Those to give a weight, in order, from the distinct `cells` that were met."""
-    firsts = Counts(cells, cells).firsts
+    firsts = first_places(cells, COLUMN_BITS)
     sizes = np.diff(firsts, append=len(cells))
     is_full = sizes * _FULL_FROM >= width
     full = (cells[firsts[is_full]] >> COLUMN_BITS << COLUMN_BITS)[:, None] + np.arange(width)
-    others = cells[~is_full.repeat(sizes) & (cells % (1 << COLUMN_BITS) < width)]
-    return np.sort(np.concatenate([full.ravel(), others]), kind="stable")
+    has_column = cells.astype(np.int32) & (1 << COLUMN_BITS) - 1 < width
+    cells = np.concatenate([full.ravel(), cells[~is_full.repeat(sizes) & has_column]])
+    cells.sort(kind="stable")
+    return cells
 
 
 def _parts(texts: Ragged, columns: Ragged) -> Iterator[tuple[Ragged, Ragged]]:
@@ -80,25 +82,17 @@ def _runs(cells: np.ndarray) -> list[np.ndarray]:
 
 def _counted(parts: Iterator[tuple[Ragged, Ragged, Any]], width: int, is_bounded: bool = True) -> Counts:
     """Each part has every item's keys, its columns, and what each of those counts for, if not for 1."""
-    total = Counts(np.empty(0, np.int64), np.empty(0, np.int64))
+    total = Counts(np.empty(0, np.int64), np.empty(0, np.float32))
     for keys, columns, counts in parts:
         # A count rides in its cell's lowest bits, since sorting numbers is several times as fast as sorting by them.
         lower = columns.ids.astype(np.int64) << _COUNT_BITS | (
-            1 if counts is None else counts.clip(max=2**_COUNT_BITS - 1)
+            1 if counts is None else counts.clip(max=2**_COUNT_BITS - 1).astype(np.int64)
         )
         packed = crossed(keys.ids, keys.offsets, lower, columns.offsets, COLUMN_BITS + _COUNT_BITS)
         packed.sort()
-        part = _summed(packed >> _COUNT_BITS, packed % (1 << _COUNT_BITS))
-        if len(total.cells):
-            cells, counts = (np.concatenate(pair) for pair in zip(total, part, strict=True))
-            part = _summed(cells[order := np.argsort(cells, kind="stable")], counts[order])
-        total = _bounded(part, width) if is_bounded else part
+        total = Counts(*merged(*total, packed, _COUNT_BITS))
+        total = _bounded(total, width) if is_bounded else total
     return total
-
-
-def _summed(cells: np.ndarray, counts: np.ndarray) -> Counts:
-    firsts = np.flatnonzero(np.diff(cells, prepend=-1))
-    return Counts(cells[firsts], np.add.reduceat(counts, firsts))
 
 
 def _bounded(met: Counts, width: int) -> Counts:

@@ -19,7 +19,7 @@ def step_sizes(index: Index, kinds: list[Counts], documents: int, labels: int) -
     cells = (index.keys.astype(np.int64) << COLUMN_BITS).repeat(lengths) | index.columns[: lengths.sum()]
     totals, rarities, met = *np.ones((2, len(lengths)), np.float32), np.zeros(len(cells), np.float32)
     for kind in (kind for kind in kinds if len(kind.cells) and len(cells)):
-        counts = np.add.reduceat(kind.counts, firsts := kind.firsts)
+        counts = np.add.reduceat(kind.counts, firsts := kind.firsts).astype(float)
         rarity = 1 + np.log((1 + documents) / (1 + counts.clip(max=documents)))
         rows, is_there = _places(index.keys, kind.cells[firsts] >> COLUMN_BITS)
         totals[rows], rarities[rows] = counts[is_there], _in_usual_units(rarity, counts)[is_there]

@@ -15,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from lightning_swem.artifact import lexicon
 from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.kernels.counting import first_places
 from lightning_swem.kernels.lexicon import Folded, Index, lexicon_gradient, lexicon_sums, listed
 from lightning_swem.learning.cooccurrence import COLUMN_BITS, Counts, count_runs, filled
 from lightning_swem.learning.fused import arrays_of, table_gradient
@@ -63,13 +64,13 @@ def _tables(channel: Any) -> _Tables:
     if channel not in _TABLES:
         channel.register_load_state_dict_post_hook(_forget)
     if channel not in _TABLES or _TABLES[channel].stamp != stamp:
-        # Copies, because a checkpoint may be loaded into the buffers.
-        arrays = {name: buffer.cpu().numpy().copy() for name, buffer in buffers.items()}
+        arrays = {name: buffer.cpu().numpy() for name, buffer in buffers.items()}
         _TABLES[channel] = _Tables(stamp, lexicon.index_of(channel.config, channel.labels, arrays))
     return _TABLES[channel]
 
 
 def _forget(channel: nn.Module, missing: object) -> None:
+    """Loading a checkpoint may have written into the buffers."""
     if channel in _TABLES:
         _TABLES[channel].stamp = []
 
@@ -104,19 +105,12 @@ class LexiconLearner(Learner):
             )
         kinds = _count(model, letters, corpus, tokenizer.vocab_size)
         had = {name: getattr(channel, name).cpu().numpy() for name in _FIXED}
-        keys, columns, old_weights = lexicon.weights_in(
-            had | {"weight": channel.weight.detach().cpu().double().numpy()}
-        )
-        old_cells = keys.astype(np.int64) << COLUMN_BITS | columns
-        met = np.sort(np.concatenate([old_cells, *(kind.cells for kind in kinds)]), kind="stable")
-        cells = filled(met[np.diff(met, prepend=-1) > 0], width)
-        weights = np.zeros(len(cells))
-        weights[np.searchsorted(cells, old_cells)] = old_weights
-        tensors = letters | lexicon.rows_of(cells >> COLUMN_BITS, cells % (1 << COLUMN_BITS), weights)
+        had["weight"] = channel.weight.detach().cpu().float().numpy()
+        tensors = letters | _with_rows_for(kinds, had, width)
         if not all(np.array_equal(had[name], tensors[name]) for name in _FIXED):
             _replace_tensors(channel, tensors)
         _tables(channel).step_sizes = _step_sizes(channel, kinds, corpus) if corpus else None
-        if not old_weights.any():
+        if not had["weight"].any():
             _start_bias(model, 0)
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
@@ -141,6 +135,19 @@ class LexiconLearner(Learner):
         before, after = old.lexicon, new.lexicon
         after.columns.copy_(before.columns // before.labels * after.labels + before.columns % before.labels)
         _start_bias(new, before.labels)
+
+
+def _with_rows_for(kinds: list[Counts], had: lexicon.Tensors, width: int) -> lexicon.Tensors:
+    keys, columns, old_weights = lexicon.weights_in(had)
+    old_cells = keys.astype(np.int64) << COLUMN_BITS | columns
+    cells = np.concatenate([old_cells, *(kind.cells for kind in kinds)])
+    cells.sort(kind="stable")
+    cells = filled(cells[first_places(cells, 0)], width)
+    weights = np.zeros(len(cells), np.float32)
+    weights[np.searchsorted(cells, old_cells)] = old_weights
+    columns = cells.astype(np.int32) & (1 << COLUMN_BITS) - 1
+    cells >>= COLUMN_BITS
+    return lexicon.rows_of(cells.astype(np.int32), columns, weights)
 
 
 def _replace_tensors(channel: Any, tensors: lexicon.Tensors) -> None:
