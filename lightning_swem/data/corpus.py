@@ -18,12 +18,12 @@ from lightning_swem.data.texts import joined, taken
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.text.rules import DEFAULT_RULES, Rules
+from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
-_SAMPLED_TEXTS = 1000
+_SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1000, 200
 
 
 class Corpus:
@@ -77,16 +77,26 @@ class Corpus:
     @cached_property
     def characters(self) -> float:
         """Those of the training rows, as a sample shows them."""
+        sample = self._sample()
+        return sum(map(len, sample)) * len(self.split("train").sides()) / max(len(sample), 1)
+
+    @cached_property
+    def is_unspaced(self) -> bool:
+        """Whether most of those are of a script in which each character is a token, such as Chinese."""
+        text = "".join(text[:_SAMPLED_CHARACTERS] for text in self._sample())
+        return not text.isascii() and len(UNSPACED_CHARACTER.findall(text)) > len(text) / 2
+
+    def _sample(self) -> Sequence[str]:
         texts = self.split("train").sides()
-        sample = taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
-        return sum(map(len, sample)) * len(texts) / max(len(sample), 1)
+        return taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
 
     def with_nothing_held_out(self) -> "Corpus":
         """A corpus in which the validation rows are training rows again."""
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": self.splits["train"] + self.splits["validation"]}, 0, rules=self._rules)
         corpus.use_tokenizer(self.given_tokenizer)
-        corpus.characters = self.characters  # so that its model has the same shape, and the same calibration fits
+        # So that its model has the same shape, and the same calibration fits.
+        corpus.characters, corpus.is_unspaced = self.characters, self.is_unspaced
         return corpus
 
     def split(self, name: str) -> Split:

@@ -138,6 +138,9 @@ def _chooses_ngrams(options: Options, chosen: Defaults, data: Statistics) -> boo
 def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list[str]) -> list[int] | None:
     if options.char_ngrams is not None or not _chooses_ngrams(options, chosen, data):
         return None if options.char_ngrams == "none" else options.char_ngrams
+    if data.is_unspaced:
+        why.append("in this script each character is a token already")
+        return None
     if _is_large(data) and data.characters > _LONG_TEXT * data.rows:
         why.append("in so many long texts, whole words say enough without their letters")
         return None

@@ -18,8 +18,9 @@ class Statistics:
     """The defaults stand for a module that has no `TextDataModule`, or none yet."""
 
     task: Task = CLASSIFICATION
-    rows: int = 0  # these three are of the training split
+    rows: int = 0  # these four are of the training split
     characters: float = 0
+    is_unspaced: bool = False
     class_rows: Mapping[Label, int] = field(default_factory=dict)  # if a row has exactly one class
     validation_rows: int = 0
     has_held_out: bool = False  # the validation rows were taken from the training rows
@@ -39,6 +40,7 @@ class Statistics:
             task=train.task,
             rows=len(train),
             characters=corpus.characters,
+            is_unspaced=corpus.is_unspaced,
             class_rows=Counter(train.labels or ()) if train.task.is_exclusive else {},
             validation_rows=len(corpus.splits["validation"]) if corpus.has_labels("validation") else 0,
             has_held_out=corpus.has_held_out,

@@ -4,7 +4,7 @@ from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
-from lightning_swem import InputError
+from lightning_swem import InputError, TextDataModule
 from lightning_swem.planning.choosing import make_plan
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.statistics import Statistics
@@ -108,3 +108,16 @@ def test_it_is_told_in_two_lines():
 def test_options_that_the_data_contradicts_are_refused():
     with pytest.raises(InputError, match="embedding_dim is 9, but the word vectors have 50"):
         plan(replace(SMALL, **PRETRAINED), embedding_dim=9)
+
+
+def test_letters_are_read_unless_whole_words_say_enough():
+    def letters(data=SMALL, **options):
+        return plan(data, **options).shape.char_ngrams
+
+    many = replace(SMALL, rows=10**6, characters=5e7)
+    assert letters() == letters(many) == [1, 5]
+    assert letters(replace(many, characters=5e8)) is letters(ngram_order=0) is letters(preset="paper") is None
+    assert letters(replace(many, characters=5e8), char_ngrams="2,3") == [2, 3]
+    chinese = TextDataModule(["送餐很快, 味道好", "太难吃了"], ["good", "bad"]).corpus
+    assert letters(Statistics.of(chinese)) is None
+    assert plan(replace(SMALL, outputs=500), char_ngrams="none").shape.sparse_ngrams
