@@ -45,7 +45,7 @@ test-figures: $(INSTALLED)
 test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
 		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/learning/test_fused.py \
-		tests/kernels tests/serving/test_shortcut.py
+		tests/kernels tests/serving/test_shortcut.py tests/text/test_normalising.py tests/learning/test_lexicon.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

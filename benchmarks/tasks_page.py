@@ -71,7 +71,12 @@ def parts() -> dict[str, str]:
         "multi_label": _table(
             "multi_label",
             {"vectors": "`--vectors english-300d.bin`", "no vectors": "No vectors"},
-            {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1"},
+            {
+                "macro_f1": "Macro-F1",
+                "micro_f1": "Micro-F1",
+                "precision_at_1": "Precision at 1",
+                "recall_at_5": "Recall at 5",
+            },
         ),
         "calibration": _table(
             "calibration",

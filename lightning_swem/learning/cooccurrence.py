@@ -31,17 +31,16 @@ class Counts(NamedTuple):
 
 def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
     """For each kind of run that the config has. `columns` are each text's; `width` stands for having none."""
-    if config.first_byte_id is not None and texts.ids.max(initial=0) >= config.first_byte_id:  # which is rare
-        texts = Ragged(*whole_words(np.asarray(texts.ids), texts.offsets, config.first_byte_id, config.unknown_id))
     kinds = []
     if config.sparse_ngrams:
         shape = (config.ngram_order, 1 << STATE_BITS, config.ngram_edges)
         parts = (
-            (Ragged(*hash_ngrams(part.ids, part.offsets, *shape)), its, None) for part, its in _parts(texts, columns)
+            (Ragged(*hash_ngrams(part.ids, part.offsets, *shape)), its, None)
+            for part, its in _parts(config, texts, columns)
         )
         kinds.append(_counted(parts, width))
     if config.char_ngrams:
-        words = _counted(((part, its, None) for part, its in _parts(texts, columns)), width, is_bounded=False)
+        words = _counted(((part, its, None) for part, its in _parts(config, texts, columns)), width, is_bounded=False)
         kinds.append(_counted(_spelled(words, letters, config.char_ngrams), width))
     return kinds
 
@@ -58,10 +57,13 @@ def filled(cells: np.ndarray, width: int) -> np.ndarray:
     return cells
 
 
-def _parts(texts: Ragged, columns: Ragged) -> Iterator[tuple[Ragged, Ragged]]:
-    cells = (2 * np.diff(texts.offsets) + 2) * np.diff(columns.offsets)
-    for rows in _runs(cells):
-        yield texts.take(rows), columns.take(rows)
+def _parts(config: Any, texts: Ragged, columns: Ragged) -> Iterator[tuple[Ragged, Ragged]]:
+    """Some of the texts, as whole words, with their columns."""
+    for rows in _runs((2 * np.diff(texts.offsets) + 2) * np.diff(columns.offsets)):
+        part = texts.take(rows)
+        if config.first_byte_id is not None:
+            part = Ragged(*whole_words(part.ids, part.offsets, config.first_byte_id, config.unknown_id))
+        yield part, columns.take(rows)
 
 
 def _spelled(words: Counts, letters: dict[str, np.ndarray], sizes: list[int]) -> Iterator[tuple[Ragged, Ragged, Any]]:

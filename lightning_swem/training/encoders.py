@@ -35,13 +35,14 @@ class SWEMModule(TextModule):
         ngram_order: The longest run of tokens that gets weights of its own; 0 turns those off.
         ngram_buckets: Rows of a table to hash those runs into. By default they join the runs of letters, or else it
             grows with the vocabulary.
-        char_ngrams: The shortest and longest runs of letters that get weights, or "none". By default (2, 5) if there
-            are runs of tokens and a `TextDataModule` brings the labels, unless its texts are many and long.
+        char_ngrams: The shortest and longest runs of letters that get weights, or "none". By default (1, 5) if there
+            are runs of tokens and a `TextDataModule` brings the labels, unless its texts are many and long, or in
+            a script without spaces.
         optimizer: "adagrad" trains the two tables by row-wise Adagrad and the rest by Adam, at rates that fall linearly
             to zero. "adam" is the paper's: Adam everywhere (on the touched rows), at a constant `learning_rate`.
         learning_rate: Adam's rate.
         embedding_learning_rate: Adagrad's rate for the word table. By default 0.03, or 0.1 under multi-label.
-        ngram_learning_rate: Adagrad's rate for the runs. By default 0.25 or, in a table, 0.5, or 0.3 under multi-label.
+        ngram_learning_rate: Adagrad's rate for the runs. By default 0.33 or, in a table, 0.5, or 0.3 under multi-label.
     """
 
     def __init__(

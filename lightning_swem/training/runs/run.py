@@ -13,6 +13,7 @@ from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.launch import is_first_process
+from lightning_swem.base.notices import without_notices
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.tables import Reading, Table
@@ -64,7 +65,8 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
         settings = replace(settings, search=settings.search / (count + 1))
 
     def test(fold: Corpus) -> Evaluation:
-        return fit_finally(settings, fold, materials.lazy_vectors_for(settings, fold)).evaluate("test")
+        with without_notices():  # the saved model's run says them once
+            return fit_finally(settings, fold, materials.lazy_vectors_for(settings, fold)).evaluate("test")
 
     tested = [test(materials.with_splits({"train": kept, "test": held}).corpus(settings)) for kept, held in parts]
     fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
