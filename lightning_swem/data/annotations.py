@@ -13,7 +13,7 @@ from typing import Any
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import is_missing
 from lightning_swem.data.label_cells import one_or_list
-from lightning_swem.data.tables import LeftOut, Rows, Table
+from lightning_swem.data.tables import LeftOut, Rows, Table, simplified
 from lightning_swem.tasks.labels import literal
 
 Record = dict[str, Any]
@@ -21,7 +21,8 @@ Unwrapper = Callable[[Record], tuple[Record, Record]]  # gives a row's fields, a
 
 _UNANSWERED = LeftOut("has no submitted annotation")
 _DISPUTED = LeftOut("has annotations that disagree, with no majority")
-_NOT_ACCEPTED = {"reject": LeftOut("was rejected"), "ignore": LeftOut("was ignored")}
+_VERDICTS = {"accept": None, "reject": LeftOut("was rejected"), "ignore": LeftOut("was ignored")}
+_NO_VERDICT = LeftOut("has an answer other than accept, reject or ignore")
 _ARGILLA_1_OWN = ("annotation", "annotation_agent", "multi_label", "status")
 
 
@@ -50,8 +51,8 @@ def _holds_mappings(table: Table, column: str) -> bool:
 
 
 def _holds_verdicts(table: Table) -> bool:
-    verdicts = {str(value) for value in table.sample["answer"] if value}
-    return bool(verdicts) and verdicts <= {"accept", *_NOT_ACCEPTED}
+    verdicts = [simplified(value) for value in table.sample["answer"] if value]
+    return sum(verdict in _VERDICTS for verdict in verdicts) > len(verdicts) / 2
 
 
 def _through(table: Table, unwrap: Unwrapper) -> Table:
@@ -109,9 +110,8 @@ def _prodigy(task: Record) -> tuple[Record, Record]:
     """`answer` stays a column, so that `--label answer` learns accept against reject."""
     chosen = task.get("accept")
     label = task.get("label") if is_missing(chosen) or chosen == "" else one_or_list(_listed(chosen)) or None
-    answer = task["answer"]
-    fields = task | {"answer": _NOT_ACCEPTED[answer] if answer == "ignore" else answer}
-    return fields, {"label": _NOT_ACCEPTED.get(answer, label)}
+    verdict = _VERDICTS.get(answer := simplified(task["answer"] or "accept"), _NO_VERDICT)
+    return task | {"answer": answer if answer in ("accept", "reject") else verdict}, {"label": verdict or label}
 
 
 def _argilla(record: Record) -> tuple[Record, Record]:

@@ -193,6 +193,9 @@ EXPORTS = {
         [choice("bug"), choice("praise", ground_truth=True)],
     ),
     "prodigy": columns(label=["billing", "bug", "bug", "praise"], answer=["accept", "reject", "ignore", "accept"]),
+    "prodigy, retyped": columns(
+        label=["billing", "bug", "bug", "praise"], answer=["Accept", " REJECT", "hm", "accept"]
+    ),
     "prodigy's choices": columns(
         accept=[["billing"], [], ["bug"], ["praise"]], answer=["accept", "accept", "ignore", "accept"]
     ),
