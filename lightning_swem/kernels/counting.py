@@ -29,7 +29,7 @@ def merged(numbers: I64, counts: np.ndarray, more: I64, count_bits: int) -> tupl
         if at == len(more) or (old < len(numbers) and numbers[old] <= more[at] >> count_bits):
             number, total, old = numbers[old], np.float64(counts[old]), old + 1
         else:
-            number, total = more[at] >> count_bits, 0.0
+            number, total = more[at] >> count_bits, np.float64(0)
         while at < len(more) and more[at] >> count_bits == number:
             total, at = total + (more[at] & (1 << count_bits) - 1), at + 1
         new[size], sums[size], size = number, total, size + 1
