@@ -78,7 +78,7 @@ class Shape(_Part):
     @property
     def has_lexicon(self) -> bool:
         """Whether it has the spelling channel."""
-        return self.sparse_ngrams or bool(self.char_ngrams)
+        return bool(self.sparse_ngrams or self.char_ngrams)
 
     @property
     def ngram_sides(self) -> int:

@@ -93,7 +93,7 @@ class Recurrence:
     def __init__(self, config: Config, weights: Weights) -> None:
         self._mean, self._size = config.pooling == "mean", config.state_dim
         self._directions: list[Layer] = []  # each gives the four gates from a word's vector and the state, joined
-        for direction in range(1 + config.bidirectional):
+        for direction in range(2 if config.bidirectional else 1):
             name, gates = f"composition.directions.{direction}.{{}}_l0".format, 4 * self._size
             of_word = weights.array(name("weight_ih"), gates, config.embedding_dim)
             of_state = weights.array(name("weight_hh"), gates, self._size)

@@ -62,7 +62,7 @@ class Predictor:
         self._network, config = checked_network(saved), saved.config
         with saved.blamed(CONFIG_FILE):
             self.decisions = Decisions.of(config, config.labels)
-        self._task, self.task = config.task, config.task.name
+            self._task, self.task = config.task, config.task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
         self.takes_pairs = bool(config.pair_features)
         self._tokenizer = saved.tokenizer.without_template() if self.takes_pairs else saved.tokenizer

@@ -55,7 +55,7 @@ def _convolution(texts: Padded, words: Value, config: Config, weights: Arrays) -
 
 
 def _recurrence(texts: Padded, words: Value, config: Config, weights: Arrays) -> Value:
-    graph, size, directions = texts.graph, config.state_dim, 1 + config.bidirectional
+    graph, size, directions = texts.graph, config.state_dim, 2 if config.bidirectional else 1
 
     def gates(name: str) -> np.ndarray:
         """(directions, 4 * state_dim, ...), from torch's order of gates (i, f, g, o) to ONNX's (i, o, f, g)."""
