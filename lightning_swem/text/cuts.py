@@ -20,6 +20,7 @@ _ONLY_SPLITS = (*_DROPS_SPACES, "Digits", "Punctuation", "Metaspace", "ByteLevel
 def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     if stage is None:
         return []
+    stage = {"type": None, **stage}  # `tokenizers` tells an untagged one by its other keys
     return [step for inner in stage[key] for step in _steps(inner, key)] if stage["type"] == "Sequence" else [stage]
 
 
