@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 from lightning_swem.base.errors import InputError
@@ -84,3 +85,8 @@ def _explained(error: Exception, source: str | None) -> tuple[str, int] | None:
         sentence = f"{error.strerror}: {error.filename}." if error.filename else cause_of(error)
         return sentence, 2 if isinstance(error, _WRONG_PATHS) else 1
     return None
+
+
+def data_source(paths: list[str]) -> str | list[Path]:
+    """What a command's one or several paths stand for. To `open_source`, a list of strings would be texts."""
+    return paths[0] if len(paths) == 1 else list(map(Path, paths))

@@ -1,0 +1,1 @@
+"""List the rows whose labels are probably wrong."""

@@ -1,0 +1,1 @@
+"""Fit a model's probabilities and thresholds again, on a clean file."""

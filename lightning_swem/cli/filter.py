@@ -1,0 +1,1 @@
+"""Score a corpus of shards, and keep the rows that pass."""

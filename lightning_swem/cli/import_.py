@@ -1,0 +1,1 @@
+"""Write a fastText model as a model folder."""

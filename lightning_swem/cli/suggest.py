@@ -1,0 +1,1 @@
+"""List the rows most worth labelling next."""
