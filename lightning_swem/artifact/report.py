@@ -1,6 +1,7 @@
 """What is known of a model's training and scores, for the console, the card and `metrics.json`."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 METRIC_TITLES = {
@@ -8,13 +9,14 @@ METRIC_TITLES = {
     **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2", "pearson": "correlation"},
     **{f"{name}_at_{count}": f"{name} at {count}" for name in ("precision", "recall") for count in (1, 5)},
     "reconstruction_loss": "reconstruction loss",  # an embedder's
+    "agreement": "agreement with the teacher",
 }
 
 
 def format_metric(name: str, value: float) -> str:
     if name in ("rmse", "mae"):  # in the target's own unit
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-    return f"{value:.2%}" if name == "accuracy" or name.endswith(("f1", "_1", "_5")) else f"{value:.4f}"
+    return f"{value:.2%}" if name in ("accuracy", "agreement") or name.endswith(("f1", "_1", "_5")) else f"{value:.4f}"
 
 
 def class_figures(correct: float, predicted: float, actual: float) -> dict[str, float | None]:
@@ -44,6 +46,8 @@ class Training:
     vectors: str | None = None
     vector_coverage: dict[str, float] | None = None  # the share of training "tokens" and distinct "words"
     base_model: str | None = None  # the one that it went on from
+    teacher: str | None = None
+    taught_rows: int = 0  # those of the `rows` whose labels are a teacher's
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Evaluation:
     scores: dict[str, float]
     class_counts: list[list[float]] = field(default_factory=list)  # each class's correct, predicted and actual rows
 
+    def as_agreement(self, score: str) -> "Evaluation":
+        """For rows with a teacher's labels, which show nothing of how often a model is right."""
+        return Evaluation(self.data, self.rows, {"agreement": self.scores[score]})
+
 
 @dataclass(frozen=True)
 class Speed:
@@ -61,6 +69,13 @@ class Speed:
     rows_per_second: float
     characters_per_row: float
     processor: str
+
+
+@dataclass(frozen=True)
+class TeacherReport:
+    scores: dict[str, dict[str, float]]  # by split, on those that have the user's own labels
+    rows_per_second: float
+    hardware: str
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,10 @@ class RunReport:
     plan: dict[str, Any] | None = None  # the content of `plan.json`
     is_embedder: bool = False
     is_refitted: bool = False  # "validation" is then the score of a first model, which did not train on those rows
+    validation_folds: int = (
+        0  # if so, "validation" is the score of so many models, each on the rows that it did not see
+    )
+    teacher: TeacherReport | None = None
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -84,7 +103,24 @@ class RunReport:
         scores = {split: evaluation.scores for split, evaluation in self.evaluations.items()}
         extras = {name: value for name in ("folds", "search") if (value := getattr(self, name))}
         extras |= {"refit": True} if self.is_refitted else {}
+        extras |= {"validation_folds": self.validation_folds} if self.validation_folds else {}
+        extras |= {"teacher": asdict(self.teacher)} if self.teacher else {}
         return {**scores, **({"world_size": self.training.world_size} if self.training else {}), **extras}
+
+    def beside_teacher(self) -> list[list[str]]:
+        """A table's rows, the header first: each split's first score and the speed, of the teacher and of our model."""
+        assert self.teacher is not None
+        rows = [["", "Teacher", "This model"]]
+        for split, theirs in self.teacher.scores.items():
+            name = next(name for name in ("map", "micro_f1", "pearson", "accuracy") if name in theirs)
+            values = theirs[name], self.evaluations[split].scores[name]
+            rows.append(
+                [f"{self.title(split).capitalize()} {METRIC_TITLES[name]}", *map(partial(format_metric, name), values)]
+            )
+        if self.speed:
+            rows.append(["Rows a second", f"{self.teacher.rows_per_second:,.0f}", f"{self.speed.rows_per_second:,.0f}"])
+            rows.append(["On", self.teacher.hardware, "one thread"])
+        return rows
 
     def title(self, split: str) -> str:
         return f"test (mean of {len(self.folds)} folds)" if self.folds and split == "test" else split.replace("_", " ")

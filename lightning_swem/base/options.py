@@ -78,6 +78,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("embedding_dropout", "head_dropout", "validation_fraction"), _RATE),
     **dict.fromkeys(("learning_rate", "embedding_learning_rate", "ngram_learning_rate"), _POSITIVE),
     **dict.fromkeys(("search", "megabytes"), _POSITIVE),
+    "teacher": ("a model's Hub id or folder", lambda value: isinstance(value, str | os.PathLike) and value != ""),
     "seeds": _whole(1, 1000),
     "clusters": _whole(1, 1024),
     "code_size": _whole(0, 4),
@@ -121,6 +122,10 @@ def check_options(options: Mapping[str, Any]) -> None:
         if is_set and options.get("tokenizer") is not None:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
     char_ngrams(options.get("char_ngrams"))
+    if class_names(options.get("classes")) and options.get("teacher") is None:
+        raise InputError(
+            "--classes (classes=) names what a teacher is to tell apart, so it needs --teacher (teacher=)."
+        )
     if options.get("pair_features") is not None:
         pair_features(options["pair_features"])
     for name, value in options.items():
@@ -164,6 +169,17 @@ def char_ngrams(choice: Any) -> list[int] | str | None:
             f"char_ngrams must be none, or two lengths from 1 to {_LONGEST_RUN} as in 2,5, not {choice!r}."
         )
     return list(map(int, sizes))
+
+
+def class_names(choice: str | Iterable[Any] | None) -> list[Any] | None:
+    """Those of a list, or of names joined by commas."""
+    if choice is None:
+        return None
+    names = [name.strip() for name in choice.split(",")] if isinstance(choice, str) else plain(choice)
+    is_list = isinstance(names, list) and all(isinstance(name, str | int) and name != "" for name in names)
+    if not is_list or not 2 <= len(names) == len(set(map(str, names))) <= limits.CLASSES:
+        raise InputError(f"classes must name two or more classes, each once, as in spam,ham, not {choice!r}.")
+    return list(names) if len(set(map(type, names))) == 1 else list(map(str, names))
 
 
 def pair_features(choice: str | Iterable[str]) -> list[str]:

@@ -22,7 +22,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("--encoders", metavar="NAME,NAME", help=f"for compare, low-data and convergence: {models}")
     parser.add_argument("--fractions", type=numbers, metavar="X,X", help="for low-data (default: 0.001 to 1)")
     parser.add_argument("--dimensions", type=whole_numbers, metavar="N,N", help="for dimensions (default: 3 to 1000)")
-    parsed, given = parse(parser, arguments, without=["folds", "refit", *DELIVERY])
+    parsed, given = parse(parser, arguments, without=["folds", "refit", "teacher", "classes", *DELIVERY])
     own = {name: getattr(parsed, name) for name in ("output", "seeds", "encoders", "fractions", "dimensions")}
 
     from lightning_swem.studies.study import describe, study

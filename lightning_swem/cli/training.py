@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import CHOICES
+from lightning_swem.cli.evaluation_report import _aligned as aligned
 from lightning_swem.cli.writing import say
 from lightning_swem.planning.options import GROUPS, numbers
 from lightning_swem.training.runs.quiet import quiet_lightning
@@ -41,7 +42,7 @@ def parse(
             trainers.append(argument if "=" in argument else f"{argument}={next(waiting, '')}")
         else:
             ours.append(argument)
-    parsed = parser.parse_args(ours)
+    parsed = parser.parse_intermixed_args(ours)
     given = {spec.name: setting for spec in flags if (setting := getattr(parsed, spec.name)) is not None}
     return parsed, given | {"trainer": _trainer_arguments(trainers) if trainers else {}}
 
@@ -104,8 +105,15 @@ def _print_report(report: RunReport, training: Training) -> None:
     resumed = f", and resumed from the checkpoint of step {report.resumed_step:,}" * bool(report.resumed_step)
     say(f"It ran on {training.hardware}{resumed}.")
     unlabeled = f" and {training.unlabeled_rows:,} unlabeled texts," * bool(training.unlabeled_rows)
-    say(f"Trained on {training.rows:,} rows{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}.")
-    if report.is_refitted:
+    taught = f", {training.taught_rows:,} of them labelled by the teacher," * bool(training.taught_rows)
+    say(
+        f"Trained on {training.rows:,} rows{taught}{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}."
+    )
+    if count := report.validation_folds:
+        say(f"The validation score and the calibration are those of {count} models, each on rows that it did not see.")
+    elif report.is_refitted:
         say("The validation score and the calibration are those of a first model, which did not train on those rows.")
     for split, evaluation in report.evaluations.items():
         say(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")
+    if report.teacher:
+        say("\n".join(aligned(report.beside_teacher(), left=1)))

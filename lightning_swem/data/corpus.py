@@ -1,8 +1,9 @@
 """A dataset's splits, tokenized once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Protocol
 from uuid import uuid4
 
 import numpy as np
@@ -12,10 +13,11 @@ from lightning_swem.base.labels import Label
 from lightning_swem.base.notices import notice
 from lightning_swem.data import token_cache
 from lightning_swem.data.repeats import Tokenizing, count_repeats
-from lightning_swem.data.sampling import hold_out
+from lightning_swem.data.sampling import hold_out, rotations
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import joined, taken
 from lightning_swem.tasks import Task
+from lightning_swem.tasks.chances import SoftTargets
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
@@ -24,6 +26,19 @@ from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
 _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1000, 200
+
+
+class Teaching(Protocol):
+    """What `teaching/lessons.py` is to a corpus."""
+
+    @property
+    def name(self) -> str: ...
+
+    def rows_after(self, rows: Split) -> Split:
+        """These labelled rows, and then those that the teacher labels, knowing only them."""
+
+    def vectors(self) -> WordVectors | None:
+        """Those for a new model to start from."""
 
 
 class Corpus:
@@ -41,19 +56,24 @@ class Corpus:
         tokenizing: Tokenizing | None = None,
     ) -> None:
         """`tokenizing` tells which rows are repeats, if the model is not to read by these `rules`."""
-        self.splits = dict(splits)
+        self.splits = {name: split if name == "train" else split.for_scoring() for name, split in splits.items()}
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if splits.keys() - {"unlabeled"} == {"train"}:
             self.splits["whole"] = splits["train"]
         if self.is_unlabelled and "unlabeled" in splits:
             self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
         self.has_held_out = False  # whether the validation rows were taken from the training rows
-        if splits.get("train") and "validation" not in splits:
+        self.spare_rows = 0  # how many had the user's own labels before that
+        if validation_fraction and splits.get("train") and "validation" not in splits:
             train = self.splits["train"]
+            self.spare_rows = int(train.is_own().sum()) if train.labels else 0
             self.splits["train"], validation = hold_out(train, validation_fraction, seed, tokenizing or rules)
             if validation:
                 self.splits["validation"], self.has_held_out = validation, True
         self._rules, self._validation_fraction = rules, validation_fraction
+        self._seed, self._tokenizing = seed, tokenizing or rules
+        self.teaching: Teaching | None = None
+        self._untaught: Split | None = None  # the training rows before a teacher added to them
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
@@ -90,10 +110,35 @@ class Corpus:
         texts = self.split("train").sides()
         return taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
 
+    def learn_from(self, teaching: Teaching | None) -> None:
+        """Add a teacher's rows, before anything is tokenized. It comes this late so that it sees no held-out label."""
+        if teaching is not None:
+            self.teaching, self._untaught = teaching, self.splits["train"]
+            self.splits["train"] = teaching.rows_after(self._untaught)
+
+    @property
+    def given_rows(self) -> Split:
+        """The training rows, without those that `learn_from` added."""
+        return self._untaught or self.split("train")
+
+    def _with_held_rows(self) -> Split:
+        return self.given_rows + self.splits["validation"] if self.has_held_out else self.given_rows
+
     def with_nothing_held_out(self) -> "Corpus":
         """A corpus in which the validation rows are training rows again."""
+        return self._like(self._with_held_rows())
+
+    def folds(self, count: int) -> Iterator[tuple["Corpus", Split]]:
+        """For cross-validation: each a corpus without validation rows, and the rows that were held out of it."""
+        rows = self._with_held_rows()
+        rows = replace(rows, declared_classes=rows.classes())
+        for kept, held in rotations(rows, count, self._seed, self._tokenizing):
+            yield self._like(kept), held
+
+    def _like(self, train: Split) -> "Corpus":
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
-        corpus = Corpus(others | {"train": self.splits["train"] + self.splits["validation"]}, 0, rules=self._rules)
+        corpus = Corpus(others | {"train": train}, 0, rules=self._rules)
+        corpus.learn_from(self.teaching)
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
         corpus.characters, corpus.is_unspaced = self.characters, self.is_unspaced
@@ -198,6 +243,11 @@ class Corpus:
             self._checked.add(name)
             self._check(name, targets)
         return targets
+
+    def training_targets(self) -> Targets | SoftTargets:
+        """With the probabilities of any row that has them."""
+        targets = self.targets("train")
+        return self.splits["train"].soft_targets(self.classes()) or targets
 
     def _check(self, name: str, targets: Targets) -> None:
         """Say where the scores will tell less than they seem to."""

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from lightning_swem.base.errors import listing
 from lightning_swem.base.labels import is_missing, without_zero_decimals
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.labels import as_number, literal, plain_label, written_list
 from lightning_swem.tasks.task import UnfitLabelError
 
@@ -41,14 +44,28 @@ def one_or_list(labels: Sequence[Any]) -> Any:
     return labels[0] if len(labels) == 1 else labels
 
 
-def cell_label(cell: Any) -> Any:
-    """As `plain_label`, but a mapping, or a string that holds one, gives the labels that it marks."""
-    if isinstance(cell, str) and _WRITTEN_MAPPING.fullmatch(cell) and isinstance(written := literal(cell), dict):
-        cell = written
-    if isinstance(cell, Mapping):
-        inner = next((cell[key] for key in _WRAPPERS if isinstance(cell.get(key), Mapping | list)), cell)
-        cell = one_or_list(marked(inner, inner.values()) if isinstance(inner, Mapping) else inner)
-    return plain_label(cell)
+def unpacked(cell: Any) -> Any:
+    """A mapping in place of a string that holds one, and without a tool's wrapper."""
+    if isinstance(cell, str) and cell[:1] == "{" and _WRITTEN_MAPPING.fullmatch(cell):
+        cell = written if isinstance(written := literal(cell), dict) else cell
+    if not isinstance(cell, Mapping):
+        return cell
+    inner = next((cell[key] for key in _WRAPPERS if isinstance(cell.get(key), Mapping | list)), cell)
+    return inner if isinstance(inner, Mapping) else one_or_list(inner)
+
+
+def chances_in(cell: Mapping[Any, Any]) -> Chances:
+    """Each label of a mapping with its probability. A mark is 0 or 1."""
+    chances = []
+    for name, value in cell.items():
+        mark = as_mark(value)
+        chance = as_number(value.item() if isinstance(value, np.generic) else value) if mark is None else float(mark)
+        if chance is None or not 0 <= chance <= 1:
+            raise UnfitLabelError(value, f"a probability from 0 to 1 for {listing([name])}")
+        if not isinstance(label := plain_label(name), str | int | float):
+            raise UnfitLabelError(name, "a label")
+        chances.append((label, chance))
+    return tuple(chances)
 
 
 def spelled_as_missing(distinct: Sequence[Any]) -> set[str]:

@@ -1,6 +1,7 @@
 """From a table's label cells to each row's label. Equal cells share one object, and are looked at once."""
 
 from array import array
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,12 @@ from lightning_swem.base.notices import notice
 from lightning_swem.data import label_cells
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import LeftOut, Table
-from lightning_swem.tasks import Task, guess_task
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
 from lightning_swem.tasks import labels as labelling
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.task import UnfitLabelError
+
+_MOST_IN_ALL = 1.05  # what the rounded probabilities of one row's classes may add up to
 
 
 class Cells:
@@ -53,30 +57,44 @@ class Cells:
 class LabelColumn(Cells):
     """That of these `names`. If there are several, each says whether the label of its name applies."""
 
-    def __init__(self, table: Table, names: list[str], task: Task | None) -> None:
+    def __init__(self, table: Table, names: list[str], task: Task | None, has_teacher: bool = False) -> None:
         super().__init__(table, "label")
         self._names, self._task, self._numbers = names, task, array("q")
         self._declared: Any = names if len(names) > 1 else table.class_names.get(names[0])
-        self._may_be_many = False
+        self._may_be_many, self._has_teacher = False, has_teacher
+        self._mappings: dict[int, Chances] = {}  # by row
 
     def add_row(self, number: int, cells: list[Any]) -> None:
         self._numbers.append(number)
-        self.add(number, cells[0] if len(cells) == 1 else cells)
+        cell = label_cells.unpacked(cells[0]) if len(cells) == 1 else cells
+        self.add(number, self._marked_in(number, cell) if isinstance(cell, Mapping) else cell)
         if len(self._seen) > limits.CLASSES + 1 and not self._may_be_many:  # now, rather than at the file's end
             if (self._task or guess_task(self._distinct())).is_exclusive:
                 raise labelling.refuse_many_classes(self._table.name)
             self._may_be_many = True
 
+    def _marked_in(self, number: int, mapping: Mapping[Any, Any]) -> Any:
+        """Its labels that have 1. Only the whole column shows whether the numbers are probabilities instead."""
+        try:
+            chances = self._mappings[len(self.values)] = label_cells.chances_in(mapping)
+        except TypeError:
+            raise self._refusal(number, mapping, "a label") from None
+        except UnfitLabelError as error:
+            raise self._refusal(number, *error.args) from None
+        return label_cells.one_or_list([label for label, chance in chances if chance == 1])
+
     def _value_of(self, cell: Any) -> Any:
         if len(self._names) > 1:
             return tuple(label_cells.marked(self._names, cell))
-        return cell if isinstance(cell, LeftOut) else label_cells.cell_label(cell)
+        return cell if isinstance(cell, LeftOut) else labelling.plain_label(cell)
 
     def _distinct(self) -> list[Any]:
         return [value for value in dict.fromkeys(self.values) if value is not None and not isinstance(value, LeftOut)]
 
     def label(self, split: Split, separator: str | None, *, is_first: bool) -> Split:
         """The split with its labels, where None leaves a row out. The first split's classes are looked over."""
+        if any(0 < chance < 1 for chances in self._mappings.values() for _, chance in chances):
+            split = replace(split, chances=self._take_chances())
         try:
             self._tidy()
             if not (distinct := self._distinct()):
@@ -100,6 +118,25 @@ class LabelColumn(Cells):
     def _replace(self, changes: dict[Any, Any]) -> None:
         if changes:
             self.values = [changes.get(value, value) for value in self.values]
+
+    def _take_chances(self) -> list[Chances | None]:
+        """Give each row that has probabilities the label that they come to."""
+        if self._task is None:
+            totals = (sum(chance for _, chance in chances) for chances in self._mappings.values())
+            has_several = any(isinstance(value, tuple) and len(value) > 1 for value in self.values)
+            self._task = MULTI_LABEL if has_several or max(totals) > _MOST_IN_ALL else CLASSIFICATION
+            kind = f"probabilities, for the task {self._task.name}"
+            notice(f"The labels of {self._table.name} are taken for {kind}; --task names another.")
+        taken: list[Chances | None] = [None] * len(self.values)
+        for row, chances in self._mappings.items():
+            try:
+                self.values[row], taken[row] = self._task.from_chances(chances)
+            except UnfitLabelError as error:
+                raise self._refusal(self._numbers[row], *error.args) from None
+        named = {label: None for chances in self._mappings.values() for label, _ in chances}
+        present = [*named, *labelling.every_label(self._distinct())]  # a class need never be the likeliest
+        self._declared = labelling.classes_in(2 * present, self._table.name)
+        return taken
 
     def _tidy(self) -> None:
         """Undo what can be told only from the column as a whole."""
@@ -140,6 +177,8 @@ class LabelColumn(Cells):
             if isinstance(cell, LeftOut):
                 labels[row] = None
                 table.notices.add(number, f"{cell.reason}, so it is left out")
+            elif label is None and self._has_teacher:
+                pass
             elif label is None and table.in_memory:
                 raise InputError(f"{table.notices.place(number)} has no label.")
             elif label is None or cell is None:

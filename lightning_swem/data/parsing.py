@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, cycle
 from typing import Any
 
 from lightning_swem.artifact.config import Config
@@ -31,6 +31,7 @@ class Schema:
     remembered: Remembered = field(default_factory=dict)
     has_pairs: bool | None = None
     needs_labels: bool = False  # then their absence is raised before the rows are read
+    has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
 
     def or_that_of(self, config: Config | None) -> "Schema":
         """For data that a model with this config is to read. An embedder's changes nothing."""
@@ -56,12 +57,13 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
     """The other splits follow the training split. Alone, the unlabeled one is the training split."""
     splits, tables = {}, {name: unwrapped(table) for name, table in tables.items()}
     if schema.has_pairs is None and schema.columns.text is None:
-        is_paired = any(table.named("text_pair") for name, table in tables.items() if name != "unlabeled")
+        deciding = [table for name, table in tables.items() if name != "unlabeled" or schema.has_teacher]
+        is_paired = any(table.named("text_pair") for table in deciding)
         schema = replace(schema, has_pairs=is_paired or None)
     for name in sorted(tables.keys() - {"unlabeled"}, key=lambda name: (name != "train", list(tables).index(name))):
         is_weighted = name == "train" or (name == "validation" and tables[name].find(schema.columns.weight or ""))
         its = schema if is_weighted else replace(schema, columns=replace(schema.columns, weight=None))
-        splits[name] = split = read_split(tables[name], its)
+        splits[name] = split = read_split(tables[name], its if name == "train" else replace(its, has_teacher=False))
         if len(splits) == 1:
             schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False)
             if split.labels:
@@ -72,16 +74,23 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
 
 
 def _read_unlabeled(table: Table, schema: Schema) -> Split:
-    """Its texts, one by one even if they come in pairs. Any labels are ignored."""
+    """Its texts, one by one unless a teacher is to label them as pairs. Any labels are ignored."""
     columns = Columns() if table.columns == ["text"] else schema.columns  # a list, or plain lines
     pair = columns.text_pair if columns.text_pair is not None else "text_pair"
-    schema = replace(schema, columns=columns, has_pairs=bool(schema.has_pairs and table.find(pair)))
-    texts = TextCollector()
-    for _, sides, _ in text_rows(table, schema.text_roles(table)):
-        for text in sides:
-            texts.append(text)
+    has_pairs = schema.has_pairs if schema.has_teacher else bool(schema.has_pairs and table.find(pair))
+    if has_pairs and len(table.columns) < 2:
+        raise InputError(
+            f"The data has pairs of texts, so the teacher needs pairs too, but {table.name} has one column."
+        )
+    roles = replace(schema, columns=columns, has_pairs=has_pairs).text_roles(table)
+    texts = [TextCollector() for _ in range(len(roles) if schema.has_teacher else 1)]
+    for _, sides, _ in text_rows(table, roles):
+        for collector, text in zip(cycle(texts), sides):
+            collector.append(text)
+    first, *second = (collector.finish() for collector in texts)
     problem = f"{table.name} has no labels, and there is no train split."
-    return Split(table.name, texts.finish(), None, why_unlabelled=problem)
+    kept = roles if schema.has_teacher and table.columns != ["text"] else {}
+    return Split(table.name, first, None, second[0] if second else None, why_unlabelled=problem, columns=kept)
 
 
 def text_rows(
@@ -118,7 +127,7 @@ def read_split(table: Table, schema: Schema) -> Split:
             raise InputError(f"The column {named[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
     texts, cells = [TextCollector() for _ in roles], {role: Cells(table, role) for role in others if role != "label"}
-    labels = LabelColumn(table, others["label"], schema.task) if "label" in others else None
+    labels = LabelColumn(table, others["label"], schema.task, schema.has_teacher) if "label" in others else None
     for number, sides, values in text_rows(table, roles, [name for names in others.values() for name in names]):
         for collector, text in zip(texts, sides, strict=True):
             collector.append(text)
@@ -142,7 +151,7 @@ def read_split(table: Table, schema: Schema) -> Split:
     ):
         return split
     split = _without_unusable_rows(split)
-    is_long = split.task.has_classes and not split.label_separator and not labels.has_lists
+    is_long = split.task.has_classes and not (split.label_separator or labels.has_lists or split.chances)
     return with_a_row_for_each_text(split) if is_long else split
 
 
@@ -153,6 +162,7 @@ def _without_unusable_rows(split: Split) -> Split:
         notice(f"Rows with the weight 0 are left out: {unweighted:,} of {split.name}.")
     elif None not in split.require_labels():
         return split
-    usable = zip(split.require_labels(), split.weights or [1.0] * len(split), strict=True)
-    kept = split.take([row for row, (label, weight) in enumerate(usable) if label is not None and weight])
-    return replace(kept, all_rows=Split(split.name, split.texts, None, split.pairs))
+    labels, whole = split.require_labels(), Split(split.name, split.texts, None, split.pairs)
+    weighted = [row for row in range(len(split)) if not split.weights or split.weights[row]]
+    kept = split.take([row for row in weighted if labels[row] is not None])
+    return replace(kept, all_rows=whole, unlabelled=whole.take([row for row in weighted if labels[row] is None]))

@@ -1,7 +1,7 @@
 """Drawing rows at random: held-out rows, folds and subsets.
 
 Classes keep their shares. Rows are drawn in units, so that a group, or a text and its repeats, stay on one side. A unit
-goes by the number of its first row.
+goes by the number of its first row. Rows that a teacher labelled are held out only if there are no others.
 """
 
 import math
@@ -23,16 +23,22 @@ def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -
     """The rows that stay, and those that are held out. Every class keeps a row."""
     if not fraction:
         return split, split.take([])
-    fraction, units, kinds = min(fraction, _MOST_HELD_ROWS / len(split)), _units(split, tokenizing), _kinds(split)
-    sizes, held = np.bincount(units), []
-    is_outsize = sizes > max(_LARGEST_SHARE * fraction * len(split), 2 * np.median(sizes[sizes > 0]))
+    rows, units, kinds = len(split.for_scoring()), _units(split, tokenizing), _kinds(split)
+    fraction, sizes, held = min(fraction, _MOST_HELD_ROWS / rows), np.bincount(units), []
+    is_outsize = sizes > max(_LARGEST_SHARE * fraction * rows, 2 * np.median(sizes[sizes > 0]))
     rounded = round if split.groups is None else math.ceil  # or the few groups that can be ranked might all stay
-    for members in _strata(split, units, kinds, seed):
+    for members in _scorable(split, units, _strata(split, units, kinds, seed)):
         count = min(rounded(fraction * len(members)), len(members) - 1)
         held.append(members[np.argsort(is_outsize[members], kind="stable")[:count]])
-    chosen = np.concatenate(held)
-    is_lost = ~np.isin(kinds, kinds[~np.isin(units, chosen)])  # all its rows repeat those of another class
-    return _divide(split, units, np.setdiff1d(chosen, units[is_lost]))
+    return _held_apart(split, units, _sparing_classes(np.concatenate(held), units, kinds))
+
+
+def rotations(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> list[tuple[Split, Split]]:
+    """Up to so many hold-outs, in which each row has its turn unless its class would then have no other."""
+    units, kinds = _units(split, tokenizing), _kinds(split)
+    order = np.concatenate(_scorable(split, units, _strata(split, units, kinds, seed)))
+    turns = (_sparing_classes(order[turn::count], units, kinds) for turn in range(count))
+    return [_held_apart(split, units, chosen) for chosen in turns if len(chosen)]
 
 
 def subset(split: Split, rows: float, seed: int) -> Split:
@@ -46,11 +52,11 @@ def subset(split: Split, rows: float, seed: int) -> Split:
 def folds(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> Iterator[tuple[Split, Split]]:
     """Each fold's training and test rows. Every row is tested once."""
     units = _units(split, tokenizing)
-    order = np.concatenate(_strata(split, units, _kinds(split), seed))
+    order = np.concatenate(_scorable(split, units, _strata(split, units, _kinds(split), seed)))
     if len(order) < count:
         what = "groups" if split.groups else "rows" if len(order) == len(split) else "different texts"
         raise InputError(f"{count} folds are too many for {len(order)} {what} of {split.name}.")
-    return (_divide(split, units, order[fold::count]) for fold in range(count))
+    return (_held_apart(split, units, order[fold::count]) for fold in range(count))
 
 
 def cut(split: Split, shares: Sequence[float], tokenizing: Tokenizing) -> list[Split]:
@@ -98,6 +104,23 @@ def _strata(split: Split, units: np.ndarray, kinds: np.ndarray, seed: int) -> li
     order = order[units[order] == order]
     classes = numbered(kinds[order].tolist())
     return np.split(order[np.argsort(classes, kind="stable")], np.cumsum(np.bincount(classes))[:-1])
+
+
+def _scorable(split: Split, units: np.ndarray, strata: list[np.ndarray]) -> list[np.ndarray]:
+    if not split.chances or split.is_taught:
+        return strata
+    return [members[np.isin(members, units[split.is_own()])] for members in strata]
+
+
+def _sparing_classes(chosen: np.ndarray, units: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Without the units of any class that would have no row left."""
+    is_lost = ~np.isin(kinds, kinds[~np.isin(units, chosen)])
+    return np.setdiff1d(chosen, units[is_lost])
+
+
+def _held_apart(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:
+    kept, held = _divide(split, units, chosen)
+    return kept, held.for_scoring()
 
 
 def _divide(split: Split, units: np.ndarray, chosen: np.ndarray) -> tuple[Split, Split]:

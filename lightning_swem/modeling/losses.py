@@ -18,7 +18,7 @@ from .configuration_swem import SWEMConfig
 class Goal:
     """What a batch's logits should be."""
 
-    labels: Tensor  # class indices (rows,); under multi-label, zeros and ones (rows, labels); or numbers (rows,)
+    labels: Tensor  # class indices (rows,); each label's probability (rows, labels); or numbers (rows,)
     weights: Tensor | None = None  # each row's (rows,), which should average 1 over the data
     class_weights: Tensor | None = None  # (labels,); under multi-label, they weigh the rows that have that label
     rarity_weights: Tensor | None = None  # the task's own, likewise; a hinge learns a rare label without them
@@ -33,6 +33,8 @@ class Demand(NamedTuple):
 
 def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
     labels, margin = goal.labels, demand.margin
+    if labels.dim() == 2 and labels.is_floating_point():
+        return _of_chances(logits.float(), goal, demand)
     if demand.is_hinged:
         losses = _hinges(logits, torch.arange(logits.shape[1], device=labels.device) == labels[:, None], margin).sum(1)
         return losses if goal.class_weights is None else losses * goal.class_weights[labels]
@@ -43,11 +45,19 @@ def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, 
     return functional.cross_entropy(logits, labels, reduction="sum" if goal.weights is None else "none")
 
 
+def _of_chances(logits: Tensor, goal: Goal, demand: Demand) -> Tensor:
+    """The loss that is to be expected if the class is drawn by these probabilities."""
+    chances = goal.labels if goal.class_weights is None else goal.labels * goal.class_weights
+    if demand.is_hinged:
+        return _soft_hinges(logits, chances, chances.sum(1, keepdim=True) - chances, demand.margin)
+    return -(chances * (logits - demand.margin * goal.labels).log_softmax(1)).sum(1)
+
+
 def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
     logits, weights = logits.float() + _offsets(config, logits), goal.class_weights
     if demand.is_hinged:
-        losses = _hinges(logits, is_given := goal.labels > 0.5, demand.margin)
-        return (losses if weights is None else losses * weights.where(is_given, 1)).sum(1)
+        chances = goal.labels.float()
+        return _soft_hinges(logits, chances if weights is None else chances * weights, 1 - chances, demand.margin)
     if goal.rarity_weights is not None:
         weights = goal.rarity_weights if weights is None else goal.rarity_weights * weights
     loss = functional.binary_cross_entropy_with_logits
@@ -57,6 +67,11 @@ def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Deman
 def _hinges(logits: Tensor, is_given: Tensor, margin: float) -> Tensor:
     """A support vector machine's loss, for each label against the rest. It is zero for most, and so is its gradient."""
     return (margin - logits.where(is_given, -logits)).relu().square() / (2 * margin**2)
+
+
+def _soft_hinges(logits: Tensor, yes: Tensor, no: Tensor, margin: float) -> Tensor:
+    """(rows,): the same, where each label counts so much (rows, labels) as given, and so much as not."""
+    return (yes * (margin - logits).relu().square() + no * (margin + logits).relu().square()).sum(1) / (2 * margin**2)
 
 
 def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:

@@ -9,6 +9,7 @@ from lightning_swem.planning.defaults import DEFAULTS, Defaults
 from lightning_swem.planning.options import ClassWeights, Options
 from lightning_swem.planning.plan import Learning, Plan, Schedule
 from lightning_swem.planning.statistics import Statistics
+from lightning_swem.tasks.calibration import FEWEST_ROWS
 
 _LARGE_CHARACTERS, _FEW_CLASSES = 10_000_000, 10
 _LOPSIDED = 0.9  # the largest class's share of the rows
@@ -19,6 +20,7 @@ _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
 _LEXICON_RATE, _MANY_LABELS = 0.33, 100
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
+_FOLDS, _FEWEST_HELD_ROWS = 5, 40
 _EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
 _BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
 _AS_CHOSEN = ("pooling", "window", "clusters", "cluster_distance", "filters", "state_dim", "bidirectional")
@@ -172,9 +174,18 @@ def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str])
     return {label: (most / count) ** (2 / 3) for label, count in data.class_rows.items()}
 
 
+def _folds(options: Options, data: Statistics) -> int:
+    """Those of a cross-validation, where held-out rows would be too few to calibrate on. Like a refit, it is a run's."""
+    is_default = (options.encoder, options.preset) == ("swem", "default") and not options.has_own_trainer
+    wants_hold_out = options.refit is False or options.patience or options.metric or options.train_rows
+    has_few = FEWEST_ROWS <= data.spare_rows < _FEWEST_HELD_ROWS / (options.validation_fraction or 1)
+    return _FOLDS if is_default and has_few and not wants_hold_out and not options.has_search else 0
+
+
 def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted: bool, why: list[str]) -> Schedule:
     is_swem, rows = options.encoder == "swem", data.rows
-    is_default = is_swem and options.preset == "default"
+    is_default, folds = is_swem and options.preset == "default", _folds(options, data)
+    rows += data.validation_rows if folds else 0
     size = min(256, max(8, 1 << (rows // 100).bit_length() >> 1))  # a power of two, for 100 to 200 steps an epoch
     fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
     if is_default and _is_ample(data):
@@ -187,13 +198,15 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
     has_costly_steps = is_default and data.outputs > _MANY_LABELS and epochs == fewest
     task_metric = (data.outputs > _MANY_LABELS and data.task.metric_for_many) or data.task.metric
     usual_metric = "map" if data.has_groups else "macro_f1" if is_weighted else task_metric
-    keeps_best = options.keep_best and data.validation_rows
+    keeps_best = options.keep_best and data.validation_rows and not folds
     # The default schedule is made to end well, so an earlier epoch must win by more than chance.
     has_slack = keeps_best and is_default and options.epochs is None and options.patience is None
     can_refit = data.has_held_out and not data.is_unlabelled
     # On large data, the held-out rows add too little to be worth twice the time.
     refit = is_default and not (options.train_rows or options.has_own_trainer or _is_large(data))
-    if can_refit and refit and options.refit is None:
+    if folds:
+        why.append(f"{data.spare_rows:,} labelled rows are too few to spare any, so each is held out in turn")
+    elif can_refit and refit and options.refit is None:
         why.append("on little data, the held-out rows are worth training on too")
     return Schedule(
         epochs=(options.epochs or epochs) if options.trainer_epochs is None else options.trainer_epochs,
@@ -203,5 +216,6 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
         metric=(options.metric or usual_metric) if keeps_best else None,
         slack=_EPOCH_NOISE / data.validation_rows**0.5 if has_slack else 0.0,
         patience=options.patience,
-        refit=can_refit and (refit if options.refit is None else options.refit),
+        refit=bool(folds) or (can_refit and (refit if options.refit is None else options.refit)),
+        folds=folds,
     )

@@ -32,6 +32,7 @@ class Group:
 
 GROUPS = (
     EVERYDAY := Group("everyday options"),
+    TEACHER := Group("with few labels or none"),
     LABELS := Group("labels and weights"),
     READING := Group("if a file is not read as it should be"),
     WORDS := Group("words"),
@@ -112,6 +113,7 @@ class Options:
     paper: Mapping[str, Any] = field(default_factory=dict)  # a recipe's changes to that preset
     has_own_trainer: bool = False  # the user has set the Trainer up, and expects it to run once
     trainer_epochs: int | None = None  # its `max_epochs`
+    has_search: bool = False
     keep_best: bool = True
     batches_in_a_step: int = 1  # by accumulation and, with a `batch_size`, over the devices
     has_preset_applied: bool = False

@@ -34,6 +34,7 @@ class Schedule:
     slack: float  # a later epoch is preferred if it is no further than this below the best
     patience: int | None
     refit: bool
+    folds: int = 0  # of a cross-validation, which then takes the place of one model with held-out rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,5 +54,6 @@ class Plan:
         epochs = f"{schedule.epochs} epoch{'s' * (schedule.epochs > 1)} in " * (schedule.epochs > 0)
         steps = f"; {epochs}batches of {schedule.batch_size}" * bool(schedule.epochs)
         steps += f", keeping the best by {METRIC_TITLES[schedule.metric]}" if schedule.metric else ""
+        after = f", checked by {schedule.folds} folds" if schedule.folds else ", then a refit" * schedule.refit
         why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
-        return f"Plan: {model}, with {words}{ngrams}{letters}{steps}{', then a refit' * schedule.refit}.{why}"
+        return f"Plan: {model}, with {words}{ngrams}{letters}{steps}{after}.{why}"

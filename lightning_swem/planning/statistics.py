@@ -24,6 +24,7 @@ class Statistics:
     class_rows: Mapping[Label, int] = field(default_factory=dict)  # if a row has exactly one class
     validation_rows: int = 0
     has_held_out: bool = False  # the validation rows were taken from the training rows
+    spare_rows: int = 0  # those from which they may be taken: the user's own, and none if they gave a validation split
     is_paired: bool = False
     is_unlabelled: bool = False
     has_groups: bool = False
@@ -44,6 +45,7 @@ class Statistics:
             class_rows=Counter(train.labels or ()) if train.task.is_exclusive else {},
             validation_rows=len(corpus.splits["validation"]) if corpus.has_labels("validation") else 0,
             has_held_out=corpus.has_held_out,
+            spare_rows=corpus.spare_rows,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
             has_groups=bool(train.groups),

@@ -32,7 +32,7 @@ _DEVIATION = 0.4  # of a number, as in GloVe
 
 def model_vectors(source: str | os.PathLike[str]) -> WordVectors:
     """From a folder or a Hub id. No code or pickle of the model's is run."""
-    folder = Path(source) if Path(source).is_dir() else _download(str(source))
+    folder = model_folder(source, "pass --vectors with a local file or folder")
     folder = folder / _NESTED if (folder / _NESTED / WEIGHTS_FILE).exists() else folder
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{source} has no {WEIGHTS_FILE}, so it cannot give word vectors.")
@@ -47,13 +47,23 @@ def model_vectors(source: str | os.PathLike[str]) -> WordVectors:
     return vectors
 
 
-def _download(repo_id: str) -> Path:
+def model_folder(source: str | os.PathLike[str], advice: str) -> Path:
+    """The folder itself, or a Hub model's configs, tokenizer and safetensors."""
+    if Path(source).is_dir():
+        return Path(source)
     from huggingface_hub import snapshot_download
 
     def download(offline: bool) -> str:
-        return snapshot_download(repo_id, allow_patterns=_WANTED, ignore_patterns=_UNWANTED, local_files_only=offline)
+        wanted: dict[str, Any] = {"allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
+        return snapshot_download(str(source), local_files_only=offline, **wanted)
 
-    return Path(fetch(repo_id, "model", download, "pass --vectors with a local file or folder"))
+    return Path(fetch(str(source), "model", download, advice))
+
+
+def stamps_of(folder: Path) -> list[tuple[str, int, int]]:
+    """What changes when its model does. The Hub's cache links each file to one that is named by its content."""
+    files = sorted(path.resolve() for path in folder.iterdir() if path.suffix in (".json", ".safetensors"))
+    return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 
 def _static(folder: Path) -> WordVectors | None:
@@ -89,10 +99,7 @@ def _distilled(folder: Path, name: str) -> WordVectors:
         notice(f"Distilling {name} into word vectors. This is done once, and then cached.")
         yield tokenizer.words, _principal_components(_token_states(folder, framing), width)
 
-    # The Hub's cache links each file to one that is named by its content.
-    files = sorted(path.resolve() for path in folder.iterdir() if path.suffix in (".json", ".safetensors"))
-    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return replace(cached_vectors((_DISTILLING_VERSION, stamps), width, blocks), tokenizer=tokenizer)
+    return replace(cached_vectors((_DISTILLING_VERSION, stamps_of(folder)), width, blocks), tokenizer=tokenizer)
 
 
 def _token_states(folder: Path, tokenizer: Tokenizer) -> np.ndarray:

@@ -10,6 +10,7 @@ from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import plain
+from lightning_swem.tasks.chances import Chances, chances_of
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import ClassIndex, Targets, classes_in, every_label
 from lightning_swem.tasks.ranking import ranking_scores
@@ -28,6 +29,9 @@ class Verdicts(NamedTuple):
 
 
 class ClassTask(Task):
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
+        return list(map(self.from_chances, chances_of(self.probabilities(logits), classes)))
+
     def outputs(self, labels: list[Any], source: str, column: str, at_least: int) -> list[Label]:
         if len(distinct := classes_in(labels, source)) < at_least:
             has = f"the label {listing(distinct)}" if distinct else "an empty list of labels"

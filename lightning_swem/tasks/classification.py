@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.dense import damp
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets
@@ -18,11 +20,12 @@ from lightning_swem.tasks.task import Tensor, UnfitLabelError
 
 _FEWEST_ROWS_DAMPED = 500
 _TIE_BREAK = 0.001
+_SLACK = 0.02  # for probabilities in half precision
 
 
 class Classification(ClassTask):
     name, problem_type, activation, metric = "classification", None, "Softmax", "accuracy"
-    is_exclusive = True
+    is_exclusive, agreement = True, "accuracy"
 
     def parse(self, value: Any, separator: str | None) -> Any:
         if isinstance(value, tuple) and len(value) > 1:
@@ -36,6 +39,12 @@ class Classification(ClassTask):
             return [value if value is None else float(value) for value in values]
         return values
 
+    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+        """They are scaled to add up to 1, since a language model often gives only its likeliest few."""
+        if not (total := sum(chance for _, chance in chances)):
+            return None, chances
+        return max(chances, key=itemgetter(1))[0], tuple((label, chance / total) for label, chance in chances)
+
     def strata(self, labels: list[Any]) -> list[Any]:
         return labels
 
@@ -43,6 +52,10 @@ class Classification(ClassTask):
         return (_TIE_BREAK * np.log((counts := targets.counts() + 1) / counts.max())).round(6).tolist()
 
     def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
+        if labels is not None and labels.is_floating_point() and labels.shape[1:] == (classes,):
+            if not ((labels >= 0).all() and ((labels.sum(1) - 1).abs() < _SLACK).all()):
+                raise InputError("The batch's labels are probabilities, so each row of them must add up to 1.")
+            return labels.float()
         if labels is None or labels.dim() != 1 or labels.is_floating_point():
             raise InputError("The batch needs labels: an integer tensor with one class index for each text.")
         if len(labels) and not 0 <= labels.min() <= labels.max() < classes + unseen:

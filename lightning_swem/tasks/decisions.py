@@ -37,7 +37,8 @@ class Decisions:
     def threshold_for(self, precision: float) -> float:
         check_options({"precision": precision})
         if not self.precision_thresholds:
-            raise InputError("This model has no threshold for any precision, as it had too few validation rows.")
+            cause = "it had too few validation rows with your own labels; `calibrate` fits them on a labelled file"
+            raise InputError(f"This model has no threshold for any precision, as {cause}.")
         if (enough := min((its for its in self.precision_thresholds if its >= precision), default=math.inf)) > 1:
             best = max(self.precision_thresholds)
             raise InputError(f"No threshold gave a precision of {precision:g} on validation; the most is {best:g}.")

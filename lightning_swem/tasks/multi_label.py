@@ -12,6 +12,7 @@ from lightning_swem.base.labels import Label
 from lightning_swem.kernels.dense import likeliest
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import SCALES, precision_curve
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.classes import ClassTally, ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, written_list
@@ -30,7 +31,7 @@ _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
 class MultiLabel(ClassTask):
     name, problem_type, activation, metric = "multi-label", "multi_label_classification", "Sigmoid", "macro_f1"
     metric_for_many = "precision_at_1"  # most of their F1 scores rest on a row or two
-    labels_are, unfit_options = "sets of labels", ("group",)
+    labels_are, agreement, unfit_options = "sets of labels", "micro_f1", ("group",)
     # The head has many more decisions to learn from the same rows.
     head_width, embedding_learning_rate, ngram_learning_rate = 1024, 0.1, 0.3
 
@@ -50,6 +51,9 @@ class MultiLabel(ClassTask):
         if isinstance(value, str) and separator:
             value = tuple(filter(None, map(str.strip, value.split(separator))))
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else () if value is None else (value,)
+
+    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+        return tuple(label for label, chance in chances if chance >= 0.5), chances
 
     def strata(self, labels: list[Any]) -> list[Any]:
         """A row counts for its rarest label."""

@@ -9,6 +9,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets, as_number
 from lightning_swem.tasks.tally import Scored, Tally
@@ -20,6 +21,7 @@ _MOST_NUMERIC_CLASSES = 20
 class Regression(Task):
     name, problem_type, activation, metric = "regression", "regression", None, "r2"
     labels_are, has_classes, unfit_options = "numbers to predict", False, ("group", "positive_label", "metric")
+    agreement = "pearson"
 
     def recognises(self, distinct: Sequence[Any]) -> bool:
         """By many fractions."""
@@ -31,6 +33,12 @@ class Regression(Task):
         if number is None and value is not None:
             raise UnfitLabelError(value, "a number")
         return number
+
+    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+        raise UnfitLabelError(dict(chances), "a number")
+
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
+        return [(number, ()) for number in logits[:, 0].tolist()]
 
     def strata(self, labels: list[Any]) -> list[Any]:
         return [None] * len(labels)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_swem.base.labels import Label
 from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.tasks.tally import Scored, Tally
@@ -32,6 +33,7 @@ class Task(ABC):
     is_exclusive: ClassVar[bool] = False  # a row has exactly one class
     metric: ClassVar[str]  # what the best epoch has the most of
     metric_for_many: ClassVar[str | None] = None  # in its place, under very many labels
+    agreement: ClassVar[str]  # the score that says how well it agrees with a teacher
     unfit_options: ClassVar[tuple[str, ...]] = ()
     # What a plan takes, unless the encoder or the user has something else.
     head_width: ClassVar[int] = 256
@@ -52,6 +54,14 @@ class Task(ABC):
 
     def parse_column(self, values: list[Any], distinct: Sequence[Any], separator: str | None) -> list[Any]:
         return list(map({value: self.parse(value, separator) for value in distinct}.__getitem__, values))
+
+    @abstractmethod
+    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+        """The label that a row's probabilities come to, and those to train on. May raise `UnfitLabelError`."""
+
+    @abstractmethod
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
+        """The same for each row of a teacher's logits (rows, labels)."""
 
     @abstractmethod
     def strata(self, labels: list[Any]) -> list[Any]:

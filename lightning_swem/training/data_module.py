@@ -55,8 +55,11 @@ class TextDataModule(lightning.LightningDataModule):
         encoding: Likewise, its encoding.
         header: Likewise, whether its first row names the columns.
         sheet: A workbook's sheet, by name or position. By default the longest.
-        unlabeled: More texts for VLAE and word2vec to learn from: a file or a list. A source may also have them as its
-            `unlabeled` split.
+        unlabeled: More texts, for a teacher to label or for VLAE and word2vec to learn from: a file or a list. A source
+            may also have them as its `unlabeled` split.
+        teacher: The Hub id or folder of a sentence encoder, a fine-tuned classifier or an entailment model. With one,
+            `source` may have no labels, or be None.
+        classes: The classes that the teacher is to tell apart, if the labels or the teacher do not name them.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
         keep_case: Whether a learned tokenizer tells "Who" from "who".
@@ -71,7 +74,7 @@ class TextDataModule(lightning.LightningDataModule):
 
     def __init__(
         self,
-        source: Any,
+        source: Any = None,
         labels: Iterable[Any] | None = None,
         *,
         text: str | int | None = None,
@@ -87,6 +90,8 @@ class TextDataModule(lightning.LightningDataModule):
         header: bool | None = None,
         sheet: str | int | None = None,
         unlabeled: Any = None,
+        teacher: str | os.PathLike[str] | None = None,
+        classes: str | Sequence[Label] | None = None,
         tokenizer: Any = None,
         keep_case: bool = False,
         drop: str | Sequence[str] = (),
@@ -100,7 +105,9 @@ class TextDataModule(lightning.LightningDataModule):
         self.batch_size = batch_size
         self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
         columns = Columns(text, label, text_pair, group, weight)
-        self._schema = Schema(columns, chosen_task(task, label_separator), label_separator)
+        self._teacher, self._named_classes = teacher, classes
+        has_teacher = teacher is not None
+        self._schema = Schema(columns, chosen_task(task, label_separator), label_separator, has_teacher=has_teacher)
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
         self._validation_fraction, self._seed, self._rules = (
             validation_fraction,
@@ -120,13 +127,22 @@ class TextDataModule(lightning.LightningDataModule):
         if self._corpus is None:
             corpus, tokenizer = self._source, resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
-                tables = open_source(self._source, self._labels, reading=self._reading)
-                tables = with_unlabeled(tables, self._unlabeled, self._reading)
-                splits = read_splits(tables, self._schema.or_that_of(config))
-                corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
+                corpus = self._read(self._schema.or_that_of(config), tokenizer)
             corpus.use_tokenizer(tokenizer)
             self._corpus = corpus
         return self._corpus
+
+    def _read(self, schema: Schema, tokenizer: Tokenizer | None) -> Corpus:
+        has_source = self._source is not None or self._unlabeled is None
+        tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
+        splits, lessons = read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema), None
+        if self._teacher is not None:
+            from lightning_swem.teaching.lessons import with_teacher
+
+            splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task)
+        corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
+        corpus.learn_from(lessons)
+        return corpus
 
     def serve(self, tokenizer: Tokenizer | None, labels: list[Label] | None, plan: Schedule, embedder: bool) -> None:
         """From now on, make batches for a module that has these. Without one, they suit the default model."""
@@ -146,6 +162,8 @@ class TextDataModule(lightning.LightningDataModule):
     def prepare_data(self) -> None:
         if self.trainer and self.trainer.world_size > 1 and DatasetName.parse(self._source):
             open_source(self._source)  # one process downloads, and the others then find the files cached
+        if self.trainer and self.trainer.world_size > 1 and self._teacher is not None and self._corpus is None:
+            self._read(self._schema, None)  # and likewise the teacher's answers
 
     def setup(self, stage: str) -> None:
         self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
@@ -217,7 +235,7 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired)
         return Batches(
             corpus.ids(name),
-            targets,
+            corpus.training_targets() if name == "train" and weighted and targets else targets,
             size or self._scoring_size(),
             seed,
             origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
@@ -229,6 +247,7 @@ class TextDataModule(lightning.LightningDataModule):
                 "sample_weight": split.relative_weights() if weighted else None,
             },
             data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
+            is_taught=split.is_taught,
             by_length=self._planned().batches_by_length,
             already_served=self._already_served if name == "train" else int,
         )

@@ -17,10 +17,11 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.threads import thread_count
 from lightning_swem.planning.plan import Plan
+from lightning_swem.tasks import Task
 from lightning_swem.training.builder import Builder, has_head
 from lightning_swem.training.data_module import corpus_of
 from lightning_swem.training.publishing import scoring_speed
-from lightning_swem.training.ranks import scored_loader
+from lightning_swem.training.ranks import is_taught, scored_loader
 from lightning_swem.training.scorekeeper import Figures
 
 _NOTES = "lightning_swem_notes"  # a checkpoint's key
@@ -49,6 +50,8 @@ class Journal:
             hardware=_hardware(trainer),
             world_size=trainer.world_size,
             base_model=builder.base_name,
+            teacher=corpus.teaching.name if corpus and corpus.teaching else None,
+            taught_rows=int((~corpus.splits["train"].is_own()).sum()) if corpus else 0,
             vectors=inherited.vectors if inherited else builder.vectors_name,
             vector_coverage=inherited.vector_coverage if inherited else builder.vector_coverage,
         )
@@ -70,9 +73,11 @@ class Journal:
     def forget_scores(self) -> None:
         self._evaluations = {}
 
-    def note_scores(self, trainer: Trainer, split: str, figures: Figures) -> None:
+    def note_scores(self, trainer: Trainer, split: str, figures: Figures, task: Task) -> None:
         data, scores = getattr(scored_loader(trainer, 0), "data_name", None), figures.scores
         noted = Evaluation(data, figures.rows, scores or {"reconstruction_loss": figures.loss}, figures.class_counts)
+        if is_taught(scored_loader(trainer, 0)):
+            noted = noted.as_agreement(task.agreement)
         self._evaluations[split] = (self._mark, noted)
 
     def speed(self, artifact: Artifact, corpus: Corpus | None) -> Speed | None:

@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.artifact.report import RunReport
+from lightning_swem.artifact.report import RunReport, Speed
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.artifact.upload import Destination
 from lightning_swem.base.errors import InputError, listing
@@ -42,7 +42,14 @@ from lightning_swem.training.builder import Builder, classifier_of, encoder_of, 
 from lightning_swem.training.continuing import Continuation, saved_arguments
 from lightning_swem.training.data_module import TextDataModule, corpus_of, data_of
 from lightning_swem.training.journal import Journal, construction
-from lightning_swem.training.ranks import attached_trainer, callbacks_of, is_first_rank, running
+from lightning_swem.training.ranks import (
+    attached_trainer,
+    callbacks_of,
+    is_first_rank,
+    is_taught,
+    running,
+    scored_loader,
+)
 from lightning_swem.training.scorekeeper import Scorekeeper
 from lightning_swem.training.stages import Stages, has_codebook
 
@@ -359,7 +366,7 @@ class TextModule(lightning.LightningModule):
         trainer, rehearses = attached_trainer(self), self._continuation and self._continuation.rehearsal
         is_fitting = trainer and trainer.state.fn == "fit" and not trainer.sanity_checking
         if is_fitting and has_head(self.model) and not self._has_own_forward and not rehearses:
-            self._scorekeeper = self._new_pass(calibrates=True)
+            self._scorekeeper = self._new_pass(calibrates=not is_taught(scored_loader(trainer, 0)))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._score(batch, dataloader_idx)
@@ -402,7 +409,7 @@ class TextModule(lightning.LightningModule):
                 shown = name in ("accuracy", "map", "r2")
                 self.log(f"{prefix}_{name}{suffix}", value, prog_bar=shown, sync_dist=True, add_dataloader_idx=False)
         if list(figures) == [0] and trainer and not trainer.sanity_checking:
-            self._journal.note_scores(trainer, split, figures[0])
+            self._journal.note_scores(trainer, split, figures[0], task_of(self.model.config.problem_type))
 
     # Parting with the model.
 
@@ -410,6 +417,11 @@ class TextModule(lightning.LightningModule):
         """Of its last `fit`, and of each score that was measured on the weights that it has now."""
         call = construction(type(self), ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments)
         return replace(self._journal.report(self.model), construction=call, is_embedder=self.is_embedder)
+
+    def speed(self) -> Speed | None:
+        """How fast a `Predictor` of it scored some of the data."""
+        artifact = publishing.bare_artifact(pruning.without_masks(self._trained_model()), self.tokenizer)
+        return self._journal.speed(artifact, corpus_of(attached_trainer(self)))
 
     def to_artifact(self, report: RunReport | None = None, *, timed: bool = True) -> Artifact:
         """The files of its model folder. If `timed`, the card tells how fast they scored some of the data."""

@@ -65,17 +65,20 @@ def push(artifact: Artifact, destination: Destination) -> str:
     return url
 
 
+def timed_rows(corpus: Corpus) -> Split:
+    split = next(corpus.splits[name] for name in ("test", "validation", *corpus.splits) if name in corpus.splits)
+    return split.take(range(0, len(split), 1 + len(split) // _TIMED_ROWS))
+
+
 def scoring_speed(artifact: Artifact, corpus: Corpus) -> Speed | None:
     """From raw texts, in batches that double until the time or the rows run out."""
-    split = next(corpus.splits[name] for name in ("test", "validation", *corpus.splits) if name in corpus.splits)
-    predictor = Predictor(artifact, threads=1)
-    if not split or (split.pairs is not None) != predictor.takes_pairs:
+    sample, predictor = timed_rows(corpus), Predictor(artifact, threads=1)
+    if not sample or (sample.pairs is not None) != predictor.takes_pairs:
         return None
 
     def score(rows: Split) -> None:
         predictor.logits(rows.texts, rows.pairs) if predictor.labels else predictor.encode(rows.texts)
 
-    sample = split.take(range(0, len(split), -(-len(split) // _TIMED_ROWS)))
     score(sample.take([0]))  # loads the kernels
     start, done = perf_counter(), 0
     while done < len(sample) and (not done or perf_counter() - start < _TIMED_SECONDS):

@@ -68,6 +68,11 @@ def scored_loader(trainer: Trainer | None, index: int) -> Any:
     return loaders[index] if isinstance(loaders, list | tuple) and index < len(loaders) else loaders
 
 
+def is_taught(loader: Any) -> bool:
+    """Whether it is one of ours, with only a teacher's labels."""
+    return getattr(loader, "is_taught", False)
+
+
 def distinct_rows(loader: Any) -> int:
     """How many of a rank's rows count. torch's sampler ends with repeats, to make all ranks' shares equal."""
     sampler: Any = getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lightning
 import torch
@@ -33,6 +33,10 @@ from lightning_swem.training.matching import PairMatchingModule
 from lightning_swem.training.module import TextModule
 from lightning_swem.training.runs.resuming import Checkpoints
 from lightning_swem.training.runs.settings import Settings
+from lightning_swem.training.runs.validating import Turn, teacher_report
+
+if TYPE_CHECKING:
+    from lightning_swem.teaching.lessons import Lessons
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Fitted:
     resumed_step: int = 0
     search: dict[str, Any] | None = None
     first_validation: Evaluation | None = None  # after a refit, the score of the model that did not see those rows
+    turns: Sequence[Turn] = ()  # and what that model, or each fold's, saw and was scored on
 
     def evaluate(self, split: str) -> Evaluation:
         run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
@@ -76,7 +81,15 @@ class Fitted:
         training = report.training and replace(report.training, data=data, vectors=vectors)
         report = replace(report, training=training, evaluations=evaluations, plan=asdict(self.plan), search=self.search)
         is_refitted = self.first_validation is not None
-        return replace(report, best_epoch=self.best_epoch, resumed_step=self.resumed_step, is_refitted=is_refitted)
+        report = replace(
+            report, is_refitted=is_refitted, validation_folds=len(self.turns) * bool(self.plan.schedule.folds)
+        )
+        return replace(report, best_epoch=self.best_epoch, resumed_step=self.resumed_step)
+
+    def beside_teacher(self, report: RunReport, lessons: "Lessons") -> RunReport:
+        """With the teacher's scores, and the speeds of both."""
+        teacher = teacher_report(lessons, self.data.corpus, self.turns, self.module.model.config)
+        return replace(report, teacher=teacher, speed=self.module.speed())
 
 
 def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[lightning.Callback] = ()) -> Fitted:

@@ -20,7 +20,7 @@ def protect_inputs(
     models = [its for name in _KEPT_IN_THE_MODEL if (its := options.get(name)) is not None]
     models = [source for source in models if not (folder and is_replaced_by(folder, source))]
     data, splits = [*sources, options.get("unlabeled")], recipe.splits if recipe else None
-    models.append(options.get("vectors"))
+    models += [options.get("vectors"), options.get("teacher")]
     deleted = (folder / CHECKPOINTS).rglob("*") if folder else ()
     refuse_overwriting(*outputs, *deleted, data=data, models=models, new_model=folder, other_splits=splits)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from operator import add
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.downloads import resolve_model
 from lightning_swem.base.errors import InputError
@@ -29,6 +29,9 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.runs.settings import Settings
 
+if TYPE_CHECKING:
+    from lightning_swem.teaching.lessons import Lessons
+
 
 @dataclass(frozen=True)
 class Materials:
@@ -36,12 +39,14 @@ class Materials:
     tokenizer: Tokenizer | None = None
     vectors: WordVectors | None = None  # None too if they are to be trained
     vectors_name: str | None = None  # without its local path
+    lessons: "Lessons | None" = None
 
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
         settings = settings.with_preset()
-        task, needs_labels = chosen_task(settings.task, settings.label_separator), settings.encoder != "vlae"
-        schema = Schema(settings.columns(), task, settings.label_separator, needs_labels=needs_labels)
+        task, has_teacher = chosen_task(settings.task, settings.label_separator), settings.teacher is not None
+        schema = Schema(settings.columns(), task, settings.label_separator, has_teacher=has_teacher)
+        schema = replace(schema, needs_labels=settings.encoder != "vlae" and not has_teacher)
         tables = with_unlabeled(tables, settings.unlabeled, settings.reading())
         splits = read_splits(tables, schema.or_that_of(settings.base_config()))
         return cls.of(settings, splits)
@@ -49,7 +54,8 @@ class Materials:
     @classmethod
     def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
         """Checks the rows first, because the vectors may be a large download."""
-        settings, rows = settings.with_preset(), cls(splits)
+        settings = settings.with_preset()
+        rows = cls(splits) if settings.teacher is None else cls._taught(settings, splits)
         corpus = Corpus(rows.splits, validation_fraction=0)
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         is_labelled = needs_labels or not corpus.is_unlabelled
@@ -67,6 +73,14 @@ class Materials:
             parts = cut(rows.labelled_rows(), settings.cut, rows.tokenizing(settings))
             return rows.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
         return rows
+
+    @classmethod
+    def _taught(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
+        from lightning_swem.teaching.lessons import with_teacher
+
+        task = chosen_task(settings.task, settings.label_separator)
+        splits, lessons = with_teacher(splits, str(settings.teacher), settings.classes, task)
+        return cls(splits, lessons=lessons)
 
     def tokenizing(self, settings: Settings) -> Tokenizing:
         """How the model will read texts. A learned vocabulary grows, so there its rules tell more than its words."""
@@ -104,6 +118,7 @@ class Materials:
         corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
+        corpus.learn_from(self.lessons)
         corpus.use_tokenizer(self.tokenizer)
         return corpus
 

@@ -1,10 +1,13 @@
-"""Training once more on all rows, after a first model has used some of them for choosing and calibrating."""
+"""Training once more on all rows, after other models have used some of them for choosing and calibrating."""
 
 import gc
 import math
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
+import numpy as np
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem.base.notices import without_notices
@@ -12,15 +15,19 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.description import Calibration
 from lightning_swem.planning.choosing import make_plan
 from lightning_swem.planning.statistics import Statistics
+from lightning_swem.tasks.calibration import FEWEST_ROWS
 from lightning_swem.training.runs.fit import Fitted, fit
 from lightning_swem.training.runs.search import fit_best
 from lightning_swem.training.runs.settings import Settings
+from lightning_swem.training.runs.validating import Turn, evaluation, logits_of, scored
 
 _WEIGHTS_WORTH_COLLECTING = 1 << 23  # that takes a few tenths of a second
 
 
 def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     """The model to keep. A second one takes the first's settings, share of its epochs, and calibration."""
+    if count := make_plan(settings, Statistics.of(corpus)).schedule.folds:
+        return _cross_validated(settings, corpus, vectors, count)
     first = fit_best(settings, corpus, vectors)
     if not first.plan.schedule.refit:
         return first
@@ -43,7 +50,29 @@ def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
         resumed_step=second.resumed_step or resumed_step,
         search=search,
         first_validation=validation,
+        turns=[Turn(corpus.given_rows, corpus.splits["validation"])],
     )
+
+
+def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: int) -> Fitted:
+    """A model of all rows, calibrated on what each fold's model said of the rows that it had not seen."""
+    final, turns, parts = fit(settings, corpus.with_nothing_held_out(), vectors), [], []
+    seconds, config, labels = final.seconds, final.module.model.config, final.module.labels or []
+    with without_notices():
+        for fold, held in corpus.folds(count):
+            fitted = fit(replace(settings, output=None), fold, vectors)
+            turns.append(Turn(fold.given_rows, held))
+            parts.append(logits_of(fitted.module, held))
+            seconds += fitted.seconds
+    if not turns:
+        return final
+    rows, logits = reduce(add, (turn.held for turn in turns)), np.concatenate(parts)
+    if len(rows) >= FEWEST_ROWS:
+        calibration, logits = rows.task.calibrate(config, scored(logits, rows, labels))
+        config.update(vars(calibration))
+    plan = replace(final.plan, schedule=replace(final.plan.schedule, folds=count, refit=True))
+    validation = evaluation(rows, logits, labels, config, Calibration.of(config))
+    return replace(final, plan=plan, seconds=seconds, first_validation=validation, turns=turns)
 
 
 class _StopAfter(Callback):

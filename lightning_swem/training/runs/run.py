@@ -49,13 +49,13 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     with _first_process_first():
         tables, data_name = open_data(settings.reading())
+        if is_first_process() and (destination := settings.destination()):
+            destination.check()
         materials = Materials.read(settings, _tables_to_read(settings, tables))
         if count := settings.with_preset().folds:
             materials = materials.with_splits({"train": materials.labelled_rows()})
         corpus = materials.corpus(settings)
         parts = folds(materials.splits["train"], count, settings.seed, materials.tokenizing(settings)) if count else ()
-        if is_first_process() and (destination := settings.destination()):
-            destination.check()
     if is_first_process():
         announce(materials.plan(settings, corpus))
 
@@ -75,16 +75,18 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
         means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
+    if materials.lessons and fitted.trainer.is_global_zero:
+        report = fitted.beside_teacher(report, materials.lessons)
     if settings.output is not None and fitted.trainer.is_global_zero:
         deliver(Path(settings.output), fitted.module.to_artifact(report).files)
     return Outcome(fitted.module, report)
 
 
 def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, Table]:
-    if settings.encoder == "vlae" or wants_word2vec(settings.vectors):
+    if settings.teacher is not None or settings.encoder == "vlae" or wants_word2vec(settings.vectors):
         return tables
     if settings.unlabeled is not None:
-        raise InputError("Only --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
+        raise InputError("Only --teacher, --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
     return {name: table for name, table in tables.items() if name != "unlabeled"} or tables
 
 

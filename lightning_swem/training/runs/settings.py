@@ -11,7 +11,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.launch import is_first_process
 from lightning_swem.base.options import NO_VECTORS
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading
-from lightning_swem.planning.options import EVERYDAY, LABELS, READING, SAVING, TRAINING, WORDS, Options
+from lightning_swem.planning.options import EVERYDAY, LABELS, READING, SAVING, TEACHER, TRAINING, Options
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.config import Config
@@ -37,7 +37,11 @@ class Settings(Options):
     encoding: str | None = READING(str, READING_HELP["encoding"])
     header: bool | None = READING(bool, READING_HELP["header"])
     sheet: str | None = READING(str, READING_HELP["sheet"])
-    unlabeled: str | None = WORDS(str, "a file of more texts, for VLAE and word2vec to learn from")
+    teacher: str | None = TEACHER(str, "a transformer's Hub id or folder, to label the texts that have no labels")
+    unlabeled: Any = TEACHER(str, "a file of more texts, for the teacher to label, or for VLAE and word2vec")
+    classes: Any = TEACHER(
+        str, "what the teacher is to tell apart, as in billing,bug (default: the data's, or its own)"
+    )
     from_model: str | None = TRAINING(str, "a saved model's folder or Hub id, to go on training it")
     search: float | None = TRAINING(float, "seconds to spend on choosing settings from the paper's grid, on validation")
     push_to_hub: str | None = SAVING(str, "a repository, USER/NAME, to upload the model to; HF_TOKEN has the token")
@@ -53,6 +57,7 @@ class Settings(Options):
                 raise InputError(f"--from-model keeps the model's shape and rules, so it takes no --{flag}.")
             object.__setattr__(self, "encoder", self.encoder or self._saved_config().get("encoder"))
         object.__setattr__(self, "has_own_trainer", not self.trainer.keys() <= _HARDWARE_OPTIONS)
+        object.__setattr__(self, "has_search", bool(self.search))
         object.__setattr__(self, "trainer_epochs", self.trainer.get("max_epochs"))
         super().__post_init__()
         self.reading()  # which checks its options

@@ -1,0 +1,169 @@
+"""The three kinds of teacher, and which one a model is."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.labels import Label
+from lightning_swem.data.splits import Split
+from lightning_swem.tasks import CLASSIFICATION, TASKS, Task, task_of
+from lightning_swem.teaching.heads import Head, fitted_head, self_trained, unit
+from lightning_swem.teaching.transformer import Question, Transformer
+
+Scorer = Callable[[Split], np.ndarray]  # gives logits (rows, classes)
+_HYPOTHESIS = "This example is {}."  # that of the zero-shot pipeline in `transformers`
+_NAME_WEIGHT = 3  # in rows
+_NAME_SHARPNESS, _NAME_DEVIATIONS = 2.0, 1.0
+_TEXTS_SAMPLED = 20_000
+
+
+@dataclass
+class Teacher(ABC):
+    model: Transformer
+    task: Task
+    classes: list[Label]
+
+    @abstractmethod
+    def knowing(self, rows: Split | None) -> Scorer:
+        """How it scores texts after these labelled rows, which only an encoder learns from."""
+
+
+@dataclass
+class Classifier(Teacher):
+    columns: list[int]  # the model's own place for each class
+
+    def knowing(self, rows: Split | None) -> Scorer:
+        return lambda texts: self.model(_questions(texts))[:, self.columns]
+
+
+@dataclass
+class Entailment(Teacher):
+    """It is asked, for each class, whether the text implies that it is of that class."""
+
+    yes: int  # the places of entailment, and of contradiction or its like
+    no: int
+
+    def knowing(self, rows: Split | None) -> Scorer:
+        return self._logits
+
+    def _logits(self, texts: Split) -> np.ndarray:
+        claims = [_HYPOTHESIS.format(_in_words(label)) for label in self.classes]
+        logits = self.model([(text, claim) for text in texts.texts for claim in claims])
+        evidence = logits[:, self.yes] - (0 if self.task.is_exclusive else logits[:, self.no])
+        return evidence.reshape(len(texts), len(claims))
+
+
+@dataclass
+class Encoder(Teacher):
+    """A linear head over its vectors learns from the labelled rows, the classes' names and the unlabelled texts."""
+
+    texts: Split  # all that it may look at, labelled or not
+
+    def knowing(self, rows: Split | None) -> Scorer:
+        head = self._head_of_names() if rows is None else self._head_of_rows(rows)
+        if self.task.is_exclusive and self.texts.pairs is None:
+            head = self_trained(self.task, head, self._sample_features)
+        return lambda texts: head(self._features(self._vectors(texts)))
+
+    def _head_of_rows(self, rows: Split) -> Head:
+        features, labels, weights = self._features(self._vectors(rows)), rows.require_labels(), rows.relative_weights()
+        weights = np.ones(len(rows)) if weights is None else weights
+        if self.task.has_classes and rows.pairs is None and all(map(_is_meaningful, self.classes)):
+            features, labels = np.concatenate([features, self._names]), [*labels, *self.classes]
+            weights = np.append(weights, [_NAME_WEIGHT] * len(self.classes))
+        labels = [self.task.parse(label, None) for label in labels]
+        return fitted_head(self.task, features, self.task.targets(labels, self.classes), weights)
+
+    def _head_of_names(self) -> Head:
+        """A class applies where a text is unusually like its name."""
+        likeness = self._sample_features @ self._names.T
+        scale = _NAME_SHARPNESS / max(float(likeness.std()), 1e-3)
+        return Head(scale * self._names.T, -scale * likeness.mean(0) - _NAME_SHARPNESS * _NAME_DEVIATIONS)
+
+    @cached_property
+    def _names(self) -> np.ndarray:
+        """Less their mean, which only says that they are names."""
+        vectors = unit(self.model([(_in_words(label),) for label in self.classes]))
+        return unit(vectors - vectors.mean(0))
+
+    @cached_property
+    def _sample_vectors(self) -> np.ndarray:
+        return self._vectors(self.texts.take(np.arange(0, len(self.texts), 1 + len(self.texts) // _TEXTS_SAMPLED)))
+
+    @cached_property
+    def _sample_features(self) -> np.ndarray:
+        return self._features(self._sample_vectors)
+
+    def _vectors(self, texts: Split) -> np.ndarray:
+        """Those of each row's text, followed by its pair's."""
+        return unit(self.model([(text,) for text in texts.sides()]))
+
+    def _features(self, vectors: np.ndarray) -> np.ndarray:
+        centred = unit(vectors - self._sample_vectors.mean(0))
+        if self.texts.pairs is None:
+            return centred
+        u, v = centred[0::2], centred[1::2]
+        return np.hstack([u / 4, v / 4, np.abs(u - v), 4 * u * v, 4 * (u * v).sum(1, keepdims=True)])
+
+
+def teacher_for(
+    model: Transformer, texts: Split, task: Task | None, classes: list[Label] | None, *, is_named: bool, has_rows: bool
+) -> Teacher:
+    """For these `texts`, and any task and classes that the labels show or, if `is_named`, the user has listed."""
+    is_paired = texts.pairs is not None
+    if not model.is_classifier:
+        knows_names = not is_paired and (task := task or CLASSIFICATION).has_classes
+        if classes is None or not (has_rows or knows_names):
+            alternative = ", or --classes (classes=)" * knows_names
+            raise InputError(f"{model.name} is an encoder, so it needs labelled training rows{alternative}.")
+        return Encoder(model, task or CLASSIFICATION, classes, texts)
+    names = [str(model.config.id2label[place]) for place in range(model.config.num_labels)]
+    yes = next((place for place, name in enumerate(names) if name.lower().startswith("entail")), None)
+    if yes is not None and not is_paired:
+        if classes is None or not (task := task or CLASSIFICATION).has_classes:
+            raise InputError(
+                f"{model.name} is an entailment model, so it needs pairs of texts, or --classes (classes=)."
+            )
+        no = next((place for place, name in enumerate(names) if name.lower().startswith(("contra", "not"))), yes - 1)
+        return Entailment(model, task, classes, yes, no)
+    own_task = TASKS["regression"] if len(names) == 1 else task_of(model.config.problem_type)
+    if task not in (None, own_task):
+        raise InputError(f"The task of {model.name} is {own_task.name}, but that of the data is {task.name}.")
+    if classes is None or not own_task.has_classes:
+        return Classifier(model, own_task, classes or [*names], list(range(len(names))))
+    is_renamed = is_named and _are_placeholders(names) and len(names) == len(classes)
+    if (columns := _columns(names, classes) or (list(range(len(names))) if is_renamed else None)) is None:
+        theirs, ours = listing(names, len(names)), listing(classes, len(classes))
+        advice = "; --classes (classes=) can name its classes in their order" * _are_placeholders(names)
+        raise InputError(f"The classes of {model.name} are {theirs}, but the data's are {ours}{advice}.")
+    return Classifier(model, own_task, classes, columns)
+
+
+def _columns(names: list[str], classes: Sequence[Label]) -> list[int] | None:
+    """Where each class is among the teacher's. Letter case does not count, and LABEL_0 is the class 0."""
+    for spelled in (str, lambda label: re.sub(r"^label_(?=\d+$)", "", _in_words(label, "_").casefold())):
+        places = {spelled(name): place for place, name in enumerate(names)}
+        if len(classes) == len(names) and set(map(spelled, classes)) == places.keys() and len(places) == len(names):
+            return [places[spelled(label)] for label in classes]
+    return None
+
+
+def _are_placeholders(names: list[str]) -> bool:
+    return names == [f"LABEL_{place}" for place in range(len(names))]
+
+
+def _in_words(label: Label, space: str = " ") -> str:
+    return re.sub(r"[-_\s]+", space, str(label).strip())
+
+
+def _is_meaningful(label: Label) -> bool:
+    return isinstance(label, str) and not re.fullmatch(r"(?i)(label|class)?[\W\d_]*|\w|true|false|yes|no", label)
+
+
+def _questions(texts: Split) -> list[Question]:
+    return list(zip(texts.texts, *([] if texts.pairs is None else [texts.pairs]), strict=True))
