@@ -43,6 +43,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
         more_labels=max(0, len(labels) - _MOST_LABELS),
         report=report,
         score_table=_score_table(report),
+        teacher_table=report.teacher and table((rows := report.beside_teacher())[0], rows[1:]),
         class_split=class_split and report.title(class_split),
         class_table=class_split and _class_table(labels[:_MOST_LABELS], report.evaluations[class_split].class_counts),
     )
@@ -108,5 +109,6 @@ def _eval_results(report: RunReport) -> list[EvalResult]:
         results += [
             EvalResult(task_type="text-classification", metric_type=name, metric_value=round(value, 4), **dataset)
             for name, value in report.evaluations[split].scores.items()
+            if name != "agreement"
         ]
     return results

@@ -32,7 +32,8 @@ class Teaching(Protocol):
     """What `teaching/lessons.py` is to a corpus."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str | None:
+        """None if the texts' own word counts are the teacher."""
 
     def rows_after(self, rows: Split) -> Split:
         """These labelled rows, and then those that the teacher labels, knowing only them."""

@@ -20,6 +20,7 @@ _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
 _LEXICON_RATE, _MANY_LABELS = 0.33, 100
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
+_TAUGHT_STEPS = 1000
 _FOLDS, _FEWEST_HELD_ROWS = 5, 40
 _EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
 _BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
@@ -97,6 +98,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
     # can then learn a word that has no vector.
     freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order
+    freezes = freezes and not data.is_taught
     if freezes and chosen.embedding_mode is None:
         why.append("so little text would spoil the pretrained vectors")
     code_size = min(_CODE_SIZE, max(1, chosen.clusters - 1)) if chosen.code_size is None else chosen.code_size
@@ -175,7 +177,7 @@ def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str])
 
 
 def _folds(options: Options, data: Statistics) -> int:
-    """Those of a cross-validation, where held-out rows would be too few to calibrate on. Like a refit, it is a run's."""
+    """Those of a cross-validation, where held-out rows would be too few. Like a refit, only a run makes it."""
     is_default = (options.encoder, options.preset) == ("swem", "default") and not options.has_own_trainer
     wants_hold_out = options.refit is False or options.patience or options.metric or options.train_rows
     has_few = FEWEST_ROWS <= data.spare_rows < _FEWEST_HELD_ROWS / (options.validation_fraction or 1)
@@ -187,11 +189,12 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
     is_default, folds = is_swem and options.preset == "default", _folds(options, data)
     rows += data.validation_rows if folds else 0
     size = min(256, max(8, 1 << (rows // 100).bit_length() >> 1))  # a power of two, for 100 to 200 steps an epoch
+    steps = _TAUGHT_STEPS if data.is_taught else _STEPS  # probabilities hold more to learn, and overfit less
     fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
     if is_default and _is_ample(data):
         epochs, reason = _AMPLE_EPOCHS, f"{rows:,} rows are learned in few epochs"
     else:
-        epochs = min(_MOST_EPOCHS, max(fewest, round(_STEPS * size / rows))) if rows else 0
+        epochs = min(_MOST_EPOCHS, max(fewest, round(steps * size / rows))) if rows else 0
         reason = f"the fewer the rows ({rows:,} here), the more epochs they need"
     if rows and options.epochs is None and options.trainer_epochs in (None, epochs):
         why.append(reason)

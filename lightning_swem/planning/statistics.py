@@ -27,6 +27,7 @@ class Statistics:
     spare_rows: int = 0  # those from which they may be taken: the user's own, and none if they gave a validation split
     is_paired: bool = False
     is_unlabelled: bool = False
+    is_taught: bool = False  # a teacher has labelled most rows
     has_groups: bool = False
     has_weights: bool = False
     vectors: VectorKind = "none"
@@ -48,6 +49,7 @@ class Statistics:
             spare_rows=corpus.spare_rows,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
+            is_taught=bool(train.chances) and train.is_own().mean() < 0.5,
             has_groups=bool(train.groups),
             has_weights=bool(train.weights),
             outputs=len(set(every_label(train.labels))) if train.labels and train.task.has_classes else 1,

@@ -30,14 +30,14 @@ _MOST_DIMENSIONS, _TOKENS_AT_ONCE = 256, 512
 _DEVIATION = 0.4  # of a number, as in GloVe
 
 
-def model_vectors(source: str | os.PathLike[str]) -> WordVectors:
+def model_vectors(source: str | os.PathLike[str], name: str | None = None) -> WordVectors:
     """From a folder or a Hub id. No code or pickle of the model's is run."""
     folder = model_folder(source, "pass --vectors with a local file or folder")
     folder = folder / _NESTED if (folder / _NESTED / WEIGHTS_FILE).exists() else folder
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{source} has no {WEIGHTS_FILE}, so it cannot give word vectors.")
     try:
-        vectors = _static(folder) or _distilled(folder, str(source))
+        vectors = _static(folder) or _distilled(folder, name or str(source))
     except InputError:
         raise
     except Exception as error:  # `tokenizers` and `safetensors` raise the bare class

@@ -23,7 +23,7 @@ def chances_of(probabilities: np.ndarray, classes: Sequence[Label]) -> Iterator[
 
 
 class SoftTargets:
-    """Indexed by rows, it gives a batch's `labels`: (rows, classes) float32. A row without chances has 1 for a label."""
+    """Indexed by rows, it gives a batch's `labels`: (rows, classes) float32. A user's own label has 1."""
 
     def __init__(self, labels: list[Any], chances: list[Chances | None], classes: Sequence[Label]) -> None:
         from scipy import sparse

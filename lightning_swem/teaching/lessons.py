@@ -17,11 +17,14 @@ from lightning_swem.data.splits import Split
 from lightning_swem.pretrained.vector_models import model_vectors
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import ClassIndex
-from lightning_swem.teaching.teachers import Scorer, Teacher, teacher_for
+from lightning_swem.teaching.teachers import Borrowed, Entailment, Scorer, Teacher, teacher_for
 from lightning_swem.teaching.transformer import Transformer
 from lightning_swem.text.rules import DEFAULT_RULES
 from lightning_swem.text.vectors import WordVectors
 
+_WORD_STARTS, _WIDTH = ("Ġ", "▁"), 128  # the principal components after those add nothing
+_MOST_ROWS_A_CLASS, _LEAST_TEXTS_A_ROW = 100, 2
+_FEWEST_TEXTS, _TEXTS_COUNTED = 500, 50_000
 _LOGITS_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 1 << 17, 2048
 
 
@@ -31,8 +34,12 @@ class Lessons:
     texts: Split | None  # those to label after any of the user's rows; None if they are labelled already
 
     @property
-    def name(self) -> str:
-        return self.teacher.model.name
+    def model(self) -> Transformer | None:
+        return self.teacher.model if isinstance(self.teacher, Borrowed) else None
+
+    @property
+    def name(self) -> str | None:
+        return self.model and self.model.name
 
     def rows_after(self, rows: Split) -> Split:
         if not self.texts:
@@ -41,7 +48,14 @@ class Lessons:
         return rows + (taught if rows.groups is None else replace(taught, groups=[""] * len(taught)))
 
     def vectors(self) -> WordVectors | None:
-        return model_vectors(self.teacher.model.folder)
+        """Those of its whole words. Our own tokenizer is faster than the teacher's, and spells the others out."""
+        if self.model is None or isinstance(self.teacher, Entailment):  # which makes little of a lone word
+            return None
+        vectors = model_vectors(self.model.folder, self.name)
+        # Of a word's two tokens, the one that follows a space counts.
+        rows = sorted(range(len(vectors.words)), key=lambda row: not vectors.words[row].startswith(_WORD_STARTS))
+        words = [vectors.words[row].lstrip("".join(_WORD_STARTS)) for row in rows]
+        return WordVectors(words, vectors.table[rows, :_WIDTH])
 
     def scorer_after(self, rows: Split) -> Scorer:
         return self.teacher.knowing(None if self.texts is None else rows)
@@ -83,6 +97,31 @@ def with_teacher(
         return labelled | {"train": replace(own, declared_classes=teacher.classes)}, Lessons(teacher, texts)
     lessons = Lessons(teacher, None)
     return labelled | {"train": lessons.labelled(texts, teacher.knowing(None))}, lessons
+
+
+def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], Lessons | None]:
+    """The same for the unlabeled split, by its words' counts, in the cases where that has been found to help."""
+    labelled = {name: split for name, split in splits.items() if name != "unlabeled"}
+    if (own := labelled.get("train")) is None or own.labels is None or "unlabeled" not in splits:
+        return splits, None
+    if not own.task.is_exclusive or own.pairs is not None:
+        return _unused(labelled, "on single texts with one label each")
+    if len(own) > _MOST_ROWS_A_CLASS * len(classes := own.classes()):
+        return _unused(labelled, f"with up to {_MOST_ROWS_A_CLASS} labelled rows a class")
+    texts = _new_texts([splits["unlabeled"]], [its for its in labelled.values() if its.pairs is None], own)
+    if len(texts) < max(_LEAST_TEXTS_A_ROW * len(own), _FEWEST_TEXTS):
+        return _unused(
+            labelled, f"if they are {_FEWEST_TEXTS:,} or more, and {_LEAST_TEXTS_A_ROW} for each labelled row"
+        )
+    from lightning_swem.teaching.counts import WordCounts  # scikit-learn is slow to import
+
+    texts = texts.take(np.arange(0, len(texts), 1 + len(texts) // _TEXTS_COUNTED))
+    return labelled, Lessons(WordCounts(own.task, classes, texts), texts)
+
+
+def _unused(splits: dict[str, Split], condition: str) -> tuple[dict[str, Split], None]:
+    notice(f"The unlabelled texts are not used: without --teacher, they help only {condition}.")
+    return splits, None
 
 
 def _classes(rows: Split | None, named: list[Label] | None) -> list[Label] | None:

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from lightning_swem.teaching.transformer import Question, Transformer
 
 Scorer = Callable[[Split], np.ndarray]  # gives logits (rows, classes)
 _HYPOTHESIS = "This example is {}."  # that of the zero-shot pipeline in `transformers`
+_SHARPNESS = 2  # a head that has seen few rows is too modest
 _NAME_WEIGHT = 3  # in rows
 _NAME_SHARPNESS, _NAME_DEVIATIONS = 2.0, 1.0
 _TEXTS_SAMPLED = 20_000
@@ -24,7 +25,6 @@ _TEXTS_SAMPLED = 20_000
 
 @dataclass
 class Teacher(ABC):
-    model: Transformer
     task: Task
     classes: list[Label]
 
@@ -34,7 +34,12 @@ class Teacher(ABC):
 
 
 @dataclass
-class Classifier(Teacher):
+class Borrowed(Teacher):
+    model: Transformer
+
+
+@dataclass
+class Classifier(Borrowed):
     columns: list[int]  # the model's own place for each class
 
     def knowing(self, rows: Split | None) -> Scorer:
@@ -42,7 +47,7 @@ class Classifier(Teacher):
 
 
 @dataclass
-class Entailment(Teacher):
+class Entailment(Borrowed):
     """It is asked, for each class, whether the text implies that it is of that class."""
 
     yes: int  # the places of entailment, and of contradiction or its like
@@ -59,7 +64,7 @@ class Entailment(Teacher):
 
 
 @dataclass
-class Encoder(Teacher):
+class Encoder(Borrowed):
     """A linear head over its vectors learns from the labelled rows, the classes' names and the unlabelled texts."""
 
     texts: Split  # all that it may look at, labelled or not
@@ -68,7 +73,8 @@ class Encoder(Teacher):
         head = self._head_of_names() if rows is None else self._head_of_rows(rows)
         if self.task.is_exclusive and self.texts.pairs is None:
             head = self_trained(self.task, head, self._sample_features)
-        return lambda texts: head(self._features(self._vectors(texts)))
+        sharpness = _SHARPNESS if self.task.is_exclusive else 1
+        return lambda texts: sharpness * head(self._features(self._vectors(texts)))
 
     def _head_of_rows(self, rows: Split) -> Head:
         features, labels, weights = self._features(self._vectors(rows)), rows.require_labels(), rows.relative_weights()
@@ -113,7 +119,7 @@ class Encoder(Teacher):
 
 def teacher_for(
     model: Transformer, texts: Split, task: Task | None, classes: list[Label] | None, *, is_named: bool, has_rows: bool
-) -> Teacher:
+) -> Borrowed:
     """For these `texts`, and any task and classes that the labels show or, if `is_named`, the user has listed."""
     is_paired = texts.pairs is not None
     if not model.is_classifier:
@@ -121,7 +127,7 @@ def teacher_for(
         if classes is None or not (has_rows or knows_names):
             alternative = ", or --classes (classes=)" * knows_names
             raise InputError(f"{model.name} is an encoder, so it needs labelled training rows{alternative}.")
-        return Encoder(model, task or CLASSIFICATION, classes, texts)
+        return Encoder(task or CLASSIFICATION, classes, model, texts)
     names = [str(model.config.id2label[place]) for place in range(model.config.num_labels)]
     yes = next((place for place, name in enumerate(names) if name.lower().startswith("entail")), None)
     if yes is not None and not is_paired:
@@ -130,18 +136,18 @@ def teacher_for(
                 f"{model.name} is an entailment model, so it needs pairs of texts, or --classes (classes=)."
             )
         no = next((place for place, name in enumerate(names) if name.lower().startswith(("contra", "not"))), yes - 1)
-        return Entailment(model, task, classes, yes, no)
+        return Entailment(task, classes, model, yes, no)
     own_task = TASKS["regression"] if len(names) == 1 else task_of(model.config.problem_type)
     if task not in (None, own_task):
         raise InputError(f"The task of {model.name} is {own_task.name}, but that of the data is {task.name}.")
     if classes is None or not own_task.has_classes:
-        return Classifier(model, own_task, classes or [*names], list(range(len(names))))
+        return Classifier(own_task, classes or [*names], model, list(range(len(names))))
     is_renamed = is_named and _are_placeholders(names) and len(names) == len(classes)
     if (columns := _columns(names, classes) or (list(range(len(names))) if is_renamed else None)) is None:
         theirs, ours = listing(names, len(names)), listing(classes, len(classes))
         advice = "; --classes (classes=) can name its classes in their order" * _are_placeholders(names)
         raise InputError(f"The classes of {model.name} are {theirs}, but the data's are {ours}{advice}.")
-    return Classifier(model, own_task, classes, columns)
+    return Classifier(own_task, classes, model, columns)
 
 
 def _columns(names: list[str], classes: Sequence[Label]) -> list[int] | None:

@@ -101,6 +101,11 @@ class Builder:
         data = replace(self._statistics, task=self.task or CLASSIFICATION, is_paired=self.is_paired)
         return make_plan(self.options, data, None if model is None else Shape.of(model.config))
 
+    @property
+    def reads_unlabeled(self) -> bool:
+        """Whether it learns from unlabeled texts as they are, rather than once they have been given labels."""
+        return self.options.encoder == "vlae" or self.vectors_name == "word2vec"
+
     def is_embedder(self, model: Model | None) -> bool:
         """Whether it learns without labels, and has no head."""
         if self.options.encoder != "vlae" or self.is_paired or self.labels or self._num_labels or has_head(model):
@@ -182,6 +187,9 @@ class Builder:
             positive_index(config.positive_label, classes)
 
     def _ready_vectors(self, model: Model | None, corpus: Corpus, trainer: Trainer | None) -> None:
+        if corpus.teaching and (model, self.vectors, self.options.embedding_dim) == (None, None, None):
+            self.vectors = corpus.teaching.vectors()
+            self.vectors_name = self.vectors and corpus.teaching.name
         # A module that is built from its arguments may get its vectors by hand.
         if model is None and self.options.embedding_mode == "frozen" and self.vectors in (None, "none"):
             raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")

@@ -26,6 +26,7 @@ from lightning_swem.planning.plan import Schedule
 from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.tasks import chosen_task
+from lightning_swem.teaching.lessons import with_teacher, without_teacher
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.batches import Batches, origin_of
@@ -122,24 +123,28 @@ class TextDataModule(lightning.LightningDataModule):
     def corpus(self) -> Corpus:
         return self.read_for(None)
 
-    def read_for(self, config: Config | None) -> Corpus:
-        """Read the source as a model with this config needs it, unless it has been read already."""
+    def read_for(self, config: Config | None, labels_unlabeled: bool = False) -> Corpus:
+        """Read the source as a model with this config needs it, unless it has been read already.
+
+        Args:
+            labels_unlabeled: Whether to give labels to the `unlabeled` texts, even without a teacher.
+        """
         if self._corpus is None:
             corpus, tokenizer = self._source, resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
-                corpus = self._read(self._schema.or_that_of(config), tokenizer)
+                corpus = self._read(self._schema.or_that_of(config), tokenizer, labels_unlabeled)
             corpus.use_tokenizer(tokenizer)
             self._corpus = corpus
         return self._corpus
 
-    def _read(self, schema: Schema, tokenizer: Tokenizer | None) -> Corpus:
+    def _read(self, schema: Schema, tokenizer: Tokenizer | None, labels_unlabeled: bool = False) -> Corpus:
         has_source = self._source is not None or self._unlabeled is None
         tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
         splits, lessons = read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema), None
         if self._teacher is not None:
-            from lightning_swem.teaching.lessons import with_teacher
-
             splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task)
+        elif labels_unlabeled and self._unlabeled is not None:
+            splits, lessons = without_teacher(splits)
         corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
         corpus.learn_from(lessons)
         return corpus

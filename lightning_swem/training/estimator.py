@@ -17,7 +17,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import check_options, plain
+from lightning_swem.data.parsing import Schema, read_split, read_splits
+from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Reading, table_from_columns
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 from lightning_swem.text.strings import as_texts
@@ -29,9 +32,9 @@ from lightning_swem.training.runs.settings import Settings
 class SWEMClassifier(ClassifierMixin, BaseEstimator):
     """The model of `lightning-swem train`, as a scikit-learn classifier of raw texts.
 
-    `X` is a list or column of strings, or two columns for pairs. `y` is a label for each, or a matrix of zeros and
-    ones for several. The arguments are that command's flags, and None stands for a flag's default.
-    These are its own:
+    `X` is a list or column of strings, or two columns for pairs. `y` is a label for each, a dict of probabilities by
+    label for each, or a matrix of zeros and ones for several. The arguments are that command's flags, and None stands
+    for a flag's default. These are its own:
 
     Args:
         class_weight: "none", "balanced" or a dict by label. By default as in `SWEMModule`.
@@ -44,7 +47,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
     """
 
-    normalize = char_ngrams = None  # for a pickle from before these arguments
+    normalize = char_ngrams = teacher = unlabeled = classes = None  # for a pickle from before these arguments
 
     def __init__(
         self,
@@ -53,6 +56,9 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         pooling: str | None = None,
         preset: str = "default",
         vectors: Any = None,
+        teacher: Any = None,
+        unlabeled: Any = None,
+        classes: Any = None,
         tokenizer: Any = None,
         keep_case: bool | None = None,
         drop: str | None = None,
@@ -91,8 +97,11 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out.
+
+        With a `teacher`, `y` may be None, and `X` is then for the teacher to label.
+        """
         options = self.get_params(deep=False)
         state, threads, trainer, verbose = map(options.pop, ("random_state", "threads", "trainer", "verbose"))
         check_options({"threads": threads})
@@ -101,17 +110,23 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
         options["class_weights"] = plain(options.pop("class_weight"))
         settings = Settings(**options, seed=seed, trainer=trainer)
-        classes, rows = _labelled_rows(X, y, sample_weight)
-        materials = Materials.of(settings, {"train": rows})
+        if y is None and settings.teacher is None:
+            raise InputError("SWEMClassifier requires y to be passed, but the target y is None, and it has no teacher.")
+        classes, rows = (None, _bare_rows("the data", X)) if y is None else _labelled_rows(X, y, sample_weight)
+        splits = {"train": rows} | ({} if self.unlabeled is None else {"unlabeled": _unlabeled_rows(settings, rows)})
 
         with quiet_lightning(), _torch_threads(threads):
+            materials = Materials.of(settings, splits)
+
             from lightning_swem.training.runs.refit import fit_finally
 
             corpus = materials.corpus(settings)
             fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
             report = fitted.report(None, materials.vectors_name)
             artifact = fitted.module.to_artifact(report, timed=False)
-        self.classes_, self._predictor = classes, Predictor(artifact, threads)
+        self._predictor = Predictor(artifact, threads)
+        is_as_given = classes is not None and _plain_labels(classes) == self._predictor.labels
+        self.classes_ = classes if is_as_given else np.array(self._predictor.labels)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -143,6 +158,21 @@ def _sides(X: Any) -> tuple[list[str], list[str] | None]:
     return as_texts(table[:, 0]), as_texts(table[:, 1]) if table.shape[1] == 2 else None
 
 
+def _bare_rows(name: str, X: Any) -> Split:
+    texts, pairs = _sides(X)
+    return Split(name, texts, None, pairs)
+
+
+def _unlabeled_rows(settings: Settings, rows: Split) -> Split:
+    """From a file, or from texts in the form of `X`."""
+    if isinstance(settings.unlabeled, str | os.PathLike):
+        schema = Schema(has_pairs=rows.pairs is not None, has_teacher=settings.teacher is not None)
+        return read_splits(with_unlabeled({}, settings.unlabeled, Reading()), schema)["train"]
+    if ((texts := _bare_rows("the unlabeled texts", settings.unlabeled)).pairs is None) != (rows.pairs is None):
+        raise InputError("unlabeled must have as many columns of texts as X.")
+    return texts
+
+
 def _plain_labels(classes: np.ndarray) -> list[Any]:
     """As a config can hold them: of one of Python's own types."""
     values = [value.item() if isinstance(value, np.generic) else value for value in classes.tolist()]
@@ -165,8 +195,18 @@ def _label_sets(y: Any) -> tuple[np.ndarray, list[Any]]:
     return np.arange(marks.shape[1]), [tuple(row.tolist()) for row in np.split(marks.indices, marks.indptr[1:-1])]
 
 
+def _rows_with_chances(X: Any, y: list[Any], sample_weight: Any) -> tuple[np.ndarray, Split]:
+    texts, pairs = _sides(X)
+    columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight}
+    table = table_from_columns("the data", {name: its for name, its in columns.items() if its is not None})
+    rows = read_split(table, Schema(Columns(weight=None if sample_weight is None else "weight"), needs_labels=True))
+    return np.array(rows.classes()), replace(rows, columns={})
+
+
 def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
     """The classes, and the rows that have weight."""
+    if (isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1) and any(isinstance(its, Mapping) for its in y):
+        return _rows_with_chances(X, list(y), sample_weight)
     (texts, pairs), is_matrix = _sides(X), is_multilabel(y)
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
     if len(labels) != len(texts) or not texts:

@@ -39,19 +39,24 @@ class Journal:
     def start(self, trainer: Trainer, builder: Builder, plan: Plan) -> None:
         corpus, earlier = corpus_of(trainer), self._training
         inherited = earlier if builder.vector_coverage is None else None  # a checkpoint has brought the vectors
-        reads_unlabeled = plan.shape.encoder == "vlae" or builder.vectors_name == "word2vec"
+        rows = len(corpus.splits["train"]) if corpus else 0
+        unlabeled = len(corpus.splits.get("unlabeled", ())) if corpus and builder.reads_unlabeled else 0
+        taught = int((~corpus.splits["train"].is_own()).sum()) if corpus else 0
+        if corpus and corpus.teaching and not corpus.teaching.name:  # they taught themselves
+            unlabeled = rows - len(corpus.given_rows)
+            rows, taught = rows - unlabeled, taught - unlabeled
         self._clock, self._speed = perf_counter(), None
         self._training = Training(
             data=getattr(trainer.train_dataloader, "data_name", None),
-            rows=len(corpus.splits["train"]) if corpus else None,
-            unlabeled_rows=len(corpus.splits.get("unlabeled", ())) if corpus and reads_unlabeled else 0,
+            rows=rows if corpus else None,
+            unlabeled_rows=unlabeled,
             epochs=0,
             seconds=earlier.seconds if earlier and trainer.ckpt_path else 0.0,
             hardware=_hardware(trainer),
             world_size=trainer.world_size,
             base_model=builder.base_name,
             teacher=corpus.teaching.name if corpus and corpus.teaching else None,
-            taught_rows=int((~corpus.splits["train"].is_own()).sum()) if corpus else 0,
+            taught_rows=taught,
             vectors=inherited.vectors if inherited else builder.vectors_name,
             vector_coverage=inherited.vector_coverage if inherited else builder.vector_coverage,
         )

@@ -140,7 +140,8 @@ class TextModule(lightning.LightningModule):
 
     def bind_data(self, data: TextDataModule, stage: str) -> None:
         """Take from the data what we lack, and have it use our ids and labels: others would be misread unnoticed."""
-        builder, trainer, corpus = self.builder, self.trainer, data.read_for(self.builder.expectation(self.model))
+        builder, trainer = self.builder, self.trainer
+        corpus = data.read_for(builder.expectation(self.model), labels_unlabeled=not builder.reads_unlabeled)
         if corpus.is_paired != self.is_paired:
             raise InputError(
                 f"The data has pairs of texts, which {type(self).__name__} cannot read; use PairMatchingModule."

@@ -123,7 +123,7 @@ def _module(settings: Settings, is_paired: bool, vectors: Any) -> TextModule:
     kind = MODULES[settings.encoder]
     names = inspect.signature(kind).parameters.keys() - {"tokenizer", "task"}  # the corpus has these
     options = {name: value for name, value in vars(settings).items() if name in names and value is not None}
-    options |= {"vectors": vectors} | ({"features": settings.pair_features} if settings.pair_features else {})
+    options |= {"vectors": vectors or "none"} | ({"features": settings.pair_features} if settings.pair_features else {})
     if settings.from_model is not None:
         return (PairMatchingModule if is_paired else kind).from_pretrained(settings.from_model, **options)
     return PairMatchingModule(settings.encoder, **options) if is_paired else kind(**options)

@@ -55,7 +55,7 @@ class Materials:
     def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
         """Checks the rows first, because the vectors may be a large download."""
         settings = settings.with_preset()
-        rows = cls(splits) if settings.teacher is None else cls._taught(settings, splits)
+        rows = cls._taught(settings, splits)
         corpus = Corpus(rows.splits, validation_fraction=0)
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         is_labelled = needs_labels or not corpus.is_unlabelled
@@ -69,6 +69,9 @@ class Materials:
             rows = replace(rows, vectors_name="word2vec")
         elif vectors := resolve_vectors(settings.vectors):
             rows = replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)))
+        elif rows.lessons and (settings.vectors, settings.embedding_dim, settings.from_model) == (None, None, None):
+            vectors = rows.lessons.vectors()
+            rows = replace(rows, vectors=vectors, vectors_name=rows.lessons.name if vectors else None)
         if is_labelled and settings.cut:
             parts = cut(rows.labelled_rows(), settings.cut, rows.tokenizing(settings))
             return rows.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
@@ -76,8 +79,13 @@ class Materials:
 
     @classmethod
     def _taught(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
-        from lightning_swem.teaching.lessons import with_teacher
+        if settings.teacher is None and (settings.unlabeled is None or settings.reads_unlabeled()):
+            return cls(splits)
+        from lightning_swem.teaching.lessons import with_teacher, without_teacher
 
+        if settings.teacher is None:
+            splits, lessons = without_teacher(splits)
+            return cls(splits, lessons=lessons)
         task = chosen_task(settings.task, settings.label_separator)
         splits, lessons = with_teacher(splits, str(settings.teacher), settings.classes, task)
         return cls(splits, lessons=lessons)

@@ -10,14 +10,12 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.report import Evaluation, RunReport
-from lightning_swem.base.errors import InputError
 from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.launch import is_first_process
 from lightning_swem.base.notices import without_notices
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.tables import Reading, Table
-from lightning_swem.pretrained.word2vec import wants_word2vec
 from lightning_swem.training.runs.materials import Materials
 from lightning_swem.training.runs.output import claimed, deliver, how_to_go_on
 from lightning_swem.training.runs.settings import Settings
@@ -75,7 +73,7 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
         means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
-    if materials.lessons and fitted.trainer.is_global_zero:
+    if materials.lessons and materials.lessons.model and fitted.trainer.is_global_zero:
         report = fitted.beside_teacher(report, materials.lessons)
     if settings.output is not None and fitted.trainer.is_global_zero:
         deliver(Path(settings.output), fitted.module.to_artifact(report).files)
@@ -83,10 +81,8 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
 
 
 def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, Table]:
-    if settings.teacher is not None or settings.encoder == "vlae" or wants_word2vec(settings.vectors):
+    if settings.teacher is not None or settings.reads_unlabeled():
         return tables
-    if settings.unlabeled is not None:
-        raise InputError("Only --teacher, --encoder vlae and --vectors word2vec learn from --unlabeled texts.")
     return {name: table for name, table in tables.items() if name != "unlabeled"} or tables
 
 

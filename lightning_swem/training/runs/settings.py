@@ -38,7 +38,7 @@ class Settings(Options):
     header: bool | None = READING(bool, READING_HELP["header"])
     sheet: str | None = READING(str, READING_HELP["sheet"])
     teacher: str | None = TEACHER(str, "a transformer's Hub id or folder, to label the texts that have no labels")
-    unlabeled: Any = TEACHER(str, "a file of more texts, for the teacher to label, or for VLAE and word2vec")
+    unlabeled: Any = TEACHER(str, "a file of more texts, without labels; they help most with a teacher")
     classes: Any = TEACHER(
         str, "what the teacher is to tell apart, as in billing,bug (default: the data's, or its own)"
     )
@@ -73,6 +73,10 @@ class Settings(Options):
             raise InputError("--private and --revision go with --push-to-hub USER/NAME.")
         if self.output is not None and is_first_process():
             check_destination(Path(self.output))
+
+    def reads_unlabeled(self) -> bool:
+        """Whether the model learns from unlabeled texts as they are, rather than once they have been given labels."""
+        return self.encoder == "vlae" or str(self.vectors).lower() == "word2vec"
 
     def columns(self) -> Columns:
         return Columns(self.text, self.label, self.text_pair, self.group, self.weight)

@@ -62,7 +62,8 @@ def teacher_report(lessons: "Lessons", corpus: Corpus, turns: Sequence[Turn], co
         if not (rows := sum((held for _, held in parts[1:]), start=parts[0][1])).is_taught:
             logits = np.concatenate([score(part) for score, held in parts for part in lessons.parts(held)])
             scores[name] = evaluation(rows, logits, classes, config, Calibration()).scores
-    model, sample = lessons.teacher.model, timed_rows(corpus)
+    model, sample = lessons.model, timed_rows(corpus)
+    assert model is not None
     before = model.seconds
     scorer(sample)
     return TeacherReport(scores, len(sample) / (model.seconds - before), model.hardware)
