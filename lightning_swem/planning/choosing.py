@@ -220,5 +220,6 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
         slack=_EPOCH_NOISE / data.validation_rows**0.5 if has_slack else 0.0,
         patience=options.patience,
         refit=bool(folds) or (can_refit and (refit if options.refit is None else options.refit)),
+        is_by_agreement=data.has_taught_validation,
         folds=folds,
     )

@@ -34,6 +34,7 @@ class Schedule:
     slack: float  # a later epoch is preferred if it is no further than this below the best
     patience: int | None
     refit: bool
+    is_by_agreement: bool = False  # the metric is measured against a teacher's labels
     folds: int = 0  # of a cross-validation, which then takes the place of one model with held-out rows
 
 
@@ -53,7 +54,8 @@ class Plan:
         model = f"{self.task or 'an embedder'}{' of pairs' * bool(shape.pair_features)} by {shape.encoder.upper()}"
         epochs = f"{schedule.epochs} epoch{'s' * (schedule.epochs > 1)} in " * (schedule.epochs > 0)
         steps = f"; {epochs}batches of {schedule.batch_size}" * bool(schedule.epochs)
-        steps += f", keeping the best by {METRIC_TITLES[schedule.metric]}" if schedule.metric else ""
+        metric = "agreement" if schedule.is_by_agreement else schedule.metric
+        steps += f", keeping the best by {METRIC_TITLES[str(metric)]}" if schedule.metric else ""
         after = f", checked by {schedule.folds} folds" if schedule.folds else ", then a refit" * schedule.refit
         why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
         return f"Plan: {model}, with {words}{ngrams}{letters}{steps}{after}.{why}"

@@ -23,6 +23,7 @@ class Statistics:
     is_unspaced: bool = False
     class_rows: Mapping[Label, int] = field(default_factory=dict)  # if a row has exactly one class
     validation_rows: int = 0
+    has_taught_validation: bool = False
     has_held_out: bool = False  # the validation rows were taken from the training rows
     spare_rows: int = 0  # those from which they may be taken: the user's own, and none if they gave a validation split
     is_paired: bool = False
@@ -45,6 +46,7 @@ class Statistics:
             is_unspaced=corpus.is_unspaced,
             class_rows=Counter(train.labels or ()) if train.task.is_exclusive else {},
             validation_rows=len(corpus.splits["validation"]) if corpus.has_labels("validation") else 0,
+            has_taught_validation=corpus.has_labels("validation") and corpus.splits["validation"].is_taught,
             has_held_out=corpus.has_held_out,
             spare_rows=corpus.spare_rows,
             is_paired=corpus.is_paired,

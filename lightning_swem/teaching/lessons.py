@@ -96,7 +96,12 @@ def with_teacher(
     if own is not None:
         return labelled | {"train": replace(own, declared_classes=teacher.classes)}, Lessons(teacher, texts)
     lessons = Lessons(teacher, None)
-    return labelled | {"train": lessons.labelled(texts, teacher.knowing(None))}, lessons
+    taught = lessons.labelled(texts, teacher.knowing(None))
+    if len(labels := set(taught.require_labels())) < 2:
+        raise InputError(
+            f"{lessons.name} gives every text of {texts.name} {listing(labels)}; there is nothing to learn."
+        )
+    return labelled | {"train": taught}, lessons
 
 
 def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], Lessons | None]:

@@ -19,7 +19,7 @@ Scorer = Callable[[Split], np.ndarray]  # gives logits (rows, classes)
 _HYPOTHESIS = "This example is {}."  # that of the zero-shot pipeline in `transformers`
 _SHARPNESS = 2  # a head that has seen few rows is too modest
 _NAME_WEIGHT = 3  # in rows
-_NAME_SHARPNESS, _NAME_DEVIATIONS = 2.0, 1.0
+_NAME_SHARPNESS = 2.0  # logits for each standard deviation
 _TEXTS_SAMPLED = 20_000
 
 
@@ -86,10 +86,10 @@ class Encoder(Borrowed):
         return fitted_head(self.task, features, self.task.targets(labels, self.classes), weights)
 
     def _head_of_names(self) -> Head:
-        """A class applies where a text is unusually like its name."""
-        likeness = self._sample_features @ self._names.T
-        scale = _NAME_SHARPNESS / max(float(likeness.std()), 1e-3)
-        return Head(scale * self._names.T, -scale * likeness.mean(0) - _NAME_SHARPNESS * _NAME_DEVIATIONS)
+        """A class applies where a text is unusually like its name: so unusually that a text has one on average."""
+        likeness = self._sample_features @ self._names.T  # (texts, classes)
+        usual, scale = likeness.mean(0), _NAME_SHARPNESS / max(float(likeness.std()), 1e-3)
+        return Head(scale * self._names.T, -scale * (usual + np.quantile(likeness - usual, 1 - 1 / len(usual))))
 
     @cached_property
     def _names(self) -> np.ndarray:

@@ -1,0 +1,159 @@
+"""Running a teacher: its numbers, its cache and what it refuses."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+from transformers import pipeline
+
+from lightning_swem import InputError
+from lightning_swem.data.splits import Split
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
+from lightning_swem.teaching import transformer
+from lightning_swem.teaching.teachers import teacher_for
+from lightning_swem.teaching.transformer import Transformer
+from tests.helpers import TEXTS, contents
+
+QUESTIONS = [(text,) for text in TEXTS[:60]]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The attention mask of each batch that a teacher has run."""
+    seen, outputs = [], Transformer._outputs
+
+    def recorded(self, model, batch):
+        seen.append(batch["attention_mask"])
+        return outputs(self, model, batch)
+
+    monkeypatch.setattr(Transformer, "_outputs", recorded)
+    return seen
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken"])
+def test_an_encoder_gives_the_vectors_of_sentence_transformers(pooling, teachers, tmp_path):
+    parts = [modules.Transformer(str(teachers / "encoder")), modules.Pooling(16, pooling)]
+    reference = SentenceTransformer(modules=parts, device="cpu")
+    reference.save(str(tmp_path / "saved"), create_model_card=False)
+    np.testing.assert_allclose(Transformer(tmp_path / "saved")(QUESTIONS), reference.encode(TEXTS[:60]), atol=1e-4)
+
+
+def test_bfloat16_gives_nearly_the_same(teachers, monkeypatch, tmp_path):
+    exact = Transformer(teachers / "classifier")(QUESTIONS)
+    monkeypatch.setattr(transformer, "_has_bfloat16", lambda device: True)
+    monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "other"))
+    assert 0 < np.abs(Transformer(teachers / "classifier")(QUESTIONS) - exact).max() < 0.3
+
+
+@pytest.mark.parametrize("task", [CLASSIFICATION, MULTI_LABEL], ids=lambda task: task.name)
+def test_an_entailment_model_gives_the_zero_shot_pipelines_probabilities(task, teachers):
+    texts, classes = Split("texts", TEXTS[:4], None), ["food", "slow_service", "price"]
+    teacher = teacher_for(Transformer(teachers / "entailment"), texts, task, classes, is_named=True, has_rows=False)
+    classify = pipeline("zero-shot-classification", str(teachers / "entailment"), device="cpu")
+    names = ["food", "slow service", "price"]
+    answers = classify(TEXTS[:4], names, multi_label=task is MULTI_LABEL)
+    expected = [[its["scores"][its["labels"].index(name)] for name in names] for its in answers]
+    np.testing.assert_allclose(task.probabilities(teacher.knowing(None)(texts)), expected, atol=1e-5)
+
+
+def test_batches_are_of_like_length(teachers, batches, monkeypatch):
+    monkeypatch.setitem(transformer._TOKENS_AT_ONCE, "cpu", 200)
+    Transformer(teachers / "encoder")([(text,) for text in TEXTS])
+    assert max(mask.numel() for mask in batches) <= 200
+    assert sum(mask.sum() for mask in batches) > 0.95 * sum(mask.numel() for mask in batches)
+
+
+def test_a_killed_run_goes_on(teachers, batches, monkeypatch):
+    monkeypatch.setattr(transformer, "_ROWS_AT_ONCE", 20)
+    outputs = Transformer._outputs
+
+    def dying(self, model, batch):
+        if len(batches) == 2:
+            raise KeyboardInterrupt
+        return outputs(self, model, batch)
+
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+        patches.setattr(Transformer, "_outputs", dying)
+        Transformer(teachers / "encoder")(QUESTIONS)
+    first = Transformer(teachers / "encoder")(QUESTIONS)
+    assert list(map(len, batches)) == [20, 20, 20]
+    later = Transformer(teachers / "encoder")
+    np.testing.assert_array_equal(later(QUESTIONS[::-1]), first[::-1])
+    assert (len(batches), "_loaded" in vars(later), later.seconds > 0) == (3, False, True)
+
+
+def test_a_changed_teacher_is_asked_again(teachers, tmp_path):
+    folder = shutil.copytree(teachers / "classifier", tmp_path / "teacher")
+    before = Transformer(folder)(QUESTIONS)
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(teachers / "entailment" / name, folder)
+    assert (before.shape[1], Transformer(folder)(QUESTIONS).shape[1]) == (2, 3)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "no folder"])
+def test_a_cache_that_cannot_be_used_costs_only_time(fault, teachers, batches, tmp_path):
+    expected = Transformer(teachers / "encoder")(QUESTIONS)
+    (file,) = (tmp_path / "cache" / "teachers").iterdir()
+    file.write_bytes(b"rubbish" * 999)
+    if fault == "no folder":
+        shutil.rmtree(tmp_path / "cache")
+        (tmp_path / "cache").touch()
+    model, count = Transformer(teachers / "encoder"), len(batches)
+    np.testing.assert_array_equal(model(QUESTIONS), expected)
+    np.testing.assert_array_equal(model(QUESTIONS), expected)
+    assert len(batches) == 2 * count
+
+
+def test_a_long_text_is_cut_with_one_note(teachers, caplog):
+    model = Transformer(teachers / "encoder")
+    vectors = model([("great " * 99,), ("great " * 10**6 + "rude",), ("half an emoji \ud83d",), ("",)])
+    model([("great " * 99,)])
+    np.testing.assert_allclose(vectors[0], vectors[1], atol=1e-6)
+    assert caplog.messages == ["encoder has a limit on length, so 2 of 4 texts were cut for it."]
+
+
+def test_none_of_its_code_is_run(teachers, tmp_path):
+    folder = shutil.copytree(teachers / "encoder", tmp_path / "teacher")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = {"AutoConfig": "custom.Config", "AutoModel": "custom.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert Transformer(folder)(QUESTIONS).shape == (60, 16)
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "custom"}))
+    with pytest.raises(InputError, match="teacher cannot teach: it needs code of its own"):
+        Transformer(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "cannot teach"),
+        (lambda folder: (folder / "config.json").write_text("{"), "cannot teach"),
+        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "no tokenizer"),
+        (lambda folder: shutil.copy(folder.parent / "encoder" / "model.safetensors", folder), "lack 'classifier"),
+        (shutil.rmtree, "There is no teacher at"),
+    ],
+)
+def test_a_folder_that_cannot_teach(spoil, cause, teachers, tmp_path):
+    spoil(folder := shutil.copytree(teachers, tmp_path / "copy") / "classifier")
+    with pytest.raises(InputError, match=cause):
+        Transformer(folder)(QUESTIONS)
+
+
+def test_from_the_hub(teachers, hub):
+    hub.repos["them/tiny"] = contents(teachers / "classifier")
+    state = torch.get_rng_state()
+    model = Transformer("them/tiny")
+    np.testing.assert_array_equal(model(QUESTIONS), Transformer(teachers / "classifier")(QUESTIONS))
+    assert (model.name, torch.equal(state, torch.get_rng_state())) == ("them/tiny", True)
