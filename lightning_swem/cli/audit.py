@@ -1,1 +1,88 @@
 """List the rows whose labels are probably wrong."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.launch import is_first_process
+from lightning_swem.base.notices import notice, progress
+from lightning_swem.cli import listing, writing
+from lightning_swem.cli.console import data_source
+from lightning_swem.cli.training import parse
+from lightning_swem.training.runs.settings import FLAGS, Settings
+
+if TYPE_CHECKING:
+    from lightning_swem.labelling.mistakes import Mistake
+    from lightning_swem.labelling.rows import PlacedSplit
+
+_FOLDS = 5
+_FLAGS_OF_TRAIN = (
+    *("text", "label", "text_pair", "task", "label_separator", "weight", "class_weights", "group", "positive_label"),
+    *("format", "separator", "encoding", "header", "sheet"),
+    *("vectors", "tokenizer", "keep_case", "drop", "normalize", "char_ngrams", "ngram_order", "pair_features"),
+    *("epochs", "batch_size", "seed"),
+)
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.usage = "%(prog)s DATA [options]"
+    kinds = "labelled files, or a folder or Hub dataset, of which the train split is audited"
+    parser.add_argument("data", metavar="DATA", nargs="+", help=kinds)
+    folds = f"parts to cut the rows into; each is judged by a model of the others (default: {_FOLDS})"
+    parser.add_argument("--folds", type=int, metavar="N", default=_FOLDS, help=folds)
+    parser.add_argument("--rows", type=int, metavar="N", help="list only the N likeliest mistakes")
+    writing.add_output_argument(parser, listing.FORMATS_HELP)
+    parsed, given = parse(parser, arguments, without={spec.name for spec in FLAGS} - {*_FLAGS_OF_TRAIN})
+    listing.check_rows(parsed.rows)
+    if parsed.folds < 2:
+        raise InputError(f"folds must be a whole number from 2, not {parsed.folds}.")
+    settings, source = Settings(**given), data_source(parsed.data)
+
+    from lightning_swem.labelling.mistakes import rows_of
+    from lightning_swem.training.runs.inputs import protect_inputs
+
+    protect_inputs([source], given, *filter(None, [parsed.output]))
+    with writing.opened(parsed.output if is_first_process() else Path(os.devnull)) as file:
+        split = _read(source, settings)
+        mistakes = _mistakes(settings, split, parsed.folds)
+        notice(f"Models of the other rows disagree with {len(mistakes):,} of the {len(split):,} rows of {split.name}.")
+        rows = zip(rows_of(listed := mistakes[: parsed.rows], split), listed, strict=True)
+        records = (row | {"suggested": its.answer, "score": float(f"{its.gap:.6g}")} for row, its in rows)
+        columns = [*listing.text_columns(split.pairs is not None), "label", "suggested", "score"]
+        listing.write_rows(file, parsed.output, columns, records)
+
+
+def _read(source: Any, settings: Settings) -> "PlacedSplit":
+    from lightning_swem.data.annotations import unwrapped
+    from lightning_swem.data.parsing import Schema
+    from lightning_swem.data.sources import open_source
+    from lightning_swem.labelling.rows import read_placed
+    from lightning_swem.tasks import chosen_task
+
+    table = unwrapped(open_source(source, reading=settings.reading(), only="train")["train"])
+    task = chosen_task(settings.task, settings.label_separator)
+    return read_placed(table, Schema(settings.columns(), task, settings.label_separator))
+
+
+def _mistakes(settings: Settings, split: "PlacedSplit", folds: int) -> list["Mistake"]:
+    import numpy as np
+
+    from lightning_swem.cli.measuring import scored_batches
+    from lightning_swem.labelling.auditing import fold_models
+    from lightning_swem.labelling.calibrating import calibrated, uncalibrated
+    from lightning_swem.labelling.mistakes import Mistakes
+    from lightning_swem.serving.predictor import Predictor
+
+    mistakes = Mistakes(split.task)
+    with progress("Auditing", len(split)) as bar:
+        for model, held in fold_models(settings, split, folds):
+            targets, places = held.targets(model.config.labels), np.array(held.places)
+            batches = scored_batches(Predictor(uncalibrated(model)), held, targets)
+            predictor = Predictor(calibrated(model, (scored for _, scored in batches)))
+            for rows, scored in scored_batches(predictor, held, targets):
+                mistakes.add(places[rows], scored, predictor.decisions)
+            bar.update(len(held))
+    return mistakes.worst_first()

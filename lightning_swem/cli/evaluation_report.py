@@ -4,13 +4,18 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from lightning_swem.artifact.report import METRIC_TITLES, describe_scores, format_share
 from lightning_swem.cli.writing import printable
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _CONFUSIONS_LISTED, _CLASSES_DRAWN, _CLASSES_NUMBERED = 10, 40, 20
 _LONGEST_LABEL = 40
+_THRESHOLDS_LISTED = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_CURVE_INCHES = 5
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -30,7 +35,18 @@ def describe(result: dict[str, Any]) -> str:
     if confusions := result.get("confusions", [])[:_CONFUSIONS_LISTED]:
         rows = [[_shown(its["label"]), _shown(its["predicted"]), f"{its['rows']:,}"] for its in confusions]
         lines += ["", "The worst confusions:", *_aligned([["Class", "Taken for", "Rows"], *rows], left=2)]
+    if points := _listed_points(result.get("precision_coverage", [])):
+        figures = itemgetter("coverage", "precision", "recall")
+        rows = [[f"{its['threshold']:g}", *map(format_share, figures(its))] for its in points]
+        header = ["Threshold", "Coverage", "Precision", "Recall"]
+        lines += ["", "Precision against coverage, the share of rows answered:", *_aligned([header, *rows], left=1)]
     return "\n".join(lines) + "\n"
+
+
+def _listed_points(curve: list[dict[str, float]]) -> list[dict[str, float]]:
+    """Those at a few round thresholds. Of several that do the same, the highest."""
+    listed = [its for its in curve if its["threshold"] in _THRESHOLDS_LISTED] or curve[-1:]
+    return list({(its["coverage"], its["precision"]): its for its in listed}.values())
 
 
 def _shown(label: object) -> str:
@@ -64,17 +80,45 @@ def confusion_matrix(result: dict[str, Any]) -> tuple[list[dict[str, Any]], list
     return classes, [[mistakes.get((one, other), 0) for other in kept] for one in kept]
 
 
-def draw_confusions(result: dict[str, Any], file: IO[bytes], kind: str) -> None:
-    import numpy as np
+def draw(result: dict[str, Any], file: IO[bytes], kind: str, *, has_matrix: bool) -> None:
+    """Precision against coverage, to the right of any confusion matrix."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
+    side = 4 + 0.25 * min(len(result["classes"]), _CLASSES_DRAWN) * has_matrix
+    widths = [*[side + 1] * has_matrix, _CURVE_INCHES]
+    figure = Figure((sum(widths), side), layout="constrained")
+    panels = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
+    if has_matrix:
+        _draw_confusions(result, panels[0])
+    _draw_curve(result["precision_coverage"], panels[-1])
+    # Matplotlib's font lacks some scripts, but an SVG file leaves the fonts to its viewer.
+    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=150, bbox_inches="tight")
+
+
+def _draw_curve(curve: list[dict[str, float]], axes: "Axes") -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    place = itemgetter("coverage", "precision")
+    axes.plot(*zip(*map(place, curve), strict=True))
+    for point in _listed_points(curve):
+        axes.plot(*place(point), "o", color="C0", markersize=4)
+        axes.annotate(f"{point['threshold']:g}", place(point), (4, 4), textcoords="offset points", fontsize=8)
+    axes.set(xlabel="Coverage: rows answered", ylabel="Precision", title="At each threshold", box_aspect=1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+
+
+def _draw_confusions(result: dict[str, Any], axes: "Axes") -> None:
+    import numpy as np
+
     classes, counts = confusion_matrix(result)
     shares = np.array(counts) / np.array([[max(its["rows"], 1)] for its in classes])
-    names, side = [_shown(its["label"]) for its in classes], 4 + 0.25 * len(classes)
-    figure = Figure((side + 1, side), layout="constrained")
-    axes = figure.subplots()
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="Share of the class's rows", shrink=0.8)
+    names, image = [_shown(its["label"]) for its in classes], axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.figure.colorbar(image, label="Share of the class's rows", shrink=0.8)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     partial = f"The {len(classes)} most confused of {len(result['classes']):,} classes"
@@ -82,7 +126,3 @@ def draw_confusions(result: dict[str, Any], file: IO[bytes], kind: str) -> None:
     for row, column in np.argwhere(counts) if len(classes) <= _CLASSES_NUMBERED else ():
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, f"{counts[row][column]:,}", ha="center", va="center", color=colour, fontsize=8)
-    # Matplotlib's font lacks some scripts, but an SVG file leaves the fonts to its viewer.
-    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=150, bbox_inches="tight")

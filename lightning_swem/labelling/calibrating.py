@@ -1,0 +1,29 @@
+"""A saved model with another calibration. That lies in its config alone, so the weights stay as they are."""
+
+import json
+from collections.abc import Iterable
+
+from lightning_swem.artifact.folder import CONFIG_FILE
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.modeling.description import Calibration
+from lightning_swem.tasks.calibration import FEWEST_ROWS, Sample
+from lightning_swem.tasks.tally import Scored
+
+
+def uncalibrated(model: Artifact) -> Artifact:
+    return _with(model, model.config.uncalibrated)
+
+
+def calibrated(model: Artifact, batches: Iterable[Scored]) -> Artifact:
+    """As training does it, from what the `uncalibrated` model gave. Too few rows leave it uncalibrated."""
+    sample = Sample()
+    for batch in batches:
+        sample.add(batch)
+    if len((rows := Sample.rows([sample])).logits) < FEWEST_ROWS:
+        return uncalibrated(model)
+    return _with(model, model.config.task.calibrate(model.config, rows)[0])
+
+
+def _with(model: Artifact, calibration: Calibration) -> Artifact:
+    config = json.loads(model.files[CONFIG_FILE]) | vars(calibration)
+    return Artifact({**model.files, CONFIG_FILE: json.dumps(config, indent=2).encode() + b"\n"}, model.folder)

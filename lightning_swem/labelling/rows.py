@@ -1,0 +1,60 @@
+"""Labelled rows that know their places in the user's file, where the rows that were left out count too."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from lightning_swem.base.notices import without_notices
+from lightning_swem.data.parsing import Schema, read_split
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Rows, Table
+
+
+@dataclass(frozen=True)
+class PlacedSplit(Split):
+    places: list[int] = field(default_factory=list)  # from 0, as `predict` would give the file's rows
+
+    def _columns(self) -> dict[str, Any]:
+        return super()._columns() | {"places": self.places}
+
+
+def read_placed(table: Table, schema: Schema) -> PlacedSplit:
+    """Read the table whole. It must have labels."""
+    schema = replace(schema, needs_labels=True)
+    split = read_split(table, schema)
+    split.require_labels()
+    if split.all_rows is None:
+        return PlacedSplit(**vars(split), places=list(range(len(split))))
+    places = _usable_places(table, schema)
+    if len(places) > len(split):  # the rows of each text were joined into its first
+        firsts: dict[int, int] = {}
+        for place, sides in zip(places, sides_by_row(split.all_rows.take(places)), strict=True):
+            firsts.setdefault(hash(sides), place)
+        places = list(firsts.values())
+    return PlacedSplit(**vars(split), places=places)
+
+
+def sides_by_row(split: Split) -> Iterator[tuple[str, ...]]:
+    """Each row's text, and any pair."""
+    return zip(split.texts, *([split.pairs] if split.pairs else []), strict=True)
+
+
+def text_fields(sides: Sequence[str]) -> dict[str, str]:
+    """A row's text or two, under the names that `train` looks for."""
+    return dict(zip(("text", "text_pair"), sides, strict=False))
+
+
+class _TableOfPlaces(Table):
+    def text(self, number: int, values: Sequence[Any]) -> str:
+        return str(number)
+
+
+def _usable_places(table: Table, schema: Schema) -> list[int]:
+    """Read it again, with each row's place for its text: a text may stand both in a usable row and in another."""
+
+    def select(columns: list[str]) -> Rows:
+        return ((place, values) for place, (_, values) in enumerate(table.select(columns)))
+
+    places = _TableOfPlaces(**{spec.name: getattr(table, spec.name) for spec in fields(Table)} | {"select": select})
+    with without_notices():
+        return list(map(int, read_split(places, schema).texts))
