@@ -72,17 +72,21 @@ def _mistakes(settings: Settings, split: "PlacedSplit", folds: int) -> list["Mis
 
     from lightning_swem.cli.measuring import scored_batches
     from lightning_swem.labelling.auditing import fold_models
-    from lightning_swem.labelling.calibrating import calibrated, uncalibrated
+    from lightning_swem.labelling.calibrating import AMPLE_ROWS, calibrated, uncalibrated
     from lightning_swem.labelling.mistakes import Mistakes
     from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.tasks.decisions import Decisions
 
     mistakes = Mistakes(split.task)
     with progress("Auditing", len(split)) as bar:
         for model, held in fold_models(settings, split, folds):
             targets, places = held.targets(model.config.labels), np.array(held.places)
-            batches = scored_batches(Predictor(uncalibrated(model)), held, targets)
-            predictor = Predictor(calibrated(model, (scored for _, scored in batches)))
+            predictor = Predictor(uncalibrated(model))
+            if len(held) >= AMPLE_ROWS:
+                predictor = Predictor(calibrated(model, (its for _, its in scored_batches(predictor, held, targets))))
+            # Labels' own thresholds, fitted on these rows, would bend to their mistakes. These are all one half.
+            decisions = Decisions.of(model.config.uncalibrated, predictor.labels)
             for rows, scored in scored_batches(predictor, held, targets):
-                mistakes.add(places[rows], scored, predictor.decisions)
+                mistakes.add(places[rows], scored, decisions)
             bar.update(len(held))
     return mistakes.worst_first()

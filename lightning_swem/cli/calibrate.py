@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from lightning_swem.tasks import Task
     from lightning_swem.tasks.labels import Targets
 
-_AMPLE_ROWS = 200  # at a precision of 0.95, they give a standard error of 1.5 points
 _PRECISION_SHOWN = 0.95
 
 
@@ -61,7 +60,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         notice(f"{output / ONNX_FILE} held the earlier model and is deleted; `export --onnx` writes it again.")
     if results["Before"]["unknown_rate"] == 0 and model.tokenizer.is_compiled:
         notice(
-            f"The model knows every word of {split.name}; if it trained on those rows, it is now too sure of itself."
+            f"The model knows every word of {split.name}; if it trained on those rows, this will not hold for new texts."
         )
     say(f"Calibrated on {len(split):,} rows. These figures are from the same rows; `evaluate` tells of others.")
     for title, result in results.items():
@@ -98,16 +97,17 @@ def _destination(parsed: argparse.Namespace, predictor: "Predictor") -> tuple[Pa
 
 
 def _check_rows(predictor: "Predictor", split: "Split", targets: "Targets") -> None:
+    from lightning_swem.labelling.calibrating import AMPLE_ROWS
     from lightning_swem.tasks.calibration import FEWEST_ROWS
 
     split.require_texts()
     counts = targets.counts()[: len(predictor.labels)] if split.task.has_classes else [len(split)]
     if (rows := min(len(split), int(sum(counts)))) < FEWEST_ROWS:
         known = " with a label that the model knows" * (rows < len(split))
-        needed = f"calibrating needs {FEWEST_ROWS}, and better {_AMPLE_ROWS} or more"
+        needed = f"calibrating needs {FEWEST_ROWS}, and better {AMPLE_ROWS} or more"
         raise InputError(f"{split.name} has too few rows{known} ({rows:,}); {needed}.")
-    if rows < _AMPLE_ROWS:
-        notice(f"{split.name} has only {rows:,} rows, so the calibration is rough; {_AMPLE_ROWS} or more are better.")
+    if rows < AMPLE_ROWS:
+        notice(f"{split.name} has only {rows:,} rows, so the calibration is rough; {AMPLE_ROWS} or more are better.")
     if missing := [label for label, count in zip(predictor.labels, counts, strict=True) if not count]:
         classes = f"{len(missing):,} of the model's classes have no row in {split.name}"
         notice(f"{classes}, so the calibration takes them to be rare: {listing(missing)}.")

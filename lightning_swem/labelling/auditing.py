@@ -15,8 +15,8 @@ from lightning_swem.training.runs.settings import Settings
 
 
 def fold_models(settings: Settings, split: PlacedSplit, count: int) -> Iterator[tuple[Artifact, PlacedSplit]]:
-    """Each model, uncalibrated, and the rows that it has not seen. Repeats of a text are in one fold."""
-    # Holding validation rows out too found no more mistakes.
+    """Each model, and the rows that it has not seen. Repeats of a text are in one fold."""
+    # Validation rows would be lost to training, and the epoch that they choose finds no more mistakes.
     settings = replace(settings, validation_fraction=0, trainer={**settings.trainer, "enable_progress_bar": False})
     materials = Materials.of(settings, {"train": split})
     if split.task.has_classes:  # so that a model has an output even for a class that its own rows lack

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from lightning_swem.artifact.folder import CONFIG_FILE
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.modeling.description import Calibration
-from lightning_swem.tasks.calibration import FEWEST_ROWS, Sample
+from lightning_swem.tasks.calibration import Sample
 from lightning_swem.tasks.tally import Scored
+
+AMPLE_ROWS = 200  # on fewer, one confident mistake can sway the scale
 
 
 def uncalibrated(model: Artifact) -> Artifact:
@@ -15,13 +17,11 @@ def uncalibrated(model: Artifact) -> Artifact:
 
 
 def calibrated(model: Artifact, batches: Iterable[Scored]) -> Artifact:
-    """As training does it, from what the `uncalibrated` model gave. Too few rows leave it uncalibrated."""
+    """As training does it, from what the `uncalibrated` model gave."""
     sample = Sample()
     for batch in batches:
         sample.add(batch)
-    if len((rows := Sample.rows([sample])).logits) < FEWEST_ROWS:
-        return uncalibrated(model)
-    return _with(model, model.config.task.calibrate(model.config, rows)[0])
+    return _with(model, model.config.task.calibrate(model.config, Sample.rows([sample]))[0])
 
 
 def _with(model: Artifact, calibration: Calibration) -> Artifact:

@@ -9,13 +9,14 @@ WRONG = {3, 50, 51, 120, 199}
 QUICKLY = ["--folds=2", "--epochs=4"]
 
 
+@pytest.mark.parametrize("rows", [200, 400], ids=["uncalibrated", "calibrated"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_spoiled_rows_come_first_with_their_right_labels(kind, command, tmp_path):
-    clean = toy_columns(kind, 200)
+def test_the_spoiled_rows_come_first_with_their_right_labels(kind, rows, command, tmp_path):
+    clean = toy_columns(kind, rows)
     columns = spoiled(clean, WRONG)
     listed = records(command("audit", write_jsonl(tmp_path / "a.jsonl", columns), *QUICKLY))
     assert {its["row"] for its in listed[:5]} == WRONG
-    assert len(listed) < 20
+    assert len(listed) < rows / 10
     assert [its["score"] for its in listed] == sorted((its["score"] for its in listed), reverse=True)
     for its in listed[:5]:
         assert list(its) == ["row", "text", *["text_pair"] * (kind == "pair"), "label", "suggested", "score"]
