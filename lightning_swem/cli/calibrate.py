@@ -59,9 +59,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if had_graph:
         notice(f"{output / ONNX_FILE} held the earlier model and is deleted; `export --onnx` writes it again.")
     if results["Before"]["unknown_rate"] == 0 and model.tokenizer.is_compiled:
-        notice(
-            f"The model knows every word of {split.name}; if it trained on those rows, this will not hold for new texts."
-        )
+        notice(f"The model knows every word of {split.name}; if it trained on those rows, calibrate on others.")
     say(f"Calibrated on {len(split):,} rows. These figures are from the same rows; `evaluate` tells of others.")
     for title, result in results.items():
         say(f"{title}: {_summary(result, split.task)}.")

@@ -18,7 +18,8 @@ def test_it_gives_unsure_rows_with_what_predict_says(kind, command, toy_models, 
     said = records(command("predict", toy_models / kind, path))
     assert len({its["row"] for its in listed}) == 5
     for its in listed:
-        assert (row := its["row"]) in unclear
+        row = its["row"]
+        assert row in unclear
         assert its == {"row": row, **{name: cells[row] for name, cells in columns.items()}, **said[row]}
     assert records(command("suggest", toy_models / kind, path, "--rows=5")) == listed
 
