@@ -21,7 +21,7 @@ from lightning_swem.cli.main import main as lightning_swem
 from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
 FLIPPED, PRECISION, CLEAN_ROWS = 0.05, 0.95, 1000
-AUDITED, CALIBRATED = ("clinc150", "ag_news"), ("clinc150", "ag_news")
+AUDITED, CALIBRATED = ("clinc150", "trec"), ("clinc150", "ag_news")
 SUGGESTED = {"clinc150": 600, "ag_news": 300, "dbpedia": 200}  # rows at the start, and as many are added
 SEEDS, FLIP_SEEDS = range(5), range(3)
 
@@ -74,7 +74,8 @@ def suggest(rows: Rows, test: Rows, count: int, seed: int) -> dict[str, float]:
     """Test accuracy from `count` random rows, and with as many more of the others."""
 
     def accuracy(places: list[int]) -> float:
-        command("train", saved("labelled", taken(rows, places)), "--output", "model", "--seed", seed)
+        path = saved("labelled", taken(rows, places))
+        command("train", path, "--output", "model", "--seed", seed, "--validation-fraction", 0)  # one fit, for speed
         return test.accuracy(Predictor.from_pretrained("model").predict(test.texts))
 
     order = shuffled(rows, seed)

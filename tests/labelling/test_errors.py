@@ -66,8 +66,11 @@ def test_each_point_of_the_curve_is_what_its_threshold_does(kind, command, toy_m
     drawn = set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
     assert "Coverage: rows answered" in drawn
     assert ("Predicted" in drawn) == (kind == "one")
-    shown = ["0.9", *(f"{curve[90][name]:.1%}" for name in ("coverage", "precision", "recall"))]
-    assert shown in [line.split() for line in command("evaluate", toy_models / kind, path).out.splitlines()]
+    table = command("evaluate", toy_models / kind, path).out.partition("Threshold")[2].splitlines()[1:]
+    by_threshold = {point["threshold"]: point for point in curve}
+    assert len(table) > 2
+    for threshold, *shares in map(str.split, table):
+        assert shares == [f"{by_threshold[float(threshold)][name]:.1%}" for name in ("coverage", "precision", "recall")]
 
 
 def test_refusals(refusal, toy_models, tmp_path):
