@@ -15,8 +15,8 @@ from lightning_swem.cli.training import parse
 from lightning_swem.training.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
+    from lightning_swem.data.splits import Split
     from lightning_swem.labelling.mistakes import Mistake
-    from lightning_swem.labelling.rows import PlacedSplit
 
 _FOLDS = 5
 _FLAGS_OF_TRAIN = (
@@ -46,28 +46,31 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     protect_inputs([source], given, *filter(None, [parsed.output]))
     with writing.opened(parsed.output if is_first_process() else Path(os.devnull)) as file:
-        split = _read(source, settings)
+        split, places = _read(source, settings)
         mistakes = _mistakes(settings, split, parsed.folds)
         notice(f"Models of the other rows disagree with {len(mistakes):,} of the {len(split):,} rows of {split.name}.")
-        rows = zip(rows_of(listed := mistakes[: parsed.rows], split), listed, strict=True)
+        rows = zip(rows_of(listed := mistakes[: parsed.rows], split, places), listed, strict=True)
         records = (row | {"suggested": its.answer, "score": float(f"{its.gap:.6g}")} for row, its in rows)
         columns = [*listing.text_columns(split.pairs is not None), "label", "suggested", "score"]
         listing.write_rows(file, parsed.output, columns, records)
 
 
-def _read(source: Any, settings: Settings) -> "PlacedSplit":
+def _read(source: Any, settings: Settings) -> tuple["Split", Sequence[int]]:
+    """The rows, and their places in the file."""
     from lightning_swem.data.annotations import unwrapped
-    from lightning_swem.data.parsing import Schema
+    from lightning_swem.data.parsing import Schema, read_split
     from lightning_swem.data.sources import open_source
-    from lightning_swem.labelling.rows import read_placed
+    from lightning_swem.labelling.rows import places_in_file
     from lightning_swem.tasks import chosen_task
 
     table = unwrapped(open_source(source, reading=settings.reading(), only="train")["train"])
     task = chosen_task(settings.task, settings.label_separator)
-    return read_placed(table, Schema(settings.columns(), task, settings.label_separator))
+    schema = Schema(settings.columns(), task, settings.label_separator, needs_labels=True)
+    split = read_split(table, schema)
+    return split, places_in_file(split, table, schema)
 
 
-def _mistakes(settings: Settings, split: "PlacedSplit", folds: int) -> list["Mistake"]:
+def _mistakes(settings: Settings, split: "Split", folds: int) -> list["Mistake"]:
     import numpy as np
 
     from lightning_swem.cli.measuring import scored_batches
@@ -80,13 +83,13 @@ def _mistakes(settings: Settings, split: "PlacedSplit", folds: int) -> list["Mis
     mistakes = Mistakes(split.task)
     with progress("Auditing", len(split)) as bar:
         for model, held in fold_models(settings, split, folds):
-            targets, places = held.targets(model.config.labels), np.array(held.places)
+            targets, in_split = held.targets(model.config.labels), np.array(held.rows)
             predictor = Predictor(uncalibrated(model))
             if len(held) >= AMPLE_ROWS:
                 predictor = Predictor(calibrated(model, (its for _, its in scored_batches(predictor, held, targets))))
             # Labels' own thresholds, fitted on these rows, would bend to their mistakes. These are all one half.
             decisions = Decisions.of(model.config.uncalibrated, predictor.labels)
             for rows, scored in scored_batches(predictor, held, targets):
-                mistakes.add(places[rows], scored, decisions)
+                mistakes.add(in_split[rows], scored, decisions)
             bar.update(len(held))
     return mistakes.worst_first()

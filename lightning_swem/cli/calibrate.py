@@ -108,7 +108,7 @@ def _check_rows(predictor: "Predictor", split: "Split", targets: "Targets") -> N
         notice(f"{split.name} has only {rows:,} rows, so the calibration is rough; {AMPLE_ROWS} or more are better.")
     if missing := [label for label, count in zip(predictor.labels, counts, strict=True) if not count]:
         classes = f"{len(missing):,} of the model's classes have no row in {split.name}"
-        notice(f"{classes}, so the calibration takes them to be rare: {listing(missing)}.")
+        notice(f"{classes}, so the calibration may not hold for them: {listing(missing)}.")
 
 
 def _measure(predictor: "Predictor", split: "Split", targets: "Targets") -> dict[str, Any]:

@@ -13,8 +13,8 @@ from lightning_swem.cli.console import data_source
 from lightning_swem.data.tables import COLUMN_HELP
 
 if TYPE_CHECKING:
+    from lightning_swem.data.splits import Split
     from lightning_swem.labelling.mistakes import Mistake
-    from lightning_swem.labelling.rows import PlacedSplit
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -41,11 +41,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     parsed.data = data_source(parsed.data)
 
-    import numpy as np
-
     from lightning_swem.cli.measuring import Measurement, scored_batches, targets_for
+    from lightning_swem.data.parsing import read_split
     from lightning_swem.labelling.mistakes import Mistakes
-    from lightning_swem.labelling.rows import read_placed
+    from lightning_swem.labelling.rows import places_in_file
 
     predictor = scoring.load_classifier(parsed)
     task = predictor.artifact.config.task
@@ -60,16 +59,16 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.protect_inputs(predictor, parsed.data, parsed.plot, parsed.errors)
 
     with writing.opened(parsed.plot) as picture, writing.opened(parsed.errors) as errors:
-        split = read_placed(*scoring.open_input(parsed, parsed.data, predictor))
-        targets, places = targets_for(predictor, split), np.array(split.places)
+        table, schema = scoring.open_input(parsed, parsed.data, predictor)
+        targets = targets_for(predictor, split := read_split(table, schema))
         measurement, mistakes = Measurement(predictor, split, targets, positive, threshold), Mistakes(task)
         for rows, scored in scored_batches(predictor, split, targets):
             measurement.add(rows, scored)
             if parsed.errors:
-                mistakes.add(places[rows], scored, predictor.decisions)
+                mistakes.add(rows, scored, predictor.decisions)
         result = measurement.result()
         if parsed.errors:
-            _write_errors(errors, parsed.errors, mistakes.in_file_order(), split)
+            _write_errors(errors, parsed.errors, mistakes.in_file_order(), split, places_in_file(split, table, schema))
         if parsed.plot:
             evaluation_report.draw(result, picture, parsed.plot.suffix.lower()[1:], has_matrix=task.is_exclusive)
     # Last, so that the files are there even if the reader of this, such as `head`, stops early.
@@ -77,10 +76,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     writing.write(sys.stdout.buffer, text)
 
 
-def _write_errors(file: IO[bytes], path: Path, mistakes: list["Mistake"], split: "PlacedSplit") -> None:
+def _write_errors(
+    file: IO[bytes], path: Path, mistakes: list["Mistake"], split: "Split", places: Sequence[int]
+) -> None:
     from lightning_swem.labelling.mistakes import rows_of
 
-    rows = zip(rows_of(mistakes, split), mistakes, strict=True)
+    rows = zip(rows_of(mistakes, split, places), mistakes, strict=True)
     records = (row | {"predicted": its.answer, "score": its.confidence} for row, its in rows)
     columns = [*listing.text_columns(split.pairs is not None), "label", "predicted", "score"]
     listing.write_rows(file, path, columns, records)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_swem.labelling.rows import PlacedSplit, sides_by_row, text_fields
+from lightning_swem.data.splits import Split
+from lightning_swem.labelling.rows import sides_by_row, text_fields
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.decisions import Decisions
@@ -15,7 +16,7 @@ _USUAL_ERRORS = 2  # a number counts as wrong if it is off by more than so many 
 
 
 class Mistake(NamedTuple):
-    place: int  # in the user's file
+    row: int  # of the split
     answer: Any  # these two are the "label" and "score" of `predict`
     confidence: Any
     gap: float  # the probability that the label is wrong; for a number, how far it is off
@@ -28,26 +29,27 @@ class Mistakes:
         self._task, self._found = task, list[Mistake]()
         self._rows, self._squares = 0, 0.0
 
-    def add(self, places: np.ndarray, rows: Scored, decisions: Decisions) -> None:
-        is_wrong, gaps = _disagreement(self._task, rows, decisions)
+    def add(self, rows: np.ndarray, scored: Scored, decisions: Decisions) -> None:
+        is_wrong, gaps = _disagreement(self._task, scored, decisions)
         self._rows, self._squares = self._rows + len(gaps), self._squares + float(gaps @ gaps)
-        records = self._task.records(rows.logits[is_wrong], decisions, None)
-        for place, record, gap in zip(places[is_wrong].tolist(), records, gaps[is_wrong].tolist(), strict=True):
-            self._found.append(Mistake(place, record["label"], record["score"], gap))
+        records = self._task.records(scored.logits[is_wrong], decisions, None)
+        for row, record, gap in zip(rows[is_wrong].tolist(), records, gaps[is_wrong].tolist(), strict=True):
+            self._found.append(Mistake(row, record["label"], record["score"], gap))
 
     def in_file_order(self) -> list[Mistake]:
         least = 0 if self._task.has_classes else _USUAL_ERRORS * (self._squares / self._rows) ** 0.5
-        return sorted((its for its in self._found if its.gap >= least), key=lambda its: its.place)
+        return sorted((its for its in self._found if its.gap >= least), key=lambda its: its.row)
 
     def worst_first(self) -> list[Mistake]:
         return sorted(self.in_file_order(), key=lambda its: -its.gap)
 
 
-def rows_of(mistakes: Sequence[Mistake], split: PlacedSplit) -> Iterator[dict[str, Any]]:
+def rows_of(mistakes: Sequence[Mistake], split: Split, places: Sequence[int]) -> Iterator[dict[str, Any]]:
     """For each, its "row", text and "label" in the file."""
-    rows = split.take(np.searchsorted(split.places, [its.place for its in mistakes]))
+    rows = split.take([its.row for its in mistakes])
     for mistake, sides, label in zip(mistakes, sides_by_row(rows), rows.require_labels(), strict=True):
-        yield {"row": mistake.place, **text_fields(sides), "label": list(label) if isinstance(label, tuple) else label}
+        given = list(label) if isinstance(label, tuple) else label
+        yield {"row": places[mistake.row], **text_fields(sides), "label": given}
 
 
 def _disagreement(task: Task, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
-"""Labelled rows that know their places in the user's file, where the rows that were left out count too."""
+"""Rows as the user sees them: their texts, and their places in a file, where those that were left out count too."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields
 from typing import Any
 
 from lightning_swem.base.notices import without_notices
@@ -10,28 +10,17 @@ from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Rows, Table
 
 
-@dataclass(frozen=True)
-class PlacedSplit(Split):
-    places: list[int] = field(default_factory=list)  # from 0, as `predict` would give the file's rows
-
-    def _columns(self) -> dict[str, Any]:
-        return super()._columns() | {"places": self.places}
-
-
-def read_placed(table: Table, schema: Schema) -> PlacedSplit:
-    """Read the table whole. It must have labels."""
-    schema = replace(schema, needs_labels=True)
-    split = read_split(table, schema)
-    split.require_labels()
+def places_in_file(split: Split, table: Table, schema: Schema) -> Sequence[int]:
+    """Of each row that was read so: from 0, as `predict` would give the table's rows."""
     if split.all_rows is None:
-        return PlacedSplit(**vars(split), places=list(range(len(split))))
+        return range(len(split))
     places = _usable_places(table, schema)
-    if len(places) > len(split):  # the rows of each text were joined into its first
-        firsts: dict[int, int] = {}
-        for place, sides in zip(places, sides_by_row(split.all_rows.take(places)), strict=True):
-            firsts.setdefault(hash(sides), place)
-        places = list(firsts.values())
-    return PlacedSplit(**vars(split), places=places)
+    if len(places) == len(split):
+        return places
+    firsts: dict[int, int] = {}  # the rows of each text were joined into its first
+    for place, sides in zip(places, sides_by_row(split.all_rows.take(places)), strict=True):
+        firsts.setdefault(hash(sides), place)
+    return list(firsts.values())
 
 
 def sides_by_row(split: Split) -> Iterator[tuple[str, ...]]:

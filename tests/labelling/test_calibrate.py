@@ -102,7 +102,7 @@ def test_it_says_what_the_file_lacks_and_keeps_an_authors_words(command, model, 
         card.write(b"\n## Contact\n\nCaf\xe9 Rossi")
     path = write_jsonl(tmp_path / "a.jsonl", {"text": ["owl", "saw"] * 15, "label": ["bird", "tool"] * 15})
     notes = command("calibrate", model, path).err
-    assert "to be rare: 'fruit'" in notes
+    assert "may not hold for them: 'fruit'" in notes
     assert "knows every word" in notes
     assert b"\n## Contact\n\nCaf\xe9 Rossi\n\n## Calibration\n" in (model / "README.md").read_bytes()
 
