@@ -132,7 +132,7 @@ def _scores(result: dict[str, Any]) -> dict[str, float]:
 
 def _summary(result: dict[str, Any], task: "Task") -> str:
     """The figures that calibrating changes."""
-    changed = {name: result[name] for name in ("macro_f1", "micro_f1", "rmse", "mae") if name in result}
+    changed = {name: value for name, value in result.items() if name.endswith(("_f1", "rmse", "mae"))}
     parts = [] if task.is_exclusive else [describe_scores(changed)]
     if task.has_classes:
         effect = "has no threshold"

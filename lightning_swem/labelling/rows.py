@@ -44,6 +44,6 @@ def _usable_places(table: Table, schema: Schema) -> list[int]:
     def select(columns: list[str]) -> Rows:
         return ((place, values) for place, (_, values) in enumerate(table.select(columns)))
 
-    places = _TableOfPlaces(**{spec.name: getattr(table, spec.name) for spec in fields(Table)} | {"select": select})
+    same = {spec.name: getattr(table, spec.name) for spec in fields(Table) if spec.name != "select"}
     with without_notices():
-        return list(map(int, read_split(places, schema).texts))
+        return list(map(int, read_split(_TableOfPlaces(**same, select=select), schema).texts))
