@@ -18,7 +18,7 @@ _CODE_SIZE = 3
 _NGRAM_MARGIN = 2.0
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
-_LEXICON_RATE, _MANY_LABELS = 0.33, 100
+_LEXICON_RATE, _MANY_LABELS, _FEW_ROWS = 0.33, 100, 400
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
 _TAUGHT_STEPS = 1000
 _FOLDS, _FEWEST_HELD_ROWS = 5, 40
@@ -41,7 +41,9 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
         why.clear()  # it was not made for this data
     class_weights = _class_weights(options.class_weights, data, why)
     schedule = _schedule(options, chosen, data, class_weights is not None, why)
-    ngram_rate = _LEXICON_RATE if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
+    # On few rows, full steps leave the commonest letters leaning to whichever class came first.
+    lexicon_rate = _LEXICON_RATE * min(1, (data.rows or _FEW_ROWS) / _FEW_ROWS) ** 0.5
+    ngram_rate = lexicon_rate if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
     learning = Learning(
         optimizer=chosen.optimizer,
         learning_rate=float(chosen.learning_rate),
