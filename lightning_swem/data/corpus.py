@@ -122,6 +122,13 @@ class Corpus:
         """The training rows, without those that `learn_from` added."""
         return self._untaught or self.split("train")
 
+    def without_teaching(self) -> "Corpus":
+        splits = {name: split for name, split in self.splits.items() if name != "whole"}
+        corpus = Corpus(splits | {"train": self.given_rows}, 0, self._seed, self._rules, self._tokenizing)
+        corpus.has_held_out, corpus.spare_rows = self.has_held_out, self.spare_rows
+        corpus.use_tokenizer(self.given_tokenizer)
+        return corpus
+
     def _with_held_rows(self) -> Split:
         return self.given_rows + self.splits["validation"] if self.has_held_out else self.given_rows
 

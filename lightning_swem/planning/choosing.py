@@ -22,7 +22,6 @@ _LEXICON_RATE, _MANY_LABELS, _FEW_ROWS = 0.33, 100, 400
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
 _TAUGHT_STEPS = 1000
 _FOLDS, _FEWEST_HELD_ROWS = 5, 40
-_EPOCH_NOISE = 0.4  # over the root of the rows: the standard error if two epochs disagree on one row in six
 _BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
 _AS_CHOSEN = ("pooling", "window", "clusters", "cluster_distance", "filters", "state_dim", "bidirectional")
 
@@ -59,6 +58,11 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
     )
     task = None if data.is_unlabelled else data.task.name
     return Plan(task=task, shape=built or shape, learning=learning, schedule=schedule, reasons=tuple(why))
+
+
+def chance_lead(rows: int) -> float:
+    """The standard error of one model's lead over another, if they disagree on one of six of these rows."""
+    return 0.4 / rows**0.5
 
 
 def _or(value: float | None, default: float) -> float:
@@ -219,7 +223,7 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
         evaluation_batch_size=chosen.evaluation_batch_size,
         batches_by_length=chosen.batches_by_length,
         metric=(options.metric or usual_metric) if keeps_best else None,
-        slack=_EPOCH_NOISE / data.validation_rows**0.5 if has_slack else 0.0,
+        slack=chance_lead(data.validation_rows) if has_slack else 0.0,
         patience=options.patience,
         refit=bool(folds) or (can_refit and (refit if options.refit is None else options.refit)),
         is_by_agreement=data.has_taught_validation,

@@ -60,6 +60,10 @@ class Fitted:
         run(self.module, self.data.split_dataloader(split), verbose=False)
         return self.module.run_report().evaluations[noted]
 
+    def validation(self) -> Evaluation | None:
+        has_rows = self.data.corpus.has_labels("validation")
+        return self.first_validation or (self.evaluate("validation") if has_rows else None)
+
     def score(self, split: str) -> dict[str, float]:
         return self.evaluate(split).scores
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
 
-from lightning_swem.base.notices import without_notices
+from lightning_swem.base.notices import notice, without_notices
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.description import Calibration
-from lightning_swem.planning.choosing import make_plan
+from lightning_swem.planning.choosing import chance_lead, make_plan
 from lightning_swem.planning.statistics import Statistics
 from lightning_swem.tasks.calibration import FEWEST_ROWS
 from lightning_swem.training.runs.fit import Fitted, fit
@@ -25,7 +25,21 @@ _WEIGHTS_WORTH_COLLECTING = 1 << 23  # that takes a few tenths of a second
 
 
 def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
-    """The model to keep. A second one takes the first's settings, share of its epochs, and calibration."""
+    """The model to keep. Unlabelled texts that had no teacher are set aside if validation shows that they did harm."""
+    fitted = _refitted(settings, corpus, vectors)
+    if corpus.teaching is None or corpus.teaching.name or not (validation := fitted.validation()):
+        return fitted
+    with without_notices():
+        alone = _refitted(replace(settings, output=None), corpus.without_teaching(), vectors)
+    ours, theirs = (its.scores["accuracy"] for its in (validation, alone.validation() or validation))
+    is_harmful = ours < theirs - chance_lead(validation.rows)
+    outcome = "so they are set aside" if is_harmful else "so they are kept" if ours > theirs else "which may be chance"
+    notice(f"Validation accuracy is {ours:.1%} with the unlabelled texts and {theirs:.1%} without, {outcome}.")
+    return alone if is_harmful else fitted
+
+
+def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
+    """A second model takes the first's settings, share of its epochs, and calibration."""
     if count := make_plan(settings, Statistics.of(corpus)).schedule.folds:
         return _cross_validated(settings, corpus, vectors, count)
     first = fit_best(settings, corpus, vectors)
