@@ -63,7 +63,8 @@ class Scorekeeper:
         """By dataloader. Every rank must call this."""
         ranks, figures = gathered(self._trainer, (self._tallies, self._rows, self._sample)), {}
         for index in sorted({index for tallies, _, _ in ranks for index in tallies}):
-            tally = calibrated = reduce(Tally.merge, [tallies[index] for tallies, _, _ in ranks if index in tallies])
+            parts = [tallies[index] for tallies, _, _ in ranks if index in tallies]
+            tally = calibrated = reduce(lambda whole, part: whole.merge(part), parts)
             if index == 0 and (samples := [sample for _, _, sample in ranks if sample is not None]):
                 calibrated = self._calibrate(Sample.rows(samples))
                 tally = tally if self._task.is_exclusive else calibrated  # a scale changes no single label
