@@ -30,6 +30,10 @@ _COMMON_WORDS = 300  # their pairs are common n-grams
 _FITTED_ROWS, _ITERATIONS = 20_000, 12
 
 
+class TooSmallError(InputError):
+    """The model does not fit the size that was asked for."""
+
+
 def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     """Its config must have been checked against its weights."""
     before, config = saved.config, json.loads(saved.files[CONFIG_FILE])
@@ -58,7 +62,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
         least_ngrams, all_ngrams = least_ngrams + _FEWEST_LEXICON_BYTES, all_ngrams + thinning.whole_bytes(lexicon)
     if (lacking := word_bytes.least + least_ngrams - room) > 0:
         needed = np.ceil((most_bytes + lacking) / 1e5) / 10
-        raise InputError(f"This model does not fit {most_bytes / 1e6:g} MB; pass --megabytes {needed:g} or more.")
+        raise TooSmallError(f"This model does not fit {most_bytes / 1e6:g} MB; pass --megabytes {needed:g} or more.")
     for_words = min(
         max(_WORD_SHARES[bool(before.char_ngrams)] * room, room - all_ngrams, word_bytes.least), room - least_ngrams
     )
@@ -92,7 +96,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     files |= tokenizer.to_files(pairs=bool(before.pair_features)) | tied(config, save(arrays), tokenizer)
     files[CARD_FILE] = card(len(files[WEIGHTS_FILE]))
     if (size := sum(map(len, files.values()))) > most_bytes:
-        raise InputError(f"This model takes {size / 1e6:.2f} MB even so; raise --megabytes.")
+        raise TooSmallError(f"This model takes {size / 1e6:.2f} MB even so; raise --megabytes.")
     return Artifact(files)
 
 

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from lightning_swem.artifact.folder import SERVING_FILES
+from lightning_swem.artifact.folder import IMPORTED_FILE, SERVING_FILES, holds_model, is_imported, refuse_imported
 from lightning_swem.artifact.names import is_repo_id
-from lightning_swem.base.errors import InputError
+from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.notices import notice
 
 Result = TypeVar("Result")
@@ -21,6 +22,8 @@ _DOWNLOAD: dict[str, Any] = {"attempts": 3, "patience": 60, "longest_pause": 10}
 # A run asks for one repository several times. It should wait, and be told of the cache, only once.
 _OUTAGE_SECONDS = 60
 _served_from_cache: dict[tuple[str, str, str | None], float] = {}
+_FILE_SUFFIXES, _USUAL_FILE = (".bin", ".ftz"), "model.bin"
+_OTHER_WEIGHTS = (".safetensors", "pytorch_model.bin", ".index.json")  # beside these, a .bin is not fastText's
 
 
 def fetch(
@@ -101,17 +104,56 @@ def _problem(error: BaseException, repo_id: str, repo_type: str, token: str | No
 
 
 def resolve_model(source: str | os.PathLike[str], revision: str | None = None, token: str | None = None) -> Path:
-    """The folder of a model that is given by its path or Hub id."""
-    if not is_repo_id(source):
-        if not Path(source).is_dir():
-            raise InputError(f"There is no model folder at {source}.")
-        if revision is not None:
-            raise InputError(f"{source} is a local folder, so it has no revision {revision!r}.")
-        return Path(source)
-    from huggingface_hub import snapshot_download
+    """The folder of a model of ours that is given by its path or Hub id."""
+    if is_imported(path := find_model(source, revision, token)):
+        raise refuse_imported(source)
+    if path.is_file():
+        raise InputError(f"{source} is one file, and this needs a folder; `lightning-swem import` writes one.")
+    return path
 
-    def download(offline: bool) -> str:
-        options: dict[str, Any] = {"revision": revision, "token": token, "local_files_only": offline}
-        return snapshot_download(str(source), allow_patterns=list(SERVING_FILES), **options)
 
-    return Path(fetch(str(source), "model", download, "give the path of a model folder", token, revision))
+def is_on_hub(source: str | os.PathLike[str]) -> bool:
+    """Whether a model's name reads as `owner/repo`, or as `owner/repo:FILE`."""
+    return isinstance(source, str) and is_repo_id(source.partition(":")[0]) and not os.path.lexists(source)
+
+
+def find_model(source: str | os.PathLike[str], revision: str | None = None, token: str | None = None) -> Path:
+    """A model's folder or its one file, by its path or Hub id. A folder or repository around the file will do."""
+    if is_on_hub(source):
+        repo_id, _, name = str(source).partition(":")
+        advice = "give the path of a model folder"
+        return fetch(repo_id, "model", partial(_download, repo_id, name, revision, token), advice, token, revision)
+    if not (path := Path(source)).is_dir() and not path.is_file():
+        raise InputError(f"There is no model {'file' if path.suffix in _FILE_SUFFIXES else 'folder'} at {source}.")
+    if revision is not None:
+        kind = "file" if path.is_file() else "folder"
+        raise InputError(f"{source} is a local {kind}, so it has no revision {revision!r}.")
+    return path if path.is_file() or holds_model(path) else path / _lone_file(_names_in(path), f"{path}{os.sep}")
+
+
+def _download(repo_id: str, name: str, revision: str | None, token: str | None, offline: bool) -> Path:
+    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+
+    asked: dict[str, Any] = {"revision": revision, "token": token}
+    if not name:
+        wanted = [*SERVING_FILES, IMPORTED_FILE]
+        folder = Path(snapshot_download(repo_id, allow_patterns=wanted, local_files_only=offline, **asked))
+        if holds_model(folder):
+            return folder
+        if not (name := _lone_file(_names_in(folder) if offline else list_repo_files(repo_id, **asked), f"{repo_id}:")):
+            return folder
+    return Path(hf_hub_download(repo_id, name, local_files_only=offline, **asked))
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [path.name for path in folder.glob("*") if path.is_file()]
+
+
+def _lone_file(names: list[str], before: str) -> str:
+    """The one that seems to be a whole model, or "". A user would write `before` in front of it."""
+    if any(name.endswith(_OTHER_WEIGHTS) for name in names):
+        return ""
+    files = sorted(name for name in names if name.endswith(_FILE_SUFFIXES))
+    if len(files) > 1 and _USUAL_FILE not in files:
+        raise InputError(f"{before[:-1]} holds {listing(files)}; name one of them, as in {before}{files[0]}.")
+    return _USUAL_FILE if _USUAL_FILE in files else "".join(files)

@@ -4,26 +4,30 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from time import sleep
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from lightning_swem.artifact.archive import files_in
 from lightning_swem.artifact.belonging import has_records, has_trained, stray_file
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.downloads import is_repo_id, resolve_model
+from lightning_swem.artifact.downloads import find_model, is_on_hub
 from lightning_swem.artifact.folder import (
     CONFIG_FILE,
+    IMPORTED_FILE,
     SERVING_FILES,
     TOKENIZER_FILES,
     WEIGHTS_FILE,
     UnfinishedModelError,
+    is_imported,
     read_config,
+    refuse_imported,
 )
 from lightning_swem.artifact.packed import table_names, unpacked, weight_name
 from lightning_swem.artifact.weights import arrays_in, header_of
@@ -40,9 +44,10 @@ class _BlamedError(InputError):
 @dataclass(frozen=True, eq=False, repr=False)
 class Artifact:
     files: Mapping[str, Any]  # bytes, or a memory map, by name
-    folder: Path | None = None
-    repo_id: str | None = None  # if so, the folder is in the Hub's cache, and its name is the commit
+    folder: Path | None = None  # or the one file that holds the model
+    repo_id: str | None = None  # as it was given, if the folder is in the Hub's cache
     stamps: object = None
+    _weights: ClassVar[str] = WEIGHTS_FILE
 
     @classmethod
     def open(
@@ -53,16 +58,41 @@ class Artifact:
         *,
         needs_tokenizer: bool = True,
     ) -> "Artifact":
-        """Refuses files that are not of one model."""
-        folder, repo_id = resolve_model(source, revision, token).absolute(), str(source) if is_repo_id(source) else None
+        """A model of ours. `open_model` takes fastText's too."""
+        if is_imported(path := find_model(source, revision, token)):
+            raise refuse_imported(source)
+        return cls.at(path, source, needs_tokenizer)
+
+    @classmethod
+    def at(cls, path: Path, source: str | os.PathLike[str], needs_tokenizer: bool) -> "Artifact":
+        """What `find_model` found for this source. Refuses files that are not of one model."""
+        folder, repo_id = path.absolute(), str(source) if is_on_hub(source) else None
         for _ in range(_READS):
             with suppress(UnfinishedModelError):
-                stamps, files = _stamps(folder), _read(folder, needs_tokenizer)
+                stamps, files = _stamps(folder), cls._read(folder, needs_tokenizer)
                 if stamps == _stamps(folder):
                     return cls(files, folder, repo_id, stamps)._of_one_model()
             sleep(_PAUSE_SECONDS)
-        read_config(folder)
+        if folder.is_dir():
+            read_config(folder, may_be_imported=True)
         raise InputError(f"The model in {folder} changed each time that it was read.")
+
+    @staticmethod
+    def _read(folder: Path, needs_tokenizer: bool) -> dict[str, Any]:
+        if folder.is_file():
+            return files_in(folder)
+        read_config(folder)
+        has_tokenizer = (folder / TOKENIZER_FILES[0]).exists()
+        if needs_tokenizer and not has_tokenizer:
+            raise InputError(f"{folder} has no {TOKENIZER_FILES[0]}; save the model's tokenizer into it.")
+        names = SERVING_FILES if has_tokenizer else (CONFIG_FILE, WEIGHTS_FILE)
+        return {name: read_part(folder, name, mapped if name == WEIGHTS_FILE else Path.read_bytes) for name in names}
+
+    def require_own(self, route: str) -> None:
+        """Refuse a model of fastText's, for a route that could not give its numbers."""
+
+    def not_finite(self) -> InputError:
+        return InputError(f"The model in {self.folder} is damaged: its {self._weights} gives NaN or infinity.")
 
     def _of_one_model(self) -> "Artifact":
         tokenizer = self.tokenizer if TOKENIZER_FILES[0] in self.files else None
@@ -137,26 +167,19 @@ def _stamps(folder: Path) -> list[tuple[int, int, int] | None]:
             return status.st_ino, status.st_size, status.st_mtime_ns
         return None
 
-    return [stamp(folder / name) for name in SERVING_FILES]
+    return [stamp(folder)] if folder.is_file() else [stamp(folder / name) for name in (*SERVING_FILES, IMPORTED_FILE)]
 
 
-def _read(folder: Path, needs_tokenizer: bool) -> dict[str, Any]:
-    read_config(folder)
-    has_tokenizer = (folder / TOKENIZER_FILES[0]).exists()
-    if needs_tokenizer and not has_tokenizer:
-        raise InputError(f"{folder} has no {TOKENIZER_FILES[0]}; save the model's tokenizer into it.")
-    files: dict[str, Any] = {}
-    for name in SERVING_FILES if has_tokenizer else (CONFIG_FILE, WEIGHTS_FILE):
-        try:
-            files[name] = _mapped(folder / name) if name == WEIGHTS_FILE else (folder / name).read_bytes()
-        except FileNotFoundError as error:
-            raise InputError(f"The model in {folder} is incomplete: it lacks {name}.") from error
-        except (OSError, ValueError) as error:
-            raise _unloadable(folder, name, getattr(error, "strerror", None) or first_line(error)) from error
-    return files
+def read_part(folder: Path, name: str, read: Callable[[Path], Any]) -> Any:
+    try:
+        return read(folder / name)
+    except FileNotFoundError as error:
+        raise InputError(f"The model in {folder} is incomplete: it lacks {name}.") from error
+    except (OSError, ValueError) as error:
+        raise _unloadable(folder, name, getattr(error, "strerror", None) or first_line(error)) from error
 
 
-def _mapped(path: Path) -> Any:
+def mapped(path: Path) -> Any:
     with path.open("rb") as file:
         if os.name == "nt":  # where a mapped file could not be replaced by a new model's
             return bytearray(file.read())

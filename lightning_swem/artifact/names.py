@@ -7,7 +7,7 @@ from os.path import isdir, isfile, lexists, normpath  # unlike those of `Path`, 
 from pathlib import Path
 from urllib.parse import urlsplit
 
-_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|ods|gz|bz2|xz|zst|zip)$|\.zip/"
+_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|ods|gz|bz2|xz|zst|zip|bin|ftz)$|\.zip/"
 
 
 def is_repo_id(name: object) -> bool:

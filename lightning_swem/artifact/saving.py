@@ -16,12 +16,12 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from lightning_swem.artifact.folder import (
     CONFIG_FILE,
-    DERIVED_FILES,
     EARLIER,
     NEW,
     OWN_FILES,
     UNFINISHED_TYPE,
     UnfinishedModelError,
+    outdated_by,
     read_config,
 )
 from lightning_swem.base.errors import InputError
@@ -39,7 +39,7 @@ def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
     if clashes := [name for name in names if (folder / name).exists()]:
         try:
             with suppress(UnfinishedModelError):
-                read_config(folder)
+                read_config(folder, may_be_imported=True)
         except InputError as error:
             message = f"Saving would overwrite {folder / clashes[0]}, which is not part of a model that we can replace"
             raise InputError(f"{message}; choose another folder.") from error
@@ -92,7 +92,7 @@ class _Save:
         if not is_first:
             self._stage = folder / unique_name(_STAGE)
             self._new = self._stage / NEW
-            self._replaced += DERIVED_FILES if (folder / CONFIG_FILE).exists() else ()
+            self._replaced += outdated_by(self._files) if (folder / CONFIG_FILE).exists() else ()
         self._new.mkdir(parents=True)
         _write_files(self._new, self._files, like=folder)
         self._is_staged = True

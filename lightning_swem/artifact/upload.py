@@ -12,7 +12,16 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from lightning_swem.artifact.card import addressed_to
-from lightning_swem.artifact.folder import CARD_FILE, CONFIG_FILE, DERIVED_FILES, OWN_FILES, WEIGHTS_FILE, read_config
+from lightning_swem.artifact.folder import (
+    CARD_FILE,
+    CONFIG_FILE,
+    IMPORTED_FILE,
+    OWN_FILES,
+    WEIGHTS_FILE,
+    is_imported,
+    outdated_by,
+    read_config,
+)
 from lightning_swem.artifact.hub import FAILURES, ask, cause_of, check_token, may_pass, status_of
 from lightning_swem.base.errors import InputError, first_line
 
@@ -49,9 +58,9 @@ class Destination:
 
     def upload(self, folder: Path) -> str:
         """Commit the model's files, and no other file of the folder. Returns the commit's URL."""
-        read_config(folder)
-        if not (folder / WEIGHTS_FILE).is_file():
-            raise InputError(f"The model in {folder} is incomplete: it lacks {WEIGHTS_FILE}.")
+        read_config(folder, may_be_imported=True)
+        if not (folder / (weights := IMPORTED_FILE if is_imported(folder) else WEIGHTS_FILE)).is_file():
+            raise InputError(f"The model in {folder} is incomplete: it lacks {weights}.")
         try:
             repo_id = ask(self._prepare, **_PUSH)
             return ask(lambda: self._commit(repo_id, folder), **_PUSH)
@@ -77,7 +86,7 @@ class Destination:
         files: dict[str, Path | bytes] = {name: folder / name for name in OWN_FILES if (folder / name).is_file()}
         if CARD_FILE in files:
             files[CARD_FILE] = addressed_to((folder / CARD_FILE).read_bytes(), repo_id, self.revision)
-        stale = set(api.list_repo_files(repo_id, revision=self.revision)).intersection(DERIVED_FILES) - files.keys()
+        stale = set(api.list_repo_files(repo_id, revision=self.revision)).intersection(outdated_by(files))
         operations: list[CommitOperation] = [CommitOperationAdd(name, content) for name, content in files.items()]
         operations += [CommitOperationDelete(name) for name in sorted(stale)]
         return api.create_commit(repo_id, operations, commit_message="Upload model", revision=self.revision).commit_url

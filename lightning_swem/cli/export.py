@@ -37,9 +37,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.onnx and parsed.megabytes is not None:
         raise InputError("--megabytes goes with --compress.")
 
-    from lightning_swem.artifact.model import Artifact
+    from lightning_swem.artifact.imported import open_model
 
-    saved = Artifact.open(parsed.model, parsed.revision)
+    saved = open_model(parsed.model, parsed.revision)
+    saved.require_own("--onnx" if parsed.onnx else "--compress")
     if saved.repo_id is not None and parsed.output is None:
         raise InputError(f"{parsed.model} is on the Hub, so name a local file or folder with --output.")
     if parsed.onnx:

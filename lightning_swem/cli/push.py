@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from lightning_swem.base.errors import InputError
 from lightning_swem.cli.writing import say
 
 
@@ -15,11 +16,13 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.epilog = "The token comes from HF_TOKEN, or from `hf auth login`."
     parsed = parser.parse_args(arguments)
 
-    from lightning_swem.artifact.model import Artifact
+    from lightning_swem.artifact.imported import open_model
     from lightning_swem.artifact.upload import Destination
     from lightning_swem.data.overwriting import refuse_overwriting
 
     destination = Destination(parsed.repo_id, parsed.private, parsed.revision)
     refuse_overwriting(models=[parsed.folder])
-    Artifact.open(parsed.folder, needs_tokenizer=False)  # nobody could load a mixture
+    saved = open_model(parsed.folder, needs_tokenizer=False)  # nobody could load a mixture
+    if saved.folder and saved.folder.is_file():
+        raise InputError(f"{saved.folder} is one file; push the folder that `lightning-swem import` writes of it.")
     say(f"Pushed to {destination.upload(parsed.folder)}")

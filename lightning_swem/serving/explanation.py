@@ -2,7 +2,7 @@
 
 import html
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,12 +10,14 @@ import numpy as np
 
 from lightning_swem.base.labels import Label
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.text.tokenizer import Tokenizer
 
 _WINDOW_TOKENS = 1000  # the work grows with the square of the length, so a longer text is explained in parts
 _TOKENS_AT_ONCE = 1 << 16
 _FAINTEST = 0.05  # of the strongest weight
 TOWARDS, AGAINST = (0, 114, 178), (213, 94, 0)  # blue and orange, which colour-blind readers can tell apart
+
+# A text's token ids, the number of the word that each is part of, and their spans.
+Locate = Callable[[str], tuple[Sequence[int], Sequence[int | None], Sequence[tuple[int, int]]]]
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ def shaded(explanation: Explanation) -> Iterator[tuple[str, tuple[int, int, int]
 
 
 def weigh_words(
-    sides: list[str], tokenizer: Tokenizer, score: Callable[[Ragged], np.ndarray]
+    sides: list[str], locate: Locate, score: Callable[[Ragged], np.ndarray]
 ) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
     """An `Explanation`'s words and pieces. `score` gives a number for each row of one text, or of two."""
-    located = [_Words(text, tokenizer) for text in sides]
+    located = [_Words(text, locate) for text in sides]
     totals: defaultdict[str, float] = defaultdict(float)
     pieces: list[tuple[str, float]] = []
     for place, words in enumerate(located):
@@ -92,8 +94,8 @@ class _Words:
     """A text's tokens, and the distinct word that each is part of. All of a word's occurrences are left out at once,
     since under max pooling any one would stand in for the others."""
 
-    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
-        ids, numbers, spans = tokenizer.locate(text)
+    def __init__(self, text: str, locate: Locate) -> None:
+        ids, numbers, spans = locate(text)
         self.ids, self.owners, self.names = np.array(ids, np.int32), np.full(len(ids), -1), list[str]()
         self._text, self._spans = text, list[tuple[int, int, int]]()
         known: dict[object, int] = {}

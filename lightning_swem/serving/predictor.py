@@ -3,24 +3,24 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lightning_swem.artifact.folder import CONFIG_FILE, WEIGHTS_FILE
+from lightning_swem.artifact.folder import CONFIG_FILE
+from lightning_swem.artifact.imported import ImportedArtifact, open_model
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label, label_index
 from lightning_swem.base.options import check_options
 from lightning_swem.kernels.runtime import available_threads, map_threads
-from lightning_swem.serving.clusters import typical_words
-from lightning_swem.serving.encoders import Aggregation
-from lightning_swem.serving.explanation import Explanation, weigh_words
+from lightning_swem.serving.engine import Engine, OwnEngine
+from lightning_swem.serving.explanation import Explanation
+from lightning_swem.serving.imported import ImportedEngine
 from lightning_swem.serving.network import Network
-from lightning_swem.serving.shortcut import Shortcut
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 
@@ -59,13 +59,17 @@ class Predictor:
     def __init__(self, saved: Artifact, threads: int | None = None) -> None:
         check_options({"threads": threads})
         self.artifact, self._asked_threads, self._threads = saved, threads, threads or available_threads()
-        self._network, config = checked_network(saved), saved.config
+        self._engine: Engine = (
+            ImportedEngine(saved, self._threads)
+            if isinstance(saved, ImportedArtifact)
+            else OwnEngine(saved, checked_network(saved), self._threads)
+        )
+        config = saved.config
         with saved.blamed(CONFIG_FILE):
             self.decisions = Decisions.of(config, config.labels)
             self._task, self.task = config.task, config.task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
         self.takes_pairs = bool(config.pair_features)
-        self._tokenizer = saved.tokenizer.without_template() if self.takes_pairs else saved.tokenizer
 
     @property
     def labels(self) -> list[Label]:
@@ -84,14 +88,14 @@ class Predictor:
         revision: str | None = None,
         token: str | None = None,
     ) -> "Predictor":
-        """Load a model folder, by its path or Hub id.
+        """Load a model folder, a file of `save_model` or fastText's `.bin` or `.ftz`, by its path or Hub id.
 
         Args:
             threads: The most that it will use. By default, every core.
             revision: A branch, tag or commit on the Hub.
             token: For a private repository. By default `HF_TOKEN`, or that of `hf auth login`.
         """
-        return cls(Artifact.open(model, revision, token), threads)
+        return cls(open_model(model, revision, token), threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         saved = self.artifact
@@ -109,16 +113,18 @@ class Predictor:
             threshold: The least probability for a label. A text that has none so likely gets None. Under multi-label
                 it replaces each label's own, which was chosen on the validation rows.
         """
-        if type(texts) is list and len(texts) == 1 and pairs is threshold is None and self._task.is_exclusive:
-            shortcut, text = self._shortcut, texts[0]
-            if shortcut and type(text) is str and (best := shortcut.best(text)) >= 0:
-                return [self.decisions.labels[best]]
+        if pairs is threshold is None and self._task.is_exclusive and self.decisions.labels:
+            if type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
+                if best := self._engine.best(texts):
+                    return [self.decisions.labels[best[0]]]
+            elif best := self._engine.best(texts := as_texts(texts)):
+                return list(map(self.decisions.labels.__getitem__, best))
         if threshold is not None:
             check_options({"threshold": threshold})
         return self._task.answers(self.logits(texts, pairs), self.decisions, threshold)
 
     def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
-        """(texts, labels) float32. Each row sums to 1, except under multi-label."""
+        """(texts, labels) float32. Each row sums to 1, except under multi-label and fastText's losses hs and ns."""
         return self._task.probabilities(self.logits(texts, pairs))
 
     def top_k(
@@ -129,6 +135,7 @@ class Predictor:
 
     def threshold_for(self, precision: float) -> float:
         """The lowest `threshold` at which this share of the answers was right, on the validation rows of training."""
+        self.artifact.require_own("a threshold for a precision")
         return self.decisions.threshold_for(precision)
 
     def explain(self, text: str, pair: str | None = None, *, label: Label | None = None) -> Explanation:
@@ -136,15 +143,14 @@ class Predictor:
         sides = [to_utf8(side).decode() for side in as_texts([text] if pair is None else [text, pair])]
         logits = self.logits(sides[:1], sides[1:] or None)
         index = int(logits.argmax()) if label is None else label_index(label, self.labels)
-        words = weigh_words(sides, self._tokenizer, lambda ids: self._task.evidence(self._network.logits(ids), index))
+        words = self._engine.weigh_words(sides, lambda rows: self._task.evidence(rows, index))
         if not self._task.has_classes:
             return Explanation(float(logits[0, 0]), None, *words)
         return Explanation(self.labels[index], float(self._task.probabilities(logits)[0, index]), *words)
 
     def unknown_rate(self, texts: Iterable[str]) -> float:
         """The share of the texts' tokens that the model does not know. It reads those by their letters, if at all."""
-        ids = self._network.encoder.words(self._tokenizer.encode(texts, self._threads)).ids
-        return float(np.mean(ids == self._tokenizer.unknown_id)) if len(ids) else 0.0
+        return self._engine.unknown_rate(as_texts(texts))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
         """(texts, labels) float32, before the softmax or sigmoid."""
@@ -153,56 +159,42 @@ class Predictor:
         if self.takes_pairs and pairs is None:
             raise InputError("This model classifies pairs of texts; pass the second of each as pairs=.")
         if pairs is None:
-            return self._map(self._logits, as_texts(texts))
+            return self._map(self._engine.logits, as_texts(texts))
         if not self.takes_pairs:
             raise InputError("This model classifies single texts, so it takes no pairs.")
-        return self._map(self._logits, interleave(as_texts(texts), as_texts(pairs)), sides=2)
+        return self._map(self._engine.logits, interleave(as_texts(texts), as_texts(pairs)), sides=2)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
-        encoder = self._network.encoder
-        return self._map(lambda run: encoder(encoder.words(self._tokenizer.encode_chunk(run))), as_texts(texts))
+        return self._map(self._engine.vectors, as_texts(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, common words that lie near its centre."""
-        if not isinstance(vlae := (encoder := self._network.encoder).composition, Aggregation):
-            raise InputError("This model has no clusters, because its encoder is not vlae.")
-        return typical_words(self._tokenizer.words, encoder.table, vlae.word_clusters, vlae.codebook, count)
-
-    @cached_property
-    def _shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self.artifact.config, self._network, self._tokenizer)
-
-    def _logits(self, texts: list[str]) -> np.ndarray:
-        if self._shortcut is None:
-            return self._network.logits(self._tokenizer.encode_chunk(texts))
-        while (logits := self._shortcut.logits(texts)) is None:
-            self._tokenizer.encode_chunk(texts)  # for the new characters only: the long way rounds differently
-        return self._network.damped(logits)
+        return self._engine.typical_words(count)
 
     def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         runs = list(chunks(texts, sides)) or [[]]
         parts = map_threads(compute, runs, self._threads)
         if not np.isfinite(result := np.concatenate(parts)).all():
-            cause = f"its {WEIGHTS_FILE} gives NaN or infinity"
-            raise InputError(f"The model in {self.artifact.folder} is damaged: {cause}.")
+            raise self.artifact.not_finite()
         return result
 
 
 def familiarity(predictor: Predictor, texts: list[str]) -> float:
     """From 0 to 1: how much of the texts' spelling it knows."""
-    rows = texts * predictor._network.sides
-    return predictor._network.familiarity(predictor._tokenizer.encode(rows))
+    return predictor._engine.familiarity(texts)
 
 
 @lru_cache(maxsize=4)  # an engine unpickles its function anew for each task
 def _reopen(
     kind: type[Predictor], folder: str, repo_id: str | None, checksum: tuple[int, ...], threads: int | None
 ) -> Predictor:
-    if Path(folder).is_dir():
-        saved = Artifact.open(Path(folder))
-    elif repo_id is not None:
-        saved = Artifact.open(repo_id, revision=Path(folder).name)
+    if (path := Path(folder)).exists():
+        saved = open_model(path)
+    elif repo_id is not None:  # in the Hub's cache, the folder under "snapshots" is named after the commit
+        saved = open_model(
+            repo_id, revision=next(up.name for up in (path, *path.parents) if up.parent.name == "snapshots")
+        )
     else:
         raise InputError(f"This Predictor was pickled with its model in {folder}; copy the folder to that path here.")
     if saved.checksum != checksum:
