@@ -133,6 +133,7 @@ def find_model(source: str | os.PathLike[str], revision: str | None = None, toke
 
 def _download(repo_id: str, name: str, revision: str | None, token: str | None, offline: bool) -> Path:
     from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     asked: dict[str, Any] = {"revision": revision, "token": token}
     if not name:
@@ -142,7 +143,10 @@ def _download(repo_id: str, name: str, revision: str | None, token: str | None, 
             return folder
         if not (name := _lone_file(_names_in(folder) if offline else list_repo_files(repo_id, **asked), f"{repo_id}:")):
             return folder
-    return Path(hf_hub_download(repo_id, name, local_files_only=offline, **asked))
+    try:
+        return Path(hf_hub_download(repo_id, name, local_files_only=offline, **asked))
+    except RemoteEntryNotFoundError:
+        raise InputError(f"{repo_id} has no file {name} on the Hub.") from None
 
 
 def _names_in(folder: Path) -> list[str]:

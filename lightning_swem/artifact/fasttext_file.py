@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_swem.artifact.folder import FASTTEXT_MAGIC
 from lightning_swem.base import limits
-from lightning_swem.kernels.fasttext_words import CENTRES, ENTRY_TAIL, LONGEST_RUN, decoded, entry_starts
+from lightning_swem.kernels.fasttext_words import CENTRES, ENTRY_TAIL, LONGEST_RUN, decode, entry_starts
 
 _VERSIONS = (11, 12)
 _LOSSES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}
@@ -44,7 +44,9 @@ class Quantised(NamedTuple):
     norms: np.ndarray  # (rows,) float32
 
     def dense(self) -> np.ndarray:
-        return decoded(np.arange(len(self.codes)), *self)
+        dense = np.zeros((len(self.codes), len(self.centres) // CENTRES), np.float32)
+        decode(*self, dense)
+        return dense
 
 
 @dataclass(frozen=True, eq=False)

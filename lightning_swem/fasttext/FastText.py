@@ -1,5 +1,6 @@
 """fastText's model object and functions. Programs import them from a module of this name."""
 
+import operator
 import os
 from functools import cached_property
 from pathlib import Path
@@ -70,9 +71,9 @@ class _FastText:
         return all_labels, all_probabilities
 
     def _count(self, k: int) -> int:
-        if not isinstance(k, int | np.integer) or (k < 1 and k != -1):
+        if (k := operator.index(k)) < 1 and k != -1:
             raise InputError(f"k needs to be 1 or higher, or -1 for all labels, not {k!r}.")
-        return int(k) if 0 < k < len(self._names) else len(self._names)
+        return k if 0 < k < len(self._names) else len(self._names)
 
     def test(self, path: str | os.PathLike[str], k: int = 1, threshold: float = 0.0) -> tuple[int, float, float]:
         """The number of rows, and the precision and recall of their `k` likeliest labels."""

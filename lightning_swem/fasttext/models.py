@@ -18,9 +18,9 @@ from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX
 from lightning_swem.fasttext.labelled import existing, lines_of, with_usual_prefix
 from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_scores
-from lightning_swem.kernels.fasttext_words import END_OF_LINE, hash_of
+from lightning_swem.kernels.fasttext_words import END_OF_LINE
 from lightning_swem.serving.engine import OwnEngine
-from lightning_swem.serving.imported import WORD, ImportedEngine, Ranking, as_bytes
+from lightning_swem.serving.imported import WORD, ImportedEngine, Ranking
 from lightning_swem.serving.predictor import checked_network
 
 EOS, BOW, EOW = END_OF_LINE.decode(), "<", ">"
@@ -49,10 +49,10 @@ class TheirModel:
         return slice(self._file.words, None) if of_labels else slice(self._file.words)
 
     def word_id(self, word: str) -> int:
-        return self._engine.entry_of(word)
+        return self._engine.look_up(word)[0]
 
     def label_id(self, label: str) -> int:
-        return max(self._engine.entry_of(label) - self._file.words, -1)
+        return max(self.word_id(label) - self._file.words, -1)
 
     def rows(self, path: str | os.PathLike[str]) -> Iterator[Row]:
         labels = {name: place for place, name in enumerate(self.names(True, "surrogateescape"))}
@@ -75,8 +75,7 @@ class TheirModel:
     def subword_id(self, letters: str) -> int:
         if not self.settings["bucket"]:
             raise InputError("This model has no n-grams.")
-        data = np.frombuffer(as_bytes(letters), np.uint8)
-        return self._file.words + hash_of(data, 0, len(data)) % self.settings["bucket"]
+        return self._file.words + self._engine.look_up(letters)[1] % self.settings["bucket"]
 
     def subwords(self, word: str) -> tuple[list[str], list[int]]:
         """Of a pruned model's runs of letters, only some have a row."""

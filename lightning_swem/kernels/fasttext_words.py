@@ -1,9 +1,10 @@
 """From UTF-8 bytes to a fastText model's sentence vectors: its words, their hashes, and the mean of their rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_swem.kernels.inner import inner
 from lightning_swem.kernels.lanes import prefetch
 from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
 
@@ -12,7 +13,10 @@ ENTRY_TAIL = 10  # the bytes after an entry's letters: a zero, its count and its
 LONGEST_RUN = 100  # of letters or of words. The work grows with it, and models use under ten
 CENTRES = 256
 
-_END_OF_LINE, _LABEL_PREFIX = (np.frombuffer(word, np.uint8) for word in (END_OF_LINE, LABEL_PREFIX))
+# A word in a text is so many numbers. Its tail is its last eight bytes, which spare most look-ups a visit to the letters.
+_START, _STOP, _HASH, _TAIL, _ENTRY = range(_FIELDS := 5)
+_END_OF_LINE, _PREFIX = (np.frombuffer(word, np.uint8) for word in (END_OF_LINE, LABEL_PREFIX))
+_END_TAIL = int.from_bytes(END_OF_LINE)
 _IS_SPACE = np.isin(np.arange(256), list(b" \n\r\t\v\f\0"))
 _OPENING, _CLOSING = b"<>"
 _FIRST_HASH, _WORD_FACTOR = 2166136261, 116049371
@@ -24,8 +28,8 @@ class Dictionary(NamedTuple):
 
     letters: U8  # the entries as they are saved, read-only
     starts: I64  # (entries + 1,)
-    slots: I64  # see `index_entries`
-    kept: I64  # see `index_buckets`
+    slots: I64  # (slots, 2): a hash table of the entry << 32 | its hash, and its tail; or -1
+    kept: I64  # likewise for the buckets that pruning has left: the row << 32 | its bucket
     words: int  # the entries after these are labels
     buckets: int
     is_pruned: bool
@@ -47,7 +51,8 @@ class Matrix(NamedTuple):
 @kernel
 def entry_starts(content: U8, count: int) -> np.ndarray:
     """(count + 1,): where each entry starts, and the last ends. No numbers, if the content ends first."""
-    starts, at = np.zeros(count + 1, np.int64), 0
+    starts, at = np.empty(count + 1, np.int64), 0
+    starts[0] = 0
     for entry in range(count):
         while at < len(content) and content[at]:
             at += 1
@@ -58,26 +63,18 @@ def entry_starts(content: U8, count: int) -> np.ndarray:
     return starts
 
 
-@kernel
-def _mixed(hashed: int, byte: int) -> int:
+@inner
+def _mixed(hashed: int, byte: int) -> Any:
     """A step of 32-bit FNV-1a, except that fastText takes the byte as signed."""
-    return np.int64(np.uint32((hashed ^ np.int64(np.int8(byte))) * 16777619))  # type: ignore[return-value]
+    return np.int64(np.uint32((hashed ^ np.int64(np.int8(byte))) * 16777619))
 
 
-@kernel
-def hash_of(data: U8, start: int, stop: int) -> int:
-    hashed = _FIRST_HASH
-    for at in range(start, stop):
-        hashed = _mixed(hashed, data[np.uint64(at)])
-    return hashed
-
-
-@kernel
+@inner
 def _first_slot(key: int, count: int) -> int:
     return (key * 0x9E3779B1 & 0xFFFFFFFF) * count >> 32
 
 
-@kernel
+@inner
 def _is_at(data: U8, at: int, other: U8, start: int, length: int) -> bool:
     same = 0
     while same < length and data[np.uint64(at + same)] == other[np.uint64(start + same)]:
@@ -85,36 +82,33 @@ def _is_at(data: U8, at: int, other: U8, start: int, length: int) -> bool:
     return same == length
 
 
-@kernel
-def _slot_of(data: U8, start: int, stop: int, hashed: int, letters: U8, starts: I64, slots: I64) -> int:
+@inner
+def _read_word(data: U8, at: int, stop: int, splits: bool, word: I64) -> int:
+    """Describe the word that starts at `at`, all but its entry. Returns where it stops."""
+    word[_START], hashed, tail = at, _FIRST_HASH, 0
+    while at < stop and not (splits and _IS_SPACE[data[np.uint64(at)]]):
+        byte = data[np.uint64(at)]
+        hashed, tail, at = _mixed(hashed, byte), tail << 8 | byte, at + 1
+    word[_STOP], word[_HASH], word[_TAIL] = at, hashed, tail
+    return at
+
+
+@inner
+def _slot_of(data: U8, word: I64, letters: U8, starts: I64, slots: I64) -> int:
     """The word's slot, or the empty one that would be its own."""
-    slot = _first_slot(hashed, len(slots))
-    while slots[slot] >= 0:
-        if slots[slot] & 0xFFFFFFFF == hashed:
-            entry = slots[slot] >> 32
-            length = starts[entry + 1] - starts[entry] - ENTRY_TAIL
-            if length == stop - start and _is_at(data, start, letters, starts[entry], length):
+    slot, length = _first_slot(word[_HASH], len(slots)), word[_STOP] - word[_START]
+    while slots[slot, 0] >= 0:
+        if slots[slot, 0] & 0xFFFFFFFF == word[_HASH] and slots[slot, 1] == word[_TAIL]:
+            if length < 8:  # so its tail is all of it
+                break
+            start, stop = starts[slots[slot, 0] >> 32], starts[(slots[slot, 0] >> 32) + 1] - ENTRY_TAIL
+            if stop - start == length and _is_at(data, word[_START], letters, start, length):
                 break
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
 
 
-@kernel
-def index_entries(letters: U8, starts: I64, slots: I64) -> None:
-    """Fill a hash table of -1s: a slot gets an entry's number in its upper half, and its hash in the lower."""
-    for entry in range(len(starts) - 1):
-        start, stop = starts[entry], starts[entry + 1] - ENTRY_TAIL
-        hashed = hash_of(letters, start, stop)
-        slots[_slot_of(letters, start, stop, hashed, letters, starts, slots)] = entry << 32 | hashed
-
-
-@kernel
-def entry_of(word: U8, letters: U8, starts: I64, slots: I64) -> int:
-    """Its number, or -1."""
-    return slots[_slot_of(word, 0, len(word), hash_of(word, 0, len(word)), letters, starts, slots)] >> 32
-
-
-@kernel
+@inner
 def _bucket_slot(bucket: int, kept: I64) -> int:
     slot = _first_slot(bucket, len(kept))
     while kept[slot] >= 0 and kept[slot] & 0xFFFFFFFF != bucket:
@@ -123,34 +117,57 @@ def _bucket_slot(bucket: int, kept: I64) -> int:
 
 
 @kernel
-def index_buckets(pairs: I32, kept: I64) -> None:
-    """Likewise for a pruned model's (bucket, row) pairs, with the row in the upper half."""
+def fill_tables(letters: U8, starts: I64, slots: I64, pairs: I32, kept: I64) -> None:
+    """Fill the hash tables of a `Dictionary`, from its entries and any (bucket, row) `pairs`."""
+    word = np.empty(_FIELDS, np.int64)
+    for entry in range(len(starts) - 1):
+        _read_word(letters, starts[entry], starts[entry + 1] - ENTRY_TAIL, False, word)
+        slot = _slot_of(letters, word, letters, starts, slots)
+        slots[slot, 0], slots[slot, 1] = entry << 32 | word[_HASH], word[_TAIL]
     for pair in range(len(pairs)):
         kept[_bucket_slot(np.int64(pairs[pair, 0]), kept)] = np.int64(pairs[pair, 1]) << 32 | pairs[pair, 0]
 
 
 @kernel
-def _find_words(data: U8, at: int, stop: int, letters: U8, starts: I64, slots: I64, words: int, found: I64) -> int:
-    """Write (start, stop, hash, entry or -1) for each word that is no label, up to any literal end of line."""
-    count = 0
-    while at < stop:
-        start, hashed = at, _FIRST_HASH
-        while at < stop and not _IS_SPACE[data[np.uint64(at)]]:
-            hashed, at = _mixed(hashed, data[np.uint64(at)]), at + 1
-        if at - start == len(_END_OF_LINE) and _is_at(data, start, _END_OF_LINE, 0, len(_END_OF_LINE)):
-            break
-        if at > start:
-            entry = slots[_slot_of(data, start, at, hashed, letters, starts, slots)] >> 32
-            is_long = entry < 0 and at - start >= len(_LABEL_PREFIX)
-            if entry < words and not (is_long and _is_at(data, start, _LABEL_PREFIX, 0, len(_LABEL_PREFIX))):
-                found[count, 0], found[count, 1], found[count, 2], found[count, 3] = start, at, hashed, entry
-                count += 1
-        at += 1
-    return count
+def look_up(data: U8, letters: U8, starts: I64, slots: I64) -> tuple:
+    """One word's entry or -1, and its hash."""
+    word = np.empty(_FIELDS, np.int64)
+    _read_word(data, 0, len(data), False, word)
+    return slots[_slot_of(data, word, letters, starts, slots), 0] >> 32, word[_HASH]
 
 
-@kernel
-def _add_rows(rows: I64, count: int, dense: F32, total: F32) -> None:
+@inner
+def _find_words(data: U8, at: int, stop: int, is_word: bool, dictionary: tuple, found: I64) -> int:
+    """Describe each word that is no label, up to and with the first end of line. Returns how many there are."""
+    letters, starts, slots, _, words = dictionary[:5]
+    count, has_ended = 0, False
+    while not has_ended:
+        word = found[count]
+        while at < stop and not is_word and _IS_SPACE[data[np.uint64(at)]]:
+            at += 1
+        if at < stop or is_word:
+            at = _read_word(data, at, stop, not is_word, word)
+        else:
+            _read_word(_END_OF_LINE, 0, len(_END_OF_LINE), False, word)
+        prefetch(slots, 2 * _first_slot(word[_HASH], len(slots)))
+        count, has_ended = count + 1, is_word or word[_TAIL] == _END_TAIL
+
+    kept = 0
+    for place in range(count):
+        word = found[place]
+        entry, length = slots[_slot_of(data, word, letters, starts, slots), 0] >> 32, word[_STOP] - word[_START]
+        is_label = entry >= words or (
+            entry < 0 and length >= len(_PREFIX) and _is_at(data, word[_START], _PREFIX, 0, len(_PREFIX))
+        )
+        for field in range(_ENTRY):
+            found[kept, field] = word[field]
+        found[kept, _ENTRY] = -1 if is_label else entry
+        kept += is_word or not is_label
+    return kept
+
+
+@inner
+def _add_dense(rows: I64, count: int, dense: F32, total: F32) -> None:
     width = len(total)
     for place in range(-_AHEAD, count):  # a large table's rows are far apart, so they are sent for early
         if place + _AHEAD < count:
@@ -162,116 +179,114 @@ def _add_rows(rows: I64, count: int, dense: F32, total: F32) -> None:
                 total[column] += dense[row, column]
 
 
-@kernel
-def add_decoded(rows: I64, count: int, codes: U8, centres: F32, part_width: int, norms: F32, total: F32) -> None:
-    """Add the first `count` of these rows of a quantised matrix to `total` (width,)."""
-    for place in range(count):
-        row, norm = np.uint64(rows[place]), norms[rows[place]]
-        prefetch(codes, rows[min(place + _AHEAD, count - 1)] * codes.shape[1])
-        for part in range(codes.shape[1]):
-            first = part * part_width
-            width = min(part_width, len(total) - first)
-            centre = first * CENTRES + np.int64(codes[row, part]) * width
-            for column in range(width):
-                total[np.uint64(first + column)] += norm * centres[np.uint64(centre + column)]
+@inner
+def _add_decoded(row: int, codes: U8, centres: F32, part_width: int, norms: F32, total: F32) -> None:
+    norm = norms[row]
+    for part in range(codes.shape[1] if part_width == 2 else 0):  # fastText's default, which unrolled is much faster
+        if 2 * part + 1 < len(total):
+            centre = np.uint64(2 * (part * CENTRES + codes[row, part]))
+            total[2 * part] += norm * centres[centre]
+            total[2 * part + 1] += norm * centres[centre + np.uint64(1)]
+    for part in range(len(total) // 2 if part_width == 2 else 0, codes.shape[1]):
+        first = part * part_width
+        width = min(part_width, len(total) - first)
+        start = first * CENTRES + np.int64(codes[row, part]) * width
+        for column in range(width):
+            total[np.uint64(first + column)] += norm * centres[np.uint64(start + column)]
 
 
 @kernel
-def decoded(rows: I64, codes: U8, centres: F32, part_width: int, norms: F32) -> np.ndarray:
-    """(rows, width), of a quantised matrix."""
-    dense = np.zeros((len(rows), len(centres) // CENTRES), np.float32)
-    for place in range(len(rows)):
-        add_decoded(rows[place:], np.int64(1), codes, centres, part_width, norms, dense[place])
-    return dense
+def decode(codes: U8, centres: F32, part_width: int, norms: F32, dense: F32) -> None:
+    """Add a quantised matrix to `dense` (rows, width)."""
+    for row in range(len(dense)):
+        _add_decoded(row, codes, centres, part_width, norms, dense[row])
 
 
-@kernel
-def _add(rows: I64, count: int, words: int, is_pruned: bool, kept: I64, matrix: tuple, total: F32) -> int:
-    """A number from `words` on stands for a bucket, which may have lost its row. Returns how many rows it added."""
+@inner
+def _add(rows: I64, count: int, dictionary: tuple, matrix: tuple, total: F32) -> int:
+    """A number past the words' stands for a bucket, which may have lost its row. Returns how many rows it added."""
+    kept, words, _, is_pruned = dictionary[3:7]
+    dense, codes, centres, part_width, norms = matrix[:5]
     if is_pruned:
         waiting, count = count, 0
         for place in range(waiting):
             row = rows[place] if rows[place] < words else words + (kept[_bucket_slot(rows[place] - words, kept)] >> 32)
             is_kept = rows[place] < words or row >= words
             rows[count], count = row, count + is_kept
-    if len(matrix[0]):
-        _add_rows(rows, count, matrix[0], total)
-    else:
-        add_decoded(rows, count, matrix[1], matrix[2], matrix[3], matrix[4], total)
+    if len(dense):
+        _add_dense(rows, count, dense, total)
+        return count
+    for place in range(count):
+        prefetch(codes, rows[min(place + _AHEAD, count - 1)] * codes.shape[1])
+        _add_decoded(rows[place], codes, centres, part_width, norms, total)
     return count
 
 
+@inner
+def _runs_from(data: U8, begin: int, start: int, stop: int, dictionary: tuple, rows: I64, waiting: int) -> int:
+    """Append the buckets of <word>'s runs of letters from `begin`. Its marks stand at `start - 1` and at `stop`."""
+    words, buckets, _, shortest, longest = dictionary[4:9]
+    hashed, at = _FIRST_HASH, begin
+    for length in range(1, longest + 1):
+        hashed = _mixed(hashed, _OPENING if at < start else _CLOSING if at == stop else data[np.uint64(at)])
+        at += 1
+        while at < stop and data[np.uint64(at)] & 0xC0 == 0x80:  # within a letter
+            hashed, at = _mixed(hashed, data[np.uint64(at)]), at + 1
+        if length >= shortest and (length > 1 or begin >= start):
+            rows[waiting], waiting = words + np.int64(np.uint32(hashed) % np.uint32(buckets)), waiting + 1
+        if at > stop:
+            break
+    return waiting
+
+
+@inner
+def _sum_words(data: U8, found: I64, dictionary: tuple, matrix: tuple, rows: I64, total: F32) -> int:
+    """Add the rows of these words and of their n-grams to `total`. Returns how many there are."""
+    words, buckets, _, _, longest, word_order = dictionary[4:]
+    folded, folded_rows, waiting, added = matrix[5], matrix[6], 0, 0
+    for word in range(len(found)):
+        start, stop, entry = found[word, _START], found[word, _STOP], found[word, _ENTRY]
+        if waiting >= _WAITING_ROWS:
+            added, waiting = added + _add(rows, waiting, dictionary, matrix, total), 0
+        hashed = np.uint64(np.int64(np.int32(found[word, _HASH])))  # fastText widens a word's hash as signed
+        for following in range(word + 1, min(word + word_order, len(found))):
+            hashed = hashed * np.uint64(_WORD_FACTOR) + np.uint64(np.int64(np.int32(found[following, _HASH])))
+            rows[waiting], waiting = words + np.int64(hashed % np.uint64(buckets)), waiting + 1
+        if 0 <= entry < len(folded):
+            for column in range(len(total)):
+                total[column] += folded[np.uint64(entry), column]
+            added += folded_rows[entry]
+            continue
+        if entry >= 0:
+            rows[waiting], waiting = entry, waiting + 1
+        for begin in range(start - 1, stop if longest and found[word, _TAIL] != _END_TAIL else -1):
+            if waiting >= _WAITING_ROWS:
+                added, waiting = added + _add(rows, waiting, dictionary, matrix, total), 0
+            if begin < start or data[np.uint64(begin)] & 0xC0 != 0x80:
+                waiting = _runs_from(data, begin, start, stop, dictionary, rows, waiting)
+    return added + _add(rows, waiting, dictionary, matrix, total)
+
+
 @kernel
-def sum_rows(data: U8, firsts: I64, lasts: I64, are_words: bool, dictionary: tuple, matrix: tuple) -> tuple:
-    """For each text `data[first:last]`, the sum of its rows (texts, width), and (texts, 3) counts.
+def mean_rows(data: U8, firsts: I64, lasts: I64, are_words: bool, dictionary: tuple, matrix: tuple) -> tuple:
+    """For each text `data[first:last]`, the mean of its rows (texts, width), and (texts, 3) counts.
 
     Those are of its rows, its words, and its unknown words. If they `are_words`, each is one word, with no end of line.
     """
-    letters, starts, slots, kept, words, buckets, is_pruned, shortest, longest, word_order = dictionary
-    folded, folded_rows, most_bytes = matrix[5], matrix[6], 0
-    sums, counts = np.zeros((len(firsts), folded.shape[1]), np.float32), np.zeros((len(firsts), 3), np.int64)
+    vectors, counts = np.empty((len(firsts), matrix[5].shape[1]), np.float32), np.empty((len(firsts), 3), np.int64)
+    most_bytes = 0
     for text in range(len(firsts)):
         most_bytes = max(most_bytes, lasts[text] - firsts[text])
-    found, rows = np.empty((most_bytes // 2 + 2, 4), np.int64), np.empty(_WAITING_ROWS + LONGEST_RUN + 1, np.int64)
-    end_hash, end_entry = hash_of(_END_OF_LINE, 0, len(_END_OF_LINE)), entry_of(_END_OF_LINE, letters, starts, slots)
-
+    found = np.empty((most_bytes // 2 + 2, _FIELDS), np.int64)
+    rows = np.empty(_WAITING_ROWS + LONGEST_RUN + 1, np.int64)
     for text in range(len(firsts)):
-        first, last, total, waiting, added = firsts[text], lasts[text], sums[text], np.int64(0), 0
-        if are_words:
-            entry, count = entry_of(data[first:last], letters, starts, slots), 1
-            is_end = last - first == len(_END_OF_LINE) and _is_at(data, first, _END_OF_LINE, 0, len(_END_OF_LINE))
-            found[0, 0], found[0, 1], found[0, 3] = first, -1 if is_end else last, entry if entry < words else -1
-        else:
-            count = _find_words(data, first, last, letters, starts, slots, words, found) + 1
-            found[count - 1, 0], found[count - 1, 1] = 0, -1  # the end of the line has no letters
-            found[count - 1, 2], found[count - 1, 3] = end_hash, end_entry if end_entry < words else -1
-            counts[text, 1] = count - 1
-
-        for word in range(count):
-            start, stop, entry = found[word, 0], found[word, 1], found[word, 3]
-            if waiting >= _WAITING_ROWS:
-                added, waiting = added + _add(rows, waiting, words, is_pruned, kept, matrix, total), 0
-            hashed = np.uint64(np.int64(np.int32(found[word, 2])))  # fastText widens a word's hash as signed
-            for following in range(word + 1, min(word + word_order, count)):
-                hashed = hashed * np.uint64(_WORD_FACTOR) + np.uint64(np.int64(np.int32(found[following, 2])))
-                rows[waiting], waiting = words + np.int64(hashed % np.uint64(buckets)), waiting + 1
-            if 0 <= entry < len(folded):
-                for column in range(len(total)):
-                    total[column] += folded[np.uint64(entry), column]
-                added += folded_rows[entry]
-                continue
-            if entry >= 0:
-                rows[waiting], waiting = entry, waiting + 1
-            counts[text, 2] += entry < 0 <= stop
-            if longest <= 0 or stop < 0:
-                continue
-
-            # The runs of letters in <word>, where `start - 1` stands for the opening mark and `stop` for the closing.
-            for begin in range(start - 1, stop):
-                if begin >= start and data[np.uint64(begin)] & 0xC0 == 0x80:  # within a letter
-                    continue
-                if waiting >= _WAITING_ROWS:
-                    added, waiting = added + _add(rows, waiting, words, is_pruned, kept, matrix, total), 0
-                run, at = _FIRST_HASH, begin
-                for length in range(1, longest + 1):
-                    run = _mixed(run, _OPENING if at < start else _CLOSING if at == stop else data[np.uint64(at)])
-                    at += 1
-                    while at < stop and data[np.uint64(at)] & 0xC0 == 0x80:
-                        run, at = _mixed(run, data[np.uint64(at)]), at + 1
-                    if length >= shortest and (length > 1 or begin >= start):
-                        rows[waiting], waiting = words + np.int64(np.uint32(run) % np.uint32(buckets)), waiting + 1
-                    if at > stop:
-                        break
-        counts[text, 0] = added + _add(rows, waiting, words, is_pruned, kept, matrix, total)
-    return sums, counts
-
-
-@kernel
-def mean_rows(data: U8, offsets: I64, are_words: bool, dictionary: tuple, matrix: tuple) -> tuple:
-    """`sum_rows` for texts that follow one another, with means in place of the sums."""
-    vectors, counts = sum_rows(data, offsets[:-1], offsets[1:], are_words, dictionary, matrix)
-    for text in range(len(vectors)):
-        share = np.float32(1 / max(counts[text, 0], 1))
-        for column in range(vectors.shape[1]):
-            vectors[text, column] *= share
+        count, total = _find_words(data, firsts[text], lasts[text], are_words, dictionary, found), vectors[text]
+        for column in range(len(total)):
+            total[column] = 0
+        added, unknown = _sum_words(data, found[:count], dictionary, matrix, rows, total), 0
+        for column in range(len(total)):
+            total[column] *= np.float32(1 / max(added, 1))
+        for word in range(count - 1):
+            unknown += found[word, _ENTRY] < 0
+        counts[text, 0], counts[text, 1], counts[text, 2] = added, count - 1, unknown
     return vectors, counts

@@ -13,6 +13,7 @@ from lightning_swem.artifact.imported import ImportedArtifact
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels import fasttext_labels as labelling
 from lightning_swem.kernels import fasttext_words as reading
+from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.runtime import map_threads, without_dispatch
 from lightning_swem.serving.engine import NO_CLUSTERS, Evidence, Weighted
 from lightning_swem.serving.explanation import weigh_words
@@ -22,9 +23,11 @@ from lightning_swem.text.strings import chunks, to_utf8
 WORD = re.compile(r"[^ \n\r\t\v\f\0]+")
 
 _ACTIVATIONS = {"softmax": labelling.SOFTMAX, "hs": labelling.TREE, "ns": labelling.TABLE, "ova": labelling.TABLE}
+# Labels often tie on a step of the table. The one that fastText calls best gets the second row, and so a little more.
+_SHARES = np.minimum(labelling.SIGMOIDS.astype(float), 1 - labelling.FLOOR) + labelling.FLOOR * np.array([[0.3], [0.7]])
+_STEP_LOGITS = {"ns": np.log(_SHARES).astype(np.float32), "ova": np.log(_SHARES / (1 - _SHARES)).astype(np.float32)}
 _UNPACKED_BYTES = 1 << 27  # a quantised matrix that would take more is decoded as it is used, which is slower
 _FOLDED_BYTES = 1 << 24
-_SLOTS_TO_A_KEY = 4
 
 Ranking = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `rank_scores` gives it
 
@@ -34,12 +37,12 @@ class ImportedEngine:
 
     def __init__(self, saved: ImportedArtifact, threads: int) -> None:
         self._saved, self._threads, file = saved, threads, saved.file
-        self._loss, self._labels = file.arguments.loss, len(file.output)
+        self._loss = file.arguments.loss
         self._dictionary = tuple(_dictionary_of(file))
         self._matrix = tuple(_matrix_of(file, self._dictionary))
         is_tree = self._loss == "hs"
         children = labelling.huffman_tree(file.counts[file.words :]) if is_tree else np.empty((0, 2), np.int32)
-        self._output = tuple(labelling.Output(file.output, children, _ACTIVATIONS[self._loss]))
+        self._output: tuple = tuple(labelling.Output(file.output, children, _ACTIVATIONS[self._loss]))
 
     def _means(self, texts: list[str], *, are_words: bool = False) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -48,7 +51,7 @@ class ImportedEngine:
             encoded = list(map(as_bytes, texts))
         offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(texts) + 1)
         data = np.frombuffer(b"".join(encoded), np.uint8)
-        return reading.mean_rows(data, offsets, are_words, self._dictionary, self._matrix)
+        return reading.mean_rows(data, offsets[:-1], offsets[1:], are_words, self._dictionary, self._matrix)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return self._means(texts)[0]
@@ -56,9 +59,9 @@ class ImportedEngine:
     def word_vectors(self, words: list[str]) -> np.ndarray:
         return self._means(words, are_words=True)[0]
 
-    def entry_of(self, word: str) -> int:
-        """Its place among the words and then the labels, or -1."""
-        return reading.entry_of(np.frombuffer(as_bytes(word), np.uint8), *self._dictionary[:3])
+    def look_up(self, word: str) -> tuple[int, int]:
+        """Its place among the words and then the labels, or -1; and its hash."""
+        return reading.look_up(np.frombuffer(as_bytes(word), np.uint8), *self._dictionary[:3])
 
     def rank(self, texts: list[str], k: int, threshold: float) -> Ranking:
         """A text that has no row at all gets no label. `k` must be from 1 to the number of labels."""
@@ -85,7 +88,13 @@ class ImportedEngine:
 
     def logits(self, texts: list[str]) -> np.ndarray:
         """Those from which the model's task makes fastText's probabilities, within [0, 1]."""
-        return labelling.logits_of(self.vectors(texts), self._output, self._loss == "ova")
+        (weights, children, activation), vectors = self._output, self.vectors(texts)
+        if activation == labelling.TREE:
+            return labelling.tree_logits(vectors, weights, children)
+        scores = linear(vectors, weights, np.zeros(len(weights), np.float32))
+        if activation == labelling.TABLE:
+            labelling.round_to_steps(scores, _STEP_LOGITS[self._loss])
+        return scores
 
     def best(self, texts: list[str]) -> list[int] | None:
         if len(texts) == 1:
@@ -125,9 +134,9 @@ def as_bytes(text: str) -> bytes:
 
 def _dictionary_of(file: FastTextFile) -> reading.Dictionary:
     pairs, given = np.empty((0, 2), np.int32) if file.kept is None else file.kept, file.arguments
-    slots, kept = (np.full(_SLOTS_TO_A_KEY * keys + 1, -1, np.int64) for keys in (len(file.counts), len(pairs)))
-    reading.index_entries(file.letters, file.starts, slots)
-    reading.index_buckets(pairs, kept)
+    # Most buckets that are looked for are not there, which an emptier table tells sooner.
+    slots, kept = np.full((2 * len(file.counts) + 1, 2), -1, np.int64), np.full(8 * len(pairs) + 1, -1, np.int64)
+    reading.fill_tables(file.letters, file.starts, slots, pairs, kept)
     runs = (given.minn, given.maxn if given.maxn >= given.minn else 0, given.wordNgrams)
     return reading.Dictionary(
         file.letters, file.starts, slots, kept, file.words, given.bucket, file.kept is not None, *runs
@@ -144,5 +153,5 @@ def _matrix_of(file: FastTextFile, dictionary: tuple) -> reading.Matrix:
     matrix = reading.Matrix(*stored, no_rows, np.empty(0, np.int64))
     common = min(file.words, _FOLDED_BYTES // (4 * width)) if file.arguments.maxn else 0
     spans = file.starts[:common], file.starts[1 : common + 1] - reading.ENTRY_TAIL
-    sums, counts = reading.sum_rows(file.letters, *spans, True, dictionary, tuple(matrix))
-    return matrix._replace(folded=sums, folded_rows=counts[:, 0].copy())
+    means, counts = reading.mean_rows(file.letters, *spans, True, dictionary, tuple(matrix))
+    return matrix._replace(folded=(means * counts[:, :1]).astype(np.float32), folded_rows=counts[:, 0].copy())
