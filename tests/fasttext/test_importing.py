@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import fasttext
@@ -12,7 +13,8 @@ from huggingface_hub import ModelCard
 from transformers import AutoModel
 
 from lightning_swem import InputError, Predictor, SWEMModule
-from tests.helpers import REVIEWS, TEXTS, contents, printed_by, records, snippets
+from tests.helpers import LABELS, REVIEWS, TEXTS, contents, printed_by, records, snippets
+from tests.test_docs import follow
 
 FILES = {"config.json", "imported-fasttext.bin", "README.md"}
 
@@ -156,3 +158,23 @@ def test_a_pickle_holds_the_path_while_the_file_is_there(theirs, hub, tmp_path):
     assert_same_model(pickle.loads(pickle.dumps(predictor)), theirs("hs"))
     with pytest.raises(InputError, match="holds another model"):
         pickle.loads(by_path)
+
+
+@pytest.mark.slow
+def test_the_guide(theirs, lines, tmp_path, monkeypatch):
+    from datatrove.pipeline.filters import FastTextClassifierFilter
+
+    rows = Path(lines("reviews")).read_text().splitlines(keepends=True)
+    (tmp_path / "train.txt").write_text("".join(rows[:360]))
+    (tmp_path / "test.txt").write_text("".join(rows[360:]))
+    shutil.copy(theirs("words"), tmp_path / "reviews.bin")
+    monkeypatch.chdir(tmp_path)
+    # What the guide replaces is put back afterwards.
+    monkeypatch.setattr(FastTextClassifierFilter, "_requires_dependencies", [])
+    for name in ("fasttext", "fasttext.FastText"):
+        monkeypatch.setitem(sys.modules, name, sys.modules[name])
+    first, *_, last = follow("docs/guides/fasttext.md")
+    assert json.loads(first.splitlines()[0])["label"] == "positive"
+    labels = [json.loads(line)["label"] for line in last.splitlines() if line.startswith("{")]
+    assert np.mean(np.array(labels) == LABELS[360:]) > 0.75
+    assert Predictor.from_pretrained("model-compressed").predict(TEXTS[360:]) == labels
