@@ -17,7 +17,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX
 from lightning_swem.fasttext.labelled import existing, lines_of, with_usual_prefix
-from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_scores
+from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_row, rank_scores
 from lightning_swem.kernels.fasttext_words import END_OF_LINE
 from lightning_swem.serving.engine import OwnEngine
 from lightning_swem.serving.imported import WORD, ImportedEngine, Ranking
@@ -118,13 +118,16 @@ class OurModel:
 
     def rank(self, texts: list[str], k: int, threshold: float) -> Ranking:
         ranking = rank_scores(self._engine.logits(self._unlabelled(texts)), self._activation, 0.0, k, threshold)
-        if NOT_FINITE in ranking[2].tolist():
+        if (ranking[2] == NOT_FINITE).any():
             raise self.artifact.not_finite()
         return ranking
 
     def rank_one(self, text: str, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        labels, probabilities, (count,) = self.rank([text], k, threshold)
-        return labels[0, :count], probabilities[0, :count].astype(float)
+        logits = self._engine.logits(self._unlabelled([text]))
+        labels, probabilities, count = rank_row(logits, self._activation, k, threshold)
+        if count == NOT_FINITE:
+            raise self.artifact.not_finite()
+        return labels, probabilities
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return self._engine.vectors(self._unlabelled(texts))
@@ -139,7 +142,7 @@ class OurModel:
     @cached_property
     def _word_ids(self) -> dict[str, int]:
         tokenizer = self._engine.tokenizer
-        special = {token["content"] for token in tokenizer.definition["added_tokens"]}
+        special = {tokenizer.pad_token, tokenizer.definition["model"].get("unk_token")}
         words = dict.fromkeys(word for word in tokenizer.real_words if word not in special)
         return {word: place for place, word in enumerate(words)}
 

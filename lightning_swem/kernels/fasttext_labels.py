@@ -195,15 +195,28 @@ def rank_text(text: bytes, dictionary: tuple, matrix: tuple, output: tuple, k: i
     """For one text in one call: its labels, their probabilities in float64, and their count."""
     offsets = np.zeros(2, np.int64)
     offsets[1] = len(text)
+    # For a literal `False`, Numba would compile that kernel a second time.
     vectors, rows = mean_rows(
         np.frombuffer(text, np.uint8), offsets[:1], offsets[1:], np.bool_(False), dictionary, matrix
     )
-    labels, values, counts = rank_vectors(vectors, output, k, threshold)
-    count = counts[0] if rows[0, 0] else 0
-    wide = np.empty(max(count, 0), np.float64)
-    for place in range(count):
+    ranking = rank_vectors(vectors, output, k, threshold)
+    ranking[2][0] *= rows[0, 0] > 0
+    return _first_row(ranking)
+
+
+@kernel
+def rank_row(scores: F32, activation: int, k: int, threshold: float) -> tuple:
+    """The same from a model of ours, for its logits (1, labels)."""
+    return _first_row(rank_scores(scores, activation, np.float64(0), k, threshold))
+
+
+@kernel
+def _first_row(ranking: tuple) -> tuple:
+    labels, values, counts = ranking
+    wide = np.empty(max(counts[0], 0), np.float64)
+    for place in range(len(wide)):
         wide[place] = values[0, place]
-    return labels[0, : len(wide)], wide, count
+    return labels[0, : len(wide)], wide, counts[0]
 
 
 @kernel

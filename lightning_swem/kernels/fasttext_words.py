@@ -13,14 +13,14 @@ ENTRY_TAIL = 10  # the bytes after an entry's letters: a zero, its count and its
 LONGEST_RUN = 100  # of letters or of words. The work grows with it, and models use under ten
 CENTRES = 256
 
-# A word in a text is so many numbers. Its tail is its last eight bytes, which spare most look-ups a visit to the letters.
+# The numbers that describe a word. Its tail is its last eight bytes, which spare most look-ups a visit to the letters.
 _START, _STOP, _HASH, _TAIL, _ENTRY = range(_FIELDS := 5)
 _END_OF_LINE, _PREFIX = (np.frombuffer(word, np.uint8) for word in (END_OF_LINE, LABEL_PREFIX))
 _END_TAIL = int.from_bytes(END_OF_LINE)
 _IS_SPACE = np.isin(np.arange(256), list(b" \n\r\t\v\f\0"))
 _OPENING, _CLOSING = b"<>"
 _FIRST_HASH, _WORD_FACTOR = 2166136261, 116049371
-_WAITING_ROWS, _AHEAD, _LINE_NUMBERS = 512, 8, 16
+_WAITING_ROWS, _AHEAD, _LINE_NUMBERS = 512, 16, 16
 
 
 class Dictionary(NamedTuple):
@@ -109,7 +109,7 @@ def _slot_of(data: U8, word: I64, letters: U8, starts: I64, slots: I64) -> int:
 
 
 @inner
-def _bucket_slot(bucket: int, kept: I64) -> int:
+def _bucket_slot(bucket: Any, kept: I64) -> int:
     slot = _first_slot(bucket, len(kept))
     while kept[slot] >= 0 and kept[slot] & 0xFFFFFFFF != bucket:
         slot = slot + 1 if slot + 1 < len(kept) else 0
@@ -268,7 +268,7 @@ def _sum_words(data: U8, found: I64, dictionary: tuple, matrix: tuple, rows: I64
 
 
 @kernel
-def mean_rows(data: U8, firsts: I64, lasts: I64, are_words: bool, dictionary: tuple, matrix: tuple) -> tuple:
+def mean_rows(data: U8, firsts: I64, lasts: I64, are_words: Any, dictionary: tuple, matrix: tuple) -> tuple:
     """For each text `data[first:last]`, the mean of its rows (texts, width), and (texts, 3) counts.
 
     Those are of its rows, its words, and its unknown words. If they `are_words`, each is one word, with no end of line.

@@ -1,7 +1,5 @@
 """Functions that only kernels call."""
 
-from typing import cast
-
 from numba.extending import register_jitable
 
 from lightning_swem.kernels.runtime import Function
@@ -10,4 +8,4 @@ from lightning_swem.kernels.runtime import Function
 def inner(function: Function) -> Function:
     """It may neither make nor return an array. So it counts no references, which can cost more than a word's hash."""
     compile_later = register_jitable(_nrt=False, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    return cast(Function, compile_later(function))
+    return compile_later(function)

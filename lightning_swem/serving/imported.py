@@ -38,7 +38,7 @@ class ImportedEngine:
     def __init__(self, saved: ImportedArtifact, threads: int) -> None:
         self._saved, self._threads, file = saved, threads, saved.file
         self._loss = file.arguments.loss
-        self._dictionary = tuple(_dictionary_of(file))
+        self._dictionary: tuple = tuple(_dictionary_of(file))
         self._matrix = tuple(_matrix_of(file, self._dictionary))
         is_tree = self._loss == "hs"
         children = labelling.huffman_tree(file.counts[file.words :]) if is_tree else np.empty((0, 2), np.int32)

@@ -52,7 +52,13 @@ class Shortcut:
     def logits(self, texts: list[str]) -> np.ndarray | None:
         """(texts, labels), before any damping."""
         logits = np.empty((len(texts), self._labels), np.float32)
-        return logits if score_texts(*joined_utf8(self._prepared(texts)), self._model, self._spelling, logits) else None
+        data, offsets = joined_utf8(self._prepared(texts))
+        return logits if self._score_texts(data, offsets, self._model, self._spelling, logits) else None
+
+    @cached_property
+    def _score_texts(self) -> Callable[..., bool]:
+        logits = np.empty((1, self._labels), np.float32)
+        return without_dispatch(score_texts, *joined_utf8([""]), self._model, self._spelling, logits)
 
     def best(self, text: str) -> int:
         """The likeliest label's index, or -1."""

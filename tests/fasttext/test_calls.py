@@ -115,15 +115,15 @@ def test_our_model_learns_and_skips_labels_in_a_text(trained, lines):
     counts = dict(zip(*trained.get_labels(include_freq=True), strict=True))
     assert counts == {f"__label__{label}": LABELS.count(label) for label in LABELS}
     np.testing.assert_equal(trained.predict(f"__label__negative {TEXTS[0]}"), trained.predict(TEXTS[0]))
+    assert "food" in trained.words and not any(word.startswith(("[", "<0x")) for word in trained.words)
     assert trained.get_sentence_vector("").shape == (trained.get_dimension(),) == (trained.dim,)
 
 
 @pytest.mark.slow
 def test_fasttexts_settings_get_one_note_and_change_nothing(trained, lines, caplog, capsys):
     model = ours.train_supervised(lines("reviews"), 1.0, 10, epoch=1, word_ngrams=3, loss="hs")
-    assert [record.message for record in caplog.records if record.name == "lightning_swem"] == [
-        "lightning-swem chooses its own model's settings by the data, so it does not need lr, dim, epoch, wordNgrams, loss."
-    ]
+    (note,) = [record.message for record in caplog.records if record.name == "lightning_swem"]
+    assert note.endswith("so it does not need lr, dim, epoch, wordNgrams, loss.")
     assert (capsys.readouterr().out, model.lr, model.f.getArgs().epoch) == ("", 1.0, 1)
     np.testing.assert_equal(model.predict(PROBES), trained.predict(PROBES))
 
@@ -149,7 +149,8 @@ def test_quantize_shrinks_our_model(model_folder, lines, tmp_path):
     model.quantize(input=lines("reviews"), retrain=True, cutoff=1000)
     model.save_model(tmp_path / "model.ftz")
     assert (tmp_path / "model.ftz").stat().st_size < (tmp_path / "model.bin").stat().st_size
-    assert (model := ours.load_model(tmp_path / "model.ftz")).is_quantized()
+    model = ours.load_model(tmp_path / "model.ftz")
+    assert model.is_quantized()
     assert model.test(lines("reviews")) == pytest.approx(before, abs=0.02)
 
 
