@@ -14,6 +14,7 @@ from lightning_swem.artifact.folder import IMPORTED_FILE
 from lightning_swem.artifact.imported import ImportedArtifact
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError
+from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX
 from lightning_swem.fasttext.labelled import existing, lines_of, with_usual_prefix
@@ -56,7 +57,7 @@ class TheirModel:
 
     def rows(self, path: str | os.PathLike[str]) -> Iterator[Row]:
         labels = {name: place for place, name in enumerate(self.names(True, "surrogateescape"))}
-        with existing(path).open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+        with existing(path).open("rb") as stream, as_text(stream, "utf-8", str(path)) as file:
             for line in file:
                 if words := WORD.findall(line):
                     yield [labels[word] for word in words if word in labels], line

@@ -191,10 +191,9 @@ def _reopen(
 ) -> Predictor:
     if (path := Path(folder)).exists():
         saved = open_model(path)
-    elif repo_id is not None:  # in the Hub's cache, the folder under "snapshots" is named after the commit
-        saved = open_model(
-            repo_id, revision=next(up.name for up in (path, *path.parents) if up.parent.name == "snapshots")
-        )
+    elif repo_id is not None:
+        commit = next(up.name for up in (path, *path.parents) if up.parent.name == "snapshots")  # in the Hub's cache
+        saved = open_model(repo_id, commit)
     else:
         raise InputError(f"This Predictor was pickled with its model in {folder}; copy the folder to that path here.")
     if saved.checksum != checksum:

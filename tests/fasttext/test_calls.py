@@ -94,6 +94,13 @@ def test_their_model_shows_the_same_insides(kind, theirs, tmp_path):
     assert (tmp_path / "copy").read_bytes() == theirs(kind).read_bytes()
 
 
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r"])
+def test_any_line_ending_gives_the_same_figures(ending, trained, theirs, lines, tmp_path):
+    (path := tmp_path / "test.txt").write_bytes(Path(lines("reviews")).read_bytes().replace(b"\n", ending))
+    for model in (trained, ours.load_model(theirs("words"))):
+        assert model.test(path) == model.test(lines("reviews"))
+
+
 def test_our_model_is_one_file_that_predictor_opens_too(trained, tmp_path, command):
     trained.save_model(tmp_path / "model.bin")
     path = shutil.move(tmp_path / "model.bin", tmp_path / "moved")
