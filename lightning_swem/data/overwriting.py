@@ -5,13 +5,17 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from lightning_swem.artifact.folder import ONNX_FILE, OWN_FILES, TOKENIZER_FILES, holds_model
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import without_notices
+from lightning_swem.data.folders import folder_parts, is_saved_dataset
+from lightning_swem.data.paths import are_paths, expanded
 from lightning_swem.data.readers.class_folders import class_files
-from lightning_swem.data.sources import SPLIT_NAMES, folder_parts, is_saved_dataset
+from lightning_swem.data.sources import SPLIT_NAMES
 from lightning_swem.text.packing import archive_and_member
 
 # Ours, and those that `--vectors` and `--tokenizer` read in other libraries' models.
@@ -84,12 +88,14 @@ def _is_folder(place: Any) -> bool:
 def _data_places(source: Any, names: Mapping[str, str]) -> list[Any]:
     """The files, streams and folders that each give one table."""
     if isinstance(source, Mapping):
-        return [place for name in names if name in source for place in _data_places(source[name], {})]
-    if not isinstance(source, str | os.PathLike):
+        return [place for name in names if name in source for place in _data_places(source[name], names)]
+    if not are_paths(source):
         return [source]
-    with suppress(InputError):  # a folder that is no data gets its error from the reader
-        return [*(folder_parts(path, names).values() if _is_folder(path := Path(source)) else ())] or [path]
-    return []
+    places: list[Path] = []
+    with suppress(InputError), without_notices():  # what is no data gets its error from the reader
+        for path in expanded(source):
+            places += chain(*folder_parts(path, names, fewest_classes=1).values()) if _is_folder(path) else [path]
+    return places
 
 
 def _data_files(place: Any) -> Iterable[Any]:

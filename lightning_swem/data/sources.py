@@ -1,7 +1,6 @@
 """From whatever the user names as data to one table for each split."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,11 +8,14 @@ from typing import Any
 
 from lightning_swem.artifact.names import DatasetName, source_name
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
+from lightning_swem.data.folders import folder_parts, is_saved_dataset, split_of
 from lightning_swem.data.hub_datasets import hub_parts
-from lightning_swem.data.readers.class_folders import read_class_folders, visible
+from lightning_swem.data.paths import are_paths, expanded
+from lightning_swem.data.readers.class_folders import read_class_folders
 from lightning_swem.data.readers.columnar import arrow_table, dataset_table
-from lightning_swem.data.readers.files import TABLE_SUFFIXES, read_file
-from lightning_swem.data.readers.source import suffix_of
+from lightning_swem.data.readers.files import is_blank, read_file
+from lightning_swem.data.shards import joined, name_of_several
 from lightning_swem.data.tables import Reading, Table, table_from_columns
 
 SPLIT_NAMES = {
@@ -32,80 +34,103 @@ def open_source(
     reading: Reading = _AS_DETECTED,
     other_splits: Mapping[str, str] | None = None,
     only: str | None = None,
+    pairs: bool = False,
 ) -> dict[str, Table]:
     """The tables by split. A source that has no splits gives "train" alone.
 
     Args:
         other_splits: Maps names that the source may use, beside the usual ones, to ours.
-        only: The one split to open, if the source has splits. Either way it is the result's only key.
+        only: The one split to open, if the source has several. Either way it is the result's only key. Files that are
+            named, or that a glob matches, are all read as that split, whatever they are called.
+        pairs: Whether plain lines hold two texts each.
     """
     names = {**SPLIT_NAMES, **(other_splits or {})}
     if labels is not None:
-        if isinstance(source, str | os.PathLike) or isinstance(labels, str):
+        if are_paths(source) or isinstance(labels, str):
             raise InputError("labels goes with a list of texts; to choose a file's label column, use label=.")
         return {"train": table_from_columns("the data", {"text": source, "label": labels})}
-    on_hub = DatasetName.parse(source)
-    parts = hub_parts(on_hub, names, only) if on_hub else _parts(source, names)
+    if on_hub := DatasetName.parse(source):
+        parts = hub_parts(on_hub, names, only)
+    elif are_paths(source):
+        paths = {only: _paths_for(only, source, names)} if only else _paths_by_split(source, names)
+        return {split: _open_paths(its, reading, pairs) for split, its in paths.items()}
+    else:
+        parts = {names[key]: its for key, its in source.items() if key in names} if isinstance(source, Mapping) else {}
     if not parts:
-        return {only or "train": _open_table(source, "the data", reading)}
+        return {only or "train": _open_table(source, "the data", reading, only or "train")}
     if only is not None and only not in parts:
         raise InputError(f"{source} has no {only} split, only {listing(parts)}; name one file instead.")
     wanted = {split: part for split, part in parts.items() if only in (None, split)}
-    return {split: _open_table(part, f"the {split} split", reading) for split, part in wanted.items()}
+    return {split: _open_table(part, f"the {split} split", reading, split) for split, part in wanted.items()}
 
 
 def with_unlabeled(tables: dict[str, Table], source: Any, reading: Reading) -> dict[str, Table]:
-    """The tables, with a file's or a list's texts as the unlabeled ones."""
+    """The tables, with the texts of files or of a list as the unlabeled ones."""
     if source is None:
         return tables
     reading = Reading(encoding=reading.encoding, expected=reading.expected, needs_columns=False)
-    return tables | {"unlabeled": _open_table(source, "the unlabeled texts", reading)}
+    return tables | {"unlabeled": _open_table(source, "the unlabeled texts", reading, "unlabeled")}
 
 
 def name_of(source: Any) -> str:
     """What to call the data in cards and reports. They are shared, so it holds no local path."""
-    return source_name(source) if isinstance(source, str | os.PathLike) else "data"
-
-
-def _parts(source: Any, names: Mapping[str, str]) -> dict[str, Any]:
-    """What the source has for each split, if it has splits."""
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        return folder_parts(Path(source), names)
-    return {names[name]: part for name, part in source.items() if name in names} if isinstance(source, Mapping) else {}
-
-
-def folder_parts(folder: Path, names: Mapping[str, str]) -> dict[str, Any]:
-    paths: dict[str, Path] = {}
-    for path in visible(folder):
-        if (split := _split_of(path, names)) and paths.setdefault(split, path) != path:
-            raise InputError(f"{folder} has two {split} files, {paths[split].name} and {path.name}; keep one.")
-    if not paths and not is_saved_dataset(folder) and sum(path.is_dir() for path in visible(folder)) < 2:
-        example = "such as train.csv, and no folder for each class"
-        raise InputError(f"{folder} holds no train, validation or test file, {example}.")
-    return paths
-
-
-def _split_of(path: Path, names: Mapping[str, str]) -> str | None:
-    """That of train.csv, of fastText's cooking.train, or of a folder train/ with a folder for each class."""
-    name = path.name.lower()
-    if path.is_dir():
-        return names.get(name) if is_saved_dataset(path) or any(map(Path.is_dir, visible(path))) else None
-    if (suffix := suffix_of(name)) in (*TABLE_SUFFIXES, ".txt", ""):
-        return names.get(re.sub("-0+-of-0*1$", "", name.partition(".")[0]))  # the Hub's name for a lone shard
-    return names.get(suffix[1:])
-
-
-def is_saved_dataset(folder: Path) -> bool:
-    return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
-
-
-def _open_table(source: Any, name: str, reading: Reading) -> Table:
     if isinstance(source, str | os.PathLike):
-        if not is_saved_dataset(path := Path(source)):
-            return read_class_folders(path, reading) if path.is_dir() else read_file(path, reading)
-        import datasets
+        return source_name(source)
+    return name_of_several(list(map(source_name, source))) if are_paths(source) else "data"
 
-        source = datasets.load_from_disk(str(path))
+
+def _paths_by_split(source: Any, names: Mapping[str, str]) -> dict[str, list[Path]]:
+    """Files that are called after different splits stay apart, or else `data/*` would train on the test rows."""
+    given, found = expanded(source), dict[str, list[Path]]()
+    for path in given:
+        for split, paths in (folder_parts(path, names) if path.is_dir() else {split_of(path, names): [path]}).items():
+            found.setdefault(split or "train", []).extend(paths)
+    if all(map(Path.is_dir, given)):
+        return found
+    if len(found) == 1:
+        return {"train": found.popitem()[1]}
+    splits = ", ".join(f"{len(paths):,} for {split}" for split, paths in found.items())
+    notice(f"The files are taken for the splits that they are called after: {splits}.")
+    return found
+
+
+def _paths_for(split: str, source: Any, names: Mapping[str, str], fewest_classes: int = 2) -> list[Path]:
+    """Every file that is named, and of a folder that split or else its only one."""
+
+    def of_folder(folder: Path) -> list[Path]:
+        if split in (parts := folder_parts(folder, names, fewest_classes)):
+            return parts[split]
+        if len(parts) > 1:
+            advice = "name one file instead, or a pattern for its shards"
+            raise InputError(f"{folder} has no {split} split, only {listing(parts)}; {advice}.")
+        other, paths = parts.popitem()
+        if other is not None:
+            notice(f"{folder} has no {split} split, so its {other} split is read.")
+        return paths
+
+    given = expanded(source)
+    if len(called := {split_of(path, names) for path in given if not path.is_dir()} - {None}) > 1:
+        notice(f"The files are called after several splits, {listing(sorted(map(str, called)))}, and all are read.")
+    return [file for path in given for file in (of_folder(path) if path.is_dir() else [path])]
+
+
+def _open_paths(paths: list[Path], reading: Reading, pairs: bool = False) -> Table:
+    def opened(path: Path) -> Table:
+        if is_saved_dataset(path):
+            import datasets
+
+            return dataset_table(datasets.load_from_disk(str(path)), str(path))
+        return read_class_folders(path, reading) if path.is_dir() else read_file(path, reading, pairs=pairs)
+
+    # A job that cuts or filters data may well leave a shard with nothing in it.
+    filled = [path for path in paths if len(paths) == 1 or not is_blank(path)]
+    return joined(list(map(opened, filled or paths[:1])))
+
+
+def _open_table(source: Any, name: str, reading: Reading, split: str) -> Table:
+    """`split` is the one to take, if the source is a folder of several."""
+    if are_paths(source):
+        return _open_paths(_paths_for(split, source, SPLIT_NAMES, fewest_classes=1), reading)
     if "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset):
         return dataset_table(source, name)
     if isinstance(source, Mapping) or (hasattr(source, "iloc") and hasattr(source, "columns")):

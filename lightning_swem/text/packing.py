@@ -1,12 +1,12 @@
-"""Unpacking by xopen and zipfile, whatever a file is called, and never past the limit on unpacked size."""
+"""Packing and unpacking by xopen and zipfile, whatever a file is called, and never past the limit on unpacked size."""
 
 import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line, listing
@@ -23,9 +23,22 @@ def _format_of(stream: Any) -> str | None:
     return next((kind for kind, magic in _MAGIC.items() if re.match(magic, stream.peek(10))), None)
 
 
-def is_packed(path: Path) -> bool:
+def packing_of(path: Path) -> str | None:
     with path.open("rb") as file:
-        return _format_of(file) is not None
+        return _format_of(file)
+
+
+def is_packed(path: Path) -> bool:
+    return packing_of(path) is not None
+
+
+def packed(file: IO[bytes], kind: str | None) -> AbstractContextManager[IO[bytes]]:
+    """A stream that writes to the file in this packing, which is not zip. The file stays open."""
+    if kind is None:
+        return nullcontext(file)
+    from xopen import xopen
+
+    return xopen(file, "wb", threads=0, format=kind)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Telling a file's format, by its content first and by its name second."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +12,7 @@ from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
-from lightning_swem.text.packing import archive_and_member, is_packed, unpacked
+from lightning_swem.text.packing import archive_and_member, is_packed, open_unpacked, unpacked
 
 _FEWEST_REGULAR_LINES = 3
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -28,6 +29,14 @@ TABLE_SUFFIXES = (*SUFFIX_SEPARATORS, *_JSON_SUFFIXES, *_BINARY_SUFFIXES)
 def is_data_file(path: Path) -> bool:
     """Whether it is a file, a pipe, or `archive.zip/member`."""
     return (path.exists() and not path.is_dir()) or archive_and_member(path)[1] is not None
+
+
+def is_blank(path: Path) -> bool:
+    """Whether it is a file that, unpacked, holds no more than some spaces and line ends."""
+    if not path.is_file() or zipfile.is_zipfile(path):  # a workbook is an archive of several files
+        return False
+    with open_unpacked(path, str(path)) as stream:
+        return not stream.read(1024).strip() and not stream.read(1)
 
 
 def read_file(path: Path, reading: Reading, *, pairs: bool = False) -> Table:
