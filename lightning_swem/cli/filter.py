@@ -1,1 +1,78 @@
 """Score a corpus of shards, and keep the rows that pass."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import notice
+from lightning_swem.cli import scoring
+from lightning_swem.cli.writing import say
+from lightning_swem.data.tables import COLUMN_HELP
+
+if TYPE_CHECKING:
+    from lightning_swem.filtering.corpus import Shard
+    from lightning_swem.filtering.job import Outcome
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    scoring.add_model_argument(parser)
+    kinds = "a file, glob or folder of shards: JSON Lines or plain lines, packed or not, or Parquet"
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help=kinds)
+    parser.add_argument("--output", metavar="DIR", type=Path, required=True, help="the folder for the new shards")
+    parser.add_argument("--keep", metavar="LABEL", help="add this label's probability, in place of the likeliest label")
+    parser.add_argument("--min-score", metavar="P", type=float, help="drop the rows whose score is below this")
+    parser.add_argument("--workers", metavar="N", type=int, help="cores to use (default: all)")
+    parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
+    parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text's column")
+    parser.add_argument("--prefix", metavar="TEXT", default="", help="to put before the added columns' names")
+    parsed = parser.parse_intermixed_args(arguments)
+    if parsed.workers is not None and parsed.workers < 1:
+        raise InputError(f"--workers must be 1 or more, not {parsed.workers}.")
+    if parsed.min_score is not None and not math.isfinite(parsed.min_score):
+        raise InputError(f"--min-score must be a number, not {parsed.min_score}.")
+
+    from lightning_swem.filtering.job import filter_corpus
+    from lightning_swem.filtering.judge import Rule
+    from lightning_swem.kernels.runtime import available_threads
+    from lightning_swem.serving.predictor import Predictor
+
+    predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
+    rule = Rule(parsed.keep, parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix)
+    cores = parsed.workers or available_threads()
+    outcome = filter_corpus(predictor, parsed.inputs, parsed.output, rule, cores, _log)
+    if outcome.done:
+        _report(outcome, parsed)
+    if outcome.failed:
+        first = outcome.failed[min(outcome.failed, key=lambda shard: shard.name)]
+        raise InputError(f"{first} Shards that were not filtered: {len(outcome.failed):,} of {outcome.shards:,}.")
+
+
+def _log(shard: "Shard", outcome: "Outcome") -> None:
+    """A terminal has a bar instead."""
+    if shard in outcome.failed:
+        notice(str(outcome.failed[shard]))
+    elif not sys.stderr.isatty():
+        counts, ended = outcome.done[shard], len(outcome.done) + len(outcome.failed)
+        say(
+            f"Shard {ended:,} of {outcome.shards:,}, {shard.name}: kept {counts.kept:,} of {counts.rows:,}.", sys.stderr
+        )
+
+
+def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
+    from lightning_swem.filtering.output import REJECTED
+
+    counts, shards = outcome.counts, len(outcome.done)
+    for fault in counts.faults:
+        notice(fault)
+    if counts.renamed:
+        effect = "so there the model's has predicted_ before it; --prefix gives names that are free in every row"
+        notice(f"In {counts.renamed:,} of the rows the name of an added key was taken, {effect}.")
+    if parsed.keep is not None and parsed.min_score is None:
+        notice("Without --min-score, --keep only adds its label's score, and drops no row.")
+    read = f"Read {counts.rows:,} row{'s' * (counts.rows != 1)} in {shards:,} shard{'s' * (shards != 1)}"
+    say(f"{read}: kept {counts.kept:,}, dropped {counts.dropped:,}, set aside {counts.bad:,} as bad.")
+    say(f"Saved to {parsed.output}" + f"; the bad rows are in {parsed.output / REJECTED}" * (counts.bad > 0))

@@ -14,7 +14,7 @@ _BATCH_ROWS = 1024
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     import pyarrow
 
     try:
@@ -30,7 +30,7 @@ def read_parquet(source: Source) -> Table:
         with parquet.ParquetFile(source.path, pre_buffer=False, buffer_size=1 << 20) as file:
             yield from file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
 
-    with _blaming(source.name):
+    with blaming(source.name):
         return _table(source.name, parquet.read_schema(source.path), batches)
 
 
@@ -47,7 +47,7 @@ def read_arrow(source: Source) -> Table:
             batch.validate(full=True)  # its offsets are trusted from here on
             yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
-    with _blaming(source.name):
+    with blaming(source.name):
         return _table(source.name, opened().schema, batches)
 
 
@@ -72,16 +72,16 @@ def _table(name: str, schema: Any, batches: Callable[[list[str]], Iterable[Any]]
 
     def select(columns: list[str]) -> Rows:
         start = 0
-        with _blaming(name):
+        with blaming(name):
             for batch in batches(list(dict.fromkeys(columns))):
-                values = [_values(batch.column(column), class_names.get(column)) for column in columns]
+                values = [cells_of(batch.column(column), class_names.get(column)) for column in columns]
                 yield from enumerate(map(list, zip(*values, strict=True)), start)
                 start += len(batch)
 
     return Table(RowNotices(name, "Index"), schema.names, select, class_names, in_memory)
 
 
-def _values(column: Any, class_names: list[str] | None) -> list[Any]:
+def cells_of(column: Any, class_names: list[str] | None = None) -> list[Any]:
     try:
         values = column.to_pylist()
     except UnicodeDecodeError:  # the bytes get a notice, row by row

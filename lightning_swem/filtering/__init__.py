@@ -1,0 +1,1 @@
+"""Scoring a corpus of shards on every core, and keeping the rows that pass."""

@@ -1,0 +1,61 @@
+"""The shards that the user has named: their formats, and what each is called in the output folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning_swem.artifact.folder import holds_model
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
+from lightning_swem.data.paths import expanded, in_order, is_aside
+from lightning_swem.data.readers.class_folders import visible
+from lightning_swem.data.readers.source import suffix_of
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".txt")  # of the files that are taken from a folder
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    name: str  # its path within the output folder
+    size: int
+    modified: int  # nanoseconds
+
+
+def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[Shard]:
+    """A file keeps its name, and one in a folder its path there. Names that would clash keep more of the path."""
+    names: dict[Path, Path] = {}
+    for given in expanded(inputs):
+        if given.is_dir():
+            names |= {file: file.relative_to(given) for file in _shards_in(given, output)}
+        elif given.is_file():
+            names[given] = Path(given.name)
+        elif given.exists():
+            raise InputError(f"{given} is no file on disk; for a pipe, use `lightning-swem predict`.")
+        else:
+            raise InputError(f"There is no file or folder at {given}.")
+    paths = {Path(os.path.abspath(path)): path for path in names}  # noqa: PTH100, since a link keeps its own name
+    if len({names[path] for path in paths.values()}) < len(paths):
+        root = os.path.commonpath(list(paths))
+        names = {path: absolute.relative_to(root) for absolute, path in paths.items()}
+    states = {path: path.stat() for path in paths.values()}
+    return [Shard(path, names[path].as_posix(), its.st_size, its.st_mtime_ns) for path, its in states.items()]
+
+
+def _shards_in(folder: Path, output: Path) -> list[Path]:
+    def files(inner: Path) -> Iterator[Path]:
+        for path in visible(inner):
+            if is_aside(path.name):
+                continue
+            if not path.is_dir():
+                yield path
+            elif path.resolve() not in (output.resolve(), inner.resolve(), *inner.resolve().parents):  # links may loop
+                yield from () if holds_model(path) else files(path)
+
+    found = sorted(files(folder), key=in_order)
+    if not (shards := [file for file in found if suffix_of(file.name) in _SUFFIXES]):
+        raise InputError(f"{folder} holds no shard that ends in {', '.join(_SUFFIXES)}; name its files instead.")
+    if others := [file.name for file in found if suffix_of(file.name) not in _SUFFIXES]:
+        notice(f"{len(others):,} of the files in {folder} are not taken for shards: {listing(others)}.")
+    return shards

@@ -1,0 +1,70 @@
+"""A whole run: from the shards that are named to the counts of their rows."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lightning_swem import __version__
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.notices import notice
+from lightning_swem.data.overwriting import refuse_overwriting
+from lightning_swem.filtering.corpus import Shard, find_shards
+from lightning_swem.filtering.formats import layout_of
+from lightning_swem.filtering.judge import Judge, Rule
+from lightning_swem.filtering.output import Counts, Output
+from lightning_swem.filtering.workers import filtered
+from lightning_swem.serving.predictor import Predictor
+
+
+@dataclass
+class Outcome:
+    shards: int
+    done: dict[Shard, Counts]  # those of earlier runs too
+    failed: dict[Shard, InputError] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> Counts:
+        return sum((self.done[shard] for shard in sorted(self.done, key=lambda shard: shard.name)), Counts())
+
+
+def filter_corpus(
+    predictor: Predictor,
+    inputs: Sequence[str | os.PathLike[str]],
+    folder: Path,
+    rule: Rule,
+    cores: int,
+    on_shard: Callable[[Shard, Outcome], None],
+) -> Outcome:
+    """A shard that cannot be read does not stop the others. `on_shard` is called as each one ends."""
+    judge, shards = Judge(predictor, rule), find_shards(inputs, folder)
+    paths = [shard.path for shard in shards]
+    layout = layout_of(paths, judge, rule)
+    facts = (__version__, predictor.artifact.checksum, judge.kept_label, rule.min_score, layout)
+    output = Output(folder, hashlib.sha256(repr(facts).encode()).hexdigest())
+    written = (path for shard in shards for path in output.paths(shard.name))
+    refuse_overwriting(*written, data=paths, models=[predictor.artifact.folder])
+    for field_name, name in zip(judge.fields, layout.names, strict=True):
+        if name != (wanted := rule.prefix + field_name):
+            notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {listing([name])}.")
+
+    with output.claimed():
+        outcome = Outcome(len(shards), output.resume(shards))
+        if outcome.done:
+            notice(f"An earlier run has done {len(outcome.done):,} of the {len(shards):,} shards.")
+        if not (waiting := [shard for shard in shards if shard not in outcome.done]):
+            return outcome
+        try:
+            with closing(filtered(waiting, judge, layout, output, cores)) as results:
+                for shard, result in results:
+                    if isinstance(result, InputError):
+                        outcome.failed[shard] = result
+                    else:
+                        outcome.done[shard] = result
+                    on_shard(shard, outcome)
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note("The same command goes on from the shards that are done.")
+            raise
+    return outcome

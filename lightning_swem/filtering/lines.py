@@ -1,0 +1,170 @@
+"""Shards with a row on each line. A row is written as the bytes that it came in, so no value in it can change."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+
+from lightning_swem.base import limits
+from lightning_swem.base.errors import InputError
+from lightning_swem.filtering.judge import Verdicts, free_names
+from lightning_swem.filtering.output import BAD_ROWS, SCORES
+from lightning_swem.filtering.work import Work
+from lightning_swem.text.packing import open_unpacked, packed, packing_of, unpacked
+
+_BLOCK_BYTES, _HEAD_BYTES = 1 << 20, 1 << 16
+_LINE_BYTES = limits.TEXT_CHARACTERS
+_BLANK = object()
+_parse_leniently = json.JSONDecoder(strict=False).decode
+
+
+@dataclass(frozen=True)
+class _Judged:
+    lines: list[bytes]
+    verdicts: Verdicts
+    written: bytes
+    scores: bytes = b""
+    blank: int = 0  # lines that are no rows
+    renamed: int = 0  # rows that had a key of the same name as one that is added
+
+
+def holds_objects(path: Path) -> bool:
+    """Whether its first line is a JSON object, or most of its first lines are."""
+    values = [value for value in _first_values(path) if value is not _BLANK]
+    are_objects = [isinstance(value, dict) for value in values]
+    return any(are_objects[:1]) or sum(are_objects) > len(values) / 2
+
+
+def sample(path: Path) -> list[dict[str, Any]]:
+    return [value for value in _first_values(path) if isinstance(value, dict)]
+
+
+def columns(path: Path) -> list[str]:
+    return list({key for row in sample(path) for key in row})
+
+
+def _first_values(path: Path) -> list[Any]:
+    with open_unpacked(path, str(path)) as stream:
+        return _parsed((stream.read(_HEAD_BYTES) + stream.readline(_LINE_BYTES)).split(b"\n"))
+
+
+def filter_objects(path: Path, work: Work) -> None:
+    _filter(path, work, partial(_judge_objects, work))
+
+
+def filter_texts(path: Path, work: Work) -> None:
+    """A line has no place for its score, so the scores go to a file of their own."""
+    if len(work.layout.sides) > 1:
+        raise InputError(f"{path} holds plain lines, but this model needs two texts a row; save it as JSON Lines.")
+    work.draft.file(SCORES)
+    _filter(path, work, partial(_judge_texts, work))
+
+
+def _filter(path: Path, work: Work, judge: Callable[[bytes], _Judged]) -> None:
+    draft, size, number = work.draft, path.stat().st_size, 1
+    with path.open("rb") as file, packed(draft.file(), packing_of(path)) as output:
+        stream = unpacked(file, str(path), limits.unpacked_bytes(size))
+        while True:
+            overlong: list[bytes] = []
+            for judged in work.map(judge, _blocks(stream, overlong)):
+                output.write(judged.written)
+                if judged.scores:
+                    draft.file(SCORES).write(judged.scores)
+                for row, fault in judged.verdicts.faults.items():
+                    draft.file(BAD_ROWS).write(judged.lines[row] + b"\n")
+                    draft.set_aside(f"Line {number + row:,}", fault)
+                draft.counts.rows += len(judged.lines) - judged.blank
+                draft.counts.kept += len(judged.verdicts.kept)
+                draft.counts.renamed += judged.renamed
+                number += len(judged.lines)
+                work.advance(file.tell() / size)
+            if not overlong:
+                return
+            _copy_line(overlong.pop(), stream, draft.file(BAD_ROWS))
+            draft.set_aside(f"Line {number:,}", f"is longer than {_LINE_BYTES >> 20} MB")
+            draft.counts.rows += 1
+            number += 1
+
+
+def _blocks(stream: IO[bytes], overlong: list[bytes]) -> Iterator[bytes]:
+    """Runs of whole lines. It stops at a line that is too long to hold, and leaves that one's start in `overlong`."""
+    while block := stream.read(_BLOCK_BYTES):
+        rest = stream.readline(_LINE_BYTES)
+        if len(rest) == _LINE_BYTES and not rest.endswith(b"\n"):
+            whole = block.rfind(b"\n") + 1
+            overlong.append(block[whole:] + rest)
+            yield from [block[:whole]] if whole else ()
+            return
+        yield block + rest
+
+
+def _copy_line(start: bytes, stream: IO[bytes], file: IO[bytes]) -> None:
+    piece = start
+    while piece and not piece.endswith(b"\n"):
+        file.write(piece)
+        piece = stream.readline(_BLOCK_BYTES)
+    file.write(piece or b"\n")
+
+
+def _lines_of(block: bytes) -> list[bytes]:
+    lines = block.split(b"\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def _parsed(lines: list[bytes]) -> list[Any]:
+    """None for a line that is no JSON."""
+    values = []
+    for line in lines:
+        try:
+            values.append(orjson.loads(line))
+        except orjson.JSONDecodeError:
+            values.append(_leniently_parsed(line))
+    return values
+
+
+def _leniently_parsed(line: bytes) -> Any:
+    """What strict JSON forbids, and real corpora hold: NaN, half an emoji, a raw tab, a byte-order mark."""
+    with suppress(ValueError, RecursionError):
+        text = line.decode("utf-8-sig")
+        return _parse_leniently(text) if text.strip() else _BLANK
+    return None
+
+
+def _judge_objects(work: Work, block: bytes) -> _Judged:
+    lines, names = _lines_of(block), work.layout.names
+    records = _parsed(lines)
+    unread = {row: records[row] for row, record in enumerate(records) if type(record) is not dict}
+    faults = {row: "is not a JSON object" if type(_decoded(lines[row])) is str else "is not UTF-8" for row in unread}
+    for row in unread:
+        records[row] = {}
+    verdicts = work.judge([[[its.get(key) for its in records] for key in side] for side in work.layout.sides], faults)
+    blanks = [verdicts.faults.pop(row) for row, value in unread.items() if value is _BLANK]
+
+    pieces, renamed = list[bytes | memoryview](), 0
+    for row, *values in zip(verdicts.kept, *verdicts.added.values(), strict=True):
+        own = names if records[row].keys().isdisjoint(names) else free_names(names, records[row])
+        renamed += own is not names
+        opened = lines[row].removeprefix(codecs.BOM_UTF8).rstrip()[:-1]
+        pieces += opened, b",", orjson.dumps(dict(zip(own, values, strict=True)))[1:], b"\n"
+    return _Judged(lines, verdicts, b"".join(pieces), blank=len(blanks), renamed=renamed)
+
+
+def _judge_texts(work: Work, block: bytes) -> _Judged:
+    lines, names = _lines_of(block), work.layout.names
+    verdicts = work.judge([[list(map(_decoded, lines))]], {})
+    scores = (dict(zip(names, values, strict=True)) for values in zip(*verdicts.added.values(), strict=True))
+    written = b"".join([lines[row] + b"\n" for row in verdicts.kept])
+    return _Judged(lines, verdicts, written, b"".join([orjson.dumps(its) + b"\n" for its in scores]))
+
+
+def _decoded(line: bytes) -> str | bytes:
+    try:
+        return line.decode().removeprefix("\ufeff").removesuffix("\r")
+    except UnicodeDecodeError:
+        return line

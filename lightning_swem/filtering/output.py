@@ -1,0 +1,161 @@
+"""The output folder. A shard appears there whole, after a receipt that tells a later run what it was made from."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.files import check_writable, created, held, move, naming, unique_name
+from lightning_swem.base.notices import notice
+from lightning_swem.filtering.corpus import Shard
+
+# The files of a shard, by its name. Spark, Ray and pyarrow pass over what starts with a dot or an underscore.
+REJECTED = "_rejected"
+KEPT_ROWS, SCORES, BAD_ROWS, _FAULTS = "{}", "_scores/{}.scores", f"{REJECTED}/{{}}.rows", f"{REJECTED}/{{}}.log"
+_FILES = (_FAULTS, BAD_ROWS, SCORES, KEPT_ROWS)  # in the order in which they appear
+_RECEIPTS, _DRAFTS, _LOCK = ".filter/receipts", ".filter/drafts", ".filter/lock"
+_LOCK_SECONDS = 2  # the workers of a run that was just killed end within moments
+_FAULTS_NAMED = 3
+
+
+@dataclass
+class Counts:
+    rows: int = 0
+    kept: int = 0
+    bad: int = 0
+    renamed: int = 0  # kept rows whose added keys needed other names than the rest
+    faults: list[str] = field(default_factory=list)  # a sentence for each of the first bad rows
+
+    @property
+    def dropped(self) -> int:
+        return self.rows - self.kept - self.bad
+
+    def __add__(self, other: "Counts") -> "Counts":
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return Counts(**sums | {"faults": sums["faults"][:_FAULTS_NAMED]})
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    job: str
+    source: str
+    stamp: list[int]  # the source's size and time
+    size: int  # of the result
+    counts: dict[str, Any]
+
+
+class Draft:
+    """The files of one shard, while they are being written."""
+
+    def __init__(self, shard: Shard, folder: Path, closing: ExitStack) -> None:
+        self.counts, self.paths = Counts(), dict[str, Path]()
+        self._shard, self._folder, self._closing, self._files = shard, folder, closing, dict[str, IO[bytes]]()
+
+    def file(self, kind: str = KEPT_ROWS) -> IO[bytes]:
+        """It is made when it is first asked for."""
+        if kind not in self._files:
+            self.paths[kind] = path = self._folder / unique_name("draft")
+            self._files[kind] = self._closing.enter_context(created(path, like=path))
+        return self._files[kind]
+
+    def set_aside(self, place: str, fault: str) -> None:
+        """Count a bad row, and say why. Its format writes the row itself to `BAD_ROWS`."""
+        sentence = f"{place} of {self._shard.path} {fault}."
+        self.file(_FAULTS).write(f"{sentence}\n".encode(errors="backslashreplace"))
+        self.counts.bad += 1
+        if len(self.counts.faults) < _FAULTS_NAMED:
+            self.counts.faults.append(sentence)
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    job: str  # the same only if the model and the options are
+
+    def paths(self, name: str) -> list[Path]:
+        return [self.folder / kind.format(name) for kind in _FILES]
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out, and clears away any drafts that a killed one has left."""
+        check_writable(self.folder, f"{self.folder} cannot be written")
+        (self.folder / _RECEIPTS).mkdir(parents=True, exist_ok=True)
+        with held(self.folder / _LOCK, _LOCK_SECONDS) as is_ours:
+            if not is_ours:
+                raise InputError(f"Another run is writing to {self.folder}; wait for it, or choose another folder.")
+            shutil.rmtree(self.folder / _DRAFTS, ignore_errors=True)
+            (self.folder / _DRAFTS).mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.folder / _DRAFTS, ignore_errors=True)
+
+    def resume(self, shards: list[Shard]) -> dict[Shard, Counts]:
+        """The shards that are done. The others' results go now, so that the folder never mixes two jobs."""
+        receipts, names = self._receipts(), {shard.name for shard in shards}
+        for name, receipt in receipts.items():
+            if receipt.job != self.job and name not in names and (self.folder / name).exists():
+                problem = f"{self.folder / name} was filtered with another model or other options"
+                raise InputError(f"{problem}, and is not among these shards; choose another folder.")
+        for shard in shards:
+            self._check_place(shard, receipts.get(shard.name))
+        finished = (shard for shard in shards if self._is_done(shard, receipts.get(shard.name)))
+        done = {shard: Counts(**receipts[shard.name].counts) for shard in finished}
+        stale = [shard for shard in shards if shard not in done and (self.folder / shard.name).exists()]
+        if any(receipts[shard.name].job != self.job for shard in stale):
+            notice(f"The model or the options are not those of the last run into {self.folder}, so this starts over.")
+        elif stale:
+            notice(f"Shards that have changed since the last run are filtered again: {len(stale):,}.")
+        for shard in (shard for shard in shards if shard not in done):
+            for path in self.paths(shard.name):
+                path.unlink(missing_ok=True)
+        return done
+
+    def _receipts(self) -> dict[str, _Receipt]:
+        receipts = {}
+        for path in (self.folder / _RECEIPTS).rglob("*.receipt"):
+            with suppress(OSError, ValueError, TypeError):
+                name = path.relative_to(self.folder / _RECEIPTS).as_posix().removesuffix(".receipt")
+                receipts[name] = _Receipt(**json.loads(path.read_bytes()))
+        return receipts
+
+    def _check_place(self, shard: Shard, receipt: _Receipt | None) -> None:
+        """Only the result of this very shard is ever replaced. A corpus may have been moved, or a shard mended."""
+        if not (there := next((path for path in self.paths(shard.name) if path.exists()), None)):
+            return
+        if receipt is None:
+            raise InputError(
+                f"{there} is there already, and is no result of filter; move it, or choose another folder."
+            )
+        if receipt.source != str(shard.path.resolve()) and receipt.stamp != [shard.size, shard.modified]:
+            raise InputError(f"{there} was made from {receipt.source}, not {shard.path}; choose another folder.")
+
+    def _is_done(self, shard: Shard, receipt: _Receipt | None) -> bool:
+        if receipt is None or not (result := self.folder / shard.name).is_file():
+            return False
+        return (receipt.job, receipt.stamp, receipt.size) == (
+            self.job,
+            [shard.size, shard.modified],
+            result.stat().st_size,
+        )
+
+    @contextmanager
+    def drafting(self, shard: Shard) -> Iterator[Draft]:
+        """Unless this ends in an error, the draft's files then take their places."""
+        with naming(self.folder / shard.name), ExitStack() as closing:
+            draft = Draft(shard, self.folder / _DRAFTS, closing)
+            yield draft
+        size, stamp = draft.paths[KEPT_ROWS].stat().st_size, [shard.size, shard.modified]
+        receipt = _Receipt(self.job, str(shard.path.resolve()), stamp, size, asdict(draft.counts))
+        written = self.folder / _DRAFTS / unique_name("receipt")
+        with naming(self.folder / shard.name), created(written, like=written) as file:
+            file.write(json.dumps(asdict(receipt)).encode())
+        moves = {written: self.folder / _RECEIPTS / f"{shard.name}.receipt"}
+        moves |= {draft.paths[kind]: self.folder / kind.format(shard.name) for kind in _FILES if kind in draft.paths}
+        for source, target in moves.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            move(source, target)

@@ -1,0 +1,98 @@
+"""A process for each core, which takes a shard at a time. Where there are fewer shards, threads use the other cores."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Generator
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_swem.base.errors import InputError
+from lightning_swem.base.notices import progress
+from lightning_swem.filtering.corpus import Shard
+from lightning_swem.filtering.formats import format_of
+from lightning_swem.filtering.judge import Judge, Layout
+from lightning_swem.filtering.output import Counts, Output
+from lightning_swem.filtering.work import Work
+
+# A forked worker has the model and its compiled kernels at once, and shares their memory. Only Linux forks safely.
+_START = "fork" if sys.platform == "linux" else "spawn"
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class _Job:
+    judge: Judge
+    layout: Layout
+    output: Output
+    threads: int
+    read: (
+        Any  # each shard's bytes so far. This and the next are shared memory, with no lock for a killed worker to keep
+    )
+    is_stopped: Any
+
+
+_job: _Job  # in a worker
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def filtered(
+    shards: list[Shard], judge: Judge, layout: Layout, output: Output, cores: int
+) -> Generator[tuple[Shard, Counts | InputError], None, None]:
+    """Each shard as it ends, with its counts or with why it could not be read. Closing this stops the work."""
+    context, processes = multiprocessing.get_context(_START), min(cores, len(shards))
+    shared = context.RawArray("q", len(shards)), context.RawValue("b")
+    job = _Job(judge, layout, output, -(-cores // processes), *shared)
+    judge([[["A first text loads the kernels."]] for _ in layout.sides], {})
+    pool = ProcessPoolExecutor(processes, context, _start, (job,))
+    try:
+        largest_first = sorted(enumerate(shards), key=lambda pair: -pair[1].size)  # so that no core ends long after
+        pending = {pool.submit(_filter, index, shard): shard for index, shard in largest_first}
+        with progress("Filtering", sum(shard.size for shard in shards)) as bar:
+            bar.unit = "B"
+            while pending:
+                for ended in wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    yield pending.pop(ended), ended.result()
+                bar.update(sum(job.read) - bar.n)
+    except BrokenProcessPool as error:
+        raise OSError("A worker was killed, perhaps for lack of memory, of which fewer --workers need less.") from error
+    finally:
+        job.is_stopped.value = True
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(job: _Job) -> None:
+    global _job
+    _job = job
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops its workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """Or else a killed run's workers would go on writing beside the next run's."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _filter(index: int, shard: Shard) -> Counts | InputError:
+    def advance(share: float) -> None:
+        if _job.is_stopped.value:
+            raise _StoppedError
+        _job.read[index] = int(share * shard.size)
+
+    try:
+        with _job.output.drafting(shard) as draft:
+            format_of(shard.path).filter(shard.path, Work(_job.judge, _job.layout, draft, _job.threads, advance))
+    except InputError as error:
+        return error
+    finally:
+        _job.read[index] = shard.size
+    return draft.counts
