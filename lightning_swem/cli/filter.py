@@ -1,9 +1,11 @@
 """Score a corpus of shards, and keep the rows that pass."""
 
 import argparse
+import gc
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,20 +37,31 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.min_score is not None and not math.isfinite(parsed.min_score):
         raise InputError(f"--min-score must be a number, not {parsed.min_score}.")
 
-    from lightning_swem.filtering.job import filter_corpus
-    from lightning_swem.filtering.judge import Rule
-    from lightning_swem.kernels.runtime import available_threads
-    from lightning_swem.serving.predictor import Predictor
+    with _starting_up():
+        from lightning_swem.filtering.job import filter_corpus
+        from lightning_swem.filtering.judge import Judge, Rule
+        from lightning_swem.kernels.runtime import available_threads
+        from lightning_swem.serving.predictor import Predictor
 
-    predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
-    rule = Rule(parsed.keep, parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix)
-    cores = parsed.workers or available_threads()
-    outcome = filter_corpus(predictor, parsed.inputs, parsed.output, rule, cores, _log)
+        predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
+        judge = Judge(predictor, Rule(parsed.keep, parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix))
+    outcome = filter_corpus(judge, parsed.inputs, parsed.output, parsed.workers or available_threads(), _log)
     if outcome.done:
         _report(outcome, parsed)
     if outcome.failed:
         first = outcome.failed[min(outcome.failed, key=lambda shard: shard.name)]
         raise InputError(f"{first} Shards that were not filtered: {len(outcome.failed):,} of {outcome.shards:,}.")
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """Collecting garbage among the libraries' objects slows the start, and copies the pages that workers share."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _log(shard: "Shard", outcome: "Outcome") -> None:

@@ -45,13 +45,13 @@ def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[
 
 def _shards_in(folder: Path, output: Path) -> list[Path]:
     def files(inner: Path) -> Iterator[Path]:
-        for path in visible(inner):
+        for path in () if holds_model(inner) else visible(inner):
             if is_aside(path.name):
                 continue
             if not path.is_dir():
                 yield path
             elif path.resolve() not in (output.resolve(), inner.resolve(), *inner.resolve().parents):  # links may loop
-                yield from () if holds_model(path) else files(path)
+                yield from files(path)
 
     found = sorted(files(folder), key=in_order)
     if not (shards := [file for file in found if suffix_of(file.name) in _SUFFIXES]):

@@ -13,7 +13,7 @@ from lightning_swem.data.readers.files import TABLE_SUFFIXES
 from lightning_swem.data.readers.source import suffix_of
 from lightning_swem.data.tables import SAMPLE_ROWS, Columns, table_from_columns
 from lightning_swem.filtering import lines, parquet
-from lightning_swem.filtering.judge import Judge, Layout, Rule, free_names
+from lightning_swem.filtering.judge import Judge, Layout, free_names
 from lightning_swem.filtering.work import Work
 from lightning_swem.text.packing import open_unpacked, packing_of
 
@@ -50,9 +50,9 @@ def format_of(path: Path) -> Format:
     raise InputError(f"{path} is not JSON Lines, Parquet or plain lines; convert it, or use `lightning-swem predict`.")
 
 
-def layout_of(paths: list[Path], judge: Judge, rule: Rule) -> Layout:
+def layout_of(paths: list[Path], judge: Judge) -> Layout:
     """One for the whole corpus, so that its shards stay alike. The text's column is found as `predict` finds it."""
-    taken, rows, name = set[str](), list[dict[str, Any]](), ""
+    rule, taken, rows, name = judge.rule, set[str](), list[dict[str, Any]](), ""
     for path in paths:
         with suppress(InputError):  # a damaged shard is reported when its turn comes
             its = format_of(path)

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_swem import __version__
-from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import notice
 from lightning_swem.data.overwriting import refuse_overwriting
 from lightning_swem.filtering.corpus import Shard, find_shards
 from lightning_swem.filtering.formats import layout_of
-from lightning_swem.filtering.judge import Judge, Rule
+from lightning_swem.filtering.judge import Judge
 from lightning_swem.filtering.output import Counts, Output
 from lightning_swem.filtering.workers import filtered
-from lightning_swem.serving.predictor import Predictor
 
 
 @dataclass
@@ -31,24 +30,23 @@ class Outcome:
 
 
 def filter_corpus(
-    predictor: Predictor,
+    judge: Judge,
     inputs: Sequence[str | os.PathLike[str]],
     folder: Path,
-    rule: Rule,
     cores: int,
     on_shard: Callable[[Shard, Outcome], None],
 ) -> Outcome:
     """A shard that cannot be read does not stop the others. `on_shard` is called as each one ends."""
-    judge, shards = Judge(predictor, rule), find_shards(inputs, folder)
+    shards, model = find_shards(inputs, folder), judge.predictor.artifact
     paths = [shard.path for shard in shards]
-    layout = layout_of(paths, judge, rule)
-    facts = (__version__, predictor.artifact.checksum, judge.kept_label, rule.min_score, layout)
+    layout = layout_of(paths, judge)
+    facts = (__version__, model.checksum, judge.kept_label, judge.rule.min_score, layout)
     output = Output(folder, hashlib.sha256(repr(facts).encode()).hexdigest())
     written = (path for shard in shards for path in output.paths(shard.name))
-    refuse_overwriting(*written, data=paths, models=[predictor.artifact.folder])
+    refuse_overwriting(*written, data=paths, models=[model.folder])
     for field_name, name in zip(judge.fields, layout.names, strict=True):
-        if name != (wanted := rule.prefix + field_name):
-            notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {listing([name])}.")
+        if name != (wanted := judge.rule.prefix + field_name):
+            notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {name!r}.")
 
     with output.claimed():
         outcome = Outcome(len(shards), output.resume(shards))

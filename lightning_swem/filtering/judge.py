@@ -43,7 +43,7 @@ class Judge:
     def __init__(self, predictor: Predictor, rule: Rule) -> None:
         if not predictor.labels:
             raise InputError(NO_LABELS)
-        self.predictor, self._task, self._min_score = predictor, predictor.artifact.config.task, rule.min_score
+        self.predictor, self.rule, self._task = predictor, rule, predictor.artifact.config.task
         if rule.text_pair is not None and not predictor.takes_pairs:
             raise InputError("This model classifies single texts, so it takes no --text-pair.")
         if rule.keep is not None and not self._task.has_classes:
@@ -52,6 +52,7 @@ class Judge:
             raise InputError(f"--min-score must be a probability, from 0 to 1, not {rule.min_score:g}.")
         self.kept_label = None if rule.keep is None else _index_of(rule.keep, predictor)
         self.fields = ("label", "score") if self._task.has_classes and rule.keep is None else ("score",)
+        self._scored(*[["A first text loads the kernels, once for all workers."]] * (1 + predictor.takes_pairs))
 
     def __call__(self, sides: list[list[list[Any]]], faults: dict[int, str]) -> Verdicts:
         """Judge a batch.
@@ -73,7 +74,7 @@ class Judge:
         for start in range(0, len(rows), step):
             for field, values in zip(added, self._scored(*(side[start : start + step] for side in texts)), strict=True):
                 added[field] += values
-        if (least := self._min_score) is not None:
+        if (least := self.rule.min_score) is not None:
             is_list = "label" in added and not self._task.is_exclusive
             passes = [(max(score, default=0) if is_list else score) >= least for score in added["score"]]
             rows, added = list(compress(rows, passes)), {key: list(compress(its, passes)) for key, its in added.items()}

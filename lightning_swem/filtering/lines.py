@@ -87,7 +87,7 @@ def _filter(path: Path, work: Work, judge: Callable[[bytes], _Judged]) -> None:
             if not overlong:
                 return
             _copy_line(overlong.pop(), stream, draft.file(BAD_ROWS))
-            draft.set_aside(f"Line {number:,}", f"is longer than {_LINE_BYTES >> 20} MB")
+            draft.set_aside(f"Line {number:,}", f"is longer than {_LINE_BYTES:,} bytes")
             draft.counts.rows += 1
             number += 1
 

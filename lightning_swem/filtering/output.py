@@ -1,6 +1,8 @@
 """The output folder. A shard appears there whole, after a receipt that tells a later run what it was made from."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -51,15 +53,16 @@ class _Receipt:
 class Draft:
     """The files of one shard, while they are being written."""
 
-    def __init__(self, shard: Shard, folder: Path, closing: ExitStack) -> None:
+    def __init__(self, shard: Shard, stand_in: Path, closing: ExitStack) -> None:
+        """They lie beside `stand_in`, and take its mode if it exists."""
         self.counts, self.paths = Counts(), dict[str, Path]()
-        self._shard, self._folder, self._closing, self._files = shard, folder, closing, dict[str, IO[bytes]]()
+        self._shard, self._stand_in, self._closing, self._files = shard, stand_in, closing, dict[str, IO[bytes]]()
 
     def file(self, kind: str = KEPT_ROWS) -> IO[bytes]:
         """It is made when it is first asked for."""
         if kind not in self._files:
-            self.paths[kind] = path = self._folder / unique_name("draft")
-            self._files[kind] = self._closing.enter_context(created(path, like=path))
+            self.paths[kind] = path = self._stand_in.with_name(unique_name(self._stand_in.name))
+            self._files[kind] = self._closing.enter_context(created(path, like=self._stand_in))
         return self._files[kind]
 
     def set_aside(self, place: str, fault: str) -> None:
@@ -110,10 +113,17 @@ class Output:
             notice(f"The model or the options are not those of the last run into {self.folder}, so this starts over.")
         elif stale:
             notice(f"Shards that have changed since the last run are filtered again: {len(stale):,}.")
+        for shard in stale:
+            with created(self._stand_in(shard), like=self.folder / shard.name):
+                pass
         for shard in (shard for shard in shards if shard not in done):
             for path in self.paths(shard.name):
                 path.unlink(missing_ok=True)
         return done
+
+    def _stand_in(self, shard: Shard) -> Path:
+        """An empty file, which keeps who may read a result while that is made again."""
+        return self.folder / _DRAFTS / hashlib.sha256(os.fsencode(shard.name)).hexdigest()
 
     def _receipts(self) -> dict[str, _Receipt]:
         receipts = {}
@@ -147,11 +157,11 @@ class Output:
     def drafting(self, shard: Shard) -> Iterator[Draft]:
         """Unless this ends in an error, the draft's files then take their places."""
         with naming(self.folder / shard.name), ExitStack() as closing:
-            draft = Draft(shard, self.folder / _DRAFTS, closing)
+            draft = Draft(shard, self._stand_in(shard), closing)
             yield draft
         size, stamp = draft.paths[KEPT_ROWS].stat().st_size, [shard.size, shard.modified]
         receipt = _Receipt(self.job, str(shard.path.resolve()), stamp, size, asdict(draft.counts))
-        written = self.folder / _DRAFTS / unique_name("receipt")
+        written = self._stand_in(shard).with_suffix(".receipt")
         with naming(self.folder / shard.name), created(written, like=written) as file:
             file.write(json.dumps(asdict(receipt)).encode())
         moves = {written: self.folder / _RECEIPTS / f"{shard.name}.receipt"}

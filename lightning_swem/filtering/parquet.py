@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -93,9 +94,11 @@ def filter_rows(path: Path, work: Work) -> None:
 
 
 def _taken(batch: Any, rows: list[int]) -> Any:
+    """By slices, because `take` and `filter` refuse some types, such as string views."""
     import pyarrow
 
-    return batch if len(rows) == len(batch) else batch.take(pyarrow.array(rows, pyarrow.int64()))
+    runs = ([row for _, row in run] for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]))
+    return pyarrow.concat_batches([batch.slice(run[0], len(run)) for run in runs] or [batch.slice(0, 0)])
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def _writer(output: IO[bytes], schema: Any, like: Any) -> Iterator[Any]:
     import pyarrow
     from pyarrow import parquet
 
-    codec = like.metadata.row_group(0).column(0).compression if like.num_row_groups else "SNAPPY"
+    codec = like.metadata.row_group(0).column(0).compression if like.metadata.num_rows else "SNAPPY"
     has_int96 = any(column.physical_type == "INT96" for column in like.schema)  # Spark reads no other nanoseconds
     options = {"compression": _CODECS.get(codec, codec), "use_deprecated_int96_timestamps": has_int96}
     waiting, size = list[Any](), 0

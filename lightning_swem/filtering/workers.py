@@ -50,7 +50,6 @@ def filtered(
     context, processes = multiprocessing.get_context(_START), min(cores, len(shards))
     shared = context.RawArray("q", len(shards)), context.RawValue("b")
     job = _Job(judge, layout, output, -(-cores // processes), *shared)
-    judge([[["A first text loads the kernels."]] for _ in layout.sides], {})
     pool = ProcessPoolExecutor(processes, context, _start, (job,))
     try:
         largest_first = sorted(enumerate(shards), key=lambda pair: -pair[1].size)  # so that no core ends long after

@@ -1,5 +1,6 @@
 """The recipes of docs/guides/scale.md, as they stand there, each in a process of its own."""
 
+import re
 import shutil
 import sys
 from importlib.util import find_spec
@@ -14,7 +15,9 @@ from lightning_swem import Predictor, TextDataModule
 from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS, fitted, python, run, snippets
 
 PAGE = (ROOT / "docs" / "guides" / "scale.md").read_text(encoding="utf-8")
-RECIPES = dict(zip(("pyspark", "ray", "datasets", "onnx"), snippets(PAGE), strict=True))
+SECTIONS = ("pyspark", "ray", "datatrove", "datasets", "onnx")
+RECIPES = {name: "".join(snippets(text)) for name, text in zip(SECTIONS, PAGE.split("\n## ")[1:], strict=True)}
+FILTER = re.search("`lightning-swem (filter .*?)`", PAGE)[1]
 # Local mode, on the loopback interface alone.
 ENVIRONMENT = {
     "PYSPARK_PYTHON": sys.executable,
@@ -32,27 +35,43 @@ def work(model_folder, tmp_path):
     return tmp_path
 
 
+def rows_in(path):
+    return parquet.read_table(path).sort_by("id").to_pydict()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["pyspark", "ray", "datasets"])
-def test_an_engine_scores_every_row_of_a_parquet_file(engine, work):
+@pytest.mark.parametrize("engine", ["pyspark", "ray", "datatrove", "datasets"])
+def test_an_engine_scores_and_filters_as_we_do(engine, work, command, monkeypatch):
+    """Both jobs in one test, because an engine is slow to start."""
     if find_spec(engine) is None or (engine == "pyspark" and not shutil.which("java")):
         pytest.skip("needs the engines extra, and for Spark, Java")
     texts = [*TEXTS, *AWKWARD_TEXTS, None] * 6
-    parquet.write_table(
-        pyarrow.table({"id": range(len(texts)), "text": texts}), work / "texts.parquet", row_group_size=500
-    )
+    rows = pyarrow.table({"id": range(len(texts)), "text": texts})
+    parquet.write_table(rows, work / "texts.parquet", row_group_size=500)
+    (work / "corpus").mkdir()
+    for number, shard in enumerate((rows.slice(0, 1000), rows.slice(1000))):
+        parquet.write_table(shard, work / "corpus" / f"{number}.parquet")
     # Without this file in its home, Ray asks the clouds' metadata servers where it is, even with its statistics off.
     (work / "ray_bootstrap_config.yaml").write_text("{}")
-    python(SETUP.get(engine, "") + RECIPES[engine], cwd=work, env=ENVIRONMENT | {"HOME": str(work)})
-    scored, predictor = (
-        parquet.read_table(work / "scored").sort_by("id").to_pydict(),
-        Predictor.from_pretrained(work / "model"),
-    )
-    assert (list(scored), scored["text"]) == (["id", "text", "label", "score"], texts)
-    assert scored["label"] == predictor.predict([text or "" for text in texts])
-    np.testing.assert_allclose(
-        scored["score"], predictor.predict_proba([text or "" for text in texts]).max(1), atol=1e-6
-    )
+    (work / "job.py").write_text(SETUP.get(engine, "") + RECIPES[engine])
+    run(sys.executable, "job.py", cwd=work, env=ENVIRONMENT | {"HOME": str(work)})
+
+    if engine != "datatrove":
+        scored, predictor = rows_in(work / "scored"), Predictor.from_pretrained(work / "model")
+        filled = [text or "" for text in texts]
+        assert (list(scored), scored["text"]) == (["id", "text", "label", "score"], texts)
+        assert scored["label"] == predictor.predict(filled)
+        np.testing.assert_allclose(scored["score"], predictor.predict_proba(filled).max(1), atol=1e-6)
+    if engine != "datasets":
+        monkeypatch.chdir(work)
+        command(*FILTER.replace("kept", "ours").split())
+        kept, ours = rows_in("kept"), rows_in("ours")
+        scores = kept.pop("score", None) or [its["score"] for its in kept.pop("metadata")]
+        np.testing.assert_allclose(scores, ours.pop("score"), atol=1e-6)
+        assert kept == ours
+        assert len(texts) / 3 < len(scores) < len(texts) / 1.5
+    if engine in ("pyspark", "ray"):
+        assert rows_in("rejected") == rows_in(sorted(map(str, (work / "ours" / "_rejected").glob("*.rows"))))
 
 
 def test_the_onnx_graph_is_served_with_none_of_our_dependencies(work):
