@@ -43,9 +43,10 @@ def format_of(path: Path) -> Format:
     if head.startswith(_WIDE_MARKS):
         raise InputError(f"{path} is in UTF-16 or UTF-32; save it as UTF-8.")
     is_text = packing != "zip" and head.count(0) <= len(head) / 100
-    if is_text and (lines.holds_objects(path) or suffix in (".jsonl", ".ndjson")):
+    is_called_so = suffix in (".jsonl", ".ndjson") or (suffix == ".json" and not head.strip())
+    if is_text and (is_called_so or lines.holds_objects(path)):
         return JSON_LINES
-    if is_text and (suffix not in TABLE_SUFFIXES or not head.strip()):
+    if is_text and suffix not in TABLE_SUFFIXES:
         return PLAIN_LINES
     raise InputError(f"{path} is not JSON Lines, Parquet or plain lines; convert it, or use `lightning-swem predict`.")
 

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ _MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zst": rb"\x28\xb5\x2f\xfd", "
 _MAGIC["bz2"] = rb"BZh[1-9](1AY&SY|\x17rE8P)"  # a text may begin with the letters alone
 _BUFFER_BYTES, _READ_AHEAD_BYTES = 1 << 16, 1 << 20
 _SUSPECT_RATIO = 100
+_EMPTY_ZSTANDARD = b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
 
 
 def _format_of(stream: Any) -> str | None:
@@ -32,13 +33,18 @@ def is_packed(path: Path) -> bool:
     return packing_of(path) is not None
 
 
-def packed(file: IO[bytes], kind: str | None) -> AbstractContextManager[IO[bytes]]:
-    """A stream that writes to the file in this packing, which is not zip. The file stays open."""
+@contextmanager
+def packed(file: IO[bytes], kind: str | None) -> Iterator[IO[bytes]]:
+    """A stream that writes to a new file in this packing, which is not zip. The file stays open."""
     if kind is None:
-        return nullcontext(file)
+        yield file
+        return
     from xopen import xopen
 
-    return xopen(file, "wb", threads=0, format=kind)
+    with xopen(file, "wb", threads=0, format=kind) as stream:
+        yield stream
+    if kind == "zst" and not file.tell():  # xopen leaves no bytes, which readers take for a cut file
+        file.write(_EMPTY_ZSTANDARD)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def test_an_engine_scores_and_filters_as_we_do(engine, work, command, monkeypatc
     if find_spec(engine) is None or (engine == "pyspark" and not shutil.which("java")):
         pytest.skip("needs the engines extra, and for Spark, Java")
     texts = [*TEXTS, *AWKWARD_TEXTS, None] * 6
-    rows = pyarrow.table({"id": range(len(texts)), "text": texts})
+    rows = pyarrow.table({"id": range(1, len(texts) + 1), "text": texts})  # datatrove would drop an id of 0
     parquet.write_table(rows, work / "texts.parquet", row_group_size=500)
     (work / "corpus").mkdir()
     for number, shard in enumerate((rows.slice(0, 1000), rows.slice(1000))):

@@ -40,7 +40,8 @@ def small_batches(monkeypatch):
 @pytest.mark.parametrize("workers", [1, 5])
 @pytest.mark.parametrize("suffix", ["jsonl", "json.gz", "jsonl.zst", "parquet"])
 def test_shards_keep_their_names_format_and_rows(suffix, workers, filter_, predicted, small_batches):
-    parts = {f"a.{suffix}": slice(50), f"en/b.{suffix}": slice(50, None), f"empty.{suffix}": slice(0)}
+    low = min(range(len(ROWS)), key=lambda at: predicted[at]["score"])
+    parts = {f"a.{suffix}": slice(50), f"en/b.{suffix}": slice(50, None), f"no.{suffix}": slice(low, low + 1)}
     for name, part in parts.items():
         save(f"in/{name}", ROWS[part])
     Path("in/README.md").write_text("A card")
@@ -50,8 +51,14 @@ def test_shards_keep_their_names_format_and_rows(suffix, workers, filter_, predi
     for name, part in parts.items():
         assert load(f"out/{name}") == [row for row in predicted[part] if row["score"] >= least]
         assert packing_of(Path("out", name)) == packing_of(Path("in", name))
-    assert printed.out == "Read 90 rows in 3 shards: kept 85, dropped 5, set aside 0 as bad.\nSaved to out\n"
+    assert printed.out == "Read 91 rows in 3 shards: kept 85, dropped 6, set aside 0 as bad.\nSaved to out\n"
     assert "Shard 3 of 3" in printed.err
+
+
+def test_empty_shards_stay_empty(filter_):
+    names = {save(f"in/a.{suffix}", []).name for suffix in ("jsonl", "json.gz", "parquet")}
+    assert "Read 0 rows in 3 shards" in filter_("in").out
+    assert {name: load(f"out/{name}") for name in shown("out")} == {name: [] for name in names}
 
 
 @pytest.mark.parametrize("label", ["negative", "__label__negative"])
