@@ -13,7 +13,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import orjson
@@ -24,19 +23,20 @@ from xopen import xopen
 from benchmarks.peers import rivals
 from benchmarks.peers.sets import train_and_test
 from benchmarks.stored import RESULTS
-from lightning_swem import train
+from lightning_swem import Predictor, train
 from lightning_swem.base.hardware import processor
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
 _SHARDS, _MIN_SCORE = 8, 0.5
-# Format, copies, rounds, and who runs. A large corpus takes fastText too long to run in every format.
+# The format, the copies of the corpus, and who runs.
 _CASES = (
-    ("jsonl", 1, 3, ("ours", "loop", "tuned")),
-    ("jsonl.gz", 1, 3, ("ours", "loop", "tuned")),
-    ("parquet", 1, 3, ("ours", "loop")),
-    ("jsonl.gz", 10, 1, ("ours", "loop", "tuned")),
-    ("parquet", 10, 1, ("ours",)),
+    ("jsonl", 1, ("ours", "loop", "tuned")),
+    ("jsonl.gz", 1, ("ours", "loop")),
+    ("jsonl.zst", 1, ("ours", "loop")),
+    ("parquet", 1, ("ours", "loop")),
+    ("jsonl.gz", 10, ("ours", "loop")),
+    ("parquet", 10, ("ours", "loop")),
 )
 # A process's peak memory starts from its parent's, so a small one stands between this one and the command.
 _WATCHER = """
@@ -83,7 +83,7 @@ def _rows_in(folder: Path) -> int:
 
 def _watched(command: list[Any], output: Path) -> dict[str, float]:
     run = subprocess.run([sys.executable, "-c", _WATCHER, *map(str, command)], check=True, stdout=subprocess.PIPE)
-    figures = json.loads(run.stdout) | {"kept": _rows_in(output)}
+    figures = {name: round(value, 2) for name, value in json.loads(run.stdout).items()} | {"kept": _rows_in(output)}
     shutil.rmtree(output)
     return figures
 
@@ -91,6 +91,7 @@ def _watched(command: list[Any], output: Path) -> dict[str, float]:
 def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
     ours, theirs, shards, output = (scratch / name for name in ("model", "model.bin", "shards", "output"))
     labels = train(data / "train.jsonl.gz", ours).labels
+    Predictor.from_pretrained(ours).logits(["This compiles the kernels, which is done once on a machine."])
     rivals.FastText(train_and_test(data)[0], scratch).fit().model.save_model(str(theirs))
     flags = ["--output", output, "--keep", labels[1], "--min-score", _MIN_SCORE, "--workers", cores]
     loop = [sys.executable, Path(__file__).with_name("fasttext_loop.py"), theirs, shards, output, "__label__1"]
@@ -100,13 +101,10 @@ def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
         "tuned": [*loop, _MIN_SCORE, cores, "tuned"],
     }
     rows, cases = list(_reviews(data)), []
-    for suffix, copies, rounds, names in _CASES:
+    for suffix, copies, names in _CASES:
         case = {"format": suffix, "rows": copies * len(rows), "bytes": _write_shards(shards, rows, suffix, copies)}
-        runs = [{name: _watched(commands[name], output) for name in names} for _ in range(rounds)]
-        for name in names:
-            case[name] = {key: round(median(run[name][key] for run in runs), 2) for key in runs[0][name]}
-        print(json.dumps(case), flush=True)
-        cases.append(case)
+        cases.append(case | {name: _watched(commands[name], output) for name in names})
+        print(json.dumps(cases[-1]), flush=True)
         shutil.rmtree(shards)
     return cases
 

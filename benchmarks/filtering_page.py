@@ -5,7 +5,7 @@ from typing import Any
 from benchmarks.stored import load
 from lightning_swem.artifact.markdown import table
 
-_FORMATS = {"jsonl": "JSON Lines", "jsonl.gz": "JSON Lines, gzip", "parquet": "Parquet"}
+_FORMATS = {"jsonl": "JSON Lines", "jsonl.gz": "gzip", "jsonl.zst": "Zstandard", "parquet": "Parquet"}
 
 
 def _row(case: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Telling a shard's format, and what is read from and added to the rows of a corpus."""
 
 import codecs
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,7 +44,10 @@ def format_of(path: Path) -> Format:
     if head.startswith(_WIDE_MARKS):
         raise InputError(f"{path} is in UTF-16 or UTF-32; save it as UTF-8.")
     is_text = packing != "zip" and head.count(0) <= len(head) / 100
-    is_called_so = suffix in (".jsonl", ".ndjson") or (suffix == ".json" and not head.strip())
+    if is_text and b"\n" not in head and head.rstrip().count(b"\r"):
+        raise InputError(f"{path} ends its lines with a carriage return alone; save it with line feeds.")
+    is_document = re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", head)
+    is_called_so = (suffix in (".jsonl", ".ndjson") and not is_document) or (suffix == ".json" and not head.strip())
     if is_text and (is_called_so or lines.holds_objects(path)):
         return JSON_LINES
     if is_text and suffix not in TABLE_SUFFIXES:

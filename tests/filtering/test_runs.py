@@ -159,6 +159,8 @@ def test_the_output_and_a_model_inside_the_corpus_are_no_shards(command):
         ("z.parquet", lambda whole: whole[:4] + bytes(3000) + whole[3004:], "cannot be read"),
         ("z.jsonl", lambda whole: whole.decode().encode("utf-16"), "is in UTF-16"),
         ("z.json", lambda whole: b'[\n{"text": "a"},\n{"text": "b"}\n]', "is not JSON Lines"),
+        ("z.jsonl", lambda whole: b'[{"text": "a"}, {"text": "b"}]', "is not JSON Lines"),
+        ("z.jsonl", lambda whole: whole.replace(b"\n", b"\r"), "ends its lines with a carriage return"),
         ("z.csv", lambda whole: b"text\ngreat\n", "is not JSON Lines"),
         ("z.bin", lambda whole: bytes(100), "is not JSON Lines"),
     ],
