@@ -66,9 +66,9 @@ def _starting_up() -> Iterator[None]:
 
 def _log(shard: "Shard", outcome: "Outcome") -> None:
     """A terminal has a bar instead."""
-    if shard in outcome.failed:
+    if shard in outcome.failed and outcome.shards > 1:
         notice(str(outcome.failed[shard]))
-    elif not sys.stderr.isatty():
+    if shard in outcome.done and not sys.stderr.isatty():
         counts, ended = outcome.done[shard], len(outcome.done) + len(outcome.failed)
         say(
             f"Shard {ended:,} of {outcome.shards:,}, {shard.name}: kept {counts.kept:,} of {counts.rows:,}.", sys.stderr

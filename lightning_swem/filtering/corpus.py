@@ -12,6 +12,7 @@ from lightning_swem.data.paths import expanded, in_order, is_aside
 from lightning_swem.data.readers.class_folders import visible
 from lightning_swem.data.readers.source import suffix_of
 
+STATE = ".filter"  # what an output folder keeps for the next run
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".txt")  # of the files that are taken from a folder
 
 
@@ -21,6 +22,11 @@ class Shard:
     name: str  # its path within the output folder
     size: int
     modified: int  # nanoseconds
+
+    @property
+    def stamp(self) -> list[int]:
+        """What tells that it has changed, without reading it."""
+        return [self.size, self.modified]
 
 
 def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[Shard]:
@@ -35,6 +41,11 @@ def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[
             raise InputError(f"{given} is no file on disk; for a pipe, use `lightning-swem predict`.")
         else:
             raise InputError(f"There is no file or folder at {given}.")
+    # A glob that is given again may match what the first run wrote.
+    results = {path for path in names if path.resolve().is_relative_to(output.resolve())}
+    if (output / STATE).is_dir() and 0 < len(results) < len(names):
+        notice(f"The files within {output} are results, and are not filtered again.")
+        names = {path: name for path, name in names.items() if path not in results}
     paths = {Path(os.path.abspath(path)): path for path in names}  # noqa: PTH100, since a link keeps its own name
     if len({names[path] for path in paths.values()}) < len(paths):
         root = os.path.commonpath(list(paths))

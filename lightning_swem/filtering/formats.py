@@ -48,7 +48,7 @@ def format_of(path: Path) -> Format:
         raise InputError(f"{path} ends its lines with a carriage return alone; save it with line feeds.")
     is_document = re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", head)
     is_called_so = (suffix in (".jsonl", ".ndjson") and not is_document) or (suffix == ".json" and not head.strip())
-    if is_text and (is_called_so or lines.holds_objects(path)):
+    if (is_text and is_called_so) or (packing != "zip" and lines.holds_objects(path)):
         return JSON_LINES
     if is_text and suffix not in TABLE_SUFFIXES:
         return PLAIN_LINES

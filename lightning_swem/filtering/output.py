@@ -13,13 +13,13 @@ from typing import IO, Any
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.files import check_writable, created, held, move, naming, unique_name
 from lightning_swem.base.notices import notice
-from lightning_swem.filtering.corpus import Shard
+from lightning_swem.filtering.corpus import STATE, Shard
 
 # The files of a shard, by its name. Spark, Ray and pyarrow pass over what starts with a dot or an underscore.
 REJECTED = "_rejected"
 KEPT_ROWS, SCORES, BAD_ROWS, _FAULTS = "{}", "_scores/{}.scores", f"{REJECTED}/{{}}.rows", f"{REJECTED}/{{}}.log"
 _FILES = (_FAULTS, BAD_ROWS, SCORES, KEPT_ROWS)  # in the order in which they appear
-_RECEIPTS, _DRAFTS, _LOCK = ".filter/receipts", ".filter/drafts", ".filter/lock"
+_RECEIPTS, _DRAFTS, _LOCK = f"{STATE}/receipts", f"{STATE}/drafts", f"{STATE}/lock"
 _LOCK_SECONDS = 2  # the workers of a run that was just killed end within moments
 _FAULTS_NAMED = 3
 
@@ -45,7 +45,7 @@ class Counts:
 class _Receipt:
     job: str
     source: str
-    stamp: list[int]  # the source's size and time
+    stamp: list[int]  # the source's
     size: int  # of the result
     counts: dict[str, Any]
 
@@ -138,20 +138,14 @@ class Output:
         if not (there := next((path for path in self.paths(shard.name) if path.exists()), None)):
             return
         if receipt is None:
-            raise InputError(
-                f"{there} is there already, and is no result of filter; move it, or choose another folder."
-            )
-        if receipt.source != str(shard.path.resolve()) and receipt.stamp != [shard.size, shard.modified]:
+            raise InputError(f"{there} is there already, and filter did not write it; choose another folder.")
+        if receipt.source != str(shard.path.resolve()) and receipt.stamp != shard.stamp:
             raise InputError(f"{there} was made from {receipt.source}, not {shard.path}; choose another folder.")
 
     def _is_done(self, shard: Shard, receipt: _Receipt | None) -> bool:
         if receipt is None or not (result := self.folder / shard.name).is_file():
             return False
-        return (receipt.job, receipt.stamp, receipt.size) == (
-            self.job,
-            [shard.size, shard.modified],
-            result.stat().st_size,
-        )
+        return (receipt.job, receipt.stamp, receipt.size) == (self.job, shard.stamp, result.stat().st_size)
 
     @contextmanager
     def drafting(self, shard: Shard) -> Iterator[Draft]:
@@ -159,8 +153,8 @@ class Output:
         with naming(self.folder / shard.name), ExitStack() as closing:
             draft = Draft(shard, self._stand_in(shard), closing)
             yield draft
-        size, stamp = draft.paths[KEPT_ROWS].stat().st_size, [shard.size, shard.modified]
-        receipt = _Receipt(self.job, str(shard.path.resolve()), stamp, size, asdict(draft.counts))
+        size = draft.paths[KEPT_ROWS].stat().st_size
+        receipt = _Receipt(self.job, str(shard.path.resolve()), shard.stamp, size, asdict(draft.counts))
         written = self._stand_in(shard).with_suffix(".receipt")
         with naming(self.folder / shard.name), created(written, like=written) as file:
             file.write(json.dumps(asdict(receipt)).encode())

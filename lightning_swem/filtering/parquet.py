@@ -39,7 +39,7 @@ def sample(path: Path) -> list[dict[str, Any]]:
 
 
 def _batches(file: Any, path: Path, most: int) -> Iterator[Any]:
-    """A row group at a time, since across them pyarrow cannot read a dictionary within a list."""
+    """Of fewer rows where a row group's are long."""
     with blaming(str(path)):
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
@@ -50,11 +50,8 @@ def _batches(file: Any, path: Path, most: int) -> Iterator[Any]:
 def _holds_text(kind: Any) -> bool:
     from pyarrow import types
 
-    return (
-        str(kind.value_type if types.is_dictionary(kind) else kind)
-        .removeprefix("large_")
-        .startswith(("string", "binary"))
-    )
+    name = str(kind.value_type if types.is_dictionary(kind) else kind)
+    return name.removeprefix("large_").startswith(("string", "binary"))
 
 
 def _texts(column: Any) -> list[Any]:

@@ -6,9 +6,11 @@ import signal
 import sys
 import threading
 from collections.abc import Generator
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from lightning_swem.base.errors import InputError
@@ -29,7 +31,6 @@ class _Job:
     judge: Judge
     layout: Layout
     output: Output
-    threads: int
     read: (
         Any  # each shard's bytes so far. This and the next are shared memory, with no lock for a killed worker to keep
     )
@@ -49,16 +50,20 @@ def filtered(
     """Each shard as it ends, with its counts or with why it could not be read. Closing this stops the work."""
     context, processes = multiprocessing.get_context(_START), min(cores, len(shards))
     shared = context.RawArray("q", len(shards)), context.RawValue("b")
-    job = _Job(judge, layout, output, -(-cores // processes), *shared)
+    job = _Job(judge, layout, output, *shared)
     pool = ProcessPoolExecutor(processes, context, _start, (job,))
     try:
-        largest_first = sorted(enumerate(shards), key=lambda pair: -pair[1].size)  # so that no core ends long after
-        pending = {pool.submit(_filter, index, shard): shard for index, shard in largest_first}
+        pending, ended = {}, SimpleQueue[Future[Counts | InputError]]()
+        for index, shard in enumerate(sorted(shards, key=lambda its: -its.size)):  # so that the cores end together
+            threads = cores // processes + (index < cores % processes)
+            pending[result := pool.submit(_filter, index, shard, threads)] = shard
+            result.add_done_callback(ended.put)
         with progress("Filtering", sum(shard.size for shard in shards)) as bar:
             bar.unit = "B"
             while pending:
-                for ended in wait(pending, _POLL_SECONDS, FIRST_COMPLETED).done:
-                    yield pending.pop(ended), ended.result()
+                with suppress(Empty):
+                    result = ended.get(timeout=_POLL_SECONDS)
+                    yield pending.pop(result), result.result()
                 bar.update(sum(job.read) - bar.n)
     except BrokenProcessPool as error:
         raise OSError("A worker was killed, perhaps for lack of memory, of which fewer --workers need less.") from error
@@ -81,7 +86,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _filter(index: int, shard: Shard) -> Counts | InputError:
+def _filter(index: int, shard: Shard, threads: int) -> Counts | InputError:
     def advance(share: float) -> None:
         if _job.is_stopped.value:
             raise _StoppedError
@@ -89,7 +94,7 @@ def _filter(index: int, shard: Shard) -> Counts | InputError:
 
     try:
         with _job.output.drafting(shard) as draft:
-            format_of(shard.path).filter(shard.path, Work(_job.judge, _job.layout, draft, _job.threads, advance))
+            format_of(shard.path).filter(shard.path, Work(_job.judge, _job.layout, draft, threads, advance))
     except InputError as error:
         return error
     finally:

@@ -138,19 +138,19 @@ def test_bad_rows_are_counted_and_set_aside_as_they_were(filter_, predicted, sma
         b'{"text": "cut': "is not a JSON object",
         b'{"text": "' + b"long " * 3000 + b'"}': "is longer than 5,000 bytes",
         b'{"text": "caf\xe9"}': "is not UTF-8",
-        b"[1, 2]": "is not a JSON object",
+        bytes(1000): "is not a JSON object",
         b"[" * 4000: "is not a JSON object",
         b'{"id": 1}': "has no text",
         b'{"text": null}': "has no text",
         b'{"text": ["a"]}': "has a value of type list for its text",
     }
     good = save("good.jsonl", ROWS[: len(bad)]).read_bytes().splitlines()
-    lines = [line for pair in zip(bad, good, strict=True) for line in pair]
+    lines = [line for pair in zip(good, bad, strict=True) for line in pair]
     Path("a.jsonl.gz").write_bytes(gzip.compress(b"\n".join(lines)))
     printed = filter_("a.jsonl.gz")
     assert load("out/a.jsonl.gz") == predicted[:8]
     assert Path("out/_rejected/a.jsonl.gz.rows").read_bytes().splitlines() == list(bad)
-    causes = [f"Line {1 + 2 * at} of a.jsonl.gz {cause}." for at, cause in enumerate(bad.values())]
+    causes = [f"Line {2 + 2 * at} of a.jsonl.gz {cause}." for at, cause in enumerate(bad.values())]
     assert Path("out/_rejected/a.jsonl.gz.log").read_text().splitlines() == causes
     assert "16 rows in 1 shard: kept 8, dropped 0, set aside 8 as bad" in printed.out
     assert causes[0] in printed.err

@@ -146,8 +146,9 @@ def test_names_that_would_clash_keep_their_folders(filter_):
 def test_the_output_and_a_model_inside_the_corpus_are_no_shards(command):
     shutil.copytree("M", "in/model")
     Path("in/loop").symlink_to("..")
-    for _ in range(2):
-        assert "Read 90 rows in 3 shards" in command("filter", "M", "in", "--output", "in/out").out
+    for source in ("in", "in", "in/**/?.jsonl"):
+        assert "Read 90 rows in 3 shards" in command("filter", "M", source, "--output", "in/out").out
+        Path("in/loop").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize(
