@@ -1,4 +1,4 @@
-"""Unpacking by xopen and zipfile, whatever a file is called, and never past the limit on unpacked size."""
+"""Packing and unpacking by xopen and zipfile, whatever a file is called, and never past the limit on unpacked size."""
 
 import io
 import re
@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line, listing
@@ -16,6 +16,7 @@ _MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zst": rb"\x28\xb5\x2f\xfd", "
 _MAGIC["bz2"] = rb"BZh[1-9](1AY&SY|\x17rE8P)"  # a text may begin with the letters alone
 _BUFFER_BYTES, _READ_AHEAD_BYTES = 1 << 16, 1 << 20
 _SUSPECT_RATIO = 100
+_EMPTY_ZSTANDARD = b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
 
 
 def _format_of(stream: Any) -> str | None:
@@ -23,9 +24,27 @@ def _format_of(stream: Any) -> str | None:
     return next((kind for kind, magic in _MAGIC.items() if re.match(magic, stream.peek(10))), None)
 
 
-def is_packed(path: Path) -> bool:
+def packing_of(path: Path) -> str | None:
     with path.open("rb") as file:
-        return _format_of(file) is not None
+        return _format_of(file)
+
+
+def is_packed(path: Path) -> bool:
+    return packing_of(path) is not None
+
+
+@contextmanager
+def packed(file: IO[bytes], kind: str | None) -> Iterator[IO[bytes]]:
+    """A stream that writes to a new file in this packing, which is not zip. The file stays open."""
+    if kind is None:
+        yield file
+        return
+    from xopen import xopen
+
+    with xopen(file, "wb", threads=0, format=kind) as stream:
+        yield stream
+    if kind == "zst" and not file.tell():  # xopen leaves no bytes, which readers take for a cut file
+        file.write(_EMPTY_ZSTANDARD)
 
 
 @contextmanager
