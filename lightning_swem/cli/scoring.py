@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import notice
 from lightning_swem.base.options import CHOICES, check_options
+from lightning_swem.cli.console import data_source
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading, Table
 
 if TYPE_CHECKING:
     from lightning_swem.data.parsing import Schema
+    from lightning_swem.data.readers.pipes import Pipe
     from lightning_swem.serving.predictor import Predictor
 
 _BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_LOGITS = 4096, 1 << 24, 1 << 22
 _MOSTLY_UNKNOWN, _ROWS_SPELLED = 0.5, 200
+_STANDARD_INPUT = "standard input"
+
+Input = str | list[Path]  # as `data_source` gives it; "-" is standard input
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,18 @@ class Batch:
     ids: list[Any] | None
 
 
+class _StoreInput(argparse.Action):
+    def __call__(self, parser: Any, parsed: argparse.Namespace, paths: Any, flag: str | None = None) -> None:
+        setattr(parsed, self.dest, data_source(paths))
+
+
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, or its Hub id")
     parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit on the Hub (default: main)")
+
+
+def add_threads_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True) -> None:
@@ -37,7 +51,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True
     parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
     if pairs:
         parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text's column")
-    parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
+    add_threads_argument(parser)
     for name, text in READING_HELP.items():
         value: dict[str, Any] = {"choices": CHOICES[name]} if name in CHOICES else {"metavar": "NAME"}
         switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
@@ -45,8 +59,9 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a table in any format that train reads, or a text on each line (default: lines of standard input)"
-    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help=kinds)
+    kinds = "a table in any format that train reads, or a text on each line; or several, or a glob"
+    default = "(default: lines of standard input, each answered as it comes)"
+    parser.add_argument("file", metavar="FILE", nargs="*", default=["-"], action=_StoreInput, help=f"{kinds} {default}")
     parser.add_argument("--id", metavar="NAME", help="a column to copy into each result")
 
 
@@ -74,24 +89,28 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
 
     if not (predictor := load_predictor(parsed)).labels:
         raise InputError(NO_LABELS)
-    if parsed.text_pair is not None and not predictor.takes_pairs:
+    if vars(parsed).get("text_pair") is not None and not predictor.takes_pairs:
         raise InputError(f"{parsed.model} classifies single texts, so it takes no --text-pair.")
     return predictor
 
 
-def protect_inputs(predictor: "Predictor", source: str | None, *outputs: Path | None) -> None:
+def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path | None) -> None:
     """Refuse outputs that would overwrite the model, or the data at `source`, which may be "-"."""
     from lightning_swem.data.overwriting import refuse_overwriting
 
     refuse_overwriting(*outputs, data=[sys.stdin if source == "-" else source], models=[predictor.artifact.folder])
 
 
-def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") -> tuple[Table, "Schema"]:
-    """The file, standard input, or the test split of a folder or Hub dataset; and how the model reads it."""
+def open_input(parsed: argparse.Namespace, source: Input, predictor: "Predictor") -> tuple[Table, "Schema"]:
+    """The files, standard input, or the test split of a folder or Hub dataset; and how the model reads it."""
     from lightning_swem.data.annotations import unwrapped
+
+    reading, schema = _how_to_read(parsed, source, predictor)
+    return unwrapped(_table(source, reading, bool(schema.has_pairs))), schema
+
+
+def _how_to_read(parsed: argparse.Namespace, source: Input, predictor: "Predictor") -> tuple[Reading, "Schema"]:
     from lightning_swem.data.parsing import Schema
-    from lightning_swem.data.readers import files
-    from lightning_swem.data.sources import open_source
     from lightning_swem.tasks import chosen_task
 
     flag, pairs = vars(parsed).get, predictor.takes_pairs and "text_pair" in parsed
@@ -103,14 +122,30 @@ def open_input(parsed: argparse.Namespace, source: str, predictor: "Predictor") 
     expected = (*named, *(name for names in schema.remembered.values() for name in names))
     needs_columns = bool(named) or "label" in parsed
     said = {name: getattr(parsed, name) for name in READING_HELP}
-    reading = Reading(**said, expected=expected, needs_columns=needs_columns, is_lenient=True)
-    if source != "-":
-        if files.is_data_file(Path(source)):
-            return unwrapped(files.read_file(Path(source), reading, pairs=pairs)), schema
-        return unwrapped(open_source(source, reading=reading, only="test")["test"]), schema
-    is_table = needs_columns or any(flag(name) is not None for name in ("format", "separator", "header", "sheet"))
-    read = files.read_stream if is_table and parsed.format != "lines" else files.stream_lines
-    return unwrapped(read(sys.stdin.buffer, "standard input", reading, pairs=pairs)), schema
+    is_table = needs_columns or any(flag(name) is not None for name in ("separator", "header", "sheet"))
+    if source == "-" and not is_table:
+        said["format"] = parsed.format or "lines"
+    return Reading(**said, expected=expected, needs_columns=needs_columns, is_lenient=True), schema
+
+
+def _table(source: Input, reading: Reading, pairs: bool) -> Table:
+    from lightning_swem.data.readers import files
+    from lightning_swem.data.sources import open_source
+
+    if source == "-":
+        read = files.stream_lines if reading.format == "lines" else files.read_stream
+        return read(sys.stdin.buffer, _STANDARD_INPUT, reading, pairs=pairs)
+    if isinstance(source, str) and files.is_data_file(Path(source)):
+        return files.read_file(Path(source), reading, pairs=pairs)
+    return open_source(source, reading=reading, only="test")["test"]
+
+
+def _pipe(source: Input, reading: Reading) -> "Pipe | None":
+    from lightning_swem.data.readers.pipes import Pipe, is_pipe
+
+    if source == "-":
+        return Pipe(sys.stdin.buffer, reading, _STANDARD_INPUT) if is_pipe(sys.stdin) else None
+    return Pipe.named(Path(source), reading) if isinstance(source, str) and Path(source).is_fifo() else None
 
 
 def batch_rows(predictor: "Predictor") -> int:
@@ -118,34 +153,53 @@ def batch_rows(predictor: "Predictor") -> int:
 
 
 def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
-    """Mistakes in the arguments are raised at once, before any row is asked for."""
+    """Mistakes in the arguments are raised at once, before any row is asked for. No batch waits for a pipe."""
+    from lightning_swem.data.annotations import unwrapped
     from lightning_swem.data.parsing import text_rows
-    from lightning_swem.serving.predictor import familiarity
 
-    table, schema = open_input(parsed, parsed.file, predictor)
+    reading, schema = _how_to_read(parsed, parsed.file, predictor)
+    pipe, pairs = _pipe(parsed.file, reading), bool(schema.has_pairs)
+    table = unwrapped(pipe.table(pairs) if pipe else _table(parsed.file, reading, pairs))
     carried = [] if parsed.id is None else [table.require(parsed.id, "id")]
     roles = schema.text_roles(table, carried)
-    rows = text_rows(table, roles, carried, "Scoring" if shows_progress else None)
-    size = 1 if parsed.file == "-" and sys.stdin.isatty() else batch_rows(predictor)  # who types expects an answer
+    if pipe:
+        pipe.flow()
+    numbered = text_rows(table, roles, carried, "Scoring" if shows_progress else None)
+    rows = ((sides, others) for _, sides, others in numbered)
 
     def batches() -> Iterator[Batch]:
-        for number, run in enumerate(runs(((sides, others) for _, sides, others in rows), size)):
+        for number, run in enumerate(runs(rows, batch_rows(predictor), (lambda: pipe.is_drained) if pipe else None)):
             texts, *pairs = map(list, zip(*(sides for sides, _ in run), strict=True))
-            rate = predictor.unknown_rate(texts) if number == 0 else 0
-            if rate > _MOSTLY_UNKNOWN and familiarity(predictor, texts[:_ROWS_SPELLED]) < 1 - _MOSTLY_UNKNOWN:
-                notice(f"The model does not know {rate:.0%} of the first rows' tokens, so it has little to go by.")
+            if number == 0:
+                _note_odd_texts(texts, predictor, is_taken_for_lines=reading.format != parsed.format)
             yield Batch(texts, pairs[0] if pairs else None, [others[0] for _, others in run] if carried else None)
 
     return batches()
 
 
-def runs(rows: Iterator[tuple[Any, Any]], size: int) -> Iterator[list[tuple[Any, Any]]]:
-    """Lists of so many rows, or of fewer if their texts, which come first in a row, are long."""
+def _note_odd_texts(texts: list[str], predictor: "Predictor", *, is_taken_for_lines: bool) -> None:
+    from lightning_swem.serving.predictor import familiarity
+
+    if is_taken_for_lines and texts[0].startswith('{"') and texts[0].endswith("}"):
+        notice("Each line of standard input is taken for a text; if they are JSON Lines, pass --format jsonl.")
+    rate = predictor.unknown_rate(texts)
+    if rate > _MOSTLY_UNKNOWN and familiarity(predictor, texts[:_ROWS_SPELLED]) < 1 - _MOSTLY_UNKNOWN:
+        notice(f"The model does not know {rate:.0%} of the first rows' tokens, so it has little to go by.")
+
+
+def runs(
+    rows: Iterator[tuple[Any, Any]], size: int, is_last: Callable[[], bool] | None = None
+) -> Iterator[list[tuple[Any, Any]]]:
+    """Lists of so many rows, or of fewer if their texts, which come first in a row, are long.
+
+    Args:
+        is_last: Asked after each row, whether to end the list with it.
+    """
     run, characters = [], 0
     for row in rows:
         run.append(row)
         characters += sum(map(len, row[0]))
-        if len(run) == size or characters > _BATCH_CHARACTERS:
+        if len(run) == size or characters > _BATCH_CHARACTERS or (is_last and is_last()):
             yield run
             run, characters = [], 0
     if run:
