@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.registration import register_with_transformers
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.libraries import advise_on_missing_libraries
 
 if TYPE_CHECKING:
     from lightning_swem.cli.recipe import Recipe
@@ -49,4 +50,5 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+advise_on_missing_libraries()
 register_with_transformers()

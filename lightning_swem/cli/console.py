@@ -14,6 +14,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.files import cause_of
 from lightning_swem.base.interruptions import interruptible, is_lack_of_memory
 from lightning_swem.base.launch import is_first_process
+from lightning_swem.base.libraries import what_to_install
 from lightning_swem.base.notices import LOGGER
 from lightning_swem.cli.writing import say
 
@@ -33,7 +34,8 @@ class Parser(argparse.ArgumentParser):
         return self._noted(super().parse_intermixed_args(*arguments, **options))
 
     def _noted(self, parsed: argparse.Namespace) -> argparse.Namespace:
-        self.source = next(filter(None, map(vars(parsed).get, ("data", "file", "model"))), None)
+        source = next(filter(None, map(vars(parsed).get, ("data", "file", "model"))), None)
+        self.source = f"{source[0]}{' and the rest' * (len(source) > 1)}" if isinstance(source, list) else source
         return parsed
 
     def error(self, message: str) -> NoReturn:
@@ -81,6 +83,8 @@ def _explained(error: Exception, source: str | None) -> tuple[str, int] | None:
         return f"There is not enough memory{work}; allow more, or use shorter texts, fewer rows or a smaller model.", 2
     if isinstance(error, InputError):
         return str(error), 2
+    if isinstance(error, ModuleNotFoundError) and (advice := what_to_install(error.name)):
+        return advice, 2
     if isinstance(error, OSError):
         sentence = f"{error.strerror}: {error.filename}." if error.filename else cause_of(error)
         return sentence, 2 if isinstance(error, _WRONG_PATHS) else 1
