@@ -6,8 +6,8 @@ from traceback import walk_stack
 
 _WHOLE = "install the whole lightning-swem in place of lightning-swem-lite, with `pip install .` in a checkout"
 _WITH_THE_WHOLE = (
-    *("datasets", "jinja2", "jsonargparse", "lightning", "matplotlib"),
-    *("optuna", "scipy", "sklearn", "torch", "transformers"),
+    *("datasets", "jsonargparse", "lightning", "matplotlib", "optuna"),
+    *("scipy", "sklearn", "torch", "transformers"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import signal
 import socket
@@ -11,17 +12,19 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
+from unittest.mock import Mock
 
-import numpy as np
 import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import BadRequestError
 from scipy.special import expit, softmax
 from transformers import pipeline
 
-from lightning_swem import Predictor
+from lightning_swem import InputError, Predictor
 from lightning_swem.serving import protocol, service
 from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS
+from tests.test_docs import follow, text_of
 
 KEPT = ROOT / "tests" / "formats" / "v2"
 
@@ -173,9 +176,8 @@ def test_sixteen_clients_each_get_their_own_answers(model_folder):
 
 
 def test_a_damaged_model_is_no_fault_of_the_request(url, monkeypatch):
-    monkeypatch.setattr(Predictor, "_logits", lambda self, texts: np.full((len(texts), 2), np.nan))
-    status, refusal = post(url, {"inputs": "great"})
-    assert (status, "is damaged" in refusal["error"]) == (500, True)
+    monkeypatch.setattr(Predictor, "logits", Mock(side_effect=InputError("The model is damaged.")))
+    assert post(url, {"inputs": "great"}) == (500, {"error": "The model is damaged."})
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends Ctrl-C as a signal")
@@ -202,3 +204,16 @@ def test_what_the_command_refuses(refusal, model_folder):
     assert "from 0 to 65,535" in refusal("serve", model_folder, "--port", 70_000)
     assert "host is empty" in refusal("serve", model_folder, "--host=")
     assert "embedder" in refusal("serve", KEPT / "vlae-embedder" / "model", "--port=0")
+
+
+@pytest.mark.slow
+def test_the_guide(url, tmp_path, monkeypatch):
+    """The service that it starts on port 8000 is stood in for by ours, on a free one."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    guide = text_of("docs/guides/serving.md")
+    monkeypatch.setattr("tests.test_docs.text_of", lambda page: guide.replace("http://127.0.0.1:8000", url))
+    follow("docs/guides/serving.md")
+    limits = f"{protocol.MOST_BYTES // 10**6} MB or {protocol.MOST_TEXTS:,} inputs in a request, or over {protocol.MOST_SCORES:,}"
+    assert limits in guide
