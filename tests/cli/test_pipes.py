@@ -18,7 +18,7 @@ from lightning_swem.cli.main import main
 from lightning_swem.data.readers import pipes
 from lightning_swem.data.tables import Reading
 from tests.cli.test_scoring import DIRTY
-from tests.helpers import ROOT, TEXTS, records
+from tests.helpers import ROOT, TEXTS, records, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="waits on pipes with select")
 PATIENCE = 120  # seconds, for the kernels to compile; only a failing test waits them out
@@ -214,3 +214,13 @@ def test_json_lines_that_are_taken_for_texts_get_a_note(piped, model_folder):
     assert "pass --format jsonl" in piped(JSON_LINES.encode(), "predict", model_folder).err
     printed = piped(JSON_LINES.encode(), "predict", model_folder, "--format=lines")
     assert (len(records(printed)), "jsonl" in printed.err) == (len(ROWS), False)
+
+
+@pytest.mark.parametrize("name", ["predict", "embed", "explain"])
+def test_several_files_or_a_glob_are_one_input(name, command, refusal, model_folder, tmp_path):
+    whole = write_jsonl(tmp_path / "all.jsonl", {"text": TEXTS[:4]})
+    parts = [write_jsonl(tmp_path / f"part-{at}.jsonl", {"text": TEXTS[at : at + 2]}) for at in (0, 2)]
+    expected = command(name, model_folder, whole).out
+    assert command(name, model_folder, parts[0], "--threads=1", parts[1]).out == expected
+    assert command(name, model_folder, tmp_path / "part-*.jsonl").out == expected
+    assert "would overwrite" in refusal(name, model_folder, *parts, "--output", parts[1])

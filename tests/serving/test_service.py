@@ -15,6 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest.mock import Mock
 
+import fasttext
 import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import BadRequestError
@@ -23,7 +24,7 @@ from transformers import pipeline
 
 from lightning_swem import InputError, Predictor
 from lightning_swem.serving import protocol, service
-from tests.helpers import AWKWARD_TEXTS, ROOT, TEXTS
+from tests.helpers import AWKWARD_TEXTS, LABELS, ROOT, TEXTS
 from tests.test_docs import follow, text_of
 
 KEPT = ROOT / "tests" / "formats" / "v2"
@@ -95,6 +96,16 @@ def test_each_task_is_answered_as_by_the_pipeline(kind):
             assert post(url, {"inputs": [[text, "so tea"] for text in TEXTS[:3]]}) == (200, expected)
             status, refusal = post(url, {"inputs": ["what of tea", "so tea"]})
             assert (status, "classifies pairs" in refusal["error"]) == (400, True)
+
+
+@pytest.mark.parametrize("loss", ["softmax", "hs", "ova"])
+def test_a_model_of_fasttexts_is_answered_as_by_fasttext(loss, tmp_path):
+    (lines := tmp_path / "train.txt").write_text("".join(map("__label__{} {}\n".format, LABELS, TEXTS)))
+    theirs = fasttext.train_supervised(str(lines), dim=10, loss=loss, thread=1, verbose=0)
+    theirs.save_model(str(tmp_path / "model.bin"))
+    with serving(Predictor.from_pretrained(tmp_path / "model.bin")) as url:
+        found = {f"__label__{its.label}": its.score for its in InferenceClient(url).text_classification("so rude")}
+    assert found == pytest.approx(dict(zip(*theirs.predict("so rude", k=2), strict=True)), abs=1e-4)
 
 
 def test_any_texts_and_what_other_clients_add(url, predictor, monkeypatch):
@@ -215,5 +226,5 @@ def test_the_guide(url, tmp_path, monkeypatch):
     guide = text_of("docs/guides/serving.md")
     monkeypatch.setattr("tests.test_docs.text_of", lambda page: guide.replace("http://127.0.0.1:8000", url))
     follow("docs/guides/serving.md")
-    limits = f"{protocol.MOST_BYTES // 10**6} MB or {protocol.MOST_TEXTS:,} inputs in a request, or over {protocol.MOST_SCORES:,}"
-    assert limits in guide
+    assert f"{protocol.MOST_BYTES // 10**6} MB or {protocol.MOST_TEXTS:,} inputs" in guide
+    assert f"{protocol.MOST_SCORES:,} scores" in guide
