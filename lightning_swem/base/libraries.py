@@ -1,7 +1,6 @@
 """Saying what to install, when our code imports a library that the small install or a missing extra leaves out."""
 
 import sys
-from importlib.abc import MetaPathFinder
 from traceback import walk_stack
 
 _WHOLE = "install the whole lightning-swem in place of lightning-swem-lite, with `pip install .` in a checkout"
@@ -32,8 +31,8 @@ def what_to_install(module: str | None) -> str | None:
     return f"This needs {library}, which is not installed; {REMEDIES[library]}." if library in REMEDIES else None
 
 
-class _Adviser(MetaPathFinder):
-    """Python asks it last, so only about what nobody has found. Other packages' imports fail as they always do."""
+class _Adviser:
+    """A finder of modules. Python asks it last, so only about what is missing. Others' imports fail as ever."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in REMEDIES and _importer().startswith("lightning_swem."):

@@ -153,7 +153,7 @@ def batch_rows(predictor: "Predictor") -> int:
 
 
 def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
-    """Mistakes in the arguments are raised at once, before any row is asked for. No batch waits for a pipe."""
+    """Mistakes in the arguments are raised before any batch is asked for. None waits for a pipe to fill it."""
     from lightning_swem.data.annotations import unwrapped
     from lightning_swem.data.parsing import text_rows
 

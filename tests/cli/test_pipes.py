@@ -102,9 +102,17 @@ def test_half_a_line_holds_up_no_whole_one(conversation, model_folder, predictor
 
 def test_a_line_that_is_not_utf8_waits_for_no_more_evidence(conversation, model_folder, predictor, capsys):
     with conversation("predict", model_folder) as send:
-        for text in ["great", "the café was rude", "great crêpes", "rude"]:
+        for text in ["the café was rude", "great crêpes", "rude"]:
             assert send(f"{text}\n".encode("cp1252")) == results_for(predictor, [text])
-    assert "Line 2 of standard input goes beyond ASCII, and the file is taken for cp1252" in capsys.readouterr().err
+    assert "Line 1 of standard input goes beyond ASCII, and the file is taken for cp1252" in capsys.readouterr().err
+
+
+def test_bad_bytes_in_one_line_spoil_no_later_one(conversation, model_folder, capsys):
+    with conversation("predict", model_folder, "--format=jsonl", "--id=text", "--text=text") as send:
+        sent = [b"great", b"rude \xff", b"\x81\x8d", "上".encode()]
+        read = [send(b'{"text": "%s"}\n' % text)[0]["id"] for text in sent]
+    assert read == ["great", "rude \ufffd", "\ufffd\ufffd", "上"]
+    assert "Line 2 of standard input has U+FFFD" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flags", [["--format=jsonl"], ["--text=body"], []], ids=str)

@@ -43,6 +43,11 @@ class _Arrivals(io.RawIOBase):
         self.burst = io.BytesIO()
         self.is_continuous = False  # then they end only with the pipe
 
+    @property
+    def is_between_lines(self) -> bool:
+        """Whether the writer paused at a line's end. One that sends a file stops anywhere, if it stops at all."""
+        return not self._rest and len(self.burst.getvalue()) < _BURST_BYTES
+
     def readable(self) -> bool:
         return True
 
@@ -108,10 +113,10 @@ class Pipe(Source):
             read = files.stream_lines if kind == "lines" else files.read_stream
             return read(stream, self.name, self.reading, pairs=pairs)
         self.reading, self._bursts = replace(self.reading, format=kind), self._decoded(stream, count)
+        if kind == "lines" and pairs:
+            return pair_table(self.lines, self.notices, self.reading)
         if kind == "lines":
-            return (
-                pair_table(self.lines, self.notices, self.reading) if pairs else plain_table(self.lines, self.notices)
-            )
+            return plain_table(self.lines, self.notices)
         while all(map(str.isspace, self._first)) and (burst := next(self._bursts, None)):
             self._first += burst
         return read_json(self)
@@ -131,7 +136,12 @@ class Pipe(Source):
             yield from burst[last:]
 
     def _decoded(self, stream: Any, count: int) -> Iterator[list[str]]:
-        lines = text_lines(stream, self.reading.encoding, self.notices)
+        encoding = self.reading.encoding
+        if encoding is None and self._arrivals.is_between_lines:
+            with suppress(UnicodeError):  # or a later line's one bad byte would choose the encoding of all the rest
+                self._arrivals.burst.getvalue().decode()
+                encoding = "utf-8"
+        lines = text_lines(stream, encoding, self.notices)
         while count:
             yield list(islice(lines, count))
             count = self._arrivals.advance()
