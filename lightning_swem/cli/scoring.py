@@ -34,7 +34,7 @@ class Batch:
 
 class _StoreInput(argparse.Action):
     def __call__(self, parser: Any, parsed: argparse.Namespace, paths: Any, flag: str | None = None) -> None:
-        setattr(parsed, self.dest, data_source(paths))
+        setattr(parsed, self.dest, self.default if paths in ([], self.default) else data_source(paths))
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +61,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = "a table in any format that train reads, or a text on each line; or several, or a glob"
     default = "(default: lines of standard input, each answered as it comes)"
-    parser.add_argument("file", metavar="FILE", nargs="*", default=["-"], action=_StoreInput, help=f"{kinds} {default}")
+    parser.add_argument("file", metavar="FILE", nargs="*", default="-", action=_StoreInput, help=f"{kinds} {default}")
     parser.add_argument("--id", metavar="NAME", help="a column to copy into each result")
 
 
