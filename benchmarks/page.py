@@ -5,7 +5,18 @@ from statistics import median
 from string import Template
 from typing import Any
 
-from benchmarks import peers_page, published, spelling_page, tasks_page, vlae_page
+from benchmarks import (
+    filtering_page,
+    imported,
+    labelling_page,
+    peers_page,
+    published,
+    serving_page,
+    spelling_page,
+    tasks_page,
+    teaching_page,
+    vlae_page,
+)
 from benchmarks.claims import MARGIN, claims, few_rows
 from benchmarks.experiments import EXPERIMENTS, ROOT
 from benchmarks.stored import load, recipe_score, study
@@ -145,6 +156,11 @@ def render() -> str:
         commands=commands(),
         **peers_page.parts(),
         **spelling_page.parts(),
+        **teaching_page.parts(),
+        **labelling_page.parts(),
+        **imported.parts(),
+        **filtering_page.parts(),
+        **serving_page.parts(),
         **vlae_page.parts(),
         **tasks_page.parts(),
     )
@@ -153,5 +169,6 @@ def render() -> str:
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
     peers_page.save_plot(PAGE.parent / "plots" / "peers.png")
+    teaching_page.save_plot(PAGE.parent / "plots" / "few-labels.png")
     for plotted in PLOTTED:
         save_plot(study(plotted), PAGE.parent / "plots" / f"{plotted}.png")

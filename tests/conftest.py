@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.loopback_hub import LoopbackHub
 
-# The Hub client reads these when it is imported. With them, no test leaves this machine or touches the user's caches.
+USERS_ENVIRONMENT = dict(os.environ)  # with which one slow test downloads a real teacher
+# The Hub client reads these when it is imported. With them, no other test leaves this machine or touches its caches.
 assert "huggingface_hub" not in sys.modules
 HUB = LoopbackHub()
 SCRATCH = tempfile.TemporaryDirectory(prefix="lightning-swem-tests-")

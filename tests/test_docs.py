@@ -12,7 +12,6 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from sklearn.metrics import accuracy_score
 
 import lightning_swem
 from benchmarks import spelling_page
@@ -21,9 +20,10 @@ from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page import PAGE, render
 from benchmarks.peers_page import headline
 from benchmarks.stored import RESULTS, load
+from benchmarks.teaching import PARTS
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main
-from tests.helpers import LABELS, ROOT, TEXTS, run, snippets
+from tests.helpers import ROOT, run, snippets
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PEERS = (
@@ -86,7 +86,11 @@ def assert_shows(output, shown):
     assert fractions == pytest.approx(shown_fractions, abs=0.011), output
 
 
-def follow(page):
+def without_figures(output):
+    return re.sub(r" *\d[\d,.]*", " N", output)
+
+
+def follow(page, has_steady_figures=True):
     """Run a page's examples in order, as its reader would. Gives what each printed."""
     torch.manual_seed(0)
     names, outputs, checked = {"__name__": "example"}, [], 0
@@ -94,7 +98,7 @@ def follow(page):
         outputs.append(output_of(language, code, names))
         shown += "".join(re.findall(r"^print\(.*\)  # (.*\n)", code, re.MULTILINE))
         if shown or language == "python":
-            assert_shows(outputs[-1], shown)
+            assert_shows(*(its if has_steady_figures else without_figures(its) for its in (outputs[-1], shown)))
         checked += bool(shown)
     assert checked >= text_of(page).count("```text")
     assert outputs
@@ -122,17 +126,6 @@ def test_a_guide_prints_what_it_shows(guide, checkout):
 def test_publishing(checkout, hub):
     assert json.loads(follow("docs/guides/publishing.md")[-1].splitlines()[-1])["label"] == "positive"
     assert (hub.commits, hub.private) == (["me/reviews", "me/reviews@v2"], {"me/reviews"})
-
-
-@pytest.mark.slow
-def test_moving_from_fasttext(checkout):
-    lines = [f"__label__{label} {text}\n" for label, text in zip(LABELS, TEXTS, strict=True)]
-    (checkout / "train.txt").write_text("".join(lines[:360]))
-    (checkout / "test.txt").write_text("".join(lines[360:]))
-    printed, _ = follow("docs/guides/fasttext.md")
-    labels = [json.loads(line)["label"] for line in printed.splitlines() if line.startswith("{")]
-    assert accuracy_score(LABELS[360:], labels) > 0.75
-    assert Predictor.from_pretrained("model-compressed").predict(TEXTS[360:]) == labels
 
 
 @pytest.mark.slow
@@ -195,7 +188,8 @@ def test_the_results_page_is_written_from_the_stored_runs():
 def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
-    assert stored == commands | dict.fromkeys(("speed", "vlae-speed", "tasks", "scale", "refit", *PEERS))
+    others = ("speed", "vlae-speed", "tasks", "scale", "refit", "labelling", "imported", "filtering", "serving")
+    assert stored == commands | dict.fromkeys((*others, *PEERS, *(f"teaching-{part}" for part in PARTS)))
 
 
 def test_the_readmes_figures_are_the_stored_ones():

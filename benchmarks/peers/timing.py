@@ -18,6 +18,7 @@ from benchmarks.peers.sets import Rows, train_and_test
 from lightning_swem import Predictor, SWEMClassifier
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.serving.predictor import checked_network
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -143,7 +144,7 @@ def _subwords(name: str, texts: list[str]) -> dict[str, float]:
 
 def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
     """On one thread: a plain read of 1 GB, and pooling real texts and random rows of a table of that size."""
-    table, texts = predictor._network.encoder.table, predictor._tokenizer.encode(test.texts)
+    table, texts = checked_network(predictor.artifact).encoder.table, predictor.artifact.tokenizer.encode(test.texts)
     large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
     anywhere = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
     jobs: dict[str, Any] = {

@@ -31,15 +31,15 @@ def describe(result: dict[str, Any]) -> str:
     if classes := result.get("classes"):
         figures = itemgetter("precision", "recall", "f1")
         rows = [[_shown(its["label"]), f"{its['rows']:,}", *map(format_share, figures(its))] for its in classes]
-        lines += ["", *_aligned([["Class", "Rows", "Precision", "Recall", "F1"], *rows], left=1)]
+        lines += ["", *aligned([["Class", "Rows", "Precision", "Recall", "F1"], *rows], left=1)]
     if confusions := result.get("confusions", [])[:_CONFUSIONS_LISTED]:
         rows = [[_shown(its["label"]), _shown(its["predicted"]), f"{its['rows']:,}"] for its in confusions]
-        lines += ["", "The worst confusions:", *_aligned([["Class", "Taken for", "Rows"], *rows], left=2)]
+        lines += ["", "The worst confusions:", *aligned([["Class", "Taken for", "Rows"], *rows], left=2)]
     if points := _listed_points(result.get("precision_coverage", [])):
         figures = itemgetter("coverage", "precision", "recall")
         rows = [[f"{its['threshold']:g}", *map(format_share, figures(its))] for its in points]
         header = ["Threshold", "Coverage", "Precision", "Recall"]
-        lines += ["", "Precision against coverage, the share of rows answered:", *_aligned([header, *rows], left=1)]
+        lines += ["", "Precision against coverage, the share of rows answered:", *aligned([header, *rows], left=1)]
     return "\n".join(lines) + "\n"
 
 
@@ -58,7 +58,7 @@ def _width(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
 
 
-def _aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
     """The first `left` columns are set to the left, and the others to the right."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 

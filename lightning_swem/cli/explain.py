@@ -57,8 +57,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
                     writing.write(file, _described(found, ids, parsed.count, in_colour), is_printable=True)
 
 
-def _is_text(argument: str) -> bool:
+def _is_text(argument: scoring.Input) -> bool:
     """Rather than a file's name, which may be mistyped."""
+    if not isinstance(argument, str):
+        return False
     is_like_path = re.search(r"^-$|^[/~]|^\S*/\S*$|\.[a-z][a-z0-9]{1,6}$", argument, re.IGNORECASE)
     return not is_like_path and not os.path.exists(argument)  # noqa: PTH110, which takes a name of any length
 

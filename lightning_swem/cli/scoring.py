@@ -38,7 +38,7 @@ class _StoreInput(argparse.Action):
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder, or its Hub id")
+    parser.add_argument("model", metavar="MODEL", help="a model folder or fastText's .bin or .ftz, or a Hub id")
     parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit on the Hub (default: main)")
 
 
@@ -135,9 +135,7 @@ def _table(source: Input, reading: Reading, pairs: bool) -> Table:
     if source == "-":
         read = files.stream_lines if reading.format == "lines" else files.read_stream
         return read(sys.stdin.buffer, _STANDARD_INPUT, reading, pairs=pairs)
-    if isinstance(source, str) and files.is_data_file(Path(source)):
-        return files.read_file(Path(source), reading, pairs=pairs)
-    return open_source(source, reading=reading, only="test")["test"]
+    return open_source(source, reading=reading, only="test", pairs=pairs)["test"]
 
 
 def _pipe(source: Input, reading: Reading) -> "Pipe | None":

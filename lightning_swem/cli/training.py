@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import CHOICES
-from lightning_swem.cli.evaluation_report import _aligned as aligned
+from lightning_swem.cli.evaluation_report import aligned
 from lightning_swem.cli.writing import say
 from lightning_swem.planning.options import GROUPS, numbers
 from lightning_swem.training.runs.quiet import quiet_lightning

@@ -12,7 +12,7 @@ import tokenizers
 from safetensors import safe_open
 
 from lightning_swem.artifact.downloads import fetch
-from lightning_swem.artifact.folder import CONFIG_FILE, MODEL_TYPE, WEIGHTS_FILE
+from lightning_swem.artifact.folder import CONFIG_FILE, MODEL_TYPE, WEIGHTS_FILE, is_imported, refuse_imported
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.base.notices import notice, progress
@@ -33,6 +33,8 @@ _DEVIATION = 0.4  # of a number, as in GloVe
 def model_vectors(source: str | os.PathLike[str], name: str | None = None) -> WordVectors:
     """From a folder or a Hub id. No code or pickle of the model's is run."""
     folder = model_folder(source, "pass --vectors with a local file or folder")
+    if is_imported(folder):
+        raise refuse_imported(source, "--vectors")
     folder = folder / _NESTED if (folder / _NESTED / WEIGHTS_FILE).exists() else folder
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{source} has no {WEIGHTS_FILE}, so it cannot give word vectors.")

@@ -15,6 +15,7 @@ from lightning_swem.base.labels import Label
 from lightning_swem.base.options import check_options
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.paths import are_paths
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
@@ -251,7 +252,7 @@ class TextDataModule(lightning.LightningDataModule):
                 "groups": None if name == "train" else split.group_indices(),
                 "sample_weight": split.relative_weights() if weighted else None,
             },
-            data_name=name_of(self._source) if isinstance(self._source, str | os.PathLike) else None,
+            data_name=name_of(self._source) if are_paths(self._source) else None,
             is_taught=split.is_taught,
             by_length=self._planned().batches_by_length,
             already_served=self._already_served if name == "train" else int,

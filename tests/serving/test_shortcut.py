@@ -21,5 +21,5 @@ def test_the_shortcut_gives_the_modules_logits(options, tmp_path):
     singly = [predictor.predict([text])[0] for text in new]
     ids = module.tokenizer.encode(new)
     expected = module(torch.from_numpy(ids.ids), offsets=torch.from_numpy(ids.offsets)).detach()
-    np.testing.assert_allclose(predictor._shortcut.logits(new), expected, atol=1e-4)
+    np.testing.assert_allclose(predictor._engine.shortcut.logits(new), expected, atol=1e-4)
     assert singly == [predictor.labels[index] for index in expected.argmax(1)]
