@@ -72,4 +72,4 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
             return {}, name_of(settings.unlabeled)
         return open_source(data, reading=reading), name_of(data)
 
-    return train_and_report(settings, open_data, start and command_line(start, given))
+    return train_and_report(settings, open_data, command_line(start, given) if start else None)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,23 @@ def stamps_of(folder: Path) -> list[tuple[str, int, int]]:
     return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 
+@contextmanager
+def loading_quietly() -> Iterator[None]:
+    """Without the reports of `transformers`, and without drawing random numbers that a cached run would not."""
+    import torch
+    from transformers.utils import logging
+
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error(), logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
+
+
 def _static(folder: Path) -> WordVectors | None:
     if not (folder / WEIGHTS_FILE).exists():
         return None
@@ -109,7 +127,7 @@ def _token_states(folder: Path, tokenizer: Tokenizer) -> np.ndarray:
     import torch
     from transformers import AutoModel
 
-    with torch.random.fork_rng(devices=[]):  # or the first run's seed would give other weights than a later one's
+    with loading_quietly():
         model: Any = AutoModel.from_pretrained(folder, trust_remote_code=False, use_safetensors=True, dtype="float32")
     model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
     before, after = (torch.tensor(ids, dtype=torch.long) for ids in tokenizer.template_ids())

@@ -30,7 +30,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def fitted_head(task: Task, features: np.ndarray, targets: Targets, weights: np.ndarray) -> Head:
     """Logistic or ridge regression, by the task's own loss."""
-    config, rows = SWEMConfig(problem_type=task.problem_type), np.arange(len(features))
+    config, rows = SWEMConfig(), np.arange(len(features))
+    config.update({"problem_type": task.problem_type})
     config.target_offsets, config.target_scale = task.starting_point(targets)
     inputs, goal = torch.from_numpy(features), Goal(torch.from_numpy(targets[rows]), torch.from_numpy(weights).float())
     with torch.inference_mode(False), torch.enable_grad():

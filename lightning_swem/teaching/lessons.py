@@ -39,7 +39,7 @@ class Lessons:
 
     @property
     def name(self) -> str | None:
-        return self.model and self.model.name
+        return self.model.name if self.model else None
 
     def rows_after(self, rows: Split) -> Split:
         if not self.texts:

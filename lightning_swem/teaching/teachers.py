@@ -18,6 +18,7 @@ from lightning_swem.teaching.transformer import Question, Transformer
 Scorer = Callable[[Split], np.ndarray]  # gives logits (rows, classes)
 _HYPOTHESIS = "This example is {}."  # that of the zero-shot pipeline in `transformers`
 _SHARPNESS = 2  # a head that has seen few rows is too modest
+_TEMPERATURES, _SURE = (3, 2), 0.8  # the first that leaves the likeliest class so likely on average
 _NAME_WEIGHT = 3  # in rows
 _NAME_SHARPNESS = 2.0  # logits for each standard deviation
 _TEXTS_SAMPLED = 20_000
@@ -36,6 +37,11 @@ class Teacher(ABC):
 @dataclass
 class Borrowed(Teacher):
     model: Transformer
+    texts: Split  # all that it may look at, labelled or not
+
+    @property
+    def _sample(self) -> Split:
+        return self.texts.take(np.arange(0, len(self.texts), 1 + len(self.texts) // _TEXTS_SAMPLED))
 
 
 @dataclass
@@ -43,7 +49,15 @@ class Classifier(Borrowed):
     columns: list[int]  # the model's own place for each class
 
     def knowing(self, rows: Split | None) -> Scorer:
-        return lambda texts: self.model(_questions(texts))[:, self.columns]
+        return lambda texts: self.model(_questions(texts))[:, self.columns] / self._temperature
+
+    @cached_property
+    def _temperature(self) -> int:
+        """Fine-tuning leaves a model sure of nearly all. Softened, it shows which texts are hard (Hinton et al. 2015)."""
+        if not self.task.is_exclusive:
+            return 1
+        logits = self.model(_questions(self._sample))
+        return next((its for its in _TEMPERATURES if self.task.probabilities(logits / its).max(1).mean() > _SURE), 1)
 
 
 @dataclass
@@ -66,8 +80,6 @@ class Entailment(Borrowed):
 @dataclass
 class Encoder(Borrowed):
     """A linear head over its vectors learns from the labelled rows, the classes' names and the unlabelled texts."""
-
-    texts: Split  # all that it may look at, labelled or not
 
     def knowing(self, rows: Split | None) -> Scorer:
         head = self._head_of_names() if rows is None else self._head_of_rows(rows)
@@ -99,7 +111,7 @@ class Encoder(Borrowed):
 
     @cached_property
     def _sample_vectors(self) -> np.ndarray:
-        return self._vectors(self.texts.take(np.arange(0, len(self.texts), 1 + len(self.texts) // _TEXTS_SAMPLED)))
+        return self._vectors(self._sample)
 
     @cached_property
     def _sample_features(self) -> np.ndarray:
@@ -136,18 +148,18 @@ def teacher_for(
                 f"{model.name} is an entailment model, so it needs pairs of texts, or --classes (classes=)."
             )
         no = next((place for place, name in enumerate(names) if name.lower().startswith(("contra", "not"))), yes - 1)
-        return Entailment(task, classes, model, yes, no)
+        return Entailment(task, classes, model, texts, yes, no)
     own_task = TASKS["regression"] if len(names) == 1 else task_of(model.config.problem_type)
     if task not in (None, own_task):
         raise InputError(f"The task of {model.name} is {own_task.name}, but that of the data is {task.name}.")
     if classes is None or not own_task.has_classes:
-        return Classifier(own_task, classes or [*names], model, list(range(len(names))))
+        return Classifier(own_task, classes or [*names], model, texts, list(range(len(names))))
     is_renamed = is_named and _are_placeholders(names) and len(names) == len(classes)
     if (columns := _columns(names, classes) or (list(range(len(names))) if is_renamed else None)) is None:
         theirs, ours = listing(names, len(names)), listing(classes, len(classes))
         advice = "; --classes (classes=) can name its classes in their order" * _are_placeholders(names)
         raise InputError(f"The classes of {model.name} are {theirs}, but the data's are {ours}{advice}.")
-    return Classifier(own_task, classes, model, columns)
+    return Classifier(own_task, classes, model, texts, columns)
 
 
 def _columns(names: list[str], classes: Sequence[Label]) -> list[int] | None:

@@ -17,7 +17,7 @@ import transformers
 from lightning_swem.artifact.names import is_repo_id
 from lightning_swem.base.errors import InputError, first_line, listing
 from lightning_swem.base.notices import notice, progress
-from lightning_swem.pretrained.vector_models import model_folder, stamps_of
+from lightning_swem.pretrained.vector_models import loading_quietly, model_folder, stamps_of
 from lightning_swem.teaching.answers import Answer, AnswerCache, key_of
 
 Question = tuple[str, ...]  # a text, or a pair
@@ -109,7 +109,7 @@ class Transformer:
         """The tokenizer, the model, and the most tokens that it reads."""
         kind = transformers.AutoModelForSequenceClassification if self.is_classifier else transformers.AutoModel
         safely: dict[str, Any] = {"trust_remote_code": False, "use_safetensors": True, "output_loading_info": True}
-        with self._loading(), torch.random.fork_rng(devices=[]):  # or a cached run would draw other numbers
+        with self._loading():
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
             model, loading = kind.from_pretrained(self.folder, dtype=self._dtype, **safely)
             if model.config.is_encoder_decoder and not self.is_classifier:
@@ -129,18 +129,12 @@ class Transformer:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        logging = transformers.utils.logging
-        verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error(), logging.disable_progress_bar()
         try:
-            yield
+            with loading_quietly():
+                yield
         except Exception as error:  # `tokenizers` and `safetensors` raise the bare class
             cause = "it needs code of its own" if "trust_remote_code" in str(error) else first_line(error)
             raise InputError(f"{self.name} cannot teach: {cause}.") from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if has_bars:
-                logging.enable_progress_bar()
 
 
 def _is_bare_name(source: str) -> bool:
@@ -163,7 +157,8 @@ def _has_bfloat16(device: torch.device) -> bool:
     """In hardware, where it is about three times as fast."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))  # older releases cannot tell
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # older releases cannot
+    return can_tell and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _clean(text: str, tokens: int) -> str:

@@ -125,8 +125,9 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
             report = fitted.report(None, materials.vectors_name)
             artifact = fitted.module.to_artifact(report, timed=False)
         self._predictor = Predictor(artifact, threads)
-        is_as_given = classes is not None and _plain_labels(classes) == self._predictor.labels
-        self.classes_ = classes if is_as_given else np.array(self._predictor.labels)
+        if classes is None or _plain_labels(classes) != self._predictor.labels:  # the teacher's, or those named
+            classes = np.array(self._predictor.labels)
+        self.classes_: np.ndarray = classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:

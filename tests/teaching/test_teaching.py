@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -127,7 +128,9 @@ def test_a_classifier_needs_no_labels(teachers, pile, command, refusal, tmp_path
 
 def test_a_classifiers_probabilities_are_what_is_trained_on(teachers):
     data = TextDataModule(rows(FEW), teacher=teachers / "classifier", unlabeled=TEXTS[PILE], validation_fraction=0)
-    expected = CLASSIFICATION.probabilities(Transformer(teachers / "classifier")([(text,) for text in TEXTS[PILE]]))
+    logits = Transformer(teachers / "classifier")([(text,) for text in TEXTS[:300]])
+    softened = (softmax(logits / temperature, axis=1) for temperature in (3, 2, 1))
+    expected = next(its for its in softened if its.max(1).mean() > 0.8)[PILE]
     assert data.classes == ["negative", "positive"]
     np.testing.assert_allclose(data.corpus.training_targets()[np.arange(30, 300)], expected[:, ::-1], atol=0.006)
 
