@@ -41,7 +41,7 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
     class_weights = _class_weights(options.class_weights, data, why)
     schedule = _schedule(options, chosen, data, class_weights is not None, why)
     # On few rows, full steps leave the commonest letters leaning to whichever class came first.
-    lexicon_rate = _LEXICON_RATE * min(1, (data.rows or _FEW_ROWS) / _FEW_ROWS) ** 0.5
+    lexicon_rate = _LEXICON_RATE * min(1, (data.rows or _FEW_ROWS) / _FEW_ROWS) ** 0.75
     ngram_rate = lexicon_rate if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
     learning = Learning(
         optimizer=chosen.optimizer,

@@ -33,7 +33,8 @@ class WordCounts(Teacher):
         known, others = self._features(rows), self._features(self.texts)
         marks = np.eye(len(self.classes), dtype=np.float32)[rows.targets(self.classes)[np.arange(len(rows))]]
         counts, ridge = known.T @ marks, Ridge(_RIDGE, fit_intercept=False).fit(known, marks - marks.mean(0))
-        weight, bias = first = _standardised(ridge.coef_.T, others)  # (words, classes) and (classes,)
+        weight, bias = _standardised(ridge.coef_.T, others)  # (words, classes) and (classes,)
+        weight, bias = first = weight, bias + _TRUST * np.log(marks.mean(0) + _SMOOTHING / len(self.classes))
         for _ in range(_ROUNDS):
             answers = self.task.probabilities(others @ weight + bias)
             later = _standardised(_naive_bayes(counts + _UNLABELLED_WEIGHT * (others.T @ answers)), others)

@@ -53,7 +53,7 @@ class Classifier(Borrowed):
 
     @cached_property
     def _temperature(self) -> int:
-        """Fine-tuning leaves a model sure of nearly all. Softened, it shows which texts are hard (Hinton et al. 2015)."""
+        """Fine-tuning makes a model too sure. Softened, it shows which texts are hard (Hinton et al. 2015)."""
         if not self.task.is_exclusive:
             return 1
         logits = self.model(_questions(self._sample))
