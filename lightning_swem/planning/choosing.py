@@ -20,7 +20,7 @@ _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
 _LEXICON_RATE, _MANY_LABELS, _FEW_ROWS = 0.33, 100, 400
 _STEPS, _MOST_EPOCHS, _AMPLE_EPOCHS = 300, 50, 2
-_TAUGHT_STEPS = 1000
+_TAUGHT_STEPS, _ROWS_FOR_TRIGRAMS = 1000, 50_000
 _FOLDS, _FEWEST_HELD_ROWS = 5, 40
 _BY_THE_DATA = ("embedding_mode", "head_width", "char_ngrams")
 _AS_CHOSEN = ("pooling", "window", "clusters", "cluster_distance", "filters", "state_dim", "bidirectional")
@@ -78,6 +78,11 @@ def _is_ample(data: Statistics) -> bool:
     return _is_large(data) and not data.is_paired and 0 < len(data.class_rows) <= _FEW_CLASSES
 
 
+def _is_well_taught(data: Statistics) -> bool:
+    """Whether a teacher has labelled so many rows that runs of three words can be learned too."""
+    return data.is_taught and data.rows >= _ROWS_FOR_TRIGRAMS
+
+
 def _is_refined(options: Options, chosen: Defaults, data: Statistics) -> bool:
     """Whether this is the case that the edges, the margin and the other refinements were chosen on."""
     return (options.encoder, chosen.optimizer) == ("swem", "adagrad") and data.task.is_exclusive and not data.is_paired
@@ -121,7 +126,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         encoder=options.encoder,
         code_size=code_size,
         head_layers=chosen.head_layers,
-        ngram_order=chosen.ngram_order,
+        ngram_order=chosen.ngram_order + (options.ngram_order is None and is_sparse and _is_well_taught(data)),
         filter_widths=list(chosen.filter_widths) or None,
         pair_features=pair_features(options.pair_features or "ordered") if data.is_paired else None,
         embedding_mode=mode,

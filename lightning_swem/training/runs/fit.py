@@ -100,7 +100,7 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
     """`vectors` are word vectors, a function that makes them, or None."""
     settings = settings.with_preset()
     data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest()
-    schedule = make_plan(settings, Statistics.of(corpus)).schedule
+    schedule = (plan := make_plan(settings, Statistics.of(corpus))).schedule
     stops_early = schedule.metric and schedule.patience
     stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
     with interruptible(), isolate_rng(), _blaming_options(settings.trainer):
@@ -108,7 +108,7 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
         trainer = _trainer(settings, schedule.epochs, [best, *stoppers, *callbacks, *([saver] if saver else [])])
         torch.manual_seed(settings.seed)
-        module = _module(settings, corpus.is_paired, vectors)
+        module = _module(settings, plan, corpus.is_paired, vectors)
         module.builder.follow(settings)
         start = perf_counter()
         try:
@@ -123,13 +123,14 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
     return Fitted(module, trainer, data, module.plan, epochs, best.epoch or epochs, seconds, resumed_step)
 
 
-def _module(settings: Settings, is_paired: bool, vectors: Any) -> TextModule:
+def _module(settings: Settings, plan: Plan, is_paired: bool, vectors: Any) -> TextModule:
     kind = MODULES[settings.encoder]
     names = inspect.signature(kind).parameters.keys() - {"tokenizer", "task"}  # the corpus has these
     options = {name: value for name, value in vars(settings).items() if name in names and value is not None}
     options |= {"vectors": vectors or "none"} | ({"features": settings.pair_features} if settings.pair_features else {})
     if settings.from_model is not None:
         return (PairMatchingModule if is_paired else kind).from_pretrained(settings.from_model, **options)
+    options["ngram_order"] = plan.shape.ngram_order  # a module's own default is a fixed number
     return PairMatchingModule(settings.encoder, **options) if is_paired else kind(**options)
 
 
