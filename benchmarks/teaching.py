@@ -28,6 +28,7 @@ from benchmarks.peers.sets import Rows, train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor, SWEMClassifier
 from lightning_swem.base.hardware import processor
+from lightning_swem.pretrained.vectors import vectors_name
 from lightning_swem.teaching.transformer import Transformer
 from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
@@ -81,13 +82,16 @@ def by_encoder(data: Path) -> dict[str, Any]:
     return results
 
 
-def by_classifier(data: Path) -> dict[str, Any]:
+def by_classifier(data: Path, vectors: str) -> dict[str, Any]:
     phrases, test = train_and_test(data / "sst2_phrases")
     reviews = train_and_test(data / "imdb")[0].texts
     random.Random(0).shuffle(reviews)
     sentences = (part.strip() for review in reviews for part in re.split(r"(?<=[.!?])\s+|<br />", review))
     texts = [*phrases.texts, *islice((its for its in sentences if 4 <= len(its.split()) <= 40), _SENTENCES)]
-    return {"sst2": [_trained(None, test, teacher=CLASSIFIER, unlabeled=texts, seed=seed) for seed in range(_DRAWS)]}
+    taught = partial(_trained, None, test, teacher=CLASSIFIER, unlabeled=texts)
+    starts = {"sst2": None, "with_vectors": vectors}
+    runs = {name: [taught(vectors=its, seed=seed) for seed in range(_DRAWS)] for name, its in starts.items()}
+    return runs | {"vectors": vectors_name(vectors)}
 
 
 def curve(data: Path) -> dict[str, Any]:
@@ -138,12 +142,7 @@ def speed(data: Path) -> dict[str, Any]:
     return results
 
 
-PARTS: dict[str, Callable[[Path], dict[str, Any]]] = {
-    "encoder": by_encoder,
-    "classifier": by_classifier,
-    "curve": curve,
-    "speed": speed,
-}
+PARTS = ("encoder", "classifier", "curve", "speed")
 
 
 def main() -> None:
@@ -151,10 +150,12 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="by default all")
     root = os.environ.get(DATA_VARIABLE)
     parser.add_argument("--data", type=Path, default=root, required=not root, help=f"default: ${DATA_VARIABLE}")
+    parser.add_argument("--vectors", default="glove-840b", help="300-d ones, for `classifier` (default: %(default)s)")
     arguments = parser.parse_args()
+    jobs: list[Callable[[Path], Any]] = [by_encoder, partial(by_classifier, vectors=arguments.vectors), curve, speed]
     for part in arguments.parts:
         with redirect_stdout(sys.stderr):
-            result = {"processor": processor(), "sets": PARTS[part](arguments.data)}
+            result = {"processor": processor(), "sets": jobs[PARTS.index(part)](arguments.data)}
         (RESULTS / f"teaching-{part}.json").write_text(json.dumps(result) + "\n")
         print(f"Stored teaching-{part}", flush=True)
 

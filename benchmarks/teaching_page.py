@@ -75,6 +75,7 @@ def parts() -> dict[str, str]:
         "taught_processor": load("teaching-speed")["processor"],
         "sst2_teacher": f"{_mean(sst2, 'teacher'):.1f}",
         "sst2_student": _over(sst2, "student"),
+        "sst2_with_vectors": _over(_sets("classifier")["with_vectors"], "student"),
         "few_curve": _curve(),
         "behind_tfidf": _losses("ours", "tfidf"),
         "unlabeled_losses": _losses("unlabeled", "ours"),

@@ -141,6 +141,10 @@ class Corpus:
         rows = self._with_held_rows()
         rows = replace(rows, declared_classes=rows.classes())
         for kept, held in rotations(rows, count, self._seed, self._tokenizing):
+            try:
+                kept.classes()
+            except InputError:  # nothing is left to learn, as when all other numbers are the same
+                continue
             yield self._like(kept), held
 
     def _like(self, train: Split) -> "Corpus":

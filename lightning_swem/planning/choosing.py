@@ -40,9 +40,7 @@ def make_plan(options: Options, data: Statistics, built: Shape | None = None) ->
         why.clear()  # it was not made for this data
     class_weights = _class_weights(options.class_weights, data, why)
     schedule = _schedule(options, chosen, data, class_weights is not None, why)
-    # On few rows, full steps leave the commonest letters leaning to whichever class came first.
-    lexicon_rate = _LEXICON_RATE * min(1, (data.rows or _FEW_ROWS) / _FEW_ROWS) ** 0.75
-    ngram_rate = lexicon_rate if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
+    ngram_rate = _lexicon_rate(options, data) if (built or shape).sparse_ngrams else data.task.ngram_learning_rate
     learning = Learning(
         optimizer=chosen.optimizer,
         learning_rate=float(chosen.learning_rate),
@@ -67,6 +65,12 @@ def chance_lead(rows: int) -> float:
 
 def _or(value: float | None, default: float) -> float:
     return float(default if value is None else value)
+
+
+def _lexicon_rate(options: Options, data: Statistics) -> float:
+    """On few rows, full steps leave a new model's commonest letters leaning to whichever class came first."""
+    has_few = 0 < data.rows < _FEW_ROWS and data.task.is_exclusive and not options.goes_on
+    return _LEXICON_RATE * (data.rows / _FEW_ROWS) ** 0.75 if has_few else _LEXICON_RATE
 
 
 def _is_large(data: Statistics) -> bool:
@@ -190,9 +194,11 @@ def _class_weights(asked: ClassWeights | None, data: Statistics, why: list[str])
 def _folds(options: Options, data: Statistics) -> int:
     """Those of a cross-validation, where held-out rows would be too few. Like a refit, only a run makes it."""
     is_default = (options.encoder, options.preset) == ("swem", "default") and not options.has_own_trainer
-    wants_hold_out = options.refit is False or options.patience or options.metric or options.train_rows
+    wants_hold_out = (
+        options.refit is False or options.patience or options.metric or options.train_rows or options.has_search
+    )
     has_few = FEWEST_ROWS <= data.spare_rows < _FEWEST_HELD_ROWS / (options.validation_fraction or 1)
-    return _FOLDS if is_default and has_few and not wants_hold_out and not options.has_search else 0
+    return _FOLDS if is_default and has_few and not wants_hold_out and not options.goes_on else 0
 
 
 def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted: bool, why: list[str]) -> Schedule:

@@ -19,7 +19,7 @@ from lightning_swem.tasks.tally import Scored
 from lightning_swem.tasks.task import Tensor, UnfitLabelError
 
 _FEWEST_ROWS_DAMPED = 500
-_PULL = 0.3  # of the scale towards 1, in rows; a few dozen rows could otherwise send it to its bound
+_USUAL_SCALE, _PULL = 3, 1.0  # a larger one is pulled back, in rows: a few dozen could otherwise send it to its bound
 _TIE_BREAK = 0.001
 _SLACK = 0.02  # for probabilities in half precision
 
@@ -131,7 +131,7 @@ def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndar
     def error(log_scale: float, damping: float = 0.0) -> float:
         scale = math.exp(log_scale)
         top = 1 / np.exp(gaps * (scale / (1 + float(damping) * scale * leads))).sum(0, dtype=float)
-        return float(weights @ (top - outcomes) ** 2) + _PULL * log_scale**2
+        return float(weights @ (top - outcomes) ** 2) + _PULL * max(log_scale - math.log(_USUAL_SCALE), 0) ** 2
 
     # The error is flat at both ends, where a search would be lost.
     grid = [math.log(scale) for scale in np.geomspace(SCALES[0], SCALES[1], 11)]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -64,6 +65,7 @@ class Continuation:
     @staticmethod
     def open(builder: Builder, saved: Artifact, name: str) -> Model:
         checked_network(saved)
+        builder.options = replace(builder.options, goes_on=True)
         shape, fields = builder.plan(None).shape, json.loads(saved.files[CONFIG_FILE])
         fields |= {"compression": None, "positive_label": builder.positive_label}
         try:

@@ -47,7 +47,10 @@ def test_train_then_evaluate(command, splits, tmp_path):
         "macro_f1": f1_score(LABELS[300:], predictions, average="macro"),
     }
     metrics = read_json(model / "metrics.json")
-    assert (list(metrics), metrics["world_size"]) == (["validation", "test", "world_size", "refit"], 1)
+    assert (list(metrics), metrics["world_size"]) == (
+        ["validation", "test", "world_size", "refit", "validation_folds"],
+        1,
+    )
     assert metrics["test"] == pytest.approx(expected)
     assert expected["accuracy"] > 0.75
     assert f"Test: accuracy {expected['accuracy']:.2%}" in printed
@@ -119,7 +122,7 @@ def test_predict_and_embed_write_a_line_a_row(command, model_folder, monkeypatch
         ("train good.csv --output model --encoder vlae --clusters 2 --code-size 3", "cannot be above clusters"),
         ("train good.csv --output model --encoder vlae --embedding-mode frozen", "not an option of the vlae encoder"),
         ("train good.csv --output model --clusters 4", "clusters is an option of the vlae encoder"),
-        ("train good.csv --output model --unlabeled good.csv", "Only --encoder vlae and --vectors word2vec"),
+        ("train good.csv --output model --classes a,b", "so it needs --teacher"),
         ("train good.csv --output model --drop urls --tokenizer t.json", "drop is for a tokenizer that"),
         ("train good.csv --output model --cut 0.5,0.5", "cut must be three numbers"),
         ("train good.csv --output model --cut 0.8,0.1,0.1", "good.csv has too few different rows to cut"),

@@ -72,7 +72,7 @@ def test_collections(cells, options, expected):
     ("cells", "message"),
     [
         ([[1, 0, 1], [0, 1]], r"Index 1 of the data has \(0, 1\) where a list of 3 zeros and ones should be"),
-        ([{"a": 1}, {"a": 0.7}], "Index 1 of the data has 0.7 where 0 or 1 for 'a' should be"),
+        ([{"a": 1}, {"a": 7}], "Index 1 of the data has 7 where a probability from 0 to 1 for 'a' should be"),
     ],
 )
 def test_unclear_collections_are_refused(cells, message):

@@ -18,6 +18,8 @@ def recorded(part):
 
 def broken_calls(released, today):
     """The parameters that are gone, moved or changed, or that are new and must be given."""
+    optional = {its.partition("=")[0]: its for its in today if "=" in its}
+    released = [optional.get(its, its) for its in released]  # one that had to be given may have gained a default
     by_place = [[its for its in listed if its.startswith("POSITIONAL")] for listed in (released, today)]
     moved = [its for place, its in enumerate(by_place[0]) if by_place[1][place : place + 1] != [its]]
     changed = [its for its in released if its not in today and its not in moved]

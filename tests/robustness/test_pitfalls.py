@@ -69,7 +69,7 @@ def test_accuracy_is_over_rows():
 
 def test_separable_data_gives_no_probability_above_one(tmp_path):
     fitted(TextDataModule(["a", "b"], [0, 1]), epochs=20).save_pretrained(tmp_path)
-    predictor, texts = Predictor.from_pretrained(tmp_path), ["a " * 99_999, "b"]
+    predictor, texts = Predictor.from_pretrained(tmp_path), ["a " * 999_999, "b"]
     logits = predictor.logits(texts).astype(np.float64)
     assert logits[0, 0] > 89, "the test needs a logit whose exponential is too large for float32"
     assert predictor.predict_proba(texts)[0].tolist() == [1, 0]

@@ -34,7 +34,9 @@ def test_few_rows_are_each_validated_once_by_a_model_that_did_not_see_them(tmp_p
 
 def test_cross_validation_changes_only_the_calibration():
     rows = {"text": TEXTS[:100], "label": LABELS[:100]}
-    checked, plain = (train(rows, **BRIEFLY, validation_fraction=share) for share in (0.1, 0))
+    whole = TextDataModule(rows).corpus.with_nothing_held_out().splits["train"]  # in the order that it trains on
+    checked = train(rows, **BRIEFLY)
+    plain = train({"text": whole.texts, "label": whole.labels}, **BRIEFLY, validation_fraction=0)
     scale = checked.artifact.config.logit_scale
     np.testing.assert_allclose(checked.logits(TEXTS), scale * plain.logits(TEXTS), atol=1e-4)
     assert scale != 1

@@ -89,7 +89,8 @@ def kill_at(monkeypatch):
         ["--trainer.val_check_interval=1", "--patience=4", "--epochs=9"],
         ["--trainer.accumulate_grad_batches=2", "--trainer.val_check_interval=2", "--epochs=2"],
         ["--encoder=vlae", "--vectors=vectors.txt", "--autoencoder-steps=4", "--epochs=2", "--batch-size=12"],
-        ["--folds=2", "--epochs=2"],
+        ["--folds=2", "--epochs=2", "--metric=accuracy"],
+        ["--epochs=1", "--batch-size=40"],  # by cross-validation
     ],
     ids=lambda flags: flags[0],
 )

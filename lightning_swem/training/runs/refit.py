@@ -30,7 +30,7 @@ def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     if corpus.teaching is None or corpus.teaching.name or not (validation := fitted.validation()):
         return fitted
     with without_notices():
-        alone = _refitted(replace(settings, output=None), corpus.without_teaching(), vectors)
+        alone = _refitted(settings, corpus.without_teaching(), vectors)
     ours, theirs = (its.scores["accuracy"] for its in (validation, alone.validation() or validation))
     is_harmful = ours < theirs - chance_lead(validation.rows)
     outcome = "so they are set aside" if is_harmful else "so they are kept" if ours > theirs else "which may be chance"
@@ -71,14 +71,16 @@ def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
 def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: int) -> Fitted:
     """A model of all rows, calibrated on what each fold's model said of the rows that it had not seen."""
     final, turns, parts = fit(settings, corpus.with_nothing_held_out(), vectors), [], []
+    resumed_step = final.resumed_step
     seconds, config, labels = final.seconds, final.module.model.config, final.module.labels or []
     with without_notices():
         for fold, held in corpus.folds(count):
-            fitted = fit(replace(settings, output=None), fold, vectors)
+            fitted = fit(settings, fold, vectors)
             turns.append(Turn(fold.given_rows, held))
             parts.append(logits_of(fitted.module, held))
-            seconds += fitted.seconds
+            seconds, resumed_step = seconds + fitted.seconds, fitted.resumed_step or resumed_step
     if not turns:
+        notice(f"{corpus.given_rows.name} has too few different texts to hold any out, so the model is not validated.")
         return final
     rows, logits = reduce(add, (turn.held for turn in turns)), np.concatenate(parts)
     if len(rows) >= FEWEST_ROWS:
@@ -86,7 +88,9 @@ def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: in
         config.update(vars(calibration))
     plan = replace(final.plan, schedule=replace(final.plan.schedule, folds=count, refit=True))
     validation = evaluation(rows, logits, labels, config, Calibration.of(config))
-    return replace(final, plan=plan, seconds=seconds, first_validation=validation, turns=turns)
+    return replace(
+        final, plan=plan, seconds=seconds, resumed_step=resumed_step, first_validation=validation, turns=turns
+    )
 
 
 class _StopAfter(Callback):

@@ -47,13 +47,13 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     with _first_process_first():
         tables, data_name = open_data(settings.reading())
-        if is_first_process() and (destination := settings.destination()):
-            destination.check()
         materials = Materials.read(settings, _tables_to_read(settings, tables))
         if count := settings.with_preset().folds:
             materials = materials.with_splits({"train": materials.labelled_rows()})
         corpus = materials.corpus(settings)
         parts = folds(materials.splits["train"], count, settings.seed, materials.tokenizing(settings)) if count else ()
+        if is_first_process() and (destination := settings.destination()):
+            destination.check()
     if is_first_process():
         announce(materials.plan(settings, corpus))
 
