@@ -87,7 +87,7 @@ def assert_shows(output, shown):
 
 
 def without_figures(output):
-    return re.sub(r" *\d[\d,.]*", " N", output)
+    return re.sub(r"\d[\d,.]*", "N", re.sub(" +", " ", output))
 
 
 def follow(page, has_steady_figures=True):

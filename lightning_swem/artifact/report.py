@@ -107,6 +107,11 @@ class RunReport:
         extras |= {"teacher": asdict(self.teacher)} if self.teacher else {}
         return {**scores, **({"world_size": self.training.world_size} if self.training else {}), **extras}
 
+    @property
+    def has_only_agreement(self) -> bool:
+        """Whether the validation labels were a teacher's, which calibrate nothing."""
+        return "validation" in self.evaluations and "agreement" in self.evaluations["validation"].scores
+
     def beside_teacher(self) -> list[list[str]]:
         """A table's rows, the header first: each split's first score and the speed, of the teacher and of our model."""
         assert self.teacher is not None

@@ -112,7 +112,8 @@ def _print_report(report: RunReport, training: Training) -> None:
     if count := report.validation_folds:
         say(f"The validation score and the calibration are those of {count} models, each on rows that it did not see.")
     elif report.is_refitted:
-        say("The validation score and the calibration are those of a first model, which did not train on those rows.")
+        kept = "score is that" if report.has_only_agreement else "score and the calibration are those"
+        say(f"The validation {kept} of a first model, which did not train on those rows.")
     for split, evaluation in report.evaluations.items():
         say(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")
     if report.teacher:

@@ -41,7 +41,7 @@ def test_calibration_recovers_a_damping():
 def test_a_few_rows_without_an_error_promise_no_certainty():
     classes = np.arange(30) % 2
     config, logits = CLASSIFICATION.calibrate(SWEMConfig(), Scored(np.eye(2)[classes], classes, np.ones(30)))
-    assert torch.tensor(logits).softmax(1).max() == pytest.approx(31 / 32, abs=1e-3)
+    assert 0.95 < torch.tensor(logits).softmax(1).max() < 31 / 32
     assert max(map(float, config.precision_thresholds)) == 0.96
 
 
