@@ -1,6 +1,6 @@
 """Linear heads over a sentence encoder's vectors. The numbers here were chosen on validation rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,7 +33,10 @@ def fitted_head(task: Task, features: np.ndarray, targets: Targets, weights: np.
     config, rows = SWEMConfig(), np.arange(len(features))
     config.update({"problem_type": task.problem_type})
     config.target_offsets, config.target_scale = task.starting_point(targets)
-    inputs, goal = torch.from_numpy(features), Goal(torch.from_numpy(targets[rows]), torch.from_numpy(weights).float())
+    inputs, rarity = torch.from_numpy(features), task.loss_weights(targets)
+    goal = Goal(torch.from_numpy(targets[rows]), torch.from_numpy(weights).float())
+    if rarity is not None:  # or a rare label would never reach one half
+        goal = replace(goal, rarity_weights=torch.from_numpy(rarity).float())
     with torch.inference_mode(False), torch.enable_grad():
         weight = torch.zeros(features.shape[1], targets.width or 1, requires_grad=True)
         bias = torch.zeros(targets.width or 1, requires_grad=True)

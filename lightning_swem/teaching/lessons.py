@@ -8,6 +8,7 @@ from operator import add
 
 import numpy as np
 
+from lightning_swem.artifact.folder import MODEL_TYPE
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
 from lightning_swem.base.notices import notice
@@ -49,8 +50,8 @@ class Lessons:
 
     def vectors(self) -> WordVectors | None:
         """Those of its whole words. Our own tokenizer is faster than the teacher's, and spells the others out."""
-        if self.model is None or isinstance(self.teacher, Entailment):  # which makes little of a lone word
-            return None
+        if self.model is None or self.model.config.model_type == MODEL_TYPE or isinstance(self.teacher, Entailment):
+            return None  # these make little of a lone word
         vectors = model_vectors(self.model.folder, self.name)
         # Of a word's two tokens, the one that follows a space counts.
         rows = sorted(range(len(vectors.words)), key=lambda row: not vectors.words[row].startswith(_WORD_STARTS))
@@ -86,9 +87,7 @@ def with_teacher(
     piles = [splits["train"] if own is None else own.unlabelled, splits.get("unlabeled")]
     texts = _new_texts([pile for pile in piles if pile], list(labelled.values()), splits["train"])
     if own is None and not texts:
-        raise InputError(
-            f"The teacher has no texts to label: those of {texts.name} are empty, or are labelled already."
-        )
+        raise InputError(f"The teacher has no texts to label: those of {texts.name} are empty, or have labels.")
     if not texts:
         notice("The teacher has no texts to label, so it gives only its word vectors; add some with --unlabeled.")
     seen = texts if own is None else _bare(own) + texts
@@ -98,9 +97,8 @@ def with_teacher(
     lessons = Lessons(teacher, None)
     taught = lessons.labelled(texts, teacher.knowing(None))
     if len(labels := set(taught.require_labels())) < 2:
-        raise InputError(
-            f"{lessons.name} gives every text of {texts.name} {listing(labels)}; there is nothing to learn."
-        )
+        problem = f"{lessons.name} gives every text of {texts.name} the label {listing(labels)}"
+        raise InputError(f"{problem}; there is nothing to learn.")
     return labelled | {"train": taught}, lessons
 
 
@@ -115,9 +113,7 @@ def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], Lessons
         return _unused(labelled, f"with up to {_MOST_ROWS_A_CLASS} labelled rows a class")
     texts = _new_texts([splits["unlabeled"]], [its for its in labelled.values() if its.pairs is None], own)
     if len(texts) < max(_LEAST_TEXTS_A_ROW * len(own), _FEWEST_TEXTS):
-        return _unused(
-            labelled, f"if they are {_FEWEST_TEXTS:,} or more, and {_LEAST_TEXTS_A_ROW} for each labelled row"
-        )
+        return _unused(labelled, f"if they are {_FEWEST_TEXTS} or more, and {_LEAST_TEXTS_A_ROW} for each labelled row")
     from lightning_swem.teaching.counts import WordCounts  # scikit-learn is slow to import
 
     texts = texts.take(np.arange(0, len(texts), 1 + len(texts) // _TEXTS_COUNTED))

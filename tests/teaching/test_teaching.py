@@ -146,6 +146,10 @@ def test_classes_that_do_not_match_are_both_listed(teachers, tmp_path):
     assert TextDataModule(TEXTS[:4], [1, 0] * 2, teacher=nameless, unlabeled=TEXTS[PILE]).classes == [0, 1]
 
 
+def test_a_model_of_ours_teaches_too(model_folder):
+    assert accuracy(train(TEXTS[PILE], teacher=model_folder, refit=False, **QUICKLY)) > 0.85
+
+
 def test_zero_shot_by_an_encoder(teachers):
     model = train(TEXTS[:300], teacher=teachers / "encoder", classes=["positive", "negative"], **QUICKLY)
     assert (model.labels, accuracy(model) > 0.85) == (["positive", "negative"], True)
