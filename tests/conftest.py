@@ -1,5 +1,6 @@
 import gc
 import io
+import json
 import os
 import sys
 import tempfile
@@ -10,7 +11,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.loopback_hub import LoopbackHub
 
-USERS_ENVIRONMENT = dict(os.environ)  # with which one slow test downloads a real teacher
+# With these, one slow test downloads a real teacher. A worker of xdist starts from what follows, so it inherits them.
+_OWN = {name: value for name, value in os.environ.items() if name.startswith("HF_") and name != "HF_TOKEN"}
+USERS_HUB_SETTINGS = json.loads(os.environ.setdefault("TESTS_USERS_HUB_SETTINGS", json.dumps(_OWN)))
 # The Hub client reads these when it is imported. With them, no other test leaves this machine or touches its caches.
 assert "huggingface_hub" not in sys.modules
 HUB = LoopbackHub()

@@ -1,14 +1,14 @@
 """The guide, with its real teacher."""
 
+import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from lightning_swem import Predictor
-from tests.conftest import USERS_ENVIRONMENT
+from tests.conftest import USERS_HUB_SETTINGS
 from tests.helpers import ROOT, read_json
 from tests.test_docs import follow
 
@@ -20,13 +20,12 @@ print(model_folder({TEACHER!r}, "no teacher"))
 
 
 @pytest.mark.slow
-def test_from_a_pile_to_a_model(hub, tmp_path, monkeypatch):
-    fetched = subprocess.run([sys.executable, "-c", DOWNLOAD], env=USERS_ENVIRONMENT, capture_output=True, text=True)
+def test_from_a_pile_to_a_model(tmp_path, monkeypatch):
+    outer = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | USERS_HUB_SETTINGS
+    fetched = subprocess.run([sys.executable, "-c", DOWNLOAD], env=outer, capture_output=True, text=True)
     if "no teacher" in fetched.stderr:
         pytest.skip(f"needs {TEACHER} from the Hub")
-    folder = Path(fetched.stdout.strip())
-    files = (path for path in folder.rglob("*") if path.suffix in (".json", ".txt", ".safetensors"))
-    hub.repos[TEACHER] = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    shutil.copytree(fetched.stdout.strip(), tmp_path / TEACHER)  # a folder of that name comes before the Hub
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     follow("docs/guides/few-labels.md", has_steady_figures=False)  # the teacher rounds by the processor
@@ -35,4 +34,4 @@ def test_from_a_pile_to_a_model(hub, tmp_path, monkeypatch):
         "delivery",
     ]
     assert read_json(tmp_path / "tickets" / "metrics.json")["calibration"]["accuracy"] >= 0.85
-    assert f"taught by `{TEACHER}`" in (tmp_path / "tickets" / "README.md").read_text()
+    assert "taught by `all-MiniLM-L6-v2`" in (tmp_path / "tickets" / "README.md").read_text()
