@@ -47,11 +47,19 @@ def test_an_encoder_gives_the_vectors_of_sentence_transformers(pooling, teachers
     np.testing.assert_allclose(Transformer(tmp_path / "saved")(QUESTIONS), reference.encode(TEXTS[:60]), atol=1e-4)
 
 
-def test_bfloat16_gives_nearly_the_same(teachers, monkeypatch, tmp_path):
-    exact = Transformer(teachers / "classifier")(QUESTIONS)
+def test_bfloat16_gives_the_pipelines_logits_in_bfloat16(teachers, monkeypatch, tmp_path):
+    in_float32 = Transformer(teachers / "classifier")(QUESTIONS)
     monkeypatch.setattr(transformer, "_has_bfloat16", lambda device: True)
+    monkeypatch.setitem(transformer._TOKENS_AT_ONCE, "cpu", 1)  # as the pipeline does: padding would round otherwise
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "other"))
-    assert 0 < np.abs(Transformer(teachers / "classifier")(QUESTIONS) - exact).max() < 0.3
+    found = Transformer(teachers / "classifier")(QUESTIONS)
+    classify = pipeline("text-classification", str(teachers / "classifier"), device="cpu", dtype=torch.bfloat16)
+    answers = classify(TEXTS[:60], top_k=None, function_to_apply="none", truncation=True)
+    expected = [
+        [{its["label"]: its["score"] for its in row}[name] for name in ("POSITIVE", "NEGATIVE")] for row in answers
+    ]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert 0 < np.median(np.abs(found - in_float32)) < 0.1  # a text near the boundary may move far more
 
 
 @pytest.mark.parametrize("task", [CLASSIFICATION, MULTI_LABEL], ids=lambda task: task.name)
