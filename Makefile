@@ -29,7 +29,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || tru
 endif
 ADD_ALONE := $(BIN)/pip install --quiet --no-compile --no-deps
 
-.PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install engines
+.PHONY: demo test test-slow test-long test-figures test-bounds lint benchmark peers install engines
 
 demo: $(PACKAGE)
 	@$(BIN)/python examples/demo.py
@@ -38,7 +38,10 @@ test: $(INSTALLED)
 	$(PYTEST) -m "not slow"
 
 test-slow: $(ENGINES)
-	$(PYTEST) -m "slow and not figures"
+	$(PYTEST) -m "slow and not figures and not long"
+
+test-long: $(ENGINES)
+	$(PYTEST) -m long
 
 test-figures: $(INSTALLED)
 	$(PYTEST) -m figures

@@ -54,8 +54,10 @@ class Experiment:
 
 
 VLAE_RECIPES = {"imdb": "--cut 0.8,0.1,0.1", "twitter": "", "reddit": ""}  # with the flags for the paper's rows
+PAIR_RECIPES = {**dict.fromkeys(("snli", "mnli", "quora", "msrp"), "accuracy"), "wikiqa": "map", "stsb": "pearson"}
 EXPERIMENTS = {
     **{f"paper-{name}": Experiment(name, _PAPER) for name in recipe_files() if name not in VLAE_RECIPES},
+    **{f"vectors-{name}": Experiment(name, "--vectors {vectors}") for name in PAIR_RECIPES},
     **{
         f"default-{name}": Experiment(name, alone=name == "yelp") for name in recipe_files() if name not in VLAE_RECIPES
     },

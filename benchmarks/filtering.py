@@ -91,7 +91,7 @@ def _watched(command: list[Any], output: Path) -> dict[str, float]:
 def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
     ours, theirs, shards, output = (scratch / name for name in ("model", "model.bin", "shards", "output"))
     labels = train(data / "train.jsonl.gz", ours).labels
-    Predictor.from_pretrained(ours).logits(["This compiles the kernels, which is done once on a machine."])
+    Predictor.from_pretrained(ours).logits(["This compiles the kernels, which is done once on a machine."] * 1000)
     rivals.FastText(train_and_test(data)[0], scratch).fit().model.save_model(str(theirs))
     flags = ["--output", output, "--keep", labels[1], "--min-score", _MIN_SCORE, "--workers", cores]
     loop = [sys.executable, Path(__file__).with_name("fasttext_loop.py"), theirs, shards, output, "__label__1"]

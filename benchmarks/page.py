@@ -6,9 +6,11 @@ from string import Template
 from typing import Any
 
 from benchmarks import (
+    command,
     filtering_page,
     imported,
     labelling_page,
+    pairs_page,
     peers_page,
     published,
     serving_page,
@@ -155,7 +157,9 @@ def render() -> str:
         recipe_seconds=recipe_seconds(),
         commands=commands(),
         **peers_page.parts(),
+        **command.parts(),
         **spelling_page.parts(),
+        **pairs_page.parts(),
         **teaching_page.parts(),
         **labelling_page.parts(),
         **imported.parts(),

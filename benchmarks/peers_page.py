@@ -33,17 +33,18 @@ def _texts_a_second(timing: Timing, system: str) -> float:
 
 
 def headline() -> str:
-    yelp = load("peers-speed")["sets"]["yelp_polarity"]
+    yelp, whole = (load(name)["sets"]["yelp_polarity"] for name in ("peers-speed", "command"))
     rows = [
         [
             title,
             f"{_means(system)['mean']:.1%}",
+            f"{whole[system]:.1f} s" if system in whole else "",
             f"{yelp['fit'][system]:.1f} s",
             f"{round(_texts_a_second(yelp, system), -3):,.0f}",
         ]
         for system, title in _SYSTEMS.items()
     ]
-    return table(["", "Mean accuracy, 12 datasets", "Training", "Texts a second"], rows)
+    return table(["", "Mean accuracy, 12 datasets", "Whole command", "Training alone", "Texts a second"], rows)
 
 
 def _accuracy() -> str:
@@ -99,7 +100,6 @@ def _speed() -> str:
             **{f"**Fit**: {title}" if job == "ours" else title: fit(job) for job, title in _OURS.items()},
             "With `--epochs 1`": lambda its: f"{fit('one_epoch')(its)}, at {its['one_epoch_accuracy']:.1%}",
             "Beside a busy process": lambda its: f"{its['fit']['busy']:.1f} s",
-            "The whole `train` command": lambda its: f"{its['fit']['whole_command']:.1f} s",
             **{f"Fit: {title}": fit(job) for job, title in _RIVALS.items()},
             "**Texts a second**: lightning-swem": scoring("ours"),
             "On two threads": scoring("two_threads"),
@@ -107,13 +107,32 @@ def _speed() -> str:
             **{f"Texts a second: {title}": scoring(job) for job, title in _RIVALS.items()},
             "**One short text a call**: `predict`": one_text("ours"),
             "`predict`, with 300-d vectors": one_text("vectors"),
-            "`predict_proba`": one_text("with_probabilities"),
             "fastText's `predict`": one_text("fasttext"),
             "**New process to first prediction**": first("ours"),
-            "With no kernels cached": first("uncached"),
             "model2vec's": first("model2vec"),
         }
     )
+
+
+def _scoring() -> str:
+    def faster(part: str, job: str, base: str = "fasttext") -> Callable[[Timing], str]:
+        return _beside(part, job, base, lambda _, seconds: f"{1e6 * seconds:.1f} µs")
+
+    def slower(job: str) -> Callable[[Timing], str]:
+        return lambda its: f"{its['start'][job]:.2f} s ({its['start'][job] / its['start']['numpy']:.1f} times as long)"
+
+    rows = {
+        "**A text in a batch, on one thread**": faster("batch", "ours"),
+        "fastText": faster("batch", "fasttext"),
+        "**One short text a call**: `predict_proba`": faster("one_text", "predict_proba"),
+        "The fastText module's `predict(k=-1)`": faster("one_text", "module"),
+        "fastText's `predict(k=-1)`": faster("one_text", "fasttext"),
+        "**New process to first prediction, with no kernels cached**: `Predictor`": slower("predictor"),
+        "The `predict` command": slower("command"),
+        "`import numpy` alone": lambda its: f"{its['start']['numpy']:.2f} s",
+    }
+    timings = load("peers-scoring")["sets"]
+    return table(["", *timings], [[title, *map(cell, timings.values())] for title, cell in rows.items()])
 
 
 def _compressed() -> str:
@@ -161,6 +180,8 @@ def parts() -> dict[str, str]:
         "peers_accuracy": _accuracy(),
         "peers_losses": _losses(),
         "peers_speed": _speed(),
+        "peers_scoring": _scoring(),
+        "peers_scoring_processor": load("peers-scoring")["processor"],
         "peers_epochs": " and ".join(str(tuned[name]["fasttext_settings"]["epoch"]) for name in TIMED),
         "peers_compressed": _compressed(),
         "peers_subwords": _subwords(),

@@ -30,6 +30,7 @@ PEERS = (
     "peers-rivals",
     "peers-ours",
     "peers-speed",
+    "peers-scoring",
     "peers-spelling-rivals",
     "peers-spelling-ours",
     "peers-spelling-speed",
@@ -118,7 +119,7 @@ def test_the_readme(checkout):
     assert (len(vectors), len(vectors[0])) == (400, Predictor.from_pretrained("out").encode([""]).shape[1])
 
 
-@pytest.mark.parametrize("guide", ["tickets", "tags", pytest.param("pairs", marks=pytest.mark.slow), "lightning"])
+@pytest.mark.parametrize("guide", ["tickets", "tags", "pairs", "duplicates", "lightning"])
 def test_a_guide_prints_what_it_shows(guide, checkout):
     follow(f"docs/guides/{guide}.md")
 
@@ -189,6 +190,7 @@ def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
     others = ("speed", "vlae-speed", "tasks", "scale", "refit", "labelling", "imported", "filtering", "serving")
+    others += ("pairs", "command")
     assert stored == commands | dict.fromkeys((*others, *PEERS, *(f"teaching-{part}" for part in PARTS)))
 
 

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers import accuracy, rivals, spelling, timing
+from benchmarks.peers import accuracy, rivals, scoring, spelling, timing
 from benchmarks.peers.sets import TIMED
 from benchmarks.stored import RESULTS, load
 from lightning_swem.base.hardware import processor
@@ -22,12 +22,14 @@ from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
 _SPELLING = {"spelling-rivals": spelling.of_rivals, "spelling-ours": spelling.of_ours, "spelling-speed": spelling.speed}
-_PARTS = ("rivals", "ours", "speed", *_SPELLING)
+_PARTS = ("rivals", "ours", "speed", "scoring", *_SPELLING)
 
 
 def measure(part: str, data: Path, vectors: str, static_name: str | None, scratch: Path) -> dict[str, Any]:
     if part in _SPELLING:
         return {"processor": processor()} | _SPELLING[part](data, scratch)
+    if part == "scoring":
+        return {"processor": processor(), "sets": scoring.measure(data, scratch)}
     if part == "ours":
         return accuracy.of_ours(data, vectors)
     static, about = (
@@ -51,8 +53,9 @@ def main() -> None:
     parser.add_argument("--vectors", default="glove-840b", help="300-d ones (default: %(default)s)")
     parser.add_argument("--static-model", help="model2vec's, such as minishlab/potion-base-8M (default: distil one)")
     arguments = parser.parse_args()
-    versions = {name: version(name) for name in ("fasttext-community", "model2vec", "scikit-learn", "tokenizers")}
     for part in arguments.parts:
+        others = ("numba", "numpy") if part == "scoring" else ("model2vec", "scikit-learn")
+        versions = {name: version(name) for name in ("fasttext-community", *others, "tokenizers")}
         with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
             result = measure(part, arguments.data, arguments.vectors, arguments.static_model, Path(scratch))
         (RESULTS / f"peers-{part}.json").write_text(json.dumps({"versions": versions} | result) + "\n")

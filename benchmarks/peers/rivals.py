@@ -32,11 +32,11 @@ class FastText:
     """Writing its training file is not part of `fit`, and it scores `cleaned` texts."""
 
     def __init__(self, train: Rows, scratch: Path) -> None:
-        self._classes, self._file = sorted(set(train.labels)), scratch / "fasttext.txt"
+        self._classes, self.file = sorted(set(train.labels)), scratch / "fasttext.txt"
         rows = zip(train.labels, cleaned(train.texts), strict=True)
         lines = [f"__label__{self._classes.index(label)} {text}\n" for label, text in rows]
         random.Random(0).shuffle(lines)  # it reads them in order, and many sets are sorted by label
-        self._file.write_text("".join(lines), encoding="utf-8", errors="replace")
+        self.file.write_text("".join(lines), encoding="utf-8", errors="replace")
         self.model: Any = None
 
     @classmethod
@@ -44,13 +44,16 @@ class FastText:
         """The rate and epochs that do best on a tenth of the training rows."""
         kept, held = train.tenths()
         trial, texts = cls(kept, scratch), cleaned(held.texts)
-        epochs = (5, 15) if trial._file.stat().st_size > _LARGE_BYTES else (5, 25, 50)
+        epochs = (5, 15) if trial.file.stat().st_size > _LARGE_BYTES else (5, 25, 50)
         grid = [{"lr": rate, "epoch": count} for count, rate in product(epochs, (0.25, 0.5, 1.0))]
         return max(grid, key=lambda point: held.accuracy(trial.fit(**point).predict(texts)))
 
-    def fit(self, **settings: Any) -> "FastText":
+    def arguments(self, **settings: Any) -> dict[str, Any]:
         shape = {"wordNgrams": 2, "dim": min(100, max(10, len(self._classes)))}
-        self.model = fasttext.train_supervised(str(self._file), thread=THREADS, verbose=0, **shape, **settings)
+        return {"thread": THREADS, "verbose": 0, **shape, **settings}
+
+    def fit(self, **settings: Any) -> "FastText":
+        self.model = fasttext.train_supervised(str(self.file), **self.arguments(**settings))
         return self
 
     def predict(self, texts: list[str]) -> list[str]:

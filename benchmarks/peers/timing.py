@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import rivals
 from benchmarks.peers.clock import busy_process, in_turn
+from benchmarks.peers.scoring import CALLS, SHORT_TEXT
 from benchmarks.peers.sets import Rows, train_and_test
 from lightning_swem import Predictor, SWEMClassifier
 from lightning_swem.kernels.pooling import pool
@@ -27,7 +28,6 @@ SUBWORD_TOKENIZERS = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "FacebookAI/roberta-base",
 )
-_SHORT_TEXT, _CALLS = "the food was great , but the staff were slow .", 5000
 _FIRST_PREDICTION = {
     "ours": "from lightning_swem import Predictor as Model",
     "model2vec": "from model2vec.inference import StaticModelPipeline as Model",
@@ -35,8 +35,8 @@ _FIRST_PREDICTION = {
 _COMMAND = str(Path(sys.executable).with_name("lightning-swem"))
 
 
-def _run(*command: object, **environment: str) -> None:
-    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | environment)
+def _run(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
 
 def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, scratch: Path) -> dict[str, Any]:
@@ -66,10 +66,9 @@ def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, s
     fitting = in_turn(quick, 7) | in_turn(slow, 1)
     for name in ("ours", "vectors", "model2vec"):
         fitted[name].save_pretrained(str(scratch / name))
-    train_command = (_COMMAND, "train", folder / "train.jsonl.gz", "--output", scratch / "whole")
     return {
         "test_rows": len(test.texts),
-        "fit": fitting | in_turn({"whole_command": partial(_run, *train_command)}, 3),
+        "fit": fitting,
         "one_epoch_accuracy": test.accuracy(fitted["one_epoch"].predict(test.texts).tolist()),
         **_scoring(test, fasttext, fitted, scratch),
         "first_prediction": _first_prediction(scratch),
@@ -93,25 +92,23 @@ def _scoring(test: Rows, fasttext: rivals.FastText, fitted: dict[str, Any], scra
         "model2vec": partial(fitted["model2vec"].predict, test.texts),
     }
     single = {
-        "ours": lambda: [two.predict([_SHORT_TEXT]) for _ in range(_CALLS)],
-        "with_probabilities": lambda: [two.predict_proba([_SHORT_TEXT]) for _ in range(_CALLS)],
-        "vectors": lambda: [wide.predict([_SHORT_TEXT]) for _ in range(_CALLS)],
-        "fasttext": lambda: [fasttext.model.predict(_SHORT_TEXT) for _ in range(_CALLS)],
+        "ours": lambda: [two.predict([SHORT_TEXT]) for _ in range(CALLS)],
+        "vectors": lambda: [wide.predict([SHORT_TEXT]) for _ in range(CALLS)],
+        "fasttext": lambda: [fasttext.model.predict(SHORT_TEXT) for _ in range(CALLS)],
     }
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     with threadpool_limits(1):
         scoring = in_turn(quick, 21) | in_turn(slow, 3)
     del os.environ["TOKENIZERS_PARALLELISM"]
-    return {"scoring": scoring, "one_text": {name: total / _CALLS for name, total in in_turn(single, 11).items()}}
+    return {"scoring": scoring, "one_text": {name: total / CALLS for name, total in in_turn(single, 11).items()}}
 
 
 def _first_prediction(scratch: Path) -> dict[str, float]:
-    def start(name: str, **environment: str) -> None:
-        code = f"{_FIRST_PREDICTION[name]}; Model.from_pretrained({str(scratch / name)!r}).predict([{_SHORT_TEXT!r}])"
-        _run(sys.executable, "-c", code, **environment)
+    def start(name: str) -> None:
+        code = f"{_FIRST_PREDICTION[name]}; Model.from_pretrained({str(scratch / name)!r}).predict([{SHORT_TEXT!r}])"
+        _run(sys.executable, "-c", code)
 
-    uncached = partial(start, "ours", NUMBA_CACHE_DIR=str(scratch / "no-kernels"))
-    return in_turn({name: partial(start, name) for name in _FIRST_PREDICTION}, 5) | in_turn({"uncached": uncached}, 1)
+    return in_turn({name: partial(start, name) for name in _FIRST_PREDICTION}, 5)
 
 
 def _compressed(model: Path, test: Rows) -> dict[str, Any]:

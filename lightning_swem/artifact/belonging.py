@@ -18,6 +18,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 _FINGERPRINT, _VOCABULARY = "weights_fingerprint", "vocabulary_fingerprint"
 _UNTRAINED_SPREAD = 0.025  # a new table's numbers lie within ±0.01
 _ROWS_SAMPLED = 1000
+_TWO_CACHE_LINES = 128  # bytes, which processors fetch together
 
 
 def tied(config: Mapping[str, Any], weights: bytes, tokenizer: Tokenizer | None) -> dict[str, Any]:
@@ -29,7 +30,10 @@ def tied(config: Mapping[str, Any], weights: bytes, tokenizer: Tokenizer | None)
     )
     # `safetensors` would write several records in a random order.
     text = json.dumps(header | {"__metadata__": {"format": "pt", **records}}, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    # A word's row that starts on a line of the processor's cache touches fewer of them, and is pooled sooner.
+    table = sum(its["data_offsets"][0] for name, its in header.items() if name.endswith("embed_tokens.weight"))
+    table -= table % 8 if any(its.get("dtype", "").endswith("64") for its in header.values()) else 0  # those need 8
+    text += b" " * (-(8 + len(text) + table) % _TWO_CACHE_LINES)
     return {
         CONFIG_FILE: json.dumps({**config, _FINGERPRINT: records[_FINGERPRINT]}, indent=2).encode() + b"\n",
         # Arrays over a bytearray are writable, like those that the kernels are already compiled for.

@@ -12,8 +12,9 @@ from lightning_swem.artifact.belonging import tied
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
-from lightning_swem.artifact.lexicon import size_of
+from lightning_swem.artifact.lexicon import letters_of, size_of
 from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.overlap import FIXED
 from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.base.errors import InputError
@@ -43,7 +44,8 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     if before.extra_channels:  # it may read the ids of words that are dropped here
         raise InputError(f"A model with the channel {before.extra_channels[0]!r} cannot be compressed.")
     names, parameters = table_names(before), sum(array.size for array in arrays.values())
-    words, ngrams = arrays.pop(weight_name(names["words"])), arrays.pop(weight_name(names["ngrams"]), None)
+    hashed = {key: arrays.pop(weight_name(name)) for key, name in names.items() if weight_name(name) in arrays}
+    words, overlap = hashed.pop("words"), {name: arrays.pop(f"overlap.{name}") for name in FIXED if "overlap" in hashed}
     lexicon = {name.removeprefix("lexicon."): arrays.pop(name) for name in [*arrays] if name.startswith("lexicon.")}
     arrays = {name: _halved(array) if array.ndim == 2 else array for name, array in arrays.items()}
     config |= {"auto_map": AUTO_MAP, "dtype": "float32", "compression": {"words": []}}
@@ -54,9 +56,12 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
 
     fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
     room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())
-    word_bytes = _WordBytes(words, tokenizer, bool(before.char_ngrams), bool(lexicon))
-    least_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, _FEWEST_WORDS, _groups(ngrams, _NGRAM_PARTS[-1]))
-    all_ngrams = 0 if ngrams is None else packed_bytes(ngrams.shape, ngrams.any(1).sum(), _groups(ngrams, 2))
+    has_letters = before.overlap_letters > 1
+    spellings, numbers = bool(before.char_ngrams) + has_letters, bool(lexicon) + 2 * bool(overlap)
+    word_bytes = _WordBytes(words, tokenizer, spellings, numbers)
+    least = {key: packed_bytes(its.shape, _FEWEST_WORDS, _groups(its, _NGRAM_PARTS[-1])) for key, its in hashed.items()}
+    least_ngrams = sum(least.values())
+    all_ngrams = sum(packed_bytes(its.shape, its.any(1).sum(), _groups(its, 2)) for its in hashed.values())
     if lexicon:
         room -= lexicon["bias"].nbytes
         least_ngrams, all_ngrams = least_ngrams + _FEWEST_LEXICON_BYTES, all_ngrams + thinning.whole_bytes(lexicon)
@@ -80,12 +85,20 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
             arrays[clusters] = arrays[clusters][:size]
     tables = {"words": (words, is_kept, groups, 1 / np.sqrt(np.arange(len(words)) + 10))}
     if lexicon:
-        share = room - used if ngrams is None else (room - used - least_ngrams) // 2 + _FEWEST_LEXICON_BYTES
+        share = (room - used - least_ngrams) // 2 + _FEWEST_LEXICON_BYTES if hashed else room - used
         lexicon = thinning.thinned(lexicon, Config.from_dict(config), tokenizer, share)
         arrays |= {f"lexicon.{name}": _halved(its) if name == "weight" else its for name, its in lexicon.items()}
         config["lexicon_size"], used = size_of(lexicon), used + thinning.whole_bytes(lexicon)
-    if ngrams is not None:
-        tables["ngrams"] = (ngrams, *_strongest(ngrams, Config.from_dict(config), room - used), np.ones(len(ngrams)))
+    if overlap:
+        size = config["vocab_size"]
+        overlap = letters_of(tokenizer, size, has_letters) | {"commonness": overlap["commonness"][:size]}
+        arrays |= {f"overlap.{name}": its for name, its in overlap.items()}
+        config["overlap_letters"] = len(overlap["letters"])
+    for key, table in hashed.items():
+        strength, share = np.linalg.norm(table, axis=1), (room - used - sum(least.values())) // len(hashed) + least[key]
+        if key == "ngrams":
+            _favour_common(strength, Config.from_dict(config))
+        tables[key] = (table, *_strongest(table, strength, share), np.ones(len(table)))
     for key, (table, is_kept, groups, weights) in tables.items():
         if before.encoder == "vlae":
             is_kept = is_kept & table.any(1)  # zeros mark a word without a vector
@@ -135,16 +148,16 @@ def _groups(table: np.ndarray, part: int) -> int:
 
 
 class _WordBytes:
-    """What the first words cost, in the table, the tokenizer and the spelling channel.
+    """What the first words cost, in the table, the tokenizer, and the channels' `spellings` and `numbers` for each.
 
     A subword tokenizer keeps all of its own.
     """
 
-    def __init__(self, table: np.ndarray, tokenizer: Tokenizer, has_letters: bool, has_lexicon: bool) -> None:
+    def __init__(self, table: np.ndarray, tokenizer: Tokenizer, spellings: int, numbers: int) -> None:
         self._table, self._fewest = table, len(table)
 
         def letters(words: list[str]) -> list[int]:
-            return [4 * has_lexicon + (len(word.encode(errors="replace")) + 1) * has_letters for word in words]
+            return [4 * numbers + (len(word.encode(errors="replace")) + 1) * spellings for word in words]
 
         if tokenizer.is_compiled:
             words = tokenizer.real_words
@@ -174,14 +187,17 @@ class _WordBytes:
         return count, _groups(self._table, part), int(self._costs(part)[count - 1])
 
 
-def _strongest(table: np.ndarray, config: Config, room: int) -> tuple[np.ndarray, int]:
-    """Which rows to keep, and in how many groups. Those of single words and of common pairs go first, then by size."""
-    strength = np.linalg.norm(table, axis=1)
+def _favour_common(strength: np.ndarray, config: Config) -> None:
+    """Raise that of the n-gram table's rows for single words and common pairs."""
     words = np.arange(config.vocab_size, dtype=np.int32)
     pairs = np.stack(np.meshgrid(words[:_COMMON_WORDS], words[:_COMMON_WORDS]), axis=-1).ravel()
     for ids, length in ((words, 1), (pairs, 2)):
-        shape = (min(length, config.ngram_order), len(table), False)
+        shape = (min(length, config.ngram_order), len(strength), False)
         strength[hash_ngrams(ids, np.arange(0, len(ids) + 1, length), *shape)[0]] *= 4
+
+
+def _strongest(table: np.ndarray, strength: np.ndarray, room: int) -> tuple[np.ndarray, int]:
+    """Which rows to keep, and in how many groups."""
     used = np.count_nonzero(strength)
     for part in _NGRAM_PARTS:
         groups = _groups(table, part)

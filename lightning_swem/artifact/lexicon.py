@@ -64,10 +64,10 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
     rows, weights, letter_count = config.lexicon_size
     shapes = [array.shape for array in (keys, starts, columns, letters, letter_starts)]
     fits = shapes == [(rows,), (rows + 1,), (weights,), (letter_count,), (config.vocab_size + 1,)] and rows and weights
-    fits = fits and _rises(keys, LAST_KEY) and keys[-1] == LAST_KEY and _rises(starts, weights)
+    fits = fits and rises(keys, LAST_KEY) and keys[-1] == LAST_KEY and rises(starts, weights)
     if not (
         fits
-        and _rises(letter_starts, letter_count)
+        and rises(letter_starts, letter_count)
         and 0 <= columns.min() <= columns.max() < labels * config.ngram_sides
     ):
         raise ValueError("the tables of its spelling channel do not fit together")
@@ -82,5 +82,5 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
     return Index(*parts)
 
 
-def _rises(numbers: np.ndarray, most: int) -> bool:
+def rises(numbers: np.ndarray, most: int) -> bool:
     return bool(numbers[0] >= 0 and numbers[-1] <= most and (numbers[1:] >= numbers[:-1]).all())

@@ -12,7 +12,7 @@ _MOST_UNPACKED = 1 << 31  # numbers; a damaged config must not ask for all memor
 
 def table_names(config: Config) -> dict[str, str]:
     """By its key in the config's `compression`, what a table's tensors are named after."""
-    return {"words": f"{config.encoder_prefix}embed_tokens", "ngrams": "ngrams.packed"}
+    return {"words": f"{config.encoder_prefix}embed_tokens", "ngrams": "ngrams.packed", "overlap": "overlap.packed"}
 
 
 def weight_name(name: str) -> str:

@@ -1,12 +1,30 @@
 """Teaching the Auto classes our model type, whether `transformers` is imported before us, after us or never."""
 
+import sys
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-import wrapt
+
+class _Lookout:
+    """A finder of modules that finds none. It spares those who never import `transformers` the import of `wrapt`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "transformers":
+            _hook()
 
 
 def register_with_transformers() -> None:
+    if "transformers" in sys.modules:
+        _hook()
+    else:
+        sys.meta_path.insert(0, _Lookout())
+
+
+@cache
+def _hook() -> None:
+    import wrapt
+
     # Hooks on the two small modules, not on `transformers` itself, spare those who never load a model its 4 s import.
     wrapt.register_post_import_hook(_register_config, "transformers.models.auto.configuration_auto")
     wrapt.register_post_import_hook(_register_models, "transformers.models.auto.modeling_auto")

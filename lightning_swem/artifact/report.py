@@ -6,7 +6,8 @@ from typing import Any
 
 METRIC_TITLES = {
     **{"accuracy": "accuracy", "macro_f1": "macro-F1", "micro_f1": "micro-F1", "f1": "F1"},
-    **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2", "pearson": "correlation"},
+    **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2"},
+    **{"pearson": "correlation", "spearman": "Spearman's correlation"},
     **{f"{name}_at_{count}": f"{name} at {count}" for name in ("precision", "recall") for count in (1, 5)},
     "reconstruction_loss": "reconstruction loss",  # an embedder's
     "agreement": "agreement with the teacher",

@@ -5,6 +5,7 @@ The archive comes last, so what a killed run leaves is no entry. While one run w
 """
 
 import hashlib
+import math
 import os
 import tempfile
 import zlib
@@ -16,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 _ENTRIES_KEPT = 12  # of each kind; a run has token ids for each split
+_BLOCK_BYTES = 1 << 20
 Extras = dict[str, Any]  # arrays, or bytes, which come back as arrays of one item
 Writer = Callable[[IO[bytes]], Extras]
 
@@ -26,8 +28,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-swem"
 
 
-def cached(kind: str, identity: bytes, write: Writer, *, checksum: bool) -> tuple[np.ndarray, Extras]:
-    """The bytes that `write` writes, and the extras that it returns. A `checksum` has each use read them all."""
+def cached(
+    kind: str, identity: bytes, write: Writer, *, checksum: bool, spare_bytes: float = math.inf
+) -> tuple[np.ndarray, Extras]:
+    """The bytes that `write` writes, and the extras that it returns. A `checksum` has each use read them all.
+
+    Beside a new entry, the others of its kind keep at most the `spare_bytes`.
+    """
     from filelock import FileLock
 
     path = cache_folder() / kind / f"{hashlib.sha256(identity).hexdigest()[:32]}.bin"
@@ -36,7 +43,7 @@ def cached(kind: str, identity: bytes, write: Writer, *, checksum: bool) -> tupl
     with suppress(OSError, NotImplementedError):  # a cache that cannot be written costs only time
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            return _found(path) or _stored(path, write, checksum)
+            return _found(path) or _stored(path, write, checksum, spare_bytes)
     with tempfile.TemporaryFile() as file:
         return _filled(file, write, checksum=False)
 
@@ -46,20 +53,20 @@ def _found(path: Path) -> tuple[np.ndarray, Extras] | None:
     with suppress(Exception), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         extras = dict(archive)
         data = np.memmap(file, np.uint8, "r", shape=int(extras["size"]))
-        if extras["checksum"] == -1 or extras["checksum"] == zlib.crc32(data.data):
+        if extras["checksum"] == -1 or extras["checksum"] == _checksum(file, len(data)):
             with suppress(OSError):
                 os.utime(path)
             return data, extras
     return None
 
 
-def _stored(path: Path, write: Writer, checksum: bool) -> tuple[np.ndarray, Extras]:
+def _stored(path: Path, write: Writer, checksum: bool, spare_bytes: float) -> tuple[np.ndarray, Extras]:
     """In place of the entries that were used longest ago. A run that has one mapped keeps it."""
     path.unlink(missing_ok=True)
     with suppress(OSError):
         entries = sorted((its for its in path.parent.iterdir() if its.suffix != ".lock"), key=os.path.getmtime)
-        for old in entries[: 1 - _ENTRIES_KEPT]:
-            old.unlink()
+        while entries and (len(entries) >= _ENTRIES_KEPT or sum(map(os.path.getsize, entries)) > spare_bytes):
+            entries.pop(0).unlink()
     try:
         with path.open("w+b") as file:
             return _filled(file, write, checksum)
@@ -74,5 +81,16 @@ def _filled(file: IO[bytes], write: Writer, checksum: bool) -> tuple[np.ndarray,
     file.write(b"\0")  # an empty file cannot be mapped
     file.flush()
     data = np.memmap(file, np.uint8, "r", shape=size)
-    np.savez(file, size=size, checksum=zlib.crc32(data.data) if checksum else -1, **extras)
+    total = _checksum(file, size) if checksum else -1
+    file.seek(0, os.SEEK_END)
+    np.savez(file, size=size, checksum=total, **extras)
     return data, extras
+
+
+def _checksum(file: IO[bytes], size: int) -> int:
+    """Of its first bytes. Read through the mapping, they would all count as our memory."""
+    file.seek(0)
+    total = 0
+    for start in range(0, size, _BLOCK_BYTES):
+        total = zlib.crc32(file.read(min(_BLOCK_BYTES, size - start)), total)
+    return total

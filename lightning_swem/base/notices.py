@@ -1,21 +1,36 @@
 """What the user is told while work goes on: guesses, rows that were not taken as they stand, and progress."""
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from lightning_swem.base.launch import is_first_process
 
 LOGGER = logging.getLogger("lightning_swem")
 _ROWS_NAMED = 3
+_recordings: ContextVar[tuple[list[str], ...]] = ContextVar("recordings", default=())
 
 
 def notice(message: str) -> None:
     """One sentence for standard error, from one process of a run."""
+    for messages in _recordings.get():
+        messages.append(message)
     if is_first_process():
         LOGGER.warning(message)
+
+
+@contextmanager
+def recorded_notices() -> Iterator[list[str]]:
+    """Gives a list of all this thread's, even those that nobody is shown."""
+    token = _recordings.set((*_recordings.get(), messages := list[str]()))
+    try:
+        yield messages
+    finally:
+        _recordings.reset(token)
 
 
 @contextmanager
@@ -32,12 +47,22 @@ def without_notices() -> Iterator[None]:
         LOGGER.removeFilter(refuse)
 
 
+class _NoBar:
+    """It spares a short command the import of tqdm. Each method does nothing."""
+
+    n = 0
+
+    def __getattr__(self, method: str) -> Any:
+        return lambda *arguments, **named: None
+
+
 def progress(title: str | None, total: int | None = None) -> Any:
     """A bar that counts rows. It shows only on a terminal and with a title, once the work has taken a second."""
+    if not (title and is_first_process() and sys.stderr and sys.stderr.isatty()):
+        return nullcontext(_NoBar())
     from tqdm import tqdm
 
-    hidden = None if title and is_first_process() else True
-    return tqdm(desc=title, total=total, unit=" rows", unit_scale=True, delay=1, leave=False, disable=hidden)
+    return tqdm(desc=title, total=total, unit=" rows", unit_scale=True, delay=1, leave=False)
 
 
 class RowNotices:

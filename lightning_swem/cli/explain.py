@@ -74,11 +74,12 @@ def _batches(parsed: argparse.Namespace, predictor: "Predictor") -> Iterator[sco
 
 def _record(found: "Explanation") -> dict[str, Any]:
     words = [{"word": word, "weight": float(f"{weight:.5g}")} for word, weight in found.words]
-    return {"label": found.label, "score": found.score and round(found.score, 6), "words": words}
+    matches = {} if found.matched is None else {"matched": found.matched, "unmatched": found.unmatched}
+    return {"label": found.label, "score": found.score and round(found.score, 6), "words": words, **matches}
 
 
 def _described(found: "Explanation", ids: list[Any] | None, count: int, in_colour: bool) -> str:
-    from lightning_swem.serving.explanation import TOWARDS, heading_of, shaded
+    from lightning_swem.serving.explanation import TOWARDS, heading_of, match_lines, shaded
 
     lines = [writing.printable(f"{ids[0]}: " if ids else "") + writing.printable(heading_of(found))]
     if in_colour:
@@ -96,4 +97,5 @@ def _described(found: "Explanation", ids: list[Any] | None, count: int, in_colou
         if words:
             listed = ", ".join(f"{writing.printable(word)} {weight:+.3g}" for word, weight in words[:count])
             lines.append(f"  {side}: {listed}")
+    lines += [f"  {writing.printable(line)}" for line in match_lines(found)]
     return "\n".join(lines) + "\n"

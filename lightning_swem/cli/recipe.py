@@ -2,12 +2,18 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightning_swem.cli.console import Parser, reporting_errors
 from lightning_swem.cli.reproducing import command_line, shareable
-from lightning_swem.cli.training import parse, train_and_report
+from lightning_swem.cli.training import few_collections, parse, train_and_report
 from lightning_swem.training.runs.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
+from lightning_swem.training.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from lightning_swem.data.splits import Split
 
 
 class Recipe(DatasetChoices):
@@ -32,7 +38,7 @@ class Recipe(DatasetChoices):
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Train as the command line asks."""
         parser = Parser(prog=f"lightning run {sys.argv[0]}", description=f"Train a classifier on {self.name}.")
-        with reporting_errors(parser):
+        with reporting_errors(parser), few_collections():
             parser.usage = "%(prog)s [options]"
             where = f"the data (default: ${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub)"
             parser.add_argument("--data", metavar="DIR", help=where)
@@ -47,4 +53,10 @@ class Recipe(DatasetChoices):
             ours = {path.resolve(): name for name, path in recipe_files().items()}
             start = ["lightning-swem", "run", ours.get(Path(sys.argv[0]).resolve()) or shareable(sys.argv[0])]
             command = command_line(start, ({"data": parsed.data} if parsed.data else {}) | given)
-            train_and_report(settings, lambda reading: self.open(parsed.data, reading), command)
+            train_and_report(settings, partial(self._read, settings, parsed.data), command)
+
+    def _read(self, settings: Settings, data: str | None) -> tuple[dict[str, "Split"], str]:
+        from lightning_swem.training.runs.reading import read_for_run
+
+        tables, name = self.open(data, settings.reading())
+        return read_for_run(settings, tables), name

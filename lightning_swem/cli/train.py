@@ -10,8 +10,7 @@ from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.options import plain
 from lightning_swem.cli.console import data_source
 from lightning_swem.cli.reproducing import command_line, shareable
-from lightning_swem.cli.training import parse, train_and_report
-from lightning_swem.data.tables import Reading, Table
+from lightning_swem.cli.training import few_collections, parse, train_and_report
 from lightning_swem.training.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
@@ -27,7 +26,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("data", metavar="DATA", nargs="*", help=kinds)
     parser.add_argument("--output", metavar="DIR", required=True, help="the model folder to write")
     parsed, given = parse(parser, arguments)
-    _train(data_source(parsed.data) if parsed.data else None, parsed.output, given)
+    with few_collections():
+        _train(data_source(parsed.data) if parsed.data else None, parsed.output, given)
 
 
 def train(data: Any = None, output: str | os.PathLike[str] | None = None, **flags: Any) -> "Predictor":
@@ -56,8 +56,9 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
     if data is None and (settings.teacher is None or settings.unlabeled is None):
         raise InputError("Name the DATA to train on or, if you have no labels, a --teacher and --unlabeled texts.")
 
-    from lightning_swem.data.sources import name_of, open_source
+    from lightning_swem.data.sources import name_of
     from lightning_swem.training.runs.inputs import protect_inputs
+    from lightning_swem.training.runs.reading import read_source
 
     protect_inputs([data], vars(settings))
 
@@ -67,9 +68,6 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
     is_typable = all(isinstance(value, str | int | float | os.PathLike) for value in [*paths, *values])
     start = ["lightning-swem", "train", *(shareable(os.fspath(path)) for path in paths)] if is_typable else None
 
-    def open_data(reading: Reading) -> tuple[dict[str, Table], str]:
-        if data is None:
-            return {}, name_of(settings.unlabeled)
-        return open_source(data, reading=reading), name_of(data)
-
-    return train_and_report(settings, open_data, command_line(start, given) if start else None)
+    name = name_of(settings.unlabeled if data is None else data)
+    command = command_line(start, given) if start else None
+    return train_and_report(settings, lambda: (read_source(settings, data), name), command)

@@ -1,7 +1,10 @@
 """What `train`, `study` and the recipes share: the flags that become `Settings`, and the report of the run."""
 
 import argparse
-from collections.abc import Collection, Mapping, Sequence
+import atexit
+import gc
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +20,10 @@ from lightning_swem.training.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.upload import Destination
-    from lightning_swem.training.runs.run import DataOpener, Outcome
+    from lightning_swem.training.runs.run import DataReader, Outcome
 
 _TRAINER = "--trainer."
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def parse(
@@ -72,14 +76,26 @@ def _gist(error: Exception) -> str:
     return " ".join(str(error).split())[:200].rstrip(".")
 
 
-def train_and_report(settings: Settings, open_data: "DataOpener", command: str | None) -> "Outcome":
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """torch's import leaves a million objects and no garbage. Searching them, meanwhile and at exit, takes a second."""
+    before = gc.get_threshold()
+    gc.set_threshold(max(before[0], _OBJECTS_BETWEEN_COLLECTIONS))
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def train_and_report(settings: Settings, read_data: "DataReader", command: str | None) -> "Outcome":
     from lightning_swem.training.runs.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)
     with quiet_lightning():
-        outcome = run(settings, open_data, command, say)
-    if outcome.module.global_rank == 0 and outcome.report.training is not None:
+        outcome = run(settings, read_data, command, say)
+    if outcome.is_first_rank and outcome.report.training is not None:
         _print_report(outcome.report, outcome.report.training)
         if settings.output or settings.trainer.get("fast_dev_run"):
             say(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")

@@ -72,6 +72,14 @@ def with_unlabeled(tables: dict[str, Table], source: Any, reading: Reading) -> d
     return tables | {"unlabeled": _open_table(source, "the unlabeled texts", reading, "unlabeled")}
 
 
+def files_of(source: Any) -> dict[str, list[Path]] | None:
+    """By split, what `open_source` would read, if that is only ordinary files."""
+    if DatasetName.parse(source) or not are_paths(source):
+        return None
+    found = _paths_by_split(source, SPLIT_NAMES)
+    return found if all(path.is_file() for paths in found.values() for path in paths) else None
+
+
 def name_of(source: Any) -> str:
     """What to call the data in cards and reports. They are shared, so it holds no local path."""
     if isinstance(source, str | os.PathLike):

@@ -18,7 +18,7 @@ _ROWS_AT_ONCE, _BLOCK_CHARACTERS = 4096, 1 << 23
 _ROW_OVERHEAD = 64  # a short string takes more than its characters
 
 
-class _File:
+class TextFile:
     """Texts end to end, in UTF-8 that lets lone surrogates through."""
 
     def __init__(self, content: Any, bounds: np.ndarray, digest: bytes) -> None:
@@ -33,15 +33,27 @@ class _File:
     def read(self, rows: np.ndarray) -> list[str]:
         content, spans = self._content, zip(self._bounds[rows].tolist(), self._bounds[rows + 1].tolist(), strict=True)
         texts = [content[start:stop].decode(errors="surrogatepass") for start, stop in spans]
-        if hasattr(content, "madvise"):  # the pages stay in the system's cache, but no longer count as ours
-            content.madvise(mmap.MADV_DONTNEED)
+        self._release()
         return texts
+
+    def copy_to(self, file: IO[bytes]) -> np.ndarray:
+        """Append the texts. Returns their bounds there."""
+        first, last = self._bounds[[0, -1]].tolist()
+        bounds = self._bounds - first + file.tell()
+        for start in range(first, last, _BLOCK_CHARACTERS):
+            file.write(self._content[start : min(start + _BLOCK_CHARACTERS, last)])
+            self._release()
+        return bounds
+
+    def _release(self) -> None:
+        if hasattr(self._content, "madvise"):  # the pages stay in the system's cache, but no longer count as ours
+            self._content.madvise(mmap.MADV_DONTNEED)
 
 
 class StoredTexts(Sequence[str]):
     """The texts at `rows`, which count through all `parts`."""
 
-    def __init__(self, parts: Sequence[_File | list[str]], rows: np.ndarray) -> None:
+    def __init__(self, parts: Sequence[TextFile | list[str]], rows: np.ndarray) -> None:
         self.parts, self.rows = list(parts), rows
 
     def __len__(self) -> int:
@@ -58,7 +70,7 @@ class StoredTexts(Sequence[str]):
         texts = np.empty(len(rows), object)
         for part, start in zip(self.parts, accumulate(map(len, self.parts), initial=0), strict=False):
             if len(own := rows[inside := (rows >= start) & (rows < start + len(part))] - start):
-                found = part.read(own) if isinstance(part, _File) else [part[row] for row in own.tolist()]
+                found = part.read(own) if isinstance(part, TextFile) else [part[row] for row in own.tolist()]
                 texts[inside] = np.array(found, object)
         return texts.tolist()
 
@@ -93,7 +105,7 @@ class TextCollector:
             file.flush()
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._digest.update(self._lengths)
-        part = _File(content, np.cumsum(self._lengths), self._digest.digest())
+        part = TextFile(content, np.cumsum(self._lengths), self._digest.digest())
         return StoredTexts([part], np.arange(len(part)))
 
 
@@ -148,7 +160,7 @@ def digest_of(values: Iterable[Any]) -> bytes:
     digest = hashlib.sha256()
     if isinstance(values, StoredTexts):
         for part in values.parts:
-            digest.update(part.digest if isinstance(part, _File) else digest_of(part))
+            digest.update(part.digest if isinstance(part, TextFile) else digest_of(part))
         digest.update(np.ascontiguousarray(values.rows).data)
         return digest.digest()
     values = list(values)

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import IO, Any, NoReturn
 
 import numpy as np
@@ -18,8 +18,9 @@ from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX
 from lightning_swem.fasttext.labelled import existing, lines_of, with_usual_prefix
-from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_row, rank_scores
+from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_own_text, rank_row, rank_scores
 from lightning_swem.kernels.fasttext_words import END_OF_LINE
+from lightning_swem.kernels.runtime import can_interpret, small_job, without_dispatch
 from lightning_swem.serving.engine import OwnEngine
 from lightning_swem.serving.imported import WORD, ImportedEngine, Ranking
 from lightning_swem.serving.predictor import checked_network
@@ -124,11 +125,25 @@ class OurModel:
         return ranking
 
     def rank_one(self, text: str, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        logits = self._engine.logits(self._unlabelled([text]))
-        labels, probabilities, count = rank_row(logits, self._activation, k, threshold)
+        if self.prefix in text:
+            (text,) = self._unlabelled([text])
+        count = NOT_FINITE
+        if not can_interpret() and (shortcut := self._engine.shortcut):
+            arguments = shortcut.utf8(text), *shortcut.tables, self._activation, k, threshold
+            labels, probabilities, count = self._rank_text(*arguments)
+        if count == NOT_FINITE:
+            labels, probabilities, count = small_job(partial(self._rank_slowly, text, k, threshold), len(text))
         if count == NOT_FINITE:
             raise self.artifact.not_finite()
         return labels, probabilities
+
+    def _rank_slowly(self, text: str, k: int, threshold: float) -> tuple:
+        return rank_row(self._engine.logits([text]), self._activation, k, threshold)
+
+    @cached_property
+    def _rank_text(self) -> Callable[..., tuple]:
+        shortcut: Any = self._engine.shortcut
+        return without_dispatch(rank_own_text, b"", *shortcut.tables, self._activation, 1, 0.0)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return self._engine.vectors(self._unlabelled(texts))

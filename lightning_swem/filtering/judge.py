@@ -9,6 +9,7 @@ from typing import Any
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import label_index
+from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.serving.predictor import NO_LABELS, Predictor
 
 _MOST_LOGITS = 1 << 21  # at a time
@@ -52,7 +53,8 @@ class Judge:
             raise InputError(f"--min-score must be a probability, from 0 to 1, not {rule.min_score:g}.")
         self.kept_label = None if rule.keep is None else _index_of(rule.keep, predictor)
         self.fields = ("label", "score") if self._task.has_classes and rule.keep is None else ("score",)
-        self._scored(*[["A first text loads the kernels, once for all workers."]] * (1 + predictor.takes_pairs))
+        compile_from_now_on()
+        self._scored(*[["A first text loads the kernels, once for all workers."] * 2] * (1 + predictor.takes_pairs))
 
     def __call__(self, sides: list[list[list[Any]]], faults: dict[int, str]) -> Verdicts:
         """Judge a batch.

@@ -119,6 +119,8 @@ def _lines_of(block: bytes) -> list[bytes]:
 
 def _parsed(lines: list[bytes]) -> list[Any]:
     """None for a line that is no JSON."""
+    with suppress(orjson.JSONDecodeError):
+        return list(map(orjson.loads, lines))
     values = []
     for line in lines:
         try:

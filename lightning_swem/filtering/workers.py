@@ -44,6 +44,14 @@ class _StoppedError(Exception):
     pass
 
 
+class _NoPandas:
+    """pyarrow would import it in each worker, only to ask whether a list is a Series. That takes 0.4 seconds."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def filtered(
     shards: list[Shard], judge: Judge, layout: Layout, output: Output, cores: int
 ) -> Generator[tuple[Shard, Counts | InputError], None, None]:
@@ -76,6 +84,7 @@ def _start(job: _Job) -> None:
     global _job
     _job = job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops its workers
+    sys.meta_path.insert(0, _NoPandas())
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

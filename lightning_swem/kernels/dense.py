@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, store, times
-from lightning_swem.kernels.runtime import F32, kernel
+from lightning_swem.kernels.lanes import filled, if_greater, load, plus, store, times
+from lightning_swem.kernels.runtime import F32, I32, exact_kernel, kernel, small_job, twin_of
+from lightning_swem.kernels.widths import LANES
 
 
 @kernel
@@ -33,29 +34,79 @@ def linear(inputs: F32, weight: F32, bias: F32) -> np.ndarray:
     return outputs
 
 
+@twin_of(linear)
+def _linear_in_numpy(inputs: F32, weight: F32, bias: F32) -> np.ndarray:
+    return np.einsum("tf,uf->tu", inputs, weight) + bias
+
+
+def in_lanes(weight: F32, bias: F32, features: int = 0) -> F32:
+    """The `weights` of `rectified_layer`, for at least so many features, from those of `linear`. New units give 0."""
+    rows, units = max(features, weight.shape[1]) + 1, len(bias) + -len(bias) % LANES
+    memory = np.zeros(rows * units + LANES, np.float32)
+    start = -memory.ctypes.data // memory.itemsize % LANES  # so that no load straddles two lines of the cache
+    weights = memory[start:][: rows * units].reshape(rows, units)
+    weights[: weight.shape[1], : len(bias)], weights[-1, : len(bias)] = weight.T, bias
+    return weights
+
+
 @kernel
 def rectified_layer(inputs: F32, weights: F32) -> np.ndarray:
     """`relu(inputs @ weights[:-1] + weights[-1])`, where `weights` is (features + 1, a multiple of `LANES`)."""
-    (count, features), zero = inputs.shape, filled(np.float32(0))
+    return floored_layer(inputs, weights, np.float32(0))
+
+
+@exact_kernel
+def floored_layer(inputs: F32, weights: F32, least: np.float32) -> np.ndarray:
+    """The same, with any floor in place of zero."""
+    (count, features), floor = inputs.shape, filled(least)
     outputs = np.empty((count, weights.shape[1]), np.float32)
-    for text0 in range(0, count, 2):
-        text1 = min(text0 + 1, count - 1)
-        for unit in range(0, weights.shape[1], LANES):
-            total0 = total1 = load(weights, features, unit)
-            for at in range(features):
-                row = load(weights, at, unit)
-                total0 = plus(total0, times(row, filled(inputs[text0, at])))
-                total1 = plus(total1, times(row, filled(inputs[text1, at])))
-            store(outputs, text0, unit, if_greater(zero, total0, zero, total0))  # which keeps a NaN
-            store(outputs, text1, unit, if_greater(zero, total1, zero, total1))
+    tiles = count * (weights.shape[1] // LANES)  # each is one text's lanes of units
+    for tile in range(0, tiles, 2):  # two sums at a time hide each other's latency. At the end, the last tile repeats
+        other = min(tile + 1, tiles - 1)
+        text0, unit0, text1, unit1 = tile % count, tile // count * LANES, other % count, other // count * LANES
+        total0, total1 = load(weights, features, unit0), load(weights, features, unit1)
+        for at in range(features):
+            total0 = plus(total0, times(load(weights, at, unit0), filled(inputs[np.uint64(text0), at])))
+            total1 = plus(total1, times(load(weights, at, unit1), filled(inputs[np.uint64(text1), at])))
+        store(outputs, text0, unit0, if_greater(floor, total0, floor, total0))  # which keeps a NaN
+        store(outputs, text1, unit1, if_greater(floor, total1, floor, total1))
     return outputs
 
 
+@twin_of(floored_layer)
+def _floored_layer_in_numpy(inputs: F32, weights: F32, least: np.float32) -> np.ndarray:
+    totals = weights[-1:].repeat(len(inputs), 0)
+    for column, row in zip(inputs.T, weights, strict=False):
+        totals += column[:, None] * row
+    return np.maximum(totals, least)
+
+
 @kernel
+def project_words(ids: I32, table: F32, weights: F32, projected: F32, is_filled: np.ndarray) -> None:
+    """Fill these words' rows of `projected` with the `rectified_layer` of theirs in `table`. Threads may share it."""
+    for word in ids:
+        if not is_filled[np.uint64(word)]:
+            row = rectified_layer(table[word : word + 1], weights)
+            for column in range(table.shape[1]):
+                projected[word, column] = row[0, column]
+            is_filled[word] = True  # last, since another thread takes it to mean that all is there
+
+
+@exact_kernel
+def divide_by_sum(odds: F32) -> None:
+    """Of one row (1, labels), in place."""
+    total = np.float64(0)
+    for label in range(odds.shape[1]):
+        total += odds[0, label]
+    for label in range(odds.shape[1]):
+        odds[0, label] /= np.float32(total)
+
+
+@exact_kernel
 def damp(logits: F32, damping: float) -> np.ndarray:
     """Apply a config's `logit_damping` to `logits` (rows, labels), in place."""
     for row in logits:
-        largest, total = row[0], 0.0
+        largest, total = row[0], np.float64(0)
         for logit in row:
             largest, total = max(largest, logit), total + logit
         divisor = 1 + damping * (largest - total / len(row))
@@ -64,9 +115,13 @@ def damp(logits: F32, damping: float) -> np.ndarray:
     return logits
 
 
-@kernel
 def likeliest(scores: F32, count: int) -> np.ndarray:
     """(rows, count): the columns of each row's highest `scores`, for a small count. On a tie, the first comes first."""
+    return small_job(lambda: _likeliest(scores, count), scores.size)
+
+
+@kernel
+def _likeliest(scores: F32, count: int) -> np.ndarray:
     best = np.empty((len(scores), min(count, scores.shape[1])), np.int64)
     for row in range(len(best)):
         own, last = scores[row], best.shape[1] - 1

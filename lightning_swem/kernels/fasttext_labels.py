@@ -8,6 +8,7 @@ from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.fasttext_words import mean_rows
 from lightning_swem.kernels.inner import inner
 from lightning_swem.kernels.runtime import F32, I32, I64, kernel
+from lightning_swem.kernels.scoring import OFFSET, score_text
 
 SOFTMAX, TABLE, TREE, SIGMOID = range(4)  # what makes probabilities of the scores; the last is for our own models
 FLOOR = np.float32(1e-5)  # fastText adds it to each probability, to take the logarithm
@@ -208,6 +209,17 @@ def rank_text(text: bytes, dictionary: tuple, matrix: tuple, output: tuple, k: i
 def rank_row(scores: F32, activation: int, k: int, threshold: float) -> tuple:
     """The same from a model of ours, for its logits (1, labels)."""
     return _first_row(rank_scores(scores, activation, np.float64(0), k, threshold))
+
+
+@kernel
+def rank_own_text(
+    text: bytes, model: tuple, lexicon: tuple | None, frozen: tuple | None, activation: int, k: int, threshold: float
+) -> tuple:
+    """The same in one call, for a model that `score_text` takes. The count is `NOT_FINITE` if that gives no logits."""
+    logits = np.empty((1, len(model[OFFSET])), np.float32)
+    if score_text(text, model, lexicon, frozen, logits, np.bool_(False)) < 0:
+        logits[0, 0] = np.nan
+    return rank_row(logits, activation, k, threshold)
 
 
 @kernel

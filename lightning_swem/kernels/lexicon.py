@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_swem.kernels.lanes import count_ones, prefetch
 from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
-from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
+from lightning_swem.kernels.runtime import F32, I32, I64, U8, exact_kernel, kernel, twin_of
 from lightning_swem.kernels.words import (
     familiarity,
     is_byte,
@@ -96,6 +96,13 @@ def _add_rows(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> 
                 total[np.uint64(columns[np.uint64(first + at)])] += values[at]
 
 
+@twin_of(_add_rows)
+def _add_rows_in_numpy(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> None:
+    for row in rows.tolist():
+        first, last = starts[row : row + 2].tolist()
+        total[... if last - first == len(total) else columns[first:last]] += weight[first:last]
+
+
 @kernel
 def _word_rows(word: I32, index: tuple, spare: I32) -> tuple[I32, int, int]:
     """`spare`, or a larger array, that opens with those of a word's runs; their number; and that of all its runs."""
@@ -127,7 +134,7 @@ def _token_keys(ids: I32, offsets: I64, index: tuple) -> tuple[I32, I64]:
     return hash_ngrams(words, word_offsets, order, 1 << STATE_BITS, edges and order > 0)
 
 
-@kernel
+@exact_kernel
 def lexicon_sums(
     first: int, last: int, ids: I32, offsets: I64, index: tuple, weight: F32, folded: tuple, sums: F32, familiar: F32
 ) -> None:

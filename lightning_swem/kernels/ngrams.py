@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import F32, I32, I64, kernel
+from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel
 
 MULTIPLIER = 1_327_217_885
 STATE_BITS = 31
@@ -59,7 +59,7 @@ def count_ngrams(hashed: I32, offsets: I64, classes: I64, weights: F32, counts: 
             is_met[np.uint64(bucket >> 3)] = 0
 
 
-@kernel
+@exact_kernel
 def ngram_logits(table: F32, hashed: I32, offsets: I64) -> np.ndarray:
     """(texts, labels) from a `table` (buckets, labels) and the result of `hash_ngrams`."""
     width = table.shape[1]

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.lanes import LANES, filled, if_greater, load, plus, prefetch, store, times
+from lightning_swem.kernels.lanes import filled, if_greater, load, plus, prefetch, store, times
 from lightning_swem.kernels.ragged import RowGroups
-from lightning_swem.kernels.runtime import F32, I32, I64, Runner, kernel, run_whole
+from lightning_swem.kernels.runtime import F32, I32, I64, Runner, exact_kernel, kernel, run_whole
+from lightning_swem.kernels.widths import LANES
 
 
 class Noise(NamedTuple):
@@ -87,7 +88,7 @@ def _word_loop(width: int) -> Callable[..., None]:
     return pool_wide_words if width >= LANES else _pool_narrow_words
 
 
-@kernel
+@exact_kernel
 def pool_wide_words(
     first: int,
     last: int,

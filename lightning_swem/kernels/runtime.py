@@ -1,19 +1,22 @@
-"""How kernels are compiled and spread over threads."""
+"""How kernels are run, and spread over threads.
 
-import glob
+Loading Numba takes longer than a few short texts do in plain Python, and compiling takes seconds. So Numba is imported
+when a kernel is first called outside a `small_job`. `compiling.py` and `interpreting.py` hold the two ways to run one.
+"""
+
 import os
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, cached_property, update_wrapper
+from types import FunctionType
 from typing import Any, Protocol, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
+
+from lightning_swem.kernels import interpreting
 
 # The arrays that kernels take. With any other type of number, Numba would compile a kernel anew.
 F32 = NDArray[np.float32]
@@ -26,48 +29,92 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SMALL_JOB = 10_000  # characters, or other items
+_in_small_job = ContextVar("in_small_job", default=False)
+_small_jobs_left = 10  # a program that keeps asking is better off compiled, and should meet that pause early
 
-# Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
+class Kernel:
+    """A function that Numba compiles and that Python can run as well. `kind` names its compiler in `compiling.py`."""
 
-class _ForgivingCache(FunctionCache):
-    """Numba's own raises on a cut file or a full disk, on every run. Here they cost only the time to compile."""
+    def __init__(self, function: Any, kind: str) -> None:
+        update_wrapper(self, function)
+        self.function, self._kind, self.twin = function, kind, None
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()  # its imports may fail, which is no fault of the cache
-        with self._cleared_on_error():
-            return super().load_overload(sig, target_context)
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if _in_small_job.get():
+            return interpreting.call(self.interpreted, arguments, named)
+        return self.compiled(*arguments, **named)
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with self._cleared_on_error():
-            super().save_overload(sig, data)
+    @cached_property
+    def compiled(self) -> Any:
+        from lightning_swem.kernels import compiling
 
-    @contextmanager
-    def _cleared_on_error(self) -> Iterator[None]:
-        """All of the kernel's files go: a new index could otherwise point to old code for other types."""
-        try:
-            yield
-        except Exception:  # a damaged pickle can raise almost anything
-            with suppress(OSError):
-                for path in Path(self.cache_path).glob(f"{glob.escape(self._impl.filename_base)}.*nb[ic]"):
-                    path.unlink()
+        compile_from_now_on()
+        return getattr(compiling, self._kind)(self._bound("compiled", lambda value: value))
+
+    @cached_property
+    def interpreted(self) -> Callable[..., Any]:
+        return interpreting.on_plain_arrays(self.twin) if self.twin else self._bound("interpreted", interpreting.seen)
+
+    def _bound(self, route: str, convert: Callable[[Any], Any]) -> Any:
+        """A copy of the function, in which the kernels that it calls are those of the same route."""
+        code, names = self.function.__code__, dict(self.function.__globals__)
+        for name in names.keys() & code.co_names:
+            names[name] = getattr(names[name], route) if isinstance(names[name], Kernel) else convert(names[name])
+        return FunctionType(code, names, argdefs=self.function.__defaults__)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, without the GIL, and keep the machine code on disk."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    # Sums may be reordered, which vectorises them; NaN and infinity keep their meaning.
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-    compiled: Any = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # no writable folder for the cache
-        compiled._cache = _ForgivingCache(function)  # all that `cache=True` does; it takes no class
-    return cast(Function, compiled)
+    """Compile on first use, without the GIL, and keep the machine code on disk. Sums may be reordered."""
+    return cast(Function, Kernel(function, "kernel"))
 
 
-def without_dispatch(compiled: Any, *example: object) -> Callable[..., Any]:
+def exact_kernel(function: Function) -> Function:
+    """One that rounds each step as it is written, so that a `small_job` gives the very same bits."""
+    return cast(Function, Kernel(function, "exact_kernel"))
+
+
+def twin_of(original: Any) -> Callable[[Function], Function]:
+    """What a `small_job` runs in place of a kernel whose loops Python would take too long over."""
+
+    def register(twin: Function) -> Function:
+        original.twin = twin
+        return twin
+
+    return register
+
+
+def small_job(job: Callable[[], Result], size: int) -> Result:
+    """Do it without Numba, if it is one of a process's first and small enough. It must be safe to stop and repeat."""
+    global _small_jobs_left
+    if size <= _SMALL_JOB and can_interpret() and not _in_small_job.get():
+        _small_jobs_left -= 1
+        outside = _in_small_job.set(True)
+        try:
+            # Python's numbers raise where Numba's give infinity or wrap around.
+            with suppress(interpreting.OutOfStepsError, ArithmeticError), np.errstate(all="ignore"):
+                return job()
+        finally:
+            _in_small_job.reset(outside)
+    return job()
+
+
+def can_interpret() -> bool:
+    return _small_jobs_left > 0
+
+
+def compile_from_now_on() -> None:
+    """For a process that is going to need its kernels anyway."""
+    global _small_jobs_left
+    _small_jobs_left = 0
+
+
+def without_dispatch(function: Any, *example: object) -> Callable[..., Any]:
     """A kernel for arguments of exactly these types, which it no longer checks. That saves a microsecond a call."""
-    return compiled if numba.config.DISABLE_JIT else compiled.compile(tuple(map(numba.typeof, example)))  # type: ignore[attr-defined]
+    from lightning_swem.kernels.compiling import specialised
+
+    return specialised(function.compiled, example)
 
 
 def available_threads() -> int:

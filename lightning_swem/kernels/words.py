@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from lightning_swem.kernels.inner import inner
 from lightning_swem.kernels.ngrams import mix
-from lightning_swem.kernels.runtime import I32, I64, U8, kernel
+from lightning_swem.kernels.runtime import I32, I64, U8, exact_kernel, kernel
 
 NO_BYTES = 1 << 30  # the `first_byte` of a tokenizer that spells nothing out
 SPACE = 0x20
@@ -15,13 +16,13 @@ def is_byte(token: int, first_byte: int) -> bool:
     return 0 <= token - first_byte < 256
 
 
-@kernel
+@exact_kernel
 def familiarity(found: int, runs: int) -> float:
     """That of an unknown word, of whose `runs` so many were `found`."""
     return max(0.0, found / max(runs, 1) - BY_CHANCE) / (1 - BY_CHANCE)
 
 
-@kernel
+@inner
 def word_end(ids: I32, start: int, stop: int, first_byte: int) -> int:
     """That of the word which opens at `start`, in a text that ends at `stop`."""
     at = start + 1
@@ -60,10 +61,10 @@ def count_known(words: I32, offsets: I64, unknown: int) -> np.ndarray:
     return counts
 
 
-@kernel
+@exact_kernel
 def trust(familiar: float, words: int) -> np.float32:
     """That in a row of so many `words`, whose familiarities add up to `familiar`."""
-    return np.float32(min(1.0, 2 * familiar / max(words, 1)) ** 2)
+    return np.float32(min(1.0, 2 * np.float64(familiar) / max(words, 1)) ** 2)
 
 
 @kernel
@@ -85,24 +86,24 @@ def room_for_runs(word: I32, letter_starts: I32, sizes: int) -> int:
     return letters * (sizes + 1)
 
 
-@kernel
+@inner
 def letter_runs(word: I32, letters: U8, letter_starts: I32, shortest: int, longest: int, keys: I32) -> int:
     """Write the `keys` of one word's runs, and return their number. Its characters wait at the far end of `keys`."""
     last = len(keys) - 1
     keys[last], count, room = SPACE, 1, 0
     for token in word:
         for at in range(letter_starts[token] + 1, letter_starts[token + 1]):
-            byte = np.int32(letters[at])
+            byte = np.int32(letters[np.uint64(at)])
             if not 0x80 <= byte < 0xC0:
-                keys[last - count], count, room = byte, count + 1, 3
+                keys[np.uint64(last - count)], count, room = byte, count + 1, 3
             elif room:
                 keys[last - count + 1], room = keys[last - count + 1] * 64 + byte % 64, room - 1
     keys[last - count], runs = SPACE, 0
-    for start in range(count):
+    for start in range(min(count, count + 2 - shortest)):
         state = LETTERS
         for size in range(1, min(longest, count + 1 - start) + 1):
-            state = mix(state, keys[last - start - size + 1])
-            keys[runs] = state
+            state = mix(state, keys[np.uint64(last - start - size + 1)])
+            keys[np.uint64(runs)] = state
             runs += size >= shortest and size + start > 1
     return runs
 

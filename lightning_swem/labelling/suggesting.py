@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_swem.base.notices import without_notices
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.tasks import Task
 
@@ -52,7 +53,8 @@ class Shortlist:
         if len(candidates) <= self._count:
             return candidates
         sides = zip(*(its.sides for its in candidates), strict=True)
-        vectors = np.hstack([self._predictor.encode(texts) for texts in sides])
+        with without_notices():  # a pair model's would warn of using them for search
+            vectors = np.hstack([self._predictor.encode(texts) for texts in sides])
         middles = _middles(vectors, np.array([its.doubt for its in candidates]), self._count, seed)
         # Equal vectors leave some clusters empty, and the least sure rows stand in for those.
         others = np.setdiff1d(np.arange(len(candidates)), middles)[: self._count - len(middles)]

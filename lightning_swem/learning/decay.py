@@ -1,10 +1,14 @@
 """The rates' linear fall to zero."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
+
+from lightning_swem.planning.plan import Learning
 
 
 class LinearDecay(LambdaLR):
@@ -16,6 +20,12 @@ class LinearDecay(LambdaLR):
     def get_lr(self) -> list[float | Tensor]:
         rates = super().get_lr()
         return [*rates, *(group["lr"] for group in self.optimizer.param_groups[len(rates) :])]
+
+
+def decay_of(optimizer: Optimizer, learning: Learning, count_steps: Callable[[], float]) -> LinearDecay | None:
+    """Under the paper's optimizer, or with no end in sight, the rates stay as they are."""
+    steps = count_steps() if learning.optimizer == "adagrad" else math.inf
+    return LinearDecay(optimizer, steps) if 0 < steps < math.inf else None
 
 
 def _share_left(steps: float, step: int) -> float:

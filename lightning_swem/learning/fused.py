@@ -15,10 +15,11 @@ from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
 from lightning_swem.kernels.ragged import group_by_row
 from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.learning.eager import uncompiled
 from lightning_swem.learning.threads import run_split
 from lightning_swem.modeling.aggregation import Autoencoder
 from lightning_swem.modeling.description import Description
-from lightning_swem.modeling.modeling_swem import SWEMModel
+from lightning_swem.modeling.networks import Encoder
 from lightning_swem.modeling.pooling import is_recording
 
 _NOISE_STARTS = 1 << 14
@@ -29,15 +30,15 @@ def suits_kernels(table: Tensor) -> bool:
     return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not is_recording()
 
 
-def encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
-    """What `SWEMModel.encode` gives, by the kernels if they suit. The ids and offsets must have been checked."""
+def encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    """What `Encoder.encode` gives, by the kernels if they suit. The ids and offsets must have been checked."""
     if not suits_kernels(encoder.embed_tokens.weight):
         return encoder.encode(ids.long(), offsets.long())
     return _encode(encoder, ids, offsets, row_gradients)
 
 
-@torch.compiler.disable  # it would try to compile the kernels' callers, NumPy and all
-def _encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+@uncompiled  # it would try to compile the kernels' callers, NumPy and all
+def _encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
     config, table = encoder.config, encoder.embed_tokens.weight
     if isinstance(encoder.composition, Autoencoder):
         return encoder.composition(*aggregates(encoder, ids, offsets))
@@ -61,9 +62,9 @@ def _encode(encoder: SWEMModel, ids: Tensor, offsets: Tensor, row_gradients: boo
     return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
 
 
-@torch.compiler.disable
-def aggregates(encoder: SWEMModel, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """What `SWEMModel.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
+@uncompiled
+def aggregates(encoder: Encoder, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """What `Encoder.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
     table = encoder.embed_tokens.weight
     if not suits_kernels(table):
         return encoder.aggregates(ids.long(), offsets.long())

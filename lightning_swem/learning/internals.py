@@ -5,13 +5,16 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning import Trainer
 from torch import Tensor, nn
 
+if TYPE_CHECKING:
+    from lightning import Trainer
+
 OpenMPTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+COMPILER = "torch._dynamo"  # the module behind `torch.compile`; were it renamed, that would try to follow our kernels
 _DDP_IGNORES = "_ddp_params_and_buffers_to_ignore"  # read by DistributedDataParallel and by Lightning
 
 
@@ -58,7 +61,7 @@ def ignored_by_ddp(module: nn.Module, names: Sequence[str]) -> Iterator[None]:
         setattr(module, _DDP_IGNORES, before)
 
 
-def batches_served(trainer: Trainer) -> int:
+def batches_served(trainer: "Trainer") -> int:
     """Those of this epoch that a resumed run has had. The way round counts steps, and assumes like epochs."""
     restarting = _found(trainer, "fit_loop.restarting")
     served = _found(trainer, "fit_loop.epoch_loop.batch_progress.current.ready")
@@ -68,13 +71,13 @@ def batches_served(trainer: Trainer) -> int:
     return max(0, trainer.global_step - trainer.current_epoch * steps) * trainer.accumulate_grad_batches
 
 
-def set_max_epochs(trainer: Trainer, epochs: int) -> None:
+def set_max_epochs(trainer: "Trainer", epochs: int) -> None:
     """The way round is that the Trainer keeps its own, which the plan then reports."""
     if (loop := _found(trainer, "fit_loop")) is not None:
         loop.max_epochs = epochs
 
 
-def trains_in_child_processes(trainer: Trainer, strategy: object) -> bool:
+def trains_in_child_processes(trainer: "Trainer", strategy: object) -> bool:
     """Whether it spawns or forks them. The way round goes by the `strategy` that it was given, if that is a name."""
     method = _found(trainer.strategy, "_start_method")
     return method != "popen" if method else any(kind in str(strategy) for kind in ("_spawn", "_fork", "_notebook"))

@@ -7,11 +7,14 @@ from functools import partial
 from torch import Tensor
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
+from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.learning.devices import send_indices
+from lightning_swem.modeling.networks import Classifier
 from lightning_swem.planning.plan import Learning
+from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
 
-Model = SWEMForSequenceClassification
+Model = Classifier
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Rule:
         return cls("row_adam", learning.learning_rate)
 
 
+def logit_unit(model: Model, margin: float = 1.0) -> float:
+    """What a channel's loss aims a logit at: its margin or, for a number, its share of the channels' sum."""
+    return margin if task_of(model.config.problem_type).has_classes else 1 / len(model.config.channel_names)
+
+
 @dataclass(frozen=True)
 class Learner:
     """This one runs the channel's torch definition, under Adam. A subclass has kernels, and updates tables by rows."""
@@ -41,6 +49,11 @@ class Learner:
     def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
         """Start any work that another thread can do. Returns what gives the logits (rows, labels)."""
         return partial(getattr(model, self.channel).logits, model.swem, ids.long(), offsets.long())
+
+    def on_device(self, model: Model, ids: I32, offsets: I64) -> Tensor:
+        """The logits where the kernels do not suit. A subclass trains its tables by rows, as `devices.py` explains."""
+        texts = send_indices(model.swem.embed_tokens.weight.device, ids, offsets)
+        return getattr(model, self.channel).logits(model.swem, *texts)
 
     def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         """Make room for what the model is to learn from this corpus or, without one, from any. It keeps its logits."""

@@ -6,19 +6,19 @@ from functools import cache
 from statistics import median
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lightning_swem.artifact.config import labels_to_config
 from lightning_swem.base.labels import Label
 from lightning_swem.base.routes import channel_file
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning import fused, pruning
+from lightning_swem.learning import devices, fused, pruning
+from lightning_swem.learning.eager import uncompiled
 from lightning_swem.learning.learner import Learner, Model, Rule
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.pretrained import magnitude
-from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.modeling_swem import CHANNELS
+from lightning_swem.modeling.networks import CHANNELS
+from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.planning.plan import Learning
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -45,19 +45,34 @@ def fixed_names() -> list[str]:
 
 
 def channel_logits(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
-    """What `model.channels` gives, by the kernels if they suit. The ids and offsets must have been checked."""
-    if not fused.suits_kernels(model.swem.embed_tokens.weight):
-        return model.channels(ids.long(), offsets.long())
-    return _by_learners(model, ids, offsets, row_gradients)
+    """What `model.channels` gives, by the kernels if they suit. The ids and offsets must have been checked.
+
+    They may be on the host while the model is not. With `row_gradients`, that saves waiting for them.
+    """
+    table = model.swem.embed_tokens.weight
+    if fused.suits_kernels(table):
+        return _by_learners(model, ids, offsets, row_gradients)
+    if row_gradients and devices.has_sparse_tensors(table) and not is_recording():
+        return _on_device(model, ids.cpu(), offsets.cpu())
+    return model.channels(ids.to(table.device).long(), offsets.to(table.device).long())
 
 
-@torch.compiler.disable  # their kernels are compiled already
+@uncompiled  # their kernels are compiled already
 def _by_learners(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     words, begun = fused.whole_words(model.config, ids, offsets), []
     for learner in _learners(model):
         texts = (ids, offsets) if getattr(model, learner.channel).reads_letters else words
         begun.append(learner.begin(model, *texts, row_gradients))
     return [finish() for finish in begun]
+
+
+@uncompiled
+def _on_device(model: Model, ids: Tensor, offsets: Tensor) -> list[Tensor]:
+    letters, words = fused.arrays_of(ids, offsets), fused.arrays_of(*fused.whole_words(model.config, ids, offsets))
+    return [
+        learner.on_device(model, *(letters if getattr(model, learner.channel).reads_letters else words))
+        for learner in _learners(model)
+    ]
 
 
 def meet(model: Any, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
@@ -91,7 +106,7 @@ def make_optimizer(model: Any, parameters: Iterable[Tensor], learning: Learning,
 def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     """A model with these sizes, which gives the old logits for the old labels."""
     old = model.config
-    config = SWEMConfig(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
+    config = type(old)(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
     if labels and len(labels) > old.num_labels:
         config.update(labels_to_config(labels))
         config.precision_thresholds = None

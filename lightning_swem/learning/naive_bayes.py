@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from lightning_swem.kernels.ngrams import count_ngrams, hash_ngrams
+from lightning_swem.learning.threads import lent_threads
 from lightning_swem.text.ragged import Ragged
 
 _TOKENS_AT_ONCE, _WEIGHTS_AT_ONCE = 1 << 18, 1 << 17
@@ -30,8 +31,9 @@ def step_sizes(config: Any, texts: Ragged, classes: np.ndarray, weights: np.ndar
     totals = torch.from_numpy(np.einsum("bc->c", counts, dtype=np.float64) + 1)
     shares = (totals / totals.sum()).float()
     imagined = config.num_labels * shares  # as many rows as there are classes, in which the bucket says nothing
-    for block in table.split(max(1, _WEIGHTS_AT_ONCE // config.num_labels)):
-        smoothed = block + imagined
-        rest = (smoothed @ torch.ones_like(shares))[:, None].sub(smoothed).clamp(min=1e-6)
-        block.copy_((smoothed / rest).log_().sub_(shares.logit(1e-7)).abs_())
+    with lent_threads():  # beside a busy process, torch's team would wait at each of these small operations
+        for block in table.split(max(1, _WEIGHTS_AT_ONCE // config.num_labels)):
+            smoothed = block + imagined
+            rest = (smoothed @ torch.ones_like(shares))[:, None].sub(smoothed).clamp(min=1e-6)
+            block.copy_((smoothed / rest).log_().sub_(shares.logit(1e-7)).abs_())
     return table

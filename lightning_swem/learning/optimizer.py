@@ -1,8 +1,8 @@
 """One optimizer for tables and dense layers alike. Two would cost Lightning's accumulation, clipping and resume."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from torch.optim.adam import adam
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.updates import adagrad_rows, adam_rows
-from lightning_swem.learning.fused import table_gradient
+from lightning_swem.learning import devices, fused
+from lightning_swem.learning.eager import EagerOptimizer
 from lightning_swem.learning.internals import distinct_rows
 from lightning_swem.learning.threads import beside, run_split
 
@@ -23,15 +24,15 @@ _WIDE_ROW, _ROWS_IN_A_PART = 32, 8192
 _NO_SIZES = np.empty((0, 0), np.float32)
 
 
-class RowOptimizer(torch.optim.Optimizer):
+class RowOptimizer(EagerOptimizer):
     """Updates each parameter group by its `rule`, at its `lr`. The Adams also follow its `betas`.
 
     - "adam": Adam, for dense layers, with any `weight_decay`. A table that comes with sparse gradients gets "row_adam".
     - "row_adagrad": Adagrad with one accumulator for each row of a table, which starts from the `floor`.
     - "row_adam": Adam on the rows that have a gradient, as in `torch.optim.SparseAdam`.
 
-    The row rules give the same result for a dense gradient (in torch, on any device) as for a sparse one (in a kernel,
-    at a cost that does not depend on the table's size).
+    The row rules give the same result for a dense gradient as for a sparse one, whose cost does not depend on the
+    table's size. That one is applied by a kernel if it suits, and otherwise in torch, without waiting for the device.
 
     `step_sizes` may hold, for a table under "row_adagrad", a factor for each weight's steps. They are not saved.
     """
@@ -91,9 +92,9 @@ class RowOptimizer(torch.optim.Optimizer):
         states = [self._moments(parameter) for parameter in parameters]
         means, squares, steps = ([state[key] for state in states] for key in ("mean", "square", "step"))
         gradients = [parameter.grad for parameter in parameters]
-        fused = all(parameter.is_cpu for parameter in parameters)  # elsewhere it needs `step` on the device
+        is_fused = all(its.is_cpu for its in parameters) or None  # elsewhere that needs `step` on the device
         rate, (first, second), decay = group["lr"], group["betas"], group["weight_decay"]
-        adam(parameters, gradients, means, squares, [], steps, fused=fused, lr=rate, beta1=first, beta2=second,
+        adam(parameters, gradients, means, squares, [], steps, fused=is_fused, lr=rate, beta1=first, beta2=second,
              eps=_EPSILON, weight_decay=decay, amsgrad=False, maximize=False)  # fmt: skip
 
     def _row_adagrad(self, table: Tensor, gradient: Tensor, rate: float, floor: float) -> None:
@@ -102,25 +103,45 @@ class RowOptimizer(torch.optim.Optimizer):
             state["square"] = table.new_full((len(table),), floor)
             if floor and sizes is not None:
                 state["square"] /= sizes.square().mean(1)
-        if gradient.is_sparse:
+        if _is_for_kernels(table, gradient):
             factors = _NO_SIZES if sizes is None else sizes.numpy()
             self._update_rows(adagrad_rows, table, gradient, state["square"].numpy(), factors, rate, _EPSILON)
-        else:
-            state["square"] += gradient.square().mean(1)
-            steps = gradient if sizes is None else gradient * sizes
-            table.addcdiv_(steps, (state["square"].sqrt() + _EPSILON)[:, None], value=-rate)
+            return
+        with _touched(gradient, table, state["square"]) as (rows, gradient, table, square):
+            square += gradient.square().mean(1)
+            steps = gradient if sizes is None else gradient * sizes[rows]
+            table.addcdiv_(steps, (square.sqrt() + _EPSILON)[:, None], value=-rate)
 
     def _row_adam(self, table: Tensor, gradient: Tensor, rate: float, betas: tuple[float, float]) -> None:
         state = self._moments(table)
         step, mean, square = state["step"].add_(1).item(), state["mean"], state["square"]
         rate *= math.sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step)
-        if gradient.is_sparse:
+        if _is_for_kernels(table, gradient):
             self._update_rows(adam_rows, table, gradient, mean.numpy(), square.numpy(), rate, *betas, _EPSILON)
-        else:
+            return
+        with _touched(gradient, table, mean, square) as (_, gradient, table, mean, square):
             touched = gradient.any(1, keepdim=True).to(table.dtype)  # (rows, 1)
             mean.lerp_(gradient, touched * (1 - betas[0]))
             square.lerp_(gradient.square(), touched * (1 - betas[1]))
             table.addcdiv_(mean * touched, square.sqrt() + _EPSILON, value=-rate)
+
+
+def _is_for_kernels(table: Tensor, gradient: Tensor) -> bool:
+    return gradient.is_sparse and fused.suits_kernels(table)
+
+
+@contextmanager
+def _touched(gradient: Tensor, *tables: Tensor) -> Iterator[tuple[Any, ...]]:
+    """The rows that a gradient has, its values, and those rows of each table, which are written back afterwards."""
+    if not gradient.is_sparse:
+        yield slice(None), gradient, *tables
+        return
+    rows, sums = devices.summed_rows(gradient)
+    parts = [table[rows] for table in tables]
+    # Every repeat of a row gets its whole gradient, so they all write back the same numbers.
+    yield rows, sums[torch.searchsorted(rows, rows, right=True) - 1], *parts
+    for table, part in zip(tables, parts, strict=True):
+        table.index_copy_(0, rows, part)
 
 
 def _completed(group: dict[str, Any]) -> dict[str, Any]:
@@ -133,8 +154,9 @@ def clip_gradients(parameters: Iterable[Tensor], limit: float, by_value: bool) -
     numbers = []
     for parameter in parameters:
         if parameter.grad is not None and parameter.grad.is_sparse:
-            parameter.grad = table_gradient(*distinct_rows(parameter.grad), parameter.shape, row_gradients=True)
-            numbers.append(parameter.grad.values())
+            rows, values = (distinct_rows if fused.suits_kernels(parameter) else devices.summed_rows)(parameter.grad)
+            parameter.grad = devices.sparse_gradient(rows, values, parameter.shape)
+            numbers.append(values)
         elif parameter.grad is not None:
             numbers.append(parameter.grad)
     scale = (limit / (torch.nn.utils.get_total_norm(numbers) + 1e-6)).clamp(max=1) if not by_value else None

@@ -1,13 +1,14 @@
 """Starting from pretrained vectors, so that their scale makes no difference to training."""
 
+import logging
 import math
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.launch import is_first_process
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.modeling.convolution import Convolution
 from lightning_swem.modeling.recurrence import Recurrence
@@ -16,6 +17,7 @@ from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 
+_LIGHTNINGS_LOG = logging.getLogger("lightning.pytorch.utilities.rank_zero")  # by name, which spares its import
 _SAMPLED_TEXTS = 2000
 _USUAL_DEVIATION = 0.4  # of a number in GloVe, for which the word table's rate was chosen
 _FEATURE_DEVIATION = 0.35
@@ -39,7 +41,8 @@ def copy_vectors(
         table[torch.from_numpy(filled)] = torch.from_numpy(vectors.table[rows[filled]]).to(table)
     coverage = {"words": float(found[counts > 0].mean()), "tokens": float(counts[found].sum() / counts.sum())}
     subject = "vocabulary" if training_ids is None else f"training tokens and {coverage['words']:.1%} of distinct words"
-    rank_zero_info(f"The word vectors cover {coverage['tokens']:.1%} of the {subject}.")
+    if is_first_process():
+        _LIGHTNINGS_LOG.info(f"The word vectors cover {coverage['tokens']:.1%} of the {subject}.")
     return found, coverage
 
 

@@ -1,13 +1,19 @@
 """A channel turns token ids into logits. A model is a list of channels, their weighted sum, and a calibration."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from torch import Tensor, nn
 
-from .configuration_swem import SWEMConfig
 from .words import trust
+
+if TYPE_CHECKING:
+    from .configuration_swem import SWEMConfig
 
 
 class Channel(nn.Module):
-    """It is made from the config alone, and listed in `modeling_swem.CHANNELS`."""
+    """It is made from the config alone, and listed in `networks.CHANNELS`."""
 
     margin = 0.0  # by how much its loss asks the true class to lead
     is_hinged = False  # its loss instead asks each label's logit to lie that far on the right side of zero
@@ -22,7 +28,7 @@ class Channel(nn.Module):
         return True
 
     def initialise(self) -> None:
-        """Fill its own tensors with `transformers.initialization`, which leaves loaded ones alone."""
+        """Fill its own tensors with `compatibility.init`, which leaves loaded ones alone."""
 
     def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
         """(rows, labels) from ragged ids (tokens,) and offsets (texts + 1,). In a pair model, a row is two texts."""

@@ -1,20 +1,19 @@
-"""What differs in `transformers` 4. The package needs 5, but a model folder may be loaded by either."""
+"""What lets the layers be built under `transformers` 5, under 4, or without importing it."""
 
+import sys
 from typing import Any
 
-try:
-    from transformers import PreTrainedConfig
-    from transformers import initialization as init
-except ImportError:
-    # 4 does not initialise a module that it has loaded, so torch's own functions will do.
-    from torch.nn import init  # type: ignore[no-redef]
-    from transformers import PretrainedConfig
-
-    class PreTrainedConfig(PretrainedConfig):  # type: ignore[no-redef]
-        def __init__(self, **settings: Any) -> None:
-            # Without this, an older `pipeline` takes it that the model has no tokenizer.
-            settings.setdefault("tokenizer_class", "PreTrainedTokenizerFast")
-            super().__init__(**settings)
+import torch
 
 
-__all__ = ["PreTrainedConfig", "init"]
+class _Init:
+    """The functions of `torch.nn.init`. Those of `transformers` 5 leave alone the tensors that it has loaded.
+
+    4 does not initialise a module that it has loaded, so there torch's own will do.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.modules.get("transformers.initialization", torch.nn.init), name)
+
+
+init = _Init()

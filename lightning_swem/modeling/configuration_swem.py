@@ -2,8 +2,18 @@
 
 from typing import Any
 
-from .compatibility import PreTrainedConfig
 from .description import FORMAT_VERSION, Description
+
+try:
+    from transformers import PreTrainedConfig
+except ImportError:  # The package needs transformers 5, but a model folder may be loaded by 4.
+    from transformers import PretrainedConfig
+
+    class PreTrainedConfig(PretrainedConfig):  # type: ignore[no-redef]
+        def __init__(self, **settings: Any) -> None:
+            # Without this, an older `pipeline` takes it that the model has no tokenizer.
+            settings.setdefault("tokenizer_class", "PreTrainedTokenizerFast")
+            super().__init__(**settings)
 
 
 class SWEMConfig(PreTrainedConfig, Description):

@@ -17,6 +17,8 @@ PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
     "product": lambda u, v: u * v,
     "distance": lambda u, v: abs(u - v),
 }
+MEASURES, OVERLAP_UNITS = 24, 32  # what the overlap channel's network sees of each text, and its hidden units
+ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
 
 
 @dataclass(kw_only=True)
@@ -57,6 +59,8 @@ class Shape(_Part):
     ngram_edges: bool = False  # a text's first and last tokens also count as such
     ngram_margin: float = 0.0  # by how much that channel's loss asks the true class to lead
     naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
+    overlap_buckets: int = 0  # rows in the table of a pair model's overlap channel; 0 leaves that out
+    alignment_dim: int = 0  # numbers that its alignment channel has for a word; likewise
     doubts: bool = False  # outside training, a channel counts for less in a text that is mostly new to it
     channel_weights: list[float] | None = None  # what each channel's logits are multiplied by; 1 if it is not listed
 
@@ -73,7 +77,8 @@ class Shape(_Part):
 
     @property
     def has_ngram_table(self) -> bool:
-        return self.ngram_order > 0 and not self.sparse_ngrams
+        is_elsewhere = self.sparse_ngrams or (self.overlap_buckets and not self.ngram_buckets)
+        return self.ngram_order > 0 and not is_elsewhere
 
     @property
     def has_lexicon(self) -> bool:
@@ -81,9 +86,19 @@ class Shape(_Part):
         return bool(self.sparse_ngrams or self.char_ngrams)
 
     @property
+    def reads_letters(self) -> bool:
+        """Whether its tokenizer should spell out unknown words."""
+        return bool(self.char_ngrams or self.overlap_buckets)
+
+    @property
     def ngram_sides(self) -> int:
         """A pair's texts have their own columns in the n-gram table, unless no feature tells them apart."""
         return 2 if {"u", "v", "difference"}.intersection(self.pair_features or ()) else 1
+
+    @property
+    def side_features(self) -> list[str]:
+        """What the channels that compare words see of the two texts' summaries."""
+        return ["u", "v"] if self.ngram_sides == 2 else ["sum", "distance"]
 
 
 @dataclass(kw_only=True)
@@ -101,13 +116,14 @@ class Calibration(_Part):
 class Description(Shape, Calibration):
     """All of it, but for the keys that `transformers` has: `id2label`, `problem_type` and `architectures`."""
 
-    extra_channels: list[str] | None = None  # the names of any after the head, the n-grams and the lexicon
+    extra_channels: list[str] | None = None  # the names of any beyond those of `channel_names`
     lexicon_size: tuple[int, ...] | list[int] = (1, 1, 1)  # the spelling channel's rows, weights and bytes of letters
+    overlap_letters: int = 1  # the overlap channel's bytes of letters; 1 if it knows words only by their ids
     unknown_id: int | None = None  # these two are the tokenizer's, if it has them; `words.py` explains the second
     first_byte_id: int | None = None
     tie_breaks: list[float] | None = None  # tiny logits, so that a text without evidence gets the commonest class
     word_scale: float = 1.0  # the size of the pretrained word vectors, in units of which our optimizer steps
-    compression: dict[str, list[int]] | None = None  # the arguments of any `PackedTable` of "words" and "ngrams"
+    compression: dict[str, list[int]] | None = None  # the arguments of each `PackedTable`, such as "words"
     label_type: str = "str"  # or "int", "float" or "bool": the labels', before `id2label` made text of them
     positive_label: str | None = None  # the class that F1 and rankings are about
     target_offsets: list[float] | None = None  # added to logits in training: prior log-odds, or the mean target
@@ -123,6 +139,8 @@ class Description(Shape, Calibration):
             "head",
             *["ngrams"] * self.has_ngram_table,
             *["lexicon"] * self.has_lexicon,
+            *["overlap"] * (self.overlap_buckets > 0),
+            *["alignment"] * (self.alignment_dim > 0),
             *(self.extra_channels or ()),
         ]
 

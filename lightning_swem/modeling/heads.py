@@ -1,6 +1,8 @@
 """The channel of pooled words: from the encoder's vector to logits."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +10,10 @@ from torch.nn import functional
 
 from .channel import Channel
 from .compatibility import init
-from .configuration_swem import SWEMConfig
 from .pairs import match
+
+if TYPE_CHECKING:
+    from .configuration_swem import SWEMConfig
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:

@@ -3,18 +3,26 @@
 A run has a weight only for the labels that it has met, so its size and work follow what was learned.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import getitem
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from .channel import Channel
 from .compatibility import init
-from .configuration_swem import SWEMConfig
-from .ngrams import by_row, hashed, token_runs
+from .letters import letter_runs, spread
+from .ngrams import by_root, by_row, token_runs
 from .pooling import bag
-from .words import SPACE, is_trailing, offsets_after, trust, whole_words, word_starts
+from .words import offsets_after, trust, whole_words, word_starts
 
-_LETTERS = 2**29 + 12_345  # the state that a run of letters is hashed from. Saved weights depend on it
+if TYPE_CHECKING:
+    from .configuration_swem import SWEMConfig
+
 _BY_CHANCE = 1 / 3  # of the runs of random letters, up to this share has a row
 
 
@@ -32,8 +40,8 @@ class Lexicon(Channel):
     keys: Tensor  # (rows,) int32, ascending
     starts: Tensor  # (rows + 1,) int32
     columns: Tensor  # (weights,) int32: labels, ascending within a row; a pair's second text may have its own
-    letters: Tensor  # (bytes,) uint8: for each id, a space and then its UTF-8
-    letter_starts: Tensor  # (vocab_size + 1,) int32
+    letters: Tensor  # these two as in `letters.py`
+    letter_starts: Tensor
 
     def __init__(self, config: SWEMConfig) -> None:
         super().__init__(config)
@@ -58,12 +66,12 @@ class Lexicon(Channel):
         config, (words, word_offsets), sums = self.config, whole_words(self.config, ids, offsets), []
         if config.sparse_ngrams:
             keys, key_offsets = token_runs(words, word_offsets, config.ngram_order, config.ngram_edges)
-            sums.append(_scaled(self._sums(keys, key_offsets), key_offsets))
+            sums.append(by_root(self._sums(keys, key_offsets), key_offsets.diff()))
         if config.char_ngrams:  # by word first, which rounds less in a long text
-            keys, key_offsets = self._letter_runs(ids, word_starts(config, ids, offsets))
+            keys, key_offsets = letter_runs(self, config.char_ngrams, ids, word_starts(config, ids, offsets))
             by_word = functional.pad(self._sums(keys, key_offsets), (0, 0, 0, 1))
             by_text = bag(by_word, torch.arange(words.shape[0], device=ids.device), word_offsets, "sum")
-            sums.append(_scaled(by_text, key_offsets[word_offsets]))
+            sums.append(by_root(by_text, key_offsets[word_offsets].diff()))
         return by_row(sum(sums[1:], start=sums[0]), self.labels, bool(config.pair_features)) + self.bias
 
     def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
@@ -73,7 +81,7 @@ class Lexicon(Channel):
         starts, (words, word_offsets) = word_starts(config, ids, offsets), whole_words(config, ids, offsets)
         is_unknown = words == (config.unknown_id or 0)
         is_spelled = is_unknown[starts.cumsum(0) - 1]
-        keys, key_offsets = self._letter_runs(ids[is_spelled], starts[is_spelled])
+        keys, key_offsets = letter_runs(self, config.char_ngrams, ids[is_spelled], starts[is_spelled])
         found = offsets_after(self._rows(keys) < self.keys.shape[0] - 1, key_offsets).diff()
         beyond_chance = (found / key_offsets.diff().clamp(min=1) - _BY_CHANCE).relu() / (1 - _BY_CHANCE)
         shares = functional.pad(beyond_chance, (1, 0), value=1.0)
@@ -87,45 +95,11 @@ class Lexicon(Channel):
     def _sums(self, keys: Tensor, offsets: Tensor) -> Tensor:
         """(bags, width), by way of a dense table of the rows that the batch has."""
         rows, slots = torch.unique(self._rows(keys), return_inverse=True)
-        owners, places = _spread(self.starts[rows].long(), self.starts[rows + 1].long())
+        return bag(self.table_of(rows), slots, offsets, "sum")
+
+    def table_of(self, rows: Tensor, weights: int | None = None, gather: Callable[..., Tensor] = getitem) -> Tensor:
+        """These rows, and one of zeros (rows + 1, width). To be told how many `weights` they have saves a wait."""
+        owners, places = spread(self.starts[rows].long(), self.starts[rows + 1].long(), weights)
         width = self.labels * self.config.ngram_sides
-        cells = owners * width + self.columns[places]
-        table = self.weight.new_zeros((rows.shape[0] + 1) * width).index_add(0, cells, self.weight[places, 0])
-        return bag(table.view(-1, width), slots, offsets, "sum")
-
-    def _letter_runs(self, ids: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys (runs,), and where each word's start (words + 1,)."""
-        shortest, longest = self.config.char_ngrams or (0, 0)
-        _, places = _spread(self.letter_starts[ids] + (~starts).long(), self.letter_starts[ids + 1].long())
-        codes = _characters(self.letters[places].long())
-        count, padded = codes.shape[0], functional.pad(codes, (0, longest), value=SPACE)
-        is_space = codes == SPACE  # each word opens with one, which also closes the word before it
-        state, is_open, states, counted = torch.full_like(codes, _LETTERS), torch.ones_like(is_space), [], []
-        for step in range(longest):
-            state = hashed(state, last := padded[step : step + count])
-            if step + 1 >= shortest:
-                states.append(state)
-                counted.append(is_open if step else ~is_space)
-            is_open = is_open & (last != SPACE) if step else is_open
-        inside, firsts = torch.stack(counted, dim=1), functional.pad(is_space, (0, 1), value=True).nonzero()[:, 0]
-        return torch.stack(states, dim=1)[inside], offsets_after(inside.sum(1), firsts)
-
-
-def _scaled(sums: Tensor, offsets: Tensor) -> Tensor:
-    return sums * offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
-
-
-def _spread(firsts: Tensor, lasts: Tensor) -> tuple[Tensor, Tensor]:
-    """Every number of these ranges, after the index of the range that it is in."""
-    lengths = lasts - firsts
-    owners = torch.repeat_interleave(lengths)
-    return owners, torch.arange(owners.shape[0], device=owners.device) + (lasts - lengths.cumsum(0))[owners]
-
-
-def _characters(data: Tensor) -> Tensor:
-    """A number for each character of UTF-8 bytes: its first byte, and then six bits of each other."""
-    codes, goes_on, padded = data, data != SPACE, functional.pad(data, (0, 3))
-    for step in range(1, 4):
-        goes_on = goes_on & is_trailing(byte := padded[step : step + data.shape[0]])
-        codes = torch.where(goes_on, codes * 64 + byte % 64, codes)
-    return codes[~is_trailing(data)]
+        cells, values = owners * width + self.columns[places], gather(self.weight, places)
+        return self.weight.new_zeros((rows.shape[0] + 1) * width).index_add(0, cells, values[:, 0]).view(-1, width)

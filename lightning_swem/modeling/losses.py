@@ -3,15 +3,18 @@
 Each gives a channel's loss for every row (rows,), or their sum.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .configuration_swem import SWEMConfig
+if TYPE_CHECKING:
+    from .configuration_swem import SWEMConfig
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,10 @@ def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, 
 
 
 def _offsets(config: SWEMConfig, logits: Tensor) -> Tensor | float:
-    return 0.0 if config.target_offsets is None else logits.float().new_tensor(config.target_offsets)
+    if config.target_offsets is None:
+        return 0.0
+    # A blocking copy would wait for the device. Under MPS, no other is safe.
+    return torch.tensor(config.target_offsets, dtype=torch.float32).to(logits.device, non_blocking=not logits.is_mps)
 
 
 _LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, Demand, int], Tensor]] = {

@@ -1,5 +1,9 @@
 """A linear classifier over hashed runs of token ids. It sees the short phrases ("not good") that pooling loses."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,19 +11,21 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .compression import PackedTable
-from .configuration_swem import SWEMConfig
 from .pooling import bag
 from .words import offsets_after
+
+if TYPE_CHECKING:
+    from .configuration_swem import SWEMConfig
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
 # Saved weights depend on all three numbers.
 _MULTIPLIER = 1_327_217_885
-_MODULUS = 2**31
-_EDGE = 2**30  # the id that stands for either end of a text
+MODULUS = 2**31
+EDGE = 2**30  # the id that stands for either end of a text
 
 
 def hashed(state: Tensor, ids: Tensor | int) -> Tensor:
-    return (state + ids + 1) * _MULTIPLIER % _MODULUS
+    return (state + ids + 1) * _MULTIPLIER % MODULUS
 
 
 class NgramChannel(Channel):
@@ -51,8 +57,8 @@ class NgramChannel(Channel):
         """(texts, ngram_sides * labels) from ragged ids (tokens,) and offsets (texts + 1,)."""
         table = self.weight if self.packed is None else self.packed.weight
         keys, run_offsets = token_runs(ids, offsets, self.order, self.edges)
-        sums = bag(table, keys * table.shape[0] // _MODULUS, run_offsets, "sum")
-        return sums * run_offsets.diff().clamp(min=1).rsqrt().to(sums.dtype)[:, None]
+        sums = bag(table, keys * table.shape[0] // MODULUS, run_offsets, "sum")
+        return by_root(sums, run_offsets.diff())
 
 
 def token_runs(ids: Tensor, offsets: Tensor, order: int, edges: bool) -> tuple[Tensor, Tensor]:
@@ -66,10 +72,15 @@ def token_runs(ids: Tensor, offsets: Tensor, order: int, edges: bool) -> tuple[T
         states.append(state := hashed(state, padded[step : step + tokens]))
         counted.append(step < room)  # the run ends within its text
     if edges:
-        states += [hashed(hashed(torch.zeros_like(ids), _EDGE), ids), hashed(states[0], _EDGE)]
+        states += [hashed(hashed(torch.zeros_like(ids), EDGE), ids), hashed(states[0], EDGE)]
         counted += [places == offsets[:-1].repeat_interleave(lengths), room == 1]
     inside = torch.stack(counted, dim=1)
     return torch.stack(states, dim=1)[inside], offsets_after(inside.sum(1), offsets)
+
+
+def by_root(sums: Tensor, runs: Tensor) -> Tensor:
+    """`sums` (bags, width), each divided by the root of its number of `runs` (bags,)."""
+    return sums * runs.clamp(min=1).rsqrt().to(sums.dtype)[:, None]
 
 
 def by_row(sums: Tensor, labels: int, is_paired: bool) -> Tensor:

@@ -25,7 +25,7 @@ def word_starts(config: Description, ids: Tensor, offsets: Tensor) -> Tensor:
         return torch.ones_like(ids, dtype=torch.bool)
     byte = ids - config.first_byte_id
     continues = (byte == SPACE) | is_trailing(byte) | (functional.pad(byte, (1, 0))[:-1] == SPACE)
-    opens_text = functional.pad(torch.zeros_like(continues), (0, 1)).index_fill(0, offsets, True)
+    opens_text = functional.pad(torch.zeros_like(continues), (0, 1)).index_fill(0, offsets, 1)
     return ~continues | opens_text[:-1]
 
 

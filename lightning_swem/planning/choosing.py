@@ -14,6 +14,7 @@ from lightning_swem.tasks.calibration import FEWEST_ROWS
 _LARGE_CHARACTERS, _FEW_CLASSES = 10_000_000, 10
 _LOPSIDED = 0.9  # the largest class's share of the rows
 _EMBEDDING_DIM, _REFINED_HEAD_WIDTH = 64, 128  # the first without pretrained vectors; both are halved on ample data
+_OVERLAP_ORDER, _FEWEST_OVERLAP_BUCKETS, _ALIGNMENT_DIM, _ALIGNED_EPOCHS = 2, 1 << 14, 96, 5
 _CODE_SIZE = 3
 _NGRAM_MARGIN = 2.0
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
@@ -104,26 +105,29 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     divisor = 2 if is_refined and _is_ample(data) else 1
     if divisor > 1 and chosen.head_width is None:
         why.append("with much text and few classes, a small model does as well")
+    compares = _compares_words(chosen, data)
     letters = _char_ngrams(options, chosen, data, why)
     is_sparse = _chooses_ngrams(options, chosen, data) and not options.ngram_buckets
     is_sparse = is_sparse and (letters is not None or data.outputs > _FEW_CLASSES)
     has_many_labels = is_sparse and data.outputs > _MANY_LABELS  # the head would take most of the time, and add little
     divisor = 2 if has_many_labels and data.vectors == "none" else divisor
-    head_width = _REFINED_HEAD_WIDTH // divisor if is_refined or has_many_labels else data.task.head_width
+    head_width = _REFINED_HEAD_WIDTH // divisor if is_refined or has_many_labels or compares else data.task.head_width
     # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
     # can then learn a word that has no vector.
     freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order
     freezes = freezes and not data.is_taught
     if freezes and chosen.embedding_mode is None:
         why.append("so little text would spoil the pretrained vectors")
+    freezes = freezes or (compares and data.vectors == "pretrained")  # the alignment channel needs them as they are
     code_size = min(_CODE_SIZE, max(1, chosen.clusters - 1)) if chosen.code_size is None else chosen.code_size
     if chosen.clusters:
         check_options({"encoder": options.encoder, "clusters": chosen.clusters, "code_size": code_size})
     buckets = min(32 * data.vocab_size, 1 << 21, _MOST_NGRAM_WEIGHTS // (data.outputs * (2 if data.is_paired else 1)))
     mode = chosen.embedding_mode or ("frozen" if freezes else "finetune")
-    has_table = chosen.ngram_order > 0 and not is_sparse
+    is_covered = compares and chosen.ngram_order <= _OVERLAP_ORDER and not options.ngram_buckets
+    has_table = chosen.ngram_order > 0 and not is_sparse and not is_covered
     has_refined_ngrams = is_refined and has_table
-    return Shape(
+    shape = Shape(
         **{name: getattr(chosen, name) for name in _AS_CHOSEN},
         vocab_size=data.vocab_size,
         embedding_dim=options.embedding_dim or data.vector_width or _EMBEDDING_DIM // divisor,
@@ -140,18 +144,30 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         ngram_buckets=(options.ngram_buckets or buckets) if has_table else 0,
         sparse_ngrams=is_sparse,
         char_ngrams=letters,
+        overlap_buckets=_overlap_buckets(data) * compares,
+        alignment_dim=_ALIGNMENT_DIM * (compares and data.vectors != "none"),
         doubts=(options.encoder, chosen.optimizer) == ("swem", "adagrad"),
         ngram_edges=(has_refined_ngrams or is_sparse) and chosen.ngram_order > 1,
         ngram_margin=_NGRAM_MARGIN if has_refined_ngrams else 0.0,
         naive_bayes_steps=has_refined_ngrams,
-        channel_weights=_channel_weights(data, has_table, is_sparse or letters is not None, has_refined_ngrams),
         standardised=_follows_vectors(options, chosen, data) and options.encoder == "swem" and mode == "finetune",
     )
+    return replace(shape, channel_weights=_pair_weights(shape, data) if compares else _channel_weights(shape, data))
+
+
+def _overlap_buckets(data: Statistics) -> int:
+    return min(max(8 * data.vocab_size, _FEWEST_OVERLAP_BUCKETS), 1 << 20, _MOST_NGRAM_WEIGHTS // (2 * data.outputs))
+
+
+def _compares_words(chosen: Defaults, data: Statistics) -> bool:
+    """Whether this is the default model for pairs. Its overlap channel has n-grams and letters of its own."""
+    return data.is_paired and chosen.ngram_order > 0 and chosen.optimizer == "adagrad"
 
 
 def _chooses_ngrams(options: Options, chosen: Defaults, data: Statistics) -> bool:
-    """Whether this is the default model, with n-grams, and with rows that show which of them to keep."""
-    return (options.encoder, chosen.optimizer) == ("swem", "adagrad") and chosen.ngram_order > 0 and data.rows > 0
+    """Whether this is the default model for single texts, with rows that show which n-grams to keep."""
+    is_default = (options.encoder, chosen.optimizer) == ("swem", "adagrad") and chosen.ngram_order > 0
+    return is_default and data.rows > 0 and not data.is_paired
 
 
 def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list[str]) -> list[int] | None:
@@ -166,11 +182,19 @@ def _char_ngrams(options: Options, chosen: Defaults, data: Statistics, why: list
     return [*_CHAR_NGRAMS]
 
 
-def _channel_weights(data: Statistics, has_table: bool, has_lexicon: bool, is_refined: bool) -> list[float] | None:
+def _pair_weights(shape: Shape, data: Statistics) -> list[float]:
+    """The channels that compare words count for most. Under a numeric target, each learns only its share of the sum."""
+    comparing = [3.0, 3.0] if shape.alignment_dim else [9.0]
+    weights = [1.0, *[0.5] * (shape.has_ngram_table + shape.has_lexicon), *comparing]
+    total = 1 if data.task.has_classes else len(weights)
+    return [round(weight * total / sum(weights), 2) for weight in weights]
+
+
+def _channel_weights(shape: Shape, data: Statistics) -> list[float] | None:
     """The head counts for more if it is wide or has pretrained vectors, and for pairs, which only it compares."""
-    has_vectors = data.vectors != "none"
-    if not has_lexicon or not data.task.has_classes:
-        return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if is_refined else None
+    has_vectors, has_table = data.vectors != "none", shape.has_ngram_table
+    if not shape.has_lexicon or not data.task.has_classes:
+        return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if shape.naive_bayes_steps else None
     is_wide = not data.task.is_exclusive and data.outputs <= _MANY_LABELS
     head = 0.8 if data.is_paired else 0.5 if has_vectors or is_wide else 0.2
     table = round((1 - head) / 4, 2) * has_table
@@ -205,9 +229,13 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
     is_swem, rows = options.encoder == "swem", data.rows
     is_default, folds = is_swem and options.preset == "default", _folds(options, data)
     rows += data.validation_rows if folds else 0
-    size = min(256, max(8, 1 << (rows // 100).bit_length() >> 1))  # a power of two, for 100 to 200 steps an epoch
+    has_vectors = data.vectors != "none" or options.vectors not in (None, "none")  # which may not have been read yet
+    aligns = has_vectors and _compares_words(chosen, data)  # which takes more steps to learn
+    size = max(8, 1 << (rows // 100).bit_length() >> 1)  # a power of two, for 100 to 200 steps an epoch
+    size = min(size, 128 if aligns else 256)
     steps = _TAUGHT_STEPS if data.is_taught else _STEPS  # probabilities hold more to learn, and overfit less
     fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
+    fewest = max(fewest, _ALIGNED_EPOCHS * aligns)
     if is_default and _is_ample(data):
         epochs, reason = _AMPLE_EPOCHS, f"{rows:,} rows are learned in few epochs"
     else:

@@ -49,7 +49,10 @@ class Plan:
     def __str__(self) -> str:
         shape, schedule = self.shape, self.schedule
         words = f"{'frozen ' * (shape.embedding_mode == 'frozen')}word vectors of {shape.embedding_dim} numbers"
-        ngrams = f" and n-grams of up to {shape.ngram_order} tokens" * bool(shape.ngram_order and self.task)
+        has_ngrams = shape.has_ngram_table or shape.sparse_ngrams
+        ngrams = f" and n-grams of up to {shape.ngram_order} tokens" * bool(has_ngrams and self.task)
+        matches = ", comparing the texts' words" * bool(shape.overlap_buckets)
+        matches += " by meaning too" * bool(shape.alignment_dim)
         letters = ", and runs of {} to {} letters".format(*shape.char_ngrams) if shape.char_ngrams else ""
         model = f"{self.task or 'an embedder'}{' of pairs' * bool(shape.pair_features)} by {shape.encoder.upper()}"
         epochs = f"{schedule.epochs} epoch{'s' * (schedule.epochs > 1)} in " * (schedule.epochs > 0)
@@ -58,4 +61,4 @@ class Plan:
         steps += f", keeping the best by {METRIC_TITLES[str(metric)]}" if schedule.metric else ""
         after = f", checked by {schedule.folds} folds" if schedule.folds else ", then a refit" * schedule.refit
         why = f"\nWhy: {'; '.join(self.reasons)}." * bool(self.reasons)
-        return f"Plan: {model}, with {words}{ngrams}{letters}{steps}{after}.{why}"
+        return f"Plan: {model}, with {words}{ngrams}{letters}{matches}{steps}{after}.{why}"

@@ -9,7 +9,7 @@ from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import Layer, Weights
 from lightning_swem.base.options import check_options
 from lightning_swem.kernels.aggregation import aggregate
-from lightning_swem.kernels.dense import linear
+from lightning_swem.kernels.dense import in_lanes, linear, project_words
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged, offsets_of
@@ -135,27 +135,25 @@ class _ProjectedTable:
     """The layer of the frozen mode sees one word at a time, so its output is kept for each word that has been met."""
 
     def __init__(self, table: np.ndarray, layer: Layer) -> None:
-        self._table, self._layer = table, layer
         # NumPy's own zeros would come in huge pages, so that a few words would take up the memory of all.
         memory = mmap.mmap(-1, table.nbytes, access=mmap.ACCESS_COPY)
-        self._rows = np.frombuffer(memory, np.float32).reshape(table.shape)
-        self._is_filled = np.zeros(len(table), bool)
+        self.rows = np.frombuffer(memory, np.float32).reshape(table.shape)
+        self.source = table, in_lanes(*layer), np.zeros(len(table), bool)  # as `score_texts` takes it
 
     def holding(self, ids: np.ndarray) -> np.ndarray:
         """The table, with at least these rows filled. Two threads at once would only write the same numbers twice."""
-        if len(new := np.unique(ids[~self._is_filled[ids]])):
-            self._rows[new] = np.maximum(linear(self._table[new], *self._layer), 0)
-            self._is_filled[new] = True
-        return self._rows
+        table, weights, is_filled = self.source
+        project_words(ids, table, weights, self.rows, is_filled)
+        return self.rows
 
 
 class Encoder:
     def __init__(self, config: Config, weights: Weights) -> None:
         check_options({"encoder": str(config.encoder), "pooling": str(config.pooling)})
-        width, self._projected = config.embedding_dim, None
+        width, self.projected = config.embedding_dim, None
         self.table = weights.array("embed_tokens.weight", config.vocab_size, width)
         if config.embedding_mode == "frozen" and config.encoder != "vlae":
-            self._projected = _ProjectedTable(self.table, weights.layer("projection", width, width))
+            self.projected = _ProjectedTable(self.table, weights.layer("projection", width, width))
         self.composition = _COMPOSITIONS[config.encoder](config, weights)
         self._first_byte, self._unknown = config.first_byte_id, config.unknown_id
 
@@ -167,4 +165,4 @@ class Encoder:
 
     def __call__(self, texts: Ragged) -> np.ndarray:
         """(texts, pooled_dim)."""
-        return self.composition(self._projected.holding(texts.ids) if self._projected else self.table, texts)
+        return self.composition(self.projected.holding(texts.ids) if self.projected else self.table, texts)

@@ -8,9 +8,11 @@ import numpy as np
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.base.errors import InputError
+from lightning_swem.kernels.runtime import can_interpret
 from lightning_swem.serving.clusters import typical_words
 from lightning_swem.serving.encoders import Aggregation
 from lightning_swem.serving.explanation import weigh_words
+from lightning_swem.serving.matches import Matches, find_matches
 from lightning_swem.serving.network import Network
 from lightning_swem.serving.shortcut import Shortcut
 
@@ -29,6 +31,9 @@ class Engine(Protocol):
     def best(self, texts: list[str]) -> list[int] | None:
         """Each text's likeliest class, if it has a way to these that is quicker than by their logits."""
 
+    def probabilities(self, text: str) -> np.ndarray | None:
+        """Likewise one text's probabilities (1, labels)."""
+
     def vectors(self, texts: list[str]) -> np.ndarray: ...
 
     def unknown_rate(self, texts: list[str]) -> float: ...
@@ -37,6 +42,8 @@ class Engine(Protocol):
 
     def weigh_words(self, sides: list[str], evidence: Evidence) -> tuple[Weighted, Weighted]:
         """An `Explanation`'s words and pieces."""
+
+    def match_words(self, sides: list[str]) -> Matches: ...
 
     def typical_words(self, count: int) -> list[list[str]]: ...
 
@@ -55,12 +62,20 @@ class OwnEngine:
             return self.network.logits(self.tokenizer.encode_chunk(texts))
         while (logits := self.shortcut.logits(texts)) is None:
             self.tokenizer.encode_chunk(texts)  # for the new characters only: the long way rounds differently
-        return self.network.damped(logits)
+        return logits
 
     def best(self, texts: list[str]) -> list[int] | None:
-        if len(texts) == 1 and (shortcut := self.shortcut) and (best := shortcut.best(texts[0])) >= 0:
-            return [best]
-        return None
+        if len(texts) != 1 or can_interpret() or not self.shortcut:
+            return None
+        return [best] if (best := self.shortcut.one(texts[0])[0]) >= 0 else None
+
+    def probabilities(self, text: str) -> np.ndarray | None:
+        if can_interpret() or not self.shortcut:
+            return None
+        if (task := self._config.task).is_exclusive:
+            return self.shortcut.softmax(text)
+        best, logits = self.shortcut.one(text)
+        return task.probabilities(logits) if best >= 0 else None
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         encoder = self.network.encoder
@@ -75,6 +90,9 @@ class OwnEngine:
 
     def weigh_words(self, sides: list[str], evidence: Evidence) -> tuple[Weighted, Weighted]:
         return weigh_words(sides, self.tokenizer.locate, lambda ids: evidence(self.network.logits(ids)))
+
+    def match_words(self, sides: list[str]) -> Matches:
+        return find_matches(sides, self.tokenizer.locate, self.network.channels.values())
 
     def typical_words(self, count: int) -> list[list[str]]:
         if not isinstance(vlae := (encoder := self.network.encoder).composition, Aggregation):

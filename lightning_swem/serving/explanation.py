@@ -30,12 +30,17 @@ class Explanation:
         words: Each distinct word with its weight, the highest first. That is how far the label's log-odds, or the
             number, fall when the word is left out.
         pieces: The whole text in order, cut into words with their weights and gaps with 0. A pair follows a newline.
+        matched: For a model that compares a pair's words, each that the texts share or nearly share, as the first
+            text has it and as the second does. Otherwise None.
+        unmatched: Likewise, the first text's other words, and the second's.
     """
 
     label: Label
     score: float | None
     words: list[tuple[str, float]]
     pieces: list[tuple[str, float]]
+    matched: list[tuple[str, str]] | None = None
+    unmatched: tuple[list[str], list[str]] | None = None
 
     def to_html(self) -> str:
         """One element, in which the text is escaped."""
@@ -43,6 +48,7 @@ class Explanation:
         for piece, colour, strength in shaded(self):
             style = f"background:rgba({','.join(map(str, colour))},{0.6 * strength:.2f})"
             parts.append(f'<span style="{style}">{html.escape(piece)}</span>' if strength else html.escape(piece))
+        parts += [f"<br><i>{html.escape(line)}</i>" for line in match_lines(self)]
         heading = html.escape(heading_of(self))
         return f'<p style="white-space:pre-wrap"><b>{heading}</b><br>{"".join(parts)}</p>'
 
@@ -52,6 +58,17 @@ class Explanation:
 def heading_of(explanation: Explanation) -> str:
     label, score = explanation.label, explanation.score
     return f"{label:.6g}" if score is None else f"{label} ({score:.1%})"
+
+
+def match_lines(explanation: Explanation) -> list[str]:
+    matched, (first, second) = explanation.matched or [], explanation.unmatched or ([], [])
+    kinds = {
+        "in both": [word for word, other in matched if word.lower() == other.lower()],
+        "alike": [f"{word} ~ {other}" for word, other in matched if word.lower() != other.lower()],
+        "only in the first": first,
+        "only in the second": second,
+    }
+    return [f"{kind}: {' | '.join(words)}" for kind, words in kinds.items() if words]
 
 
 def shaded(explanation: Explanation) -> Iterator[tuple[str, tuple[int, int, int], float]]:
@@ -66,7 +83,7 @@ def weigh_words(
     sides: list[str], locate: Locate, score: Callable[[Ragged], np.ndarray]
 ) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
     """An `Explanation`'s words and pieces. `score` gives a number for each row of one text, or of two."""
-    located = [_Words(text, locate) for text in sides]
+    located = [Words(text, locate) for text in sides]
     totals: defaultdict[str, float] = defaultdict(float)
     pieces: list[tuple[str, float]] = []
     for place, words in enumerate(located):
@@ -90,7 +107,7 @@ def _scores(rows: list[list[np.ndarray]], score: Callable[[Ragged], np.ndarray])
     return np.concatenate([score(Ragged.from_arrays(texts)) for texts in batches])
 
 
-class _Words:
+class Words:
     """A text's tokens, and the distinct word that each is part of. All of a word's occurrences are left out at once,
     since under max pooling any one would stand in for the others."""
 
@@ -98,6 +115,7 @@ class _Words:
         ids, numbers, spans = locate(text)
         self.ids, self.owners, self.names = np.array(ids, np.int32), np.full(len(ids), -1), list[str]()
         self._text, self._spans = text, list[tuple[int, int, int]]()
+        self.spellings: dict[str, tuple[int, ...]] = {}  # by its name, each word's ids
         known: dict[object, int] = {}
         for number, run in groupby(range(len(ids)), numbers.__getitem__):
             if number is not None:  # a special token is no word
@@ -106,6 +124,7 @@ class _Words:
                 key = text[start:stop].strip().lower()
                 if known.setdefault(key, len(known)) == len(self.names):
                     self.names.append(text[start:stop].strip())
+                    self.spellings[self.names[-1]] = tuple(ids[tokens[0] : tokens[-1] + 1])
                 self.owners[tokens] = known[key]
                 self._spans.append((start, stop, known[key]))
 

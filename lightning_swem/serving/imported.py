@@ -17,6 +17,7 @@ from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.runtime import map_threads, without_dispatch
 from lightning_swem.serving.engine import NO_CLUSTERS, Evidence, Weighted
 from lightning_swem.serving.explanation import weigh_words
+from lightning_swem.serving.matches import Matches
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import chunks, to_utf8
 
@@ -102,6 +103,9 @@ class ImportedEngine:
         parts = map_threads(lambda run: self._ranked(self.vectors(run), 1, 0.0), list(chunks(texts)), self._threads)
         return [label for labels, _, _ in parts for label in labels[:, 0].tolist()]
 
+    def probabilities(self, text: str) -> np.ndarray | None:
+        return None
+
     def unknown_rate(self, texts: list[str]) -> float:
         _, words, unknown = sum((self._means(run)[1].sum(0) for run in chunks(texts)), np.zeros(3))
         return float(unknown / max(words, 1))
@@ -119,6 +123,9 @@ class ImportedEngine:
             return evidence(self.logits(list(map(" ".join, kept))))
 
         return weigh_words(sides, lambda _: (places, places, [match.span() for match in matches]), score)
+
+    def match_words(self, sides: list[str]) -> Matches:
+        return Matches()
 
     def typical_words(self, count: int) -> list[list[str]]:
         raise InputError(NO_CLUSTERS)

@@ -51,7 +51,7 @@ class Network:
 
     def familiarity(self, texts: Ragged) -> float:
         """The mean over their words, by their spelling. 0 if no channel reads that."""
-        total = sum(float(speller.spell(texts)[1].sum()) for speller in self._spellers.values())
+        total = float(self._spellers["lexicon"].spell(texts)[1].sum()) if "lexicon" in self._spellers else 0.0
         return total / max(len(self.encoder.words(texts).ids), 1)
 
     def damped(self, logits: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label, label_index
+from lightning_swem.base.notices import notice
 from lightning_swem.base.options import check_options
-from lightning_swem.kernels.runtime import available_threads, map_threads
+from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
 from lightning_swem.serving.engine import Engine, OwnEngine
 from lightning_swem.serving.explanation import Explanation
 from lightning_swem.serving.imported import ImportedEngine
@@ -25,6 +26,10 @@ from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 
 NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
+_POOR_VECTORS = (
+    "This model judges pairs, and its vectors of single texts are poor for search; "
+    "fetch candidates some other way, such as by TF-IDF, and have it rerank those."
+)
 
 
 def checked_network(artifact: Artifact) -> Network:
@@ -69,7 +74,7 @@ class Predictor:
             self.decisions = Decisions.of(config, config.labels)
             self._task, self.task = config.task, config.task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
-        self.takes_pairs = bool(config.pair_features)
+        self.takes_pairs = self._warns_of_vectors = bool(config.pair_features)
 
     @property
     def labels(self) -> list[Label]:
@@ -125,6 +130,9 @@ class Predictor:
 
     def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
         """(texts, labels) float32. Each row sums to 1, except under multi-label and fastText's losses hs and ns."""
+        is_one_text = pairs is None and type(texts) is list and len(texts) == 1 and type(texts[0]) is str
+        if is_one_text and (quickly := self._engine.probabilities(texts[0])) is not None:  # type: ignore[index]
+            return quickly
         return self._task.probabilities(self.logits(texts, pairs))
 
     def top_k(
@@ -143,14 +151,15 @@ class Predictor:
         sides = [to_utf8(side).decode() for side in as_texts([text] if pair is None else [text, pair])]
         logits = self.logits(sides[:1], sides[1:] or None)
         index = int(logits.argmax()) if label is None else label_index(label, self.labels)
-        words = self._engine.weigh_words(sides, lambda rows: self._task.evidence(rows, index))
+        weigh = partial(self._engine.weigh_words, evidence=lambda rows: self._task.evidence(rows, index))
+        words = *_soonest(weigh, sides), *_soonest(self._engine.match_words, sides)
         if not self._task.has_classes:
             return Explanation(float(logits[0, 0]), None, *words)
         return Explanation(self.labels[index], float(self._task.probabilities(logits)[0, index]), *words)
 
     def unknown_rate(self, texts: Iterable[str]) -> float:
         """The share of the texts' tokens that the model does not know. It reads those by their letters, if at all."""
-        return self._engine.unknown_rate(as_texts(texts))
+        return _soonest(self._engine.unknown_rate, as_texts(texts))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
         """(texts, labels) float32, before the softmax or sigmoid."""
@@ -166,6 +175,9 @@ class Predictor:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """The texts' vectors (texts, features) float32, equal to `AutoModel`'s `pooler_output`."""
+        if self._warns_of_vectors:
+            self._warns_of_vectors = False
+            notice(_POOR_VECTORS)
         return self._map(self._engine.vectors, as_texts(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
@@ -173,16 +185,20 @@ class Predictor:
         return self._engine.typical_words(count)
 
     def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
-        runs = list(chunks(texts, sides)) or [[]]
-        parts = map_threads(compute, runs, self._threads)
+        runs = list(chunks(texts, sides))
+        parts = map_threads(compute, runs, self._threads) if len(runs) > 1 else [_soonest(compute, texts)]
         if not np.isfinite(result := np.concatenate(parts)).all():
             raise self.artifact.not_finite()
         return result
 
 
+def _soonest(job: Callable[[list[str]], Result], texts: list[str]) -> Result:
+    return small_job(partial(job, texts), sum(map(len, texts)))
+
+
 def familiarity(predictor: Predictor, texts: list[str]) -> float:
     """From 0 to 1: how much of the texts' spelling it knows."""
-    return predictor._engine.familiarity(texts)
+    return _soonest(predictor._engine.familiarity, texts)
 
 
 @lru_cache(maxsize=4)  # an engine unpickles its function anew for each task

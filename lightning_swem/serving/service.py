@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.files import cause_of
+from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.protocol import MOST_BYTES, RequestError, answer
 
@@ -28,6 +29,7 @@ _GRACE_SECONDS = 10  # for a request that is under way to end
 
 def application(predictor: Predictor) -> Starlette:
     """It has scored once already, so no request waits for the kernels to compile."""
+    compile_from_now_on()
     first = ["A first text, naïve as it is."] * (1 + predictor.takes_pairs)
     answer(predictor, json.dumps({"inputs": [first], "parameters": {"top_k": 1}}).encode())
     scorers = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="lightning-swem-serve")

@@ -75,7 +75,7 @@ class Classification(ClassTask):
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+        return odds / odds.sum(1, keepdims=True, dtype=float).astype(odds.dtype)  # as `divide_by_sum` rounds
 
     def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
         """Class indices (rows,), with -1 to abstain."""

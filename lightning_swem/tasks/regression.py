@@ -93,20 +93,32 @@ class _NumberTally(Tally):
         return self.scores()["rmse"] ** 2
 
     def scores(self) -> dict[str, float]:
-        """Where either side never varies, R² and the correlation are 0."""
+        """Where either side never varies, R² and the correlations are 0."""
         predictions, targets, weights = self._columns()
 
         def mean(values: np.ndarray) -> float:
             return float(values @ weights / weights.sum())
 
-        errors, ours, theirs = predictions - targets, predictions - mean(predictions), targets - mean(targets)
-        both_vary = np.ptp(targets) and np.ptp(ours)
+        def correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
+            ours, theirs = ours - mean(ours), theirs - mean(theirs)
+            spread = (mean(ours**2) * mean(theirs**2)) ** 0.5
+            return mean(ours * theirs) / spread if np.ptp(ours) and np.ptp(theirs) and spread else 0.0
+
+        errors, theirs = predictions - targets, targets - mean(targets)
         return {
             "rmse": mean(errors**2) ** 0.5,
             "mae": mean(np.abs(errors)),
             "r2": 1 - mean(errors**2) / mean(theirs**2) if np.ptp(targets) else 0.0,
-            "pearson": mean(ours * theirs) / (mean(ours**2) * mean(theirs**2)) ** 0.5 if both_vary else 0.0,
+            "pearson": correlation(predictions, targets),
+            "spearman": correlation(_ranks(predictions, weights), _ranks(targets, weights)),
         }
+
+
+def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank, and a row takes as many places as it weighs."""
+    places = np.unique(values, return_inverse=True)[1]
+    sizes = np.bincount(places, weights)
+    return (sizes.cumsum() - sizes / 2)[places]
 
 
 def _line(values: np.ndarray, targets: np.ndarray, weights: np.ndarray, offset: float) -> tuple[float, np.ndarray]:

@@ -15,6 +15,10 @@ from lightning_swem.text.strings import to_utf8
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _SETTLED: set[str] = set()
 _LONGEST_FOR_PYTHON = 10_000  # characters; it sorts a run of marks in quadratic time
+_ASCII = bytes(range(0x80))
+# Latin letters and common punctuation that stay as they are, whatever of these or of ASCII stands beside them.
+_LATIN = set(map(chr, [*range(0x80, 0x300), *range(0x2010, 0x2028)])) - {"İ", "\xad"}
+_STAYING = frozenset(character for character in _LATIN if unicodedata.is_normalized("NFKC", character))
 
 
 def normalised(texts: Sequence[str], keep_case: bool) -> Sequence[str]:
@@ -25,10 +29,16 @@ def normalised(texts: Sequence[str], keep_case: bool) -> Sequence[str]:
 
 
 def _normalised(text: str, keep_case: bool) -> str:
-    text = _INVISIBLE.sub("", text)
+    data = text.encode(errors="surrogatepass")
+    is_mostly_ascii = 4 * len(data) < 5 * len(text)
+    unusual = data.translate(None, _ASCII).decode(errors="surrogatepass") if is_mostly_ascii else text
+    if _STAYING.issuperset(unusual):
+        return text
+    if _INVISIBLE.search(unusual):
+        text, unusual = _INVISIBLE.sub("", text), _INVISIBLE.sub("", unusual)
     if len(text) > _LONGEST_FOR_PYTHON:
         form = text if _is_plain(text) else _by_reference(text)
-    elif (form := unicodedata.normalize("NFKC", text)) != text and not _are_settled(text):
+    elif (form := unicodedata.normalize("NFKC", text)) != text and not _are_settled(unusual):
         form = _by_reference(text)
     return form if keep_case else form.replace("i\u0307", "i").replace("İ", "i")
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lightning_swem.kernels.scan import index_words, normalise, scan
+from lightning_swem.kernels.scan import SLACK, normalise, scan, slots_of
 from lightning_swem.kernels.spans import blank_spans
 from lightning_swem.kernels.words import NO_BYTES, SPACE
 from lightning_swem.text.characters import CharacterTable, character_table
@@ -22,7 +22,7 @@ class WordTable:
 
     def __init__(self, spellings: Sequence[bytes] = ()) -> None:
         self._count = len(spellings)
-        self._spelling = np.frombuffer(bytearray().join(spellings), np.uint8)
+        self._spelling = np.frombuffer(bytearray().join([*spellings, bytes(SLACK)]), np.uint8)
         self._bounds = offsets_of(list(map(len, spellings)))
         self._index()
 
@@ -46,12 +46,13 @@ class WordTable:
 
     def scan(self, cells: np.ndarray, ends: np.ndarray, unknown: int = -1, first_byte: int = NO_BYTES) -> Ragged:
         """A new word gets `unknown` or, if that is -1, the next number. The ids are a view of a larger array."""
-        ids, offsets = np.empty(len(cells) * (1 + (first_byte < NO_BYTES)), np.int32), np.empty(len(ends) + 1, np.int64)
+        size = int(ends[-1]) if len(ends) else 0
+        ids, offsets = np.empty(size * (1 + (first_byte < NO_BYTES)), np.int32), np.empty(len(ends) + 1, np.int64)
         while True:
             self._count, finished = scan(cells, ends, *self.arrays, unknown, first_byte, ids, offsets)
             if finished:
                 return Ragged(ids[: offsets[-1]], offsets)
-            self._enlarge(spare_bytes=len(cells))
+            self._enlarge(spare_bytes=size + SLACK)
 
     def _enlarge(self, spare_bytes: int) -> None:
         self._spelling = np.pad(self._spelling[: self.size], (0, self.size + spare_bytes))
@@ -60,8 +61,8 @@ class WordTable:
 
     def _index(self) -> None:
         # At most half full, so that a search ends soon.
-        self._slots = np.zeros((1 << (2 * len(self._bounds)).bit_length(), 2), np.int64)
-        index_words(self._slots, self._spelling, self._bounds, self._count)
+        capacity = 1 << (2 * len(self._bounds)).bit_length()
+        self._slots = slots_of(self._spelling, self._bounds[: self._count + 1], capacity)
 
 
 class Scanner:
@@ -119,7 +120,8 @@ class Scanner:
 def _normalise(texts: Sequence[str], characters: CharacterTable) -> tuple[np.ndarray, np.ndarray]:
     data, offsets = joined_utf8(texts)
     # Only characters of two bytes or more change length, and none grows past four.
-    cells, ends, new = np.empty(2 * len(data), np.uint16), np.empty(len(texts), np.int64), np.empty(len(data), np.int32)
+    cells = np.empty(2 * len(data) + SLACK, np.uint16)
+    ends, new = np.empty(len(texts), np.int64), np.empty(len(data), np.int32)
     while missing := normalise(data, offsets, characters.cells, cells, ends, new):
         characters.learn(np.unique(new[:missing]).tolist())
-    return cells[: ends[-1] if len(ends) else 0], ends
+    return cells, ends

@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 
 from lightning_swem.kernels.pieces import FIRST_PIECE, SOFT, cut_pieces, spell_pieces
+from lightning_swem.kernels.scan import SLACK
 from lightning_swem.text.cuts import CharacterKinds, can_be_cut
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.room import check_room
@@ -88,7 +89,7 @@ class SubwordScanner:
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
         data, offsets = joined_utf8(texts)
-        cells, ends = np.empty(len(data) + len(texts), np.uint16), np.empty(len(texts), np.int64)
+        cells, ends = np.empty(len(data) + len(texts) + SLACK, np.uint16), np.empty(len(texts), np.int64)
         new = np.empty(len(data), np.int32)
         while missing := cut_pieces(data, offsets, self._characters.kinds, cells, ends, new):
             self._characters.learn(np.unique(new[:missing]).tolist())

@@ -145,8 +145,9 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers whose ids stand for the same words."""
-        return hashlib.sha256(json.dumps(self.words).encode()).hexdigest()[:16]
+        """Equal for tokenizers whose ids stand for the same words. `spelling_out` only adds ids, so it keeps this."""
+        words = self.real_words if self.first_byte_id == len(self.words) - len(BYTES) else self.words
+        return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
 
     @cached_property
     def vocab_size(self) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_swem.base.labels import Label
+from lightning_swem.data.corpus import Corpus
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -107,3 +108,25 @@ class Batches:
         loader = DataLoader(rows, batch_size=size, shuffle=shuffles, collate_fn=self._batch, generator=generator)
         vars(loader).update(data_name=self.data_name, is_taught=self.is_taught)
         return loader
+
+
+def batches_of(
+    corpus: Corpus, name: str, size: int, seed: int | None = None, *, weighted: bool = True, has_labels: bool = True
+) -> Batches:
+    """A split's, for one process. Unless they are `weighted`, each row counts once."""
+    paired, split = corpus.is_paired, corpus.splits[name]
+    targets = corpus.targets(name) if has_labels else None
+    origin = origin_of(corpus.tokenizer(), corpus.classes() if has_labels else None, paired)
+    return Batches(
+        corpus.ids(name),
+        corpus.training_targets() if name == "train" and weighted and targets else targets,
+        size,
+        seed,
+        origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
+        sides=1 + paired,
+        columns={
+            "groups": None if name == "train" else split.group_indices(),
+            "sample_weight": split.relative_weights() if weighted else None,
+        },
+        is_taught=split.is_taught,
+    )

@@ -3,11 +3,10 @@
 import os
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import torch
-from lightning import Trainer
 
 from lightning_swem.artifact.config import Config, labels_to_config
 from lightning_swem.base.errors import InputError, listing
@@ -15,11 +14,11 @@ from lightning_swem.base.labels import Label, positive_index
 from lightning_swem.base.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.learning import learners
+from lightning_swem.learning.bare import Kinds
 from lightning_swem.learning.codebook import SavedCodebook
 from lightning_swem.learning.pretrained import copy_vectors, fit_encoder, fit_head
-from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.description import Description, Shape
-from lightning_swem.modeling.modeling_swem import CHANNELS, SWEMForSequenceClassification, SWEMModel
+from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder
 from lightning_swem.planning.choosing import make_plan
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.plan import Plan
@@ -31,12 +30,15 @@ from lightning_swem.tasks import CLASSIFICATION, chosen_task
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.ranks import from_first_rank
 
-Model = SWEMModel | SWEMForSequenceClassification
+if TYPE_CHECKING:
+    from lightning import Trainer
+
+Model = Encoder | Classifier
 _OF_THE_SCHEDULE = ("preset", "epochs", "metric", "patience", "refit", "train_rows", "has_own_trainer")
 
 
 def has_head(model: Model | None) -> bool:
-    return isinstance(model, SWEMForSequenceClassification)
+    return isinstance(model, Classifier)
 
 
 def encoder_of(model: Model | None) -> Any:
@@ -72,7 +74,15 @@ class Builder:
     DDP finds no unused head in a module that only gives features.
     """
 
-    def __init__(self, options: Options, vocab_size: int | None, labels: Any, num_labels: int | None) -> None:
+    def __init__(
+        self,
+        kinds: Kinds,
+        options: Options,
+        vocab_size: int | None = None,
+        labels: Any = None,
+        num_labels: int | None = None,
+    ) -> None:
+        self._kinds = kinds
         self.is_paired, self.task = options.pair_features is not None, chosen_task(options.task)
         self.tokenizer = resolve_tokenizer(options.tokenizer)
         if self.tokenizer and self.is_paired:
@@ -135,7 +145,7 @@ class Builder:
         if model is not None and has_head(model):
             model.config.update({"problem_type": self.task.problem_type})
 
-    def for_training(self, model: Model | None, corpus: Corpus, trainer: Trainer | None) -> Model:
+    def for_training(self, model: Model | None, corpus: Corpus, trainer: "Trainer | None") -> Model:
         """Take from the data what is lacking. A second call finds nothing lacking, and so changes nothing."""
         if not (self.is_embedder(model) and corpus.is_unlabelled) and not (self.base_name and self.labels):
             classes = corpus.own_classes()  # also refuses data of one class
@@ -186,7 +196,7 @@ class Builder:
             config.update(labels_to_config(classes))
             positive_index(config.positive_label, classes)
 
-    def _ready_vectors(self, model: Model | None, corpus: Corpus, trainer: Trainer | None) -> None:
+    def _ready_vectors(self, model: Model | None, corpus: Corpus, trainer: "Trainer | None") -> None:
         if corpus.teaching and (model, self.vectors, self.options.embedding_dim) == (None, None, None):
             self.vectors = corpus.teaching.vectors()
             self.vectors_name = self.vectors and corpus.teaching.name
@@ -214,7 +224,7 @@ class Builder:
         if (vectors or word_scale != 1) and self._statistics.vectors == "none":
             self._statistics = replace(self._statistics, vectors="pretrained")
         outputs = len(self.labels) if self.labels else self._num_labels
-        if self.plan(None).shape.char_ngrams and encoder is None and self._vocab_size is None and self.tokenizer:
+        if self.plan(None).shape.reads_letters and encoder is None and self._vocab_size is None and self.tokenizer:
             self.tokenizer = self.tokenizer.spelling_out()
             if corpus is not None:
                 corpus.adopt(self.tokenizer, None)
@@ -223,7 +233,7 @@ class Builder:
         self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
         config = self._new_config(outputs)
         config.word_scale = word_scale
-        model: Any = SWEMForSequenceClassification(config) if outputs else encoder or SWEMModel(config)
+        model: Any = self._kinds.classifier(config) if outputs else encoder or self._kinds.encoder(config)
         if encoder is not None:
             encoder.config = config
             if outputs:
@@ -236,16 +246,14 @@ class Builder:
                 fit_encoder(model.base_model, found, ids)
         if config.standardised and outputs:
             fit_head(model, ids)
-        if corpus is None and outputs and config.has_lexicon:
-            if self.tokenizer is None:
-                raise InputError(
-                    "char_ngrams reads the letters of words, so it needs a tokenizer, not just vocab_size."
-                )
+        if outputs and config.has_lexicon and self.tokenizer is None:
+            raise InputError("char_ngrams reads the letters of words, so it needs a tokenizer, not just vocab_size.")
+        if corpus is None and self.tokenizer:
             learners.meet(model, self.tokenizer, None)
         return self.prepared(model)
 
-    def _new_config(self, outputs: int | None) -> SWEMConfig:
-        config = SWEMConfig(**vars(self.plan(None).shape), positive_label=self.positive_label)
+    def _new_config(self, outputs: int | None) -> Any:
+        config = self._kinds.config(**vars(self.plan(None).shape), positive_label=self.positive_label)
         config.update(labels_to_config(self.labels) if self.labels else {"num_labels": outputs or 2})
         config.update({"problem_type": (self.task or CLASSIFICATION).problem_type})
         config.first_byte_id = self.tokenizer.first_byte_id if self.tokenizer else None

@@ -3,8 +3,10 @@
 import math
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import (
     BaseFinetuning,
@@ -15,21 +17,24 @@ from lightning.pytorch.callbacks import (
     Timer,
     WeightAveraging,
 )
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, ParallelStrategy
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, distributed
 
-from lightning_swem.learning import fused, internals
+from lightning_swem.base.errors import InputError
+from lightning_swem.learning import devices, fused, internals
+from lightning_swem.learning.device_internals import sigterm_checked_only_if
 from lightning_swem.learning.learners import fixed_names, table_names
 from lightning_swem.learning.optimizer import RowOptimizer
 from lightning_swem.learning.threads import lent_threads
-from lightning_swem.modeling.description import Calibration
+from lightning_swem.training.best import Best
 from lightning_swem.training.builder import Builder
 from lightning_swem.training.data_module import data_of
 from lightning_swem.training.ranks import attached_trainer, callbacks_of
+from lightning_swem.training.steps import can_lend_threads
 
 _LIGHTNINGS_EPOCHS = 1000
-_SMALL_HEAD = 200_000  # weights
+_BATCHES_BETWEEN_CHECKS = 50
 
 
 def of(trainer: Any) -> list[Callback]:
@@ -79,7 +84,7 @@ def wants_row_gradients(module: LightningModule) -> bool:
         and trainer.training
         and trainer.lightning_module is module
         and {type(optimizer) for optimizer in trainer.optimizers} == {RowOptimizer}
-        and (trainer.world_size == 1 or any(isinstance(callback, TableExchange) for callback in of(trainer)))
+        and (not isinstance(trainer.strategy, ParallelStrategy) or bool(callbacks_of(trainer, TableExchange)))
     )
 
 
@@ -110,12 +115,7 @@ class OwnThreads(_Undoing):
     """While a model with a small head trains, the kernels have the threads and torch has one."""
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if not wants_row_gradients(pl_module):
-            return
-        encoder = pl_module.model.base_model
-        dense = sum(weight.numel() for name, weight in pl_module.named_parameters() if name not in table_names())
-        is_plain = encoder.composition is None and encoder.projection is None  # or torch would have products to make
-        if is_plain and fused.suits_kernels(encoder.embed_tokens.weight) and dense <= _SMALL_HEAD:
+        if wants_row_gradients(pl_module) and can_lend_threads(pl_module.model, pl_module):
             self._undo.enter_context(lent_threads())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -123,27 +123,31 @@ class OwnThreads(_Undoing):
 
 
 class TableExchange(_Undoing):
-    """Averages the tables' gradients over CPU ranks in DDP's place, so that only the touched rows travel.
+    """Averages the tables' gradients over the ranks in DDP's place, so that only the touched rows travel.
 
     DDP must know when it wraps a module whether a gradient will be sparse, but that depends on the optimizer, which is
     made afterwards. So DDP is told to leave the tables alone, and a hook exchanges either kind of gradient.
+
+    Whatever a host must know goes from host to host, since to read it from a device would be to wait.
     """
 
     @staticmethod
     def suits(trainer: Trainer) -> bool:
-        on_cpus = isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.root_device.type == "cpu"
-        return on_cpus and internals.ddp_can_ignore()
+        is_ddp = isinstance(trainer.strategy, DDPStrategy) and not isinstance(trainer.strategy, DeepSpeedStrategy)
+        has_sparse_tensors = trainer.strategy.root_device.type in ("cpu", *devices.ACCELERATORS)
+        return is_ddp and has_sparse_tensors and internals.ddp_can_ignore()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
             self._undo.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *fixed_names()]))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for name, table in pl_module.named_parameters():
-            if name in table_names():
-                distributed.broadcast(table.detach(), src=0)
-                if table.requires_grad:
-                    self._undo.enter_context(table.register_hook(_average_over_ranks))
+        if (hosts := _group_of_hosts(pl_module, self._undo)) is not None:
+            self._undo.enter_context(sigterm_checked_only_if(trainer, partial(_first_had_sigterm, trainer, hosts)))
+        for table in _tables_of(pl_module):
+            distributed.broadcast(table.detach(), src=0)
+            if table.requires_grad:
+                self._undo.enter_context(table.register_hook(partial(_average_over_ranks, hosts=hosts)))
 
 
 class ThawedExchange(_Undoing):
@@ -154,16 +158,68 @@ class ThawedExchange(_Undoing):
         return isinstance(trainer.strategy, DDPStrategy) and bool(callbacks_of(trainer, BaseFinetuning))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        average = partial(_average_over_ranks, hosts=_group_of_hosts(pl_module, self._undo))
         for weight in pl_module.parameters():
             if not weight.requires_grad:  # torch takes a hook only while it does, but then keeps it
-                self._undo.enter_context(weight.requires_grad_().register_hook(_average_over_ranks))
+                self._undo.enter_context(weight.requires_grad_().register_hook(average))
                 weight.requires_grad_(False)
 
 
-def _average_over_ranks(gradient: Tensor) -> Tensor:
+def _tables_of(module: LightningModule) -> list[Tensor]:
+    return [table for name, table in module.named_parameters() if name in table_names()]
+
+
+def _group_of_hosts(module: LightningModule, undo: ExitStack) -> distributed.ProcessGroup | None:
+    """None for the kernels, whose sparse gradients gloo itself reduces."""
+    if all(map(fused.suits_kernels, _tables_of(module))):
+        return None
+    hosts = distributed.new_group(backend="gloo")
+    undo.callback(distributed.destroy_process_group, hosts)
+    return hosts
+
+
+def _first_had_sigterm(trainer: Trainer, hosts: distributed.ProcessGroup) -> bool:
+    distributed.broadcast(answer := torch.tensor([int(trainer.received_sigterm)]), src=0, group=hosts)
+    return bool(answer)
+
+
+def _average_over_ranks(gradient: Tensor, hosts: distributed.ProcessGroup | None) -> Tensor:
+    if gradient.is_sparse and hosts is not None:
+        return devices.mean_over_ranks(gradient, hosts)
     gradient = gradient / distributed.get_world_size()
     distributed.all_reduce(gradient)
     return gradient
+
+
+class WithoutWaiting(_Undoing):
+    """On an accelerator, looks for divergence only now and then, and keeps accumulation from causing a wait."""
+
+    _losses: Tensor | None = None  # the sum of those since the last check
+
+    @staticmethod
+    def suits(trainer: Trainer) -> bool:
+        return trainer.strategy.root_device.type != "cpu"
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """By now `TableExchange` has added its hooks, so these get the gradient of all ranks."""
+        self._losses = None
+        for table in _tables_of(pl_module):
+            if table.requires_grad:
+                self._undo.enter_context(table.register_hook(partial(devices.make_room, table)))
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if (loss := (outputs or {}).get("loss")) is not None:
+            self._losses = loss.float() if self._losses is None else self._losses + loss
+        if (batch_idx + 1) % _BATCHES_BETWEEN_CHECKS == 0:
+            self._check(trainer, pl_module)
+
+    def _check(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Any = None) -> None:
+        losses, self._losses = self._losses, None
+        if losses is not None and not losses.isfinite():
+            step = trainer.global_step
+            raise InputError(f"Training diverged: the loss was {losses} by step {step}; lower the learning rate.")
+
+    on_validation_start = on_train_epoch_end = on_save_checkpoint = _check
 
 
 class AverageOnlyWeights(Callback):
@@ -190,39 +246,16 @@ class AverageOnlyWeights(Callback):
             checkpoint["state_dict"] |= {name: current[name] for name in names if name in current}
 
 
-class KeepBest(Callback):
-    """Ends training with the weights and calibration of the epoch that the plan's schedule finds best.
-
-    They wait in memory, which is quicker than a checkpoint and needs no disk that all ranks share.
-    """
-
-    def __init__(self) -> None:
-        self.epoch: int | None = None  # from 1
-        self._score = -math.inf
-        self._calibration: dict[str, Any] = {}
-        self._weights: dict[str, Tensor] = {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.epoch, "score": self._score, "weights": self._weights, "calibration": self._calibration}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.epoch, self._score, self._weights = state["epoch"], state["score"], state["weights"]
-        self._calibration = state["calibration"]
+class KeepBest(Best, Callback):
+    """Ends training with the weights and calibration of the epoch that the plan's schedule finds best."""
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        schedule = pl_module.plan.schedule
-        if (score := trainer.callback_metrics.get(f"val_{schedule.metric}")) is None:  # a subclass may log others
-            return
-        if float(score) >= self._score - schedule.slack:
-            self.epoch, self._score = trainer.current_epoch + 1, max(float(score), self._score)
-            trained = ((name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad)
-            is_over = trainer.is_last_batch and self.epoch == trainer.max_epochs  # so they stay as they are
-            self._weights = {} if is_over else {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
-            self._calibration = vars(Calibration.of(pl_module.model.config))
+        schedule, epoch = pl_module.plan.schedule, trainer.current_epoch + 1
+        if (score := trainer.callback_metrics.get(f"val_{schedule.metric}")) is not None:  # a subclass may log others
+            is_over = trainer.is_last_batch and epoch == trainer.max_epochs
+            self.consider(pl_module, pl_module.model.config, epoch, float(score), schedule.slack, is_over)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.load_state_dict(self._weights, strict=False)
-        pl_module.model.config.update(self._calibration)
-        self._weights, self._calibration, self._score = {}, {}, -math.inf
+        self.restore(pl_module, pl_module.model.config)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import lightning
@@ -16,6 +17,7 @@ from lightning_swem.base.options import check_options
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.paths import are_paths
+from lightning_swem.data.row_cache import parsed_once
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
@@ -30,7 +32,7 @@ from lightning_swem.tasks import chosen_task
 from lightning_swem.teaching.lessons import with_teacher, without_teacher
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.training.batches import Batches, origin_of
+from lightning_swem.training.batches import Batches, batches_of, origin_of
 from lightning_swem.training.ranks import callbacks_of, running
 
 
@@ -139,9 +141,13 @@ class TextDataModule(lightning.LightningDataModule):
         return self._corpus
 
     def _read(self, schema: Schema, tokenizer: Tokenizer | None, labels_unlabeled: bool = False) -> Corpus:
-        has_source = self._source is not None or self._unlabeled is None
-        tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
-        splits, lessons = read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema), None
+        def parse() -> dict[str, Split]:
+            has_source = self._source is not None or self._unlabeled is None
+            tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
+            return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
+
+        sources = [self._source, self._labels, self._unlabeled]
+        splits, lessons = parsed_once(sources, [self._reading, schema], parse), None
         if self._teacher is not None:
             splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task)
         elif labels_unlabeled and self._unlabeled is not None:
@@ -235,25 +241,13 @@ class TextDataModule(lightning.LightningDataModule):
         return make_plan(Options(), statistics).schedule
 
     def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
-        corpus, paired, split = self.corpus, self.corpus.is_paired, self.corpus.splits[name]
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        targets = None if self._serves_embedder else corpus.targets(name)
-        origin = origin_of(self.tokenizer, None if self._serves_embedder else self.classes, paired)
-        return Batches(
-            corpus.ids(name),
-            corpus.training_targets() if name == "train" and weighted and targets else targets,
-            size or self._scoring_size(),
-            seed,
-            origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
-            rank,
-            world_size,
-            sides=1 + paired,
-            columns={
-                "groups": None if name == "train" else split.group_indices(),
-                "sample_weight": split.relative_weights() if weighted else None,
-            },
+        size, has_labels = size or self._scoring_size(), not self._serves_embedder
+        return replace(
+            batches_of(self.corpus, name, size, seed, weighted=weighted, has_labels=has_labels),
+            rank=rank,
+            world_size=world_size,
             data_name=name_of(self._source) if are_paths(self._source) else None,
-            is_taught=split.is_taught,
             by_length=self._planned().batches_by_length,
             already_served=self._already_served if name == "train" else int,
         )

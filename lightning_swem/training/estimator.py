@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.launch import launched_layout
 from lightning_swem.base.options import check_options, plain
 from lightning_swem.data.parsing import Schema, read_split, read_splits
 from lightning_swem.data.sources import with_unlabeled
@@ -106,7 +107,8 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         state, threads, trainer, verbose = map(options.pop, ("random_state", "threads", "trainer", "verbose"))
         check_options({"threads": threads})
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
-        trainer = {"devices": 1, "num_nodes": 1, "enable_progress_bar": bool(verbose), **(trainer or {})}
+        alone = {"devices": 1, "num_nodes": 1} if launched_layout() != {"devices": 1} else {}
+        trainer = {**alone, "enable_progress_bar": bool(verbose), **(trainer or {})}
         options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
         options["class_weights"] = plain(options.pop("class_weight"))
         settings = Settings(**options, seed=seed, trainer=trainer)
@@ -206,7 +208,8 @@ def _rows_with_chances(X: Any, y: list[Any], sample_weight: Any) -> tuple[np.nda
 
 def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
     """The classes, and the rows that have weight."""
-    if (isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1) and any(isinstance(its, Mapping) for its in y):
+    is_column = isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1
+    if is_column and any(issubclass(kind, Mapping) for kind in set(map(type, y))):
         return _rows_with_chances(X, list(y), sample_weight)
     (texts, pairs), is_matrix = _sides(X), is_multilabel(y)
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)

@@ -1,16 +1,53 @@
 """The batches that our modules accept, checked and made ragged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import Label
+from lightning_swem.learning import devices
+from lightning_swem.learning.device_internals import times_changed
+from lightning_swem.learning.eager import uncompiled
 from lightning_swem.modeling.pairs import unpad_pairs
 from lightning_swem.modeling.pooling import is_recording, unpad
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.batches import origin_of
+
+_SENT_FROM = WeakTensorKeyDictionary()  # for a tensor on a device, the host's, and its own `times_changed` on arrival
+
+
+def sent(batch: Any, device: torch.device) -> Any:
+    """A training batch on an accelerator, in such a way that `on_host` can still find it."""
+
+    def send(tensor: Tensor) -> Tensor:
+        if (moved := devices.send(tensor, device)) is not tensor and (changes := times_changed(moved)) is not None:
+            _SENT_FROM[moved] = tensor, changes
+        return moved
+
+    return _with_each_tensor(batch, send) if device.type in devices.ACCELERATORS else batch
+
+
+@uncompiled
+def on_host(batch: Any) -> Any:
+    """The batch as it was `sent`, which can be read without a wait. If a hook has changed it since, it stays put."""
+    parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else ()
+    for tensor in parts:
+        if isinstance(tensor, Tensor) and (tensor not in _SENT_FROM or _SENT_FROM[tensor][1] != times_changed(tensor)):
+            return batch
+    return _with_each_tensor(batch, lambda tensor: _SENT_FROM[tensor][0])
+
+
+def _with_each_tensor(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Of a plain dict, list or tuple. Any other batch is left as it is."""
+    if type(batch) is dict:
+        return {name: change(part) if isinstance(part, Tensor) else part for name, part in batch.items()}
+    if type(batch) in (list, tuple):
+        return type(batch)(change(part) if isinstance(part, Tensor) else part for part in batch)
+    return batch
 
 
 def column(batch: Any, name: str) -> Any:

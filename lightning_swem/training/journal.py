@@ -1,30 +1,40 @@
 """A module's notes of its training and scores, for its card. Checkpoints carry them."""
 
-import inspect
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from lightning import Trainer
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
 from lightning_swem.base.options import plain
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning.optimizer import RowOptimizer
+from lightning_swem.learning.pruning import without_masks
 from lightning_swem.learning.threads import thread_count
 from lightning_swem.planning.plan import Plan
 from lightning_swem.tasks import Task
-from lightning_swem.training.builder import Builder, has_head
-from lightning_swem.training.data_module import corpus_of
-from lightning_swem.training.publishing import scoring_speed
-from lightning_swem.training.ranks import is_taught, scored_loader
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.builder import Builder, Model, has_head
+from lightning_swem.training.publishing import bare_artifact, scoring_speed, with_report
+from lightning_swem.training.ranks import is_taught
 from lightning_swem.training.scorekeeper import Figures
 
 _NOTES = "lightning_swem_notes"  # a checkpoint's key
+
+
+class Circumstances(NamedTuple):
+    """Those of a training. The defaults are a new run of our own optimizer in one process on a CPU."""
+
+    data_name: str | None = None
+    is_resumed: bool = False
+    has_our_optimizer: bool = True
+    device: torch.device = torch.device("cpu")
+    world_size: int = 1
+    nodes: int = 1
+    precision: str = "32-true"
 
 
 class Journal:
@@ -36,8 +46,8 @@ class Journal:
         self._clock: float | None = None  # while training
         self._mark = 0  # of the weights that are being scored
 
-    def start(self, trainer: Trainer, builder: Builder, plan: Plan) -> None:
-        corpus, earlier = corpus_of(trainer), self._training
+    def start(self, builder: Builder, plan: Plan, corpus: Corpus | None, run: Circumstances) -> None:
+        earlier = self._training
         inherited = earlier if builder.vector_coverage is None else None  # a checkpoint has brought the vectors
         rows = len(corpus.splits["train"]) if corpus else 0
         unlabeled = len(corpus.splits.get("unlabeled", ())) if corpus and builder.reads_unlabeled else 0
@@ -47,13 +57,13 @@ class Journal:
             rows, taught = rows - unlabeled, taught - unlabeled
         self._clock, self._speed = perf_counter(), None
         self._training = Training(
-            data=getattr(trainer.train_dataloader, "data_name", None),
+            data=run.data_name,
             rows=rows if corpus else None,
             unlabeled_rows=unlabeled,
             epochs=0,
-            seconds=earlier.seconds if earlier and trainer.ckpt_path else 0.0,
-            hardware=_hardware(trainer),
-            world_size=trainer.world_size,
+            seconds=earlier.seconds if earlier and run.is_resumed else 0.0,
+            hardware=_hardware(run),
+            world_size=run.world_size,
             base_model=builder.base_name,
             teacher=corpus.teaching.name if corpus and corpus.teaching else None,
             taught_rows=taught,
@@ -61,8 +71,7 @@ class Journal:
             vector_coverage=inherited.vector_coverage if inherited else builder.vector_coverage,
         )
         # With the user's own batches or optimizer, that part of the plan was not followed.
-        has_ours = all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers)
-        unused = ["schedule", "reasons"] * (corpus is None) + ["learning"] * (not has_ours)
+        unused = ["schedule", "reasons"] * (corpus is None) + ["learning"] * (not run.has_our_optimizer)
         self._plan = plain(asdict(plan)) | dict.fromkeys(unused)
 
     def note_progress(self, epochs: int, is_over: bool = False) -> None:
@@ -78,10 +87,10 @@ class Journal:
     def forget_scores(self) -> None:
         self._evaluations = {}
 
-    def note_scores(self, trainer: Trainer, split: str, figures: Figures, task: Task) -> None:
-        data, scores = getattr(scored_loader(trainer, 0), "data_name", None), figures.scores
+    def note_scores(self, loader: Any, split: str, figures: Figures, task: Task) -> None:
+        data, scores = getattr(loader, "data_name", None), figures.scores
         noted = Evaluation(data, figures.rows, scores or {"reconstruction_loss": figures.loss}, figures.class_counts)
-        if is_taught(scored_loader(trainer, 0)):
+        if is_taught(loader):
             noted = noted.as_agreement(task.agreement)
         self._evaluations[split] = (self._mark, noted)
 
@@ -90,6 +99,13 @@ class Journal:
         if self._speed is None and corpus:
             self._speed = scoring_speed(artifact, corpus)
         return self._speed
+
+    def publish(
+        self, model: Model, tokenizer: Tokenizer | None, report: RunReport, timed_on: Corpus | None
+    ) -> Artifact:
+        """The files of the model's folder."""
+        artifact = bare_artifact(without_masks(model), tokenizer)
+        return with_report(artifact, model, replace(report, speed=self.speed(artifact, timed_on)))
 
     def report(self, model: Any) -> RunReport:
         noted = sorted(self._evaluations.items(), reverse=True)  # validation, and then test
@@ -112,12 +128,11 @@ class Journal:
             self._evaluations = {split: (mark, Evaluation(**fields)) for split, (mark, fields) in noted}
 
 
-def construction(kind: type, arguments: Mapping[str, Any]) -> str:
+def construction(kind: str, defaults: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
     """The call that makes such a module, without what it would take by default."""
-    defaults = {name: plain(its.default) for name, its in inspect.signature(kind).parameters.items()}
     named = {name.removeprefix("pair_"): value for name, value in arguments.items() if name != "labels"}
-    chosen = (f"{name}={value!r}" for name, value in named.items() if value != defaults.get(name))
-    return f"{kind.__name__}({', '.join(chosen)})"
+    chosen = (f"{name}={value!r}" for name, value in named.items() if value != plain(defaults.get(name)))
+    return f"{kind}({', '.join(chosen)})"
 
 
 def _weights_mark(model: Any) -> int:
@@ -126,13 +141,13 @@ def _weights_mark(model: Any) -> int:
     return zlib.crc32(weights.detach().float().cpu().contiguous().numpy().tobytes())
 
 
-def _hardware(trainer: Trainer) -> str:
-    count, device = trainer.world_size, trainer.strategy.root_device
+def _hardware(run: Circumstances) -> str:
+    count, device = run.world_size, run.device
     if device.type == "cpu":
         threads = thread_count()
         kind = f"CPU process{'es' * (count > 1)} of {threads} thread{'s' * (threads > 1)}"
     else:
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
         kind = f"{name} device{'s' * (count > 1)}"
-    nodes, precision = trainer.num_nodes, trainer.precision  # on a CPU, Lightning turns 16-mixed into bf16-mixed
+    nodes, precision = run.nodes, run.precision
     return f"{count} {kind}" + f", on {nodes} nodes" * (nodes > 1) + f", in {precision}" * (precision != "32-true")

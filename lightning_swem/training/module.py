@@ -1,12 +1,11 @@
 """The one base class of the public modules. It connects Lightning's hooks to the collaborators that do the work."""
 
 import inspect
-import math
 import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,21 +26,23 @@ from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.labels import Label
 from lightning_swem.base.options import ENCODER_OPTIONS, check_options, plain
 from lightning_swem.data.sources import name_of
-from lightning_swem.learning import fused, learners, pruning
-from lightning_swem.learning.decay import LinearDecay
+from lightning_swem.learning import devices, fused, learners, pruning
+from lightning_swem.learning.bare import Kinds
+from lightning_swem.learning.decay import decay_of
 from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
-from lightning_swem.modeling.losses import Demand, Goal, channel_loss
+from lightning_swem.modeling.configuration_swem import SWEMConfig
+from lightning_swem.modeling.losses import Demand, channel_loss
+from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.planning.options import Options
 from lightning_swem.planning.plan import Plan
 from lightning_swem.tasks import task_of
-from lightning_swem.tasks.class_weights import loss_weights
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.training import callbacks, inputs, publishing, restoring
+from lightning_swem.training import callbacks, inputs, publishing, restoring, steps
 from lightning_swem.training.builder import Builder, classifier_of, encoder_of, has_head
 from lightning_swem.training.continuing import Continuation, saved_arguments
 from lightning_swem.training.data_module import TextDataModule, corpus_of, data_of
-from lightning_swem.training.journal import Journal, construction
+from lightning_swem.training.journal import Circumstances, Journal, construction
 from lightning_swem.training.ranks import (
     attached_trainer,
     callbacks_of,
@@ -56,6 +57,7 @@ from lightning_swem.training.stages import Stages, has_codebook
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
 _NEEDLESS_FOR_ONNX = ("dynamo", "dynamic_axes", "dynamic_shapes", "export_params", "verbose")
+_KINDS = Kinds(SWEMConfig, SWEMModel, SWEMForSequenceClassification)
 _ACTIVATIONS: dict[str, Any] = {"Softmax": partial(torch.softmax, dim=1), "Sigmoid": torch.sigmoid}
 
 
@@ -72,13 +74,13 @@ class TextModule(lightning.LightningModule):
         sources = {name: given.pop(name) for name in UNSAVED_ARGUMENTS if name in given}
         self.encoder_name, self._arguments = encoder, {name: plain(value) for name, value in given.items()}
         sizes = {name: given.pop(name) for name in ("vocab_size", "labels", "num_labels")}
-        self.builder = Builder(Options(encoder=encoder, **plain(given), **sources), **sizes)
+        self.builder = Builder(_KINDS, Options(encoder=encoder, **plain(given), **sources), **sizes)
         self.model: Any = self.builder.start(lent)  # the PreTrainedModel; None until the vocabulary is known
         self.learning_rate = self.plan.learning.learning_rate  # Lightning's Tuner sets this
         self._journal = Journal()
         self._continuation: Continuation | None = None
         self._scorekeeper: Scorekeeper | None = None  # during a pass
-        self._class_weights: list[Tensor | None] = [None, None]  # the user's, and the task's own
+        self._goals = steps.Goals()
         self._random_states: list[dict[str, Tensor]] = []  # each rank's, from a checkpoint
         self._sets_epochs = self._is_tuning = False
 
@@ -235,28 +237,19 @@ class TextModule(lightning.LightningModule):
 
     def _logits(self, texts: Mapping[str, Any]) -> Tensor:
         model, ragged = classifier_of(self.model), self._ragged(texts)
-        return model.total_logits(self._channels(*ragged), *ragged)
-
-    def _channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         self._fitted_encoder()
-        return learners.channel_logits(self.model, ids, offsets, self._ready_tables())
+        return steps.logits(model, *ragged, self._ready_tables())
 
     def _ready_tables(self) -> bool:
         """Returns whether their gradients are to be sparse."""
         return not pruning.apply_masks(self.model) and callbacks.wants_row_gradients(self)
 
     def _ragged(self, texts: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-        return inputs.ragged(texts, self.is_paired, encoder_of(self.model).config.vocab_size)
+        return steps.ragged(self.builder, self.model, texts)
 
     @torch.compiler.disable
     def _unpack(self, batch: Any) -> tuple[dict[str, Any], Tensor | None]:
         return inputs.unpack(batch, self.tokenizer, self.labels, self.is_paired)
-
-    @torch.compiler.disable
-    def _labelled(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
-        (texts, labels), config = self._unpack(batch), classifier_of(self.model).config
-        unseen = inputs.column(batch, "unseen_labels") or 0
-        return texts, task_of(config.problem_type).checked_batch(labels, config.num_labels, unseen)
 
     def _fitted_encoder(self) -> Any:
         encoder = encoder_of(self.model)
@@ -279,7 +272,8 @@ class TextModule(lightning.LightningModule):
         if self.trainer.state.fn != "fit":
             return []
         stages = [Stages(self.builder)] if self.encoder_name == "vlae" else []
-        exchange = [kind() for kind in (callbacks.TableExchange, callbacks.ThawedExchange) if kind.suits(self.trainer)]
+        kinds = (callbacks.TableExchange, callbacks.ThawedExchange, callbacks.WithoutWaiting)
+        exchange = [kind() for kind in kinds if kind.suits(self.trainer)]
         averaging = [callbacks.AverageOnlyWeights()] if callbacks_of(self.trainer, WeightAveraging) else []
         return [*([] if self._has_own_forward else [callbacks.OwnThreads()]), *exchange, *stages, *averaging]
 
@@ -294,10 +288,9 @@ class TextModule(lightning.LightningModule):
         optimizer = learners.make_optimizer(self._trained_model(), parameters, learning, corpus)
         if trainer is None:  # as under Fabric, which calls no `on_train_start`
             self._weigh_classes()
-        steps = callbacks.steps_of(trainer) if trainer and learning.optimizer == "adagrad" else math.inf
-        if not 0 < steps < math.inf:  # with no end in sight, the rates stay as they are
+        schedule = decay_of(optimizer, learning, partial(callbacks.steps_of, trainer)) if trainer else None
+        if schedule is None:
             return optimizer
-        schedule = LinearDecay(optimizer, steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(
@@ -309,16 +302,11 @@ class TextModule(lightning.LightningModule):
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def _weigh_classes(self) -> None:
-        corpus, config = corpus_of(running(attached_trainer(self))), self._trained_model().config
-        task = task_of(config.problem_type) if has_head(self.model) else None
-        labels, targets = self.labels or range(config.num_labels), corpus.targets("train") if corpus and task else None
-        asked = loss_weights(task, self.plan.learning.class_weights, labels, targets)
-        kinds = (asked, task.loss_weights(targets) if task and targets else None)
-        self._class_weights = [None if its is None else torch.tensor(its, dtype=torch.float32) for its in kinds]
+        self._goals.weigh_classes(self.builder, self._trained_model(), corpus_of(running(attached_trainer(self))))
 
     def on_train_start(self) -> None:
         trainer = self.trainer
-        self._journal.start(trainer, self.builder, self.plan)
+        self._journal.start(self.builder, self.plan, corpus_of(trainer), _circumstances(trainer))
         self._weigh_classes()
         states, self._random_states = self._random_states, []
         if trainer.ckpt_path and len(states) == trainer.world_size:
@@ -327,29 +315,37 @@ class TextModule(lightning.LightningModule):
         if self.encoder_name == "vlae" and not any(isinstance(its, Stages) for its in callbacks.of(trainer)):
             Stages(self.builder).run_at_once(trainer, self)  # the Tuner removes all callbacks
 
+    @wraps(lightning.LightningModule.transfer_batch_to_device)  # or Lightning warns of it beside any data module
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        batch = inputs.sent(batch, device) if self.training else batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        texts, labels = self._labelled(batch)
+        batch = batch if self._has_own_forward else inputs.on_host(batch)
+        texts, labels = steps.labelled(self.builder, self.model, batch)
         config, weights = self.model.config, inputs.column(batch, "sample_weight")
         if self._continuation and (rehearsal := self._continuation.rehearsal):
             ids, offsets, labels, weights = rehearsal.extend(*self._ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}
-        self._class_weights = [None if its is None else its.to(labels.device) for its in self._class_weights]
-        goal = Goal(labels, weights, *self._class_weights)
+        goal = devices.sent_goal(self._goals.of(labels, weights), next(self.model.parameters()).device)
         if self._has_own_forward:  # its logits are the ones to train, as one channel
             logits = self(**texts)
             logits = (logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale
             return self._checked_loss(channel_loss(config, [logits], [Demand()], goal), batch, len(labels))
-        return self._checked_loss(self.model.loss_of(self._channels(*self._ragged(texts)), goal), batch, len(labels))
+        self._fitted_encoder()
+        loss = steps.loss(self.model, *self._ragged(texts), goal, self._ready_tables())
+        return self._checked_loss(loss, batch, len(labels))
 
     @torch.compiler.disable  # which cannot follow `log`
     def _checked_loss(self, loss: Tensor, batch: Any, rows: int) -> Tensor:
-        if not loss.isfinite() and not self._is_tuning:  # the rate finder goes that far on purpose
-            step = self.global_step
-            raise InputError(f"Training diverged: the loss is {loss} at step {step}; lower the learning rate.")
+        is_checked_later = callbacks_of(attached_trainer(self), callbacks.WithoutWaiting)
+        if not is_checked_later and not loss.isfinite() and not self._is_tuning:  # the rate finder goes that far
+            raise steps.divergence(loss, self.global_step)
         # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
         interval = getattr(attached_trainer(self), "log_every_n_steps", 0)
         if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
-            self.log("train_loss", loss, prog_bar=True, batch_size=rows)
+            # Left on a device, it would be fetched for the progress bar at every later step.
+            self.log("train_loss", loss.cpu(), prog_bar=True, batch_size=rows)
         return loss if (share := inputs.column(batch, "loss_weight")) is None else loss * share
 
     def on_train_epoch_end(self) -> None:
@@ -398,7 +394,7 @@ class TextModule(lightning.LightningModule):
         return self._scorekeeper
 
     def _score(self, batch: Any, dataloader: int) -> None:
-        texts, labels = self._labelled(batch)
+        texts, labels = steps.labelled(self.builder, self.model, batch)
         weights, groups = inputs.column(batch, "sample_weight"), inputs.column(batch, "groups")
         self._this_pass().add(dataloader, self(**texts), labels, weights, groups)
 
@@ -410,13 +406,17 @@ class TextModule(lightning.LightningModule):
                 shown = name in ("accuracy", "map", "r2")
                 self.log(f"{prefix}_{name}{suffix}", value, prog_bar=shown, sync_dist=True, add_dataloader_idx=False)
         if list(figures) == [0] and trainer and not trainer.sanity_checking:
-            self._journal.note_scores(trainer, split, figures[0], task_of(self.model.config.problem_type))
+            self._journal.note_scores(
+                scored_loader(trainer, 0), split, figures[0], task_of(self.model.config.problem_type)
+            )
 
     # Parting with the model.
 
     def run_report(self) -> RunReport:
         """Of its last `fit`, and of each score that was measured on the weights that it has now."""
-        call = construction(type(self), ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments)
+        defaults = {name: its.default for name, its in inspect.signature(type(self)).parameters.items()}
+        arguments = ({"encoder": self.encoder_name} if self.is_paired else {}) | self._arguments
+        call = construction(type(self).__name__, defaults, arguments)
         return replace(self._journal.report(self.model), construction=call, is_embedder=self.is_embedder)
 
     def speed(self) -> Speed | None:
@@ -431,9 +431,7 @@ class TextModule(lightning.LightningModule):
             name = type(self).__name__
             warnings.warn(f"A model folder holds only `model`, so it will not apply {name}.forward.", stacklevel=3)
         corpus = corpus_of(attached_trainer(self)) if timed and self.tokenizer else None
-        artifact = publishing.bare_artifact(pruning.without_masks(self._trained_model()), self.tokenizer)
-        speed = self._journal.speed(artifact, corpus)
-        return publishing.with_report(artifact, self.model, replace(report or self.run_report(), speed=speed))
+        return self._journal.publish(self._trained_model(), self.tokenizer, report or self.run_report(), corpus)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder. Under DDP, call it on every rank: the first one writes."""
@@ -478,3 +476,15 @@ class TextModule(lightning.LightningModule):
         """
         destination = Destination(repo_id, private, revision, token)
         return publishing.push(self.to_artifact(), destination) if is_first_rank(self) else None
+
+
+def _circumstances(trainer: lightning.Trainer) -> Circumstances:
+    return Circumstances(
+        data_name=getattr(trainer.train_dataloader, "data_name", None),
+        is_resumed=bool(trainer.ckpt_path),
+        has_our_optimizer=all(isinstance(optimizer, RowOptimizer) for optimizer in trainer.optimizers),
+        device=trainer.strategy.root_device,
+        world_size=trainer.world_size,
+        nodes=trainer.num_nodes,
+        precision=trainer.precision,  # on a CPU, Lightning turns 16-mixed into bf16-mixed
+    )

@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import torch
 from safetensors.torch import save
-from transformers import PreTrainedModel
 
 from lightning_swem.artifact import folder
 from lightning_swem.artifact.belonging import tied
@@ -17,18 +17,22 @@ from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.artifact.upload import Destination
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.hardware import processor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
 from lightning_swem.serving.predictor import Predictor
+from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.builder import Model, has_head
+
+if TYPE_CHECKING:
+    from lightning_swem.artifact.upload import Destination
 
 _TIMED_ROWS, _TIMED_SECONDS = 2048, 0.1
 
 
-def bare_artifact(model: PreTrainedModel, tokenizer: Tokenizer | None) -> Artifact:
+def bare_artifact(model: Model, tokenizer: Tokenizer | None) -> Artifact:
     """The weights in float32, the config, the tokenizer and the code."""
     weights = {
         name: tensor.to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype).contiguous()
@@ -38,12 +42,16 @@ def bare_artifact(model: PreTrainedModel, tokenizer: Tokenizer | None) -> Artifa
         if not tensor.isfinite().all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
-    config.update({"architectures": [type(model).__name__], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
+    architecture = "SWEMForSequenceClassification" if has_head(model) else "SWEMModel"
+    config.update({"architectures": [architecture], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
+    if config.pair_features and not task_of(config.problem_type).has_classes:
+        # Otherwise `CrossEncoder` would squeeze a number into 0 to 1.
+        config.update({"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}})
     files = folder.fixed_files() | ({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features)))
     return Artifact(files | tied(json.loads(config.to_json_string()), save(weights), tokenizer))
 
 
-def with_report(artifact: Artifact, model: PreTrainedModel, report: RunReport) -> Artifact:
+def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact:
     """With its card, and any scores and plan."""
     parameters = sum(parameter.numel() for parameter in model.parameters())
     card = model_card(artifact.config, parameters, len(artifact.files[folder.WEIGHTS_FILE]), report)
@@ -56,7 +64,7 @@ def with_report(artifact: Artifact, model: PreTrainedModel, report: RunReport) -
     return Artifact({**artifact.files, **files})
 
 
-def push(artifact: Artifact, destination: Destination) -> str:
+def push(artifact: Artifact, destination: "Destination") -> str:
     """From a temporary folder, which stays if the upload fails."""
     scratch = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
     write_model(scratch / "model", artifact.files)

@@ -1,20 +1,25 @@
-"""A module's Trainer, and agreement between its processes."""
+"""A module's Trainer, and agreement between its processes. Without a Trainer, nothing here imports Lightning."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from lightning import LightningModule, Trainer
-from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from lightning_swem.base.errors import InputError
 
+if TYPE_CHECKING:
+    from lightning import LightningModule, Trainer
+
 Value = TypeVar("Value")
 
 
 def attached_trainer(module: LightningModule) -> Trainer | None:
+    from lightning import Trainer
+
     try:
         trainer = module.trainer
     except RuntimeError:  # which is how Lightning says that there is none
@@ -76,6 +81,10 @@ def is_taught(loader: Any) -> bool:
 def distinct_rows(loader: Any) -> int:
     """How many of a rank's rows count. torch's sampler ends with repeats, to make all ranks' shares equal."""
     sampler: Any = getattr(getattr(loader, "batch_sampler", None) or loader, "sampler", None)
+    if not isinstance(sampler, DistributedSampler):
+        return sys.maxsize
+    from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+
     if type(sampler) not in (DistributedSampler, DistributedSamplerWrapper):
         return sys.maxsize
-    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
+    return len(range(sampler.rank, len(cast(Any, sampler.dataset)), sampler.num_replicas))

@@ -3,20 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from lightning import Trainer
 from torch import Tensor
 
 from lightning_swem.base.labels import Label, positive_index
-from lightning_swem.modeling.configuration_swem import SWEMConfig
+from lightning_swem.learning.eager import uncompiled
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import FEWEST_ROWS, Sample
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.tally import Scored, Tally
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
+
+if TYPE_CHECKING:
+    from lightning import Trainer
 
 
 class Figures(NamedTuple):
@@ -30,7 +31,7 @@ class Scorekeeper:
     """For one pass. If it `calibrates`, the config is uncalibrated until `finish` has fitted the first dataloader."""
 
     def __init__(
-        self, trainer: Trainer | None, config: SWEMConfig, labels: Sequence[Label] | None, calibrates: bool = False
+        self, trainer: "Trainer | None", config: Any, labels: Sequence[Label] | None, calibrates: bool = False
     ) -> None:
         self._trainer, self._config, self._task = trainer, config, task_of(config.problem_type)
         self._labels = list(labels or range(len(config.id2label or ())))  # or their indices
@@ -40,7 +41,7 @@ class Scorekeeper:
         if calibrates:
             config.update(vars(config.uncalibrated))
 
-    @torch.compiler.disable
+    @uncompiled
     def add(
         self, dataloader: int, logits: Tensor, labels: Tensor, weights: Tensor | None, groups: Tensor | None
     ) -> None:
@@ -53,7 +54,7 @@ class Scorekeeper:
         if self._sample is not None and dataloader == 0:
             self._sample.add(scored)
 
-    @torch.compiler.disable
+    @uncompiled
     def add_losses(self, dataloader: int, losses: Tensor) -> None:
         """An embedder's, one for each row."""
         rows = self._counted(dataloader, len(losses))

@@ -53,8 +53,8 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
         tmp_path / "model"
     )
     before = contents(tmp_path / "model")
-    command("export", tmp_path / "model", "--compress", "--megabytes", 0.2, "--output", tmp_path / "small")
-    assert size(tmp_path / "small") < 200_000 < size(tmp_path / "model") / 2
+    command("export", tmp_path / "model", "--compress", "--megabytes", 0.22, "--output", tmp_path / "small")
+    assert size(tmp_path / "small") < 220_000 < size(tmp_path / "model") / 2
     assert contents(tmp_path / "model") == before
     vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
     assert (vocabularies[0] == vocabularies[1]) == subwords

@@ -20,7 +20,7 @@ def texts_of(path):
         return [json.loads(line)["text"] for line in file]
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, command, tmp_path):
     flags = ["--trainer.devices", devices] if devices > 1 else []
     env = {"LIGHTNING_SWEM_DATA": str(real_data), "OMP_NUM_THREADS": str(2 // devices)}
@@ -83,6 +83,7 @@ def test_vlae_beats_averaging_on_real_reviews(real_data):
     assert test["bootstrap"]["interval"][0] > 0.02
 
 
+@pytest.mark.figures
 def test_the_tasks_hold_on_real_data(real_data):
     flags = ["--data", real_data, "--vectors", "none", "--seeds", 0]
     (fresh,) = json.loads(run(sys.executable, "-m", "benchmarks.tasks", *flags, cwd=ROOT).stdout)["runs"]

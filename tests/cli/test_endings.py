@@ -15,7 +15,9 @@ import torch
 
 from lightning_swem import InputError, Predictor, train
 from lightning_swem.cli.main import main
-from lightning_swem.training.module import TextModule
+from lightning_swem.training import steps
+from lightning_swem.training.builder import Builder
+from lightning_swem.training.scorekeeper import Scorekeeper
 from tests.helpers import BRIEFLY, REVIEWS, contents, python
 from tests.windows import as_on_windows
 
@@ -24,17 +26,18 @@ TRAIN = ["train", REVIEWS, *BRIEFLY, "--no-refit", "--checkpoint-seconds=0"]
 
 @pytest.fixture
 def during(monkeypatch):
-    """Has an action run once, at this call of one of the module's hooks."""
+    """Has an action run once, at this call of something that the Trainer and the loop share."""
+    hooks = {"building": (Builder, "for_training"), "step": (steps, "loss"), "validation": (Scorekeeper, "finish")}
 
     def during(hook, call, action):
-        def hooked(*arguments):
+        def hooked(*arguments, **named):
             calls.append(hook)
             if len(calls) == call:
                 action()
-            return original(*arguments)
+            return original(*arguments, **named)
 
-        calls, original = [], getattr(TextModule, hook)
-        monkeypatch.setattr(TextModule, hook, hooked)
+        calls, original = [], getattr(*hooks[hook])
+        monkeypatch.setattr(*hooks[hook], hooked)
 
     return during
 
@@ -56,21 +59,23 @@ def ctrl_c():
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
-@pytest.mark.parametrize(("hook", "call"), [("training_step", 3), ("on_validation_epoch_end", 2)])
-def test_ctrl_c_says_how_to_go_on_and_that_works(hook, call, during, ctrl_c, ending, command, tmp_path):
+@pytest.mark.parametrize(
+    ("hook", "call", "flags"), [("step", 3, []), ("validation", 2, []), ("step", 3, ["--trainer.devices=1"])]
+)
+def test_ctrl_c_says_how_to_go_on_and_that_works(hook, call, flags, during, ctrl_c, ending, command, tmp_path):
     during(hook, call, ctrl_c)
     advice = f"Run the same command again to go on from the checkpoint in {tmp_path / '.resume'}."
-    assert ending(*TRAIN, "--output", tmp_path) == (130, f"Interrupted. {advice}\n")
-    assert "resumed from the checkpoint" in command(*TRAIN, "--output", tmp_path).out
+    assert ending(*TRAIN, *flags, "--output", tmp_path) == (130, f"Interrupted. {advice}\n")
+    assert "resumed from the checkpoint" in command(*TRAIN, *flags, "--output", tmp_path).out
 
 
 def test_ctrl_c_before_any_checkpoint(during, ctrl_c, ending, tmp_path):
-    during("bind_data", 1, ctrl_c)
+    during("building", 1, ctrl_c)
     status, said = ending(*TRAIN, "--output", tmp_path / "new" / "model")
     assert (status, "starts again from the beginning" in said, list(tmp_path.iterdir())) == (130, True, [])
-    during("training_step", 1, ctrl_c)
+    during("step", 1, ctrl_c)
     assert ending("study", "compare", REVIEWS, "--output", tmp_path) == (130, "Interrupted.\n")
-    during("training_step", 1, ctrl_c)
+    during("step", 1, ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         train(REVIEWS)
 
@@ -84,7 +89,7 @@ def test_a_second_training_into_one_folder_is_refused(during, command, tmp_path)
 
     checkpoints = []
     (tmp_path / "latest").symlink_to("model")
-    during("training_step", 3, second)
+    during("step", 3, second)
     command(*TRAIN, "--output", tmp_path / "latest")
     assert len(checkpoints) == 1
     assert list(tmp_path.rglob(".*")) == []
@@ -92,7 +97,7 @@ def test_a_second_training_into_one_folder_is_refused(during, command, tmp_path)
 
 def test_a_folder_that_is_taken_during_training_does_not_cost_the_model(during, refusal, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    during("training_step", 1, lambda: (tmp_path / "model" / "README.md").write_text("mine"))
+    during("step", 1, lambda: (tmp_path / "model" / "README.md").write_text("mine"))
     kept = re.search(
         r"would overwrite .* the new model is in (\S+)\.$", refusal(*TRAIN, "--output", tmp_path / "model")
     )
@@ -102,17 +107,19 @@ def test_a_folder_that_is_taken_during_training_does_not_cost_the_model(during, 
 
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty], ids=["python", "torch"])
 def test_lack_of_memory_in_training_is_one_sentence(allocate, during, ending, tmp_path):
-    during("training_step", 1, lambda: allocate(1 << 55))
+    during("step", 1, lambda: allocate(1 << 55))
     status, said = ending(*TRAIN, "--output", tmp_path)
     assert (status, said.count("\n")) == (2, 1)
     assert said.startswith(f"error: There is not enough memory to work on {REVIEWS};")
 
 
-# The cap is on what a command takes beyond a first run on a short text.
+# The cap is on what a command takes beyond a first run on a short text, which loads the kernels.
 UNDER_A_CAP = """if True:
     import os, re, resource, sys
     from lightning_swem.cli.main import main
+    from lightning_swem.kernels.runtime import compile_from_now_on
 
+    compile_from_now_on()
     model, short, long = sys.argv[1:]
     for name in ("predict", "embed", "evaluate", "explain"):
         main([name, model, short])

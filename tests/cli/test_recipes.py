@@ -27,7 +27,7 @@ def parquet(schema, labelled=True):
                 kind[row % count] if isinstance(kind, list) else f"{name}{kind} c{row % count}{' x' * (row // count)}"
                 for row in range(12 * count)
             ]
-        value = datasets.Value("int64" if isinstance(columns[name][0], int) else "string")
+        value = datasets.Value({int: "int64", float: "float64"}.get(type(columns[name][0]), "string"))
         value = datasets.List(datasets.Value("int64")) if name == "labels" else value
         features[name] = kind if isinstance(kind, datasets.ClassLabel) else value
     if "premise" in schema:
@@ -77,6 +77,11 @@ HUB = {
         ("nyu-mll/glue:mrpc", THREE),
         {"sentence1": "", "sentence2": "", "label": classes("not_equivalent,equivalent")},
         ("sentence1 c0 sentence2 c0", "not_paraphrase"),
+    ),
+    "stsb": (
+        ("sentence-transformers/stsb", THREE),
+        {"sentence1": "", "sentence2": "", "score": [0.5, 1.0]},
+        ("sentence1 c0 sentence2 c0", 2.5),
     ),
     "mr": (
         ("cornell-movie-review-data/rotten_tomatoes", THREE),
@@ -154,7 +159,7 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
     recipe.main(["--output", str(tmp_path / "out"), *flags])
     metrics, predictor = read_json(tmp_path / "out" / "metrics.json"), Predictor.from_pretrained(tmp_path / "out")
     assert read_json(tmp_path / "out" / "config.json")["encoder"] == encoder
-    assert predictor.takes_pairs == (name in ("snli", "mnli", "wikiqa", "quora", "msrp"))
+    assert predictor.takes_pairs == (name in ("snli", "mnli", "wikiqa", "quora", "msrp", "stsb"))
     assert len(predictor.labels) == {
         "yahoo": 10,
         "ag_news": 4,
@@ -164,8 +169,10 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
         "mnli": 3,
         "trec": 6,
         "twitter": 4,
+        "stsb": 1,
     }.get(name, 2)
     assert ("f1" in metrics["test"]) == (name in ("wikiqa", "quora", "msrp"))
+    assert ("spearman" in metrics["test"]) == (name == "stsb")
     assert ("map" in metrics["test"]) == (name == "wikiqa")
     assert ("test_mismatched" in metrics) == (name == "mnli")
     assert len(metrics.get("folds", [])) == (10 if name in ("mr", "subj") else 0)

@@ -126,9 +126,12 @@ def assert_routes_agree(saved, routes=ROUTES):
         found = route(saved)
         assert found.keys() & {"logits", "scores"}
         for name, values in found.items():
-            # The longest text sums over a thousand n-grams in float32, so its rounding grows with its logits.
-            share = 1e-4 if name == "logits" and saved.config.get("problem_type") != "regression" else 1e-5
-            np.testing.assert_allclose(values, saved.expected[name], share, 1e-4, err_msg=f"{route.__name__}: {name}")
+            # The longest text sums thousands of n-grams in float32, so its rounding grows with its largest logit.
+            values, expected = np.asarray(values), np.asarray(saved.expected[name])
+            is_sum = name == "logits" and saved.config.get("problem_type") != "regression"
+            size = np.abs(expected / 4).max(1, keepdims=True).clip(min=1) if is_sum else 1
+            share, where = 1e-4 if is_sum else 1e-5, f"{route.__name__}: {name}"
+            np.testing.assert_allclose(values / size, expected / size, share, 1e-4, err_msg=where)
 
 
 def odd_batches(vocab_size):

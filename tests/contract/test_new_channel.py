@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
     shutil.copytree(ROOT / "model_cards", folder / "model_cards")
     for file, route in ROUTES.items():
         shutil.copy(TOY / file, package / route / "length.py")
-    registry, entry = package / "modeling" / "modeling_swem.py", '"ngrams": NgramChannel'
+    registry, entry = package / "modeling" / "networks.py", '"ngrams": NgramChannel'
     source = registry.read_text().replace("from .losses", "from .length import LengthChannel\nfrom .losses")
     registry.write_text(source.replace(entry, f'{entry}, "length": LengthChannel'))
     run(sys.executable, "-c", (TOY / "use.py").read_text(), cwd=folder, env={"PYTHONPATH": str(ROOT)})

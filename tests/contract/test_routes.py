@@ -11,6 +11,7 @@ from tests.contract.routes import ROUTES, Saved, assert_onnx_takes_odd_batches, 
 from tests.helpers import (
     padded,
     randomised,
+    toy_vectors,
 )
 from tests.kinds import ENCODERS, alone_and_paired, data, every_encoder, make
 
@@ -31,6 +32,10 @@ CASES |= {
     for name, (kind, _, options) in CASES.items()
 }
 CASES |= {f"swem {pooling} bare": ("swem", False, BARE | {"pooling": pooling}) for pooling in POOLINGS["swem"]}
+CASES |= {
+    "swem aligned, pairs": ("swem", True, {"vectors": toy_vectors()}),
+    "swem aligned and symmetric, pairs": ("swem", True, {"vectors": toy_vectors(), "features": "symmetric"}),
+}
 CASES |= {"swem, weighted channels": ("swem", False, {})}
 
 
@@ -62,7 +67,8 @@ def test_onnx_takes_any_padding(saved):
 @alone_and_paired
 def test_the_cases_have_every_encoder_pooling_and_channel(paired):
     configs = [built(case).model.config for case in CASES if CASES[case][1] == paired]
-    assert {name for config in configs for name in config.channel_names} == set(CHANNELS)
+    for_pairs = set() if paired else {"overlap", "alignment"}
+    assert {name for config in configs for name in config.channel_names} == set(CHANNELS) - for_pairs
     assert {config.encoder for config in configs} == set(POOLINGS)
     wanted = {(encoder, pooling) for encoder, poolings in POOLINGS.items() for pooling in poolings}
     assert {(config.encoder, config.pooling) for config in configs} >= wanted

@@ -56,7 +56,7 @@ def test_the_tuned_path_trains_as_the_torch_path_does(kind, paired, monkeypatch)
         modules.append(make(kind, paired, head_dropout=0))
         quiet_trainer(callbacks=[Watch()], gradient_clip_val=0.5).fit(modules[-1], data(paired))
         monkeypatch.setattr(fused, "suits_kernels", lambda table: False)  # as on a GPU
-    assert sparse == ([None] * 6 if kind == "vlae" else [True] * 3 + [False] * 3)
+    assert sparse == ([None] * 6 if kind == "vlae" else [True] * 6)
     assert_same_weights(*modules, atol=2e-4, rtol=1e-3)
 
 
@@ -142,7 +142,7 @@ def test_every_encoder_takes_every_task(kind, paired, task, tmp_path):
     texts = ["great food", "rude staff"] * 50
     labels = [["a", "b"], ["c"]] * 50 if task == "multi-label" else [10, 30] * 50
     module = make(kind, paired, task=task, learning_rate=0.03, head_width=32, head_dropout=0)
-    quiet_trainer(max_epochs=20).fit(module, data(paired, texts, labels))
+    quiet_trainer(max_epochs=40 if paired and kind == "swem" else 20).fit(module, data(paired, texts, labels))
     module.save_pretrained(tmp_path)
     found = Predictor.from_pretrained(tmp_path).predict(texts[:2], texts[1::-1] if paired else None)
     assert list(map(sorted, found)) == labels[:2] if task == "multi-label" else found == pytest.approx([10, 30], abs=2)

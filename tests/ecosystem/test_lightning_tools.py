@@ -19,7 +19,7 @@ from torch.nn.utils import prune
 
 from lightning_swem import InputError, Predictor
 from tests import kinds
-from tests.helpers import LABELS, TEXTS, assert_same_weights, padded, quiet_trainer, randomised
+from tests.helpers import LABELS, TEXTS, assert_same_weights, padded, quiet_trainer, randomised, toy_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 MODULES = {
@@ -349,6 +349,21 @@ def export(case):
         torch.export.export(module, example, dynamic_shapes=[sizes] * len(example)), case.folder / "a.pt2"
     )
     assert_scores_as(module, case, torch.export.load(case.folder / "a.pt2").module())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("swem", {"char_ngrams": (1, 5)}), ("pairs", {}), ("pairs", {"vectors": toy_vectors()})],
+    ids=["spelling", "overlap", "alignment"],
+)
+def test_a_model_that_reads_letters_is_exported_and_traced(name, options, tmp_path):
+    module = (case := Case(name, tmp_path)).fit(module=case.module(**options)).eval()
+    example, sizes = exportable(case)[1], {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
+    program = torch.export.export(module, example, dynamic_shapes=[sizes] * len(example))
+    torch.export.save(program, tmp_path / "a.pt2")
+    assert_scores_as(module, case, torch.export.load(tmp_path / "a.pt2").module())
+    assert_scores_as(module, case, module.to_torchscript(method="trace", example_inputs=example))
 
 
 def torchscript(case):

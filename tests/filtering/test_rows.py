@@ -230,3 +230,17 @@ def test_the_guide(tmp_path):
     shutil.copytree(ROOT / "examples", "examples")
     follow("docs/guides/filtering.md")
     assert {row["score"] >= 0.9 for path in Path("praise").glob("part-*") for row in load(path)} == {True}
+
+
+def test_a_new_process_filters_parquet_as_one_that_has_pandas_does(filter_):
+    save("a.parquet", [{"text": text} for text in TEXTS[:30]])
+    python(
+        "import sys; from lightning_swem.cli.main import main; main(sys.argv[1:])",
+        "filter",
+        "M",
+        "a.parquet",
+        "--output",
+        "new",
+    )
+    filter_("a.parquet")
+    assert load("new/a.parquet") == load("out/a.parquet") != []

@@ -7,6 +7,7 @@ lack their cards and their copies of `modeling/`, which no loader reads while th
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import tokenizers
 import torch
@@ -14,6 +15,7 @@ import torch
 import lightning_swem
 from lightning_swem import Predictor, TextDataModule
 from lightning_swem.cli.main import main
+from lightning_swem.planning import choosing
 from tests.helpers import quiet_trainer, toy_vectors
 
 HERE = Path(__file__).parent
@@ -39,6 +41,7 @@ KINDS = {  # the module, its arguments, and its labels
     "swem-standardised": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad", "odd"]),
     "swem-lexicon": ("SWEMModule", TINY, ["good", "bad", "odd"]),
     "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
+    "pair-aligned": ("PairMatchingModule", TINY, ["yes", "no"]),
 }
 CALIBRATED = ("multi-label", "regression", "swem-calibrated")
 COMPRESSED = "swem-standardised"
@@ -47,7 +50,7 @@ COMPRESSED = "swem-standardised"
 def data(kind, texts=ROWS, **options):
     labels = KINDS[kind][2] if texts is ROWS else None
     columns = {"text": texts, "label": labels and labels * (len(texts) // len(labels))}
-    columns["text_pair"] = texts[::-1] if kind == "pair" else None
+    columns["text_pair"] = texts[::-1] if "pair" in kind else None
     table = {name: values for name, values in columns.items() if values}
     if labels and kind in CALIBRATED:
         table = {"train": table, "validation": {name: 2 * values for name, values in table.items()}}
@@ -71,10 +74,13 @@ def keep(kind, folder):
         trained.train_from_iterator(ROWS, 60, show_progress=False)
         options = {"tokenizer": tokenizers.Tokenizer.from_str(trained.to_str())}
     torch.manual_seed(0)
-    vectors = toy_vectors(3, ROWS) if any(word in kind for word in ("vlae", "frozen", "standardised")) else None
+    vectors = (
+        toy_vectors(3, ROWS) if any(word in kind for word in ("vlae", "frozen", "standardised", "aligned")) else None
+    )
     module = getattr(lightning_swem, name)(**arguments, vectors=vectors)
     trainer = quiet_trainer(max_epochs=2)
-    trainer.fit(module, data(kind, **options))
+    with patch.multiple(choosing, _ALIGNMENT_DIM=4, _FEWEST_OVERLAP_BUCKETS=1):  # which no argument makes tiny
+        trainer.fit(module, data(kind, **options))
     trainer.save_checkpoint(folder / "last.ckpt")
     module.save_pretrained(folder / "model")
     if kind == COMPRESSED:

@@ -51,7 +51,7 @@ def test_the_others_step_aside(lose_internals):
     on_cpus = quiet_trainer(strategy="ddp", devices=2)
     assert TableExchange.suits(on_cpus)
     lose_internals()
-    assert not TableExchange.suits(on_cpus), "stock DDP then exchanges dense gradients, as on GPUs"
+    assert not TableExchange.suits(on_cpus), "stock DDP then exchanges dense gradients"
     assert internals.openmp_parallel() is None
     assert [internals.trains_in_child_processes(on_cpus, name) for name in ("ddp", "ddp_spawn")] == [False, True]
     internals.set_max_epochs(on_cpus, 9)
@@ -61,4 +61,4 @@ def test_the_others_step_aside(lose_internals):
 def test_no_other_file_uses_them():
     private = re.compile(r"fit_loop|\._(indices|values)\(|_ddp_|_start_method|GOMP|torch\._|(module|model)\._trainer")
     files = (ROOT / "lightning_swem").rglob("*.py")
-    assert [path.name for path in files if private.search(path.read_text())] == ["internals.py"]
+    assert {path.name for path in files if private.search(path.read_text())} == {"internals.py", "device_internals.py"}

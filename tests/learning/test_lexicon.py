@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMModule
 from lightning_swem.artifact.compressing import compressed
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.learning import cooccurrence, learners
+from lightning_swem.learning import cooccurrence, fused, learners
 from lightning_swem.modeling.losses import Goal
 from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
@@ -70,7 +71,7 @@ def test_a_run_has_a_weight_for_the_labels_that_it_has_met_and_is_summed_as_defi
 )
 def test_the_kernels_and_every_route_give_the_definitions_numbers(task, paired, tmp_path):
     torch.manual_seed(0)
-    module = (PairMatchingModule if paired else SWEMModule)(head_dropout=0, head_width=8)
+    module = (PairMatchingModule if paired else SWEMModule)(head_dropout=0, head_width=8, char_ngrams=(1, 5))
     quiet_trainer().fit(module, TextDataModule(rows := many_labels(task, paired), task=task, batch_size=60))
     model, texts = module.model, module.tokenizer.encode([*rows["text"][:5], "plaese 한국어 x" * 40, "", "é"])
     ids, offsets, count = torch.from_numpy(texts.ids), torch.from_numpy(texts.offsets), 8 // (1 + paired)
@@ -86,6 +87,10 @@ def test_the_kernels_and_every_route_give_the_definitions_numbers(task, paired, 
     ]
     torch.testing.assert_close(*gradients)
     assert gradients[0][0].any()
+    with mock.patch.object(fused, "suits_kernels", lambda table: False):  # as on a GPU
+        torch.testing.assert_close(by_rows := learners.channel_logits(model, ids, offsets, True), ours)
+    (sparse,) = torch.autograd.grad(model.loss_of(by_rows, Goal(labels[task])), model.lexicon.weight)
+    torch.testing.assert_close(sparse.to_dense(), gradients[0][0])
     module.save_pretrained(tmp_path)
     assert_routes_agree(Saved(tmp_path, module))
     if task == "classification":
@@ -121,7 +126,7 @@ def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_runs(mon
 
 @pytest.mark.parametrize("kind", [SWEMModule, PairMatchingModule])
 def test_growing_keeps_the_logits(kind, tmp_path):
-    rows, module = many_labels("classification", kind is PairMatchingModule), kind()
+    rows, module = many_labels("classification", kind is PairMatchingModule), kind(char_ngrams=(1, 5))
     quiet_trainer().fit(module, TextDataModule(rows, batch_size=60))
     module.save_pretrained(tmp_path / "old")
     more = {name: ["brandnew words", "other novelties"] if name != "label" else [77, 78] for name in rows}

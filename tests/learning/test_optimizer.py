@@ -2,7 +2,14 @@ import pytest
 import torch
 
 from lightning_swem import InputError
+from lightning_swem.learning import fused
 from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
+
+
+@pytest.fixture(autouse=True, params=["by kernels", "in torch"])
+def route(request, monkeypatch):
+    if request.param == "in torch":
+        monkeypatch.setattr(fused, "suits_kernels", lambda table: False)
 
 
 def row_gradients(steps=6):

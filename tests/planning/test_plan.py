@@ -99,8 +99,8 @@ def test_a_built_model_keeps_its_shape_and_gets_no_false_reason():
 
 def test_it_is_told_in_two_lines():
     assert str(plan(replace(SMALL, is_paired=True), epochs=4)).splitlines() == [
-        "Plan: classification of pairs by SWEM, with word vectors of 64 numbers and n-grams of up to 2 tokens, "
-        "and runs of 1 to 5 letters; 4 epochs in batches of 8, keeping the best by accuracy, then a refit.",
+        "Plan: classification of pairs by SWEM, with word vectors of 64 numbers, comparing the texts' words; "
+        "4 epochs in batches of 8, keeping the best by accuracy, then a refit.",
         "Why: on little data, the held-out rows are worth training on too.",
     ]
 

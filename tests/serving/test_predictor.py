@@ -128,6 +128,12 @@ def test_the_weights_are_mapped_and_not_copied(mode, tmp_path):
     assert str(tmp_path / "model.safetensors") in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.parametrize("labels", [2, 3])
+def test_the_word_table_starts_on_a_line_of_the_cache(labels, tmp_path):
+    SWEMModule(tokenizer=Tokenizer.from_words(["a"]), num_labels=labels).save_pretrained(tmp_path)
+    assert Predictor.from_pretrained(tmp_path).artifact.arrays()["swem.embed_tokens.weight"].ctypes.data % 128 == 0
+
+
 def test_a_pickle_is_small_and_never_stands_for_another_model(model_folder, tmp_path, monkeypatch):
     folder = shutil.copytree(model_folder, tmp_path / "model")
     monkeypatch.chdir(tmp_path)

@@ -9,10 +9,19 @@ from tests.helpers import (
     AWKWARD_TEXTS,
     TEXTS,
     fitted,
+    toy_vectors,
 )
 
 
-@pytest.mark.parametrize("options", [{}, {"ngram_order": 0, "head_width": 5}, {"ngram_order": 3, "embedding_dim": 37}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"ngram_order": 0, "head_width": 5},
+        {"ngram_order": 3, "embedding_dim": 37},
+        {"embedding_mode": "frozen", "vectors": toy_vectors(40)},
+    ],
+)
 def test_the_shortcut_gives_the_modules_logits(options, tmp_path):
     module = fitted(**options)
     module.save_pretrained(tmp_path)
@@ -23,3 +32,5 @@ def test_the_shortcut_gives_the_modules_logits(options, tmp_path):
     expected = module(torch.from_numpy(ids.ids), offsets=torch.from_numpy(ids.offsets)).detach()
     np.testing.assert_allclose(predictor._engine.shortcut.logits(new), expected, atol=1e-4)
     assert singly == [predictor.labels[index] for index in expected.argmax(1)]
+    alone = np.concatenate([predictor.predict_proba([text]) for text in new])
+    np.testing.assert_array_equal(alone, predictor.predict_proba(new))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from scipy.stats import pearsonr
+from scipy.stats import pearsonr, spearmanr
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 from torch.utils.data import DataLoader, TensorDataset
@@ -88,6 +88,7 @@ def test_a_numeric_target(trained, command, refusal):
         "mae": metrics.mean_absolute_error(truths, guesses),
         "r2": metrics.r2_score(truths, guesses),
         "pearson": pearsonr(truths, guesses).statistic,
+        "spearman": spearmanr(truths, guesses).statistic,
     }
     assert expected["r2"] > 0.9
     assert read_json(folder / "model" / "metrics.json")["test"] == pytest.approx(expected, rel=1e-4)

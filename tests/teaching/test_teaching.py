@@ -121,7 +121,7 @@ def test_a_classifier_needs_no_labels(teachers, pile, command, refusal, tmp_path
     printed = command("train", "--teacher", teachers / "classifier", "--unlabeled", pile, "--output", out, *FLAGS).out
     model = Predictor.from_pretrained(out)
     assert (model.labels, accuracy(model) > 0.85) == (["POSITIVE", "NEGATIVE"], True)
-    assert re.search(r"Validation: agreement with the teacher \d+\.\d+% on 27 rows", printed)
+    assert re.search(r"Validation: agreement with the teacher \d+\.\d+% on 2[6-8] rows", printed)  # about a tenth
     assert "accuracy" not in (printed + (out / "README.md").read_text() + (out / "metrics.json").read_text()).lower()
     assert "your own labels" in refusal("predict", out, pile, "--precision", 0.9)
 

@@ -49,6 +49,25 @@ def test_scanner_gives_the_ids_of_tokenizer_json(keep_case, corpus, others):
     assert lists(tokenizer.encode(corpus + others)) == reference_ids(tokenizer, corpus + others)
 
 
+RUNS = st.builds(str.__mul__, st.sampled_from(TRICKY), st.sampled_from([1, 2, 7, 8, 11, 12, 31, 61, 62, 63, 130]))
+long_texts = st.lists(st.lists(RUNS | st.text(st.characters(codec="ascii")), max_size=12).map("".join), max_size=4)
+
+
+@settings(max_examples=200)
+@given(corpus=long_texts, others=long_texts, keep_case=st.booleans(), normalize=st.booleans())
+@example(
+    corpus=[f"a{chr(point)}a!{chr(point)}{'.' * 32}" for point in range(128)],
+    others=[],
+    keep_case=False,
+    normalize=True,
+)
+def test_a_token_may_lie_anywhere_among_the_blocks_that_are_read_at_once(corpus, others, keep_case, normalize):
+    tokenizer, ids = Vocabulary(rules=Rules(keep_case, normalize=normalize)).learn(corpus)
+    assert lists(ids) == reference_ids(tokenizer, corpus)
+    for its in (tokenizer, tokenizer.spelling_out()):
+        assert lists(its.encode(corpus + others)) == reference_ids(its, corpus + others)
+
+
 PIECES = ["http://", "HTTPS://", "htt", "www.", "wWw", "@", "u/", "U/", "/", "the", "The", "THE", " ", *TRICKY]
 noisy_texts = st.lists(st.lists(st.sampled_from(PIECES[:13]) | st.sampled_from(PIECES)).map("".join), max_size=6)
 
@@ -79,6 +98,7 @@ def test_what_is_dropped(text, drop, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_scanner_agrees_on_every_code_point():
     characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     for start in range(0, len(characters), 1 << 16):

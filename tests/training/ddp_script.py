@@ -7,11 +7,12 @@ from unittest import mock
 import torch
 from lightning.pytorch.callbacks import BackboneFinetuning
 from lightning.pytorch.plugins import MixedPrecision
+from torch import distributed
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule, VLAEModule
 from lightning_swem.learning import fused, internals
-from lightning_swem.training import builder
+from lightning_swem.training import builder, callbacks
 from tests.helpers import LABELS, TEXTS, padded, quiet_trainer, toy_vectors
 
 
@@ -36,7 +37,11 @@ CASES = {
     "vlae on word2vec": (VLAEModule, VLAE | {"vectors": "word2vec", "embedding_dim": 4, "clusters": 2}, {}),
     "ranking vlae": (PairMatchingModule, VLAE | {"encoder": "vlae", "positive_label": LABELS[114]}, {}),
     "ranking lstm": (PairMatchingModule, {"encoder": "lstm", "state_dim": 4, "positive_label": LABELS[114]}, {}),
-    "as on GPUs": (SWEMModule, {}, STEPPING),
+    "as on GPUs": (SWEMModule, {"ngram_buckets": 999}, STEPPING),
+    "regression as on GPUs": (SWEMModule, {"task": "regression", "optimizer": "adam"}, {}),
+    "ranking as on GPUs": (PairMatchingModule, {"positive_label": LABELS[114]}, {"accumulate_grad_batches": 5}),
+    "thawed as on GPUs": (SWEMModule, {}, {}),
+    "stock DDP, as on GPUs": (SWEMModule, {}, STEPPING),
     "vlae as on GPUs": (VLAEModule, VLAE | {"ngram_order": 2}, {}),
     "mixed": (SWEMModule, {}, STEPPING | {"precision": "bf16-mixed"}),
     "mixed and scaled, as on GPUs": (SWEMModule, {}, STEPPING),
@@ -56,7 +61,7 @@ def splits_for(case):
     if "embedder" in case:
         return {name: TEXTS[part] for name, part in parts.items()}
     splits = {name: {"text": TEXTS[part], "label": LABELS[part]} for name, part in parts.items()}
-    for columns in splits.values() if case in ("multi-label", "regression") else ():
+    for columns in splits.values() if case.startswith(("multi-label", "regression")) else ():
         rows = zip(columns["text"], columns["label"], strict=True)
         sets = [[label, *["long"] * (len(text) > 60)] for text, label in rows]
         columns["label"] = sets if case == "multi-label" else [len(text) / 100 for text in columns["text"]]
@@ -81,10 +86,21 @@ def train(case, devices):
     )
     with ExitStack() as patches:
         word2vec = patches.enter_context(mock.patch.object(builder, "train_word2vec", wraps=builder.train_word2vec))
-        if "GPUs" in case:  # plain torch, and stock DDP
+        if "GPUs" in case and devices > 1:  # so one process, with its kernels, is the reference
             patches.enter_context(mock.patch.object(fused, "suits_kernels", lambda table: False))
+            patches.enter_context(mock.patch.object(callbacks.WithoutWaiting, "suits", lambda trainer: True))
+        if "stock DDP" in case:
             patches.enter_context(mock.patch.object(internals, "ddp_can_ignore", lambda: False))
+        reduce, broadcast = (
+            patches.enter_context(mock.patch.object(distributed, name, wraps=getattr(distributed, name)))
+            for name in ("all_reduce", "broadcast")
+        )
         trainer.fit(module, data)
+    if "GPUs" in case and "stock DDP" not in case:
+        assert not any(call.args[0].is_sparse for call in reduce.call_args_list), "NCCL would refuse it"
+        flags = [call for call in broadcast.call_args_list if call.args[0].shape == (1,)]  # of SIGTERM
+        assert devices == 1 or flags
+        assert all("group" in call.kwargs for call in flags), "a host would wait to read it from its device"
     assert word2vec.call_count == ("word2vec" in case and trainer.is_global_zero)
 
     scores = trainer.validate(module, data, verbose=False)[0] | trainer.test(module, data, verbose=False)[0]

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from lightning import Callback
 
+from benchmarks import gpu
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from tests.helpers import (
     BRIEFLY,
@@ -22,6 +24,7 @@ from tests.helpers import (
     write_vectors,
 )
 from tests.training import ddp_script
+from tests.training.test_without_waiting import CASES, trained
 
 RECIPE = [ROOT / "recipes" / "yelp.py", "--data", REVIEWS, "--output", "out", "--epochs", 2, "--head-dropout", 0]
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
@@ -48,7 +51,8 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
         _, alone = ddp_script.train(case, devices=1)
         torch.testing.assert_close(first, second, atol=0, rtol=0)
         assert first["rows"] == [23, 5 if case == "default" else 1]
-        assert first["sparse"] == (not any(word in case for word in ("their", "GPUs", "cnn mixed")) and alone["sparse"])
+        is_dense = any(word in case for word in ("their", "stock DDP", "cnn mixed"))
+        assert first["sparse"] == (alone["sparse"] and not is_dense)
         if "mixed" in case:  # a sum of 16-bit numbers depends on how the rows are shared
             torch.testing.assert_close(first["predictions"], alone["predictions"], atol=0.02, rtol=0)
             continue
@@ -108,6 +112,7 @@ def test_two_nodes_with_no_disk_in_common(command, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_folds_and_a_search_on_two_devices_in_mixed_precision(tmp_path):
     trainer = ["devices=2", "precision=bf16-mixed", "accumulate_grad_batches=2", "gradient_clip_val=1"]
     flags = ["--folds=2", "--search=9", "--batch-size=32", *(f"--trainer.{option}" for option in trainer)]
@@ -159,6 +164,32 @@ def test_a_gpu_trains_as_the_cpu_does(pooling, tmp_path):
     modules["cuda"].save_pretrained(tmp_path)
     expected = torch.cat(trainer.predict(modules["cuda"], TextDataModule(TEXTS)))
     np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).predict_proba(TEXTS), expected, atol=1e-4)
+
+
+def test_the_gpus_benchmark_runs_on_a_cpu():
+    result = gpu.measure(str(REVIEWS), len(TEXTS) + 1, "cpu", batch_size=len(TEXTS))
+    assert (result["rows_before_repeating"], result["steps_in_an_epoch"]) == (len(TEXTS), 2)
+    assert [seconds > 0 for seconds in result["epoch_seconds"]] == [True, True]
+
+
+class RefusingWaits(Callback):
+    """But for the first steps, which set things up, and the last, whose loss is logged."""
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        torch.cuda.set_sync_debug_mode("error" if 4 <= index < trainer.num_training_batches - 2 else "default")
+
+    def on_exception(self, trainer, module, exception):
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=two_gpus)])
+@pytest.mark.parametrize("case", CASES)
+def test_a_step_on_a_gpu_never_waits_and_ends_as_on_the_cpu(case, devices):
+    strategy = {"strategy": "ddp_spawn"} if devices > 1 else {}
+    module = trained(case, accelerator="cuda", devices=devices, callbacks=[RefusingWaits()], **strategy)
+    assert_same_weights(module.cpu(), trained(case), atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -1,5 +1,9 @@
 """The second fit, on all rows."""
 
+from itertools import chain, repeat
+
+import pytest
+
 from lightning_swem import Predictor, SWEMClassifier
 from lightning_swem.planning import choosing
 from lightning_swem.training.scorekeeper import Figures, Scorekeeper
@@ -28,12 +32,12 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
     assert "a first model" in (second / "README.md").read_text()
 
 
-def test_a_refit_stops_where_the_first_model_was_best(command, tmp_path, monkeypatch):
-    def falling(self, *arguments):
-        return {0: Figures(1, 1.0, {"accuracy": 1 / (1 + abs(self._trainer.current_epoch - 1))}, [])}
-
-    monkeypatch.setattr(Scorekeeper, "finish", falling)
-    assert "400 rows and kept epoch 2 of 2" in command("train", REVIEWS, "--epochs", 4, "--output", tmp_path).out
+@pytest.mark.parametrize("flags", [[], ["--trainer.devices=1"]], ids=["loop", "trainer"])
+def test_a_refit_stops_where_the_first_model_was_best(flags, command, tmp_path, monkeypatch):
+    scores = chain([0.5, 1.0], repeat(0.5))
+    monkeypatch.setattr(Scorekeeper, "finish", lambda _: {0: Figures(1, 1.0, {"accuracy": next(scores)}, [])})
+    printed = command("train", REVIEWS, "--epochs=4", "--batch-size=100", "--output", tmp_path, *flags).out
+    assert "400 rows and kept epoch 2 of 2" in printed
 
 
 def test_given_validation_rows_are_never_trained_on(command, tmp_path):

@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_swem.training.module import TextModule
-from lightning_swem.training.runs import fit
+from lightning_swem.training.runs import loop, resuming
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -65,18 +65,25 @@ def kill_at(monkeypatch):
 
     A place is the number of the fit, the epoch, and the batch.
     """
-    step = TextModule.training_step
+    step, learn = TextModule.training_step, loop._Loop._learn
 
     def kill_at(place):
-        def counted(module, batch, index):
-            modules.setdefault(module, len(modules))
-            reached.append((modules[module], module.current_epoch, index))
+        def reach(fit, epoch, index):
+            reached.append((fits.setdefault(fit, len(fits)), epoch, index))
             if reached[-1] == place:
                 raise KilledError
+
+        def on_the_trainer(module, batch, index):
+            reach(module, module.current_epoch, index)
             return step(module, batch, index)
 
-        modules, reached = {}, []
-        monkeypatch.setattr(TextModule, "training_step", counted)
+        def in_the_loop(its, batch):
+            reach(its, *divmod(its.step, len(its._batches)))
+            return learn(its, batch)
+
+        fits, reached = {}, []
+        monkeypatch.setattr(TextModule, "training_step", on_the_trainer)
+        monkeypatch.setattr(loop._Loop, "_learn", in_the_loop)
         return reached
 
     return kill_at
@@ -86,6 +93,7 @@ def kill_at(monkeypatch):
     "flags",
     [
         ["--patience=1", "--epochs=9"],
+        ["--preset=paper", "--vectors=vectors.txt", "--epochs=2"],
         ["--trainer.val_check_interval=1", "--patience=4", "--epochs=9"],
         ["--trainer.accumulate_grad_batches=2", "--trainer.val_check_interval=2", "--epochs=2"],
         ["--encoder=vlae", "--vectors=vectors.txt", "--autoencoder-steps=4", "--epochs=2", "--batch-size=12"],
@@ -136,13 +144,15 @@ def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_pa
 
 
 def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(fit.lightning.Trainer, "save_checkpoint", lambda *arguments, **options: pytest.fail("saved"))
+    monkeypatch.setattr(resuming.CheckpointFile, "save", lambda *arguments, **options: pytest.fail("saved"))
     assert "Saved to" in command("train", REVIEWS, "--output", tmp_path, "--epochs=1").out
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
-@pytest.mark.parametrize(("devices", "kill"), [(1, signal.SIGTERM), (2, signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("devices", "kill"), [(1, signal.SIGTERM), pytest.param(2, signal.SIGKILL, marks=pytest.mark.long)]
+)
 def test_real_processes_that_are_really_killed(devices, kill, command, tmp_path):
     flags = ["--epochs=4", "--checkpoint-seconds=0", "--embedding-dropout=0.1", f"--trainer.devices={devices}"]
     train = [sys.executable, "-m", "lightning_swem.cli.main", "train", REVIEWS, *flags, "--output"]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning import fused
+from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.learning import devices, fused
 from lightning_swem.learning.learner import Learner, Model, Rule
 from lightning_swem.learning.pretrained import word_readers
 from lightning_swem.modeling.pairs import match
@@ -16,6 +17,14 @@ class HeadLearner(Learner):
     def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
         features = model.head.pair_features
         return lambda: model.head(match(fused.encode(model.swem, ids, offsets, row_gradients), features))
+
+    def on_device(self, model: Model, ids: I32, offsets: I64) -> Tensor:
+        encoder, table = model.swem, model.swem.embed_tokens.weight
+        if model.config.encoder == "vlae":  # its table is fixed
+            return super().on_device(model, ids, offsets)
+        rows, slots, bounds = devices.send_indices(table.device, *devices.touched(ids, len(table)), offsets)
+        vectors = devices.gather(table, rows) if encoder.projection is None else encoder.word_vectors(rows)
+        return model.head(match(encoder.compose(vectors, slots, bounds), model.head.pair_features))
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
         """Steps are in units of the pretrained vectors' size."""

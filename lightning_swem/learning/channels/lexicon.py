@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from threading import Lock
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,12 +16,17 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.kernels.counting import first_places
 from lightning_swem.kernels.lexicon import Folded, Index, lexicon_gradient, lexicon_sums, listed
+from lightning_swem.kernels.lexicon_rows import lexicon_rows
+from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.learning import devices
 from lightning_swem.learning.cooccurrence import COLUMN_BITS, Counts, count_runs, filled
 from lightning_swem.learning.fused import arrays_of, table_gradient
-from lightning_swem.learning.learner import Learner, Model, Rule
+from lightning_swem.learning.host_copies import forget, host_copy
+from lightning_swem.learning.learner import Learner, Model, Rule, logit_unit
 from lightning_swem.learning.telling import step_sizes
 from lightning_swem.learning.threads import beside
-from lightning_swem.modeling.ngrams import by_row
+from lightning_swem.modeling.ngrams import by_root, by_row
+from lightning_swem.modeling.pooling import bag
 from lightning_swem.planning.plan import Learning
 from lightning_swem.tasks import task_of
 from lightning_swem.text.ragged import Ragged
@@ -40,7 +44,6 @@ _MOST_COLUMNS_UNSEEN = 64  # without a corpus, every run needs a weight for each
 class _Tables:
     """What is worked out once for a channel's buffers."""
 
-    stamp: list[tuple[int, int]]
     index: Index
     step_sizes: np.ndarray | None = None  # (weights, 1), from the corpus that they were made for
     scratch_lock: Any = field(default_factory=Lock)
@@ -55,24 +58,8 @@ class _Tables:
         return np.zeros(len(self.index.columns), np.float32)
 
 
-_TABLES: WeakKeyDictionary[nn.Module, _Tables] = WeakKeyDictionary()
-
-
 def _tables(channel: Any) -> _Tables:
-    buffers = {name: getattr(channel, name) for name in _FIXED}
-    stamp = [(buffer.data_ptr(), len(buffer)) for buffer in buffers.values()]
-    if channel not in _TABLES:
-        channel.register_load_state_dict_post_hook(_forget)
-    if channel not in _TABLES or _TABLES[channel].stamp != stamp:
-        arrays = {name: buffer.cpu().numpy() for name, buffer in buffers.items()}
-        _TABLES[channel] = _Tables(stamp, lexicon.index_of(channel.config, channel.labels, arrays))
-    return _TABLES[channel]
-
-
-def _forget(channel: nn.Module, missing: object) -> None:
-    """Loading a checkpoint may have written into the buffers."""
-    if channel in _TABLES:
-        _TABLES[channel].stamp = []
+    return host_copy(channel, _FIXED, lambda arrays: _Tables(lexicon.index_of(channel.config, channel.labels, arrays)))
 
 
 class LexiconLearner(Learner):
@@ -95,6 +82,15 @@ class LexiconLearner(Learner):
             return by_row(_Start.apply(early, sums, work), channel.labels, bool(config.pair_features)) + channel.bias
 
         return finish
+
+    def on_device(self, model: Model, ids: I32, offsets: I64) -> Tensor:
+        channel, tables = model.lexicon, _tables(model.lexicon)
+        found, bag_offsets, bag_runs = lexicon_rows(ids, offsets, tables.for_kernels)
+        (distinct, places), starts = devices.touched(found, len(tables.index.keys)), tables.index.starts
+        rows, slots, bounds, runs = devices.send_indices(channel.weight.device, distinct, places, bag_offsets, bag_runs)
+        table = channel.table_of(rows, int((starts[distinct + 1] - starts[distinct]).sum()), devices.gather)
+        sums = by_root(bag(table, slots, bounds, "sum"), runs)  # (2 * texts, width)
+        return by_row(sums[0::2] + sums[1::2], channel.labels, bool(model.config.pair_features)) + channel.bias
 
     def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         channel, config = model.lexicon, model.config
@@ -125,8 +121,7 @@ class LexiconLearner(Learner):
                 }
                 tables.step_sizes = _step_sizes(channel, _count(model, letters, corpus, 0), corpus)
             sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
-        has_classes = task_of(model.config.problem_type).has_classes
-        unit = channel.margin if has_classes else 1 / len(model.config.channel_names)  # what its loss aims a logit at
+        unit = logit_unit(model, channel.margin)
         rate, floor = unit * learning.ngram_learning_rate, _FLOOR / (unit * learning.rows_in_a_step) ** 2
         return {channel.weight: Rule("row_adagrad", rate, sizes, floor), channel.bias: Rule("adam", unit * _BIAS_RATE)}
 
@@ -155,7 +150,7 @@ def _replace_tensors(channel: Any, tensors: lexicon.Tensors) -> None:
     channel.weight = nn.Parameter(torch.from_numpy(tensors["weight"]).to(old), old.requires_grad)
     for name in _FIXED:
         setattr(channel, name, torch.from_numpy(tensors[name]).to(old.device))
-    _forget(channel, None)
+    forget(channel)
 
 
 def _halves(count: int) -> list[tuple[int, int]]:

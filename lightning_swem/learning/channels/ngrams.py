@@ -1,21 +1,17 @@
-"""The n-gram channel. Its kernels run beside the other channels' work."""
+"""The n-gram channel."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.kernels.ngrams import hash_ngrams, ngram_gradient, ngram_logits
-from lightning_swem.kernels.ragged import distinct_rows
-from lightning_swem.learning import naive_bayes
-from lightning_swem.learning.fused import arrays_of, table_gradient
+from lightning_swem.kernels.ngrams import hash_ngrams
+from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.learning import hashed, naive_bayes
+from lightning_swem.learning.fused import arrays_of
 from lightning_swem.learning.learner import Learner, Model, Rule
-from lightning_swem.learning.threads import beside
 from lightning_swem.modeling.ngrams import by_row
 from lightning_swem.planning.plan import Learning
 from lightning_swem.tasks import task_of
@@ -23,14 +19,14 @@ from lightning_swem.tasks import task_of
 
 class NgramLearner(Learner):
     def begin(self, model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Callable[[], Tensor]:
-        channel, table = model.ngrams, model.ngrams.weight
-        weights, learns = table.detach().numpy(), torch.is_grad_enabled() and table.requires_grad
-        hashed, bounds = hash_ngrams(*arrays_of(ids, offsets), channel.order, len(weights), channel.edges)
-        logits = beside(partial(ngram_logits, weights, hashed, bounds), len(hashed))
-        touched = beside(partial(distinct_rows, hashed, len(weights)), len(hashed)) if learns else None
-        return lambda: by_row(
-            _Ngrams.apply(table, logits(), bounds, touched, row_gradients), channel.labels, channel.is_paired
-        )
+        channel = model.ngrams
+        sums = hashed.begin_sums(channel.weight, *_rows(channel, *arrays_of(ids, offsets)), row_gradients)
+        return lambda: by_row(sums(), channel.labels, channel.is_paired)
+
+    def on_device(self, model: Model, ids: I32, offsets: I64) -> Tensor:
+        channel = model.ngrams
+        sums = hashed.sums_on_device(channel.weight, *_rows(channel, ids, offsets))
+        return by_row(sums, channel.labels, channel.is_paired)
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:
         config, table, sizes = model.config, model.ngrams.weight, None
@@ -41,27 +37,11 @@ class NgramLearner(Learner):
         return {table: Rule.for_table(learning, learning.ngram_learning_rate, sizes)}
 
     def carry_over(self, old: Model, new: Model) -> None:
-        """A pair's sides lie side by side. N-grams keep their buckets."""
-        before, after = (model.ngrams.weight.detach().unflatten(1, (-1, model.ngrams.labels)) for model in (old, new))
-        after.zero_()[..., : old.ngrams.labels] = before
+        hashed.carry_over(old.ngrams, new.ngrams)
 
 
-class _Ngrams(torch.autograd.Function):
-    """Gives logits that are already computed their gradient."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, table: Tensor, logits: np.ndarray, offsets: np.ndarray, touched: Any, row_gradients: bool
-    ) -> Tensor:
-        ctx.offsets, ctx.touched, ctx.shape, ctx.row_gradients = offsets, touched, table.shape, row_gradients
-        return torch.from_numpy(logits)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rows, slots = ctx.touched()
-        values = torch.from_numpy(ngram_gradient(gradient.contiguous().numpy(), slots, ctx.offsets, len(rows)))
-        return table_gradient(torch.from_numpy(rows), values, ctx.shape, ctx.row_gradients), *[None] * 4
+def _rows(channel: Any, ids: I32, offsets: I64) -> tuple[I32, I64]:
+    return hash_ngrams(ids, offsets, channel.order, len(channel.weight), channel.edges)
 
 
 LEARNER = NgramLearner("ngrams", ("ngrams.weight",))

@@ -24,3 +24,11 @@ class Speller(Protocol):
 
     def spell(self, texts: Ragged) -> tuple[np.ndarray, np.ndarray]:
         """The logits, and the summed familiarity of each text's words (texts,)."""
+
+
+@runtime_checkable
+class Comparer(Protocol):
+    """A scorer that matches the words of a pair, and can tell an explanation how."""
+
+    def likeness(self, words: Ragged, others: Ragged) -> np.ndarray:
+        """(words, others), up to 1. Each item has one word's ids, as the tokenizer gives them."""

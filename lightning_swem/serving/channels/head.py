@@ -28,8 +28,12 @@ class Scorer:
     def __call__(self, texts: Ragged) -> np.ndarray:
         features = self._encoder(texts)
         if self.pair_features:
-            parts = [PAIR_FEATURES[name](features[0::2], features[1::2]) for name in self.pair_features]
-            features = np.concatenate(parts, axis=1)
+            features = match(features, self.pair_features)
         for layer in self.hidden:
             features = np.maximum(linear(features, *layer), 0)
         return linear(features, *self.output)
+
+
+def match(vectors: np.ndarray, features: list[str]) -> np.ndarray:
+    """That of `modeling/pairs.py`."""
+    return np.concatenate([PAIR_FEATURES[name](vectors[0::2], vectors[1::2]) for name in features], axis=1)

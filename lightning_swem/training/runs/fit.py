@@ -1,4 +1,4 @@
-"""Training one model from settings, and scoring it."""
+"""Training one model from settings on Lightning's Trainer."""
 
 import inspect
 import signal
@@ -6,9 +6,9 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import lightning
 import torch
@@ -17,7 +17,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from lightning_swem.artifact.report import Evaluation, RunReport
+from lightning_swem.artifact.report import Evaluation
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.base.interruptions import interruptible
 from lightning_swem.base.launch import launched_layout
@@ -31,78 +31,43 @@ from lightning_swem.training.data_module import TextDataModule
 from lightning_swem.training.encoders import MODULES
 from lightning_swem.training.matching import PairMatchingModule
 from lightning_swem.training.module import TextModule
-from lightning_swem.training.runs.resuming import Checkpoints
+from lightning_swem.training.runs.arguments import module_arguments
+from lightning_swem.training.runs.hooks import Checkpoints, StopAfter
 from lightning_swem.training.runs.settings import Settings
-from lightning_swem.training.runs.validating import Turn, teacher_report
-
-if TYPE_CHECKING:
-    from lightning_swem.teaching.lessons import Lessons
+from lightning_swem.training.runs.trained import Trained
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A module with the weights of its best epoch."""
-
+@dataclass(frozen=True, kw_only=True)
+class Fitted(Trained):
     module: TextModule
     trainer: lightning.Trainer
     data: TextDataModule
-    plan: Plan
-    epochs: int
-    best_epoch: int  # from 1
-    seconds: float  # of `Trainer.fit`: tokenizing, training and validation
-    resumed_step: int = 0
-    search: dict[str, Any] | None = None
-    first_validation: Evaluation | None = None  # after a refit, the score of the model that did not see those rows
-    turns: Sequence[Turn] = ()  # and what that model, or each fold's, saw and was scored on
+
+    @property
+    def is_first_rank(self) -> bool:
+        return self.trainer.is_global_zero
 
     def evaluate(self, split: str) -> Evaluation:
         run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
         run(self.module, self.data.split_dataloader(split), verbose=False)
         return self.module.run_report().evaluations[noted]
 
-    def validation(self) -> Evaluation | None:
-        has_rows = self.data.corpus.has_labels("validation")
-        return self.first_validation or (self.evaluate("validation") if has_rows else None)
 
-    def score(self, split: str) -> dict[str, float]:
-        return self.evaluate(split).scores
-
-    def scores(self) -> dict[str, dict[str, float]]:
-        return {name: self.score(name) for name in self._scored_splits()}
-
-    def _scored_splits(self) -> list[str]:
-        """The validation split and every test split, as far as they can be scored."""
-        corpus = self.data.corpus
-        names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
-        return list(filter(corpus.splits.__contains__ if self.module.is_embedder else corpus.has_labels, names))
-
-    def report(self, data: str | None, vectors: str | None) -> RunReport:
-        """The module's, with these names for its sources."""
-        scored = {"validation": self.first_validation} if self.first_validation else {}
-        scored |= {name: self.evaluate(name) for name in self._scored_splits()}
-        evaluations = {name: replace(evaluation, data=data) for name, evaluation in scored.items()}
-        report = self.module.run_report()
-        training = report.training and replace(report.training, data=data, vectors=vectors)
-        report = replace(report, training=training, evaluations=evaluations, plan=asdict(self.plan), search=self.search)
-        is_refitted = self.first_validation is not None
-        report = replace(
-            report, is_refitted=is_refitted, validation_folds=len(self.turns) * bool(self.plan.schedule.folds)
-        )
-        return replace(report, best_epoch=self.best_epoch, resumed_step=self.resumed_step)
-
-    def beside_teacher(self, report: RunReport, lessons: "Lessons") -> RunReport:
-        """With the teacher's scores, and the speeds of both."""
-        teacher = teacher_report(lessons, self.data.corpus, self.turns, self.module.model.config)
-        return replace(report, teacher=teacher, speed=self.module.speed())
-
-
-def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[lightning.Callback] = ()) -> Fitted:
-    """`vectors` are word vectors, a function that makes them, or None."""
+def fit(
+    settings: Settings,
+    corpus: Corpus,
+    vectors: Any,
+    callbacks: Sequence[lightning.Callback] = (),
+    *,
+    stop_after: int | None = None,
+) -> Fitted:
+    """A `Fit`."""
     settings = settings.with_preset()
     data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest()
     schedule = (plan := make_plan(settings, Statistics.of(corpus))).schedule
     stops_early = schedule.metric and schedule.patience
     stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
+    callbacks = [*callbacks, StopAfter(stop_after)] if stop_after else callbacks
     with interruptible(), isolate_rng(), _blaming_options(settings.trainer):
         # A search ends by the clock, so it would not resume to the same result.
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
@@ -119,18 +84,25 @@ def fit(settings: Settings, corpus: Corpus, vectors: Any, callbacks: Sequence[li
         raise InputError("The Trainer's options left no step to take, so there is no model to save.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0  # what is reported covers every row
     epochs, seconds = trainer.current_epoch, perf_counter() - start
-    resumed_step = saver.resumed_step if saver else 0
-    return Fitted(module, trainer, data, module.plan, epochs, best.epoch or epochs, seconds, resumed_step)
+    return Fitted(
+        module=module,
+        trainer=trainer,
+        data=data,
+        corpus=corpus,
+        plan=module.plan,
+        epochs=epochs,
+        best_epoch=best.epoch or epochs,
+        seconds=seconds,
+        resumed_step=saver.resumed_step if saver else 0,
+    )
 
 
 def _module(settings: Settings, plan: Plan, is_paired: bool, vectors: Any) -> TextModule:
     kind = MODULES[settings.encoder]
-    names = inspect.signature(kind).parameters.keys() - {"tokenizer", "task"}  # the corpus has these
-    options = {name: value for name, value in vars(settings).items() if name in names and value is not None}
-    options |= {"vectors": vectors or "none"} | ({"features": settings.pair_features} if settings.pair_features else {})
+    options = module_arguments(settings, plan, inspect.signature(kind).parameters) | {"vectors": vectors or "none"}
+    options |= {"features": settings.pair_features} if settings.pair_features else {}
     if settings.from_model is not None:
         return (PairMatchingModule if is_paired else kind).from_pretrained(settings.from_model, **options)
-    options["ngram_order"] = plan.shape.ngram_order  # a module's own default is a fixed number
     return PairMatchingModule(settings.encoder, **options) if is_paired else kind(**options)
 
 

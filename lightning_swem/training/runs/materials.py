@@ -9,10 +9,8 @@ from lightning_swem.artifact.downloads import resolve_model
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.labels import positive_index
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.repeats import Tokenizing
 from lightning_swem.data.sampling import cut, subset
-from lightning_swem.data.sources import with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
 from lightning_swem.modeling.description import Shape
@@ -27,6 +25,7 @@ from lightning_swem.tasks.class_weights import resolve_class_weights
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training.runs.reading import read_tables
 from lightning_swem.training.runs.settings import Settings
 
 if TYPE_CHECKING:
@@ -43,13 +42,7 @@ class Materials:
 
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
-        settings = settings.with_preset()
-        task, has_teacher = chosen_task(settings.task, settings.label_separator), settings.teacher is not None
-        schema = Schema(settings.columns(), task, settings.label_separator, has_teacher=has_teacher)
-        schema = replace(schema, needs_labels=settings.encoder != "vlae" and not has_teacher)
-        tables = with_unlabeled(tables, settings.unlabeled, settings.reading())
-        splits = read_splits(tables, schema.or_that_of(settings.base_config()))
-        return cls.of(settings, splits)
+        return cls.of(settings, read_tables(settings, tables))
 
     @classmethod
     def of(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":

@@ -31,7 +31,7 @@ class DatasetChoices:
     paper: Mapping[str, Any] = field(default_factory=dict)
 
     def settings_with(self, given: Mapping[str, Any]) -> Settings:
-        return Settings(**{**self.settings, "paper": self.paper, **given})
+        return Settings(**{**self.settings, "paper": self.paper, "is_recipe": True, **given})
 
     def open(self, data: str | None = None, reading: Reading | None = None) -> tuple[dict[str, Table], str]:
         """The tables by split, and what to call them."""

@@ -8,7 +8,6 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem.base.notices import notice, without_notices
 from lightning_swem.data.corpus import Corpus
@@ -16,15 +15,15 @@ from lightning_swem.modeling.description import Calibration
 from lightning_swem.planning.choosing import chance_lead, make_plan
 from lightning_swem.planning.statistics import Statistics
 from lightning_swem.tasks.calibration import FEWEST_ROWS
-from lightning_swem.training.runs.fit import Fitted, fit
-from lightning_swem.training.runs.search import fit_best
+from lightning_swem.training.runs import loop
 from lightning_swem.training.runs.settings import Settings
+from lightning_swem.training.runs.trained import Fit, Trained
 from lightning_swem.training.runs.validating import Turn, evaluation, logits_of, scored
 
 _WEIGHTS_WORTH_COLLECTING = 1 << 23  # that takes a few tenths of a second
 
 
-def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
+def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Trained:
     """The model to keep. Unlabelled texts that had no teacher are set aside if validation shows that they did harm."""
     fitted = _refitted(settings, corpus, vectors)
     if corpus.teaching is None or corpus.teaching.name or not (validation := fitted.validation()):
@@ -38,11 +37,27 @@ def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     return alone if is_harmful else fitted
 
 
-def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
+def _fit_for(settings: Settings) -> Fit:
+    if loop.suits(settings):
+        return loop.fit
+    from lightning_swem.training.runs.fit import fit
+
+    return fit
+
+
+def _first_model(settings: Settings, corpus: Corpus, vectors: Any) -> Trained:
+    if not settings.search:
+        return _fit_for(settings)(settings, corpus, vectors)
+    from lightning_swem.training.runs.search import fit_best
+
+    return fit_best(settings, corpus, vectors)
+
+
+def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Trained:
     """A second model takes the first's settings, share of its epochs, and calibration."""
     if count := make_plan(settings, Statistics.of(corpus)).schedule.folds:
         return _cross_validated(settings, corpus, vectors, count)
-    first = fit_best(settings, corpus, vectors)
+    first, fit = _first_model(settings, corpus, vectors), _fit_for(settings)
     if not first.plan.schedule.refit:
         return first
     chosen = replace(settings, **(first.search["best"] if first.search else {}))
@@ -50,12 +65,12 @@ def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     epochs = make_plan(chosen, Statistics.of(whole)).schedule.epochs
     calibration, validation = Calibration.of(first.module.model.config), first.evaluate("validation")
     plan, seconds, resumed_step, search = first.plan, first.seconds, first.resumed_step, first.search
-    is_large = sum(weight.numel() for weight in first.module.parameters()) > _WEIGHTS_WORTH_COLLECTING
+    is_large = sum(weight.numel() for weight in first.module.model.parameters()) > _WEIGHTS_WORTH_COLLECTING
     del first
     if is_large:  # a module and its Trainer hold each other
         gc.collect()
     with without_notices():
-        second = fit(chosen, whole, vectors, [_StopAfter(math.ceil(share * epochs))] if share < 1 else [])
+        second = fit(chosen, whole, vectors, stop_after=math.ceil(share * epochs) if share < 1 else None)
     second.module.model.config.update(vars(calibration))
     return replace(
         second,
@@ -68,8 +83,9 @@ def _refitted(settings: Settings, corpus: Corpus, vectors: Any) -> Fitted:
     )
 
 
-def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: int) -> Fitted:
+def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: int) -> Trained:
     """A model of all rows, calibrated on what each fold's model said of the rows that it had not seen."""
+    fit = _fit_for(settings)
     final, turns, parts = fit(settings, corpus.with_nothing_held_out(), vectors), [], []
     resumed_step = final.resumed_step
     seconds, config, labels = final.seconds, final.module.model.config, final.module.labels or []
@@ -91,13 +107,3 @@ def _cross_validated(settings: Settings, corpus: Corpus, vectors: Any, count: in
     return replace(
         final, plan=plan, seconds=seconds, resumed_step=resumed_step, first_validation=validation, turns=turns
     )
-
-
-class _StopAfter(Callback):
-    """Unlike a lower `max_epochs`, this leaves the rates' schedule as it was."""
-
-    def __init__(self, epochs: int) -> None:
-        self._epochs = epochs
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.should_stop |= trainer.current_epoch + 1 >= self._epochs

@@ -15,39 +15,41 @@ from lightning_swem.base.launch import is_first_process
 from lightning_swem.base.notices import without_notices
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import folds
-from lightning_swem.data.tables import Reading, Table
+from lightning_swem.data.splits import Split
 from lightning_swem.training.runs.materials import Materials
 from lightning_swem.training.runs.output import claimed, deliver, how_to_go_on
 from lightning_swem.training.runs.settings import Settings
 
 if TYPE_CHECKING:
+    from lightning_swem.training.bare_module import BareModule
     from lightning_swem.training.module import TextModule
 
-DataOpener = Callable[[Reading], tuple[dict[str, Table], str]]  # gives the tables by split, and what to call them
+DataReader = Callable[[], tuple[dict[str, Split], str]]  # gives the splits, and what to call them
 
 
 @dataclass(frozen=True)
 class Outcome:
-    module: "TextModule"
+    module: "TextModule | BareModule"
     report: RunReport
+    is_first_rank: bool
 
 
-def run(settings: Settings, open_data: DataOpener, command: str | None, announce: Callable[[object], None]) -> Outcome:
+def run(settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None]) -> Outcome:
     """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
     folder = None if settings.output is None else Path(settings.output)
     try:
         with claimed(folder) if folder and is_first_process() else nullcontext(), interruptible():
-            return _run(settings, open_data, command, announce)
+            return _run(settings, read_data, command, announce)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(how_to_go_on(folder))
         raise
 
 
-def _run(settings: Settings, open_data: DataOpener, command: str | None, announce: Callable[[object], None]) -> Outcome:
+def _run(settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None]) -> Outcome:
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     with _first_process_first():
-        tables, data_name = open_data(settings.reading())
-        materials = Materials.read(settings, _tables_to_read(settings, tables))
+        splits, data_name = read_data()
+        materials = Materials.of(settings, splits)
         if count := settings.with_preset().folds:
             materials = materials.with_splits({"train": materials.labelled_rows()})
         corpus = materials.corpus(settings)
@@ -73,17 +75,11 @@ def _run(settings: Settings, open_data: DataOpener, command: str | None, announc
         means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
-    if materials.lessons and materials.lessons.model and fitted.trainer.is_global_zero:
+    if materials.lessons and materials.lessons.model and fitted.is_first_rank:
         report = fitted.beside_teacher(report, materials.lessons)
-    if settings.output is not None and fitted.trainer.is_global_zero:
+    if settings.output is not None and fitted.is_first_rank:
         deliver(Path(settings.output), fitted.module.to_artifact(report).files)
-    return Outcome(fitted.module, report)
-
-
-def _tables_to_read(settings: Settings, tables: dict[str, Table]) -> dict[str, Table]:
-    if settings.teacher is not None or settings.reads_unlabeled():
-        return tables
-    return {name: table for name, table in tables.items() if name != "unlabeled"} or tables
+    return Outcome(fitted.module, report, fitted.is_first_rank)
 
 
 @contextmanager

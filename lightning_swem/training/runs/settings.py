@@ -27,6 +27,7 @@ _HARDWARE_OPTIONS = {"accelerator", "devices", "num_nodes", "strategy", "precisi
 class Settings(Options):
     output: str | None = None
     trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
+    is_recipe: bool = False  # then it keeps to the Trainer
     text: str | None = EVERYDAY(str, COLUMN_HELP["text"])
     label: str | None = EVERYDAY(str, COLUMN_HELP["label"])
     text_pair: str | None = EVERYDAY(str, "the column of each pair's second text (default: text_pair, if there is one)")

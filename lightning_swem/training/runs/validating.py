@@ -13,11 +13,13 @@ from lightning_swem.data.splits import Split
 from lightning_swem.modeling.description import Calibration
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.tally import Scored
-from lightning_swem.training.module import TextModule
+from lightning_swem.training import steps
 from lightning_swem.training.publishing import timed_rows
 
 if TYPE_CHECKING:
     from lightning_swem.teaching.lessons import Lessons
+    from lightning_swem.training.bare_module import BareModule
+    from lightning_swem.training.module import TextModule
 
 
 class Turn(NamedTuple):
@@ -27,13 +29,14 @@ class Turn(NamedTuple):
     held: Split
 
 
-def logits_of(module: TextModule, rows: Split) -> np.ndarray:
+def logits_of(module: "TextModule | BareModule", rows: Split) -> np.ndarray:
     """(rows, labels). They are few, so every rank scores them all."""
     assert module.tokenizer is not None
-    texts = module.tokenizer.encode(rows.sides())
-    ids, offsets = (torch.from_numpy(array).to(module.device) for array in (texts.ids, texts.offsets))
+    texts, model = module.tokenizer.encode(rows.sides()), module.model.eval()
+    device = model.get_input_embeddings().weight.device
+    ids, offsets = (torch.from_numpy(array).to(device) for array in (texts.ids, texts.offsets))
     with torch.no_grad():
-        return module.eval()(ids, offsets=offsets).float().cpu().numpy()
+        return steps.logits(model, ids, offsets).float().cpu().numpy()
 
 
 def scored(logits: np.ndarray, rows: Split, labels: Sequence[Label]) -> Scored:

@@ -1,0 +1,3 @@
+"""What `lanes.py` and `intrinsics.py` must agree on."""
+
+LANES = 32

@@ -1,0 +1,113 @@
+"""A plain run's own loop, against Lightning's Trainer."""
+
+import inspect
+import io
+import re
+
+import pytest
+
+from lightning_swem import Recipe, SWEMClassifier, SWEMModule, train
+from lightning_swem.training.runs import loop
+from lightning_swem.training.runs.arguments import SWEM_DEFAULTS
+from lightning_swem.training.runs.settings import Settings
+from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, contents, python, toy_pairs, toy_vectors, write_vectors
+
+ROWS = {"text": TEXTS, "label": LABELS}
+QUICKLY = {"epochs": 2, "batch_size": 90, "refit": False}
+RUNS = {
+    "with a refit": (ROWS, {"epochs": 3, "batch_size": 50, "embedding_dropout": 0.1, "seed": 3}),
+    "an n-gram table": (ROWS, {**QUICKLY, "char_ngrams": "none", "class_weights": "balanced"}),
+    "patience": (ROWS, {**QUICKLY, "epochs": 30, "patience": 2}),
+    "cross-validation": ({"text": TEXTS[:60], "label": LABELS[:60]}, {"epochs": 1}),
+    "no validation": (ROWS, {**QUICKLY, "validation_fraction": 0, "vectors": "vectors.txt"}),
+    "the paper": (ROWS, {**QUICKLY, "preset": "paper", "vectors": "vectors.txt", "cut": [0.6, 0.2, 0.2]}),
+    "ranked pairs": (toy_pairs(), {**QUICKLY, "group": "question", "positive_label": "answer"}),
+    "aligned pairs": ({**ROWS, "text_pair": TEXTS[::-1]}, {**QUICKLY, "vectors": "vectors.txt"}),
+    "several labels": (ROOT / "examples" / "feedback.csv", {**QUICKLY, "label_separator": "|"}),
+    "weighted numbers": (
+        {"text": TEXTS, "label": [len(text) / 7 for text in TEXTS], "weight": [1, 3] * 200},
+        {**QUICKLY, "weight": "weight"},
+    ),
+}
+
+
+def timeless(folder):
+    files = contents(folder)
+    lines = files["README.md"].splitlines()
+    return files | {"README.md": [line for line in lines if not re.search(rb"rows a second|validation took", line)]}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_both_print_and_save_the_same(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_vectors(tmp_path / "vectors.txt", toy_vectors())
+    (data, flags), fits, real = RUNS[name], [], loop.fit
+    monkeypatch.setattr(loop, "fit", lambda *arguments, **named: fits.append(1) or real(*arguments, **named))
+    train(data, "model", **flags)
+    ours, printed, count = timeless(tmp_path / "model"), capsys.readouterr(), len(fits)
+    monkeypatch.setattr(loop, "suits", lambda settings: False)
+    train(data, "model", **flags)
+    assert len(fits) == count > 0
+    assert capsys.readouterr() == printed
+    for file, content in timeless(tmp_path / "model").items():
+        assert ours[file] == content, file
+    assert name != "patience" or "of 30" not in printed.out
+
+
+def test_it_knows_the_modules_arguments():
+    defaults = {name: its.default for name, its in inspect.signature(SWEMModule).parameters.items()}
+    settable = vars(Settings()).keys() - {"vectors", "tokenizer", "task"}
+    assert list(SWEM_DEFAULTS.items()) == [(name, value) for name, value in defaults.items() if name in settable]
+
+
+def test_recipes_and_runs_that_need_more_keep_to_the_trainer(model_folder, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert loop.suits(Settings())
+    more = [{"trainer": {"devices": 1}}, {"encoder": "cnn"}, {"search": 5}, {"from_model": str(model_folder)}]
+    assert not any(loop.suits(Settings(**its)) for its in more)
+    assert not loop.suits(Recipe(name="name", hub_id="me/name").settings_with({}))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert not loop.suits(Settings())
+
+
+def test_a_terminal_is_shown_the_epochs(monkeypatch):
+    monkeypatch.setattr("sys.stdout", screen := io.StringIO())
+    SWEMClassifier(**QUICKLY).fit(TEXTS, LABELS)
+    assert not screen.getvalue()
+    screen.isatty = lambda: True
+    train(ROWS, **QUICKLY)
+    assert "Epoch 2 of 2" in screen.getvalue()
+
+
+IMPORTS = """if True:
+    import sys
+    from lightning_swem.cli.main import main
+    main(sys.argv[1:])
+    print(sys.modules.keys() & {"lightning", "transformers", "torch._dynamo", "sympy", "sklearn", "httpx2"})"""
+
+
+def test_the_command_imports_no_library_that_it_does_not_use(tmp_path):
+    flags = ["--output", tmp_path, *BRIEFLY, "--checkpoint-seconds=0"]
+    assert python(IMPORTS, "train", REVIEWS, *flags, env={"CUDA_VISIBLE_DEVICES": ""}).stdout.endswith("set()\n")
+
+
+COMPILED_LATER = """if True:
+    import sys, torch
+    from lightning_swem.learning.eager import uncompiled
+    is_compiling = uncompiled(lambda: torch.compiler.is_compiling())
+    assert not is_compiling() and "torch._dynamo" not in sys.modules
+    both = torch.compile(lambda x: (x + 1, torch.compiler.is_compiling(), is_compiling()), backend="eager")
+    print(both(torch.ones(1))[1:])"""
+
+
+@pytest.mark.slow
+def test_a_compiler_that_is_imported_later_still_leaves_our_code_alone():
+    assert python(COMPILED_LATER).stdout == "(True, False)\n"
+
+
+def test_the_models_file_names_each_that_it_needs():
+    """Of a local folder, transformers 4 copies no others."""
+    folder = ROOT / "lightning_swem" / "modeling"
+    sources = "".join((folder / name).read_text() for name in ("modeling_swem.py", "configuration_swem.py"))
+    named = {"__init__", "modeling_swem", *re.findall(r"^from \.(\w+) import", sources, re.MULTILINE)}
+    assert {path.stem for path in folder.glob("*.py")} == named
