@@ -24,6 +24,7 @@ from tests.helpers import (
     write_vectors,
 )
 from tests.training import ddp_script
+from tests.training.gpu import NO_KERNELS, visible_gpu
 from tests.training.test_without_waiting import CASES, trained
 
 RECIPE = [ROOT / "recipes" / "yelp.py", "--data", REVIEWS, "--output", "out", "--epochs", 2, "--head-dropout", 0]
@@ -132,6 +133,20 @@ def test_nothing_falls_back_to_the_cpu_in_silence(command, tmp_path, capsys):
         ", in bf16-mixed."
         in command("train", REVIEWS, "--output", tmp_path, *BRIEFLY, "--trainer.precision=16-mixed").out
     )
+
+
+@pytest.mark.parametrize("flags", [[], ["--trainer.accelerator=auto"], ["--encoder=cnn"]])
+def test_a_gpu_without_kernels_gives_way_to_the_cpu(flags, command, tmp_path, caplog):
+    with visible_gpu(NO_KERNELS):
+        printed = command("train", REVIEWS, "--output", tmp_path, *BRIEFLY, *flags).out
+    assert "It ran on 1 CPU process of " in printed
+    assert caplog.messages.count(f"torch cannot use the GPU ({NO_KERNELS}), so this runs on the CPU.") == 1
+
+
+@pytest.mark.parametrize("accelerator", ["gpu", "cuda"])
+def test_a_gpu_without_kernels_is_an_error_if_it_was_asked_for(accelerator, refusal, tmp_path):
+    with visible_gpu(NO_KERNELS):
+        assert NO_KERNELS in refusal("train", REVIEWS, "--output", tmp_path, f"--trainer.accelerator={accelerator}")
 
 
 def test_what_cannot_work_is_refused_before_training(command, tmp_path, capsys):

@@ -11,6 +11,7 @@ from lightning_swem.training.runs import loop
 from lightning_swem.training.runs.arguments import SWEM_DEFAULTS
 from lightning_swem.training.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, contents, python, toy_pairs, toy_vectors, write_vectors
+from tests.training.gpu import visible_gpu
 
 ROWS = {"text": TEXTS, "label": LABELS}
 QUICKLY = {"epochs": 2, "batch_size": 90, "refit": False}
@@ -66,8 +67,13 @@ def test_recipes_and_runs_that_need_more_keep_to_the_trainer(model_folder, monke
     more = [{"trainer": {"devices": 1}}, {"encoder": "cnn"}, {"search": 5}, {"from_model": str(model_folder)}]
     assert not any(loop.suits(Settings(**its)) for its in more)
     assert not loop.suits(Recipe(name="name", hub_id="me/name").settings_with({}))
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    assert not loop.suits(Settings())
+
+
+def test_a_gpu_that_works_takes_the_trainer_unless_the_cpu_is_asked_for():
+    with visible_gpu():
+        assert not loop.suits(Settings())
+        assert not loop.suits(Settings(trainer={"accelerator": "gpu"}))
+        assert loop.suits(Settings(trainer={"accelerator": "cpu"}))
 
 
 def test_a_terminal_is_shown_the_epochs(monkeypatch):
@@ -86,8 +92,9 @@ IMPORTS = """if True:
     print(sys.modules.keys() & {"lightning", "transformers", "torch._dynamo", "sympy", "sklearn", "httpx2"})"""
 
 
-def test_the_command_imports_no_library_that_it_does_not_use(tmp_path):
-    flags = ["--output", tmp_path, *BRIEFLY, "--checkpoint-seconds=0"]
+@pytest.mark.parametrize("device", [[], ["--trainer.accelerator", "cpu"]])
+def test_the_command_imports_no_library_that_it_does_not_use(device, tmp_path):
+    flags = ["--output", tmp_path, *BRIEFLY, "--checkpoint-seconds=0", *device]
     assert python(IMPORTS, "train", REVIEWS, *flags, env={"CUDA_VISIBLE_DEVICES": ""}).stdout.endswith("set()\n")
 
 

@@ -68,7 +68,7 @@ def fit(
     stops_early = schedule.metric and schedule.patience
     stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
     callbacks = [*callbacks, StopAfter(stop_after)] if stop_after else callbacks
-    with interruptible(), isolate_rng(), _blaming_options(settings.trainer):
+    with interruptible(), isolate_rng(include_cuda=settings.accelerator() != "cpu"), _blaming_options(settings.trainer):
         # A search ends by the clock, so it would not resume to the same result.
         saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
         trainer = _trainer(settings, schedule.epochs, [best, *stoppers, *callbacks, *([saver] if saver else [])])
@@ -108,7 +108,6 @@ def _module(settings: Settings, plan: Plan, is_paired: bool, vectors: Any) -> Te
 
 def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) -> lightning.Trainer:
     arguments: dict[str, Any] = {
-        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",  # "auto" would leave the tuned path for MPS
         **launched_layout(),
         "max_epochs": epochs,
         "num_sanity_val_steps": 0,
@@ -117,6 +116,7 @@ def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) ->
         "enable_model_summary": False,
         "enable_progress_bar": sys.stdout.isatty(),
         **settings.trainer,
+        "accelerator": settings.accelerator(),
     }
     callbacks = arguments.pop("callbacks", None) or []
     callbacks = [*ours, *(callbacks if isinstance(callbacks, list) else [callbacks])]

@@ -44,8 +44,8 @@ def suits(settings: Settings) -> bool:
     """Whether the run needs nothing that only the Trainer has."""
     is_plain = settings.encoder == "swem" and settings.from_model is None and not settings.search
     is_alone = launched_layout() == {"devices": 1}
-    wants_trainer = settings.is_recipe or settings.trainer.keys() - {"enable_progress_bar"}
-    return is_plain and is_alone and not wants_trainer and not torch.cuda.is_available()
+    wants_trainer = settings.is_recipe or settings.trainer.keys() - {"accelerator", "enable_progress_bar"}
+    return is_plain and is_alone and not wants_trainer and settings.accelerator() == "cpu"
 
 
 @dataclass(frozen=True, kw_only=True)

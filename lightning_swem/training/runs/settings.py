@@ -80,6 +80,12 @@ class Settings(Options):
         """Whether the model learns from unlabeled texts as they are, rather than once they have been given labels."""
         return self.encoder == "vlae" or str(self.vectors).lower() == "word2vec"
 
+    def accelerator(self) -> Any:
+        """The Trainer's argument of that name, which the teacher follows too."""
+        from lightning_swem.learning.accelerators import choose_accelerator
+
+        return choose_accelerator(self.trainer.get("accelerator", "auto"), self.trainer.get("devices", 1))
+
     def columns(self) -> Columns:
         return Columns(self.text, self.label, self.text_pair, self.group, self.weight)
 
