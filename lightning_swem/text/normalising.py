@@ -9,12 +9,14 @@ from functools import cache
 import tokenizers
 
 from lightning_swem.text.room import check_room
-from lightning_swem.text.rules import INVISIBLE
+from lightning_swem.text.rules import INVISIBLE, UNKNOWN
 from lightning_swem.text.strings import to_utf8
 
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _SETTLED: set[str] = set()
 _LONGEST_FOR_PYTHON = 10_000  # characters; it sorts a run of marks in quadratic time
+# Ends before ASCII, Thai consonants, kana, Han or Hangul syllables, none of which joins the character before it.
+_PIECE = re.compile(".{1,5000}[^\0-\x7f\u0e01-\u0e2e\u3041-\u3096\u4e00-\u9fff\uac00-\ud7a3]*", re.DOTALL)
 _ASCII = bytes(range(0x80))
 # Latin letters and common punctuation that stay as they are, whatever of these or of ASCII stands beside them.
 _LATIN = set(map(chr, [*range(0x80, 0x300), *range(0x2010, 0x2028)])) - {"İ", "\xad"}
@@ -35,12 +37,19 @@ def _normalised(text: str, keep_case: bool) -> str:
     if _STAYING.issuperset(unusual):
         return text
     if _INVISIBLE.search(unusual):
-        text, unusual = _INVISIBLE.sub("", text), _INVISIBLE.sub("", unusual)
-    if len(text) > _LONGEST_FOR_PYTHON:
-        form = text if _is_plain(text) else _by_reference(text)
-    elif (form := unicodedata.normalize("NFKC", text)) != text and not _are_settled(unusual):
-        form = _by_reference(text)
+        text = _INVISIBLE.sub("", text)
+    form = _nfkc(text) if len(text) <= _LONGEST_FOR_PYTHON else "".join(map(_nfkc, _PIECE.findall(text)))
     return form if keep_case else form.replace("i\u0307", "i").replace("İ", "i")
+
+
+def _nfkc(text: str) -> str:
+    if len(text) <= _LONGEST_FOR_PYTHON:
+        form = unicodedata.normalize("NFKC", text)
+        if form == text or _are_settled(text):
+            return form
+    text = to_utf8(text).decode()
+    check_room(_reference(), text)
+    return _reference().normalizer.normalize_str(text)
 
 
 def _are_settled(text: str) -> bool:
@@ -53,18 +62,7 @@ def _are_settled(text: str) -> bool:
     return True
 
 
-def _is_plain(text: str) -> bool:
-    """Whether it is normal already, judged in overlapping parts."""
-    starts = range(0, len(text), _LONGEST_FOR_PYTHON // 2)
-    return all(unicodedata.is_normalized("NFKC", text[start : start + _LONGEST_FOR_PYTHON]) for start in starts)
-
-
-def _by_reference(text: str) -> str:
-    check_room(reference := _reference(), text)
-    return reference.normalizer.normalize_str(to_utf8(text).decode())
-
-
 @cache
 def _reference() -> tokenizers.Tokenizer:
-    model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+    model = {"type": "WordLevel", "vocab": {UNKNOWN: 0}, "unk_token": UNKNOWN}
     return tokenizers.Tokenizer.from_str(json.dumps({"normalizer": {"type": "NFKC"}, "model": model}))
