@@ -13,14 +13,12 @@ from lightning_swem.artifact.config import Config, labels_to_config
 from lightning_swem.artifact.downloads import find_model
 from lightning_swem.artifact.fasttext_file import FastTextFile
 from lightning_swem.artifact.folder import IMPORTED_FILE, is_imported, read_config, refuse_imported
-from lightning_swem.artifact.model import Artifact, mapped, read_part
+from lightning_swem.artifact.model import Artifact, read_part
+from lightning_swem.artifact.snapshot import snapshot
 from lightning_swem.base.errors import InputError
 from lightning_swem.kernels.fasttext_words import LABEL_PREFIX
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task
 from lightning_swem.tasks.classification import Classification
-
-# A smaller file is read whole, since a map would end the process if another program wrote over the file.
-_MAPPED_BYTES = 1 << 26
 
 
 class _Unnormalised(Classification):
@@ -50,9 +48,9 @@ class ImportedArtifact(Artifact):
     @staticmethod
     def _read(folder: Path, needs_tokenizer: bool) -> dict[str, Any]:
         if folder.is_file():
-            return {IMPORTED_FILE: _content(folder)}
+            return {IMPORTED_FILE: snapshot(folder)}
         read_config(folder, may_be_imported=True)
-        return {IMPORTED_FILE: read_part(folder, IMPORTED_FILE, _content)}
+        return {IMPORTED_FILE: read_part(folder, IMPORTED_FILE, snapshot)}
 
     def _of_one_model(self) -> Artifact:
         if len(set(self.config.labels)) < len(self.config.labels):
@@ -90,10 +88,6 @@ class ImportedArtifact(Artifact):
 
     def arrays(self) -> NoReturn:
         self.require_own("this")
-
-
-def _content(path: Path) -> Any:
-    return mapped(path) if path.stat().st_size > _MAPPED_BYTES else bytearray(path.read_bytes())
 
 
 def open_model(

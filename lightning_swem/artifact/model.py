@@ -1,7 +1,6 @@
-"""A saved model as a value. Its weights are mapped, so that all processes of a machine share one copy."""
+"""A saved model as a value, which nothing that later happens to its folder can change."""
 
 import json
-import mmap
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +29,7 @@ from lightning_swem.artifact.folder import (
     refuse_imported,
 )
 from lightning_swem.artifact.packed import table_names, unpacked, weight_name
+from lightning_swem.artifact.snapshot import snapshot
 from lightning_swem.artifact.weights import arrays_in, header_of
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.text.tokenizer import Tokenizer
@@ -86,7 +86,7 @@ class Artifact:
         if needs_tokenizer and not has_tokenizer:
             raise InputError(f"{folder} has no {TOKENIZER_FILES[0]}; save the model's tokenizer into it.")
         names = SERVING_FILES if has_tokenizer else (CONFIG_FILE, WEIGHTS_FILE)
-        return {name: read_part(folder, name, mapped if name == WEIGHTS_FILE else Path.read_bytes) for name in names}
+        return {name: read_part(folder, name, snapshot if name == WEIGHTS_FILE else Path.read_bytes) for name in names}
 
     def require_own(self, route: str) -> None:
         """Refuse a model of fastText's, for a route that could not give its numbers."""
@@ -177,14 +177,6 @@ def read_part(folder: Path, name: str, read: Callable[[Path], Any]) -> Any:
         raise InputError(f"The model in {folder} is incomplete: it lacks {name}.") from error
     except (OSError, ValueError) as error:
         raise _unloadable(folder, name, getattr(error, "strerror", None) or first_line(error)) from error
-
-
-def mapped(path: Path) -> Any:
-    with path.open("rb") as file:
-        if os.name == "nt":  # where a mapped file could not be replaced by a new model's
-            return bytearray(file.read())
-        # Copy-on-write, though nothing writes: for read-only arrays, Numba would compile every kernel again.
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
 def _unloadable(folder: Path | None, name: str, cause: str) -> InputError:

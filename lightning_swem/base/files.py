@@ -11,6 +11,7 @@ from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from lightning_swem.base.errors import InputError
 
+OWNER_ONLY = 0o600
 _IN_USE = (5, 32, 33)  # Windows' codes, when a reader or a virus scanner has the file open
 
 
@@ -21,6 +22,13 @@ def check_writable(folder: Path, problem: str) -> None:
         raise InputError(f"{problem}, because {existing} is a file.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"{problem}, because {existing} is not writable.")
+
+
+def make_private_folder(folder: Path) -> None:
+    """One of ours, which only its owner may enter, even if it was there before."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # not every file system has modes
+        folder.chmod(0o700)
 
 
 def unique_name(start: str) -> str:

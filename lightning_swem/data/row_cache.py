@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from lightning_swem import __version__
-from lightning_swem.base.cache import Extras, cached
+from lightning_swem.base.cache import SPARE_BYTES, Extras, cached
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import notice, recorded_notices, without_notices
 from lightning_swem.data.sources import files_of
@@ -23,7 +23,6 @@ from lightning_swem.data.texts import StoredTexts, TextFile
 from lightning_swem.tasks import TASKS, Task
 
 LEAST_BYTES = 1 << 22  # on disk; less is parsed in a moment
-SPARE_BYTES = 1 << 32  # for the entries beside the newest
 Splits = dict[str, Split]
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
@@ -14,7 +15,7 @@ import numpy as np
 
 from lightning_swem import __version__
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.base.files import move, naming
+from lightning_swem.base.files import OWNER_ONLY, make_private_folder, move, naming
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training.runs.output import CHECKPOINTS
@@ -61,8 +62,12 @@ class CheckpointFile:
     def save(self, write: Callable[[Path], object], is_first_rank: bool = True) -> None:
         start, partial = monotonic(), self.folder / "partial"  # a killed write must not spoil the last checkpoint
         with naming(self.folder):
+            if is_first_rank:
+                make_private_folder(self.folder)
             write(partial)
             if is_first_rank:
+                with suppress(OSError):  # not every file system has modes
+                    partial.chmod(OWNER_ONLY)
                 with partial.open("r+b") as file:
                     os.fsync(file.fileno())
                 move(partial, self._path)
