@@ -5,7 +5,7 @@ import shlex
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HFValidationError
@@ -31,9 +31,21 @@ _PUSH: dict[str, Any] = {"attempts": 6, "patience": 120, "longest_pause": 310}
 _LOG_IN = "set HF_TOKEN to one that may write, or run `hf auth login`"
 
 
+class Commit(NamedTuple):
+    url: str
+    is_private: bool
+
+    def __str__(self) -> str:
+        return f"Pushed to {self.url}\nThe repository is {'private' if self.is_private else 'public'}."
+
+
 @dataclass(frozen=True)
 class Destination:
-    """A branch of a repository. With `private`, the repository must be private; without, it is left as it is."""
+    """A branch of a repository.
+
+    A new repository is private unless `private` is False. One that exists is left as it is, and True refuses it if it
+    is public.
+    """
 
     repo_id: str
     private: bool | None = None
@@ -56,30 +68,31 @@ class Destination:
             problem = f"{self.repo_id} could not be checked, because {self._cause(error)}"
             warnings.warn(f"{problem}; the push will be tried all the same.", stacklevel=1)
 
-    def upload(self, folder: Path) -> str:
-        """Commit the model's files, and no other file of the folder. Returns the commit's URL."""
+    def upload(self, folder: Path) -> Commit:
+        """Commit the model's files, and no other file of the folder."""
         read_config(folder, may_be_imported=True)
         if not (folder / (weights := IMPORTED_FILE if is_imported(folder) else WEIGHTS_FILE)).is_file():
             raise InputError(f"The model in {folder} is incomplete: it lacks {weights}.")
         try:
-            repo_id = ask(self._prepare, **_PUSH)
-            return ask(lambda: self._commit(repo_id, folder), **_PUSH)
+            repo_id, is_private = ask(self._prepare, **_PUSH)
+            return Commit(ask(lambda: self._commit(repo_id, folder), **_PUSH), is_private)
         except FAILURES as error:  # not chained: a traceback would print what the server sent, uncensored
             problem = f"The model was not pushed to {self.repo_id}: {self._cause(error)}"
             raise InputError(f"{problem}. It is kept; to try again, run: {self._command(folder)}") from None
 
-    def _prepare(self) -> str:
-        """Returns the full id, which for a bare name has the token's owner in it."""
+    def _prepare(self) -> tuple[str, bool]:
+        """Returns the full id, which for a bare name has the token's owner in it, and whether it is private."""
         check_token(self.token)
         api = HfApi(token=self.token)
-        repo_id = api.create_repo(self.repo_id, private=self.private, exist_ok=True).repo_id
-        if self.private and api.model_info(repo_id).private is False:
+        repo_id = api.create_repo(self.repo_id, private=self.private is not False, exist_ok=True).repo_id
+        is_private = bool(api.model_info(repo_id).private)
+        if self.private and not is_private:
             raise InputError("it exists and is public; make it private on the Hub, or choose another name")
         if self.revision not in (None, "main") and not self.revision.startswith("refs/"):
             api.create_branch(repo_id, branch=self.revision, exist_ok=True)
         # `create_repo` is content with a repository that we may only read. This asks to write, and sends no file.
         api.preupload_lfs_files(repo_id, [CommitOperationAdd(CONFIG_FILE, b"")], revision=self.revision)
-        return str(repo_id)
+        return str(repo_id), is_private
 
     def _commit(self, repo_id: str, folder: Path) -> str:
         api = HfApi(token=self.token)
@@ -100,5 +113,7 @@ class Destination:
 
     def _command(self, folder: Path) -> str:
         path = f".{os.sep}{folder}" if str(folder).startswith("-") else str(folder)
-        flags = ["--private"] * bool(self.private) + [f"--revision={self.revision}"] * bool(self.revision)
+        flags = [] if self.private is None else ["--private" if self.private else "--public"]
+        if self.revision:
+            flags.append(f"--revision={self.revision}")
         return shlex.join(["lightning-swem", "push", path, self.repo_id, *flags])

@@ -11,7 +11,10 @@ from lightning_swem.cli.writing import say
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="a model folder")
     parser.add_argument("repo_id", metavar="USER/NAME", help="the repository, which is created if need be")
-    parser.add_argument("--private", action="store_true", default=None, help="push only to a private repository")
+    either = parser.add_mutually_exclusive_group()
+    public = "make a new repository public (default: private)"
+    either.add_argument("--public", dest="private", action="store_false", default=None, help=public)
+    either.add_argument("--private", action="store_true", default=None, help="push only to a private repository")
     parser.add_argument("--revision", metavar="NAME", help="the branch, which is created if need be (default: main)")
     parser.epilog = "The token comes from HF_TOKEN, or from `hf auth login`."
     parsed = parser.parse_args(arguments)
@@ -25,4 +28,4 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     saved = open_model(parsed.folder, needs_tokenizer=False)  # nobody could load a mixture
     if saved.folder and saved.folder.is_file():
         raise InputError(f"{saved.folder} is one file; push the folder that `lightning-swem import` writes of it.")
-    say(f"Pushed to {destination.upload(parsed.folder)}")
+    say(destination.upload(parsed.folder))

@@ -19,7 +19,7 @@ from lightning_swem.training.runs.quiet import quiet_lightning
 from lightning_swem.training.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from lightning_swem.artifact.upload import Destination
+    from lightning_swem.artifact.upload import Commit, Destination
     from lightning_swem.training.runs.run import DataReader, Outcome
 
 _TRAINER = "--trainer."
@@ -92,7 +92,7 @@ def train_and_report(settings: Settings, read_data: "DataReader", command: str |
     from lightning_swem.training.runs.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
-        settings = replace(settings, output=None, push_to_hub=None, private=None, revision=None)
+        settings = replace(settings, output=None, push_to_hub=None, public=None, private=None, revision=None)
     with quiet_lightning():
         outcome = run(settings, read_data, command, say)
     if outcome.is_first_rank and outcome.report.training is not None:
@@ -100,11 +100,11 @@ def train_and_report(settings: Settings, read_data: "DataReader", command: str |
         if settings.output or settings.trainer.get("fast_dev_run"):
             say(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")
         if destination := settings.destination():
-            say(f"Pushed to {_pushed(outcome, destination, settings.output)}")
+            say(_pushed(outcome, destination, settings.output))
     return outcome
 
 
-def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) -> str:
+def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) -> "Commit":
     from lightning_swem.training.publishing import push
 
     return destination.upload(Path(folder)) if folder else push(outcome.module.to_artifact(outcome.report), destination)
@@ -112,7 +112,7 @@ def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) 
 
 def _print_report(report: RunReport, training: Training) -> None:
     if coverage := training.vector_coverage:
-        say(f"The word vectors cover {coverage['tokens']:.1%} of training tokens, {coverage['words']:.1%} of words.")
+        say(f"The word vectors cover {coverage['tokens']:.1%} of training tokens.")
     if report.search:
         flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
         say(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")

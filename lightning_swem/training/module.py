@@ -470,12 +470,12 @@ class TextModule(lightning.LightningModule):
         If that fails, the model is kept in a temporary folder, and the error has the command that pushes it.
 
         Args:
-            private: Whether the repository must be private. It is created if need be.
+            private: A new repository is private, unless this is False. True refuses one that exists and is public.
             revision: The branch, which is created if need be.
             token: By default `HF_TOKEN`, or that of `hf auth login`.
         """
         destination = Destination(repo_id, private, revision, token)
-        return publishing.push(self.to_artifact(), destination) if is_first_rank(self) else None
+        return publishing.push(self.to_artifact(), destination).url if is_first_rank(self) else None
 
 
 def _circumstances(trainer: lightning.Trainer) -> Circumstances:

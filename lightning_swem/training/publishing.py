@@ -27,7 +27,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Model, has_head
 
 if TYPE_CHECKING:
-    from lightning_swem.artifact.upload import Destination
+    from lightning_swem.artifact.upload import Commit, Destination
 
 _TIMED_ROWS, _TIMED_SECONDS = 2048, 0.1
 
@@ -60,17 +60,17 @@ def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact
         folder.PLAN_FILE: report.plan,
     }
     files = {name: json.dumps(its, indent=2).encode() + b"\n" for name, its in notes.items() if its is not None}
-    files[folder.CARD_FILE] = card.encode(errors="replace")  # a label may hold half an emoji
+    files[folder.CARD_FILE] = card
     return Artifact({**artifact.files, **files})
 
 
-def push(artifact: Artifact, destination: "Destination") -> str:
+def push(artifact: Artifact, destination: "Destination") -> "Commit":
     """From a temporary folder, which stays if the upload fails."""
     scratch = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
     write_model(scratch / "model", artifact.files)
-    url = destination.upload(scratch / "model")
+    commit = destination.upload(scratch / "model")
     shutil.rmtree(scratch)
-    return url
+    return commit
 
 
 def timed_rows(corpus: Corpus) -> Split:

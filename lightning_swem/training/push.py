@@ -21,7 +21,7 @@ class PushToHub(Callback):
     Args:
         repo_id: The repository, which is created if need be.
         folder: Where to save the model too.
-        private: Whether the repository must be private.
+        private: A new repository is private, unless this is False. True refuses one that exists and is public.
         revision: The branch, which is created if need be.
 
     Attributes:
@@ -60,4 +60,4 @@ class PushToHub(Callback):
             self.url = pl_module.push_to_hub(target.repo_id, private=target.private, revision=target.revision)
         else:
             pl_module.save_pretrained(self._folder)
-            self.url = target.upload(self._folder)
+            self.url = target.upload(self._folder).url

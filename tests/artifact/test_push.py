@@ -220,3 +220,23 @@ def test_a_refusal_by_xet_is_no_outage(step, status, message, hub, command, caps
     assert message in refusal(command, capsys, "push", model_folder, "me/model")
     assert any(step in path for path in hub.requests)
     assert (pauses, hub.commits) == ([], [])
+
+
+@pytest.mark.parametrize(("flags", "visibility"), [([], "private"), (["--public"], "public")])
+def test_a_new_repository_is_private_unless_asked_and_the_command_says_which(
+    flags, visibility, hub, command, model_folder, tmp_path
+):
+    pushed = command("push", model_folder, "me/pushed", *flags)
+    trained = command("train", REVIEWS, "--output", tmp_path, "--push-to-hub=me/trained", *flags, *BRIEFLY)
+    assert hub.private == (set() if flags else {"me/pushed", "me/trained"})
+    again = command("push", model_folder, "me/pushed", *([] if flags else ["--public"]))  # which changes nothing
+    for printed in (pushed, trained, again):
+        assert printed.out.endswith(f"The repository is {visibility}.\n")
+
+
+def test_so_it_is_from_python(hub):
+    module = SWEMModule()
+    quiet_trainer(callbacks=[PushToHub("me/callback")]).fit(module, TextDataModule(REVIEWS, batch_size=100))
+    module.push_to_hub("me/method")
+    module.push_to_hub("me/open", private=False)
+    assert (set(hub.repos), hub.private) == ({"me/callback", "me/method", "me/open"}, {"me/callback", "me/method"})

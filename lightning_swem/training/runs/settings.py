@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lightning_swem.artifact.upload import Destination
 
 # These say where the model goes, and have no part in what it learns.
-DELIVERY = ("output", "push_to_hub", "private", "revision", "checkpoint_seconds")
+DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
 _NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")
 _HARDWARE_OPTIONS = {"accelerator", "devices", "num_nodes", "strategy", "precision", "enable_progress_bar"}
 
@@ -46,6 +46,7 @@ class Settings(Options):
     from_model: str | None = TRAINING(str, "a saved model's folder or Hub id, to go on training it")
     search: float | None = TRAINING(float, "seconds to spend on choosing settings from the paper's grid, on validation")
     push_to_hub: str | None = SAVING(str, "a repository, USER/NAME, to upload the model to; HF_TOKEN has the token")
+    public: bool | None = SAVING(bool, "make a new repository public (default: private)")
     private: bool | None = SAVING(bool, "push only to a private repository")
     revision: str | None = SAVING(str, "the branch to push to (default: main)")
     checkpoint_seconds: float = SAVING(float, "between checkpoints, for a killed run (default: 60)", 60.0)
@@ -71,8 +72,10 @@ class Settings(Options):
             raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
         if self.group is not None and self.metric is not None:
             raise InputError("With --group, epochs are chosen by MAP; leave out --metric.")
-        if self.destination() is None and (self.private or self.revision is not None):
-            raise InputError("--private and --revision go with --push-to-hub USER/NAME.")
+        if self.destination() is None and (self.public or self.private or self.revision is not None):
+            raise InputError("--public, --private and --revision go with --push-to-hub USER/NAME.")
+        if self.public and self.private:
+            raise InputError("A repository cannot be both --public and --private.")
         if self.output is not None and is_first_process():
             check_destination(Path(self.output))
 
@@ -109,7 +112,7 @@ class Settings(Options):
             return None
         from lightning_swem.artifact.upload import Destination
 
-        return Destination(self.push_to_hub, self.private, self.revision)
+        return Destination(self.push_to_hub, False if self.public else self.private, self.revision)
 
 
 # The columns come first, because they are what a newcomer needs first.
