@@ -10,7 +10,7 @@ import jinja2
 from huggingface_hub import EvalResult, ModelCardData
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.markdown import code, code_block, table
+from lightning_swem.artifact.markdown import code, code_block, table, with_checksum
 from lightning_swem.artifact.names import DatasetName, source_name
 from lightning_swem.artifact.report import METRIC_TITLES, RunReport, class_figures, format_metric, format_share
 
@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 _MOST_LABELS = 200
 
 
-def model_card(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> str:
+def model_card(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> bytes:
     encoder, embedder = config.encoder, config.is_embedder
     name = f"SWEM-{config.pooling}" if encoder == "swem" else encoder.upper()
     labels = [code(str(label)) for label in config.labels]
@@ -33,7 +33,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
     )
     counted = [split for split, evaluation in report.evaluations.items() if evaluation.class_counts]
     class_split = "test" if "test" in counted else next(iter(counted), None)
-    return _template().render(
+    card = _template().render(
         metadata=metadata.to_yaml(),
         name=name,
         config=config,
@@ -47,6 +47,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
         class_split=class_split and report.title(class_split),
         class_table=class_split and _class_table(labels[:_MOST_LABELS], report.evaluations[class_split].class_counts),
     )
+    return with_checksum(card)
 
 
 def addressed_to(card: bytes, repo_id: str, revision: str | None) -> bytes:

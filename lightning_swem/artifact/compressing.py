@@ -52,7 +52,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
     files = fixed_files()
 
     def card(weight_bytes: int) -> bytes:
-        return model_card(Config.from_dict(config), parameters, weight_bytes, RunReport()).encode(errors="replace")
+        return model_card(Config.from_dict(config), parameters, weight_bytes, RunReport())
 
     fixed = [*files.values(), card(most_bytes), json.dumps(config, indent=2)]
     room = most_bytes - _SPARE_BYTES - sum(map(len, fixed)) - sum(array.nbytes for array in arrays.values())

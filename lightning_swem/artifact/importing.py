@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_swem.artifact.folder import CARD_FILE, CONFIG_FILE, IMPORTED_FILE, IMPORTED_TYPE
 from lightning_swem.artifact.imported import ImportedArtifact
-from lightning_swem.artifact.markdown import code, table
+from lightning_swem.artifact.markdown import code, table, with_checksum
 from lightning_swem.artifact.names import source_name
 
 _MOST_LABELS = 200
@@ -44,7 +44,7 @@ def imported_files(saved: ImportedArtifact) -> dict[str, Any]:
     return {
         IMPORTED_FILE: saved.files[IMPORTED_FILE],
         CONFIG_FILE: json.dumps(config, indent=2).encode() + b"\n",
-        CARD_FILE: _card(saved).encode(errors="replace"),
+        CARD_FILE: with_checksum(_card(saved)),
     }
 
 

@@ -1,7 +1,25 @@
 """Writing Markdown in which users' text stays text."""
 
 import re
+import zlib
 from collections.abc import Iterable, Sequence
+
+_COMMENT = b"\n[lightning-swem-checksum]: #%08x\n"  # a link definition, which shows as nothing
+
+
+def with_checksum(card: str) -> bytes:
+    """A generated card, ending in a comment by which `is_generated` can tell that nobody has edited it."""
+    content = card.encode(errors="replace")  # a label may hold half an emoji
+    return content + _COMMENT % zlib.crc32(content)
+
+
+def without_checksum(card: bytes) -> bytes:
+    return re.sub(re.escape(_COMMENT).replace(b"%08x", rb"\w+"), b"", card)
+
+
+def is_generated(card: bytes) -> bool:
+    content = without_checksum(card)
+    return card == content + _COMMENT % zlib.crc32(content)
 
 
 def code(text: str) -> str:

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from lightning_swem.artifact.folder import (
+    CARD_FILE,
     CONFIG_FILE,
     EARLIER,
     NEW,
@@ -24,8 +26,10 @@ from lightning_swem.artifact.folder import (
     outdated_by,
     read_config,
 )
+from lightning_swem.artifact.markdown import is_generated
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.files import cause_of, check_writable, created, held, move, reworded, unique_name
+from lightning_swem.base.notices import notice
 
 _STAGE = ".saving-model"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -51,7 +55,8 @@ def write_model(folder: Path, files: Mapping[str, Any]) -> None:
     If that fails, the earlier model is put back and the new one is kept elsewhere, and the error says where both are.
     """
     check_destination(folder, files)
-    save = _Save(folder.resolve(), files)
+    edited = _edited_card(folder, files)
+    save = _Save(folder.resolve(), {**files, **edited})
     with _locked(save.folder.parent):
         try:
             save.run()
@@ -61,6 +66,16 @@ def write_model(folder: Path, files: Mapping[str, Any]) -> None:
         except BaseException as error:
             error.add_note(f"The save to {folder} was cut short; {save.recover()}.")
             raise
+    for name in edited:
+        notice(f"{folder / CARD_FILE} may have been edited, so it is kept as {name} beside the new card.")
+
+
+def _edited_card(folder: Path, files: Mapping[str, Any]) -> dict[str, bytes]:
+    """By a new name, a card that these files would replace, unless it is still as it was generated."""
+    if CARD_FILE not in files or not (folder / CARD_FILE).is_file():
+        return {}
+    card = (folder / CARD_FILE).read_bytes()
+    return {} if is_generated(card) or card == files[CARD_FILE] else {f"README.{zlib.crc32(card):08x}.md": card}
 
 
 def keep_elsewhere(files: Mapping[str, Any]) -> str:

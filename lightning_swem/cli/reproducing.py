@@ -1,8 +1,7 @@
-"""The command that a model card shows. Cards are shared, so it holds no absolute path and no secret."""
+"""The command that a model card shows. Cards are shared, so it names no folder and holds no secret."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from lightning_swem.artifact.names import source_name
@@ -14,10 +13,8 @@ _NAMED_TRAINER_CHOICES = ("accelerator", "devices", "gradient_clip_algorithm", "
 
 
 def shareable(source: str) -> str:
-    """A Hub id, an alias or a path below the working directory as it is; any other path by its last part."""
-    path = Path(source)
-    if path.anchor or ".." in path.parts or "://" in source:
-        source = source_name(source)
+    """A Hub id or an alias as it is, and a path without its folders, whose names may be confidential."""
+    source = source_name(source)
     return f"./{source}" if source.startswith("-") else source
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.folder import CARD_FILE, METRICS_FILE, PLAN_FILE, WEIGHTS_FILE
-from lightning_swem.artifact.markdown import code
+from lightning_swem.artifact.markdown import code, is_generated, with_checksum, without_checksum
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport, describe_scores
 from lightning_swem.base.errors import InputError
@@ -34,18 +34,18 @@ def notes_after(model: Artifact, fitted_on: Evaluation) -> dict[str, bytes]:
         metrics = json.loads(saved.get(METRICS_FILE, b"{}"))
     if not isinstance(metrics, dict):
         raise InputError(f"The {METRICS_FILE} in {model.folder} is not a JSON object; mend it or delete it.")
-    card = saved[CARD_FILE].decode(errors="surrogateescape") if CARD_FILE in saved else _new_card(model)
+    before = saved[CARD_FILE] if CARD_FILE in saved else _new_card(model)
     keeps_answers = model.config.task.is_exclusive
+    card = _card(without_checksum(before).decode(errors="surrogateescape"), fitted_on, keeps_answers)
     return saved | {
-        CARD_FILE: _card(card, fitted_on, keeps_answers).encode(errors="surrogateescape"),
+        CARD_FILE: with_checksum(card) if is_generated(before) else card.encode(errors="surrogateescape"),
         METRICS_FILE: json.dumps(_metrics(metrics, fitted_on, keeps_answers), indent=2).encode() + b"\n",
     }
 
 
-def _new_card(model: Artifact) -> str:
+def _new_card(model: Artifact) -> bytes:
     parameters = sum(array.size for array in model.arrays().values())
-    card = model_card(model.config, parameters, len(model.files[WEIGHTS_FILE]), RunReport())
-    return card.encode(errors="replace").decode()  # a label may hold half an emoji
+    return model_card(model.config, parameters, len(model.files[WEIGHTS_FILE]), RunReport())
 
 
 def _card(card: str, fitted_on: Evaluation, keeps_answers: bool) -> str:

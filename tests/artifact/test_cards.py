@@ -215,3 +215,29 @@ def test_a_modules_card_tells_no_path_of_a_file_that_is_gone_or_from_an_older_ch
 )
 def test_a_sources_name(source, name):
     assert source_name(source) == source_name(name) == name
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+@pytest.mark.parametrize("edit", [b"", b"Ask Support before you use it.\n"], ids=["as generated", "edited"])
+def test_an_edited_card_is_kept_aside_when_its_model_is_replaced(edit, is_calibrated, command, model_folder, tmp_path):
+    folder = shutil.copytree(model_folder, tmp_path / "model")
+    (card := folder / "README.md").write_bytes(card.read_bytes().replace(b"## Use\n", edit + b"## Use\n"))
+    if is_calibrated:
+        command("calibrate", folder, REVIEWS)
+    before, names = card.read_bytes(), set(contents(folder))
+    notes = command("train", REVIEWS, "--output", folder, *BRIEFLY).err
+    kept = {
+        name: content for name, content in contents(folder).items() if name not in {*names, "plan.json", "metrics.json"}
+    }
+    assert list(kept.values()) == ([before] if edit else [])
+    assert all(f"kept as {name}" in notes for name in kept)
+    assert edit in before
+    assert b"Ask Support" not in card.read_bytes()
+
+
+def test_a_labels_control_characters_are_spelled_out(tmp_path):
+    fitted(TextDataModule(["a", "b"], ["\x1b[31mred", "left\u202eright"])).save_pretrained(tmp_path)
+    text = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert r"`\x1b[31mred`" in text
+    assert r"`left\u202eright`" in text
+    assert not {"\x1b", "\u202e"}.intersection(text)
