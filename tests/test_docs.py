@@ -38,7 +38,8 @@ PEERS = (
 # A block of `text` that comes straight after an example is its output.
 EXAMPLE = re.compile(r"^```(sh|python)\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```\n)?", re.MULTILINE)
 OUR_COMMAND = re.compile(r"(?:(?P<feeder>.*?) \| )?lightning-swem (?P<arguments>.*?)(?: > (?P<file>\S+))?(?: +# .*)?")
-FRACTION = re.compile(r"(\d+\.\d+)")
+FIGURE = re.compile(r"(\d+\.\d+%?)")
+DRIFT = 0.03  # processors round differently, and training carries that into a model's figures
 
 
 def text_of(page):
@@ -72,19 +73,29 @@ def output_of(language, code, names):
 
 
 def comparable(output):
-    """Its words and its fractions, without what depends on the machine."""
-    output = re.sub(r"(?m)^It ran on .*$|(?<=^Pushed to )http://[^/]+|(?<=/commit/)\w+", "", output)
-    parts = FRACTION.split(output)
-    return parts[::2], list(map(float, parts[1::2]))
+    """Its words and its figures, without what depends on the machine."""
+    output = re.sub(r"(?m)^It ran on .*$|(?<=^Pushed to )http://[^/]+|(?<=/commit/)\w+|(?<=kept epoch )\d+", "", output)
+    parts = FIGURE.split(output)
+    return parts[::2], parts[1::2]
+
+
+def value_of(figure):
+    return float(figure.rstrip("%")) / (100 if figure.endswith("%") else 1)
+
+
+def near(figure):
+    """Within the drift, or one in the last digit that it shows."""
+    last_digit = value_of(re.sub(r"\d(?=%?$)", "1", re.sub(r"\d", "0", figure)))
+    return pytest.approx(value_of(figure), rel=DRIFT, abs=max(DRIFT, 1.01 * last_digit))
 
 
 def assert_shows(output, shown):
     if shown.startswith("...\n"):  # only its last lines are shown
         shown = shown.removeprefix("...\n")
         output = "".join(output.splitlines(keepends=True)[-shown.count("\n") :])
-    (words, fractions), (shown_words, shown_fractions) = comparable(output), comparable(shown)
+    (words, figures), (shown_words, shown_figures) = (comparable(re.sub(" +", " ", its)) for its in (output, shown))
     assert words == shown_words, output
-    assert fractions == pytest.approx(shown_fractions, abs=0.011), output
+    assert list(map(value_of, figures)) == list(map(near, shown_figures)), output
 
 
 def without_figures(output):
@@ -157,9 +168,10 @@ def test_the_study_of_the_example_reviews(checkout):
 
 
 def test_a_shown_output_may_differ_only_in_its_last_digits_and_its_hardware():
-    shown = "It ran on 1 CPU process of 2 threads.\nbilling 0.985513 on 20 rows\n"
-    assert_shows("It ran on 1 GPU.\nbilling 0.9849 on 20 rows\n", shown)
-    for old, new in (("billing", "returns"), ("0.985513", "0.9"), ("20", "21"), ("rows\n", "rows\nmore\n")):
+    shown = "It ran on 1 CPU process of 2 threads.\nbilling 0.985513 on 20 rows\nyes (92.9%) park +4.35 0.7\n"
+    assert_shows("It ran on 1 GPU.\nbilling 0.9849 on 20 rows\nyes (92.8%) park +4.38 0.8\n", shown)
+    words = [("billing", "returns"), ("20", "21"), ("rows\n", "rows\nmore\n"), ("+", "-")]
+    for old, new in [*words, ("0.985513", "0.94"), ("92.9", "88.9"), ("4.35", "4.6"), ("0.7", "0.9")]:
         with pytest.raises(AssertionError):
             assert_shows(shown.replace(old, new), shown)
 
