@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_swem.base.options import check_options
 from lightning_swem.kernels.lexicon import LAST_KEY, Index, directory_of
-from lightning_swem.kernels.words import NO_BYTES
+from lightning_swem.kernels.words import BY_HASH, NO_BYTES
 from lightning_swem.modeling.description import Description
 from lightning_swem.text.ragged import offsets_of
 from lightning_swem.text.rules import PAD, UNKNOWN
@@ -73,10 +73,8 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
         raise ValueError("the tables of its spelling channel do not fit together")
     shortest, longest = map(int, config.char_ngrams or (0, 0))
     order, first_byte = int(config.ngram_order) * bool(config.sparse_ngrams), config.first_byte_id
-    words = (
-        NO_BYTES if first_byte is None else int(first_byte),
-        -1 if config.unknown_id is None else int(config.unknown_id),
-    )
+    unknown = -1 if config.unknown_id is None else int(config.unknown_id)
+    words = (NO_BYTES if first_byte is None else int(first_byte), unknown, BY_HASH if config.hashed_words else unknown)
     spelling = (letters, letter_starts, shortest, longest)
     parts: Any = (keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
     return Index(*parts)

@@ -45,7 +45,7 @@ class Training:
     hardware: str
     world_size: int
     vectors: str | None = None
-    vector_coverage: dict[str, float] | None = None  # the share of training "tokens" and distinct "words"
+    vector_coverage: dict[str, float] | None = None  # the share of training "tokens"
     base_model: str | None = None  # the one that it went on from
     teacher: str | None = None
     taught_rows: int = 0  # those of the `rows` whose labels are a teacher's

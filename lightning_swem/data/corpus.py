@@ -194,16 +194,18 @@ class Corpus:
             self.adopt(self.given_tokenizer, None)
             return self.given_tokenizer
         if vectors is None or vectors.tokenizer is None:
-            return self.learn(Vocabulary(vectors.words if vectors else (), self._rules))
+            return self.learn(vectors)
         if replace(self._rules, normalize=True) != DEFAULT_RULES:
             raise InputError("These vectors come with their model's tokenizer; pass --drop none, and no --keep-case.")
         self.adopt(vectors.tokenizer, None)
         return vectors.tokenizer
 
-    def learn(self, vocabulary: Vocabulary) -> Tokenizer:
-        """Adopt the tokenizer that it gives for the training rows."""
+    def learn(self, vectors: WordVectors | None, base: Tokenizer | None = None) -> Tokenizer:
+        """Adopt a tokenizer of the training rows' words, after any that `base` has."""
+        vocabulary = Vocabulary(vectors, self._rules, base, sides=1 + self.is_paired)
         self._tokenizer, ids = token_cache.learned(vocabulary, self.split("train").sides())
-        self._ids = {"train": ids}
+        # These ids have one unknown id for a word that the tokenizer would spell out.
+        self._ids = {"train": ids} if self._tokenizer.first_byte_id is None else {}
         if not len(ids.ids):
             self.split("train").require_texts()
             raise InputError(f"--drop (drop=) leaves no word in any text of {self.split('train').name}.")
@@ -223,6 +225,10 @@ class Corpus:
             self._ids[name] = token_cache.encoded(tokenizer, self.splits[name].sides())
         return self._ids[name]
 
+    def word_ids(self, name: str) -> Ragged:
+        """`ids`, with the unknown id for each word that the tokenizer spells out."""
+        return self.tokenizer().whole_words(self.ids(name))
+
     def _training_texts(self) -> Sequence[str]:
         """Those of the training rows, and then the unlabeled ones."""
         texts = self.splits["train"].sides()
@@ -230,15 +236,14 @@ class Corpus:
 
     def training_ids(self) -> Ragged:
         if "unlabeled" not in self.splits:
-            return self.ids("train")
-        return token_cache.encoded(self.tokenizer(), self._training_texts())
+            return self.word_ids("train")
+        return self.running_text(self.tokenizer())[1]
 
-    def running_text(self, tokenizer: Tokenizer | None) -> tuple[list[str], Ragged]:
-        """Words, and `training_ids` that count in them, with a learned vocabulary that covers the unlabeled texts."""
+    def running_text(self, tokenizer: Tokenizer | None) -> tuple[Tokenizer, Ragged]:
+        """A tokenizer and its `training_ids`. If none is given, one is learned that covers the unlabeled texts too."""
         if tokenizer := tokenizer or self.given_tokenizer:
-            return tokenizer.words, token_cache.encoded(tokenizer, self._training_texts())
-        tokenizer, ids = token_cache.learned(Vocabulary(rules=self._rules), self._training_texts())
-        return tokenizer.words, ids
+            return tokenizer, tokenizer.whole_words(token_cache.encoded(tokenizer, self._training_texts()))
+        return token_cache.learned(Vocabulary(rules=self._rules, sides=1 + self.is_paired), self._training_texts())
 
     def targets(self, name: str) -> Targets:
         split = self.labelled(name)
@@ -264,11 +269,12 @@ class Corpus:
     def _check(self, name: str, targets: Targets) -> None:
         """Say where the scores will tell less than they seem to."""
         split = self.splits[name]
+        is_cut_from_train = name == "whole" or (name == "validation" and self.has_held_out)
         if name == "train":
             split.require_texts()
             if self._validation_fraction * len(split) >= 1 and "validation" not in self.splits:
                 notice(f"{split.name} has too few different texts to hold any out, so the model is not validated.")
-        elif name != "whole" and (repeats := count_repeats(self.ids(name), self._ids["train"], 1 + self.is_paired)):
+        elif not is_cut_from_train and (repeats := count_repeats(split, self.splits["train"], self._tokenizing)):
             rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"
             effect = "its scores and --precision" if name == "validation" else "its scores"
             notice(f"{rows} of {split.name} repeat a training row, so {effect} may be too good for new texts.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lightning_swem.data.splits import Split
-from lightning_swem.data.texts import blocks, taken
+from lightning_swem.data.texts import blocks, joined, taken
 from lightning_swem.kernels.ragged import fingerprints
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
@@ -22,20 +22,20 @@ _EVERY_TOKEN = 1 << 62
 
 def first_equals(split: Split, tokenizing: Tokenizing) -> np.ndarray:
     """(rows,) int64: the first row that has the same tokens as each. A pair equals its reverse too."""
-    encode = tokenizing.encode if isinstance(tokenizing, Tokenizer) else Vocabulary(rules=tokenizing).scan
-    keys = _row_keys(_text_keys(split.sides(), encode), 1 + (split.pairs is not None))
+    keys = _row_keys(split.sides(), split.pairs is not None, tokenizing)
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
     return firsts[places]
 
 
-def count_repeats(rows: Ragged, others: Ragged, sides: int) -> int:
+def count_repeats(rows: Split, others: Split, tokenizing: Tokenizing) -> int:
     """How many of the rows have the tokens of one of the others."""
-    keys, known = (_row_keys(_keys(ids, _EVERY_TOKEN), sides) for ids in (rows, others))
-    return int(np.isin(keys, known).sum())
+    keys = _row_keys(joined(rows.sides(), others.sides()), rows.pairs is not None, tokenizing)
+    return int(np.isin(keys[: len(rows)], keys[len(rows) :]).sum())
 
 
-def _row_keys(text_keys: np.ndarray, sides: int) -> np.ndarray:
-    return text_keys.reshape(-1, sides).sum(1)
+def _row_keys(texts: Sequence[str], is_paired: bool, tokenizing: Tokenizing) -> np.ndarray:
+    encode = tokenizing.encode if isinstance(tokenizing, Tokenizer) else Vocabulary(rules=tokenizing).scan
+    return _text_keys(texts, encode).reshape(-1, 1 + is_paired).sum(1)
 
 
 def _text_keys(texts: Sequence[str], encode: _Encoder) -> np.ndarray:

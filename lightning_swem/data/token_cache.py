@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import IO, Any
 
 import numpy as np
@@ -36,9 +35,10 @@ def learned(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Tokenizer, Ra
         return vocabulary.learn(texts)
 
     def write(file: IO[bytes]) -> Extras:
-        counter = deepcopy(vocabulary)  # after a full disk, this runs again
-        offsets = _write_ids(file, texts, counter.scan)
-        tokenizer, final_ids = counter.settle()
+        offsets = _write_ids(file, texts, vocabulary.scan)
+        file.flush()
+        provisional = np.memmap(file, np.int32, "r") if offsets[-1] else np.empty(0, np.int32)
+        tokenizer, final_ids = vocabulary.settle(Ragged(provisional, offsets))
         file.seek(0)
         while block := file.read(_BLOCK_BYTES):
             file.seek(-len(block), os.SEEK_CUR)

@@ -37,6 +37,7 @@ class Index(NamedTuple):
     edges: bool
     first_byte: int
     unknown: int
+    unknown_in_ngrams: int  # the same, or `BY_HASH`
     # For training, which meets each word again and again, what `listed` gives. Otherwise they list no word.
     listed_rows: I32 = np.zeros(0, np.int32)
     listed_starts: I64 = np.zeros(1, np.int64)
@@ -129,7 +130,7 @@ def listed(words: int, index: tuple) -> tuple[I32, I64, I32]:
 
 @kernel
 def _token_keys(ids: I32, offsets: I64, index: tuple) -> tuple[I32, I64]:
-    order, edges, first_byte, unknown = index[9:13]
+    order, edges, first_byte, _, unknown = index[9:14]
     words, word_offsets = whole_words(ids, offsets, first_byte, unknown)
     return hash_ngrams(words, word_offsets, order, 1 << STATE_BITS, edges and order > 0)
 
@@ -140,7 +141,7 @@ def lexicon_sums(
 ) -> None:
     """Write these texts' `sums` (texts, width), and their words' summed familiarity. `weight` is flat."""
     starts, columns, longest, first_byte, unknown = index[1], index[2], index[8], index[11], index[12]
-    (folded_sums, folded_runs), width, (listed_rows, listed_starts, listed_runs) = folded, sums.shape[1], index[13:]
+    (folded_sums, folded_runs), width, (listed_rows, listed_starts, listed_runs) = folded, sums.shape[1], index[14:]
     keys, key_offsets = _token_keys(ids, offsets[first : last + 1], index)
     rows, own, total = np.empty(_FIRST_ROOM, np.int32), np.empty(width, np.float32), np.empty(width, np.float32)
     for text in range(first, last):
@@ -186,7 +187,7 @@ def lexicon_gradient(gradient: F32, ids: I32, offsets: I64, index: tuple, scratc
     `scratch` (weights,) is all zeros, before and after. Under a hinge, few of a text's columns have a gradient.
     """
     starts, columns, longest, first_byte = index[1], index[2], index[8], index[11]
-    (keys, key_offsets), (listed_rows, listed_starts, listed_runs) = _token_keys(ids, offsets, index), index[13:]
+    (keys, key_offsets), (listed_rows, listed_starts, listed_runs) = _token_keys(ids, offsets, index), index[14:]
     marks, active = np.zeros(len(scratch) // 64 + 1, np.uint64), np.empty(gradient.shape[1], np.int32)
     rows, met = np.empty(_FIRST_ROOM, np.int32), np.empty(_FIRST_ROOM, np.int32)
     for text in range(len(offsets) - 1):

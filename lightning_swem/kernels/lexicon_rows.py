@@ -13,7 +13,7 @@ def lexicon_rows(ids: I32, offsets: I64, index: tuple) -> tuple[I32, I64, I32]:
 
     Returns the rows, the bags' offsets (2 * texts + 1,), and their numbers of runs (2 * texts,), with a row or without.
     """
-    longest, first_byte, (listed_rows, listed_starts, listed_runs) = index[8], index[11], index[13:]
+    longest, first_byte, (listed_rows, listed_starts, listed_runs) = index[8], index[11], index[14:]
     (keys, key_offsets), texts = _token_keys(ids, offsets, index), len(offsets) - 1
     bounds, runs = np.zeros(2 * texts + 1, np.int64), np.zeros(2 * texts, np.int32)
     rows, spare, size = np.empty(len(keys), np.int32), np.empty(0, np.int32), 0

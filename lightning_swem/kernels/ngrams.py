@@ -6,7 +6,7 @@ from lightning_swem.kernels.lanes import prefetch
 from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel
 
 MULTIPLIER = 1_327_217_885
-STATE_BITS = 31
+STATE_BITS, PRIME = 31, 2**31 - 1
 EDGE = 1 << 30
 _RUNS_AHEAD = 64
 _WIDE = 8  # columns

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from lightning_swem.kernels.inner import inner
-from lightning_swem.kernels.ngrams import EDGE, STATE_BITS, mix
+from lightning_swem.kernels.ngrams import EDGE, PRIME, STATE_BITS, mix
 from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
-from lightning_swem.kernels.words import is_byte, letter_runs, room_for_runs, word_end
+from lightning_swem.kernels.words import letter_runs, room_for_runs, whole_words, word_end
 
-RUN, STEM_RUNS, PRIME = 3, 3, 2**31 - 1
+RUN, STEM_RUNS = 3, 3
 WHOLE, STEM, TWO, THREE, LETTERS = range(5)  # the kinds of key that are looked for in the other text
-_MASK, _BOTH_SIDES = 2**STATE_BITS - 1, 3
+_MASK, _FREE = 2**STATE_BITS - 1, -1
 
 
 @kernel
@@ -34,73 +34,91 @@ def _word_keys(word: I32, whole_id: int, letters: U8, letter_starts: I32, runs: 
 
 
 @inner
-def _note(seen: I64, key: int, kind: int, side: int) -> int:
-    """Mark in a hash table that this side has the key. Returns its slot, whose lowest two bits are the sides'."""
-    entry, last = (np.int64(key) * 8 + kind + 1) * 4, len(seen) - 1
-    slot = (key >> 7) + kind & last
-    while min(seen[np.uint64(slot)], seen[np.uint64(slot)] ^ entry) > _BOTH_SIDES:  # neither free nor this key's
+def _slot(keys: I32, at: int, table: I32) -> int:
+    """That of `keys[at]` in a hash table of places in `keys`, or the free one where it would go."""
+    key, last = keys[at], len(table) - 1
+    slot = (key >> 16 ^ key) & last
+    while table[np.uint64(slot)] != _FREE and keys[np.uint64(table[np.uint64(slot)])] != key:
         slot = slot + 1 & last
-    seen[np.uint64(slot)] |= entry | 1 << side
     return slot
 
 
-@kernel
-def _most_keys(pair: I32, letter_starts: I32) -> int:
-    return room_for_runs(pair, letter_starts, 0) + LETTERS * len(pair)
+@inner
+def _find_shared(keys: I32, middle: int, room: I32, is_shared: U8) -> None:
+    """Mark the `keys` that occur both before and after `middle`. `room` has four items for each of the first."""
+    size = 1
+    while size < 2 * middle:
+        size *= 2
+    table = room[:size]
+    for slot in range(size):
+        table[slot] = _FREE
+    for at in range(middle):
+        table[_slot(keys, at, table)] = at
+        is_shared[at] = False
+    for at in range(middle, len(keys)):
+        partner = table[_slot(keys, at, table)]
+        is_shared[at] = partner != _FREE
+        if partner != _FREE:
+            is_shared[partner] = True
+    for at in range(middle):  # the table holds only the last of equal keys
+        is_shared[at] = is_shared[table[_slot(keys, at, table)]]
 
 
 @kernel
 def compare(ids: I32, offsets: I64, tables: tuple, buckets: int) -> tuple[I32, I64, F32]:
     """The table's rows (3 * words,), each text's offset in them, and its measures (texts, 24)."""
     letters, letter_starts, commonness, first_byte, unknown = tables
-    rows, row_offsets = np.empty(3 * (offsets[-1] - offsets[0]), np.int32), np.zeros(len(offsets), np.int64)
-    measures, most = np.zeros((len(offsets) - 1, 4, 6), np.float32), 1
+    words, word_offsets = whole_words(ids, offsets, first_byte, unknown)
+    rows, measures = np.empty(3 * len(words), np.int32), np.zeros((len(offsets) - 1, 4, 6), np.float32)
+    most_words, most_runs = 0, 0
     for first in range(0, len(offsets) - 1, 2):
-        most = max(most, _most_keys(ids[offsets[first] : offsets[first + 2]], letter_starts))
-    # For one pair: the hash table; each key's slot in it; and each word's id, number of runs, and two keys.
-    table, slots, words = np.empty(4 * most, np.int64), np.empty(most, np.int32), np.empty((most // 4, 4), np.int32)
-    runs, ends, missed = np.empty(2 * most, np.int32), np.zeros(3, np.int64), np.ones(6, np.float32)
+        most_words = max(most_words, word_offsets[first + 2] - word_offsets[first])
+        most_runs = max(most_runs, room_for_runs(ids[offsets[first] : offsets[first + 2]], letter_starts, 1))
+    # For one pair: its words' keys of each kind, their runs of letters, and which of those the other text has.
+    keys, has_key = np.empty((LETTERS, most_words), np.int32), np.empty((LETTERS, most_words), np.uint8)
+    runs, has_run = np.empty(most_runs, np.int32), np.empty(most_runs, np.uint8)
+    run_offsets, table = np.zeros(most_words + 1, np.int64), np.empty(2 * most_runs + 4 * most_words, np.int32)
+    missed = np.ones(6, np.float32)
     for first in range(0, len(offsets) - 1, 2):
-        needed, size = _most_keys(ids[offsets[first] : offsets[first + 2]], letter_starts), 2
-        while size < 2 * needed:
-            size *= 2
-        seen, count, keys = table[:size], 0, 0
-        seen[:] = 0
-        for side in range(2):
-            at, stop, last, last_two = offsets[first + side], offsets[first + side + 1], EDGE, EDGE
+        start, count = word_offsets[first], 0
+        for text in range(first, first + 2):
+            at, stop, last, last_two = offsets[text], offsets[text + 1], EDGE, EDGE
             while at < stop:
                 end = word_end(ids, at, stop, first_byte)
-                word = ids[at] if end == at + 1 and not is_byte(ids[at], first_byte) else unknown
-                its_runs, whole, stem = _word_keys(ids[at:end], word, letters, letter_starts, runs)
+                spare = runs[run_offsets[count] :]
+                its_runs, whole, stem = _word_keys(ids[at:end], words[start + count], letters, letter_starts, spare)
                 two = mix(mix(last, 0), whole)
-                for kind, key in enumerate((whole, stem, two, mix(last_two, whole))):
-                    slots[keys + kind] = _note(seen, key, kind, side)
-                for place in range(its_runs):
-                    slots[keys + LETTERS + place] = _note(seen, runs[place], LETTERS, side)
-                words[count, 0], words[count, 1], words[count, 2], words[count, 3] = word, its_runs, whole, two
-                at, last, last_two, count, keys = end, whole, two, count + 1, keys + LETTERS + its_runs
-            ends[side + 1] = count
-        keys = 0
-        for side in range(2):
-            sums, row, last = measures[first + side, 2:], row_offsets[first + side], EDGE
-            for count in range(ends[side], ends[side + 1]):
-                word, its_runs, whole, two = words[count, 0], words[count, 1], words[count, 2], words[count, 3]
+                keys[WHOLE, count], keys[STEM, count] = whole, stem
+                keys[TWO, count], keys[THREE, count] = two, mix(last_two, whole)
+                run_offsets[count + 1] = run_offsets[count] + its_runs
+                at, last, last_two, count = end, whole, two, count + 1
+
+        middle = word_offsets[first + 1] - start
+        for kind in range(LETTERS):
+            _find_shared(keys[kind, :count], middle, table, has_key[kind])
+        _find_shared(runs[: run_offsets[count]], run_offsets[middle], table, has_run)
+
+        for text in range(first, first + 2):
+            sums, last = measures[text, 2:], EDGE
+            for place in range(word_offsets[text], word_offsets[text + 1]):
+                word, hits = place - start, 0
                 for kind in range(LETTERS):
-                    missed[1 + kind] = seen[slots[keys + kind]] & _BOTH_SIDES != _BOTH_SIDES
-                is_shared, has_two, hits = int(missed[1 + WHOLE] == 0), int(missed[1 + TWO] == 0), 0
-                for place in range(its_runs):
-                    hits += seen[slots[keys + LETTERS + place]] & _BOTH_SIDES == _BOTH_SIDES
-                missed[1 + LETTERS], rarity = 1 - (hits + is_shared) / (its_runs + 1), 1 - commonness[word]
+                    missed[1 + kind] = 1 - has_key[kind, word]
+                for run in range(run_offsets[word], run_offsets[word + 1]):
+                    hits += has_run[run]
+                is_shared = int(has_key[WHOLE, word])
+                missed[1 + LETTERS] = 1 - (hits + is_shared) / (run_offsets[word + 1] - run_offsets[word] + 1)
+                rarity = 1 - commonness[words[place]]
                 for kind in range(6):
                     sums[0, kind] += missed[kind]
                     sums[1, kind] += missed[kind] * rarity
-                alone = whole * (1 - is_shared)
-                for place, key in enumerate((mix(whole, is_shared), mix(two, has_two), mix(mix(last, 1), alone))):
-                    rows[row + place] = key * buckets >> STATE_BITS
-                row, last, keys = row + 3, alone, keys + LETTERS + its_runs
-            row_offsets[first + side + 1] = row
-            _measure(measures[first + side])
-    return rows[: row_offsets[-1]], row_offsets, measures.reshape(len(measures), 24)
+                alone = keys[WHOLE, word] * (1 - is_shared)
+                rows[3 * place] = mix(keys[WHOLE, word], is_shared) * buckets >> STATE_BITS
+                rows[3 * place + 1] = mix(keys[TWO, word], int(has_key[TWO, word])) * buckets >> STATE_BITS
+                rows[3 * place + 2] = mix(mix(last, 1), alone) * buckets >> STATE_BITS
+                last = alone
+            _measure(measures[text])
+    return rows, 3 * word_offsets, measures.reshape(len(measures), 24)
 
 
 @kernel

@@ -58,6 +58,20 @@ def fingerprints(ids: I32, offsets: I64, most: int) -> np.ndarray:
 
 
 @kernel
+def document_counts(ids: I32, offsets: I64, keys: np.ndarray, size: int) -> tuple[I32, np.ndarray]:
+    """For each of `size` ids: how many texts have it, and whether their `keys` (texts,) uint64 differ."""
+    counts, last_texts, is_varied = np.zeros(size, np.int32), np.full(size, -1, np.int32), np.zeros(size, np.bool_)
+    for text in range(len(offsets) - 1):
+        for token in ids[offsets[text] : offsets[text + 1]]:
+            last = last_texts[token]
+            counts[token] += last != text
+            if last >= 0 and not is_varied[token]:
+                is_varied[token] = keys[last] != keys[text]
+            last_texts[token] = text
+    return counts, is_varied
+
+
+@kernel
 def _distinct_rows(ids: I32, table_rows: int) -> tuple[np.ndarray, np.ndarray]:
     # A bit for each row. The bits that are set before a row's own give its slot, with no sorting and no branch.
     one, marks = np.uint64(1), np.zeros(table_rows // 64 + 1, np.uint64)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from lightning_swem.kernels.inner import inner
-from lightning_swem.kernels.ngrams import mix
+from lightning_swem.kernels.ngrams import PRIME, STATE_BITS, mix
 from lightning_swem.kernels.runtime import I32, I64, U8, exact_kernel, kernel
 
 NO_BYTES = 1 << 30  # the `first_byte` of a tokenizer that spells nothing out
+BY_HASH = -2  # in place of an unknown id: each unknown word gets a hash of its spelling
 SPACE = 0x20
 LETTERS, BY_CHANCE = 2**29 + 12_345, 1 / 3
 
@@ -34,6 +35,16 @@ def word_end(ids: I32, start: int, stop: int, first_byte: int) -> int:
     return at
 
 
+@inner
+def _spelling_hash(ids: I32, start: int, end: int, first_byte: int) -> int:
+    """As in `hashed_words` of `modeling/ngrams.py`."""
+    total = 0
+    for at in range(start, end):
+        value = ids[at] - first_byte if is_byte(ids[at], first_byte) else ids[at] + 256
+        total += mix(mix(at - start, 0), value) ** 2 % PRIME
+    return total & (1 << STATE_BITS) - 1
+
+
 @kernel
 def whole_words(ids: I32, offsets: I64, first_byte: int, unknown: int) -> tuple[np.ndarray, np.ndarray]:
     """The ids and offsets, with `unknown` for each word that is spelled out."""
@@ -43,7 +54,10 @@ def whole_words(ids: I32, offsets: I64, first_byte: int, unknown: int) -> tuple[
         at = offsets[text]
         while at < offsets[text + 1]:
             end = word_end(ids, at, offsets[text + 1], first_byte)
-            words[count] = ids[at] if end == at + 1 and not is_byte(ids[at], first_byte) else unknown
+            if end == at + 1 and not is_byte(ids[at], first_byte):
+                words[count] = ids[at]
+            else:
+                words[count] = _spelling_hash(ids, at, end, first_byte) if unknown == BY_HASH else unknown
             count, at = count + 1, end
         word_offsets[text + 1] = count
     return words[:count], word_offsets
@@ -117,3 +131,21 @@ def runs_of_words(words: I32, letters: U8, letter_starts: I32, shortest: int, lo
         count = letter_runs(words[at : at + 1], letters, letter_starts, shortest, longest, keys[offsets[at] :])
         offsets[at + 1] = offsets[at] + count
     return keys[: offsets[-1]], offsets
+
+
+@kernel
+def runs_of_unknown_words(
+    ids: I32, offsets: I64, first_byte: int, letters: U8, letter_starts: I32, shortest: int, longest: int
+) -> tuple[I32, I64]:
+    """The keys of the runs of the words that are spelled out, and each text's offset."""
+    keys = np.empty(room_for_runs(ids, letter_starts, longest - shortest + 1), np.int32)
+    key_offsets, count = np.zeros(len(offsets), np.int64), 0
+    for text in range(len(offsets) - 1):
+        at = offsets[text]
+        while at < offsets[text + 1]:
+            end = word_end(ids, at, offsets[text + 1], first_byte)
+            if end > at + 1 or is_byte(ids[at], first_byte):
+                count += letter_runs(ids[at:end], letters, letter_starts, shortest, longest, keys[count:])
+            at = end
+        key_offsets[text + 1] = count
+    return keys[:count], key_offsets

@@ -4,13 +4,14 @@ A *cell* is a run's key with a column, as one number, so that sorting puts cells
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_swem.kernels.counting import crossed, first_places, merged
 from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
-from lightning_swem.kernels.words import runs_of_words, whole_words
+from lightning_swem.kernels.words import BY_HASH, runs_of_unknown_words, runs_of_words, whole_words
 from lightning_swem.text.ragged import Ragged
 
 COLUMN_BITS = 17  # a pair has two columns for each of the most classes
@@ -34,14 +35,17 @@ def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, colum
     kinds = []
     if config.sparse_ngrams:
         shape = (config.ngram_order, 1 << STATE_BITS, config.ngram_edges)
-        parts = (
+        unknown = BY_HASH if config.hashed_words else config.unknown_id
+        parts: Iterator[tuple[Ragged, Ragged, Any]] = (
             (Ragged(*hash_ngrams(part.ids, part.offsets, *shape)), its, None)
-            for part, its in _parts(config, texts, columns)
+            for part, its in _parts(config, texts, columns, unknown)
         )
         kinds.append(_counted(parts, width))
     if config.char_ngrams:
-        words = _counted(((part, its, None) for part, its in _parts(config, texts, columns)), width, is_bounded=False)
-        kinds.append(_counted(_spelled(words, letters, config.char_ngrams), width))
+        parts = ((part, its, None) for part, its in _parts(config, texts, columns, config.unknown_id))
+        words = _counted(parts, width, is_bounded=False)
+        parts = chain(_spelled(words, letters, config.char_ngrams), _unknown(config, letters, texts, columns))
+        kinds.append(_counted(parts, width))
     return kinds
 
 
@@ -57,12 +61,12 @@ def filled(cells: np.ndarray, width: int) -> np.ndarray:
     return cells
 
 
-def _parts(config: Any, texts: Ragged, columns: Ragged) -> Iterator[tuple[Ragged, Ragged]]:
+def _parts(config: Any, texts: Ragged, columns: Ragged, unknown: int) -> Iterator[tuple[Ragged, Ragged]]:
     """Some of the texts, as whole words, with their columns."""
     for rows in _runs((2 * np.diff(texts.offsets) + 2) * np.diff(columns.offsets)):
         part = texts.take(rows)
         if config.first_byte_id is not None:
-            part = Ragged(*whole_words(part.ids, part.offsets, config.first_byte_id, config.unknown_id))
+            part = Ragged(*whole_words(part.ids, part.offsets, config.first_byte_id, unknown))
         yield part, columns.take(rows)
 
 
@@ -74,6 +78,19 @@ def _spelled(words: Counts, letters: dict[str, np.ndarray], sizes: list[int]) ->
         part, offsets = slice(bounds[rows[0]], bounds[rows[-1] + 1]), bounds[rows[0] : rows[-1] + 2] - bounds[rows[0]]
         columns = Ragged((words.cells[part] % (1 << COLUMN_BITS)).astype(np.int32), offsets)
         yield Ragged(*runs_of_words(ids[rows], letters["letters"], starts, *sizes)), columns, words.counts[part]
+
+
+def _unknown(
+    config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged
+) -> Iterator[tuple[Ragged, Ragged, Any]]:
+    """The runs of each text's words that are outside the vocabulary, with its columns."""
+    if config.first_byte_id is None:
+        return
+    shortest, longest = config.char_ngrams
+    for rows in _runs(np.diff(texts.offsets) * (longest - shortest + 1) * np.diff(columns.offsets)):
+        part = texts.take(rows)
+        spelling = (config.first_byte_id, letters["letters"], letters["letter_starts"], shortest, longest)
+        yield Ragged(*runs_of_unknown_words(part.ids, part.offsets, *spelling)), columns.take(rows), None
 
 
 def _runs(cells: np.ndarray) -> list[np.ndarray]:

@@ -28,19 +28,20 @@ def copy_vectors(
 ) -> tuple[np.ndarray, dict[str, float]]:
     """Fill the rows of `table` (vocabulary, width) that `vectors` has, from `first_row` on, and leave the others.
 
-    Returns which rows it had (vocabulary,), and its share of the distinct training "words" and of all training
-    "tokens". Without `training_ids`, both are its share of the vocabulary.
+    Returns which rows it had (vocabulary,), and its share of the training "tokens" or, without `training_ids`, of the
+    vocabulary.
     """
     rows = vectors.rows_for(tokenizer)
     found = rows >= 0
     counts = np.ones(len(rows)) if training_ids is None else training_ids.counts(len(rows))
-    if not counts[found].any():
+    covered = counts[found & (np.arange(len(rows)) != tokenizer.unknown_id)].sum()
+    if not covered:
         raise InputError("The word vectors hold none of the training words; check their language, or leave them out.")
     with torch.no_grad():
         filled = first_row + np.flatnonzero(found[first_row:])
         table[torch.from_numpy(filled)] = torch.from_numpy(vectors.table[rows[filled]]).to(table)
-    coverage = {"words": float(found[counts > 0].mean()), "tokens": float(counts[found].sum() / counts.sum())}
-    subject = "vocabulary" if training_ids is None else f"training tokens and {coverage['words']:.1%} of distinct words"
+    coverage = {"tokens": float(covered / counts.sum())}
+    subject = "vocabulary" if training_ids is None else "training tokens"
     if is_first_process():
         _LIGHTNINGS_LOG.info(f"The word vectors cover {coverage['tokens']:.1%} of the {subject}.")
     return found, coverage

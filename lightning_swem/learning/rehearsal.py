@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lightning_swem.modeling.words import whole_words
+
 _WORDS, _WORDS_AT_ONCE = 20_000, 512  # the first ids, which are the commonest words
 _MOST_WEIGHTS = 1 << 24
 _COMMON_WORDS = 50
@@ -27,6 +29,7 @@ class Rehearsal:
     """
 
     def __init__(self, model: Any, absent: list[int], present: int) -> None:
+        self._config = model.config
         count = max(2, min(_WORDS, model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
         self._absent, self._copies = torch.tensor(absent), min(_MOST_COPIES, len(absent) / max(present, 1))
         leanings, was_training = [], model.training
@@ -49,15 +52,17 @@ class Rehearsal:
         if not len(labels):
             return ids, offsets, labels, weights
         rows = torch.arange(round(self._copies * len(labels) + 0.49)) % len(labels)
-        classes, lengths = torch.randint(len(self._absent), rows.shape), offsets.diff().cpu()[rows]
-        copied = ids.cpu().repeat(len(rows) // len(labels) + 1)[: int(lengths.sum())]
+        own_words, word_offsets = whole_words(self._config, ids.cpu().long(), offsets.cpu().long())
+        classes, lengths = torch.randint(len(self._absent), rows.shape), word_offsets.diff()[rows]
+        copied = own_words.repeat(len(rows) // len(labels) + 1)[: int(lengths.sum())]
         draws = classes.repeat_interleave(lengths) + torch.rand(len(copied), dtype=torch.float64)
         words = torch.searchsorted(self._shares.flatten(), draws) % self._shares.shape[1]
+        is_common = (copied < self._common) & (copied != self._config.unknown_id)
         targets = self._absent[classes]
         if labels.dim() == 2:
             targets = functional.one_hot(targets, labels.shape[1])
         return (
-            torch.cat([ids, torch.where(copied < self._common, copied, words).to(ids)]),
+            torch.cat([ids, torch.where(is_common, copied, words).to(ids)]),
             torch.cat([offsets, offsets[-1] + lengths.cumsum(0).to(offsets)]),
             torch.cat([labels, targets.to(labels)]),
             None if weights is None else functional.pad(weights, (0, len(rows)), value=1.0),

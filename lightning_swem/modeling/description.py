@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-FORMAT_VERSION = 2  # 1 had no spelling channel, and no doubt
+FORMAT_VERSION = 3  # 2 had no `hashed_words`; 1 had no spelling channel, and no doubt
 # What a head may see of a pair's two vectors, whether they are tensors or arrays.
 PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
     "u": lambda u, v: u,
@@ -55,6 +55,7 @@ class Shape(_Part):
     ngram_order: int = 0  # the longest run of tokens that has weights of its own; 0 for none
     ngram_buckets: int = 0  # rows that those runs are hashed into
     sparse_ngrams: bool = False  # they are in the spelling channel instead
+    hashed_words: bool = False  # there, a word outside the vocabulary counts by a hash of its spelling
     char_ngrams: list[int] | None = None  # the shortest and longest runs of letters in that channel
     ngram_edges: bool = False  # a text's first and last tokens also count as such
     ngram_margin: float = 0.0  # by how much that channel's loss asks the true class to lead
@@ -88,7 +89,7 @@ class Shape(_Part):
     @property
     def reads_letters(self) -> bool:
         """Whether its tokenizer should spell out unknown words."""
-        return bool(self.char_ngrams or self.overlap_buckets)
+        return bool(self.char_ngrams or self.hashed_words or self.overlap_buckets)
 
     @property
     def ngram_sides(self) -> int:

@@ -16,7 +16,7 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .letters import letter_runs, spread
-from .ngrams import by_root, by_row, token_runs
+from .ngrams import by_root, by_row, hashed_words, token_runs
 from .pooling import bag
 from .words import offsets_after, trust, whole_words, word_starts
 
@@ -65,7 +65,8 @@ class Lexicon(Channel):
     def logits(self, encoder: nn.Module, ids: Tensor, offsets: Tensor) -> Tensor:
         config, (words, word_offsets), sums = self.config, whole_words(self.config, ids, offsets), []
         if config.sparse_ngrams:
-            keys, key_offsets = token_runs(words, word_offsets, config.ngram_order, config.ngram_edges)
+            tokens = hashed_words(config, ids, offsets)
+            keys, key_offsets = token_runs(tokens, word_offsets, config.ngram_order, config.ngram_edges)
             sums.append(by_root(self._sums(keys, key_offsets), key_offsets.diff()))
         if config.char_ngrams:  # by word first, which rounds less in a long text
             keys, key_offsets = letter_runs(self, config.char_ngrams, ids, word_starts(config, ids, offsets))

@@ -12,20 +12,37 @@ from .channel import Channel
 from .compatibility import init
 from .compression import PackedTable
 from .pooling import bag
-from .words import offsets_after
+from .words import offsets_after, whole_words, word_starts
 
 if TYPE_CHECKING:
     from .configuration_swem import SWEMConfig
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
-# Saved weights depend on all three numbers.
+# Saved weights depend on all these numbers.
 _MULTIPLIER = 1_327_217_885
-MODULUS = 2**31
+MODULUS, PRIME = 2**31, 2**31 - 1
 EDGE = 2**30  # the id that stands for either end of a text
 
 
 def hashed(state: Tensor, ids: Tensor | int) -> Tensor:
     return (state + ids + 1) * _MULTIPLIER % MODULUS
+
+
+def hashed_words(config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+    """(words,): each word's id or, if it is spelled out, a hash of its spelling.
+
+    So a word can have weights of its own without standing in the vocabulary.
+    """
+    words = whole_words(config, ids, offsets)[0]
+    if not config.hashed_words or config.first_byte_id is None:
+        return words
+    starts = word_starts(config, ids, offsets)
+    owners, places = starts.cumsum(0) - 1, torch.arange(ids.shape[0], device=ids.device)
+    byte = ids - config.first_byte_id
+    values = byte.where((byte >= 0) & (byte < 256), ids + 256)  # the same wherever the bytes' ids lie
+    parts = hashed(hashed(places - places[starts][owners], 0), values).square() % PRIME  # squared, so that order counts
+    keys = torch.zeros_like(words).index_add(0, owners, parts) % MODULUS
+    return keys.where(words == config.unknown_id, words)
 
 
 class NgramChannel(Channel):

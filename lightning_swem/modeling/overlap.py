@@ -13,7 +13,7 @@ from .compatibility import init
 from .compression import PackedTable
 from .description import MEASURES, OVERLAP_UNITS
 from .letters import letter_runs
-from .ngrams import EDGE, MODULUS, by_root, by_row, hashed
+from .ngrams import EDGE, MODULUS, PRIME, by_root, by_row, hashed
 from .pairs import match
 from .pooling import bag
 from .words import offsets_after, trust, whole_words, word_starts
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .configuration_swem import SWEMConfig
 
 _RUN, _STEM_RUNS = 3, 3  # letters in a run; the first three runs hold a word's first four letters
-_PRIME = 2**31 - 1
 
 
 class Overlap(Channel):
@@ -112,7 +111,7 @@ def _word_keys(words: Tensor, runs: Tensor, offsets: Tensor) -> tuple[Tensor, Te
     counts = offsets.diff()
     firsts = offsets[:-1].repeat_interleave(counts, output_size=runs.shape[0])
     places = torch.arange(runs.shape[0], device=runs.device) - firsts
-    parts, by_id = (runs + places).square() % _PRIME, hashed(words, 0) * (counts == 0)  # squared, so that order counts
+    parts, by_id = (runs + places).square() % PRIME, hashed(words, 0) * (counts == 0)  # squared, so that order counts
     whole, stem = (offsets_after(its, offsets).diff() + by_id for its in (parts, parts * (places < _STEM_RUNS)))
     return whole % MODULUS, stem % MODULUS
 

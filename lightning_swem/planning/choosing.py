@@ -108,7 +108,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     compares = _compares_words(chosen, data)
     letters = _char_ngrams(options, chosen, data, why)
     is_sparse = _chooses_ngrams(options, chosen, data) and not options.ngram_buckets
-    is_sparse = is_sparse and (letters is not None or data.outputs > _FEW_CLASSES)
+    is_sparse = is_sparse and (letters is not None or data.outputs > _FEW_CLASSES or not _is_large(data))
     has_many_labels = is_sparse and data.outputs > _MANY_LABELS  # the head would take most of the time, and add little
     divisor = 2 if has_many_labels and data.vectors == "none" else divisor
     head_width = _REFINED_HEAD_WIDTH // divisor if is_refined or has_many_labels or compares else data.task.head_width
@@ -143,6 +143,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
         head_dropout=float(chosen.head_dropout),
         ngram_buckets=(options.ngram_buckets or buckets) if has_table else 0,
         sparse_ngrams=is_sparse,
+        hashed_words=is_sparse,
         char_ngrams=letters,
         overlap_buckets=_overlap_buckets(data) * compares,
         alignment_dim=_ALIGNMENT_DIM * (compares and data.vectors != "none"),
@@ -196,7 +197,7 @@ def _channel_weights(shape: Shape, data: Statistics) -> list[float] | None:
     if not shape.has_lexicon or not data.task.has_classes:
         return ([0.5, 0.5] if has_vectors else [0.3, 0.7]) if shape.naive_bayes_steps else None
     is_wide = not data.task.is_exclusive and data.outputs <= _MANY_LABELS
-    head = 0.8 if data.is_paired else 0.5 if has_vectors or is_wide else 0.2
+    head = 0.8 if data.is_paired else 0.5 if has_vectors or is_wide else 0.1
     table = round((1 - head) / 4, 2) * has_table
     return [head, *[table] * has_table, round(1 - head - table, 2)]
 

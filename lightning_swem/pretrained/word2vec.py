@@ -37,13 +37,14 @@ def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Toke
     """From the training and unlabeled texts, by the corpus's tokenizer or this one. The commonest words come first."""
     from gensim.models import Word2Vec
 
-    words, texts = corpus.running_text(tokenizer)
-    if not (tokens := len(texts.ids)):
-        raise InputError("The training texts hold no words to train word2vec on.")
+    tokenizer, texts = corpus.running_text(tokenizer)
+    counts = np.where(np.arange(tokenizer.vocab_size) == tokenizer.unknown_id, 0, texts.counts(tokenizer.vocab_size))
+    if not (tokens := int(counts.sum())):
+        raise InputError("The training texts share no words to train word2vec on.")
     model = Word2Vec(
-        _Sentences(np.array(words, object), texts),
+        _Sentences(np.array(tokenizer.words, object), texts, tokenizer.unknown_id),
         vector_size=width or WORD2VEC_WIDTH,
-        min_count=min(5, 1 + tokens // 200_000, int(texts.counts(1).max())),
+        min_count=min(5, 1 + tokens // 200_000, int(counts.max())),
         epochs=min(50, max(5, _TOKENS_TO_READ // tokens)),
         seed=seed % 2**32,
         workers=1,  # with more, the same seed would give other vectors
@@ -55,8 +56,10 @@ def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Toke
 class _Sentences:
     words: np.ndarray
     texts: Ragged
+    unknown_id: int
 
     def __iter__(self) -> Iterator[list[str]]:
         for start, stop in pairwise(self.texts.offsets.tolist()):
             for at in range(start, stop, _LONGEST_SENTENCE):
-                yield self.words[self.texts.ids[at : min(stop, at + _LONGEST_SENTENCE)]].tolist()
+                ids = self.texts.ids[at : min(stop, at + _LONGEST_SENTENCE)]
+                yield self.words[ids[ids != self.unknown_id]].tolist()

@@ -45,7 +45,7 @@ def measure(lab: Lab) -> dict[str, Any]:
     for name, settings in models.items():
         for seeded in lab.seeded(settings):
             fitted, record = lab.train(name, seeded)
-            encoder, texts = fitted.module.model.swem.cpu(), fitted.data.corpus.ids("test")
+            encoder, texts = fitted.module.model.swem.cpu(), fitted.data.corpus.word_ids("test")
             values = divergences(encoder.embed_tokens.weight.float().numpy(), encoder.word_clusters.numpy(), texts)
             records[name].append(record)
             tested[name].append(outcomes(fitted))

@@ -30,7 +30,7 @@ def measure(lab: Lab) -> dict[str, Any]:
     fitted, record = lab.train("swem-max", replace(settings, vectors="none", embedding_dim=width), callbacks=[start])
 
     corpus = fitted.data.corpus
-    seen = np.unique(corpus.ids("train").ids)
+    seen = np.setdiff1d(corpus.word_ids("train").ids, corpus.tokenizer().unknown_id)
     words = [corpus.tokenizer().words[index] for index in seen.tolist()]
     learned = fitted.module.model.swem.embed_tokens.weight.detach().float().cpu().numpy()[seen]  # (words, width)
     values = {"learned": _distribution(learned)}
@@ -60,7 +60,7 @@ def _distribution(values: np.ndarray) -> dict[str, Any]:
 
 def _counts_by_class(corpus: Corpus) -> np.ndarray:
     """(vocabulary, classes): how often each token occurs in the training rows of each class."""
-    texts, targets = corpus.ids("train"), np.asarray(corpus.targets("train").values)
+    texts, targets = corpus.word_ids("train"), np.asarray(corpus.targets("train").values)
     counts = np.zeros((corpus.tokenizer().vocab_size, len(corpus.classes())), np.int32)
     np.add.at(counts, (texts.ids, targets.repeat(len(texts) // len(targets)).repeat(np.diff(texts.offsets))), 1)
     return counts

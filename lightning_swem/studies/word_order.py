@@ -4,11 +4,14 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import code, table
 from lightning_swem.base.errors import InputError
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.words import word_starts
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
 from lightning_swem.text.ragged import Ragged
@@ -17,7 +20,7 @@ _FLIPS_SHOWN, _CHARACTERS_SHOWN = 20, 300
 
 
 class ShuffledCorpus(Corpus):
-    """The tokens of each training text are in one random order. Validation and test texts stay as they are."""
+    """The words of each training text are in one random order. Validation and test texts stay as they are."""
 
     def __init__(self, corpus: Corpus, seed: int) -> None:
         vars(self).update(vars(corpus))
@@ -28,7 +31,10 @@ class ShuffledCorpus(Corpus):
         if name != "train":
             return texts
         owners = np.repeat(np.arange(len(texts)), np.diff(texts.offsets))
-        order = np.lexsort((np.random.default_rng(self._seed).random(len(owners)), owners))
+        config = Description(first_byte_id=self.tokenizer().first_byte_id)
+        starts = word_starts(config, torch.tensor(texts.ids), torch.tensor(texts.offsets)).numpy()
+        ranks = np.random.default_rng(self._seed).random(len(owners))[starts.cumsum() - 1]  # a word's letters share one
+        order = np.lexsort((ranks, owners))
         return Ragged(texts.ids[order], texts.offsets)
 
 

@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tokenizers
 
 from lightning_swem.base.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
+from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.room import check_room
 from lightning_swem.text.rules import BYTES, DEFAULT_RULES, PAD, SPELLING_MODEL, Rules, word_model
@@ -202,6 +204,12 @@ class Tokenizer:
         subwords, backend = self._subwords, self._backend
         with _blaming_definition():
             return subwords(texts) if subwords else Ragged.from_lists([encode_slowly(backend, text) for text in texts])
+
+    def whole_words(self, texts: Ragged) -> Ragged:
+        """Its ids, with the unknown one for each word that it has spelled out."""
+        if self.first_byte_id is None:
+            return texts
+        return Ragged(*whole_words(np.asarray(texts.ids), texts.offsets, self.first_byte_id, self.unknown_id))
 
     def scanning_arrays(self) -> Scanning | None:
         return self._scanner.scanning_arrays() if self.is_compiled else None

@@ -27,6 +27,7 @@ from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.pretrained.word2vec import is_yet_to_train, train_word2vec, wants_word2vec
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
+from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.ranks import from_first_rank
 
@@ -228,6 +229,9 @@ class Builder:
             self.tokenizer = self.tokenizer.spelling_out()
             if corpus is not None:
                 corpus.adopt(self.tokenizer, None)
+        elif corpus is not None and self.tokenizer and self.tokenizer.words == [PAD, UNKNOWN]:
+            advice = "give it --vectors or a --tokenizer, or use the default model"
+            corpus.notice_once(f"No two training rows share a word, so this model knows none; {advice}.")
         size = encoder.config.vocab_size if encoder else self._vocab_size or getattr(self.tokenizer, "vocab_size", 0)
         width = vectors.width if vectors else None
         self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
@@ -238,7 +242,7 @@ class Builder:
             encoder.config = config
             if outputs:
                 model.swem = encoder
-        ids = corpus.ids("train") if corpus and (vectors or config.standardised) else None
+        ids = corpus.word_ids("train") if corpus and (vectors or config.standardised) else None
         if vectors and self.tokenizer:
             table = model.get_input_embeddings().weight
             found, self.vector_coverage = copy_vectors(table, self.tokenizer, vectors, ids)

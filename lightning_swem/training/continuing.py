@@ -21,11 +21,11 @@ from lightning_swem.learning.learners import grown
 from lightning_swem.learning.pretrained import copy_vectors
 from lightning_swem.learning.rehearsal import Rehearsal
 from lightning_swem.modeling.configuration_swem import SWEMConfig
+from lightning_swem.modeling.description import FORMAT_VERSION
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.pretrained.vectors import resolve_vectors
 from lightning_swem.pretrained.word2vec import is_yet_to_train
 from lightning_swem.serving.predictor import checked_network
-from lightning_swem.text.vocabulary import Vocabulary
 from lightning_swem.training.builder import Builder, Model, encoder_of
 from lightning_swem.training.restoring import DROPOUTS
 
@@ -91,10 +91,11 @@ class Continuation:
             vectors or config.embedding_mode != "frozen" or ((config.ngram_order or config.char_ngrams) and not is_vlae)
         )
         if tokenizer and tokenizer.is_compiled and can_learn_words:  # a subword tokenizer spells them with its pieces
-            builder.tokenizer = tokenizer = corpus.learn(Vocabulary(base=tokenizer))
+            builder.tokenizer = tokenizer = corpus.learn(vectors, base=tokenizer)
         if builder.labels:
             builder.labels = corpus.labelled("train").classes_after(builder.labels)
             self.rehearsal = _rehearsal(model, corpus, builder.labels)
+        config.update({"hashed_words": config.sparse_ngrams, "format_version": FORMAT_VERSION})
         model = grown(model, tokenizer.vocab_size if tokenizer else 0, builder.labels)
         encoder, builder.vectors, self._grown_for = encoder_of(model), None, corpus.key
         if vectors and tokenizer:

@@ -205,9 +205,10 @@ class _Backward:
     row_gradients: bool
     result: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
-    def run(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with self.tables.scratch_lock:
-            return lexicon_gradient(gradient, self.ids, self.offsets, self.tables.for_kernels, self.tables.scratch)
+
+def _gradient(tables: _Tables, gradient: np.ndarray, ids: I32, offsets: I64) -> tuple[np.ndarray, np.ndarray]:
+    with tables.scratch_lock:
+        return lexicon_gradient(gradient, ids, offsets, tables.for_kernels, tables.scratch)
 
 
 class _Start(torch.autograd.Function):
@@ -221,7 +222,10 @@ class _Start(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.work.result = beside(partial(ctx.work.run, gradient.numpy().copy()), _RUNS_IN_A_WORD * len(ctx.work.ids))
+        work = ctx.work
+        # `result` must not refer to `work`: that cycle would keep each step's arrays until a full collection.
+        job = partial(_gradient, work.tables, gradient.numpy().copy(), work.ids, work.offsets)
+        work.result = beside(job, _RUNS_IN_A_WORD * len(work.ids))
         return gradient.new_zeros(()), None, None
 
 

@@ -33,7 +33,7 @@ class NgramLearner(Learner):
         wants_sizes = config.naive_bayes_steps and learning.optimizer == "adagrad"
         if corpus and wants_sizes and task_of(config.problem_type).is_exclusive:
             classes, weights = np.asarray(corpus.targets("train").values), corpus.splits["train"].relative_weights()
-            sizes = naive_bayes.step_sizes(config, corpus.ids("train"), classes, weights).to(table)
+            sizes = naive_bayes.step_sizes(config, corpus.word_ids("train"), classes, weights).to(table)
         return {table: Rule.for_table(learning, learning.ngram_learning_rate, sizes)}
 
     def carry_over(self, old: Model, new: Model) -> None:

@@ -49,7 +49,9 @@ class OverlapLearner(Learner):
         is_new = not channel.weight.any()
         tensors = letters_of(tokenizer, config.vocab_size, is_new or config.overlap_letters > 1)
         if is_new and corpus is not None:
-            tensors["commonness"] = _commonness(corpus.ids("train"), config.vocab_size)
+            tensors["commonness"] = _commonness(corpus.word_ids("train"), config.vocab_size)
+            if config.unknown_id is not None:  # it stands for many words, each of them rare
+                tensors["commonness"][config.unknown_id] = 0
         for name, array in tensors.items():
             setattr(channel, name, torch.from_numpy(array).to(getattr(channel, name)))
         config.overlap_letters = len(channel.letters)

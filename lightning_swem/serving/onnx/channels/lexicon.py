@@ -1,15 +1,19 @@
 """The channel of `modeling/lexicon.py`."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import TensorProto
 
-from lightning_swem.kernels.words import BY_CHANCE
+from lightning_swem.kernels.lexicon import Index
+from lightning_swem.kernels.ngrams import PRIME, STATE_BITS
+from lightning_swem.kernels.words import BY_CHANCE, BY_HASH
 from lightning_swem.serving.channels.lexicon import Scorer
-from lightning_swem.serving.onnx.channels.ngrams import by_row, token_runs
+from lightning_swem.serving.onnx.channels.ngrams import by_row, hashed, token_runs
 from lightning_swem.serving.onnx.flat import added, flat, spread, texts_of
 from lightning_swem.serving.onnx.graph import Padded, Value
 from lightning_swem.serving.onnx.letters import Runs, Spelled, letter_runs
-from lightning_swem.serving.onnx.words import count_known
+from lightning_swem.serving.onnx.words import count_known, word_starts
 
 
 def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
@@ -17,7 +21,7 @@ def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
     graph, index, sums = words.graph, scorer.index, []
     table, familiar = _Table(words, scorer), count_known(words, index.unknown)
     if index.order:
-        keys, inside = token_runs(words, index.order, index.edges)
+        keys, inside = token_runs(_hashed_words(words, index), index.order, index.edges)
         runs = Runs(flat(graph, keys), flat(graph, graph.integers(inside)), texts_of(graph, keys))
         sums.append(table.sums(runs, *table.find(runs)))
     if index.longest:
@@ -26,6 +30,24 @@ def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
         sums.append(table.sums(runs, rows, found))
         familiar = graph("Add", familiar, _familiarity(words, runs, found, spelled))
     return graph("Add", by_row(graph, graph("Sum", *sums), scorer.labels, scorer.is_paired), scorer.bias), familiar
+
+
+def _hashed_words(words: Padded, index: Index) -> Padded:
+    """As in `hashed_words` of `modeling/ngrams.py`."""
+    graph, tokens = words.graph, words.spelled
+    if tokens is None or index.unknown_in_ngrams != BY_HASH:
+        return words
+    starts, zeros = word_starts(tokens, index.first_byte), graph("Mul", words.ids, 0)
+    owners = graph("Max", graph("Sub", graph("CumSum", starts, 1), 1), 0)  # (texts, length): each id's word
+    firsts = graph("ScatterElements", zeros, owners, graph("Mul", starts, tokens.places), axis=1, reduction="add")
+    places = graph("Sub", tokens.places, graph("GatherElements", firsts, owners, axis=1))
+    byte = graph("Sub", tokens.ids, index.first_byte)
+    is_byte = graph("And", graph("GreaterOrEqual", byte, 0), graph("Less", byte, 256))
+    roots = hashed(graph, hashed(graph, places, 0), graph("Where", is_byte, byte, graph("Add", tokens.ids, 256)))
+    inside = graph.integers(graph("Less", tokens.places, tokens.lengths))
+    parts = graph("Mul", graph("Mod", graph("Mul", roots, roots), PRIME), inside)
+    keys = graph("Mod", graph("ScatterElements", zeros, owners, parts, axis=1, reduction="add"), 1 << STATE_BITS)
+    return replace(words, ids=graph("Where", graph("Equal", words.ids, index.unknown), keys, words.ids))
 
 
 def _familiarity(words: Padded, runs: Runs, found: Value, spelled: Spelled) -> Value:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lightning_swem.kernels.ngrams import EDGE, STATE_BITS
-from lightning_swem.kernels.overlap import PRIME, RUN, STEM_RUNS
+from lightning_swem.kernels.ngrams import EDGE, PRIME, STATE_BITS
+from lightning_swem.kernels.overlap import RUN, STEM_RUNS
 from lightning_swem.serving.channels.overlap import Scorer
 from lightning_swem.serving.onnx.channels.head import match
 from lightning_swem.serving.onnx.channels.ngrams import by_row, hashed
