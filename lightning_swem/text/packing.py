@@ -12,8 +12,10 @@ from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, first_line, listing
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zst": rb"\x28\xb5\x2f\xfd", "zip": rb"PK\x03\x04"}
+_MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zip": rb"PK\x03\x04"}
+_MAGIC["zst"] = rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"  # a data frame, or a skippable one as pzstd writes
 _MAGIC["bz2"] = rb"BZh[1-9](1AY&SY|\x17rE8P)"  # a text may begin with the letters alone
+_MAGIC_BYTES = 10
 _BUFFER_BYTES, _READ_AHEAD_BYTES = 1 << 16, 1 << 20
 _SUSPECT_RATIO = 100
 _EMPTY_ZSTANDARD = b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
@@ -21,7 +23,7 @@ _EMPTY_ZSTANDARD = b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
 
 def _format_of(stream: Any) -> str | None:
     """xopen would believe a file's name, and a plain file need not wait for its import."""
-    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, stream.peek(10))), None)
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, stream.peek(_MAGIC_BYTES))), None)
 
 
 def packing_of(path: Path) -> str | None:
@@ -65,11 +67,15 @@ def check_unpacked_size(path: Path, name: str, member: str | None) -> None:
 def unpacked(stream: Any, name: str, most: float = float("inf"), member: str | None = None) -> io.BufferedReader:
     """A buffered stream as it is, or unpacked to at most `most` bytes."""
     if (kind := _format_of(stream)) is None:
+        if name.lower().endswith(PACKED_SUFFIXES) and len(stream.peek(_MAGIC_BYTES)) < _MAGIC_BYTES:
+            raise refuse_cut(name)
         return stream
     from xopen import xopen
 
     with _blaming(name):
         if kind == "zip":
+            if stream.seekable() and not zipfile.is_zipfile(stream):  # its directory is at its end
+                raise refuse_cut(name)
             archive = zipfile.ZipFile(stream)
             entry = archive.getinfo(only_member(archive, member))
             if entry.file_size > most:
@@ -100,12 +106,18 @@ def refuse_unpacked_size(name: str, most: float) -> InputError:
     return InputError(f"{name} unpacks to over {most / 2**20:,.0f} MB, the limit for its size; {advice}.")
 
 
+def refuse_cut(name: str) -> InputError:
+    return InputError(f"{name} is cut short, so it cannot be unpacked; copy or write it again.")
+
+
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
         raise
+    except EOFError as error:
+        raise refuse_cut(name) from error
     except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"{name} cannot be unpacked: {first_line(error)}.") from error
 

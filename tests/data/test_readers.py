@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import os
+import struct
 import threading
 import zipfile
 
@@ -366,3 +367,27 @@ def test_the_limits(read, monkeypatch):
     for pack in (gzip.compress, bz2.compress, lambda content: zipped({"a.csv": content})):
         with pytest.raises(InputError, match="unpacks to over"):
             read(pack(b"text,label\na,b,c\n" + b"x,a\n" * 1_000_000))  # before its first row is parsed
+
+
+def test_zstandard_may_start_with_a_skippable_frame(read):
+    frames = [pyarrow.compress(part, "zstd", asbytes=True) for part in (JSON_LINES[:100], JSON_LINES[100:])]
+    as_pzstd_writes = b"".join(struct.pack("<III", 0x184D2A50, 4, len(frame)) + frame for frame in frames)
+    assert read(as_pzstd_writes, "a.jsonl.zst") == ROWS
+    assert read(struct.pack("<II", 0x184D2A5F, 0) + CLEAN["a.jsonl.zst"], "export") == ROWS
+
+
+@pytest.mark.parametrize("size", [0, 1, 5, 40, -1])
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.bz2", "a.jsonl.xz", "a.jsonl.zst", "a.zip"])
+def test_a_cut_file_is_named_as_cut(name, size, refusal, model_folder, tmp_path):
+    (cut := tmp_path / name).write_bytes(CLEAN[name][:size])
+    (whole := tmp_path / "b.csv").write_bytes(CSV)
+    assert f"{name} is cut short" in refusal("predict", model_folder, cut)
+    for source in (cut, [whole, cut]):
+        with pytest.raises(InputError, match=f"{name} is cut short"):
+            rows_of(source)
+
+
+def test_a_parquet_file_without_bytes_is_no_empty_shard(refusal, model_folder, tmp_path):
+    (tmp_path / "0.parquet").write_bytes(PARQUET)
+    (tmp_path / "1.parquet").touch()
+    assert "1.parquet is cut short" in refusal("predict", model_folder, tmp_path)

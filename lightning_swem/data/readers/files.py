@@ -10,9 +10,16 @@ from lightning_swem.base.notices import RowNotices
 from lightning_swem.data.readers import columnar, excel, json_files, lines
 from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
-from lightning_swem.data.readers.source import Source
+from lightning_swem.data.readers.source import Source, suffix_of
 from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
-from lightning_swem.text.packing import archive_and_member, is_packed, open_unpacked, unpacked
+from lightning_swem.text.packing import (
+    PACKED_SUFFIXES,
+    archive_and_member,
+    is_packed,
+    open_unpacked,
+    refuse_cut,
+    unpacked,
+)
 
 _FEWEST_REGULAR_LINES = 3
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -33,7 +40,7 @@ def is_data_file(path: Path) -> bool:
 
 def is_blank(path: Path) -> bool:
     """Whether it is a file that, unpacked, holds no more than some spaces and line ends."""
-    if not path.is_file() or zipfile.is_zipfile(path):  # a workbook is an archive of several files
+    if not path.is_file() or suffix_of(path.name) in _BINARY_SUFFIXES or zipfile.is_zipfile(path):  # as a workbook is
         return False
     with open_unpacked(path, str(path)) as stream:
         return not stream.read(1024).strip() and not stream.read(1)
@@ -68,6 +75,8 @@ def _plain(read: lines.Lines, notices: RowNotices, reading: Reading, pairs: bool
 def _read(source: Source, pairs: bool) -> Table:
     reading = source.reading
     if not source.path.stat().st_size:
+        if source.name.lower().endswith((*PACKED_SUFFIXES, *_BINARY_SUFFIXES)):  # these have bytes even without rows
+            raise refuse_cut(source.name)
         if not reading.is_lenient:
             raise InputError(f"{source.name} is empty.")
         names = dict.fromkeys(map(str, ("text", "text_pair", "label", *reading.expected)), ())
