@@ -58,7 +58,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     threshold = scoring.chosen_threshold(parsed, predictor)
     scoring.protect_inputs(predictor, parsed.data, parsed.plot, parsed.errors)
 
-    with writing.opened(parsed.plot) as picture, writing.opened(parsed.errors) as errors:
+    with writing.opened(parsed.plot, _PICTURES) as picture, writing.opened(parsed.errors, listing.SUFFIXES) as errors:
         table, schema = scoring.open_input(parsed, parsed.data, predictor)
         targets = targets_for(predictor, split := read_split(table, schema))
         measurement, mistakes = Measurement(predictor, split, targets, positive, threshold), Mistakes(task)

@@ -7,7 +7,8 @@ from typing import IO, Any
 from lightning_swem.base.errors import InputError
 from lightning_swem.cli import writing
 
-FORMATS_HELP = "; a name that ends in .csv or .tsv gives that format"
+FORMATS_HELP = "; a name that ends in .json, .csv or .tsv gives that format"
+SUFFIXES = (*writing.JSON_SUFFIXES, *writing.TABLE_SUFFIXES)
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 

@@ -36,7 +36,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         scoring.input_batches(parsed, predictor, shows_progress=True),
         Shortlist(predictor, parsed.rows),
     )
-    with writing.opened(parsed.output) as file:
+    with writing.opened(parsed.output, listing.SUFFIXES) as file:
         for batch in batches:
             shortlist.add(batch.texts, batch.pairs, batch.ids)
         if len(chosen := shortlist.chosen(parsed.seed)) < parsed.rows:

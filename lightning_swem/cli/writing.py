@@ -8,20 +8,24 @@ import os
 import re
 import stat
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.files import naming, replacing
+from lightning_swem.base.formulas import escape_formula
 from lightning_swem.base.labels import is_missing
 
-_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width forms
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+JSON_SUFFIXES, TABLE_SUFFIXES, HTML_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv"), (".html", ".htm")
+_TEXT_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, *HTML_SUFFIXES)
+_OTHER_FORMATS = """xlsx xlsm xlsb xls ods parquet pq arrow feather orc avro npy npz pt pkl pickle safetensors h5 db
+    sqlite gz bz2 xz zst zip tar tgz 7z tab psv xml yaml yml md tex rtf doc docx pdf png svg jpg jpeg"""
+_FORMAT_SUFFIXES = {*_TEXT_SUFFIXES, *(f".{name}" for name in _OTHER_FORMATS.split())}  # unlike .txt or .out
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069](?!(?<=\r)\n)")
 _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # a terminal obeys these, or a reader ends a line
-_NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".gz", ".zip")
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
@@ -35,8 +39,13 @@ def shows_progress(parsed: argparse.Namespace) -> bool:
 
 
 @contextmanager
-def opened(output: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first."""
+def opened(output: Path | None, suffixes: Sequence[str] = _TEXT_SUFFIXES) -> Iterator[IO[bytes]]:
+    """Standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
+
+    Args:
+        suffixes: Those of the formats that the caller writes. A name that promises another format is refused. In a
+            .json file, the caller's JSON lines become one list.
+    """
     if output is None or _is_standard_output(output):  # replacing that would lose what `>>` is to keep
         yield sys.stdout.buffer
     elif output.is_dir():
@@ -44,11 +53,25 @@ def opened(output: Path | None) -> Iterator[IO[bytes]]:
     elif output.exists() and not output.is_file():  # a device or a pipe
         with naming(output), output.open("wb") as file:
             yield file
-    elif output.suffix.lower() in _NOT_WRITTEN:
-        raise InputError(f"Results are not written as {output.suffix}; choose another name for {output}.")
+    elif output.suffix.lower() in _FORMAT_SUFFIXES.difference(suffixes):
+        advice = f"end the name of {output} in one of {', '.join(suffixes)}"
+        raise InputError(f"These results are not written as {output.suffix}; {advice}.")
     else:
         with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output) as file:
-            yield file
+            is_document = output.suffix.lower() == ".json"
+            with _as_json_list(file) if is_document else nullcontext(file) as stream:
+                yield stream
+
+
+@contextmanager
+def _as_json_list(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as lines:
+        yield lines
+        lines.seek(0)
+        file.write(b"[")
+        for number, line in enumerate(lines):
+            file.write((b",\n" if number else b"\n") + line.rstrip(b"\n"))
+        file.write(b"\n]\n")
 
 
 def _is_standard_output(output: Path) -> bool:
@@ -103,7 +126,7 @@ def _cell(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return escape_formula(text)
 
 
 def printable(text: object) -> str:

@@ -5,13 +5,16 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any
 
+from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.formulas import is_escaped, needs_escape
 from lightning_swem.base.notices import RowNotices, notice
 from lightning_swem.data.names import KNOWN_NAMES
-from lightning_swem.data.tables import Reading, Row, Rows, Table, simplified
+from lightning_swem.data.tables import Reading, Row, Rows, Table, refuse_long_text, simplified
 
 _SAMPLE_ROWS, _TITLE_ROWS = 200, 20
 _LONGEST_NAME = 60
@@ -140,6 +143,22 @@ def grid_table(read: Callable[[], Rows], notices: RowNotices, reading: Reading) 
         taken = f"the header ({listing(names)})" if layout.has_header else "data, not for a header"
         notice(f"{notices.place(first)} is taken for {taken}; {_FLAGS} settles it.")
 
+    is_own_list = {"row", "text"} <= set(names)  # as `suggest`, `audit` and `--errors` write
+
+    @cache
+    def escapes_formulas() -> bool:
+        """A writer that escapes one formula escapes them all. Otherwise, the apostrophes belong to the texts."""
+        texts = (cell for _, cells in read() for cell in cells if isinstance(cell, str))
+        return all(is_escaped(text) or not needs_escape(text) for text in texts)
+
+    def unescaped(number: int, cell: str) -> str:
+        if is_own_list:
+            return cell[1:]
+        if not escapes_formulas():
+            return cell
+        notices.add_once(number, "has a ' that guards against a spreadsheet's formulas, and all such are taken off")
+        return cell[1:]
+
     def select(columns: list[str]) -> Rows:
         positions, empty = [names.index(column) for column in columns], deque[int]()
         for number, cells in read():
@@ -155,10 +174,13 @@ def grid_table(read: Callable[[], Rows], notices: RowNotices, reading: Reading) 
                 notices.add(number, "repeats the header, so it is not a row")
                 continue
             if len(cells) != width:
+                if any(len(str(cell)) > limits.TEXT_CHARACTERS for cell in cells):  # the likelier cause
+                    raise refuse_long_text(notices, number)
                 if len(cells) < needed or filled(cells[width:]):
                     fault = f"has {len(cells)} fields, but the table ({listing(names)}) has {width}"
                     reading.reject(notices, number, fault, "put its text in quotes, or check --separator")
                 cells = cells + [None] * width
-            yield number, [cells[position] for position in positions]
+            values = (cells[position] for position in positions)
+            yield number, [unescaped(number, value) if is_escaped(value) else value for value in values]
 
     return Table(notices, names, select)
