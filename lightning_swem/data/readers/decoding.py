@@ -17,6 +17,7 @@ _LEGACY = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18
 _WESTERN_SHARE = 0.7  # of the best confidence; with it, Windows-1252 wins, since English with a "£" fits others too
 _LONG_HEAD, _EVIDENCE, _LOOK_AHEAD = 1 << 15, 1 << 16, 1 << 24  # bytes
 _MORE_THAN_CHANCE = 12  # UTF-8's continuation bytes in a line; the GB18030 of a short word may be valid UTF-8
+_OTHER_CELLS = 1 << 16  # characters
 _FLAG = "name its encoding with --encoding (in Python, encoding=)"
 
 
@@ -45,17 +46,27 @@ def _line_ending(start: str, size: int) -> str:
     return "\r" if is_short or returns > max(8, 2 * feeds) else "\n"
 
 
+def longest_row() -> int:
+    """The characters that a row of a file may take for a text within the limit: JSON spells an emoji with twelve."""
+    return 12 * limits.TEXT_CHARACTERS + _OTHER_CELLS
+
+
 def text_lines(
-    stream: Any, encoding: str | None, notices: RowNotices, piece: int | None = None
+    stream: Any, encoding: str | None, notices: RowNotices, piece: int | None = None, longest: int | None = None
 ) -> Generator[str, None, None]:
-    """The lines of a buffered stream, with their endings. With `piece`, a longer one is cut rather than refused."""
+    """The lines of a buffered stream, with their endings. With `piece`, a longer one is cut rather than refused.
+
+    Args:
+        longest: The most characters in a line. By default, those of one text and a line ending.
+    """
     is_suspect = not _is_utf8(codecs.utf_8_decode(stream.peek(), "surrogateescape")[0])
     file, number, ahead = as_text(stream, encoding, notices.name), 0, deque[str]()
     codec = file.encoding if encoding or file.encoding != "utf-8" else None
-    size = piece or limits.TEXT_CHARACTERS + 1
+    longest = longest or limits.TEXT_CHARACTERS + 2
+    size = piece or longest + 1
     while line := ahead.popleft() if ahead else file.readline(size):
         number += 1
-        if piece is None and len(line) > limits.TEXT_CHARACTERS:
+        if piece is None and len(line) > longest:
             raise refuse_long_text(notices, number)
         if not line.isascii():
             if codec is None:  # only now, because a file's first accent may come after gigabytes of ASCII

@@ -81,7 +81,8 @@ def read_delimited(source: Source, dialect: Dialect) -> Table:
 
 def _records(lines: Iterable[str], dialect: Dialect, notices: RowNotices | None = None) -> Iterator[Row]:
     """If quoting cannot explain a row, its first line is read without, and the others are read again."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.TEXT_CHARACTERS))  # its own is less than a long document
+    # Its own limit is less than a long document. Ours leaves room to tell a text that is too long from a stray quote.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.TEXT_CHARACTERS))
     separator, remaining, taken, again = dialect.separator, iter(lines), list[str](), deque[str]()
 
     def feed() -> Iterator[str]:

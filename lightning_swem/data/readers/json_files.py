@@ -66,7 +66,8 @@ def _document_text(source: Source) -> str | None:
         if filled == 2 and not part.isspace() and _parsed("".join(parts)) is not _UNREADABLE:
             return None
         parts.append(part)
-        if (size := size + len(part)) > limits.JSON_DOCUMENT_BYTES:
+        size += len(part if part.isascii() else part.encode(errors="replace"))
+        if size > limits.JSON_DOCUMENT_BYTES:
             limit = f"{limits.JSON_DOCUMENT_BYTES >> 20} MB, the limit for one JSON document"
             raise InputError(f"{source.name} is over {limit}; save it as JSON Lines, or pass --format jsonl.")
     return "".join(parts)

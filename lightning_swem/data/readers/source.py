@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from lightning_swem.base.notices import RowNotices
-from lightning_swem.data.readers.decoding import text_lines
+from lightning_swem.data.readers.decoding import longest_row, text_lines
 from lightning_swem.data.tables import Reading
 from lightning_swem.text.packing import PACKED_SUFFIXES, check_unpacked_size, is_packed, only_member, open_unpacked
 
@@ -50,7 +50,7 @@ class Source:
 
     def lines(self, piece: int | None = None) -> Generator[str, None, None]:
         with self.open() as stream:
-            yield from text_lines(stream, self.reading.encoding, self.notices, piece)
+            yield from text_lines(stream, self.reading.encoding, self.notices, piece, longest_row())
 
     @cached_property
     def archived(self) -> list[zipfile.ZipInfo]:
