@@ -1,6 +1,7 @@
 """A label, as the user gave it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from lightning_swem.base.errors import InputError, listing
@@ -10,10 +11,15 @@ Label = str | int | float | bool
 
 def label_index(label: Label, labels: Sequence[Label], what: str = "label") -> int:
     """Its place among the labels, which match as text."""
-    for spell in (str, without_zero_decimals):
+    for spell in (str, composed, without_zero_decimals):
         if spell(label) in (names := list(map(spell, labels))):
             return names.index(spell(label))
     raise InputError(f"The {what} {label!r} is not one of {listing(labels)}.")
+
+
+def composed(label: object) -> str:
+    """As text in NFC, where a letter and its combining accent equal the accented letter."""
+    return unicodedata.normalize("NFC", str(label))
 
 
 def without_zero_decimals(label: object) -> str:

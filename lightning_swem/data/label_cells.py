@@ -1,6 +1,8 @@
 """The ways in which people write labels: in a cell, in a column for each, and after a round trip through pandas."""
 
+import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
@@ -15,6 +17,8 @@ from lightning_swem.tasks.task import UnfitLabelError
 
 _MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
 _WRITTEN_MAPPING = re.compile(r"""\{\s*['"].*:.*\}""", re.DOTALL)
+_BRACKETED = re.compile(r"\[[^][\r\n]*\]|\{[^{}:\r\n]*\}")
+_DECIMAL = re.compile(r"\s*([0-9]+)[.,]([0-9]+)\s*")
 _WRAPPERS = ("cats", "choices")  # spaCy's and Label Studio's
 _MISSING = {"<NA>", "#N/A"}
 MAYBE_MISSING = {"nan", "NaN", "null", "NULL"}  # the first is also a language's code
@@ -83,7 +87,7 @@ def _is_no_name(value: Any) -> bool:
 
 def restored_integers(distinct: Sequence[Any], has_gaps: bool) -> dict[Any, Any]:
     """By value, what it was before a missing one made pandas write 1 as 1.0. Empty unless the column shows that."""
-    if not all(re.fullmatch(r"-?[0-9]{1,15}(\.0)?", str(value)) for value in distinct):
+    if not all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.0)?", str(value)) for value in distinct):
         return {}
     pairs = [(value, text) for value in distinct if (text := without_zero_decimals(value)) != str(value)]
     if not has_gaps and not set(map(str, distinct)).intersection(text for _, text in pairs):
@@ -111,6 +115,36 @@ def lone_labels(distinct: Sequence[Any]) -> dict[Any, Any]:
     """Written lists as real ones, if none holds two labels, so that they can be classes too."""
     rows = list(takewhile(lambda row: row is not None and len(row) <= 1, map(written_list, distinct)))
     return dict(zip(distinct, rows, strict=True)) if len(rows) == len(distinct) else {}
+
+
+def unquoted_lists(distinct: Sequence[Any], is_multi_label: bool) -> dict[Any, tuple[str, ...]]:
+    """Lists as Spark and PostgreSQL write them, [a, b] and {a,b}. Without any comma, they may be names like [BUG]."""
+    if not all(isinstance(value, str) and _BRACKETED.fullmatch(value) for value in distinct):
+        return {}
+    unread = [value for value in distinct if written_list(value) is None and re.search(r"[^\W\d]", value)]
+    if not unread or not (is_multi_label or any("," in value for value in unread)):
+        return {}
+    rows = csv.reader((value[1:-1] for value in distinct), skipinitialspace=True)
+    return {value: tuple(filter(None, map(str.strip, row))) for value, row in zip(distinct, rows, strict=True)}
+
+
+def are_codes(numbers: Sequence[Any]) -> bool:
+    """Whether they are spelled as no quantity is: padded, as 01.10, or counting on from 1.9 to 1.10 like versions."""
+    parts = [match.groups() for number in numbers if isinstance(number, str) and (match := _DECIMAL.fullmatch(number))]
+    if any(len(whole) > 1 and whole.startswith("0") for whole, _ in parts):
+        return True
+    fractions = {fraction for _, fraction in parts}
+    are_counts = all(fraction == str(int(fraction)) for fraction in fractions)  # unlike the cents of 1.05
+    return are_counts and "10" in fractions and any(len(fraction) == 1 for fraction in fractions)
+
+
+def may_be_codes(cells: Sequence[Any]) -> bool:
+    """Whether they are like 10.10, 10.20 and 11.10: with zeros that no number needs, all recurring, and no scale."""
+    counts = Counter(cell for cell in cells if as_number(cell) is not None)
+    if min(counts.values()) < 2 or not any(re.fullmatch(r"[0-9]+\.[0-9]+0", str(cell)) for cell in counts):
+        return False
+    steps = np.diff(sorted(as_number(cell) or 0 for cell in counts))
+    return not np.allclose(steps, steps[0])
 
 
 def _as_tuple(value: Any) -> Any:

@@ -9,8 +9,9 @@ from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.notices import notice
 from lightning_swem.data import label_cells
+from lightning_swem.data.names import CLASS_NAMES
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import LeftOut, Table
+from lightning_swem.data.tables import LeftOut, Table, simplified
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
 from lightning_swem.tasks import labels as labelling
 from lightning_swem.tasks.chances import Chances
@@ -103,7 +104,7 @@ class LabelColumn(Cells):
             task = self._task or self._guessed_task(distinct)
             if separator is None and (separator := task.separator_in(distinct)):
                 notice(f"The labels of {split.name} are cut at each {separator!r}; --label-separator names another.")
-            labels = self._parsed(task, distinct, separator)
+            labels = _with_merged_accents(self._parsed(task, distinct, separator))
         except UnfitLabelError as error:
             raise self._refusal(self._numbers[self.values.index(error.args[0])], *error.args) from None
         split = replace(split, labels=labels, declared_classes=self._declared, task=task, label_separator=separator)
@@ -157,14 +158,30 @@ class LabelColumn(Cells):
             notice(f"The labels of {name} are lists of zeros and ones, so each place is a label: 0 to {width - 1}.")
             self._replace(ones)
             self._declared = list(range(width))
+        if self._task != CLASSIFICATION:
+            self._replace(label_cells.unquoted_lists(self._distinct(), self._task == MULTI_LABEL))
         self._replace(label_cells.lone_labels(self._distinct()))
 
     def _guessed_task(self, distinct: list[Any]) -> Task:
-        if (task := guess_task(distinct)).labels_are:
+        task = guess_task(distinct)
+        if not task.has_classes and self._holds_codes(distinct):
+            classes = f"classes, such as {listing(distinct[:1])}"
+            notice(f"The labels of {self._table.name} are taken for {classes}; --task regression reads numbers.")
+            return CLASSIFICATION
+        if task.labels_are:
             are_single = all(isinstance(value, tuple) and len(value) <= 1 for value in distinct)
             advice = "no row has two, so --task classification would do" if are_single else "--task names another task"
             notice(f"The labels of {self._table.name} are taken for {task.labels_are}; {advice}.")
         return task
+
+    def _holds_codes(self, numbers: list[Any]) -> bool:
+        """Whether labels that look like numbers name classes."""
+        if self._declared is not None or label_cells.are_codes(numbers):
+            return True
+        if simplified(self._names[0]) in CLASS_NAMES and label_cells.may_be_codes(self.values):
+            problem = f"The labels of {self._table.name}, such as {listing(numbers[:3])}, may be codes or numbers"
+            raise InputError(f"{problem}; pass --task classification or --task regression.")
+        return False
 
     def _parsed(self, task: Task, distinct: list[Any], separator: str | None) -> list[Any]:
         table, cells = self._table, self.values
@@ -195,3 +212,13 @@ class LabelColumn(Cells):
         if len(classes) == 1 and "answer" in self._table.columns and self._table.questions:
             advice = "to learn accept against reject, pass --label answer"
             raise InputError(f"Every accepted row of {split.name} has the label {listing(classes)}; {advice}.")
+
+
+def _with_merged_accents(labels: list[Any]) -> list[Any]:
+    if not (merged := labelling.merged_accents(set(labelling.every_label(labels)))):
+        return labels
+
+    def respelled(label: Any) -> Any:
+        return tuple(dict.fromkeys(map(respelled, label))) if isinstance(label, tuple) else merged.get(label, label)
+
+    return list(map(respelled, labels))

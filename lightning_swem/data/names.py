@@ -8,4 +8,5 @@ _BOOKKEEPING = "id annotator annotationid leadtime createdat updatedat agreement
 
 BOOKKEEPING_NAMES = frozenset(_BOOKKEEPING.split())
 TEXT_NAMES, LABEL_NAMES = frozenset(_TEXT.split()), frozenset(_LABEL.split())
+CLASS_NAMES = (LABEL_NAMES | {"code", "section", "version"}) - {"target", "y", "sentiment"}  # which hold no quantity
 KNOWN_NAMES = TEXT_NAMES | LABEL_NAMES | {"id", "textpair"}

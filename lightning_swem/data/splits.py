@@ -14,7 +14,7 @@ from lightning_swem.data.tables import flag_for
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.chances import Chances, SoftTargets
-from lightning_swem.tasks.labels import ClassIndex, Targets
+from lightning_swem.tasks.labels import ClassIndex, Targets, without_twins
 
 _ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "chances")
 
@@ -84,7 +84,7 @@ class Split:
         """The distinct labels, in their declared order or else sorted. A number takes its column's name."""
         column = self.columns.get("label", ["target"])[0]
         distinct = self.task.outputs(self.require_labels(), self.name, column, at_least)
-        return [*self.declared_classes] if self.declared_classes and self.task.has_classes else distinct
+        return without_twins(self.declared_classes) if self.declared_classes and self.task.has_classes else distinct
 
     def classes_after(self, known: list[Label]) -> list[Label]:
         """A saved model's classes, and then those that only these rows have."""

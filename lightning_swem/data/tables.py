@@ -11,7 +11,7 @@ from typing import Any
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import is_missing
+from lightning_swem.base.labels import composed, is_missing
 from lightning_swem.base.notices import RowNotices
 from lightning_swem.base.options import check_options
 
@@ -86,7 +86,7 @@ class Reading:
 
 def simplified(name: Any) -> str:
     """A column's name, without what people vary: case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", str(name)).casefold()
+    return re.sub(r"[\W_]+", "", composed(name)).casefold()
 
 
 def flag_for(role: str) -> str:
@@ -105,7 +105,9 @@ class Table:
     notices: RowNotices
     columns: list[str]
     select: Callable[[list[str]], Rows]  # streams the rows, with just these columns
-    class_names: dict[str, list[str]] = field(default_factory=dict)  # for columns whose values index declared names
+    class_names: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # of the columns that hold classes, if any are declared
     in_memory: bool = False  # so that a missing value is the caller's to mend
     questions: list[str] | None = None  # in an annotation tool's export, the columns that are known to hold answers
 

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 
 from lightning_swem.base import limits
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label, is_missing, without_zero_decimals
+from lightning_swem.base.labels import Label, composed, is_missing, without_zero_decimals
 from lightning_swem.base.notices import notice
 from lightning_swem.text.ragged import Ragged
 
@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,(\d{1,2}|\d{4,})\s*", re.ASCII)  # 1,234 could be either, and is refused
 _QUOTED, _NUMBERS = r"""\s*(np\.str_\()?['"].*['"]\)?,?\s*""", r"([\d,.\s]|[Tt]rue|[Ff]alse)*"
 _WRITTEN_LIST = re.compile(rf"\[({_QUOTED}|{_NUMBERS})\]|\(({_QUOTED})?\)|\{{{_QUOTED}\}}", re.DOTALL)
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=['"\w]))?""")  # and any gap before the next
 SEPARATORS = ",;|"
 _LARGEST_TARGET = 1e30  # float32 holds it, with room for arithmetic
 _FEWEST_FOR_IDS = 50
@@ -69,8 +70,8 @@ def written_list(value: Any) -> tuple[Label, ...] | None:
     """The labels of a string that holds a list, tuple or set, as pandas writes one to a CSV file."""
     if not isinstance(value, str) or not _WRITTEN_LIST.fullmatch(value):
         return None
-    gap = r"(?<=')\s+(?=')" if "'" in value else r'(?<=")\s+(?=")' if '"' in value else r"(?<=[\w.])\s+(?=\w)"
-    parsed = literal(re.sub(gap, ", ", value).replace("np.str_(", "("))  # NumPy writes no commas
+    with_commas = _ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], value)  # NumPy writes none
+    parsed = literal(with_commas.replace("np.str_(", "("))
     with suppress(TypeError):
         return plain_label(parsed) if isinstance(parsed, list | tuple | set) else None
     return None
@@ -83,12 +84,15 @@ def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     spellings = Counter(forms.values())
     if alike := [value for value, form in forms.items() if spellings[form] > 1]:
         notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
-    known = set(names)
-    for separator in f"{SEPARATORS}#":
-        parts = ((value, [part.strip() for part in value.split(separator)]) for value in names if separator in value)
-        if joined := [value for value, its in parts if known.issuperset(its)]:
+    for separator in f"{SEPARATORS}#/+ ":
+        parts = {value: {part.strip() for part in value.split(separator)} for value in names}
+        counts = Counter(part for pieces in parts.values() for part in pieces)
+        # Names often share words and the steps of a path, so there only a part that is a label itself tells.
+        known = {part for part in counts if part in parts or (counts[part] > 1 and separator in SEPARATORS)}
+        if joined := [value for value, pieces in parts.items() if len(pieces) > 1 and pieces <= known]:
             advice = f"--label-separator '{separator}' makes several of it"
             notice(f"{name} has labels such as {listing(joined[:1])}, which counts as one; {advice}.")
+            return
 
 
 def refuse_many_classes(name: str) -> InputError:
@@ -101,6 +105,13 @@ def every_label(labels: Iterable[Any]) -> Iterator[Label]:
     return (part for label in labels for part in (label if isinstance(label, tuple) else (label,)))
 
 
+def merged_accents(labels: Iterable[Any]) -> dict[str, str]:
+    """The composed form of each label that is written in several Unicode forms. Any other stays as it was given."""
+    forms = {label: composed(label) for label in labels if isinstance(label, str) and not label.isascii()}
+    counts = Counter(forms.values())
+    return {label: form for label, form in forms.items() if counts[form] > 1}
+
+
 def classes_in(labels: list[Any], name: str) -> list[Label]:
     """The distinct labels, sorted. Those of mixed types become strings."""
     counts = Counter(every_label(labels))
@@ -111,27 +122,37 @@ def classes_in(labels: list[Any], name: str) -> list[Label]:
     if len(counts) >= _FEWEST_FOR_IDS and len(counts) > 0.9 * counts.total():
         sizes = f"{len(counts):,} values in {len(labels):,} rows"
         raise InputError(f"The label column of {name} has {sizes}; {_ID_ADVICE}.")
-    return sorted(counts)
+    return sorted(without_twins(counts))
+
+
+def without_twins(classes: Collection[Label]) -> list[Label]:
+    """With one class in place of those that differ only in their Unicode form."""
+    merged: dict[Any, str] = merged_accents(classes)
+    return list(dict.fromkeys(merged.get(label, label) for label in classes))
 
 
 class ClassIndex(dict[Any, int]):
     """Each label's place among the classes. Those that match none get the next places, and are listed in `unseen`.
 
     Labels match as text, since the 1 of a JSON file is the "1" of a CSV file; and a number matches an equal one.
+    Accents match whether they are composed or not.
     """
 
     def __init__(self, classes: Sequence[Label]) -> None:
         self.unseen: list[Label] = []
         self._by_text = {str(label): place for place, label in enumerate(classes)}
         self._classes = list(classes)
+        self._by_composed = {composed(label): place for place, label in enumerate(classes)}
         self._by_integer = {without_zero_decimals(label): place for place, label in enumerate(classes)}
 
     def __missing__(self, label: Label) -> int:
         place = self._by_text.get(str(label), self._by_integer.get(without_zero_decimals(label)))
         if place is None:
+            place = self._by_composed.get(composed(label))
+        if place is None:
             place = self._equal_to(label)
         if place is None:
-            place = self._by_text[str(label)] = len(self._classes) + len(self.unseen)
+            place = self._by_composed[composed(label)] = len(self._classes) + len(self.unseen)
             self.unseen.append(label)
         self[label] = place
         return place

@@ -9,7 +9,7 @@ import pytest
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from lightning_swem import InputError, Predictor, TextDataModule
-from tests.helpers import LABELS, TEXTS
+from tests.helpers import LABELS, TEXTS, fitted
 
 WORDS = ["wrong invoice", "it will crash", "invoice page crash", "many thanks"]
 SETS = [("billing",), ("bug",), ("billing", "bug"), ("praise",)]
@@ -270,3 +270,152 @@ def test_a_broken_export_and_spacys_own_format_are_named(saved):
         labels(saved(label_studio([], [7], [], []), "json"))
     with pytest.raises(InputError, match="spaCy's own format"):
         labels(saved("x", "spacy"))
+
+
+def repeated(cells, times=3):
+    return [(f"some words {row}", cell) for row, cell in enumerate(list(cells) * times)]
+
+
+def as_csv(rows, label="label"):
+    return pd.DataFrame(rows, columns=["text", label]).to_csv(index=False)
+
+
+CODES = [f"{chapter}.{part}0" for chapter in range(11, 19) for part in (1, 2, 3)]
+PADDED_CODES = [f"0{code[1:]}" for code in CODES]
+VERSIONS = [f"{major}.{minor}" for major in (2, 3) for minor in range(13)]
+
+
+@pytest.mark.parametrize("codes", [PADDED_CODES, VERSIONS, [f"{number:03}.9" for number in range(90, 120)]])
+def test_codes_are_classes_as_written(codes, saved, caplog):
+    rows = repeated(codes)
+    assert read(saved(as_csv(rows, "topic"), "csv")) == read(rows) == rows
+    assert "--task regression" in caplog.text
+    assert labels(rows, task="regression") == [float(code) for _, code in rows]
+
+
+@pytest.mark.parametrize("codes", [PADDED_CODES, CODES, [code[:-1] for code in CODES]])
+def test_fasttext_labels_and_folders_name_classes(codes, saved, tmp_path):
+    rows = repeated(codes)
+    assert read(saved("".join(f"__label__{code} {text}\n" for text, code in rows), "txt")) == rows
+    for code in codes:
+        (tmp_path / "classes" / code).mkdir(parents=True)
+        (tmp_path / "classes" / code / "0.txt").write_text("words")
+    assert labels(tmp_path / "classes") == codes
+
+
+def test_what_may_be_codes_or_numbers_needs_the_task(saved):
+    path = saved(as_csv(rows := repeated(CODES)), "csv")
+    with pytest.raises(InputError, match="may be codes or numbers; pass --task classification or --task regression"):
+        read(path)
+    assert read(path, task="classification") == rows
+
+
+@pytest.mark.parametrize(
+    ("column", "numbers", "times"),
+    [
+        ("price", CODES, 3),
+        ("label", [f"{number**2 / 20:.2f}" for number in range(1, 40)], 1),
+        ("label", [f"{number / 5:.3f}" for number in range(26)], 3),
+        ("label", [*(f"{number / 7:.3f}" for number in range(26)), "3.8", "3.10", "5"], 1),
+    ],
+    ids=["a price list", "prices", "a scale", "mixed precision"],
+)
+def test_quantities_stay_numbers(column, numbers, times, saved):
+    path = saved(as_csv(repeated(numbers, times), column), "csv")
+    assert labels(path) == list(map(float, numbers)) * times
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line"),
+    [
+        ("txt", "__label__{label}\t{text}"),
+        ("txt", "{text}\t__label__{label}"),
+        ("tsv", "__label__{label} \t{text}"),
+        ("csv", "__label__{label},{text}"),
+        ("csv", '__label__{label};"{text}"'),
+    ],
+)
+def test_a_fasttext_label_in_a_cell_of_its_own_may_have_spaces(suffix, line, saved):
+    rows = repeated(["card payments", "card reader", "bug"])
+    found = read(saved("\n".join(line.format(text=text, label=label) for text, label in rows), suffix))
+    assert [(text.strip(), label) for text, label in found] == rows
+
+
+def test_a_tab_inside_a_text_is_no_end_of_its_label(saved, caplog):
+    path = saved("".join(f"__label__{'ab'[row % 2]} title {row}\tbody\n" for row in range(8)), "txt")
+    assert read(path)[:2] == [("title 0\tbody", "a"), ("title 1\tbody", "b")]
+    assert "if it is 'a title 0', --format tsv" in caplog.text
+
+
+def test_fasttexts_own_format_ends_a_label_at_a_space(saved, caplog):
+    path = saved("__label__card reader\tbroken\n__label__bug\tcrash\n" * 3, "txt")
+    assert labels(path, format="fasttext")[:2] == ["card", "bug"]
+    assert "if it is 'card reader'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["__label__a b__label__c\tx", "__label__a b, __label__c\tx", "__label__a b\t__label__c\tx"],
+)
+def test_several_fasttext_labels_with_spaces(line, saved):
+    assert read(saved(f"{line}\n" * 4, "txt")) == [("x", ("a b", "c"))] * 4
+
+
+@pytest.mark.parametrize("joint", ["", "|"])
+def test_fasttext_labels_without_a_space_between_them(joint, saved):
+    assert labels(saved(f"__label__a{joint}__label__b x\n__label__b y\n", "txt")) == [("a", "b"), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["[a b, c]", "[c]", "[]"], {}, [("a b", "c"), ("c",), ()]),
+        (['{"a, b",c}', "{c}", "{}"], {}, [("a, b", "c"), ("c",), ()]),
+        (["[a]", "[b]", "[a]"], {"task": "multi-label"}, [("a",), ("b",), ("a",)]),
+        (["[BUG]", "[DOC]", "[BUG]"], {}, ["[BUG]", "[DOC]", "[BUG]"]),
+        (["""["it's" 'b']""", """["a' 'b", "c"]""", "['b']"], {}, [("it's", "b"), ("a' 'b", "c"), ("b",)]),
+    ],
+)
+def test_lists_as_other_programs_write_them(cells, options, expected):
+    assert labels({"text": WORDS[:3], "label": cells}, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"), [(["a b", "a", "b"], " "), (["a/b", "a", "b"], "/"), (["a|b", "b|c", "a|c"], "|")]
+)
+def test_labels_that_are_not_cut_get_the_flag(cells, separator, caplog):
+    assert labels({"text": WORDS[:3], "label": cells}) == cells
+    assert f"--label-separator '{separator}'" in caplog.text
+
+
+COMPOSED, DECOMPOSED = "caf\xe9", "cafe\u0301"
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        ([DECOMPOSED, COMPOSED, "tea"], {}),
+        ([[DECOMPOSED, COMPOSED], [DECOMPOSED], ["tea"]], {}),
+        ([f"{DECOMPOSED},tea", COMPOSED, "tea"], {"label_separator": ","}),
+        ([{DECOMPOSED: 0.8, "tea": 0.2}, {COMPOSED: 0.9, "tea": 0.1}, {"tea": 1}], {}),
+    ],
+)
+def test_composed_and_decomposed_accents_are_one_class(cells, options, caplog):
+    data = TextDataModule(WORDS[:3], cells, **options)
+    assert data.classes == [COMPOSED, "tea"]
+    assert data.corpus.targets("whole").counts()[0] == 2
+    assert "look alike" not in caplog.text
+
+
+@pytest.mark.parametrize(("trained", "tested"), [(DECOMPOSED, COMPOSED), (COMPOSED, DECOMPOSED)])
+def test_a_model_keeps_its_spelling_and_knows_the_other(trained, tested, command, saved, tmp_path):
+    fitted(TextDataModule(["a", "b"], [trained, "tea"]), epochs=10).save_pretrained(model := tmp_path / "model")
+    assert Predictor.from_pretrained(model).predict(["a"]) == [trained]
+    path = saved([{"text": "a", "label": tested}, {"text": "b", "label": "tea"}])
+    result = json.loads(command("evaluate", model, path, "--json", "--positive-label", tested).out)
+    assert (result["accuracy"], result["f1"]) == (1, 1)
+
+
+def test_a_label_that_is_cut_at_a_no_break_space_is_named(saved, caplog):
+    read(saved("__label__card\xa0reader broken\n__label__bug crash\n", "txt"))
+    assert "has its label 'card' cut at a no-break space" in caplog.text

@@ -48,7 +48,7 @@ def read_class_folders(folder: Path, reading: Reading) -> Table:
             row["path"] = file.relative_to(folder).as_posix()
             yield number, [row[column] for column in columns]
 
-    return Table(notices, ["text", "label", "path"], select)
+    return Table(notices, ["text", "label", "path"], select, class_names={"label": []})
 
 
 def _text(file: Path, reading: Reading, notices: RowNotices, number: int) -> str:

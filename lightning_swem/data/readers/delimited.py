@@ -102,7 +102,7 @@ def _records(lines: Iterable[str], dialect: Dialect, notices: RowNotices | None 
         except csv.Error:
             cells = None
         if cells is None or (len(taken) > 1 and _are_rows(taken, cells, separator, dialect.width)):
-            cells = [_unquoted(cell) for cell in taken[0].rstrip("\r\n").split(separator)]
+            cells = [unquoted(cell) for cell in taken[0].rstrip("\r\n").split(separator)]
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
             reader = new_reader()
@@ -121,6 +121,6 @@ def _are_rows(lines: list[str], cells: list[str], separator: str, width: int) ->
     return len(cells) != width or (separator == "\t" and counts.count(width) > max(1, 0.8 * len(counts)))
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
     is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
     return cell[1:-1].replace('""', '"') if is_quoted else cell

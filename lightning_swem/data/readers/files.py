@@ -91,7 +91,7 @@ def _read(source: Source, pairs: bool) -> Table:
     if kind in ("json", "jsonl"):
         return json_files.read_json(source)
     if kind == "fasttext":
-        return lines.fasttext_table(source.lines, source.notices, reading)
+        return lines.fasttext_table(source)
     if kind != "lines":
         dialect = find_dialect(source)
         is_said = kind or reading.separator or reading.header is not None or source.suffix in SUFFIX_SEPARATORS

@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterable
+from statistics import fmean
 
 from lightning_swem.base.errors import listing
 from lightning_swem.base.notices import RowNotices
+from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, unquoted
+from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading, Rows, Table
 
 _PREFIX = "__label__"
 # A label is a word of its own, but people also put commas between labels.
 _LABEL = re.compile(rf"(?<![^\s,;]){_PREFIX}(\S+?)(?:[,;]+(?={_PREFIX})|[,;]*(?:\s|$))")
+_JOINT = re.compile(rf"[,;|]*{_PREFIX}")  # between labels that no space parts
+_MARK, _MARK_NAMES = re.compile("[,;|]"), {",": "comma", ";": "semicolon", "|": "bar"}
+_LABEL_WORDS = 4  # on average; more are the start of a text
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"\s*')
 _COMMENT = " __comment__"  # Doccano ends a line with these
 
@@ -58,17 +64,63 @@ def has_labels(sample: list[str], is_named_table: bool) -> bool:
     return sum(any(word.startswith(_PREFIX) for word in words) for words in ends) > len(rows) / 2
 
 
-def fasttext_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
-    """A label is a string, and several are a list. A blank line is a row only where plain lines would do."""
+def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
+    """As `split_labels`, but a label runs to the end of its cell, spaces and all."""
+    cells = line.rstrip("\r\n").split(separator)
+    label_cells = "".join(cell for cell in cells if cell.startswith(_PREFIX))
+    text = separator.join(cell for cell in cells if not cell.startswith(_PREFIX))
+    return [label.strip(" ,;|") for label in label_cells.split(_PREFIX)[1:]], text
+
+
+def _cell_separator(sample: list[str], separators: str) -> tuple[str | None, bool]:
+    """The one that parts nearly every line's labels from its text, and whether those labels are short and recur."""
+    labelled = [line for line in sample if _PREFIX in line]
+    for separator in separators:
+        rows = [labels for labels, text in (_split_cells(line, separator) for line in labelled) if labels and text]
+        if len(rows) > 0.9 * len(labelled):
+            labels = [label for row in rows for label in row]
+            are_short = fmean(len(label.split()) for label in labels) <= _LABEL_WORDS
+            return separator, are_short and len(set(labels)) <= len(labels) / 2
+    return None, False
+
+
+def fasttext_table(source: Source) -> Table:
+    """A label is a string, and several are a list. A blank line is a row only where plain lines would do.
+
+    If the user names this format, a label is exactly one word, as it is to fastText.
+    """
+    reading, notices = source.reading, source.notices
+    separator, are_cells = _cell_separator(source.sample, "\t,;|" if source.suffix in SUFFIX_SEPARATORS else "\t")
+
+    def parsed(number: int, line: str) -> tuple[list[str], str]:
+        labels, text = split_labels(line)
+        if reading.format is None and line.count(_PREFIX) > len(labels):
+            labels = [part for label in labels for part in _JOINT.split(label) if part]
+        if separator:
+            whole, rest = _split_cells(line, separator)
+            if rest and whole and all(whole) and whole != labels:
+                if are_cells and reading.format is None:
+                    flag = "--format fasttext ends a label at a space"
+                    notices.add_once(number, f"is read with the label {listing(whole)}, up to {separator!r}; {flag}")
+                    return whole, rest if separator == "\t" else unquoted(rest)
+                if are_cells or separator == "\t":
+                    flag = f"if it is {listing(whole)}, --format tsv or csv reads the file as columns"
+                    notices.add_once(number, f"is read with the label {listing(labels)}; {flag}")
+        if labels and (mark := _MARK.search(labels[0])):
+            flags = (
+                f"--label-separator {mark[0]!r} cuts it there, and --separator {mark[0]!r} reads the file as columns"
+            )
+            notices.add_once(number, f"has a {_MARK_NAMES[mark[0]]} inside the label {listing(labels[:1])}; {flags}")
+        if labels and f"{_PREFIX}{labels[0]}\xa0" in line:
+            advice = "a tab after each label keeps it whole"
+            notices.add_once(number, f"has its label {listing(labels[:1])} cut at a no-break space; {advice}")
+        return labels, text
 
     def select(columns: list[str]) -> Rows:
-        for number, line in enumerate(lines(), 1):
+        for number, line in enumerate(source.lines(), 1):
             if not line.isspace() or not reading.needs_columns:
-                labels, text = split_labels(line)
-                if labels and "," in labels[0]:
-                    flags = "--label-separator , cuts it there, and --separator , reads the file as columns"
-                    notices.add_once(number, f"has a comma inside the label {listing(labels[:1])}; {flags}")
+                labels, text = parsed(number, line)
                 row = {"text": text, "label": labels[0] if len(labels) == 1 else labels or None}
                 yield number, [row[column] for column in columns]
 
-    return Table(notices, ["label", "text"], select)
+    return Table(notices, ["label", "text"], select, class_names={"label": []})
