@@ -75,7 +75,7 @@ def _through(table: Table, unwrap: Unwrapper) -> Table:
             unanswered = None if answers else _UNANSWERED  # beside other answers, a skipped question is a blank
             yield number, [answers.get(name, unanswered) if name in questions else row.get(name) for name in columns]
 
-    return replace(table, columns=list(fields | questions), select=select, questions=list(questions), in_memory=False)
+    return replace(table, columns=list(fields | questions), read=select, questions=list(questions), in_memory=False)
 
 
 def _agreed(answers: list[Any]) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import notice
 from lightning_swem.data.paths import in_order, is_aside
-from lightning_swem.data.readers.class_folders import visible
+from lightning_swem.data.readers.class_folders import is_unlabelled, visible
 from lightning_swem.data.readers.files import TABLE_SUFFIXES
 from lightning_swem.data.readers.source import suffix_of
 
@@ -19,6 +19,15 @@ _SHARD = re.compile(r"(?P<split>.+?)[-_.](?P<number>[0-9]+)(?:[-_]of[-_](?P<coun
 
 def folder_parts(folder: Path, names: Mapping[str, str], fewest_classes: int = 2) -> Parts:
     """Each path gives one table: a file, a saved dataset, or a folder that has a folder for each class."""
+    parts = _named_parts(folder, names, fewest_classes)
+    class_folders = [path for split in ("train", None) for path in parts.get(split, ()) if path.is_dir()]
+    children = [child for parent in dict.fromkeys([folder, *class_folders]) for child in visible(parent)]
+    if unlabeled := [path for child in filter(is_unlabelled, children) for path in _tables_in(child) or [child]]:
+        parts["unlabeled"] = list(dict.fromkeys([*parts.get("unlabeled", ()), *unlabeled]))
+    return parts
+
+
+def _named_parts(folder: Path, names: Mapping[str, str], fewest_classes: int) -> Parts:
     if is_saved_dataset(folder):
         return {None: [folder]}
     if parts := _parts_in(folder, names):
@@ -26,7 +35,7 @@ def folder_parts(folder: Path, names: Mapping[str, str], fewest_classes: int = 2
     # The Hub's layout. But "data" may also be a class, whose texts are no tables.
     if (inner := folder / "data").is_dir() and _table_files(inner) and (parts := _parts_in(inner, names)):
         return parts
-    if sum(path.is_dir() for path in visible(folder)) < fewest_classes:
+    if sum(path.is_dir() for path in visible(folder)) < fewest_classes and not is_unlabelled(folder):
         example = "such as train.csv, no numbered shards, and no folder for each class"
         advice = f"name its files, or a pattern such as '{folder / '*.csv'}'"
         raise InputError(f"{folder} holds no train, validation or test file, {example}; {advice}.")

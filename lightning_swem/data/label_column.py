@@ -11,7 +11,7 @@ from lightning_swem.base.notices import notice
 from lightning_swem.data import label_cells
 from lightning_swem.data.names import CLASS_NAMES
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import LeftOut, Table, simplified
+from lightning_swem.data.tables import LeftOut, Table, flag_for, simplified
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
 from lightning_swem.tasks import labels as labelling
 from lightning_swem.tasks.chances import Chances
@@ -23,9 +23,9 @@ _MOST_IN_ALL = 1.05  # what the rounded probabilities of one row's classes may a
 class Cells:
     """The values of a label, group or weight column."""
 
-    def __init__(self, table: Table, role: str) -> None:
+    def __init__(self, table: Table, role: str, names: list[str]) -> None:
         self.values: list[Any] = []
-        self._table, self._role = table, role
+        self._table, self._role, self._names = table, role, names
         self._seen: dict[Any, Any] = {}
 
     def add(self, number: int, cell: Any) -> None:
@@ -52,6 +52,8 @@ class Cells:
 
     def _refusal(self, number: int, value: Any, wanted: str, advice: str = "") -> InputError:
         place = self._table.notices.place(number)
+        if fields := [name for name, path in self._table.nested.items() if path[0] in self._names and not advice]:
+            advice = f"to read one field, choose one of {listing(fields)} with {flag_for(self._role)}"
         return InputError(f"{place} has {listing([value])} where {wanted} should be{advice and '; '}{advice}.")
 
 
@@ -59,8 +61,8 @@ class LabelColumn(Cells):
     """That of these `names`. If there are several, each says whether the label of its name applies."""
 
     def __init__(self, table: Table, names: list[str], task: Task | None, has_teacher: bool = False) -> None:
-        super().__init__(table, "label")
-        self._names, self._task, self._numbers = names, task, array("q")
+        super().__init__(table, "label", names)
+        self._task, self._numbers = task, array("q")
         self._declared: Any = names if len(names) > 1 else table.class_names.get(names[0])
         self._may_be_many, self._has_teacher = False, has_teacher
         self._mappings: dict[int, Chances] = {}  # by row
@@ -178,7 +180,7 @@ class LabelColumn(Cells):
         """Whether labels that look like numbers name classes."""
         if self._declared is not None or label_cells.are_codes(numbers):
             return True
-        if simplified(self._names[0]) in CLASS_NAMES and label_cells.may_be_codes(self.values):
+        if simplified(self._names[0].rpartition(".")[2]) in CLASS_NAMES and label_cells.may_be_codes(self.values):
             problem = f"The labels of {self._table.name}, such as {listing(numbers[:3])}, may be codes or numbers"
             raise InputError(f"{problem}; pass --task classification or --task regression.")
         return False

@@ -1,8 +1,9 @@
 """From tables to splits, row by row. A row is never left out or changed without a notice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import combinations, cycle
+from itertools import combinations, cycle, islice
 from typing import Any
 
 from lightning_swem.artifact.config import Config
@@ -13,11 +14,11 @@ from lightning_swem.data.guessing import Remembered, label_columns, text_columns
 from lightning_swem.data.label_column import Cells, LabelColumn
 from lightning_swem.data.long_form import with_a_row_for_each_text
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import Columns, Table
+from lightning_swem.data.tables import Columns, Table, flag_for, is_list
 from lightning_swem.data.texts import TextCollector
 from lightning_swem.tasks import Task
 
-_ROWS_A_TICK = 1024
+_ROWS_A_TICK, _FIRST_ROWS = 1024, 20
 _OTHER_ROLES = ("group", "weight")
 
 
@@ -44,13 +45,28 @@ class Schema:
 
     def text_roles(self, table: Table, taken: Sequence[str] = ()) -> dict[str, list[str]]:
         """The columns of the text and of any pair. A guess passes over those that are `taken`."""
-        roles = {"text": text_columns(table, self.columns, self.remembered, taken=taken)}
+        may_be_pairs = self.has_pairs is None and self.columns.text_pair is None and not table.named("text_pair")
+        roles = {"text": text_columns(table, self.columns, self.remembered, taken=taken, may_be_pairs=may_be_pairs)}
         paired = self.has_pairs
         if paired is None:
             paired = self.columns.text_pair is not None or table.named("text_pair") not in (None, *roles["text"])
         if paired:
             roles["text_pair"] = text_columns(table, self.columns, self.remembered, "text_pair")
+        if table.has_own_names:
+            _refuse_collections(table, roles)
         return roles
+
+
+def _refuse_collections(table: Table, roles: dict[str, list[str]]) -> None:
+    """A list may hold a class's examples, a pair or tokens. One odd row is only a dirty one."""
+    for role, name in ((role, name) for role, names in roles.items() for name in names):
+        with closing(table.select([name])) as rows:
+            cells = [values[0] for _, values in islice(rows, _FIRST_ROWS)]
+        if sum(isinstance(cell, Mapping) for cell in cells) > len(cells) / 2:
+            raise InputError(f"The column {name!r} of {table.name} holds objects, not texts; {table.choices(role)}.")
+        if sum(map(is_list, cells)) > len(cells) / 2:
+            advice = f"give each text a row of its own, or name another column with {flag_for(role)}"
+            raise InputError(f"The column {name!r} of {table.name} holds lists, not texts; {advice}.")
 
 
 def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
@@ -126,7 +142,8 @@ def read_split(table: Table, schema: Schema) -> Split:
         if named[one] == named[other] and "group" not in (one, other):  # a question's text may well be its group
             raise InputError(f"The column {named[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
-    texts, cells = [TextCollector() for _ in roles], {role: Cells(table, role) for role in others if role != "label"}
+    texts = [TextCollector() for _ in roles]
+    cells = {role: Cells(table, role, names) for role, names in others.items() if role != "label"}
     labels = LabelColumn(table, others["label"], schema.task, schema.has_teacher) if "label" in others else None
     for number, sides, values in text_rows(table, roles, [name for names in others.values() for name in names]):
         for collector, text in zip(texts, sides, strict=True):

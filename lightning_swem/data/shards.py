@@ -33,7 +33,8 @@ def joined(shards: list[Table]) -> Table:
     for shard in shards:
         for column, names in shard.class_names.items():
             class_names[column] = list(dict.fromkeys([*class_names.get(column, ()), *names]))
-    return _Joined(_ShardNotices(shards), [*first.columns, *later], select, class_names, shards=shards)
+    columns, has_own_names = [*first.columns, *later], any(shard.has_own_names for shard in shards)
+    return _Joined(_ShardNotices(shards), columns, select, class_names, has_own_names=has_own_names, shards=shards)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def open_source(
     if labels is not None:
         if are_paths(source) or isinstance(labels, str):
             raise InputError("labels goes with a list of texts; to choose a file's label column, use label=.")
-        return {"train": table_from_columns("the data", {"text": source, "label": labels})}
+        return {"train": table_from_columns("the data", {"text": source, "label": labels}, has_own_names=False)}
     if on_hub := DatasetName.parse(source):
         parts = hub_parts(on_hub, names, only)
     elif are_paths(source):
@@ -109,6 +109,8 @@ def _paths_for(split: str, source: Any, names: Mapping[str, str], fewest_classes
         if split in (parts := folder_parts(folder, names, fewest_classes)):
             return parts[split]
         if len(parts) > 1:
+            parts.pop("unlabeled", None)
+        if len(parts) > 1:
             advice = "name one file instead, or a pattern for its shards"
             raise InputError(f"{folder} has no {split} split, only {listing(parts)}; {advice}.")
         other, paths = parts.popitem()
@@ -147,10 +149,11 @@ def _open_table(source: Any, name: str, reading: Reading, split: str) -> Table:
         return arrow_table(source, name)
     rows = source.to_pylist() if hasattr(source, "to_pylist") else list(source) if isinstance(source, Iterable) else []
     if rows and isinstance(rows[0], str):
-        return table_from_columns(name, {"text": rows})
+        return table_from_columns(name, {"text": rows}, has_own_names=False)
     if rows and all(isinstance(row, Mapping) for row in rows):
         return table_from_columns(name, {column: [row.get(column) for row in rows] for column in rows[0]})
     if rows and all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
-        return table_from_columns(name, {"text": [row[0] for row in rows], "label": [row[1] for row in rows]})
+        texts, labels = zip(*rows, strict=True)
+        return table_from_columns(name, {"text": texts, "label": labels}, has_own_names=False)
     kinds = "a path, a Hub id, a Dataset, a DataFrame, or a list of texts, of dicts or of (text, label) pairs"
     raise InputError(f"Expected {kinds} as {name}, but got {listing([source])}.")

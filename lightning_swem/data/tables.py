@@ -35,6 +35,7 @@ READING_HELP = {
 
 SAMPLE_ROWS = 1000
 _SAMPLE_CHARACTERS = 2000  # of each value
+_MOST_CHOICES, _DEEPEST_FIELD = 16, 8
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
@@ -104,12 +105,13 @@ class LeftOut:
 class Table:
     notices: RowNotices
     columns: list[str]
-    select: Callable[[list[str]], Rows]  # streams the rows, with just these columns
+    read: Callable[[list[str]], Rows]  # streams the rows, with just these columns
     class_names: dict[str, list[str]] = field(
         default_factory=dict
     )  # of the columns that hold classes, if any are declared
     in_memory: bool = False  # so that a missing value is the caller's to mend
     questions: list[str] | None = None  # in an annotation tool's export, the columns that are known to hold answers
+    has_own_names: bool = True  # False where the source names no columns, as plain lines do, and the names are ours
 
     @property
     def name(self) -> str:
@@ -123,11 +125,37 @@ class Table:
             short = [[_shortened(value) for value in values] for _, values in islice(rows, SAMPLE_ROWS)]
         return {name: [values[position] for values in short] for position, name in enumerate(names)}
 
+    @cached_property
+    def nested(self) -> dict[str, tuple[str, ...]]:
+        """By dotted name, the column and keys of each field within the sample's objects."""
+        paths = (path for name, values in self.sample.items() for value in values for path in _paths(value, (name,)))
+        return {".".join(map(str, path)): path for path in dict.fromkeys(paths)}
+
+    def sampled(self, name: str) -> list[Any]:
+        """The sample of a column or of a nested field."""
+        if name in self.sample:
+            return self.sample[name]
+        column, *keys = self.nested[name]
+        return [field_of(value, keys) for value in self.sample[column]]
+
+    def select(self, names: list[str]) -> Rows:
+        """Stream the rows, with the values of these columns or nested fields."""
+        if set(names) <= set(self.columns):
+            return self.read(names)
+        paths = [(name,) if name in self.columns else self.nested[name] for name in names]
+        return (
+            (number, [field_of(value, path[1:]) for value, path in zip(values, paths, strict=True)])
+            for number, values in self.read([path[0] for path in paths])
+        )
+
     def named(self, name: Column) -> str | None:
-        """The column of that name, spelled exactly so or else nearly so."""
+        """The column or nested field of that name, spelled exactly so or else nearly so."""
         if name in self.columns:
             return str(name)
-        alike = {column for column in self.columns if simplified(column) == simplified(name) != ""}
+        names = [*self.columns, *self.nested] if "." in str(name) and self.has_own_names else self.columns
+        if name in names:
+            return str(name)
+        alike = {column for column in names if simplified(column) == simplified(name) != ""}
         return alike.pop() if len(alike) == 1 else None
 
     def find(self, column: Column) -> str | None:
@@ -139,11 +167,15 @@ class Table:
 
     def require(self, column: Column, role: str) -> str:
         if (name := self.find(column)) is None:
-            choices = f"choose one of {listing(self.columns)} with {flag_for(role)}"
-            raise InputError(f"{self.name} has no column {column!r}; {choices}.")
+            raise InputError(f"{self.name} has no column {column!r}; {self.choices(role)}.")
         if self.columns.count(name) > 1:
             raise InputError(f"{self.name} has several columns called {name!r}; rename all but one.")
         return name
+
+    def choices(self, role: str) -> str:
+        """The end of an error about a missing column."""
+        names = [*self.columns, *self.nested] if self.has_own_names else self.columns
+        return f"choose one of {listing(names, _MOST_CHOICES)} with {flag_for(role)}"
 
     def require_all(self, given: Column | Sequence[Column], role: str) -> list[str]:
         """One column, or several: in a list, or with commas between them."""
@@ -162,7 +194,7 @@ class Table:
         def select(columns: list[str]) -> Rows:
             return ((number, [row.get(column) for column in columns]) for number, row in changed())
 
-        return replace(self, columns=list(next(changed(), (0, dict[str, Any]()))[1]), select=select)
+        return replace(self, columns=list(next(changed(), (0, dict[str, Any]()))[1]), read=select)
 
     def text(self, number: int, values: Sequence[Any]) -> str:
         """A row's text, from its values in one or more columns."""
@@ -192,11 +224,37 @@ def refuse_long_text(notices: RowNotices, number: int) -> InputError:
     return InputError(f"{notices.place(number)} is longer than {limit}; split it, or check the file's format.")
 
 
+def field_of(value: Any, keys: Sequence[str]) -> Any:
+    """The value under those keys, or None. From a list of objects, it is the list of their values."""
+    for key in keys:
+        if isinstance(value, Mapping):
+            value = value.get(key)
+        elif is_list(value):
+            value = [item.get(key) for item in value if isinstance(item, Mapping)]
+        else:
+            return None
+    return value
+
+
+def _paths(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for item in value if is_list(value) else [value]:
+        if isinstance(item, Mapping) and len(path) <= _DEEPEST_FIELD:
+            for key, inner in item.items():
+                yield (*path, key)
+                yield from _paths(inner, (*path, key))
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1  # pandas holds Arrow's lists as arrays
+
+
 def _shortened(value: Any) -> Any:
     return value[:_SAMPLE_CHARACTERS] if isinstance(value, str | bytes) else value
 
 
-def table_from_columns(name: str, columns: Mapping[Any, Any], *, in_memory: bool = True) -> Table:
+def table_from_columns(
+    name: str, columns: Mapping[Any, Any], *, in_memory: bool = True, has_own_names: bool = True
+) -> Table:
     """A table over a dict of sequences or a pandas DataFrame."""
     by_name = {str(column): _as_list(columns[column]) if isinstance(columns, Mapping) else column for column in columns}
 
@@ -206,7 +264,8 @@ def table_from_columns(name: str, columns: Mapping[Any, Any], *, in_memory: bool
             raise InputError(f"The columns {listing(names)} of {name} differ in length: {listing(sorted(sizes))}.")
         yield from enumerate(map(list, zip(*values, strict=True)))
 
-    return Table(RowNotices(name, "Index"), [str(column) for column in columns], select, in_memory=in_memory)
+    names = [str(column) for column in columns]
+    return Table(RowNotices(name, "Index"), names, select, in_memory=in_memory, has_own_names=has_own_names)
 
 
 def _as_list(values: Any) -> list[Any]:

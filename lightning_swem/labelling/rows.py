@@ -44,6 +44,6 @@ def _usable_places(table: Table, schema: Schema) -> list[int]:
     def select(columns: list[str]) -> Rows:
         return ((place, values) for place, (_, values) in enumerate(table.select(columns)))
 
-    same = {spec.name: getattr(table, spec.name) for spec in fields(Table) if spec.name != "select"}
+    same = {spec.name: getattr(table, spec.name) for spec in fields(Table) if spec.name != "read"}
     with without_notices():
-        return list(map(int, read_split(_TableOfPlaces(**same, select=select), schema).texts))
+        return list(map(int, read_split(_TableOfPlaces(**same, read=select), schema).texts))

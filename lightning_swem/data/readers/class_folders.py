@@ -17,7 +17,15 @@ def visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _CLUTTER)
 
 
-def class_files(folder: Path) -> tuple[list[tuple[str, Path]], list[Path]]:
+def is_unlabelled(folder: Path) -> bool:
+    """Whether its files are texts of no class, as those of IMDb's train/unsup are. A class has test texts too."""
+    name, test = folder.name.lower(), folder.parent.parent / "test"
+    if name in ("unsup", "unsupervised") and folder.parent.name in ("train", "test") and test.is_dir():
+        return folder.is_dir() and not (test / folder.name).is_dir()
+    return folder.is_dir() and name in ("unsup", "unlabeled", "unlabelled")
+
+
+def class_files(folder: Path) -> tuple[list[tuple[str | None, Path]], list[Path]]:
     """Each text's label and file; and the folders that are passed over, because a model was saved there."""
     models: list[Path] = []
 
@@ -28,7 +36,10 @@ def class_files(folder: Path) -> tuple[list[tuple[str, Path]], list[Path]]:
         nested = (within(path) if path.is_dir() and not path.is_symlink() else [path] for path in visible(inner))
         return [file for files in nested for file in files if file.is_file()]
 
-    return [(child.name, file) for child in visible(folder) if child.is_dir() for file in within(child)], models
+    classes = [child for child in visible(folder) if child.is_dir() and not is_unlabelled(child)]
+    if is_unlabelled(folder) and not classes:
+        return [(None, file) for file in within(folder)], models
+    return [(child.name, file) for child in classes for file in within(child)], models
 
 
 def read_class_folders(folder: Path, reading: Reading) -> Table:
@@ -38,7 +49,9 @@ def read_class_folders(folder: Path, reading: Reading) -> Table:
         notice(f"{model} holds a model, so its files are not read as texts.")
     if table := next((file for _, file in files if suffix_of(file.name) in TABLE_SUFFIXES), None):
         raise InputError(f"In a folder for each class, each file is one text, but {table} is a table; name one file.")
-    if beside := sum(path.is_file() for path in visible(folder)):
+    for child in filter(is_unlabelled, visible(folder)):
+        notice(f"{child} is taken for unlabeled texts; if it is a class, rename it.")
+    if not is_unlabelled(folder) and (beside := sum(path.is_file() for path in visible(folder))):
         notice(f"{folder} has a folder for each class, so the files beside them ({beside:,}) are not read.")
     notices = RowNotices(str(folder), "File")
 
@@ -48,7 +61,7 @@ def read_class_folders(folder: Path, reading: Reading) -> Table:
             row["path"] = file.relative_to(folder).as_posix()
             yield number, [row[column] for column in columns]
 
-    return Table(notices, ["text", "label", "path"], select, class_names={"label": []})
+    return Table(notices, ["text", "label", "path"], select, class_names={"label": []}, has_own_names=False)
 
 
 def _text(file: Path, reading: Reading, notices: RowNotices, number: int) -> str:

@@ -80,7 +80,7 @@ def _read(source: Source, pairs: bool) -> Table:
         if not reading.is_lenient:
             raise InputError(f"{source.name} is empty.")
         names = dict.fromkeys(map(str, ("text", "text_pair", "label", *reading.expected)), ())
-        return table_from_columns(source.name, names)
+        return table_from_columns(source.name, names, has_own_names=False)
     source.check_size()
     kind = reading.format or _format_of(source)
     if kind in _BINARY_READERS:

@@ -28,7 +28,7 @@ def plain_table(lines: Lines, notices: RowNotices) -> Table:
     def select(columns: list[str]) -> Rows:
         return ((number, [line.rstrip("\r\n")] * len(columns)) for number, line in enumerate(lines(), 1))
 
-    return Table(notices, ["text"], select)
+    return Table(notices, ["text"], select, has_own_names=False)
 
 
 def pair_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
@@ -39,7 +39,7 @@ def pair_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
                 reading.reject(notices, number, "does not hold two texts with one tab between them")
             yield number, [text if column == "text" else pair for column in columns]
 
-    return Table(notices, ["text", "text_pair"], select)
+    return Table(notices, ["text", "text_pair"], select, has_own_names=False)
 
 
 def split_labels(line: str) -> tuple[list[str], str]:
@@ -123,4 +123,4 @@ def fasttext_table(source: Source) -> Table:
                 row = {"text": text, "label": labels[0] if len(labels) == 1 else labels or None}
                 yield number, [row[column] for column in columns]
 
-    return Table(notices, ["label", "text"], select, class_names={"label": []})
+    return Table(notices, ["label", "text"], select, class_names={"label": []}, has_own_names=False)
