@@ -209,6 +209,8 @@ class LabelColumn(Cells):
     def _remark_on_classes(self, split: Split) -> None:
         classes = [label for label in dict.fromkeys(labelling.every_label(split.require_labels())) if label is not None]
         labelling.remark_on_classes(classes, split.name)
+        if not self.has_lists:
+            labelling.remark_on_joined_labels(classes, split.name)
         if doubtful := label_cells.MAYBE_MISSING.intersection(classes):
             notice(f"{split.name} has the label {listing(doubtful)}, which counts as a class; a missing one is blank.")
         if len(classes) == 1 and "answer" in self._table.columns and self._table.questions:

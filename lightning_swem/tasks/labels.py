@@ -84,6 +84,11 @@ def remark_on_classes(distinct: Sequence[Any], name: str) -> None:
     spellings = Counter(forms.values())
     if alike := [value for value, form in forms.items() if spellings[form] > 1]:
         notice(f"The labels {listing(sorted(alike))} of {name} look alike, but count as different.")
+
+
+def remark_on_joined_labels(distinct: Sequence[Any], name: str) -> None:
+    """Point out a label that seems to be several."""
+    names = [value for value in distinct if isinstance(value, str)]
     for separator in f"{SEPARATORS}#/+ ":
         parts = {value: {part.strip() for part in value.split(separator)} for value in names}
         counts = Counter(part for pieces in parts.values() for part in pieces)

@@ -155,6 +155,7 @@ def grid_table(read: Callable[[], Rows], notices: RowNotices, reading: Reading) 
         if is_own_list:
             return cell[1:]
         if not escapes_formulas():
+            notices.add_once(number, "keeps the ' at a cell's start, since cells that start with = + - or @ have none")
             return cell
         notices.add_once(number, "has a ' that guards against a spreadsheet's formulas, and all such are taken off")
         return cell[1:]
