@@ -52,7 +52,7 @@ def text_columns(
     free = [name for name in [*table.columns, *_familiar_fields(table, TEXT_NAMES)] if name not in others]
     prose = [name for name in free if _holds_prose(table, name)]
     absence = f"{table.name} has no column {listing(missing)}, which the model reads"
-    has_named_text = missing not in ([], ["text"])  # any other column might hold something else
+    has_named_text = known not in ([], ["text"])  # any other column might hold something else
     if has_named_text and (role != "text" or len(known) > 1 or len(prose) > 1):
         raise InputError(f"{absence}; {table.choices(role)}.")
     name = _guessed_text(table, free, prose if may_be_pairs else [])

@@ -74,6 +74,11 @@ def test_a_models_missing_column_is_named(name, model, columns, models, refusal,
     assert "has no column 'title', which the model reads; choose" in refusal(name, models / model, path)
 
 
+def test_so_is_one_that_is_called_text(models, refusal, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", {"title": TEXTS})
+    assert "no column 'text', which the model reads" in refusal("predict", models / "title,text", path)
+
+
 def test_so_it_is_in_training_and_for_a_pair(models, refusal, command, tmp_path):
     other = {"subject": TEXTS, "body": LONG_TEXTS, "label": LABELS}
     with pytest.raises(InputError, match="no column 'title'"):

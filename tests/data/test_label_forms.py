@@ -330,7 +330,7 @@ def test_quantities_stay_numbers(column, numbers, times, saved):
     [
         ("txt", "__label__{label}\t{text}"),
         ("txt", "{text}\t__label__{label}"),
-        ("tsv", "__label__{label} \t{text}"),
+        ("tsv", " __label__{label} \t{text}\t"),
         ("csv", "__label__{label},{text}"),
         ("csv", '__label__{label};"{text}"'),
     ],
@@ -419,3 +419,8 @@ def test_a_model_keeps_its_spelling_and_knows_the_other(trained, tested, command
 def test_a_label_that_is_cut_at_a_no_break_space_is_named(saved, caplog):
     read(saved("__label__card\xa0reader broken\n__label__bug crash\n", "txt"))
     assert "has its label 'card' cut at a no-break space" in caplog.text
+
+
+def test_a_label_before_a_comma_in_a_text_file_is_named(saved, caplog):
+    read(saved("__label__card reader,broken\n__label__card payments,late\n" * 3, "txt"))
+    assert "if it is 'card reader', --format tsv or csv" in caplog.text

@@ -66,18 +66,18 @@ def has_labels(sample: list[str], is_named_table: bool) -> bool:
 
 def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
     """As `split_labels`, but a label runs to the end of its cell, spaces and all."""
-    cells = line.rstrip("\r\n").split(separator)
-    label_cells = "".join(cell for cell in cells if cell.startswith(_PREFIX))
-    text = separator.join(cell for cell in cells if not cell.startswith(_PREFIX))
+    cells = line.rstrip(f"\r\n{separator}").split(separator)
+    label_cells = "".join(cell for cell in cells if cell.lstrip().startswith(_PREFIX))
+    text = separator.join(cell for cell in cells if not cell.lstrip().startswith(_PREFIX))
     return [label.strip(" ,;|") for label in label_cells.split(_PREFIX)[1:]], text
 
 
-def _cell_separator(sample: list[str], separators: str) -> tuple[str | None, bool]:
-    """The one that parts nearly every line's labels from its text, and whether those labels are short and recur."""
+def _cell_separator(sample: list[str]) -> tuple[str | None, bool]:
+    """The one that parts most lines' labels from their texts, and whether those labels are short and recur."""
     labelled = [line for line in sample if _PREFIX in line]
-    for separator in separators:
+    for separator in "\t,;|":
         rows = [labels for labels, text in (_split_cells(line, separator) for line in labelled) if labels and text]
-        if len(rows) > 0.9 * len(labelled):
+        if len(rows) > 0.75 * len(labelled):
             labels = [label for row in rows for label in row]
             are_short = fmean(len(label.split()) for label in labels) <= _LABEL_WORDS
             return separator, are_short and len(set(labels)) <= len(labels) / 2
@@ -90,26 +90,24 @@ def fasttext_table(source: Source) -> Table:
     If the user names this format, a label is exactly one word, as it is to fastText.
     """
     reading, notices = source.reading, source.notices
-    separator, are_cells = _cell_separator(source.sample, "\t,;|" if source.suffix in SUFFIX_SEPARATORS else "\t")
+    separator, are_cells = _cell_separator(source.sample)
+    is_table = separator == "\t" or source.suffix in SUFFIX_SEPARATORS  # prose has commas too
 
     def parsed(number: int, line: str) -> tuple[list[str], str]:
         labels, text = split_labels(line)
         if reading.format is None and line.count(_PREFIX) > len(labels):
             labels = [part for label in labels for part in _JOINT.split(label) if part]
-        if separator:
+        if separator and (are_cells or separator == "\t"):
             whole, rest = _split_cells(line, separator)
             if rest and whole and all(whole) and whole != labels:
-                if are_cells and reading.format is None:
+                if are_cells and is_table and reading.format is None:
                     flag = "--format fasttext ends a label at a space"
                     notices.add_once(number, f"is read with the label {listing(whole)}, up to {separator!r}; {flag}")
                     return whole, rest if separator == "\t" else unquoted(rest)
-                if are_cells or separator == "\t":
-                    flag = f"if it is {listing(whole)}, --format tsv or csv reads the file as columns"
-                    notices.add_once(number, f"is read with the label {listing(labels)}; {flag}")
+                flag = f"if it is {listing(whole)}, --format tsv or csv reads the file as columns"
+                notices.add_once(number, f"is read with the label {listing(labels)}; {flag}")
         if labels and (mark := _MARK.search(labels[0])):
-            flags = (
-                f"--label-separator {mark[0]!r} cuts it there, and --separator {mark[0]!r} reads the file as columns"
-            )
+            flags = f"--label-separator {mark[0]!r} cuts it there, and --separator {mark[0]!r} reads columns"
             notices.add_once(number, f"has a {_MARK_NAMES[mark[0]]} inside the label {listing(labels[:1])}; {flags}")
         if labels and f"{_PREFIX}{labels[0]}\xa0" in line:
             advice = "a tab after each label keeps it whole"
