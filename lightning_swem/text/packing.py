@@ -107,7 +107,7 @@ def refuse_unpacked_size(name: str, most: float) -> InputError:
 
 
 def refuse_cut(name: str) -> InputError:
-    return InputError(f"{name} is cut short, so it cannot be unpacked; copy or write it again.")
+    return InputError(f"{name} cannot be unpacked, because it is cut short; copy or write it again.")
 
 
 @contextmanager

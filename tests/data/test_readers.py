@@ -381,13 +381,13 @@ def test_zstandard_may_start_with_a_skippable_frame(read):
 def test_a_cut_file_is_named_as_cut(name, size, refusal, model_folder, tmp_path):
     (cut := tmp_path / name).write_bytes(CLEAN[name][:size])
     (whole := tmp_path / "b.csv").write_bytes(CSV)
-    assert f"{name} is cut short" in refusal("predict", model_folder, cut)
+    assert f"{name} cannot be unpacked, because it is cut short" in refusal("predict", model_folder, cut)
     for source in (cut, [whole, cut]):
-        with pytest.raises(InputError, match=f"{name} is cut short"):
+        with pytest.raises(InputError, match=f"{name} cannot be unpacked, because it is cut short"):
             rows_of(source)
 
 
 def test_a_parquet_file_without_bytes_is_no_empty_shard(refusal, model_folder, tmp_path):
     (tmp_path / "0.parquet").write_bytes(PARQUET)
     (tmp_path / "1.parquet").touch()
-    assert "1.parquet is cut short" in refusal("predict", model_folder, tmp_path)
+    assert "1.parquet cannot be unpacked, because it is cut short" in refusal("predict", model_folder, tmp_path)
