@@ -81,7 +81,8 @@ def read_delimited(source: Source, dialect: Dialect) -> Table:
 
 def _records(lines: Iterable[str], dialect: Dialect, notices: RowNotices | None = None) -> Iterator[Row]:
     """If quoting cannot explain a row, its first line is read without, and the others are read again."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.TEXT_CHARACTERS))  # its own is less than a long document
+    # Its own limit is less than a long document. Ours leaves room to tell a text that is too long from a stray quote.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.TEXT_CHARACTERS))
     separator, remaining, taken, again = dialect.separator, iter(lines), list[str](), deque[str]()
 
     def feed() -> Iterator[str]:
@@ -101,7 +102,7 @@ def _records(lines: Iterable[str], dialect: Dialect, notices: RowNotices | None 
         except csv.Error:
             cells = None
         if cells is None or (len(taken) > 1 and _are_rows(taken, cells, separator, dialect.width)):
-            cells = [_unquoted(cell) for cell in taken[0].rstrip("\r\n").split(separator)]
+            cells = [unquoted(cell) for cell in taken[0].rstrip("\r\n").split(separator)]
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
             reader = new_reader()
@@ -120,6 +121,6 @@ def _are_rows(lines: list[str], cells: list[str], separator: str, width: int) ->
     return len(cells) != width or (separator == "\t" and counts.count(width) > max(1, 0.8 * len(counts)))
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
     is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
     return cell[1:-1].replace('""', '"') if is_quoted else cell
