@@ -118,8 +118,23 @@ def without_dispatch(function: Any, *example: object) -> Callable[..., Any]:
 
 
 def available_threads() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The default for `map_threads`: `OMP_NUM_THREADS`, or else one for each CPU."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list a count for each level
+    if outermost.isdecimal() and int(outermost) > 0:
+        return int(outermost)
+    return os.cpu_count() or 1
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use, by its affinity and its container's quota."""
+    return _usable_cpus(os.getpid())
+
+
+@cache
+def _usable_cpus(process_id: int) -> int:
+    from joblib import cpu_count  # its import would delay a first prediction, which needs no threads
+
+    return cpu_count()
 
 
 @cache
@@ -135,10 +150,11 @@ def start_beside(work: Callable[[], Result]) -> Callable[[], Result]:
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """Apply `function` to the items, in order, on at most `threads` threads. Calls must not be nested."""
+    """Apply `function` to the items, in order, on at most `threads` of the usable CPUs. Calls must not be nested."""
     threads = min(threads, len(items))
     if threads <= 1:
         return [function(item) for item in items]
+    threads = min(threads, usable_cpus())
     results: dict[int, Result] = {}
     waiting = iter(range(len(items)))
 
