@@ -25,7 +25,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     kinds = "a file, glob or folder of shards: JSON Lines or plain lines, packed or not, or Parquet"
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help=kinds)
     parser.add_argument("--output", metavar="DIR", type=Path, required=True, help="the folder for the new shards")
-    parser.add_argument("--keep", metavar="LABEL", help="add this label's probability, in place of the likeliest label")
+    keep = "add this label's probability, in place of the likeliest label; repeat it for that of any of several"
+    parser.add_argument("--keep", metavar="LABEL", action="append", default=[], help=keep)
     parser.add_argument("--min-score", metavar="P", type=float, help="drop the rows whose score is below this")
     parser.add_argument("--workers", metavar="N", type=int, help="cores to use (default: all)")
     parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
@@ -40,12 +41,14 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     with _starting_up():
         from lightning_swem.filtering.job import filter_corpus
         from lightning_swem.filtering.judge import Judge, Rule
-        from lightning_swem.kernels.runtime import available_threads
+        from lightning_swem.kernels.runtime import usable_cpus
         from lightning_swem.serving.predictor import Predictor
 
         predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
-        judge = Judge(predictor, Rule(parsed.keep, parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix))
-    outcome = filter_corpus(judge, parsed.inputs, parsed.output, parsed.workers or available_threads(), _log)
+        rule = Rule(tuple(parsed.keep), parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix)
+        judge = Judge(predictor, rule)
+        cores = parsed.workers or usable_cpus()
+    outcome = filter_corpus(judge, parsed.inputs, parsed.output, cores, _log)
     if outcome.done:
         _report(outcome, parsed)
     if outcome.failed:
@@ -84,7 +87,7 @@ def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
     if counts.renamed:
         effect = "so there the model's has predicted_ before it; --prefix gives names that are free in every row"
         notice(f"In {counts.renamed:,} of the rows the name of an added key was taken, {effect}.")
-    if parsed.keep is not None and parsed.min_score is None:
+    if parsed.keep and parsed.min_score is None:
         notice("Without --min-score, --keep only adds its label's score, and drops no row.")
     read = f"Read {counts.rows:,} row{'s' * (counts.rows != 1)} in {shards:,} shard{'s' * (shards != 1)}"
     say(f"{read}: kept {counts.kept:,}, dropped {counts.dropped:,}, set aside {counts.bad:,} as bad.")

@@ -1,9 +1,13 @@
 """The shards that the user has named: their formats, and what each is called in the output folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+from xxhash import xxh3_128
 
 from lightning_swem.artifact.folder import holds_model
 from lightning_swem.base.errors import InputError, listing
@@ -21,12 +25,19 @@ class Shard:
     path: Path
     name: str  # its path within the output folder
     size: int
-    modified: int  # nanoseconds
+    stamp: tuple[int, ...]  # no change to the file leaves this as it was, except on Windows
 
-    @property
-    def stamp(self) -> list[int]:
-        """What tells that it has changed, without reading it."""
-        return [self.size, self.modified]
+    @cached_property
+    def checksum(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def _shard(path: Path, name: Path) -> Shard:
+    status = path.stat()
+    # A program can set the time of modification back, but not ctime.
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return Shard(path, name.as_posix(), status.st_size, stamp)
 
 
 def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[Shard]:
@@ -50,8 +61,7 @@ def find_shards(inputs: Sequence[str | os.PathLike[str]], output: Path) -> list[
     if len({names[path] for path in paths.values()}) < len(paths):
         root = os.path.commonpath(list(paths))
         names = {path: absolute.relative_to(root) for absolute, path in paths.items()}
-    states = {path: path.stat() for path in paths.values()}
-    return [Shard(path, names[path].as_posix(), its.st_size, its.st_mtime_ns) for path, its in states.items()]
+    return [_shard(path, names[path]) for path in paths.values()]
 
 
 def _shards_in(folder: Path, output: Path) -> list[Path]:

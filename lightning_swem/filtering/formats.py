@@ -16,9 +16,10 @@ from lightning_swem.data.tables import SAMPLE_ROWS, Columns, table_from_columns
 from lightning_swem.filtering import lines, parquet
 from lightning_swem.filtering.judge import Judge, Layout, free_names
 from lightning_swem.filtering.work import Work
-from lightning_swem.text.packing import open_unpacked, packing_of
+from lightning_swem.text.packing import PACKED_SUFFIXES, packing_of
 
 _HEAD_BYTES = 1 << 16
+_MAGIC_BYTES = 10  # the most that `packing_of` needs
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
@@ -36,23 +37,38 @@ PLAIN_LINES = Format(lines.filter_texts, lambda path: [], lambda path: [])
 
 def format_of(path: Path) -> Format:
     """By its content first, and by its name second."""
-    with open_unpacked(path, str(path)) as stream:
-        head = stream.read(_HEAD_BYTES)
     suffix, packing = suffix_of(path.name), packing_of(path)
-    if packing is None and (head.startswith(b"PAR1") or suffix in (".parquet", ".pq")):
-        return PARQUET
+    if packing is None:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if path.suffix.lower() in PACKED_SUFFIXES and len(head) < _MAGIC_BYTES:
+            raise InputError(
+                f"{path} is cut short: it has {len(head)} bytes, and even an empty {path.suffix} has more."
+            )
+        if suffix in (".parquet", ".pq") or (head.startswith(b"PAR1") and b"\0" in head):
+            return PARQUET
+    if packing != "zip" and (line_format := _line_format(path, suffix)):
+        return line_format
+    raise InputError(f"{path} is not JSON Lines, Parquet or plain lines; convert it, or use `lightning-swem predict`.")
+
+
+def _line_format(path: Path, suffix: str) -> Format | None:
+    first_lines = lines.first_lines(path)
+    head = b"".join(first_lines)
+    are_objects = lines.are_objects(first_lines)
+    if sum(are_objects) >= len(are_objects) / 2 > 0 or (any(are_objects[:1]) and suffix != ".txt"):
+        return JSON_LINES
     if head.startswith(_WIDE_MARKS):
         raise InputError(f"{path} is in UTF-16 or UTF-32; save it as UTF-8.")
-    is_text = packing != "zip" and head.count(0) <= len(head) / 100
-    if is_text and b"\n" not in head and head.rstrip().count(b"\r"):
+    nulls = sorted(line.count(0) for line in first_lines)
+    if sum(nulls[:-1] or nulls) > len(head) / 100:  # one damaged line does not make it binary
+        return None
+    if len(first_lines) == 1 and b"\r" in head.rstrip():
         raise InputError(f"{path} ends its lines with a carriage return alone; save it with line feeds.")
     is_document = re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", head)
-    is_called_so = (suffix in (".jsonl", ".ndjson") and not is_document) or (suffix == ".json" and not head.strip())
-    if (is_text and is_called_so) or (packing != "zip" and lines.holds_objects(path)):
+    if (suffix in (".jsonl", ".ndjson") and not is_document) or (suffix == ".json" and not head.strip()):
         return JSON_LINES
-    if is_text and suffix not in TABLE_SUFFIXES:
-        return PLAIN_LINES
-    raise InputError(f"{path} is not JSON Lines, Parquet or plain lines; convert it, or use `lightning-swem predict`.")
+    return None if suffix in TABLE_SUFFIXES else PLAIN_LINES
 
 
 def layout_of(paths: list[Path], judge: Judge) -> Layout:

@@ -14,7 +14,7 @@ from lightning_swem.data.overwriting import refuse_overwriting
 from lightning_swem.filtering.corpus import Shard, find_shards
 from lightning_swem.filtering.formats import layout_of
 from lightning_swem.filtering.judge import Judge
-from lightning_swem.filtering.output import Counts, Output
+from lightning_swem.filtering.output import Counts, Output, earlier_layout
 from lightning_swem.filtering.workers import filtered
 
 
@@ -39,23 +39,24 @@ def filter_corpus(
     """A shard that cannot be read does not stop the others. `on_shard` is called as each one ends."""
     shards, model = find_shards(inputs, folder), judge.predictor.artifact
     paths = [shard.path for shard in shards]
-    layout = layout_of(paths, judge)
-    facts = (__version__, model.checksum, judge.kept_label, judge.rule.min_score, layout)
-    output = Output(folder, hashlib.sha256(repr(facts).encode()).hexdigest())
+    request = _fingerprint(model.checksum, judge.rule)
+    layout = earlier_layout(folder, request, shards) or layout_of(paths, judge)
+    job = _fingerprint(model.checksum, judge.kept_labels, judge.rule.min_score, layout)
+    output = Output(folder, job, request, layout)
     written = (path for shard in shards for path in output.paths(shard.name))
     refuse_overwriting(*written, data=paths, models=[model.folder])
     for field_name, name in zip(judge.fields, layout.names, strict=True):
         if name != (wanted := judge.rule.prefix + field_name):
             notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {name!r}.")
 
-    with output.claimed():
+    with output.claimed(shards):
         outcome = Outcome(len(shards), output.resume(shards))
         if outcome.done:
             notice(f"An earlier run has done {len(outcome.done):,} of the {len(shards):,} shards.")
         if not (waiting := [shard for shard in shards if shard not in outcome.done]):
             return outcome
         try:
-            with closing(filtered(waiting, judge, layout, output, cores)) as results:
+            with closing(filtered(waiting, judge, output, cores)) as results:
                 for shard, result in results:
                     if isinstance(result, InputError):
                         outcome.failed[shard] = result
@@ -66,3 +67,7 @@ def filter_corpus(
             error.add_note("The same command goes on from the shards that are done.")
             raise
     return outcome
+
+
+def _fingerprint(*facts: object) -> str:
+    return hashlib.sha256(repr((__version__, *facts)).encode()).hexdigest()

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,9 +20,10 @@ from lightning_swem.filtering.work import Work
 from lightning_swem.text.packing import open_unpacked, packed, packing_of, unpacked
 
 _BLOCK_BYTES, _HEAD_BYTES = 1 << 20, 1 << 16
+_HEAD_LINES = 10
 _LINE_BYTES = limits.TEXT_CHARACTERS
 _BLANK = object()
-_parse_leniently = json.JSONDecoder(strict=False).decode
+_parse_leniently = json.JSONDecoder(strict=False, parse_int=Decimal).decode  # int takes only 4,300 digits
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,30 @@ class _Judged:
     renamed: int = 0  # rows that had a key of the same name as one that is added
 
 
-def holds_objects(path: Path) -> bool:
-    """Whether its first line is a JSON object, or most of its first lines are."""
-    values = [value for value in _first_values(path) if value is not _BLANK]
-    are_objects = [isinstance(value, dict) for value in values]
-    return any(are_objects[:1]) or sum(are_objects) > len(values) / 2
+def first_lines(path: Path) -> list[bytes]:
+    """Always several, so that no single row decides how a shard is read. One that is too long to hold is cut short."""
+    lines: list[bytes] = []
+    with open_unpacked(path, str(path)) as stream:
+        size = 0
+        while (size < _HEAD_BYTES or len(lines) < _HEAD_LINES) and (line := stream.readline(_LINE_BYTES + 1)):
+            size += len(line)
+            lines.append(line if len(line) <= _LINE_BYTES or line.endswith(b"\n") else line[:_HEAD_BYTES])
+            while line and not line.endswith(b"\n"):
+                line = stream.readline(_BLOCK_BYTES)
+    return lines
+
+
+def are_objects(lines: list[bytes]) -> list[bool]:
+    """For each line that is not blank, whether it is a JSON object."""
+    return [isinstance(value, dict) for value in _parsed(lines) if value is not _BLANK]
 
 
 def sample(path: Path) -> list[dict[str, Any]]:
-    return [value for value in _first_values(path) if isinstance(value, dict)]
+    return [value for value in _parsed(first_lines(path)) if isinstance(value, dict)]
 
 
 def columns(path: Path) -> list[str]:
     return list({key for row in sample(path) for key in row})
-
-
-def _first_values(path: Path) -> list[Any]:
-    with open_unpacked(path, str(path)) as stream:
-        return _parsed((stream.read(_HEAD_BYTES) + stream.readline(_LINE_BYTES)).split(b"\n"))
 
 
 def filter_objects(path: Path, work: Work) -> None:
@@ -95,9 +103,10 @@ def _filter(path: Path, work: Work, judge: Callable[[bytes], _Judged]) -> None:
 def _blocks(stream: IO[bytes], overlong: list[bytes]) -> Iterator[bytes]:
     """Runs of whole lines. It stops at a line that is too long to hold, and leaves that one's start in `overlong`."""
     while block := stream.read(_BLOCK_BYTES):
-        rest = stream.readline(_LINE_BYTES)
-        if len(rest) == _LINE_BYTES and not rest.endswith(b"\n"):
-            whole = block.rfind(b"\n") + 1
+        whole = block.rfind(b"\n") + 1
+        room = _LINE_BYTES + 1 - (len(block) - whole)  # for the rest of the last line, and its line feed
+        rest = stream.readline(room)
+        if len(rest) == room and not rest.endswith(b"\n"):
             overlong.append(block[whole:] + rest)
             yield from [block[:whole]] if whole else ()
             return

@@ -1,13 +1,15 @@
-"""Parquet shards. Only the text leaves Arrow, so every column keeps its type. Importing this imports no pyarrow."""
+"""Parquet shards. Only the text leaves Arrow, and every other value is copied. Importing this imports no pyarrow."""
 
+import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
+from itertools import groupby, repeat, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.data.readers.columnar import blaming, cells_of
+from lightning_swem.filtering import footer
 from lightning_swem.filtering.judge import Verdicts
 from lightning_swem.filtering.output import BAD_ROWS
 from lightning_swem.filtering.work import Work
@@ -17,11 +19,13 @@ _BATCH_BYTES, _GROUP_BYTES = 1 << 22, 1 << 25
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZ4_HADOOP": "LZ4"}  # where the writer has another name
 
 
-def _opened(path: Path) -> Any:
+def _opened(path: Path, metadata: Any = None) -> Any:
     from pyarrow import parquet
 
     with blaming(str(path)):
-        return parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
+        return parquet.ParquetFile(
+            path, metadata=metadata, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+        )
 
 
 def columns(path: Path) -> list[str]:
@@ -38,13 +42,13 @@ def sample(path: Path) -> list[dict[str, Any]]:
     return []
 
 
-def _batches(file: Any, path: Path, most: int) -> Iterator[Any]:
+def _batches(file: Any, path: Path, most: int, columns: list[str] | None = None) -> Iterator[Any]:
     """Of fewer rows where a row group's are long."""
     with blaming(str(path)):
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             rows = max(1, min(most, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)))
-            yield from file.iter_batches(rows, [index], use_threads=False)
+            yield from file.iter_batches(rows, [index], columns, use_threads=False)
 
 
 def _holds_text(kind: Any) -> bool:
@@ -65,24 +69,35 @@ def _texts(column: Any) -> list[Any]:
 def filter_rows(path: Path, work: Work) -> None:
     import pyarrow
 
-    def judge(batch: Any) -> tuple[Any, Verdicts]:
-        return batch, work.judge([[_texts(batch[name]) for name in side] for side in work.layout.sides], {})
+    def judge(batches: tuple[Any, Any]) -> tuple[Any, Verdicts]:
+        batch, converted = batches
+        sides = [[_texts((converted if name in opaque else batch)[name]) for name in side] for side in layout.sides]
+        return batch, work.judge(sides, {})
 
-    draft, kinds = work.draft, [pyarrow.scalar(value).type for value in work.judge.example().values()]
-    with _opened(path) as file, ExitStack() as writers:
-        own = schema = file.schema_arrow
-        for name in (name for side in work.layout.sides for name in side if file.metadata.num_rows):
+    draft, layout = work.draft, work.layout
+    kinds = [pyarrow.scalar(value).type for value in work.judge.example().values()]
+    fields = list(map(pyarrow.field, layout.names, kinds))
+    with ExitStack() as stack:
+        typed = stack.enter_context(_opened(path))
+        file = stack.enter_context(_opened(path, footer.lossless_metadata(path, typed.metadata)))
+        own = file.schema_arrow
+        text_columns = [name for side in layout.sides for name in side if file.metadata.num_rows]
+        for name in text_columns:
             if own.names.count(name) != 1:
                 raise InputError(f"{path} needs one column {name!r}, but has {listing(own.names)}.")
-        for name, kind in zip(work.layout.names, kinds, strict=True):
-            schema = schema.append(pyarrow.field(name, kind))
-        kept, bad = writers.enter_context(_writer(draft.file(), schema, file)), None
-        for batch, verdicts in work.map(judge, _batches(file, path, _BATCH_ROWS)):
+        # A decimal that is part of the text must be read as a number, and yet be copied as its bytes.
+        opaque = [name for name in text_columns if own.field(name) != typed.schema_arrow.field(name)]
+        batches = _batches(file, path, _BATCH_ROWS)
+        converted = _batches(typed, path, _BATCH_ROWS, opaque) if opaque else repeat(None)
+
+        write_kept = stack.enter_context(_writer(draft.file(), path, typed, own, fields))
+        write_bad = None
+        for batch, verdicts in work.map(judge, zip(batches, converted, strict=False)):
             added = map(pyarrow.array, verdicts.added.values(), kinds)
-            kept(pyarrow.record_batch([*_taken(batch, verdicts.kept).columns, *added], schema=schema))
+            write_kept([*_taken(batch, verdicts.kept).columns, *added])
             if verdicts.faults:
-                bad = bad or writers.enter_context(_writer(draft.file(BAD_ROWS), own, file))
-                bad(_taken(batch, list(verdicts.faults)))
+                write_bad = write_bad or stack.enter_context(_writer(draft.file(BAD_ROWS), path, typed, own, []))
+                write_bad(_taken(batch, list(verdicts.faults)).columns)
             for row, fault in verdicts.faults.items():
                 draft.set_aside(f"Index {draft.counts.rows + row:,}", fault)
             draft.counts.rows += len(batch)
@@ -99,14 +114,27 @@ def _taken(batch: Any, rows: list[int]) -> Any:
 
 
 @contextmanager
-def _writer(output: IO[bytes], schema: Any, like: Any) -> Iterator[Any]:
-    """Yields what takes a batch. It compresses as the file `like` does, and gathers batches into row groups."""
+def _writer(output: IO[bytes], source: Path, like: Any, own: Any, fields: list[Any]) -> Iterator[Any]:
+    """Yields what takes a batch's columns, and gathers them into row groups.
+
+    Args:
+        like: The `source`, opened. The output gets its schema, metadata and compression.
+        own: The schema that its columns were read with.
+        fields: The columns that follow those.
+    """
     import pyarrow
     from pyarrow import parquet
 
+    schema = pyarrow.schema([*own, *fields])
     codec = like.metadata.row_group(0).column(0).compression if like.metadata.num_rows else "SNAPPY"
-    has_int96 = any(column.physical_type == "INT96" for column in like.schema)  # Spark reads no other nanoseconds
-    options = {"compression": _CODECS.get(codec, codec), "use_deprecated_int96_timestamps": has_int96}
+    options = {"compression": _CODECS.get(codec, codec), "store_schema": False, "data_page_version": "1.0"}
+    parquet.write_metadata(schema, trial := io.BytesIO())
+    written = parquet.read_metadata(trial).schema
+    if not all(map(footer.is_stored_alike, like.schema, written)):
+        raise InputError(f"{source} has a column that pyarrow cannot copy unchanged; save it with plainer types.")
+    # The least and greatest bytes of an opaque column need not be its least and greatest values.
+    leaves = zip_longest(written, map(footer.is_opaque, like.schema))
+    options["write_statistics"] = [column.path for column, is_opaque in leaves if not is_opaque]
     waiting, size = list[Any](), 0
 
     def flush() -> None:
@@ -116,8 +144,9 @@ def _writer(output: IO[bytes], schema: Any, like: Any) -> Iterator[Any]:
         waiting.clear()
         size = 0
 
-    def add(batch: Any) -> None:
+    def add(columns: list[Any]) -> None:
         nonlocal size
+        batch = pyarrow.record_batch(columns, schema=schema)
         if len(batch):
             waiting.append(batch)
             size += batch.get_total_buffer_size()
@@ -127,3 +156,5 @@ def _writer(output: IO[bytes], schema: Any, like: Any) -> Iterator[Any]:
     with parquet.ParquetWriter(output, schema, **options) as writer:
         yield add
         flush()
+        writer.add_key_value_metadata(footer.with_columns(like.metadata.metadata, fields))
+    footer.restore_schema(output, source)

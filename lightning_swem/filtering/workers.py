@@ -17,7 +17,7 @@ from lightning_swem.base.errors import InputError
 from lightning_swem.base.notices import progress
 from lightning_swem.filtering.corpus import Shard
 from lightning_swem.filtering.formats import format_of
-from lightning_swem.filtering.judge import Judge, Layout
+from lightning_swem.filtering.judge import Judge, Layout, free_names
 from lightning_swem.filtering.output import Counts, Output
 from lightning_swem.filtering.work import Work
 
@@ -29,11 +29,9 @@ _POLL_SECONDS = 0.2
 @dataclass(frozen=True)
 class _Job:
     judge: Judge
-    layout: Layout
     output: Output
-    read: (
-        Any  # each shard's bytes so far. This and the next are shared memory, with no lock for a killed worker to keep
-    )
+    # These two are shared memory, with no lock for a killed worker to keep.
+    read: Any  # each shard's bytes so far
     is_stopped: Any
 
 
@@ -53,12 +51,12 @@ class _NoPandas:
 
 
 def filtered(
-    shards: list[Shard], judge: Judge, layout: Layout, output: Output, cores: int
+    shards: list[Shard], judge: Judge, output: Output, cores: int
 ) -> Generator[tuple[Shard, Counts | InputError], None, None]:
     """Each shard as it ends, with its counts or with why it could not be read. Closing this stops the work."""
     context, processes = multiprocessing.get_context(_START), min(cores, len(shards))
     shared = context.RawArray("q", len(shards)), context.RawValue("b")
-    job = _Job(judge, layout, output, *shared)
+    job = _Job(judge, output, *shared)
     pool = ProcessPoolExecutor(processes, context, _start, (job,))
     try:
         pending, ended = {}, SimpleQueue[Future[Counts | InputError]]()
@@ -101,9 +99,15 @@ def _filter(index: int, shard: Shard, threads: int) -> Counts | InputError:
             raise _StoppedError
         _job.read[index] = int(share * shard.size)
 
+    layout = _job.output.layout
     try:
         with _job.output.drafting(shard) as draft:
-            format_of(shard.path).filter(shard.path, Work(_job.judge, _job.layout, draft, threads, advance))
+            shard_format = format_of(shard.path)
+            # A shard that was added after the first run may have a column of the name that was chosen then.
+            names = free_names(layout.names, shard_format.columns(shard.path))
+            shard_format.filter(shard.path, Work(_job.judge, Layout(layout.sides, names), draft, threads, advance))
+            if names != layout.names:
+                draft.counts.renamed = draft.counts.kept
     except InputError as error:
         return error
     finally:

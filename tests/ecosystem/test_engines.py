@@ -74,6 +74,44 @@ def test_an_engine_scores_and_filters_as_we_do(engine, work, command, monkeypatc
         assert rows_in("rejected") == rows_in(sorted(map(str, (work / "ours" / "_rejected").glob("*.rows"))))
 
 
+SPARK_ROUND_TRIP = """
+import subprocess, sys
+from pyspark.sql import SparkSession
+
+spark = SparkSession.builder.getOrCreate()
+rows = spark.sql('''
+    select id, text, cast(time as timestamp) as time, cast(time as timestamp_ntz) as local, cast(time as date) as day,
+        array(named_struct('at', cast(time as timestamp)), null) as nested, array(id, 2) as numbers,
+        map(id, cast(time as timestamp)) as times, cast(-id / 3 as decimal(5, 2)) as small,
+        cast(id / 3 as decimal(38, 10)) as large, interval 3 days as span, parse_json('{"a": 1}') as variant
+    from values (1, 'great', '9999-12-31 23:59:59.999999'), (2, 'rude', '0001-01-01'), (3, 'fine', null)
+        as t(id, text, time)
+''').coalesce(1)
+
+def as_json(frame):
+    return frame.orderBy("id").selectExpr("to_json(struct(*))").collect()
+
+for legacy, model, label in [("false", "model", "string"), ("true", sys.argv[1], "array<string>")]:
+    spark.conf.set("spark.sql.parquet.writeLegacyFormat", legacy)
+    rows.write.parquet(f"in-{legacy}")
+    subprocess.run(["lightning-swem", "filter", model, f"in-{legacy}", "--output", legacy], check=True)
+    before, after = spark.read.parquet(f"in-{legacy}"), spark.read.parquet(legacy)
+    assert after.dtypes == [*before.dtypes, ("label", label), ("score", label.replace("string", "double"))], after
+    assert as_json(after.drop("label", "score")) == as_json(rows), as_json(after)
+    assert after.where("label is not null and score is not null and small < 0").count() == 3
+"""
+
+
+@pytest.mark.slow
+def test_spark_reads_its_own_values_and_the_new_columns_after_filter(work):
+    if find_spec("pyspark") is None or not shutil.which("java"):
+        pytest.skip("needs the engines extra and Java")
+    multi_label = ROOT / "tests" / "formats" / "v2" / "multi-label" / "model"
+    python(SPARK_ROUND_TRIP, multi_label, cwd=work, env=ENVIRONMENT | {"HOME": str(work)})
+    (before,), (after,) = (list((work / name).glob("*.parquet")) for name in ("in-false", "false"))
+    assert list(parquet.read_metadata(after).schema)[:-2] == list(parquet.read_metadata(before).schema)
+
+
 def test_the_onnx_graph_is_served_with_none_of_our_dependencies(work):
     run("sh", "-ec", *snippets(PAGE, "sh"), cwd=work)
     blocked = "import sys; sys.modules.update(dict.fromkeys(['lightning_swem', 'torch', 'numba', 'transformers']))\n"

@@ -5,6 +5,7 @@ import decimal
 import gzip
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import datasets
@@ -14,9 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from lightning_swem import Predictor, TextDataModule
 from lightning_swem.text.packing import packing_of
 from tests.filtering.corpora import ROWS, load, save, shown
-from tests.helpers import ROOT, python, records
+from tests.helpers import ROOT, fitted, python, records
 from tests.test_docs import follow
 
 TEXTS = [row["text"] for row in ROWS]
@@ -70,14 +72,35 @@ def test_keep_gives_its_labels_probability(label, filter_, predictor):
     assert any(0.2 <= its < 0.5 for its in scores)
 
 
+@pytest.mark.parametrize("flags", ["--keep billing --keep bug", "--keep bug,billing --keep bug"])
+def test_keep_takes_several_labels(flags, filter_):
+    texts, labels = ["invoice", "crash", "thanks"], ["billing", "bug", "praise"]
+    fitted(TextDataModule(texts * 10, labels * 10), epochs=30).save_pretrained("tickets")
+    texts.append("invoice crash")
+    filter_(f"{flags} {save('a.jsonl', [{'text': text} for text in texts])} --min-score 0.5", "tickets")
+    predictor = Predictor.from_pretrained("tickets")
+    either = 1 - predictor.predict_proba(texts)[:, predictor.labels.index("praise")]
+    expected = [{"text": texts[row], "score": pytest.approx(either[row], abs=1e-5)} for row in (0, 1, 3)]
+    assert load("out/a.jsonl") == expected
+
+
+def test_of_labels_that_do_not_exclude_each_other_the_likeliest_counts(filter_):
+    predictor = Predictor.from_pretrained(model := ROOT / "tests" / "formats" / "v2" / "multi-label" / "model")
+    first, second = predictor.labels[:2]
+    filter_(f"{save('a.jsonl', ROWS)} --text text --keep {first} --keep {second}", model)
+    expected = predictor.predict_proba(TEXTS)[:, :2].max(1)
+    assert [row["score"] for row in load("out/a.jsonl")] == pytest.approx(expected, abs=1e-6)
+
+
 def test_a_json_row_keeps_its_bytes(filter_):
     lines = [
         b'{ "text" : "caf\\u00e9 \xc3\xa9", "n": 1.10, "big": 123456789012345678901234567890, "e": 1E400 }',
+        b'{"text": "more digits than int takes", "n": %s}' % (b"9" * 5000),
         b'{"text": "half an emoji \\ud83d", "x": NaN, "x": "twice"}',
         b'{"text": "a raw\ttab, and \xe2\x80\xa8 \xc2\x85 which end no line }"}',
     ]
     Path("a.jsonl").write_bytes(b"\xef\xbb\xbf" + b" \r\n\r\n".join(lines))
-    assert "Read 3 rows in 1 shard: kept 3" in filter_("a.jsonl").out
+    assert "Read 4 rows in 1 shard: kept 4" in filter_("a.jsonl").out
     written = Path("out/a.jsonl").read_bytes().splitlines()
     assert [line.partition(b',"label":')[0] + b"}" for line in written] == lines
 
@@ -154,6 +177,59 @@ def test_bad_rows_are_counted_and_set_aside_as_they_were(filter_, predicted, sma
     assert Path("out/_rejected/a.jsonl.gz.log").read_text().splitlines() == causes
     assert "16 rows in 1 shard: kept 8, dropped 0, set aside 8 as bad" in printed.out
     assert causes[0] in printed.err
+
+
+ODD_ROWS = {
+    "nulls": bytes(100_000),
+    "returns": b"so\rrude " * 10_000,
+    "a list": b'[{"text": "%s"}]' % (b"rude " * 20_000),
+    "a mark of utf-16": b"\xff\xfe",
+    "the magic of parquet": b"PAR1",
+    "no text": b'{"page": "%s"}' % (b"rude " * 20_000),
+    "deep": b'{"id": 1, "text": %s}' % (b"[" * 1000 + b"]" * 1000),
+    "deeper": b'{"text": "rude", "meta": %s}' % (b"[" * 100_000 + b"]" * 100_000),
+    "too long": b'{"text": "%s"}' % (b"rude " * 50_000),
+}
+
+
+@pytest.mark.parametrize("flags", ["", "--text id,text"])
+@pytest.mark.parametrize("kind", ODD_ROWS)
+def test_an_odd_first_row_spoils_no_other(kind, flags, filter_, small_batches, monkeypatch):
+    monkeypatch.setattr("lightning_swem.filtering.lines._LINE_BYTES", 220_000)
+    odd = ODD_ROWS[kind] + b"\n"
+    Path("a.jsonl").write_bytes(odd + save("good.jsonl", ROWS[:3]).read_bytes())
+    assert "kept 3, dropped 0, set aside 1" in filter_(f"a.jsonl {flags}").out
+    assert Path("out/_rejected/a.jsonl.rows").read_bytes() == odd
+
+
+@pytest.mark.parametrize("first", [b'{"a": 1}', bytes(1000), b"PAR1 is a gene"], ids=["object", "nulls", "magic"])
+def test_nor_among_plain_lines(first, filter_):
+    Path("a.txt").write_bytes(content := first + b"\ngreat\nrude\n")
+    filter_("a.txt")
+    assert Path("out/a.txt").read_bytes() == content
+
+
+@pytest.mark.parametrize("before", [0, 1, 30])
+def test_the_limit_on_a_line_holds_to_the_byte(before, filter_, small_batches, monkeypatch):
+    monkeypatch.setattr("lightning_swem.filtering.lines._LINE_BYTES", 3000)
+    kept = "great\n" * before + "…" * 1000 + "\n"
+    Path("a.txt").write_text(kept + "…" * 1000 + "!\n" + kept, encoding="utf-8")
+    assert f"Line {before + 2} of a.txt is longer than 3,000 bytes" in filter_("a.txt").err
+    assert Path("out/a.txt").read_text(encoding="utf-8") == kept * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the workers must be forked")
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_row_that_cannot_be_scored_is_set_aside(suffix, filter_, predicted, monkeypatch):
+    def logits(self, texts, pairs, real=Predictor.logits):
+        if "huge" in texts:
+            raise MemoryError
+        return real(self, texts, pairs)
+
+    monkeypatch.setattr(Predictor, "logits", logits)
+    path = save(f"a.{suffix}", [*ROWS[:30], ROWS[0] | {"text": "huge"}, *ROWS[30:]])
+    assert f"of {path} cannot be scored: MemoryError." in filter_(str(path)).err
+    assert load(f"out/{path}") == predicted
 
 
 def test_bad_parquet_rows_too(filter_, predicted, small_batches):

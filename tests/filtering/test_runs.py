@@ -120,6 +120,48 @@ def test_only_what_is_new_changed_or_missing_is_done_again(filter_):
     assert (times()["c.jsonl"], shown("out").keys()) == (before["c.jsonl"], {*whole, "d.jsonl"})
 
 
+def test_a_change_that_keeps_a_shards_size_and_time_is_seen(filter_):
+    path = save("in/a.jsonl", [{"text": "nice"}])
+    filter_("in")
+    status, before = path.stat(), times()
+    save(path, [{"text": "rude"}])
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    Path("in/b.jsonl").touch()
+    assert "are filtered again: 1." in filter_("in").err
+    assert (load("out/a.jsonl")[0]["text"], times()["b.jsonl"]) == ("rude", before["b.jsonl"])
+
+
+def test_the_result_of_a_deleted_shard_is_named(filter_):
+    filter_("in")
+    Path("in/b.jsonl").unlink()
+    printed = filter_("in")
+    assert "deleted or are not among these (1, not counted): 'b.jsonl'." in printed.err
+    assert "Read 60 rows in 2 shards" in printed.out
+    Path("out/b.jsonl").unlink()
+    assert "b.jsonl" not in filter_("in").err
+
+
+@pytest.mark.parametrize("name", ["0.jsonl", "z.parquet"])
+def test_an_added_shard_with_a_score_undoes_no_work(name, filter_):
+    filter_("in")
+    before = times()
+    save(f"in/{name}", [ROWS[0] | {"score": 5}])
+    for done in (3, 4):
+        said = filter_("in").err
+        assert f"has done {done} of the 4 shards" in said
+        assert "In 1 of the rows the name of an added key was taken" in said
+    assert times().items() >= before.items()
+    first = load("out/a.jsonl")[0]
+    assert load(f"out/{name}") == [first | {"score": 5, "predicted_score": first["score"]}]
+
+
+def test_nor_does_one_that_would_change_the_guess_of_the_text(filter_):
+    filter_(str(save("more/b.jsonl", [{"body": "great food"}]).parent))
+    save("more/a.jsonl", [{"body": "so rude", "text": "great food"}])
+    assert "has done 1 of the 2 shards" in filter_("more").err
+    assert load("out/a.jsonl")[0]["label"] == "negative"
+
+
 @pytest.mark.parametrize("change", ["--min-score=0.9", "--keep=positive", "--text=id,text", "--prefix=a", ""])
 def test_another_model_or_option_starts_over(change, filter_, command):
     filter_("in")
@@ -135,6 +177,7 @@ def test_the_model_and_the_corpus_may_move(filter_):
     filter_("in")
     Path("in").rename("moved")
     assert "has done 3 of the 3" in filter_("moved", shutil.copytree("M", "copy")).err
+    assert "has done 3 of the 3" in filter_(shutil.copytree("moved", "copied")).err
 
 
 def test_names_that_would_clash_keep_their_folders(filter_):
@@ -156,6 +199,9 @@ def test_the_output_and_a_model_inside_the_corpus_are_no_shards(command):
     [
         ("z.jsonl.gz", lambda whole: whole[:-200], "cannot be unpacked"),
         ("z.jsonl.zst", lambda whole: whole[:-200], "cannot be unpacked"),
+        *((f"z.jsonl.{kind}", lambda whole: b"", "is cut short") for kind in ("gz", "zst", "bz2", "xz")),
+        ("z.jsonl.xz", lambda whole: whole[:3], "is cut short"),
+        ("z.parquet", lambda whole: b"", "cannot be read"),
         ("z.parquet", lambda whole: whole[:-200], "cannot be read"),
         ("z.parquet", lambda whole: whole[:4] + bytes(3000) + whole[3004:], "cannot be read"),
         ("z.jsonl", lambda whole: whole.decode().encode("utf-16"), "is in UTF-16"),
