@@ -21,11 +21,39 @@ from lightning_swem.cli.writing import say
 _WRONG_PATHS = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
+class _Store(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        if flag is not None:
+            takes_several = "commas" in (self.help or "") or "," in str(self.metavar)
+            parser.refuse_conflict(self.option_strings[0], values, takes_several)
+        setattr(namespace, self.dest, values)
+
+
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        parser.refuse_conflict(self.option_strings[0], flag)
+        super().__call__(parser, namespace, values, flag)
+
+
 class Parser(argparse.ArgumentParser):
+    """It parses one command line. argparse alone would keep the last value of a repeated flag, and drop the others."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag like it.
         super().__init__(allow_abbrev=False, **options)
         self.source: str | None = None  # what the command works on, for a message
+        self._given: dict[str, Any] = {}
+        self.register("action", None, _Store)
+        self.register("action", "store", _Store)
+        self.register("action", argparse.BooleanOptionalAction, _Switch)  # type: ignore[arg-type]
+
+    def refuse_conflict(self, flag: str, value: Any, takes_several: bool = False) -> None:
+        """Raise if this flag has had another value."""
+        first = self._given.setdefault(flag, value)
+        if first is value or first == value:
+            return
+        advice = "give it once, with commas between several values" if takes_several else "give it once"
+        raise InputError(f"{flag} is given twice, as {str(first)!r} and as {str(value)!r}; {advice}.")
 
     def parse_args(self, *arguments: Any, **options: Any) -> Any:
         return self._noted(super().parse_args(*arguments, **options))

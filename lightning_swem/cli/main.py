@@ -7,12 +7,17 @@ from keyword import iskeyword
 from types import ModuleType
 
 from lightning_swem import __version__
+from lightning_swem.base.errors import InputError
 from lightning_swem.cli.console import Parser, reporting_errors
 
 _COMMANDS = (
     *("train", "evaluate", "predict", "explain", "embed", "clusters"),
     *("audit", "suggest", "calibrate"),
     *("filter", "serve", "import", "export", "push", "run", "study"),
+)
+_FASTTEXT_COMMANDS = (
+    *("supervised", "quantize", "test", "test-label", "predict-prob", "skipgram", "cbow"),
+    *("print-word-vectors", "print-sentence-vectors", "print-ngrams", "nn", "analogies", "dump"),
 )
 
 
@@ -28,6 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             command.main(parser, arguments[1:])
         return
     with reporting_errors():
+        if arguments and arguments[0] in _FASTTEXT_COMMANDS:
+            guide = "the fastText guide, docs/guides/fasttext.md, shows what takes the place of each"
+            raise InputError(f"`{arguments[0]}` is one of fastText's commands; {guide}.")
         parser = Parser(prog="lightning-swem", description="Train and use fast text classifiers.")
         parser.add_argument("--version", action="version", version=__version__)
         commands = parser.add_subparsers(metavar="COMMAND", required=True)

@@ -103,11 +103,24 @@ def test_predict_and_embed_write_a_line_a_row(command, model_folder, monkeypatch
     np.testing.assert_allclose(vectors, predictor.encode(["café", "", "rude"]), atol=1e-7)
 
 
+def test_a_flag_may_repeat_its_value(command, model_folder):
+    once = command("predict", model_folder, REVIEWS, "--top-k=1", "--header")
+    assert command("predict", model_folder, "--top-k=1", "--header", REVIEWS, "--top-k", "1", "--header") == once
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("", "required: COMMAND"),
         ("fly", "invalid choice: 'fly'"),
+        ("supervised -input good.csv -output model", "the fastText guide, docs/guides/fasttext.md"),
+        ("predict-prob model good.csv", "the fastText guide"),
+        ("train good.csv --output model --label a --label b", "as 'a' and as 'b'; give it once, with commas"),
+        ("train good.csv --output new --output=model", "--output is given twice, as 'new' and as 'model'"),
+        ("train good.csv --output model --refit --no-refit", "as '--refit' and as '--no-refit'"),
+        ("study compare good.csv --encoders cnn --encoders lstm", "--encoders is given twice"),
+        ("predict model --threshold 0.5 good.csv --threshold 0.9", "as '0.5' and as '0.9'; give it once."),
+        ("filter model good.csv --output new --text a --text b", "--text is given twice"),
         ("train missing.csv --output model", "no file or folder at missing.csv"),
         ("train good.csv", "required: --output"),
         ("train good.csv --output model --colour red", "unrecognized arguments: --colour red"),
