@@ -17,5 +17,5 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     with writing.opened(parsed.output) as file:
         for batch in batches:
             vectors = predictor.encode(batch.texts).astype(float).round(8)  # more digits would be noise from float32
-            records = writing.with_ids(({"embedding": vector.tolist()} for vector in vectors), batch.ids)
-            writing.write(file, writing.json_lines(records), is_printable=True)
+            records = batch.with_nulls({"embedding": vector.tolist()} for vector in vectors)
+            writing.write(file, writing.json_lines(writing.with_ids(records, batch.ids)), is_printable=True)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lightning_swem.serving.explanation import Explanation
     from lightning_swem.serving.predictor import Predictor
 
+_NO_TEXT = "(no text)"
 _PAGE_START = """<!doctype html>
 <meta charset="utf-8">
 <title>Explanations</title>
@@ -48,13 +49,18 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
             for row, text in enumerate(batch.texts):
                 found = predictor.explain(text, batch.pairs[row] if batch.pairs else None, label=parsed.for_label)
                 ids = batch.ids and batch.ids[row : row + 1]
+                has_text = row not in batch.textless
                 if as_html:
                     heading = f"<h4>{html.escape(str(ids[0]))}</h4>" if ids else ""
-                    writing.write(file, f"{heading}{found.to_html()}\n")
+                    body = found.to_html() if has_text else f"<p>{_NO_TEXT}</p>"
+                    writing.write(file, f"{heading}{body}\n")
                 elif as_json:
-                    writing.write(file, writing.json_lines(writing.with_ids([_record(found)], ids)))
+                    record = _record(found) if has_text else dict.fromkeys(_record(found))
+                    writing.write(file, writing.json_lines(writing.with_ids([record], ids)))
                 else:
-                    writing.write(file, _described(found, ids, parsed.count, in_colour), is_printable=True)
+                    start = writing.printable(f"{ids[0]}: " if ids else "")
+                    body = _described(found, parsed.count, in_colour) if has_text else f"{_NO_TEXT}\n"
+                    writing.write(file, start + body, is_printable=True)
 
 
 def _is_text(argument: scoring.Input) -> bool:
@@ -78,10 +84,10 @@ def _record(found: "Explanation") -> dict[str, Any]:
     return {"label": found.label, "score": found.score and round(found.score, 6), "words": words, **matches}
 
 
-def _described(found: "Explanation", ids: list[Any] | None, count: int, in_colour: bool) -> str:
+def _described(found: "Explanation", count: int, in_colour: bool) -> str:
     from lightning_swem.serving.explanation import TOWARDS, heading_of, match_lines, shaded
 
-    lines = [writing.printable(f"{ids[0]}: " if ids else "") + writing.printable(heading_of(found))]
+    lines = [writing.printable(heading_of(found))]
     if in_colour:
         parts = []
         for piece, colour, strength in shaded(found):

@@ -40,7 +40,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         for batch in batches:
             records = writing.with_ids(_results(predictor, batch, threshold, top_k), batch.ids)
             if separator:
-                writing.write(file, writing.csv_lines((_flat(record, has_commas) for record in records), separator))
+                rows = (_flat(record, has_commas, top_k) for record in records)
+                writing.write(file, writing.csv_lines(rows, separator))
             else:
                 writing.write(file, writing.json_lines(records), is_printable=True)
 
@@ -51,12 +52,12 @@ def _results(predictor: "Predictor", batch: scoring.Batch, threshold: float | No
     if top_k:
         for record, top in zip(records, predictor.decisions.top(task.probabilities(logits), top_k), strict=True):
             record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
-    return records
+    return batch.with_nulls(records)
 
 
-def _flat(record: dict[str, Any], has_commas: bool) -> list[Any]:
+def _flat(record: dict[str, Any], has_commas: bool, top_k: int) -> list[Any]:
     """Commas join a row's labels, unless a label of the model has one: then they are a JSON list."""
     if has_commas and isinstance(record["label"], list):
         record["label"] = writing.json_lines([record["label"]]).removesuffix("\n")
-    top = record.pop("top", ())
+    top = record.pop("top", None) or [{"label": None, "score": None}] * top_k
     return [*record.values(), *(value for entry in top for value in entry.values())]

@@ -2,13 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
+from lightning_swem.base.errors import InputError, listing
+from lightning_swem.base.labels import is_missing
+from lightning_swem.base.notices import notice, progress
 from lightning_swem.base.options import CHOICES, check_options
 from lightning_swem.cli.console import data_source
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading, Table
@@ -30,6 +31,11 @@ class Batch:
     texts: list[str]
     pairs: list[str] | None
     ids: list[Any] | None
+    textless: Collection[int] = ()  # rows that are broken or lack a text. An empty one holds their place
+
+    def with_nulls(self, records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """A record for each row, where a textless row's values are None."""
+        return [dict.fromkeys(record) if row in self.textless else record for row, record in enumerate(records)]
 
 
 class _StoreInput(argparse.Action):
@@ -43,7 +49,8 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_threads_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=int, metavar="N", help="threads to use (default: every core)")
+    default = "(default: OMP_NUM_THREADS, or every core)"
+    parser.add_argument("--threads", type=int, metavar="N", help=f"the most threads to use {default}")
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True) -> None:
@@ -153,26 +160,62 @@ def batch_rows(predictor: "Predictor") -> int:
 def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
     """Mistakes in the arguments are raised before any batch is asked for. None waits for a pipe to fill it."""
     from lightning_swem.data.annotations import unwrapped
-    from lightning_swem.data.parsing import text_rows
 
     reading, schema = _how_to_read(parsed, parsed.file, predictor)
     pipe, pairs = _pipe(parsed.file, reading), bool(schema.has_pairs)
     table = unwrapped(pipe.table(pairs) if pipe else _table(parsed.file, reading, pairs))
+    if pipe and pipe.is_sample_small:
+        table = _with_expected_columns(table, schema, parsed.id)
     carried = [] if parsed.id is None else [table.require(parsed.id, "id")]
     roles = schema.text_roles(table, carried)
     if pipe:
         pipe.flow()
-    numbered = text_rows(table, roles, carried, "Scoring" if shows_progress else None)
-    rows = ((sides, others) for _, sides, others in numbered)
+    rows = _rows(table, list(roles.values()), carried)
 
     def batches() -> Iterator[Batch]:
-        for number, run in enumerate(runs(rows, batch_rows(predictor), (lambda: pipe.is_drained) if pipe else None)):
-            texts, *pairs = map(list, zip(*(sides for sides, _ in run), strict=True))
-            if number == 0:
-                _note_odd_texts(texts, predictor, is_taken_for_lines=reading.format != parsed.format)
-            yield Batch(texts, pairs[0] if pairs else None, [others[0] for _, others in run] if carried else None)
+        is_last = (lambda: pipe.is_drained) if pipe else None
+        with progress("Scoring" if shows_progress else None) as bar:
+            for number, run in enumerate(runs(rows, batch_rows(predictor), is_last)):
+                textless = {row for row, (sides, _) in enumerate(run) if not sides}
+                texts, *pairs = map(list, zip(*(sides or [""] * len(roles) for sides, _ in run), strict=True))
+                if number == 0:
+                    _note_odd_texts(texts, predictor, is_taken_for_lines=reading.format != parsed.format)
+                ids = [others[0] for _, others in run] if carried else None
+                yield Batch(texts, pairs[0] if pairs else None, ids, textless)
+                bar.update(len(run))
+        table.notices.sum_up()
 
     return batches()
+
+
+def _with_expected_columns(table: Table, schema: "Schema", id_column: str | None) -> Table:
+    """A pipe's first row may be the bad one, and its writer may send no other until it has an answer."""
+    others = [name for name in table.columns if id_column is None or name != table.find(id_column)]
+    has_text = any(isinstance(value, str) for name in others for value in table.sample[name])
+    expected = [] if id_column is None else [id_column]
+    for role in ("text", "text_pair") if schema.has_pairs else ("text",):
+        if (given := getattr(schema.columns, role)) is not None:
+            expected += [given] if table.find(given) else given.split(",")
+        elif not has_text:
+            expected += schema.remembered.get(role, [role])
+    return replace(table, columns=table.columns + [name for name in dict.fromkeys(expected) if not table.find(name)])
+
+
+def _rows(table: Table, sides: list[list[str]], carried: list[str]) -> Iterator[tuple[list[str], list[Any]]]:
+    """Each row's text or two, or none if one is missing; and its values in the `carried` columns."""
+    names = [name for side in sides for name in side]
+    first, count = len(sides[0]), len(names)
+    parts = [slice(first), slice(first, count)][: len(sides)]
+    for number, values in table.select(names + carried):
+        texts = []
+        for part in parts:
+            cells = values[part]
+            if type(cells[0]) is not str and all(map(is_missing, cells)):
+                table.notices.add(number, f"has no text in {listing(names[part])}, so it gets no answer")
+                texts = []
+                break
+            texts.append(table.text(number, cells))
+        yield texts, values[count:]
 
 
 def _note_odd_texts(texts: list[str], predictor: "Predictor", *, is_taken_for_lines: bool) -> None:

@@ -21,6 +21,7 @@ from tests.cli.test_scoring import DIRTY
 from tests.helpers import ROOT, TEXTS, records, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="waits on pipes with select")
+NO_ANSWER = {"label": None, "score": None}
 PATIENCE = 120  # seconds, for the kernels to compile; only a failing test waits them out
 
 
@@ -118,13 +119,24 @@ def test_bad_bytes_in_one_line_spoil_no_later_one(conversation, model_folder, ca
 @pytest.mark.parametrize("flags", [["--format=jsonl"], ["--text=body"], []], ids=str)
 @pytest.mark.parametrize("by_name", [False, True])
 def test_json_lines(flags, by_name, conversation, model_folder, predictor, capsys):
-    great, nothing, rude = results_for(predictor, ["great food", "", "so rude"])
+    great, rude = results_for(predictor, ["great food", "so rude"])
     with conversation("predict", model_folder, "--id=key", *flags, by_name=by_name) as send:
         assert send(b'{"key": "a", "body": "great food", "spans": [{"at": 0}]}\n\n') == [{"id": "a", **great}]
-        assert send(b"{broken\n") == [{"id": None, **nothing}]
+        assert send(b"{broken\n") == [{"id": None, **NO_ANSWER}]
         assert send(b'\n{"key": 7, "body": "so rude"}\n \n') == [{"id": 7, **rude}]
     assert " is not a JSON object" in (notes := capsys.readouterr().err)
     assert "Line 3 of " in notes
+
+
+@pytest.mark.parametrize("column", ["text", "body"])
+@pytest.mark.parametrize(("first", "key"), [(b"{broken", None), (b"{}", None), (b'{"key": "a"}', "a")])
+def test_even_the_first_row_may_be_bad(first, key, column, conversation, model_folder, predictor, capsys):
+    flags = ["--text=body"] if column == "body" else []
+    with conversation("predict", model_folder, "--format=jsonl", "--id=key", *flags) as send:
+        assert send(first + b"\n") == [{"id": key, **NO_ANSWER}]
+        (rude,) = results_for(predictor, ["so rude"])
+        assert send(b'{"key": 7, "%s": "so rude"}\n' % column.encode()) == [{"id": 7, **rude}]
+    assert f"Line 1 of standard input has no text in '{column}'" in capsys.readouterr().err
 
 
 def test_pairs_and_vectors(conversation, model_folder, predictor):

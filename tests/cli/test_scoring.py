@@ -16,7 +16,7 @@ from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_
 
 from lightning_swem import TextDataModule
 from lightning_swem.cli import evaluation_report
-from tests.helpers import LABELS, REVIEWS, TEXTS, fitted, records, write_jsonl
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, fitted, records, write_jsonl
 
 HOSTILE = ["=1+1", "@SUM(A1)", "<script>x</script>", "$\\frac$ \x1b[31m"]
 
@@ -31,11 +31,11 @@ def hostile_model(tmp_path_factory):
 DIRTY = {
     "a.jsonl": (
         b'{"text": "great"}\n{"text": null}\n{broken\n{"text": "rude \\ud83d"}\n{"text": 5}\n{"text": "rude \xff"}\n{}',
-        ["great", "", "", "rude \ufffd", "5", "rude ÿ", ""],
+        ["great", None, None, "rude \ufffd", "5", "rude ÿ", None],
     ),
     "a.csv": (
         b'id,text\n1,great\n2,\n3\n4,"rude\n5,a,b\n6,so\0 great\n',
-        ["great", "", "", '"rude', "a", "so\0 great"],
+        ["great", "", None, '"rude', "a", "so\0 great"],
     ),
     "one.csv": (b'text\ngreat, really\n""\nrude\n', ["great, really", "", "rude"]),
     "a.txt": (
@@ -47,7 +47,7 @@ DIRTY = {
     "export": (b"1\tgreat\n2\tso rude\n3\tfine food\n", ["great", "so rude", "fine food"]),
     "column": (b"Text\ngreat, really\n", ["great, really"]),
     "quote.txt": (b'{"a": 1} great\ntext\n', ['{"a": 1} great', "text"]),
-    "a.parquet": (pandas.DataFrame({"text": ["great", None]}).to_parquet(), ["great", ""]),
+    "a.parquet": (pandas.DataFrame({"text": ["great", None]}).to_parquet(), ["great", None]),
     "page.txt": (b"great\n" + b"<p>rude</p> " * 450_000 + b"\nfine", ["great", "<p>rude</p> " * 450_000, "fine"]),
 }
 
@@ -57,11 +57,34 @@ def test_a_dirty_row_ends_no_job_and_moves_no_other(name, command, model_folder,
     content, texts = DIRTY[name]
     (tmp_path / name).write_bytes(content)
     printed = command("predict", model_folder, tmp_path / name)
-    assert [line["label"] for line in records(printed)] == predictor.predict(texts)
-    np.testing.assert_allclose(
-        [line["score"] for line in records(printed)], predictor.predict_proba(texts).max(1), atol=1e-6
-    )
+    best = [(None, None) if text is None else predictor.top_k([text], 1)[0][0] for text in texts]
+    assert records(printed) == [{"label": label, "score": pytest.approx(score, abs=1e-6)} for label, score in best]
     assert ("note: Line " in printed.err) == (name in ("a.jsonl", "a.csv", "export"))
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("predict --top-k=1", '{"id": 7, "label": null, "score": null, "top": null}'),
+        ("predict --top-k=1 --csv", '7,"","","",""'),
+        ("embed", '{"id": 7, "embedding": null}'),
+        ("explain --json", '{"id": 7, "label": null, "score": null, "words": null}'),
+        ("explain", "7: (no text)"),
+        ("explain --html", "<h4>7</h4><p>(no text)</p>"),
+    ],
+)
+def test_a_row_without_a_text_gets_no_answer(line, expected, command, model_folder, stdin):
+    stdin(b'{"id": 6, "text": "great"}\n{"id": 7}\n')
+    name, *flags = line.split()
+    printed = command(name, model_folder, "--format=jsonl", "--id=id", *flags)
+    assert printed.out.splitlines()[-1] == expected
+    assert printed.err == "note: Line 2 of standard input has no text in 'text', so it gets no answer.\n"
+
+
+def test_nor_does_half_a_pair(command, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", {"text": ["tea", None, "tea"], "text_pair": ["tea", "tea", None]})
+    printed = command("predict", ROOT / "tests" / "formats" / "v2" / "pair" / "model", path)
+    assert [line["label"] is None for line in records(printed)] == [False, True, True]
 
 
 def test_standard_input(command, model_folder, stdin):

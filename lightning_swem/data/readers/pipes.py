@@ -88,11 +88,13 @@ class Pipe(Source):
 
     Attributes:
         is_drained: Whether the row just read is the last of its burst, so that the next may be long in coming.
+        is_sample_small: Whether it is JSON Lines whose first burst has too few rows to show all the columns.
     """
 
     def __init__(self, stream: Any, reading: Reading, name: str) -> None:
         super().__init__(Path(name), reading, name=name)
-        self.is_drained = self._is_flowing = False
+        self.is_drained = self.is_sample_small = self._is_flowing = False
+        self._placeholder: list[str] = []
         self._arrivals, self._first = _Arrivals(stream), list[str]()
         self._bursts: Iterator[list[str]] = iter(())
 
@@ -119,6 +121,10 @@ class Pipe(Source):
             return plain_table(self.lines, self.notices)
         while all(map(str.isspace, self._first)) and (burst := next(self._bursts, None)):
             self._first += burst
+        rows = list(islice(filter(_is_row, self._first), 2))
+        self.is_sample_small = len(rows) < 2
+        if not rows:
+            self._placeholder = ['{"text": null}\n']  # since a table needs a column
         return read_json(self)
 
     def flow(self) -> None:
@@ -126,7 +132,7 @@ class Pipe(Source):
         self._is_flowing = True
 
     def lines(self, piece: int | None = None) -> Generator[str, None, None]:
-        for burst in chain([self._first], self._bursts if self._is_flowing else ()):
+        for burst in chain([self._first], self._bursts if self._is_flowing else [self._placeholder]):
             last = len(burst) - 1
             while last > 0 and self.reading.format == "jsonl" and burst[last].isspace():  # which is no row there
                 last -= 1
@@ -147,14 +153,24 @@ class Pipe(Source):
             count = self._arrivals.advance()
 
 
+def _parsed(line: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(line, strict=False)
+    return None
+
+
+def _is_row(line: str) -> bool:
+    value = _parsed(line)
+    return isinstance(value, str) or (isinstance(value, dict | list) and bool(value))
+
+
 def _opens_with_a_row(start: bytes, reading: Reading) -> bool:
     """Whether the first line is a JSON object with a text, rather than a whole document with the rows inside it."""
-    with suppress(ValueError, RecursionError):
-        line = start.lstrip().partition(b"\n")[0].decode("utf-8-sig", "replace")
-        if isinstance(row := json.loads(line, strict=False), dict):
-            is_flat = not any(isinstance(value, list | dict) for value in row.values())
-            return is_flat or any(isinstance(row.get(name), str) for name in ("text", *reading.expected))
-    return False
+    row = _parsed(start.lstrip().partition(b"\n")[0].decode("utf-8-sig", "replace"))
+    if not isinstance(row, dict):
+        return False
+    is_flat = not any(isinstance(value, list | dict) for value in row.values())
+    return is_flat or any(isinstance(row.get(name), str) for name in ("text", *reading.expected))
 
 
 def _has_plain_line_ends(start: bytes, reading: Reading) -> bool:
