@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import math
 import socket
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +24,7 @@ from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.serving.predictor import Predictor
 from lightning_swem.serving.protocol import MOST_BYTES, RequestError, answer
 
-_AT_ONCE = 4  # requests being scored: a large one holds up no other, and their memory is bounded
+_AT_ONCE = 4  # requests of each order of magnitude that are being scored, which bounds their memory
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, or they could send into one that is closing
 _GRACE_SECONDS = 10  # for a request that is under way to end
 
@@ -32,7 +34,8 @@ def application(predictor: Predictor) -> Starlette:
     compile_from_now_on()
     first = ["A first text, naïve as it is."] * (1 + predictor.takes_pairs)
     answer(predictor, json.dumps({"inputs": [first], "parameters": {"top_k": 1}}).encode())
-    scorers = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="lightning-swem-serve")
+    # A pool for each order of magnitude, so that no request queues behind much larger ones.
+    pools = defaultdict[int, ThreadPoolExecutor](lambda: ThreadPoolExecutor(_AT_ONCE, "lightning-swem-serve"))
 
     async def classify(request: Request) -> Response:
         pieces, body = request.stream(), bytearray()
@@ -43,7 +46,8 @@ def application(predictor: Predictor) -> Starlette:
                 body += piece
                 if len(body) > MOST_BYTES:
                     return _TooLarge(pieces)
-            content = await asyncio.wrap_future(scorers.submit(answer, predictor, bytes(body)))
+            pool = pools[_magnitude(body, len(predictor.labels))]
+            content = await asyncio.wrap_future(pool.submit(answer, predictor, bytes(body)))
         except InputError as error:  # unless it is about the request, the model is damaged
             return JSONResponse({"error": str(error)}, error.status if isinstance(error, RequestError) else 500)
         except ClientDisconnect:
@@ -55,6 +59,12 @@ def application(predictor: Predictor) -> Starlette:
 
     routes = [Route("/", classify, methods=["POST"]), Route("/health", health)]
     return Starlette(routes=routes, exception_handlers={HTTPException: _wrong_route})
+
+
+def _magnitude(body: bytearray, labels: int) -> int:
+    """Of the bytes to read and the scores to compute. Parsing would block the event loop, so quotes count the texts."""
+    texts = body.count(b'"') // 2
+    return int(math.log10(1 + len(body) + texts * labels))
 
 
 async def _wrong_route(request: Request, error: Exception) -> Response:

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +161,63 @@ def test_the_limits_hold_to_the_last_byte_and_text(url, monkeypatch):
     monkeypatch.setattr(protocol, "MOST_SCORES", 3)
     assert post(url, {"inputs": ["a", "b"]})[0] == 413
     assert post(url, {"inputs": ["a", "b", "c"], "parameters": {"top_k": 1}})[0] == 200
+
+
+@pytest.fixture(scope="module")
+def wide_url(tmp_path_factory):
+    """Of a model with 5,000 labels, so that a short request has a long answer."""
+    folder = tmp_path_factory.mktemp("wide")
+    (folder / "train.txt").write_text("".join(f"__label__é{number} café{number}\n" for number in range(5000)), "utf-8")
+    model = fasttext.train_supervised(str(folder / "train.txt"), dim=10, epoch=1, thread=1, verbose=0)
+    model.save_model(str(folder / "model.bin"))
+    with serving(Predictor.from_pretrained(folder / "model.bin")) as url:
+        yield url
+
+
+def as_utf8(body):
+    return json.dumps(body, ensure_ascii=False).encode()
+
+
+def test_the_limits_hold_for_text_that_is_not_ascii(url, wide_url):
+    largest = as_utf8({"inputs": "rude… " * 1_249_998 + "é"})
+    assert len(largest) == protocol.MOST_BYTES
+    status, ((best, _),) = post(url, largest)
+    assert (status, best["label"]) == (200, "negative")
+    assert post(url, largest.replace("é".encode(), "…".encode()))[0] == 413
+
+    status, answers = post(url, as_utf8({"inputs": ["très bon…"] * 10_000}))
+    assert (status, len(answers)) == (200, 10_000)
+    assert post(url, as_utf8({"inputs": ["très bon…"] * 10_001}))[0] == 413
+
+    status, answers = post(wide_url, as_utf8({"inputs": ["café…"] * 200}))
+    assert (status, sum(map(len, answers))) == (200, protocol.MOST_SCORES)
+    status, refusal = post(wide_url, as_utf8({"inputs": ["café…"] * 9901, "parameters": {"top_k": 101}}))
+    assert (status, "1,000,001 scores" in refusal["error"]) == (413, True)
+
+
+def test_a_small_request_overtakes_large_ones(wide_url, monkeypatch):
+    """It is sent once four requests of a million scores each have begun."""
+    begun, ended = threading.Semaphore(0), []
+
+    def answer(predictor, body):
+        begun.release()
+        content = protocol.answer(predictor, body)
+        ended.append(len(json.loads(body)["inputs"]))
+        return content
+
+    def send(texts):
+        with closing(http.client.HTTPConnection(wide_url.removeprefix("http://"), timeout=300)) as connection:
+            connection.request("POST", "/", as_utf8({"inputs": ["café"] * texts}))
+            response = connection.getresponse()
+            response.read()
+            return response.status
+
+    monkeypatch.setattr(service, "answer", answer)
+    with ThreadPoolExecutor(5) as pool:
+        large = [pool.submit(send, 200) for _ in range(4)]
+        assert all(begun.acquire(timeout=300) for _ in large)
+        assert [send(1), *(request.result() for request in large)] == [200] * 5
+    assert ended == [1, 200, 200, 200, 200]
 
 
 @pytest.mark.parametrize("length", [100, 10**12])
