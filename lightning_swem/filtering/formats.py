@@ -19,6 +19,7 @@ from lightning_swem.filtering.work import Work
 from lightning_swem.text.packing import PACKED_SUFFIXES, packing_of
 
 _HEAD_BYTES = 1 << 16
+_SAMPLE_DEPTH = 10
 _MAGIC_BYTES = 10  # the most that `packing_of` needs
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
@@ -86,6 +87,15 @@ def layout_of(paths: list[Path], judge: Judge) -> Layout:
         sides = [rule.text or "text", rule.text_pair or "text_pair"][: 1 + judge.predictor.takes_pairs]
         return Layout([side.split(",") for side in sides], names)
     keys = dict.fromkeys(key for row in rows for key in row)
-    table = table_from_columns(name, {key: [row.get(key) for row in rows] for key in keys}, in_memory=False)
+    table = table_from_columns(name, {key: [_pruned(row.get(key)) for row in rows] for key in keys}, in_memory=False)
     schema = Schema(Columns(rule.text, text_pair=rule.text_pair), has_pairs=judge.predictor.takes_pairs)
     return Layout(list(schema.or_that_of(judge.predictor.artifact.config).text_roles(table).values()), names)
+
+
+def _pruned(value: Any, depth: int = _SAMPLE_DEPTH) -> Any:
+    """Without what is nested deeper, which could overflow the stack while the text is guessed."""
+    if isinstance(value, dict):
+        return {key: _pruned(inner, depth - 1) for key, inner in value.items()} if depth else None
+    if isinstance(value, list):
+        return [_pruned(inner, depth - 1) for inner in value] if depth else None
+    return value

@@ -154,7 +154,7 @@ def _judge_objects(work: Work, block: bytes) -> _Judged:
     faults = {row: "is not a JSON object" if type(_decoded(lines[row])) is str else "is not UTF-8" for row in unread}
     for row in unread:
         records[row] = {}
-    verdicts = work.judge([[[its.get(key) for its in records] for key in side] for side in work.layout.sides], faults)
+    verdicts = work.judge([[_cells(records, name) for name in side] for side in work.layout.sides], faults)
     blanks = [verdicts.faults.pop(row) for row, value in unread.items() if value is _BLANK]
 
     pieces, renamed = list[bytes | memoryview](), 0
@@ -164,6 +164,16 @@ def _judge_objects(work: Work, block: bytes) -> _Judged:
         opened = lines[row].removeprefix(codecs.BOM_UTF8).rstrip()[:-1]
         pieces += opened, b",", orjson.dumps(dict(zip(own, values, strict=True)))[1:], b"\n"
     return _Judged(lines, verdicts, b"".join(pieces), blank=len(blanks), renamed=renamed)
+
+
+def _cells(records: list[dict[str, Any]], name: str) -> list[Any]:
+    """The values of a key or, by its dotted name, of a nested field."""
+    if "." not in name:
+        return [record.get(name) for record in records]
+    cells: list[Any] = records
+    for key in name.split("."):
+        cells = [cell.get(key) if isinstance(cell, dict) else None for cell in cells]
+    return [record.get(name, cell) for record, cell in zip(records, cells, strict=True)]
 
 
 def _judge_texts(work: Work, block: bytes) -> _Judged:

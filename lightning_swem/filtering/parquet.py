@@ -36,7 +36,7 @@ def columns(path: Path) -> list[str]:
 def sample(path: Path) -> list[dict[str, Any]]:
     """Of the columns that may hold text. The others' values are None."""
     with _opened(path) as file:
-        for batch in _batches(file, path, _SAMPLE_ROWS):
+        for batch in map(_flattened, _batches(file, path, _SAMPLE_ROWS)):
             cells = [_texts(column) if _holds_text(column.type) else [None] * len(batch) for column in batch.columns]
             return [dict(zip(batch.column_names, row, strict=True)) for row in zip(*cells, strict=True)]
     return []
@@ -49,6 +49,26 @@ def _batches(file: Any, path: Path, most: int, columns: list[str] | None = None)
             group = file.metadata.row_group(index)
             rows = max(1, min(most, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)))
             yield from file.iter_batches(rows, [index], columns, use_threads=False)
+
+
+def _flattened(rows: Any) -> Any:
+    """A table of a batch's columns, with each field of a struct as a column under its dotted name."""
+    import pyarrow
+
+    table = pyarrow.table(rows)
+    while any(map(pyarrow.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _flat_schema(schema: Any) -> Any:
+    import pyarrow
+
+    return _flattened(pyarrow.Table.from_batches([], schema)).schema
+
+
+def _column(batch: Any, name: str) -> Any:
+    return batch[name] if name in batch.column_names else _flattened(batch)[name]
 
 
 def _holds_text(kind: Any) -> bool:
@@ -71,7 +91,8 @@ def filter_rows(path: Path, work: Work) -> None:
 
     def judge(batches: tuple[Any, Any]) -> tuple[Any, Verdicts]:
         batch, converted = batches
-        sides = [[_texts((converted if name in opaque else batch)[name]) for name in side] for side in layout.sides]
+        tables = {name: converted if name in opaque else batch for name in text_columns}
+        sides = [[_texts(_column(tables[name], name)) for name in side] for side in layout.sides]
         return batch, work.judge(sides, {})
 
     draft, layout = work.draft, work.layout
@@ -82,11 +103,12 @@ def filter_rows(path: Path, work: Work) -> None:
         file = stack.enter_context(_opened(path, footer.lossless_metadata(path, typed.metadata)))
         own = file.schema_arrow
         text_columns = [name for side in layout.sides for name in side if file.metadata.num_rows]
+        flat, typed_flat = _flat_schema(own), _flat_schema(typed.schema_arrow)
         for name in text_columns:
-            if own.names.count(name) != 1:
-                raise InputError(f"{path} needs one column {name!r}, but has {listing(own.names)}.")
+            if flat.names.count(name) != 1:
+                raise InputError(f"{path} needs one column {name!r}, but has {listing(flat.names)}.")
         # A decimal that is part of the text must be read as a number, and yet be copied as its bytes.
-        opaque = [name for name in text_columns if own.field(name) != typed.schema_arrow.field(name)]
+        opaque = [name for name in text_columns if flat.field(name) != typed_flat.field(name)]
         batches = _batches(file, path, _BATCH_ROWS)
         converted = _batches(typed, path, _BATCH_ROWS, opaque) if opaque else repeat(None)
 

@@ -202,6 +202,13 @@ def test_an_odd_first_row_spoils_no_other(kind, flags, filter_, small_batches, m
     assert Path("out/_rejected/a.jsonl.rows").read_bytes() == odd
 
 
+def test_nor_the_guess_of_the_text(filter_):
+    deep = b'{"body": %s}\n' % (b"[" * 1000 + b"]" * 1000)
+    rows = [{"id": row["id"], "body": row["text"]} for row in ROWS[:3]]
+    Path("a.jsonl").write_bytes(deep + save("good.jsonl", rows).read_bytes())
+    assert "kept 3, dropped 0, set aside 1" in filter_("a.jsonl").out
+
+
 @pytest.mark.parametrize("first", [b'{"a": 1}', bytes(1000), b"PAR1 is a gene"], ids=["object", "nulls", "magic"])
 def test_nor_among_plain_lines(first, filter_):
     Path("a.txt").write_bytes(content := first + b"\ngreat\nrude\n")
@@ -274,6 +281,14 @@ def test_the_text_is_guessed_or_named(suffix, filter_, predictor):
     filter_(f"a.{suffix} --text url,content")
     expected = predictor.predict_proba([f"a.org/{at}\n{text}" for at, text in enumerate(TEXTS[:40])]).max(1)
     assert [row["score"] for row in load(f"out/a.{suffix}")] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_the_text_may_be_a_nested_field(suffix, filter_, predictor):
+    rows = [{"page": {"main": {"body": text}, "size": 1}} for text in TEXTS[:40]]
+    path = save(f"a.{suffix}", [*rows, {"page": None}])
+    assert "set aside 1" in filter_(f"{path} --text page.main.body").out
+    assert [row["label"] for row in load(f"out/{path}")] == predictor.predict(TEXTS[:40])
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
