@@ -16,11 +16,10 @@ from lightning_swem.data.tables import SAMPLE_ROWS, Columns, table_from_columns
 from lightning_swem.filtering import lines, parquet
 from lightning_swem.filtering.judge import Judge, Layout, free_names
 from lightning_swem.filtering.work import Work
-from lightning_swem.text.packing import PACKED_SUFFIXES, packing_of
+from lightning_swem.text.packing import packing_of
 
 _HEAD_BYTES = 1 << 16
 _SAMPLE_DEPTH = 10
-_MAGIC_BYTES = 10  # the most that `packing_of` needs
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
@@ -42,10 +41,6 @@ def format_of(path: Path) -> Format:
     if packing is None:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
-        if path.suffix.lower() in PACKED_SUFFIXES and len(head) < _MAGIC_BYTES:
-            raise InputError(
-                f"{path} is cut short: it has {len(head)} bytes, and even an empty {path.suffix} has more."
-            )
         if suffix in (".parquet", ".pq") or (head.startswith(b"PAR1") and b"\0" in head):
             return PARQUET
     if packing != "zip" and (line_format := _line_format(path, suffix)):

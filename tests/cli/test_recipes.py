@@ -154,8 +154,10 @@ def test_a_recipe_reads_its_hub_dataset_and_trains_any_encoder(name, publish, tm
     assert (" ".join(row[:-1]).split(), row[-1]) == (words.split(), label)
 
     encoder = recipe.paper.get("encoder") or ("swem", "cnn", "lstm", "vlae")[list(HUB).index(name) % 4]
-    flags = ["--preset=paper", "--vectors=none", "--embedding-dim=4", "--epochs=1", f"--encoder={encoder}"]
-    flags += ["--vectors=word2vec", "--clusters=2", "--autoencoder-steps=2"] * (encoder == "vlae")
+    flags = ["--preset=paper", "--embedding-dim=4", "--epochs=1", f"--encoder={encoder}"]
+    flags += (
+        ["--vectors=word2vec", "--clusters=2", "--autoencoder-steps=2"] if encoder == "vlae" else ["--vectors=none"]
+    )
     recipe.main(["--output", str(tmp_path / "out"), *flags])
     metrics, predictor = read_json(tmp_path / "out" / "metrics.json"), Predictor.from_pretrained(tmp_path / "out")
     assert read_json(tmp_path / "out" / "config.json")["encoder"] == encoder
@@ -184,6 +186,12 @@ def test_development_rows_that_stand_in_for_the_test_choose_nothing(tmp_path, ca
     find_recipe("mnli").main(["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--epochs=1"])
     trained, _, validation, test, _ = capsys.readouterr().out.splitlines()[-5:]
     assert (trained[:19], validation[-12:], test[-11:]) == ("Trained on 100 rows", "on 100 rows.", "on 33 rows.")
+
+
+def test_a_recipe_refuses_a_repeated_flag(capsys):
+    with pytest.raises(SystemExit):
+        find_recipe("yelp").main(["--data", "one", "--data", "other"])
+    assert "--data is given twice, as 'one' and as 'other'" in capsys.readouterr().err
 
 
 def test_reddit_keeps_the_rows_that_have_one_label(tmp_path):

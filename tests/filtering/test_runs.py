@@ -197,8 +197,8 @@ def test_the_output_and_a_model_inside_the_corpus_are_no_shards(command):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("z.jsonl.gz", lambda whole: whole[:-200], "cannot be unpacked"),
-        ("z.jsonl.zst", lambda whole: whole[:-200], "cannot be unpacked"),
+        ("z.jsonl.gz", lambda whole: whole[:-200], "is cut short"),
+        ("z.jsonl.zst", lambda whole: whole[:-200], "is cut short"),
         *((f"z.jsonl.{kind}", lambda whole: b"", "is cut short") for kind in ("gz", "zst", "bz2", "xz")),
         ("z.jsonl.xz", lambda whole: whole[:3], "is cut short"),
         ("z.parquet", lambda whole: b"", "cannot be read"),
