@@ -42,14 +42,14 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a later release adds a flag like it.
         super().__init__(allow_abbrev=False, **options)
         self.source: str | None = None  # what the command works on, for a message
-        self._given: dict[str, Any] = {}
+        self._given: dict[tuple[str, int], Any] = {}
         self.register("action", None, _Store)
         self.register("action", "store", _Store)
         self.register("action", argparse.BooleanOptionalAction, _Switch)  # type: ignore[arg-type]
 
-    def refuse_conflict(self, flag: str, value: Any, takes_several: bool = False) -> None:
-        """Raise if this flag has had another value."""
-        first = self._given.setdefault(flag, value)
+    def refuse_conflict(self, flag: str, value: Any, takes_several: bool = False, scope: int = 0) -> None:
+        """Raise if this flag has had another value within the same `scope`, such as one item of a list."""
+        first = self._given.setdefault((flag, scope), value)
         if first is value or first == value:
             return
         advice = "give it once, with commas between several values" if takes_several else "give it once"
