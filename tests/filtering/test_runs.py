@@ -21,6 +21,7 @@ from lightning_swem.base.files import held
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT
 
+CUT = "cannot be unpacked, because it is cut short"
 OTHER_MODEL = ROOT / "tests" / "formats" / "v2" / "swem" / "model"
 # The command, but a worker that has written part of c.jsonl notes its id and crawls on for ever.
 STALLING = """
@@ -197,10 +198,10 @@ def test_the_output_and_a_model_inside_the_corpus_are_no_shards(command):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("z.jsonl.gz", lambda whole: whole[:-200], "is cut short"),
-        ("z.jsonl.zst", lambda whole: whole[:-200], "is cut short"),
-        *((f"z.jsonl.{kind}", lambda whole: b"", "is cut short") for kind in ("gz", "zst", "bz2", "xz")),
-        ("z.jsonl.xz", lambda whole: whole[:3], "is cut short"),
+        ("z.jsonl.gz", lambda whole: whole[:-200], CUT),
+        ("z.jsonl.zst", lambda whole: whole[:-200], CUT),
+        *((f"z.jsonl.{kind}", lambda whole: b"", CUT) for kind in ("gz", "zst", "bz2", "xz")),
+        ("z.jsonl.xz", lambda whole: whole[:3], CUT),
         ("z.parquet", lambda whole: b"", "cannot be read"),
         ("z.parquet", lambda whole: whole[:-200], "cannot be read"),
         ("z.parquet", lambda whole: whole[:4] + bytes(3000) + whole[3004:], "cannot be read"),
