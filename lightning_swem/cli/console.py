@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
         self._given: dict[tuple[str, int], Any] = {}
         self.register("action", None, _Store)
         self.register("action", "store", _Store)
-        self.register("action", argparse.BooleanOptionalAction, _Switch)  # type: ignore[arg-type]
+        self.register("action", argparse.BooleanOptionalAction, _Switch)
 
     def refuse_conflict(self, flag: str, value: Any, takes_several: bool = False, scope: int = 0) -> None:
         """Raise if this flag has had another value within the same `scope`, such as one item of a list."""

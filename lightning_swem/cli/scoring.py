@@ -207,7 +207,7 @@ def _rows(table: Table, sides: list[list[str]], carried: list[str]) -> Iterator[
     first, count = len(sides[0]), len(names)
     parts = [slice(first), slice(first, count)][: len(sides)]
     for number, values in table.select(names + carried):
-        texts = []
+        texts: list[str] = []
         for part in parts:
             cells = values[part]
             if type(cells[0]) is not str and all(map(is_missing, cells)):

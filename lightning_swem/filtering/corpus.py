@@ -30,7 +30,7 @@ class Shard:
     @cached_property
     def checksum(self) -> str:
         with self.path.open("rb") as file:
-            return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def _shard(path: Path, name: Path) -> Shard:
