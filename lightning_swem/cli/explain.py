@@ -37,13 +37,14 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parsed = parser.parse_intermixed_args(arguments)
     check_options({"count": parsed.count})
     suffix = parsed.output.suffix.lower() if parsed.output else ""
-    as_html, as_json = parsed.html or suffix in (".html", ".htm"), parsed.json or suffix in (".json", ".jsonl")
+    as_html, as_json = parsed.html or suffix in writing.HTML_SUFFIXES, parsed.json or suffix in writing.JSON_SUFFIXES
     in_colour = parsed.output is None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     predictor = scoring.load_classifier(parsed)
 
     scoring.protect_inputs(predictor, None if _is_text(parsed.file) else parsed.file, parsed.output)
     batches = _batches(parsed, predictor)
-    with writing.opened(parsed.output) as file:
+    suffixes = writing.HTML_SUFFIXES if as_html else (*writing.JSON_SUFFIXES, *writing.HTML_SUFFIXES)
+    with writing.opened(parsed.output, suffixes) as file:
         writing.write(file, _PAGE_START * as_html)
         for batch in batches:
             for row, text in enumerate(batch.texts):

@@ -32,7 +32,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    with writing.opened(parsed.output) as file:
+    suffixes = writing.TABLE_SUFFIXES if separator else (*writing.JSON_SUFFIXES, *writing.TABLE_SUFFIXES)
+    with writing.opened(parsed.output, suffixes) as file:
         if separator:
             ranks = (f"{name}_{rank}" for rank in range(1, top_k + 1) for name in ("label", "score"))
             header = [*["id"] * (parsed.id is not None), "label", "score", *ranks]

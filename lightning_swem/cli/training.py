@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
 from lightning_swem.base.errors import InputError
 from lightning_swem.base.options import CHOICES
+from lightning_swem.cli.console import Parser
 from lightning_swem.cli.evaluation_report import aligned
 from lightning_swem.cli.writing import say
 from lightning_swem.planning.options import GROUPS, numbers
@@ -46,6 +48,15 @@ def parse(
             trainers.append(argument if "=" in argument else f"{argument}={next(waiting, '')}")
         else:
             ours.append(argument)
+    assert isinstance(parser, Parser)
+    appended = Counter[str]()  # `callbacks+` starts another callback, whose arguments may be the last one's again
+    for argument in trainers:
+        flag, _, text = argument.partition("=")
+        owner = ".".join(flag.rstrip("+").split(".")[:2])
+        if flag.endswith("+"):
+            appended[owner] += 1
+        else:
+            parser.refuse_conflict(flag, text, scope=appended[owner] if flag != owner else 0)
     parsed = parser.parse_intermixed_args(ours)
     given = {spec.name: setting for spec in flags if (setting := getattr(parsed, spec.name)) is not None}
     return parsed, given | {"trainer": _trainer_arguments(trainers) if trainers else {}}

@@ -12,6 +12,7 @@ from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 
 MOST_BYTES, MOST_TEXTS, MOST_SCORES = 10_000_000, 10_000, 1_000_000  # of one request; the last, of its answer
 _BATCH_LOGITS = 1 << 22
+_ENCODED_SCORES = 1 << 12  # at a time: `json.dumps` holds the GIL, and other requests wait for it
 _TASK_WITH = {"softmax": CLASSIFICATION, "sigmoid": MULTI_LABEL}
 _FUNCTIONS = (*_TASK_WITH, "none", "default")
 _NEEDLESS = ("truncation", "padding")  # clients send these for models that read only so many tokens
@@ -33,10 +34,14 @@ def answer(predictor: Predictor, body: bytes) -> bytes:
     if (count := len(rows) * top_k) > MOST_SCORES:
         problem = f"The answer would hold {count:,} scores, and the limit is {MOST_SCORES:,}"
         raise RequestError(f"{problem}; send fewer texts, or a smaller top_k.", 413)
-    score, step, ranked = _scorer(predictor, function), _BATCH_LOGITS // len(predictor.labels) + 1, []
+    score, step, encoded = _scorer(predictor, function), _BATCH_LOGITS // len(predictor.labels) + 1, []
     for start in range(0, len(rows), step):
-        ranked += predictor.decisions.top(score(*zip(*rows[start : start + step], strict=True)), top_k)
-    return json.dumps([[{"label": str(label), "score": its} for label, its in row] for row in ranked]).encode()
+        scores = score(*zip(*rows[start : start + step], strict=True))
+        for part in np.array_split(scores, min(len(scores), len(scores) * top_k // _ENCODED_SCORES + 1)):
+            ranked = predictor.decisions.top(part, top_k)
+            answers = [[{"label": str(label), "score": value} for label, value in row] for row in ranked]
+            encoded.append(json.dumps(answers)[1:-1])
+    return f"[{', '.join(encoded)}]".encode()
 
 
 def _parsed(body: bytes) -> dict[str, Any]:

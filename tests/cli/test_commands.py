@@ -79,6 +79,7 @@ def test_the_paper_preset_has_only_what_the_paper_has(command, tmp_path):
 def test_trainer_flags_reach_the_trainer(command, tmp_path):
     logger = ["--trainer.logger", "CSVLogger", f"--trainer.logger.save_dir={tmp_path}"]
     stopper = ["--trainer.callbacks+", "EarlyStopping", "--trainer.callbacks.monitor", "val_loss"]
+    stopper += ["--trainer.callbacks+", "EarlyStopping", "--trainer.callbacks.monitor", "train_loss"]
     printed = command("train", REVIEWS, "--output", tmp_path, "--trainer.max_epochs", 2, *logger, *stopper).out
     assert "of 2." in printed
     assert "train_loss" in next(tmp_path.rglob("metrics.csv")).read_text()
@@ -121,6 +122,7 @@ def test_a_flag_may_repeat_its_value(command, model_folder):
         ("study compare good.csv --encoders cnn --encoders lstm", "--encoders is given twice"),
         ("predict model --threshold 0.5 good.csv --threshold 0.9", "as '0.5' and as '0.9'; give it once."),
         ("filter model good.csv --output new --text a --text b", "--text is given twice"),
+        ("train good.csv --output model --trainer.devices 1 --trainer.devices=2", "--trainer.devices is given twice"),
         ("train missing.csv --output model", "no file or folder at missing.csv"),
         ("train good.csv", "required: --output"),
         ("train good.csv --output model --colour red", "unrecognized arguments: --colour red"),

@@ -240,3 +240,18 @@ def test_unless_the_test_split_has_it_too(name, tmp_path):
 def test_such_a_folder_can_be_scored(command, model_folder, tmp_path):
     write_folders(tmp_path, {"unsup": TEXTS})
     assert len(records(command("predict", model_folder, tmp_path / "unsup"))) == 6
+
+
+def test_filter_reads_a_nested_text(command, model_folder, tmp_path):
+    path = write_jsonl(tmp_path / "in" / "a.jsonl", {"ticket": [{"said": "great"}, {"said": "rude"}]})
+    command(
+        "filter",
+        model_folder,
+        path,
+        "--text=ticket.said",
+        "--keep=positive",
+        "--min-score=0.5",
+        "--output",
+        tmp_path / "out",
+    )
+    assert json.loads((tmp_path / "out" / "a.jsonl").read_text())["ticket"] == {"said": "great"}

@@ -50,3 +50,12 @@ def test_a_json_file_is_one_document(labels, command, toy_models, tmp_path):
     assert [row["row"] for row in json.loads(wrong.read_text())] == ([] if labels[0] == "bird" else [0, 1])
     command("predict", toy_models / "one", path, "--output", said := tmp_path / "said.json")
     assert json.loads(said.read_text()) == records(command("predict", toy_models / "one", path))
+
+
+@pytest.mark.parametrize(
+    "line", ["predict a.html", "predict a.json --csv", "embed a.csv", "explain a.csv", "explain a.jsonl --html"]
+)
+def test_no_command_writes_one_format_under_the_name_of_another(line, refusal, toy_models, tmp_path):
+    name, output, *flags = line.split()
+    path = write_jsonl(tmp_path / "rows.jsonl", {"text": ["owl"]})
+    assert "are not written as" in refusal(name, toy_models / "one", path, "--output", tmp_path / output, *flags)

@@ -106,7 +106,9 @@ def test_a_command_that_is_run_again_goes_on(flags, command, kill_at, tmp_path, 
     monkeypatch.chdir(tmp_path)
     write_vectors(tmp_path / "vectors.txt", toy_vectors())
     write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS[:120], "label": LABELS[:120]})
-    train = ["train", "rows.jsonl", "--batch-size=20", "--validation-fraction=0.2", "--checkpoint-seconds=0", *flags]
+    train = ["train", "rows.jsonl", "--validation-fraction=0.2", "--checkpoint-seconds=0", *flags]
+    if not flags[-1].startswith("--batch-size"):
+        train.append("--batch-size=20")
     steps = kill_at(None)
     command(*train, "--output=whole")
     for place in sorted({steps[0], *steps[1::3], steps[-1]}):  # one run, so a fault at any of them shows at its end
@@ -154,11 +156,12 @@ def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):
     ("devices", "kill"), [(1, signal.SIGTERM), pytest.param(2, signal.SIGKILL, marks=pytest.mark.long)]
 )
 def test_real_processes_that_are_really_killed(devices, kill, command, tmp_path):
-    flags = ["--epochs=4", "--checkpoint-seconds=0", "--embedding-dropout=0.1", f"--trainer.devices={devices}"]
+    flags = ["--epochs=4", "--embedding-dropout=0.1", f"--trainer.devices={devices}"]
     train = [sys.executable, "-m", "lightning_swem.cli.main", "train", REVIEWS, *flags, "--output"]
     whole = [*train, tmp_path / "whole", "--checkpoint-seconds=60"]
     command(*whole[3:]) if devices == 1 else run(*whole)
-    with subprocess.Popen([*train, tmp_path / "out"], stdout=subprocess.DEVNULL, start_new_session=True) as process:
+    killed = [*train, tmp_path / "out", "--checkpoint-seconds=0"]
+    with subprocess.Popen(killed, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         while process.poll() is None and not list(tmp_path.glob("out/.resume/*.ckpt")):
             time.sleep(0.01)
         time.sleep(0.2)
