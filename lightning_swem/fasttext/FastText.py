@@ -155,8 +155,7 @@ class _FastText:
         return self._model.vectors(as_texts([text]))[0]
 
     def get_word_vector(self, word: str) -> np.ndarray:
-        """Scaled to length 1, as in fasttext-community. fastText 0.9.3 gives the same direction, unscaled."""
-        return _directions(self._model.word_vectors(as_texts([word])))[0]
+        return self._model.word_vectors(as_texts([word]))[0]
 
     __getitem__ = get_word_vector
 

@@ -74,6 +74,16 @@ def test_their_model_gives_the_same_figures(kind, theirs, lines, tmp_path, caplo
         np.testing.assert_allclose(*(its.precision_recall_curve("__label__t1") for its in meters))
 
 
+def official_word_vector(model, word):
+    """`FastText::getWordVector` of fastText 0.9.3. The reference, fasttext-community, then scales it to length 1."""
+    rows = [model.get_input_vector(row) for row in model.get_subwords(word)[1]]
+    return np.mean(rows, axis=0) if rows else np.zeros(model.get_dimension())
+
+
+def test_our_models_word_vector_is_that_of_the_word_as_a_text(trained):
+    np.testing.assert_array_equal(trained.get_word_vector("food"), trained.get_sentence_vector("food"))
+
+
 @pytest.mark.parametrize("kind", ["words", "softmax", "pruned"])
 def test_their_model_shows_the_same_insides(kind, theirs, tmp_path):
     reference, model = fasttext.load_model(str(theirs(kind))), ours.load_model(theirs(kind))
@@ -83,7 +93,7 @@ def test_their_model_shows_the_same_insides(kind, theirs, tmp_path):
     calls += [] if kind == "words" else [("get_subword_id", "<é")]
     for word in (reference.words[5], "zzé我", "</s>", "two words", ""):
         calls += [("get_word_id", word), ("get_subwords", word), ("__contains__", word)]
-        np.testing.assert_allclose(model[word], reference[word], atol=1e-6)
+        np.testing.assert_allclose(model[word], official_word_vector(reference, word), atol=1e-6)
     for name, *arguments in calls:
         np.testing.assert_equal(getattr(model, name)(*arguments), getattr(reference, name)(*arguments), name)
     np.testing.assert_allclose(model.get_input_vector(7), reference.get_input_vector(7), atol=1e-6)
