@@ -6,7 +6,7 @@ from traceback import walk_stack
 _WHOLE = "install the whole lightning-swem in place of lightning-swem-lite, with `pip install .` in a checkout"
 _WITH_THE_WHOLE = (
     *("datasets", "jsonargparse", "lightning", "matplotlib", "optuna"),
-    *("scipy", "sklearn", "torch", "transformers"),
+    *("scipy", "sentence_transformers", "sklearn", "torch", "transformers"),
 )
 
 

@@ -41,7 +41,10 @@ class AnswerCache:
 
     def _create(self, path: Path) -> None:
         self._path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():  # a text can be guessed from its vector, so only their owner may read them
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.chmod(0o700)  # which covers the files of earlier releases
+            path.touch(0o600)
         with self._opened() as file:
             file.execute(_TABLE)
 

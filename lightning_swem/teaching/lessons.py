@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,11 @@ class Lessons:
         """Those of its whole words. Our own tokenizer is faster than the teacher's, and spells the others out."""
         if self.model is None or self.model.config.model_type == MODEL_TYPE or isinstance(self.teacher, Entailment):
             return None  # these make little of a lone word
-        vectors = model_vectors(self.model.folder, self.name)
+        try:
+            vectors = model_vectors(self.model.folder, self.name)
+        except InputError:  # nobody asked for them, and they need more than teaching does, such as a fast tokenizer
+            notice(f"{self.name} cannot be distilled into word vectors, so the student starts without them.")
+            return None
         # Of a word's two tokens, the one that follows a space counts.
         rows = sorted(range(len(vectors.words)), key=lambda row: not vectors.words[row].startswith(_WORD_STARTS))
         words = [vectors.words[row].lstrip("".join(_WORD_STARTS)) for row in rows]
@@ -75,7 +80,11 @@ class Lessons:
 
 
 def with_teacher(
-    splits: dict[str, Split], source: str | os.PathLike[str], named: str | Sequence[Label] | None, task: Task | None
+    splits: dict[str, Split],
+    source: str | os.PathLike[str],
+    named: str | Sequence[Label] | None,
+    task: Task | None,
+    accelerator: Any = "cpu",
 ) -> tuple[dict[str, Split], Lessons]:
     """The labelled splits, and what adds to their training rows. If there are none, the teacher's take their place."""
     labelled = {name: split for name, split in splits.items() if split.labels is not None}
@@ -91,7 +100,8 @@ def with_teacher(
     if not texts:
         notice("The teacher has no texts to label, so it gives only its word vectors; add some with --unlabeled.")
     seen = texts if own is None else _bare(own) + texts
-    teacher = teacher_for(Transformer(source), seen, task, classes, is_named=named is not None, has_rows=bool(own))
+    model = Transformer(source, accelerator)
+    teacher = teacher_for(model, seen, task, classes, is_named=named is not None, has_rows=bool(own), labelled=first)
     if own is not None:
         return labelled | {"train": replace(own, declared_classes=teacher.classes)}, Lessons(teacher, texts)
     lessons = Lessons(teacher, None)

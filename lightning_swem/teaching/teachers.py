@@ -1,4 +1,4 @@
-"""The three kinds of teacher, and which one a model is."""
+"""The kinds of teacher, and which one a model is."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,21 +7,25 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label
+from lightning_swem.base.labels import Label, without_zero_decimals
 from lightning_swem.data.splits import Split
 from lightning_swem.tasks import CLASSIFICATION, TASKS, Task, task_of
+from lightning_swem.teaching.backends import Question
 from lightning_swem.teaching.heads import Head, fitted_head, self_trained, unit
-from lightning_swem.teaching.transformer import Question, Transformer
+from lightning_swem.teaching.transformer import Transformer
 
 Scorer = Callable[[Split], np.ndarray]  # gives logits (rows, classes)
+_REGRESSION = TASKS["regression"]
 _HYPOTHESIS = "This example is {}."  # that of the zero-shot pipeline in `transformers`
 _SHARPNESS = 2  # a head that has seen few rows is too modest
 _TEMPERATURES, _SURE = (3, 2), 0.8  # the first that leaves the likeliest class so likely on average
 _NAME_WEIGHT = 3  # in rows
 _NAME_SHARPNESS = 2.0  # logits for each standard deviation
 _TEXTS_SAMPLED = 20_000
+_NO_AND_YES = (["no", "yes"], ["n", "y"], ["false", "true"], ["0", "1"], ["-1", "1"], ["negative", "positive"])
 
 
 @dataclass
@@ -49,15 +53,35 @@ class Classifier(Borrowed):
     columns: list[int]  # the model's own place for each class
 
     def knowing(self, rows: Split | None) -> Scorer:
-        return lambda texts: self.model(_questions(texts))[:, self.columns] / self._temperature
+        return lambda texts: self._logits(texts) / self._temperature
+
+    def _logits(self, texts: Split) -> np.ndarray:
+        logits = self.model(_questions(texts))
+        if logits.shape[1] == 1:  # the softmax of (0, x) is the sigmoid of x
+            logits = np.hstack([np.zeros_like(logits), logits])
+        return logits[:, self.columns]
 
     @cached_property
     def _temperature(self) -> int:
         """Fine-tuning makes a model too sure. Softened, it shows which texts are hard (Hinton et al. 2015)."""
         if not self.task.is_exclusive:
             return 1
-        logits = self.model(_questions(self._sample))
+        logits = self._logits(self._sample)
         return next((its for its in _TEMPERATURES if self.task.probabilities(logits / its).max(1).mean() > _SURE), 1)
+
+
+@dataclass
+class Regressor(Borrowed):
+    """Its one output is the number to teach."""
+
+    applies_sigmoid: bool
+
+    def knowing(self, rows: Split | None) -> Scorer:
+        return self._scores
+
+    def _scores(self, texts: Split) -> np.ndarray:
+        outputs = self.model(_questions(texts))
+        return expit(outputs) if self.applies_sigmoid else outputs
 
 
 @dataclass
@@ -130,17 +154,28 @@ class Encoder(Borrowed):
 
 
 def teacher_for(
-    model: Transformer, texts: Split, task: Task | None, classes: list[Label] | None, *, is_named: bool, has_rows: bool
+    model: Transformer,
+    texts: Split,
+    task: Task | None,
+    classes: list[Label] | None,
+    *,
+    is_named: bool,
+    has_rows: bool,
+    labelled: Split | None = None,
 ) -> Borrowed:
-    """For these `texts`, and any task and classes that the labels show or, if `is_named`, the user has listed."""
-    is_paired = texts.pairs is not None
-    if not model.is_classifier:
+    """For these `texts`, and any task and classes that `labelled` rows show or, if `is_named`, the user has listed."""
+    is_paired, names = texts.pairs is not None, model.labels
+    if not names:
         knows_names = not is_paired and (task := task or CLASSIFICATION).has_classes
         if classes is None or not (has_rows or knows_names):
             alternative = ", or --classes (classes=)" * knows_names
             raise InputError(f"{model.name} is an encoder, so it needs labelled training rows{alternative}.")
         return Encoder(task or CLASSIFICATION, classes, model, texts)
-    names = [str(model.config.id2label[place]) for place in range(model.config.num_labels)]
+    if len(names) == 1:
+        if model.gives_logits and classes and task in (None, CLASSIFICATION):
+            return Classifier(CLASSIFICATION, classes, model, texts, _binary_columns(model, classes, is_named))
+        _check_task(model, _REGRESSION, task)
+        return Regressor(_REGRESSION, classes or [*names], model, texts, _applies_sigmoid(model, labelled))
     yes = next((place for place, name in enumerate(names) if name.lower().startswith("entail")), None)
     if yes is not None and not is_paired:
         if classes is None or not (task := task or CLASSIFICATION).has_classes:
@@ -149,17 +184,51 @@ def teacher_for(
             )
         no = next((place for place, name in enumerate(names) if name.lower().startswith(("contra", "not"))), yes - 1)
         return Entailment(task, classes, model, texts, yes, no)
-    own_task = TASKS["regression"] if len(names) == 1 else task_of(model.config.problem_type)
-    if task not in (None, own_task):
-        raise InputError(f"The task of {model.name} is {own_task.name}, but that of the data is {task.name}.")
-    if classes is None or not own_task.has_classes:
-        return Classifier(own_task, classes or [*names], model, texts, list(range(len(names))))
+    own_task = task_of(model.config.problem_type)
+    if not own_task.has_classes:
+        raise InputError(f"{model.name} predicts {len(names)} numbers for a text, and a student can learn only one.")
+    _check_task(model, own_task, task)
+    if classes is None:
+        return Classifier(own_task, [*names], model, texts, list(range(len(names))))
     is_renamed = is_named and _are_placeholders(names) and len(names) == len(classes)
     if (columns := _columns(names, classes) or (list(range(len(names))) if is_renamed else None)) is None:
         theirs, ours = listing(names, len(names)), listing(classes, len(classes))
         advice = "; --classes (classes=) can name its classes in their order" * _are_placeholders(names)
         raise InputError(f"The classes of {model.name} are {theirs}, but the data's are {ours}{advice}.")
     return Classifier(own_task, classes, model, texts, columns)
+
+
+def _check_task(model: Transformer, own_task: Task, task: Task | None) -> None:
+    if task not in (None, own_task):
+        raise InputError(f"The task of {model.name} is {own_task.name}, but that of the data is {task.name}.")
+
+
+def _binary_columns(model: Transformer, classes: list[Label], is_named: bool) -> list[int]:
+    """For a model with one output: 1 for the class whose logit that is, and 0 for the other."""
+    if len(classes) != 2:
+        problem = f"{model.name} has one output, but the data's classes are {listing(classes)}"
+        raise InputError(f"{problem}; if they are scores, pass --task regression.")
+    spelled = [without_zero_decimals(label) for label in classes]
+    candidates = [*_NO_AND_YES, *([other, *model.labels] for other in spelled)]
+    for names in candidates:
+        if columns := _columns(names, spelled):
+            return columns
+    if not is_named:
+        problem = f"{model.name} has one output, which may stand for either of {listing(classes)}"
+        raise InputError(f"{problem}; list them in --classes (classes=), with that of a high score last.")
+    return [0, 1]
+
+
+def _applies_sigmoid(model: Transformer, labelled: Split | None) -> bool:
+    """As its library does. A reranker's raw logit gets one too, if the labels beside it are from 0 to 1."""
+    if labelled is None:
+        return model.activation == "Sigmoid"
+    low, high = min(labelled.require_labels()), max(labelled.require_labels())
+    is_in_range = low >= 0 and high <= 1
+    if model.activation == "Sigmoid" and not is_in_range:
+        problem = f"{model.name} scores from 0 to 1, but the labels of {labelled.name} go from {low:g} to {high:g}"
+        raise InputError(f'{problem}; scale them, or if it is a regression, say so in its config\'s "problem_type".')
+    return model.gives_logits and is_in_range
 
 
 def _columns(names: list[str], classes: Sequence[Label]) -> list[int] | None:

@@ -32,6 +32,11 @@ def in_float32(monkeypatch):
     monkeypatch.setattr("lightning_swem.teaching.transformer._has_bfloat16", lambda device: False)
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
+
+
 @pytest.fixture(scope="session")
 def teachers(tmp_path_factory):
     root, model = tmp_path_factory.mktemp("teachers"), bert("POSITIVE", "NEGATIVE")

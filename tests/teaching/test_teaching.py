@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from itertools import chain
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from lightning_swem.teaching.teachers import Encoder
 from lightning_swem.teaching.transformer import Transformer
 from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
 from tests.teaching.conftest import bert, save
+from tests.training.gpu import NO_KERNELS, visible_gpu
 
 FEW, PILE, TEST = slice(0, 30), slice(30, 300), slice(300, 400)
 QUICKLY = {"epochs": 3, "batch_size": 16}
@@ -148,6 +150,19 @@ def test_classes_that_do_not_match_are_both_listed(teachers, tmp_path):
 
 def test_a_model_of_ours_teaches_too(model_folder):
     assert accuracy(train(TEXTS[PILE], teacher=model_folder, refit=False, **QUICKLY)) > 0.85
+
+
+def test_the_teacher_keeps_to_the_cpu_if_training_does(teachers, pile, own_cache, tmp_path):
+    """A teacher that took the stand-in for a GPU would fail."""
+    options = {"teacher": teachers / "classifier", "unlabeled": pile}
+    with visible_gpu(), mock.patch("torch.cuda.get_device_name", side_effect=AssertionError):
+        train(None, tmp_path / "out", trainer={"accelerator": "cpu"}, **options, **QUICKLY)
+        data = TextDataModule(None, **options)
+        data.trainer = quiet_trainer()
+        assert data.classes == ["POSITIVE", "NEGATIVE"]
+    with visible_gpu(NO_KERNELS):
+        assert TextDataModule(None, **options).classes == ["POSITIVE", "NEGATIVE"]
+    assert read_json(tmp_path / "out" / "metrics.json")["teacher"]["hardware"] == "the CPU"
 
 
 def test_zero_shot_by_an_encoder(teachers):

@@ -1,14 +1,15 @@
 """Running a teacher: its numbers, its cache and what it refuses."""
 
 import json
+import os
 import shutil
+import stat
+from functools import wraps
 
 import numpy as np
 import pytest
 import torch
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
-from transformers import pipeline
+from transformers import BertModel, pipeline
 
 from lightning_swem import InputError
 from lightning_swem.data.splits import Split
@@ -21,30 +22,21 @@ from tests.helpers import TEXTS, contents
 QUESTIONS = [(text,) for text in TEXTS[:60]]
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 
 @pytest.fixture
 def batches(monkeypatch):
     """The attention mask of each batch that a teacher has run."""
-    seen, outputs = [], Transformer._outputs
+    seen, forward = [], BertModel.forward
 
-    def recorded(self, model, batch):
-        seen.append(batch["attention_mask"])
-        return outputs(self, model, batch)
+    @wraps(forward)
+    def recorded(self, *arguments, **named):
+        seen.append(named["attention_mask"])
+        return forward(self, *arguments, **named)
 
-    monkeypatch.setattr(Transformer, "_outputs", recorded)
+    monkeypatch.setattr(BertModel, "forward", recorded)
     return seen
-
-
-@pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken"])
-def test_an_encoder_gives_the_vectors_of_sentence_transformers(pooling, teachers, tmp_path):
-    parts = [modules.Transformer(str(teachers / "encoder")), modules.Pooling(16, pooling)]
-    reference = SentenceTransformer(modules=parts, device="cpu")
-    reference.save(str(tmp_path / "saved"), create_model_card=False)
-    np.testing.assert_allclose(Transformer(tmp_path / "saved")(QUESTIONS), reference.encode(TEXTS[:60]), atol=1e-4)
 
 
 def test_bfloat16_gives_the_pipelines_logits_in_bfloat16(teachers, monkeypatch, tmp_path):
@@ -82,21 +74,30 @@ def test_batches_are_of_like_length(teachers, batches, monkeypatch):
 
 def test_a_killed_run_goes_on(teachers, batches, monkeypatch):
     monkeypatch.setattr(transformer, "_ROWS_AT_ONCE", 20)
-    outputs = Transformer._outputs
+    forward = BertModel.forward
 
-    def dying(self, model, batch):
+    @wraps(forward)
+    def dying(self, *arguments, **named):
         if len(batches) == 2:
             raise KeyboardInterrupt
-        return outputs(self, model, batch)
+        return forward(self, *arguments, **named)
 
     with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
-        patches.setattr(Transformer, "_outputs", dying)
+        patches.setattr(BertModel, "forward", dying)
         Transformer(teachers / "encoder")(QUESTIONS)
     first = Transformer(teachers / "encoder")(QUESTIONS)
     assert list(map(len, batches)) == [20, 20, 20]
     later = Transformer(teachers / "encoder")
     np.testing.assert_array_equal(later(QUESTIONS[::-1]), first[::-1])
-    assert (len(batches), "_loaded" in vars(later), later.seconds > 0) == (3, False, True)
+    assert (len(batches), later._backend, later.seconds > 0) == (3, None, True)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses POSIX permissions")
+def test_only_their_owner_can_read_the_answers(teachers, tmp_path):
+    (folder := tmp_path / "cache" / "teachers").mkdir(parents=True)
+    folder.chmod(0o755)  # as an earlier release left it
+    Transformer(teachers / "encoder")(QUESTIONS)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600]
 
 
 def test_a_changed_teacher_is_asked_again(teachers, tmp_path):
