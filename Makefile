@@ -8,8 +8,8 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 # Model folders must load in transformers 4 too. A slow test puts this folder first on its path.
 export TRANSFORMERS_4 := $(abspath $(VENV))/transformers-4
-# The small install takes an earlier Numba. Its slow test borrows this one.
-export LITE_NUMBA := $(abspath $(VENV))/lite-numba
+# The oldest libraries that the small install allows. Its slow test borrows them.
+export LITE_OLDEST := $(abspath $(VENV))/lite-oldest
 
 # Each process that a test starts would otherwise compile again all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,11 +20,13 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --excludes constrai
 ADD_PACKAGE := $(UV_INSTALL) --editable .
 ADD_DEV := $(UV_INSTALL) --editable ".[dev]"
 ADD_ENGINES := $(UV_INSTALL) --requirements pyproject.toml --extra engines
+ADD_APART := $(UV_INSTALL)
 else
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 ADD_PACKAGE := $(PIP_INSTALL) --editable .
 ADD_DEV := $(PIP_INSTALL) --editable ".[dev]"
 ADD_ENGINES := $(PIP_INSTALL) --editable ".[dev,engines]"
+ADD_APART := $(BIN)/pip install --quiet --no-compile --no-warn-conflicts
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || true
 endif
 ADD_ALONE := $(BIN)/pip install --quiet --no-compile --no-deps
@@ -93,10 +95,12 @@ $(INSTALLED): $(PACKAGE)
 	@$(COMPILE)
 	@touch $@
 
-$(ENGINES): $(INSTALLED)
+$(ENGINES): $(INSTALLED) packaging/lite/pyproject.toml
 	@echo "Installing Spark, Ray and transformers 4 into $(VENV) ..." >&2
 	@$(if $(WITH_UV),$(BIN)/pip install --quiet uv >&2)
 	@$(ADD_ENGINES) >&2
 	@$(ADD_ALONE) --upgrade --target "$(TRANSFORMERS_4)" transformers==4.57.6 huggingface-hub==0.36.0 tokenizers==0.22.2 >&2
-	@$(ADD_ALONE) --upgrade --target "$(LITE_NUMBA)" $(foreach pin,numba==0.61.2 llvmlite==0.44.0 numpy==2.2.6,"$(pin); python_version < '3.14'") >&2
+	@rm -rf "$(LITE_OLDEST)"
+	@$(BIN)/python packaging/oldest.py packaging/lite/pyproject.toml > $(VENV)/lite-oldest.txt
+	@$(ADD_APART) --target "$(LITE_OLDEST)" --requirement $(VENV)/lite-oldest.txt >&2
 	@touch $@

@@ -17,13 +17,15 @@ from importlib.metadata import distributions, packages_distributions
 from pathlib import Path
 
 import fasttext
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from xopen import xopen
 
 from lightning_swem.base.libraries import REMEDIES
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, python, run, write_jsonl
+from tests.formats import keep
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, contents, python, read_json, run, write_jsonl
 
 SMALL = "packaging/lite"
 OUR_LIBRARIES = sysconfig.get_path("purelib")
@@ -39,9 +41,17 @@ def project(folder):
 
 def test_the_small_install_asks_for_what_the_whole_does_but_less():
     small, whole = project(SMALL), project(".")
-    assert {its for its in small["dependencies"] if not Requirement(its).marker} < set(whole["dependencies"])
+    assert set(small["dependencies"]) < set(whole["dependencies"])
     assert small["optional-dependencies"].items() <= whole["optional-dependencies"].items()
     assert small["requires-python"] == whole["requires-python"]
+
+
+@pytest.mark.slow
+def test_the_small_install_can_stand_beside_transformers_4_and_our_newest_libraries():
+    folder = os.environ.get("TRANSFORMERS_4") or pytest.skip("`make test-slow` installs transformers 4")
+    for requirement in map(Requirement, project(SMALL)["dependencies"]):
+        for library in distributions(name=requirement.name, path=[folder, OUR_LIBRARIES]):
+            assert library.version in requirement.specifier, requirement
 
 
 def test_every_library_that_the_small_install_lacks_has_a_remedy():
@@ -56,14 +66,13 @@ def test_every_library_that_the_small_install_lacks_has_a_remedy():
     assert lacking == REMEDIES.keys()
 
 
-def needed_by(requirements):
-    """The installed distributions that these bring, by name. `make test-slow` adds the small install's own Numba."""
-    places = [*filter(None, [os.environ.get("LITE_NUMBA")]), OUR_LIBRARIES]
+def needed_by(requirements, places=(OUR_LIBRARIES,)):
+    """The installed distributions that these bring, by name."""
     found, waiting = {}, list(map(Requirement, requirements))
     while waiting:
         name = canonicalize_name((requirement := waiting.pop()).name)
         if name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
-            found[name] = next(distributions(name=name, path=places))
+            found[name] = next(distributions(name=name, path=list(places)))
             waiting += map(Requirement, found[name].requires or ())
     return found
 
@@ -104,10 +113,11 @@ class Environment:
         run("chmod", "-R", "a-w", self.site)
 
     def borrow(self, requirements):
-        """Gives the links that it made."""
+        """The oldest releases that they allow, which `make test-slow` installs. Gives the links that it made."""
+        places = [*filter(None, [os.environ.get("LITE_OLDEST")]), OUR_LIBRARIES]
         links = {
             self.site / file.parts[0]: library.locate_file(file.parts[0])
-            for library in needed_by(requirements).values()
+            for library in needed_by(requirements, places).values()
             for file in library.files
             if file.parts[0] not in ("..", "__pycache__")
         }
@@ -128,7 +138,7 @@ class Environment:
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="uses POSIX permissions")
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
-def test_the_small_install_scores_and_then_the_whole_trains(source, repository, model_folder, predictor, tmp_path):
+def test_the_small_install_scores_and_then_the_whole_trains(source, repository, model_folder, predictor, hub, tmp_path):
     small, whole = f"git+{repository.as_uri()}#subdirectory={SMALL}", f"git+{repository.as_uri()}"
     if source == "wheel":
         small, whole = built("wheel", repository / SMALL, tmp_path / "a"), built("wheel", repository, tmp_path / "b")
@@ -145,14 +155,16 @@ def test_the_small_install_scores_and_then_the_whole_trains(source, repository, 
     if source == "wheel":
         check_filtering(environment, model_folder, predictor)
         check_fasttexts_model(environment)
+        check_compiled_pairs(environment)
+        check_downloads(environment, model_folder, predictor, hub)
         check_advice(environment, model_folder)
-    else:  # as the guide has it; above, the whole goes over the small one and keeps its libraries
+    else:  # as the guide has it; above, the whole goes over the small one
         environment.pip("uninstall", "--yes", "lightning-swem-lite")
         assert not (environment.site / "lightning_swem").exists()
-        for link in links:
-            link.unlink()
 
     run("chmod", "-R", "u+w", environment.site)
+    for link in links:  # pip would upgrade them
+        link.unlink()
     # The editable install among our libraries stays unseen, because its own .pth file is not read.
     (environment.site / "dependencies.pth").write_text(OUR_LIBRARIES)
     environment.install(whole)
@@ -177,6 +189,48 @@ def check_fasttexts_model(environment):
     assert float(environment.use("python", "-c", program).stdout) == pytest.approx(
         theirs.predict("rude")[1][0], abs=1e-4
     )
+
+
+SCORING_PAIRS = """
+import sys
+from lightning_swem import Predictor
+folder, *texts = sys.argv[1:]
+print(Predictor.from_pretrained(folder).predict_proba(texts * 9999, texts[::-1] * 9999)[: len(texts)].tolist())
+"""
+
+
+def check_compiled_pairs(environment):
+    """So many that Numba compiles the kernels, whose hashes must not depend on its release."""
+    folder = ROOT / "tests" / "formats" / "v2" / "pair-aligned"
+    printed = environment.use("python", "-c", SCORING_PAIRS, folder / "model", *keep.PROBES).stdout
+    np.testing.assert_allclose(json.loads(printed), read_json(folder / "expected.json")["outputs"], atol=1e-5)
+
+
+DOWNLOADING = """
+import sys
+from lightning_swem import InputError, Predictor
+from lightning_swem.artifact import downloads, hub
+hub.sleep = lambda seconds: print("pause", seconds)
+downloads._LOOK_UP["patience"] = 1
+for name in sys.argv[1:]:
+    try:
+        print(*Predictor.from_pretrained(name).predict(["so rude"]))
+    except InputError as error:
+        print(error)
+"""
+
+
+def check_downloads(environment, model_folder, predictor, hub):
+    """The Hub's client has changed its HTTP library with each major release."""
+    hub.repos["me/small"] = contents(model_folder)
+    hub.faults, hub.silent = {"/api/models/me/small": [(429, 4)]}, "me/silent"
+    names = ["me/small", "me/small:none.bin", "me/none", "me/silent"]
+    printed = environment.use("python", "-c", DOWNLOADING, *names).stdout
+    pause, label, no_file, no_model, *_, silence = printed.splitlines()
+    assert (pause, [label]) == ("pause 5.0", predictor.predict(["so rude"]))
+    assert no_file == "me/small has no file none.bin on the Hub."
+    assert "neither a local path nor a model" in no_model
+    assert "cannot be reached" in silence
 
 
 ADVISED = """
