@@ -17,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.text.vectors import WordVectors
+from lightning_swem.text.vocabulary import Vocabulary
 
 ROOT = Path(__file__).parents[1]
 REVIEWS = ROOT / "examples" / "reviews.csv"
@@ -175,3 +176,9 @@ def records(printed):
 
 def read_json(path):
     return json.loads(path.read_bytes())
+
+
+def every_word(corpus, **options):
+    """A learned tokenizer that has all the texts' words, since their rows are stock phrases; and their ids."""
+    tokenizer, ids = Vocabulary(**options).learn(corpus * 5)
+    return tokenizer, ids.take(np.arange(len(corpus)))

@@ -4,6 +4,8 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 
+from lightning_swem.base.escaping import escape_controls
+
 _COMMENT = b"\n[lightning-swem-checksum]: #%08x\n"  # a link definition, which shows as nothing
 
 
@@ -24,14 +26,14 @@ def is_generated(card: bytes) -> bool:
 
 def code(text: str) -> str:
     """`text` as a code span, inside which nothing is markup."""
-    text = " ".join(text.split())
+    text = escape_controls(" ".join(text.split()))
     fence = _fence(text, 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 
 
 def code_block(text: str, language: str) -> str:
     fence = _fence(text, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
+    return f"{fence}{language}\n{escape_controls(text)}\n{fence}"
 
 
 def _fence(text: str, shortest: int) -> str:

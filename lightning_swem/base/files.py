@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -10,6 +10,7 @@ from typing import IO
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.permissions import restrict_to_all
 
 OWNER_ONLY = 0o600
 _IN_USE = (5, 32, 33)  # Windows' codes, when a reader or a virus scanner has the file open
@@ -63,13 +64,17 @@ def move(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes this name once it is whole. If it cannot, it is kept beside it, and the error says where."""
+def replacing(path: Path, sources: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
+    """A file that takes this name once it is whole. If it cannot, it is kept beside it, and the error says where.
+
+    It is no more readable than the `sources` that it is made from.
+    """
     check_writable(path.parent, f"{path} cannot be written")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(unique_name(f".{path.name[:50]}"))
     try:
         with naming(path, partial), created(partial, like=path) as file:
+            restrict_to_all(partial, sources)
             yield file
     except BaseException:
         with suppress(OSError):

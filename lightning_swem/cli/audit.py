@@ -44,8 +44,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.labelling.mistakes import rows_of
     from lightning_swem.training.runs.inputs import protect_inputs
 
-    protect_inputs([source], given, *filter(None, [parsed.output]))
-    with writing.opened(parsed.output if is_first_process() else Path(os.devnull), listing.SUFFIXES) as file:
+    sources = protect_inputs([source], given, *filter(None, [parsed.output]))
+    output = parsed.output if is_first_process() else Path(os.devnull)
+    with writing.opened(output, listing.SUFFIXES, sources) as file:
         split, places = _read(source, settings)
         mistakes = _mistakes(settings, split, parsed.folds)
         notice(f"Models of the other rows disagree with {len(mistakes):,} of the {len(split):,} rows of {split.name}.")

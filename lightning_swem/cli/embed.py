@@ -12,9 +12,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     writing.add_output_argument(parser)
     parsed = parser.parse_intermixed_args(arguments)
     predictor = scoring.load_predictor(parsed)
-    scoring.protect_inputs(predictor, parsed.file, parsed.output)
+    sources = scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    with writing.opened(parsed.output, writing.JSON_SUFFIXES) as file:
+    with writing.opened(parsed.output, writing.JSON_SUFFIXES, sources) as file:
         for batch in batches:
             vectors = predictor.encode(batch.texts).astype(float).round(8)  # more digits would be noise from float32
             records = batch.with_nulls({"embedding": vector.tolist()} for vector in vectors)

@@ -56,9 +56,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.plot and parsed.errors and parsed.plot.resolve() == parsed.errors.resolve():
         raise InputError(f"--plot and --errors both name {parsed.plot}; give each a file of its own.")
     threshold = scoring.chosen_threshold(parsed, predictor)
-    scoring.protect_inputs(predictor, parsed.data, parsed.plot, parsed.errors)
+    sources = scoring.protect_inputs(predictor, parsed.data, parsed.plot, parsed.errors)
 
-    with writing.opened(parsed.plot, _PICTURES) as picture, writing.opened(parsed.errors, listing.SUFFIXES) as errors:
+    with (
+        writing.opened(parsed.plot, _PICTURES, sources) as picture,
+        writing.opened(parsed.errors, listing.SUFFIXES, sources) as errors,
+    ):
         table, schema = scoring.open_input(parsed, parsed.data, predictor)
         targets = targets_for(predictor, split := read_split(table, schema))
         measurement, mistakes = Measurement(predictor, split, targets, positive, threshold), Mistakes(task)

@@ -41,10 +41,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     in_colour = parsed.output is None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     predictor = scoring.load_classifier(parsed)
 
-    scoring.protect_inputs(predictor, None if _is_text(parsed.file) else parsed.file, parsed.output)
+    sources = scoring.protect_inputs(predictor, None if _is_text(parsed.file) else parsed.file, parsed.output)
     batches = _batches(parsed, predictor)
     suffixes = writing.HTML_SUFFIXES if as_html else (*writing.JSON_SUFFIXES, *writing.HTML_SUFFIXES)
-    with writing.opened(parsed.output, suffixes) as file:
+    with writing.opened(parsed.output, suffixes, sources) as file:
         writing.write(file, _PAGE_START * as_html)
         for batch in batches:
             for row, text in enumerate(batch.texts):

@@ -30,10 +30,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     separator = _SEPARATORS.get(parsed.output.suffix.lower() if parsed.output else "", "," * parsed.csv)
     has_commas = any("," in str(label) for label in predictor.labels)
 
-    scoring.protect_inputs(predictor, parsed.file, parsed.output)
+    sources = scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
     suffixes = writing.TABLE_SUFFIXES if separator else (*writing.JSON_SUFFIXES, *writing.TABLE_SUFFIXES)
-    with writing.opened(parsed.output, suffixes) as file:
+    with writing.opened(parsed.output, suffixes, sources) as file:
         if separator:
             ranks = (f"{name}_{rank}" for rank in range(1, top_k + 1) for name in ("label", "score"))
             header = [*["id"] * (parsed.id is not None), "label", "score", *ranks]

@@ -101,11 +101,12 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
     return predictor
 
 
-def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path | None) -> None:
-    """Refuse outputs that would overwrite the model, or the data at `source`, which may be "-"."""
+def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path | None) -> list[Path]:
+    """Refuse outputs that would overwrite the model, or the data at `source`, which may be "-". Returns its files."""
     from lightning_swem.data.overwriting import refuse_overwriting
 
-    refuse_overwriting(*outputs, data=[sys.stdin if source == "-" else source], models=[predictor.artifact.folder])
+    data = [sys.stdin if source == "-" else source]
+    return refuse_overwriting(*outputs, data=data, models=[predictor.artifact.folder])
 
 
 def open_input(parsed: argparse.Namespace, source: Input, predictor: "Predictor") -> tuple[Table, "Schema"]:

@@ -31,12 +31,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     predictor = scoring.load_classifier(parsed)
     if not predictor.artifact.config.task.has_classes:
         raise InputError(f"{parsed.model} predicts a number, and so has no probabilities to tell where it is unsure.")
-    scoring.protect_inputs(predictor, parsed.file, parsed.output)
+    sources = scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches, shortlist = (
         scoring.input_batches(parsed, predictor, shows_progress=True),
         Shortlist(predictor, parsed.rows),
     )
-    with writing.opened(parsed.output, listing.SUFFIXES) as file:
+    with writing.opened(parsed.output, listing.SUFFIXES, sources) as file:
         for batch in batches:
             shortlist.add(batch.texts, batch.pairs, batch.ids)
         if len(chosen := shortlist.chosen(parsed.seed)) < parsed.rows:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from lightning_swem.base.errors import InputError
+from lightning_swem.base.escaping import escape_controls, escape_formula
 from lightning_swem.base.files import naming, replacing
-from lightning_swem.base.formulas import escape_formula
 from lightning_swem.base.labels import is_missing
 
 JSON_SUFFIXES, TABLE_SUFFIXES, HTML_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv"), (".html", ".htm")
@@ -24,7 +24,6 @@ _TEXT_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, *HTML_SUFFIXES)
 _OTHER_FORMATS = """xlsx xlsm xlsb xls ods parquet pq arrow feather orc avro npy npz pt pkl pickle safetensors h5 db
     sqlite gz bz2 xz zst zip tar tgz 7z tab psv xml yaml yml md tex rtf doc docx pdf png svg jpg jpeg"""
 _FORMAT_SUFFIXES = {*_TEXT_SUFFIXES, *(f".{name}" for name in _OTHER_FORMATS.split())}  # unlike .txt or .out
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069](?!(?<=\r)\n)")
 _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # a terminal obeys these, or a reader ends a line
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -39,12 +38,13 @@ def shows_progress(parsed: argparse.Namespace) -> bool:
 
 
 @contextmanager
-def opened(output: Path | None, suffixes: Sequence[str] = _TEXT_SUFFIXES) -> Iterator[IO[bytes]]:
+def opened(output: Path | None, suffixes: Sequence[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
     """Standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
 
     Args:
         suffixes: Those of the formats that the caller writes. A name that promises another format is refused. In a
             .json file, the caller's JSON lines become one list.
+        sources: The files that the results come from. A file of results is no more readable than they are.
     """
     if output is None or _is_standard_output(output):  # replacing that would lose what `>>` is to keep
         yield sys.stdout.buffer
@@ -57,7 +57,7 @@ def opened(output: Path | None, suffixes: Sequence[str] = _TEXT_SUFFIXES) -> Ite
         advice = f"end the name of {output} in one of {', '.join(suffixes)}"
         raise InputError(f"These results are not written as {output.suffix}; {advice}.")
     else:
-        with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output) as file:
+        with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output, sources) as file:
             is_document = output.suffix.lower() == ".json"
             with _as_json_list(file) if is_document else nullcontext(file) as stream:
                 yield stream
@@ -86,7 +86,7 @@ def write(file: IO[bytes], text: str, *, is_printable: bool = False) -> None:
     Args:
         is_printable: Whether users' text in it is `printable` already, so that those that are left are our own.
     """
-    file.write((text if is_printable or _is_on_disk(file) else _spelled(text)).encode(errors="backslashreplace"))
+    file.write((text if is_printable or _is_on_disk(file) else escape_controls(text)).encode(errors="backslashreplace"))
     file.flush()
 
 
@@ -131,8 +131,4 @@ def _cell(value: Any) -> Any:
 
 def printable(text: object) -> str:
     """With control characters spelled out, but for tabs and line ends."""
-    return _spelled(str(text).replace("\r\n", "\n"))
-
-
-def _spelled(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return escape_controls(str(text).replace("\r\n", "\n"))

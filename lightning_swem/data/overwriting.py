@@ -29,8 +29,10 @@ def refuse_overwriting(
     models: Iterable[Any] = (),
     new_model: Path | None = None,
     other_splits: Mapping[str, str] | None = None,
-) -> None:
+) -> list[Path]:
     """Call it before any work. Standard output always counts as an output. A source that is not on disk is passed over.
+
+    Returns the data's files, if there are any `outputs`.
 
     Args:
         outputs: The files that will be written.
@@ -45,12 +47,13 @@ def refuse_overwriting(
     places = [place for source in data for place in _data_places(source, {**SPLIT_NAMES, **(other_splits or {})})]
     for folder in (place for place in places if _is_folder(place) and not is_saved_dataset(place)):
         _refuse_new_texts(folder, filter(None, outputs), new_model)
-    if not by_identity:
-        return
+    if not by_identity and not any(outputs):
+        return []
     read = [file for place in places for file in _data_files(place)]
     for file in [*read, *(file for source in models for file in _model_files(source))]:
         if (output := by_identity.get(_identity(file))) is not None:
             raise InputError(_refusal(output, file))
+    return [file for file in read if isinstance(file, Path) and _identity(file)]
 
 
 def is_replaced_by(new_model: Path, source: Any) -> bool:

@@ -13,9 +13,9 @@ from typing import IO, Any
 from lightning_swem.base.errors import InputError, listing
 from lightning_swem.base.files import check_writable, created, held, move, naming, unique_name
 from lightning_swem.base.notices import notice
+from lightning_swem.base.permissions import make_folder, restrict
 from lightning_swem.filtering.corpus import STATE, Shard
 from lightning_swem.filtering.judge import Layout
-from lightning_swem.filtering.permissions import make_folder, restrict
 
 # The files of a shard, by its name. Spark, Ray and pyarrow pass over what starts with a dot or an underscore.
 REJECTED = "_rejected"

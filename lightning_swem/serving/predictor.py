@@ -96,7 +96,7 @@ class Predictor:
         """Load a model folder, a file of `save_model` or fastText's `.bin` or `.ftz`, by its path or Hub id.
 
         Args:
-            threads: The most that it will use. By default, every core.
+            threads: The most that it will use. By default `OMP_NUM_THREADS`, or every core.
             revision: A branch, tag or commit on the Hub.
             token: For a private repository. By default `HF_TOKEN`, or that of `hf auth login`.
         """

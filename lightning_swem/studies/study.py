@@ -60,7 +60,7 @@ def study(
     if recipe := find_recipe(data):
         options = {**recipe.settings, "paper": recipe.paper, **options}
     outputs = [] if output is None else [Path(output, f"{name}{suffix}") for suffix in (".json", ".md", ".png")]
-    protect_inputs([data, recipe and local_data(recipe, None)], options, *outputs, recipe=recipe)
+    sources = protect_inputs([data, recipe and local_data(recipe, None)], options, *outputs, recipe=recipe)
     if output is not None:
         _check_writable(Path(output))
     tables, data_name = recipe.open(None, reading) if recipe else (open_source(data, reading=reading), name_of(data))
@@ -80,7 +80,7 @@ def study(
         **findings,
     }
     if output is not None and lab.is_first_rank:
-        _write(result, *outputs)
+        _write(result, sources, *outputs)
     return result
 
 
@@ -111,10 +111,10 @@ def save_plot(result: dict[str, Any], path: Path | IO[bytes]) -> None:
     figure.savefig(path, format="png")
 
 
-def _write(result: dict[str, Any], record: Path, page: Path, plot: Path) -> None:
+def _write(result: dict[str, Any], sources: list[Path], record: Path, page: Path, plot: Path) -> None:
     texts = {record: json.dumps(result, indent=1), page: f"{describe(result)}\n\n![The same as a plot]({plot.name})"}
     for path, text in texts.items():
-        with replacing(path.resolve()) as file:
+        with replacing(path.resolve(), sources) as file:
             file.write(f"{text}\n".encode(errors="replace"))
-    with replacing(plot.resolve()) as file:
+    with replacing(plot.resolve(), sources) as file:
         save_plot(result, file)

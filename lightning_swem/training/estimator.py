@@ -40,7 +40,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
     Args:
         class_weight: "none", "balanced" or a dict by label. By default as in `SWEMModule`.
         random_state: The seed. None, or a NumPy `RandomState`, draws one.
-        threads: The most that torch and the predictions use. By default, every core.
+        threads: The most that torch and the predictions use. By default `OMP_NUM_THREADS`, or every core.
         trainer: More arguments for `lightning.Trainer`.
         verbose: Whether to show a progress bar.
 

@@ -224,11 +224,9 @@ def test_an_edited_card_is_kept_aside_when_its_model_is_replaced(edit, is_calibr
     (card := folder / "README.md").write_bytes(card.read_bytes().replace(b"## Use\n", edit + b"## Use\n"))
     if is_calibrated:
         command("calibrate", folder, REVIEWS)
-    before, names = card.read_bytes(), set(contents(folder))
+    before = card.read_bytes()
     notes = command("train", REVIEWS, "--output", folder, *BRIEFLY).err
-    kept = {
-        name: content for name, content in contents(folder).items() if name not in {*names, "plan.json", "metrics.json"}
-    }
+    kept = {path.name: path.read_bytes() for path in folder.glob("README.*.md")}
     assert list(kept.values()) == ([before] if edit else [])
     assert all(f"kept as {name}" in notes for name in kept)
     assert edit in before

@@ -47,11 +47,11 @@ def test_every_kind_stays_near_its_original_in_every_route(kind, paired, command
 
 @pytest.mark.parametrize("subwords", [False, True])
 def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
-    rare = [f"{text} " + " ".join(f"w{row}x{place}" for place in range(20)) for row, text in enumerate(TEXTS)]
+    rare = [f"{text} " + " ".join(f"w{row // 2}x{place}" for place in range(40)) for row, text in enumerate(TEXTS)]
     tokenizer = subword_tokenizer("wordpiece") if subwords else None
-    fitted(TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3, char_ngrams="none").save_pretrained(
-        tmp_path / "model"
-    )
+    fitted(
+        TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3, char_ngrams="none", ngram_buckets=250_000
+    ).save_pretrained(tmp_path / "model")
     before = contents(tmp_path / "model")
     command("export", tmp_path / "model", "--compress", "--megabytes", 0.22, "--output", tmp_path / "small")
     assert size(tmp_path / "small") < 220_000 < size(tmp_path / "model") / 2

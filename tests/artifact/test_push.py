@@ -87,7 +87,7 @@ def test_training_pushes_what_it_saves_and_no_token_is_left_anywhere(hub, comman
     printed = command(
         "train", REVIEWS, "--output", tmp_path / "out", f"--trainer.default_root_dir={tmp_path}", *flags, *BRIEFLY
     )
-    assert printed.out.splitlines()[-1].startswith(f"Pushed to {hub.url}/me/model/commit/")
+    assert printed.out.splitlines()[-2].startswith(f"Pushed to {hub.url}/me/model/commit/")
     assert hub.repos["me/model"].keys() == contents(tmp_path / "out").keys()
     assert hub.repos["me/model"]["metrics.json"] == (tmp_path / "out" / "metrics.json").read_bytes()
     written = [path for path in tmp_path.rglob("*") if path.is_file()]

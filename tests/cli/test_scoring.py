@@ -16,7 +16,7 @@ from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_
 
 from lightning_swem import TextDataModule
 from lightning_swem.cli import evaluation_report
-from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, fitted, records, write_jsonl
+from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, fitted, read_json, records, write_jsonl
 
 HOSTILE = ["=1+1", "@SUM(A1)", "<script>x</script>", "$\\frac$ \x1b[31m"]
 
@@ -173,8 +173,9 @@ def test_evaluate_is_scikit_learns_and_an_unseen_label_is_wrong(command, model_f
             "unseen_abstained": 1 - answered[np.array(truths) == "meh"].mean(),
         }
     )
-    tokens = sum(len(re.findall(r"\w+|\S", text)) + 1 for text in TEXTS)
-    assert 400 / tokens <= result["unknown_rate"] < 600 / tokens
+    tokens = re.findall(r"\w+|\S", " ".join(f"{text.lower()} zzqx" for text in TEXTS))
+    known = read_json(model_folder / "tokenizer.json")["model"]["vocab"]
+    assert result["unknown_rate"] == pytest.approx(np.mean([token not in known for token in tokens]))
 
     lines = [line.split() for line in command("evaluate", model_folder, path).out.splitlines()]
     assert ["meh", str(truths.count("meh")), "-", "0.0%", "0.0%"] in lines

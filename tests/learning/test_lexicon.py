@@ -141,7 +141,7 @@ def test_growing_keeps_the_logits(kind, tmp_path):
 
 def test_a_compressed_model_still_spells_the_words_that_it_dropped(tmp_path):
     rows = many_labels("classification", labels=300)
-    rows["text"] = [f"{text} n{row}" for row, text in enumerate(rows["text"])]
+    rows["text"] = [f"{text} n{row // 2}" for row, text in enumerate(rows["text"])]
     whole = lightning_swem.train(rows, refit=False, batch_size=100)
     write_model(tmp_path, (small := compressed(whole.artifact, 350_000)).files)
     assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2

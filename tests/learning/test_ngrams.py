@@ -55,7 +55,7 @@ def test_step_sizes_are_smoothed_log_odds_ratios(monkeypatch):
 
 def test_a_word_that_tells_nothing_keeps_no_weight():
     rows = TextDataModule(["so good", "so bad"] * 8, ["yes", "no"] * 8, validation_fraction=0, batch_size=1)
-    module = fitted(rows, char_ngrams="none")
+    module = fitted(rows, char_ngrams="none", ngram_buckets=160)
     weights = {
         word: module.model.ngrams.weight[buckets_of([at], len(module.model.ngrams.weight))[0]]
         for at, word in enumerate(module.tokenizer.words)

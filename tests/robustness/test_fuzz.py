@@ -20,9 +20,9 @@ from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.data.tables import Reading
 from lightning_swem.kernels.ngrams import ngram_logits
 from lightning_swem.text.vector_formats import VectorFile
-from lightning_swem.text.vocabulary import Vocabulary
 from tests.data.test_readers import CLEAN, separated
 from tests.formats.keep import HERE, KINDS, PROBES
+from tests.helpers import every_word
 
 _SPECIAL = [
     b'"',
@@ -121,7 +121,7 @@ def test_label_lines(line):
 @settings(max_examples=200)
 @given(st.lists(st.binary(max_size=40).map(lambda data: data.decode("utf-8", "surrogateescape")), max_size=4))
 def test_the_scanner_on_any_bytes(texts):
-    tokenizer, ids = Vocabulary().learn(texts)
+    tokenizer, ids = every_word(texts)
     assert ids.ids.tolist() == tokenizer.encode(texts).ids.tolist()
     assert len(ids) == len(texts)
     assert all(2 <= index < tokenizer.vocab_size for index in ids.ids)

@@ -10,7 +10,7 @@ import pytest
 
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule, TextDataModule
-from tests.helpers import BRIEFLY, REVIEWS, contents, quiet_trainer, toy_vectors, write_jsonl
+from tests.helpers import BRIEFLY, LABELS, REVIEWS, TEXTS, contents, quiet_trainer, read_json, toy_vectors, write_jsonl
 
 TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
 FILLERS = ["the", "my", "app", "today", "again", "please", "team", "it"]
@@ -35,9 +35,7 @@ def spelled_in(folder):
     forms = {word: (word.encode(), json.dumps(word)[1:-1].encode()) for word in SECRET.split()}
     del forms["card"], forms["密"]  # the first is in every card, and the second's three bytes may be any weight's
     found = {word for word in forms for form in forms[word] if any(form in content for content in files)}
-    return found | set(SECRET.split()).intersection(
-        json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
-    )
+    return found | set(SECRET.split()).intersection(read_json(folder / "tokenizer.json")["model"]["vocab"])
 
 
 @pytest.mark.parametrize(
@@ -77,9 +75,7 @@ def test_nor_a_word_of_one_pair(others, tmp_path):
 
 def test_nor_does_a_model_that_is_trained_further_or_its_export(command, model_folder, tmp_path):
     data = write_jsonl(tmp_path / "rows.jsonl", with_rows(tickets(), SECRET))
-    command(
-        "train", data, "--from-model", model_folder, "--validation-fraction=0", "--output", tmp_path / "m", *BRIEFLY
-    )
+    lightning_swem.train(data, tmp_path / "m", from_model=model_folder, validation_fraction=0, epochs=1)
     command("export", tmp_path / "m", "--onnx")
     assert spelled_in(tmp_path / "m") == set()
     assert "invoice" in Predictor.from_pretrained(tmp_path / "m").artifact.tokenizer.words
@@ -107,11 +103,8 @@ def test_the_vocabulary_is_the_same_for_rows_and_words_in_any_order():
 def test_a_word_of_one_row_is_still_learned(first, flags):
     """The Latin words are anagrams, in pairs that differ in their label."""
     letters = [chr(first + index) for index in range(24)]
-    words = (
-        letters
-        if first > 0x7F
-        else [word for a, b in zip(letters[::2], letters[1::2], strict=True) for word in (a + b, b + a)]
-    )
+    anagrams = [word for a, b in zip(letters[::2], letters[1::2], strict=True) for word in (a + b, b + a)]
+    words = letters if first > 0x7F else anagrams
     labels = ["one", "other"] * 12
     rows = {"text": [f"the {word}" for word in words], "label": labels}
     predictor = lightning_swem.train(rows, validation_fraction=0, **flags)
@@ -159,3 +152,26 @@ def test_so_are_a_runs_checkpoints(trainer, tmp_path, monkeypatch):
         lightning_swem.train(REVIEWS, tmp_path, epochs=1, batch_size=100, checkpoint_seconds=0, trainer=trainer)
     assert list(tmp_path.rglob("*.ckpt"))
     assert modes_under(tmp_path) == {0o600, 0o700}
+
+
+@posix_only
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict MODEL DATA --id text --output a.csv",
+        "explain MODEL DATA --output a.html",
+        "embed MODEL DATA --output a.jsonl",
+        "suggest MODEL DATA --output a.csv",
+        "evaluate MODEL DATA --errors a.csv",
+        "audit DATA --folds 2 --epochs 1 --output a.csv",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_results_are_no_more_readable_than_their_data(line, mode, command, model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (data := write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS[:30], "label": LABELS[:30]})).chmod(mode)
+    (output := tmp_path / line.split()[-1]).touch()
+    output.chmod(0o644)
+    command(*({"MODEL": model_folder, "DATA": data}.get(word, word) for word in line.split()))
+    assert stat.S_IMODE(output.stat().st_mode) == mode

@@ -77,7 +77,7 @@ def edit_config(**changes):
         ("tokenizer.json", lambda content: content.replace(b'"BPE"', b'"Other"'), "cannot be loaded"),
         ("tokenizer.json", lambda content: content.replace(b'"[PAD]": 0', b'"[PAD]": 99999'), "100,000 ids"),
         (*edit_config(model_type="bert"), "does not hold a lightning-swem model"),
-        (*edit_config(format_version=3), "newer format 3"),
+        (*edit_config(format_version=4), "newer format 4"),
         (*edit_config(vocab_size=10**6), "has the shape"),
         (*edit_config(pooling="max"), "has the shape"),
         (*edit_config(embedding_mode="frozen"), "lacks 'swem.projection.weight'"),
@@ -114,7 +114,9 @@ def test_half_precision_weights_are_served(model_folder, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("mode", ["finetune", "frozen"])
-def test_the_weights_are_mapped_and_not_copied(mode, tmp_path):
+def test_large_weights_are_mapped_from_one_copy(mode, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
+
     def private_bytes():
         return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
@@ -125,7 +127,24 @@ def test_the_weights_are_mapped_and_not_copied(mode, tmp_path):
         predictor = pickle.loads(pickle.dumps(Predictor.from_pretrained(tmp_path)))
         predictor.predict(["a b"])
     assert private_bytes() - before < (tmp_path / "model.safetensors").stat().st_size / 10
-    assert str(tmp_path / "model.safetensors") in Path("/proc/self/maps").read_text()
+    (copy,) = tmp_path.glob("cache/weights/*.bin")
+    assert str(copy) in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize("shared_bytes", [0, 1 << 30], ids=["large", "small"])
+def test_a_loaded_model_outlives_a_copy_over_its_file(shared_bytes, model_folder, tmp_path):
+    """In a process of its own, which a bus error would end."""
+    folder = shutil.copytree(model_folder, tmp_path / "model")
+    fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(tmp_path / "other")
+    code = f"""if True:
+        import shutil, sys
+        from lightning_swem import Predictor
+        from lightning_swem.artifact import snapshot
+        snapshot._SHARED_BYTES = {shared_bytes}
+        predictor = Predictor.from_pretrained(sys.argv[1])
+        shutil.copytree(sys.argv[2], sys.argv[1], dirs_exist_ok=True)
+        print(predictor.predict(["Great food.", "Rude staff."]), Predictor.from_pretrained(sys.argv[1]).labels)"""
+    assert python(code, folder, tmp_path / "other").stdout == "['positive', 'negative'] [3, 7]\n"
 
 
 @pytest.mark.parametrize("labels", [2, 3])

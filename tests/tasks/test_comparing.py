@@ -39,6 +39,12 @@ def names(rows, seed):
     return found
 
 
+def both_ways(rows):
+    """Two rows then have each word, which puts it in the vocabulary."""
+    first, second, labels = rows.values()
+    return {"text": first + second, "text_pair": second + first, "label": 2 * labels}
+
+
 def synonyms():
     """400 meanings with two spellings each, whose vectors lie close."""
     generator = np.random.default_rng(0)
@@ -60,7 +66,7 @@ def reworded(meanings, rows, seed):
 @pytest.fixture(scope="module")
 def by_spelling(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spelling")
-    lightning_swem.train(names(600, 0), folder, pair_features="symmetric", epochs=2, refit=False)
+    lightning_swem.train(both_ways(names(300, 0)), folder, pair_features="symmetric", epochs=2, refit=False)
     return folder
 
 
@@ -108,13 +114,13 @@ def test_swapping_the_texts_or_changing_their_batch_mates_changes_no_bit(either)
 
 @pytest.fixture(scope="module")
 def small():
-    data = TextDataModule({"text": ["a ab", "ab b"], "text_pair": ["ab", "abab é"], "label": [0, 1]})
+    data = TextDataModule({"text": ["a ab", "ab b a"], "text_pair": ["ab é", "abab é"], "label": [0, 1]})
     quiet_trainer(max_epochs=1).fit(module := PairMatchingModule(), data)
     return module
 
 
 def expected_measures(own, other):
-    counts = Counter({"a": 1, "ab": 3, "b": 1, "abab": 1, "é": 1})  # of the four training texts
+    counts = Counter({"a": 2, "ab": 3, "é": 2})  # of the four training texts; b and abab are in one row, so unknown
 
     def runs(word):
         return [f" {word} "[start : start + 3] for start in range(len(word))]
@@ -214,7 +220,7 @@ def test_a_compressed_model_still_matches(by_spelling, command, tmp_path):
 
 
 def test_new_words_and_labels_leave_its_comparison_as_it_was(by_spelling):
-    module, rows = PairMatchingModule.from_pretrained(by_spelling), names(30, 4)
+    module, rows = PairMatchingModule.from_pretrained(by_spelling), both_ways(names(15, 4))
 
     def logits():
         ids = module.tokenizer.encode(

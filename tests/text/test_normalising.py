@@ -13,7 +13,7 @@ from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.text.vocabulary import Vocabulary
+from tests.helpers import every_word
 from tests.text.test_tokenizer import TRICKY, lists, reference, reference_ids, tokens
 
 JOINING = "ei I\xad\u0307\u0323\u0302\u1100\u1161\u11a8ㅋㅠｶﾞﬁ\ufdfa\u2019…\u09c7\u09be\u32ff\U0001f16c\u1df6\u0e33"
@@ -25,7 +25,7 @@ texts = st.lists(st.text(max_size=20) | st.text(TRICKY + JOINING, max_size=20), 
 @example(corpus=["x 한 a"], others=["xy x y 한글 글한 ab a b i <0x41>"], keep_case=False, drop="stop-words")
 @example(corpus=["e" + "\u0302\u0323" * 6000], others=["é" * 20_000 + "e\u0301"], keep_case=False, drop=None)
 def test_the_scanner_normalises_and_spells_as_tokenizer_json_does(corpus, others, keep_case, drop):
-    plain, ids = Vocabulary(rules=Rules.chosen(keep_case, drop)).learn(corpus)
+    plain, ids = every_word(corpus, rules=Rules.chosen(keep_case, drop))
     spelling, both = plain.spelling_out(), corpus + others
     assert lists(ids) == reference_ids(spelling, corpus)
     spelled = spelling.encode(both)
@@ -56,7 +56,7 @@ def test_every_character():
 )
 def test_what_looks_the_same_is_read_the_same(written, plain):
     assert tokens(written) == tokens(plain)
-    kept, ids = Vocabulary(rules=Rules.chosen(False, None, "none")).learn([written, plain])
+    kept, ids = every_word([written, plain], rules=Rules.chosen(False, None, "none"))
     assert lists(ids) == reference_ids(kept, [written, plain])
     assert lists(ids)[0] != lists(ids)[1]
 

@@ -12,8 +12,9 @@ from lightning_swem.base.options import DROPPABLE
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
-from tests.helpers import TEXTS
+from tests.helpers import TEXTS, every_word
 
 TRICKY = "aAbZ_09 \t\n\r\0\x1c\x85\xa0\u2028\u3000\u200b\u200c\u200d\ufeff\u0301\ufe0f'.[]İıẞΣςȺK我ーラのกัहि한😀𐐀"
 texts = st.lists(st.text() | st.text(TRICKY, max_size=40), max_size=6)
@@ -31,8 +32,12 @@ def reference_ids(tokenizer, texts):
     return [encoding.ids for encoding in reference(tokenizer).encode_batch(texts)]
 
 
+def vectors_of(*words):
+    return WordVectors(list(words), np.ones((len(words), 1), np.float32))
+
+
 def tokens(text, drop=None, keep_case=False):
-    tokenizer, ids = Vocabulary(rules=Rules.chosen(keep_case, drop)).learn([text])
+    tokenizer, ids = every_word([text], rules=Rules.chosen(keep_case, drop))
     return [tokenizer.words[index] for index in ids.ids]
 
 
@@ -42,7 +47,7 @@ def tokens(text, drop=None, keep_case=False):
 @example(corpus=["\0 \0\0 a\0"], others=["[PAD] [UNK]", "\0"])
 @example(corpus=["ΟΔΟΣ İstanbul ȺȺȺȺ"], others=["οδοσ οδος i̇stanbul ⱥⱥⱥⱥ"])
 def test_scanner_gives_the_ids_of_tokenizer_json(keep_case, corpus, others):
-    tokenizer, ids = Vocabulary(rules=Rules(keep_case)).learn(corpus)
+    tokenizer, ids = every_word(corpus, rules=Rules(keep_case))
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
     assert 1 not in ids.ids
@@ -62,7 +67,7 @@ long_texts = st.lists(st.lists(RUNS | st.text(st.characters(codec="ascii")), max
     normalize=True,
 )
 def test_a_token_may_lie_anywhere_among_the_blocks_that_are_read_at_once(corpus, others, keep_case, normalize):
-    tokenizer, ids = Vocabulary(rules=Rules(keep_case, normalize=normalize)).learn(corpus)
+    tokenizer, ids = every_word(corpus, rules=Rules(keep_case, normalize=normalize))
     assert lists(ids) == reference_ids(tokenizer, corpus)
     for its in (tokenizer, tokenizer.spelling_out()):
         assert lists(its.encode(corpus + others)) == reference_ids(its, corpus + others)
@@ -77,7 +82,7 @@ noisy_texts = st.lists(st.lists(st.sampled_from(PIECES[:13]) | st.sampled_from(P
 @example(corpus=["@a@b @é@b htt", "p://a @", "a"], others=["@a/u/b"], keep_case=False, drop=set(DROPPABLE))
 def test_the_scanner_drops_what_tokenizer_json_does(corpus, others, keep_case, drop):
     rules = Rules.chosen(keep_case, drop)
-    tokenizer, ids = Vocabulary(["the", "zoo"], rules).learn(corpus)
+    tokenizer, ids = every_word(corpus, vectors=vectors_of("the", "zoo"), rules=rules)
     assert Rules.of(json.loads(reference(tokenizer).to_str())) == rules
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
@@ -103,7 +108,7 @@ def test_scanner_agrees_on_every_code_point():
     characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     for start in range(0, len(characters), 1 << 16):
         corpus = [f"{one}a{one}{one}!{one} {one}\u0301" for one in characters[start : start + (1 << 16)]]
-        tokenizer, ids = Vocabulary().learn(corpus)
+        tokenizer, ids = every_word(corpus)
         assert lists(ids) == reference_ids(tokenizer, corpus)
 
 
@@ -138,13 +143,13 @@ def test_a_vocabulary_outgrows_its_first_table_within_one_text():
 
 
 def test_common_words_come_first_and_pretrained_words_last():
-    tokenizer, _ = Vocabulary(["a", "Zoo", "e-mail", ""]).learn(["b a a", "c a b"])
-    assert tokenizer.words == ["[PAD]", "[UNK]", "a", "b", "c", "zoo"]
+    tokenizer, _ = Vocabulary(vectors_of("Zoo", "a", "e-mail", "", "d")).learn(["b a a d", "c a b"])
+    assert tokenizer.words == ["[PAD]", "[UNK]", "a", "b", "d", "zoo"]
 
 
 def test_threads_and_containers_change_nothing():
     corpus = TEXTS * 20
-    tokenizer, ids = Vocabulary().learn(corpus)
+    tokenizer, ids = every_word(corpus)
     for container in (corpus, iter(corpus), np.array(corpus), pyarrow.array(corpus)):
         assert lists(tokenizer.encode(container, threads=3)) == lists(ids)
 
@@ -168,8 +173,8 @@ def test_other_rules_are_not_given_to_the_scanner():
 
 
 def test_with_its_case_kept_a_word_that_training_lacks_still_finds_its_vector():
-    tokenizer, _ = Vocabulary(["paris"], Rules(keep_case=True)).learn(["Who who WHO"])
-    assert tokenizer.words[2:] == ["Who", "who", "WHO", "paris", "Paris"]
+    tokenizer, _ = every_word(["Who who WHO"], vectors=vectors_of("paris"), rules=Rules(keep_case=True))
+    assert tokenizer.words[2:] == ["WHO", "Who", "who", "paris", "Paris"]
 
 
 def test_ids_can_be_memory_mapped(tmp_path):

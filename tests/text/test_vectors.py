@@ -132,7 +132,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(load, tmp_path, monkeypa
 @pytest.mark.parametrize("mode", ["finetune", "frozen"])
 def test_a_module_starts_from_the_vectors(mode, tmp_path):
     (tmp_path / "vectors").write_text("Good 1 2\nbad 3 4\nunseen 5 6\n")
-    data = TextDataModule(["good good food", "bad"], ["yes", "no"])
+    data = TextDataModule(["good good food", "bad food"], ["yes", "no"])
     module = SWEMModule(vectors=tmp_path / "vectors", embedding_mode=mode, embedding_learning_rate=0.003)
     quiet_trainer(max_epochs=2).fit(module, data)
     rows = dict(zip(module.tokenizer.words, module.model.swem.embed_tokens.weight.tolist(), strict=True))
@@ -140,7 +140,7 @@ def test_a_module_starts_from_the_vectors(mode, tmp_path):
     assert rows["good"] == pytest.approx([1, 2], abs=0.2)
     assert (rows["good"] == [1, 2]) == (mode == "frozen")
     assert all(0 < abs(value) <= 0.01 for value in rows["food" if mode == "frozen" else "[UNK]"])
-    assert module.vector_coverage == pytest.approx({"tokens": 3 / 4, "words": 2 / 3})
+    assert module.vector_coverage == pytest.approx({"tokens": 3 / 5})
 
 
 @pytest.mark.parametrize(

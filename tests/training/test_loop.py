@@ -35,7 +35,8 @@ RUNS = {
 def timeless(folder):
     files = contents(folder)
     lines = files["README.md"].splitlines()
-    return files | {"README.md": [line for line in lines if not re.search(rb"rows a second|validation took", line)]}
+    timed = re.compile(rb"rows a second|validation took|checksum")
+    return files | {"README.md": [line for line in lines if not timed.search(line)]}
 
 
 @pytest.mark.parametrize("name", RUNS)

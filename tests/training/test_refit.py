@@ -2,6 +2,7 @@
 
 from itertools import chain, repeat
 
+import numpy as np
 import pytest
 
 from lightning_swem import Predictor, SWEMClassifier
@@ -20,11 +21,13 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
     rows = write_jsonl(
         tmp_path / "rows.jsonl", {"text": [f"{text} w{row}" for row, text in enumerate(TEXTS)], "label": LABELS}
     )
-    first, second = tmp_path / "first", tmp_path / "second"
-    assert "on 360 rows" in command("train", rows, "--epochs", 2, "--output", first, "--no-refit").out
-    assert "on 400 rows" in command("train", rows, "--epochs", 2, "--output", second).out
+    first, second, flags = tmp_path / "first", tmp_path / "second", ["--epochs=2", "--char-ngrams=none", "--output"]
+    assert "on 360 rows" in command("train", rows, *flags, first, "--no-refit").out
+    assert "on 400 rows" in command("train", rows, *flags, second).out
     own_words = [f"w{row}" for row in range(400)]
-    assert [Predictor.from_pretrained(folder).unknown_rate(own_words) for folder in (first, second)] == [0.1, 0]
+    logits = (Predictor.from_pretrained(folder).logits(own_words) for folder in (first, second))
+    learned = [len(np.unique(its, axis=0)) for its in logits]
+    assert learned == [361, 400]  # the words of the held-out rows are all alike to the first model
     assert read_json(second / "metrics.json") == read_json(first / "metrics.json") | {"refit": True}
     for name in ("logit_scale", "precision_thresholds"):
         assert read_json(second / "config.json")[name] == read_json(first / "config.json")[name]

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
 from lightning_swem.learning import fused
+from lightning_swem.text.ragged import Ragged
 from lightning_swem.training.callbacks import KeepBest
 from tests.helpers import LABELS, POOLINGS, REVIEWS, TEXTS, assert_same_weights, fitted, padded, quiet_trainer
 
@@ -27,7 +28,8 @@ class GradientWatch(lightning.Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         changed = (module.model.swem.embed_tokens.weight != self.before).any(1).nonzero().flatten()
-        assert changed.tolist() == batch["input_ids"].unique().tolist()
+        words = module.tokenizer.whole_words(Ragged(batch["input_ids"].int().numpy(), batch["offsets"].long().numpy()))
+        assert changed.tolist() == sorted(set(words.ids.tolist()))
 
 
 def train(trainer_options, batch_size=40, **options):

@@ -14,7 +14,7 @@ _KEPT_IN_THE_MODEL = ("from_model", "tokenizer", "codebook")
 
 def protect_inputs(
     sources: Sequence[Any], options: Mapping[str, Any], *outputs: Path, recipe: DatasetChoices | None = None
-) -> None:
+) -> list[Path]:
     """`options` are fields of `Settings`. A run may replace the model that it takes weights, words or clusters from."""
     folder = None if options.get("output") is None else Path(options["output"])
     models = [its for name in _KEPT_IN_THE_MODEL if (its := options.get(name)) is not None]
@@ -22,7 +22,7 @@ def protect_inputs(
     data, splits = [*sources, options.get("unlabeled")], recipe.splits if recipe else None
     models += [options.get("vectors"), options.get("teacher")]
     deleted = (folder / CHECKPOINTS).rglob("*") if folder else ()
-    refuse_overwriting(*outputs, *deleted, data=data, models=models, new_model=folder, other_splits=splits)
+    return refuse_overwriting(*outputs, *deleted, data=data, models=models, new_model=folder, other_splits=splits)
 
 
 def local_data(recipe: DatasetChoices, data: str | None) -> Path | str | None:

@@ -1,7 +1,8 @@
-"""A result is no more readable than the shard that it was made from."""
+"""A result is no more readable than the data that it was made from."""
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,13 @@ def restrict(path: Path, source: Path) -> None:
     if status.st_mode & denied:
         with suppress(OSError):  # not every file system has modes
             path.chmod(stat.S_IMODE(status.st_mode) & ~denied)
+
+
+def restrict_to_all(path: Path, sources: Iterable[Path]) -> None:
+    """`restrict`, for each of any number of files."""
+    alike = {(source.parent, source.stat().st_mode, source.stat().st_gid): source for source in sources}
+    for source in alike.values():
+        restrict(path, source)
 
 
 def make_folder(folder: Path, source: Path) -> None:
