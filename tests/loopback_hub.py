@@ -114,7 +114,7 @@ class Handler(BaseHTTPRequestHandler):
         if repo in hub.repos:
             return self.reply(409, {"url": f"{hub.url}/{repo}"})
         hub.repos[repo] = {}
-        if request.get("visibility") == "private":
+        if request.get("visibility") == "private" or request.get("private"):  # as newer and older clients ask
             hub.private.add(repo)
         return self.reply(200, {"url": f"{hub.url}/{repo}"})
 

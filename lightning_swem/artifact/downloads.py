@@ -74,19 +74,20 @@ def _look_up(repo_id: str, repo_type: str, revision: str | None, token: str | No
 
     When one of its own requests fails, the client takes the commit that the cache knows, and says nothing.
     """
-    from huggingface_hub import HfApi
-    from huggingface_hub.errors import RevisionResolutionError
+    from huggingface_hub import HfApi, errors
 
     api = HfApi(token=token)
     info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
     if info.gated:  # its description is open to all
         api.auth_check(repo_id, repo_type=repo_type)
+    if not hasattr(api, "resolve_revision"):  # an older client has no way to ask
+        return
 
     def is_current(cached: bool) -> bool:
         commit = api.resolve_revision(repo_id, repo_type=repo_type, revision=revision, local_files_only=cached)
         return commit.resolved == info.sha
 
-    with suppress(RevisionResolutionError):  # the cache knows none
+    with suppress(errors.RevisionResolutionError):  # the cache knows none
         if not is_current(cached=True) and not is_current(cached=False):
             raise ConnectionError("it did not confirm its newest commit")
 
@@ -133,7 +134,7 @@ def find_model(source: str | os.PathLike[str], revision: str | None = None, toke
 
 def _download(repo_id: str, name: str, revision: str | None, token: str | None, offline: bool) -> Path:
     from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     asked: dict[str, Any] = {"revision": revision, "token": token}
     if not name:
@@ -145,7 +146,9 @@ def _download(repo_id: str, name: str, revision: str | None, token: str | None, 
             return folder
     try:
         return Path(hf_hub_download(repo_id, name, local_files_only=offline, **asked))
-    except RemoteEntryNotFoundError:
+    except LocalEntryNotFoundError:
+        raise
+    except EntryNotFoundError:
         raise InputError(f"{repo_id} has no file {name} on the Hub.") from None
 
 

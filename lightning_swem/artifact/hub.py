@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from http.client import responses
+from importlib import import_module
 from time import sleep
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import httpx2
-from huggingface_hub import get_session, get_token
+from huggingface_hub import __version__, get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-from huggingface_hub.utils import parse_ratelimit_headers
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from lightning_swem.base.errors import InputError, first_line
@@ -18,7 +18,11 @@ from lightning_swem.base.notices import notice
 
 Result = TypeVar("Result")
 
-FAILURES = (OSError, ValueError, RuntimeError, httpx2.HTTPError)
+# Each major release of the client has its own HTTP library. transformers 4 needs the first.
+_HTTP = import_module({"0": "requests", "1": "httpx"}.get(__version__.partition(".")[0], "httpx2"))
+_IS_REQUESTS = _HTTP.__name__ == "requests"
+_NETWORK_ERRORS = (_HTTP.ConnectionError, _HTTP.Timeout) if _IS_REQUESTS else (_HTTP.TransportError,)
+FAILURES = (OSError, ValueError, RuntimeError, _HTTP.HTTPError)
 # Xet, which moves large files, raises built-in errors. They have the status only in their text.
 _XET_STATUS = r"HTTP status \w+ error \((\d{3}) "
 
@@ -59,7 +63,7 @@ def may_pass(error: BaseException) -> bool:
     if status := status_of(error):
         return status in (408, 429) or status >= 500
     # The client parses the answer about the card before it looks at the status, and an error page is not JSON.
-    passing = (httpx2.TransportError, ConnectionError, TimeoutError, json.JSONDecodeError)
+    passing = (*_NETWORK_ERRORS, ConnectionError, TimeoutError, json.JSONDecodeError)
     return any(isinstance(cause, passing) and not isinstance(cause, OfflineModeIsEnabled) for cause in _causes(error))
 
 
@@ -73,7 +77,7 @@ def cause_of(error: BaseException, token: str | None) -> str:
         higher = "" if token or get_token() else ", and is higher after `hf auth login`"
         cause = f"the Hub's rate limit is reached (429){ends}{higher}"
     elif status:
-        said = (refusal and refusal.server_message) or httpx2.codes.get_reason_phrase(status)
+        said = (refusal and refusal.server_message) or responses.get(status, "")
         cause = f"the Hub answered {status} ({' '.join(said.split()).rstrip('.')})"
     else:
         cause = f"the Hub cannot be reached ({first_line(error)})" if may_pass(error) else first_line(error)
@@ -84,17 +88,24 @@ def cause_of(error: BaseException, token: str | None) -> str:
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
     """Most of the client's calls take no timeout, and wait for ever. A hook leaves the user's own session in place."""
+    session: Any = get_session()
+    send = session.send
 
-    def limit(request: httpx2.Request) -> None:
+    def limit(request: Any) -> None:
         if request.extensions.get("timeout", {}).get("read") is None:
-            request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
+            request.extensions["timeout"] = _HTTP.Timeout(seconds).as_dict()
 
-    hooks = get_session().event_hooks["request"]
-    hooks.append(limit)
-    try:
+    def send_with_limit(request: Any, timeout: Any = None, **options: Any) -> Any:
+        return send(request, timeout=timeout or seconds, **options)
+
+    with ExitStack() as undo:
+        if _IS_REQUESTS:  # it has no hook before a request, but each thread has its own session
+            session.send = send_with_limit
+            undo.callback(setattr, session, "send", send)
+        else:
+            session.event_hooks["request"].append(limit)
+            undo.callback(session.event_hooks["request"].remove, limit)
         yield
-    finally:
-        hooks.remove(limit)
 
 
 def _asked_pause(error: BaseException | None) -> int:
@@ -102,8 +113,8 @@ def _asked_pause(error: BaseException | None) -> int:
     if (refusal := _refusal(error)) is None:
         return 0
     headers = refusal.response.headers
-    if (limit := parse_ratelimit_headers(headers)) and limit.remaining == 0:
-        return limit.reset_in_seconds + 1  # the header rounds down
+    if used_up := re.search(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)", headers.get("RateLimit", "")):
+        return int(used_up[1]) + 1  # the header rounds down
     return int(asked) if (asked := headers.get("Retry-After", "")).isdecimal() else 0
 
 

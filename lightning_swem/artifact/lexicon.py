@@ -74,7 +74,8 @@ def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]
     shortest, longest = map(int, config.char_ngrams or (0, 0))
     order, first_byte = int(config.ngram_order) * bool(config.sparse_ngrams), config.first_byte_id
     unknown = -1 if config.unknown_id is None else int(config.unknown_id)
-    words = (NO_BYTES if first_byte is None else int(first_byte), unknown, BY_HASH if config.hashed_words else unknown)
+    in_ngrams = BY_HASH if config.hashes_words else unknown
+    words = (NO_BYTES if first_byte is None else int(first_byte), unknown, in_ngrams)
     spelling = (letters, letter_starts, shortest, longest)
     parts: Any = (keys, starts, columns, *directory_of(keys), *spelling, order, bool(config.ngram_edges), *words)
     return Index(*parts)

@@ -64,6 +64,8 @@ def parse(
 
 def _trainer_arguments(flags: list[str]) -> Mapping[str, Any]:
     """Read the flags as LightningCLI does, so that loggers, callbacks and strategies can be named too."""
+    if flags == [f"{_TRAINER}accelerator=cpu"]:  # the plain loop takes this one, and importing Lightning is slow
+        return {"accelerator": "cpu"}
     import jsonargparse
     import lightning
 

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_swem.kernels.lanes import count_ones, prefetch
-from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
+from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams, mix
 from lightning_swem.kernels.runtime import F32, I32, I64, U8, exact_kernel, kernel, twin_of
 from lightning_swem.kernels.words import (
+    BY_HASH,
     familiarity,
     is_byte,
     letter_runs,
     room_for_runs,
     runs_of_words,
+    spelling_hash,
     whole_words,
     word_end,
 )
@@ -172,6 +174,9 @@ def lexicon_sums(
                     folded_runs[word] = its_runs + 1  # last, since another thread takes it to mean that all is there
                 elif not is_known:
                     familiar[text] += familiarity(len(its_rows), its_runs)
+            elif not is_known and index[13] == BY_HASH:
+                rows[0] = mix(0, spelling_hash(ids, at, end, first_byte))
+                familiar[text] += find_rows(rows[:1], index)
             at = end
         own[:], its_keys = 0, keys[key_offsets[text - first] : key_offsets[text - first + 1]]
         _add_rows(its_keys[: find_rows(its_keys, index)], starts, columns, weight, own)

@@ -27,7 +27,8 @@ def _word_keys(word: I32, whole_id: int, letters: U8, letter_starts: I32, runs: 
     whole: Any = 0 if count else mix(whole_id, 0)
     stem = whole
     for place in range(count):
-        part = (np.int64(runs[place]) + place) ** 2 % PRIME
+        root = np.int64(runs[place]) + place
+        part = root * root % PRIME  # older releases of Numba round `** 2` to a float's 53 bits
         whole += part
         stem += part if place < STEM_RUNS else 0
     return count, whole & _MASK, stem & _MASK

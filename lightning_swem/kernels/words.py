@@ -36,12 +36,13 @@ def word_end(ids: I32, start: int, stop: int, first_byte: int) -> int:
 
 
 @inner
-def _spelling_hash(ids: I32, start: int, end: int, first_byte: int) -> int:
+def spelling_hash(ids: I32, start: int, end: int, first_byte: int) -> int:
     """As in `hashed_words` of `modeling/ngrams.py`."""
     total = 0
     for at in range(start, end):
         value = ids[at] - first_byte if is_byte(ids[at], first_byte) else ids[at] + 256
-        total += mix(mix(at - start, 0), value) ** 2 % PRIME
+        root = mix(mix(at - start, 0), value)
+        total += root * root % PRIME  # some releases of Numba round `** 2` through a float
     return total & (1 << STATE_BITS) - 1
 
 
@@ -57,7 +58,7 @@ def whole_words(ids: I32, offsets: I64, first_byte: int, unknown: int) -> tuple[
             if end == at + 1 and not is_byte(ids[at], first_byte):
                 words[count] = ids[at]
             else:
-                words[count] = _spelling_hash(ids, at, end, first_byte) if unknown == BY_HASH else unknown
+                words[count] = spelling_hash(ids, at, end, first_byte) if unknown == BY_HASH else unknown
             count, at = count + 1, end
         word_offsets[text + 1] = count
     return words[:count], word_offsets

@@ -146,6 +146,11 @@ class Description(Shape, Calibration):
         ]
 
     @property
+    def hashes_words(self) -> bool:
+        """Whether `hashed_words` has an effect: a given tokenizer may spell nothing out."""
+        return self.hashed_words and self.first_byte_id is not None
+
+    @property
     def channel_factors(self) -> list[float]:
         """`channel_weights`, with a number for each channel."""
         count = len(self.channel_names)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .letters import letter_runs, spread
-from .ngrams import by_root, by_row, hashed_words, token_runs
+from .ngrams import by_root, by_row, hashed, hashed_words, token_runs
 from .pooling import bag
 from .words import offsets_after, trust, whole_words, word_starts
 
@@ -77,10 +77,12 @@ class Lexicon(Channel):
 
     def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
         """An unknown word is as familiar as the share of its runs that have a row, beyond what any letters would."""
-        if not config.char_ngrams:
-            return super().trust(config, *whole_words(config, ids, offsets))
-        starts, (words, word_offsets) = word_starts(config, ids, offsets), whole_words(config, ids, offsets)
+        words, word_offsets = whole_words(config, ids, offsets)
         is_unknown = words == (config.unknown_id or 0)
+        if not config.char_ngrams:  # its only run is then the word itself
+            has_row = self._rows(hashed(hashed_words(config, ids, offsets), 0)) < self.keys.shape[0] - 1
+            return trust(config, ~is_unknown | (has_row & config.hashes_words), word_offsets)
+        starts = word_starts(config, ids, offsets)
         is_spelled = is_unknown[starts.cumsum(0) - 1]
         keys, key_offsets = letter_runs(self, config.char_ngrams, ids[is_spelled], starts[is_spelled])
         found = offsets_after(self._rows(keys) < self.keys.shape[0] - 1, key_offsets).diff()

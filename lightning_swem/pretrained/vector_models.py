@@ -23,7 +23,10 @@ from lightning_swem.text.vectors import WordVectors, cached_vectors
 
 _NESTED = "0_StaticEmbedding"  # where sentence-transformers may keep a static model
 _TABLES = ("embeddings", "embedding.weight")  # model2vec's name, and sentence-transformers'
-_WANTED = ["*.json", "*.txt", "*.model", WEIGHTS_FILE, "model-*.safetensors", f"{_NESTED}/{WEIGHTS_FILE}"]
+_WANTED = [
+    *("*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.jinja", WEIGHTS_FILE, "model-*.safetensors"),
+    *("[0-9]*_*/*.json", f"[0-9]*_*/{WEIGHTS_FILE}"),  # sentence-transformers' modules, such as 2_Dense
+]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
 
 _DISTILLING_VERSION = 1
@@ -65,7 +68,7 @@ def model_folder(source: str | os.PathLike[str], advice: str) -> Path:
 
 def stamps_of(folder: Path) -> list[tuple[str, int, int]]:
     """What changes when its model does. The Hub's cache links each file to one that is named by its content."""
-    files = sorted(path.resolve() for path in folder.iterdir() if path.suffix in (".json", ".safetensors"))
+    files = sorted(path.resolve() for pattern in _WANTED for path in folder.glob(pattern))
     return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 

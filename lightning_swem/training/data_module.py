@@ -22,6 +22,7 @@ from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
 from lightning_swem.data.token_cache import encoded
+from lightning_swem.learning.accelerators import choose_accelerator
 from lightning_swem.learning.internals import batches_served
 from lightning_swem.planning.choosing import make_plan
 from lightning_swem.planning.options import Options
@@ -149,7 +150,9 @@ class TextDataModule(lightning.LightningDataModule):
         sources = [self._source, self._labels, self._unlabeled]
         splits, lessons = parsed_once(sources, [self._reading, schema], parse), None
         if self._teacher is not None:
-            splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task)
+            is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
+            accelerator = "cpu" if is_on_cpu else choose_accelerator()
+            splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task, accelerator)
         elif labels_unlabeled and self._unlabeled is not None:
             splits, lessons = without_teacher(splits)
         corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)

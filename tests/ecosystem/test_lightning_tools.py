@@ -311,14 +311,14 @@ def fabric_loop(case):
         case.fit(module=module, data=data, max_steps=1)
     model, optimizer = fabric.setup(module, module.configure_optimizers())
     loader, rows = fabric.setup_dataloaders(data.train_dataloader()), 0
-    for _ in range(3):
+    for _ in range(8):
         for index, batch in enumerate(loader):
             optimizer.zero_grad()
             fabric.backward(model.training_step(batch, index))
             fabric.clip_gradients(model, optimizer, max_norm=1)
             optimizer.step()
             rows += len(batch["labels"])
-    assert rows == 3 * ROWS
+    assert rows == 8 * ROWS
     batch = next(iter(fabric.setup_dataloaders(data.val_dataloader())))
     assert (
         model.eval()(batch["input_ids"], offsets=batch["offsets"]).softmax(1)[:, 1].mean() > 0.8

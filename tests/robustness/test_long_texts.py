@@ -32,10 +32,11 @@ def test_a_long_page_gets_the_ids_of_tokenizer_json(length, alphabet, predictor,
 
 
 @pytest.mark.parametrize("kind", [None, "wordpiece"])
-def test_training_and_the_commands_take_such_a_page(kind, command, tmp_path):
+def test_training_and_the_commands_take_such_a_page(kind, command, capsys, tmp_path):
     rows = {"text": [page((1 << 18) + 1, "…"), *TEXTS], "label": ["positive", *LABELS]}
     data, model = write_jsonl(tmp_path / "in" / "rows.jsonl", rows), tmp_path / "model"
     lightning_swem.train(data, model, epochs=1, validation_fraction=0, tokenizer=kind and subword_tokenizer(kind))
+    capsys.readouterr()
     assert records(command("predict", model, data))[0]["label"] == "positive"
     command("filter", model, data, "--output", tmp_path / "out", "--workers=1")
     scored = (tmp_path / "out" / "rows.jsonl").read_bytes().splitlines()

@@ -10,6 +10,7 @@ import pytest
 
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule, TextDataModule
+from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, TEXTS, contents, quiet_trainer, read_json, toy_vectors, write_jsonl
 
 TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
@@ -43,9 +44,9 @@ def spelled_in(folder):
     [
         {},
         {"char_ngrams": "none"},
-        {"ngram_buckets": 100},
+        {"ngram_order": 0},
         {"encoder": "cnn"},
-        {"preset": "paper"},
+        {"preset": "paper", "vectors": "none"},
         {"vectors": toy_vectors(texts=FILLERS)},
         {"vectors": "word2vec", "embedding_dim": 4, "unlabeled": [SECRET, "my app"]},
     ],
@@ -106,10 +107,18 @@ def test_a_word_of_one_row_is_still_learned(first, flags):
     anagrams = [word for a, b in zip(letters[::2], letters[1::2], strict=True) for word in (a + b, b + a)]
     words = letters if first > 0x7F else anagrams
     labels = ["one", "other"] * 12
-    rows = {"text": [f"the {word}" for word in words], "label": labels}
+    rows = {"text": words, "label": labels}
     predictor = lightning_swem.train(rows, validation_fraction=0, **flags)
     assert not set(words).intersection(predictor.artifact.tokenizer.words)
     assert predictor.predict(rows["text"]) == labels
+
+
+@pytest.mark.parametrize("flags", [{}, {"char_ngrams": "none"}], ids=["letters", "no letters"])
+def test_every_route_hashes_such_words_alike(flags, tmp_path):
+    """Most words of the texts that the routes score are in one training row."""
+    rows = {"text": [*TEXTS[:4], "我要 late parcel"], "label": ["a", "b", "c", "a", "b"]}
+    lightning_swem.train(rows, tmp_path, validation_fraction=0, **flags)
+    assert_routes_agree(Saved(tmp_path))
 
 
 def test_a_model_that_is_left_without_words_says_so(caplog):

@@ -50,7 +50,7 @@ def test_the_search_keeps_to_its_grid_and_budget_and_never_looks_at_the_test_row
     (tmp_path / "vectors.txt").write_text("great 1 2 0\nrude -1 0 2\n")
     flags = ["--preset=paper", f"--vectors={tmp_path}/vectors.txt", "--batch-size=100", "--epochs=2", "--search=7"]
     results = []
-    for test_labels in (LABELS[300:], LABELS[:299:-1]):
+    for test_labels in (LABELS[300:], ["positive"] * 100):
         write_jsonl(tmp_path / "train.jsonl", {"text": TEXTS[:200], "label": LABELS[:200]})
         write_jsonl(tmp_path / "validation.jsonl", {"text": TEXTS[200:300], "label": LABELS[200:300]})
         write_jsonl(tmp_path / "test.jsonl", {"text": TEXTS[300:], "label": test_labels})

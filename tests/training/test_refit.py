@@ -2,7 +2,6 @@
 
 from itertools import chain, repeat
 
-import numpy as np
 import pytest
 
 from lightning_swem import Predictor, SWEMClassifier
@@ -25,9 +24,8 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
     assert "on 360 rows" in command("train", rows, *flags, first, "--no-refit").out
     assert "on 400 rows" in command("train", rows, *flags, second).out
     own_words = [f"w{row}" for row in range(400)]
-    logits = (Predictor.from_pretrained(folder).logits(own_words) for folder in (first, second))
-    learned = [len(np.unique(its, axis=0)) for its in logits]
-    assert learned == [361, 400]  # the words of the held-out rows are all alike to the first model
+    logits = (Predictor.from_pretrained(folder).logits(["zzqx", *own_words]) for folder in (first, second))
+    assert [(its[1:] == its[0]).all(1).sum() for its in logits] == [40, 0]  # the words that are as good as unseen
     assert read_json(second / "metrics.json") == read_json(first / "metrics.json") | {"refit": True}
     for name in ("logit_scale", "precision_thresholds"):
         assert read_json(second / "config.json")[name] == read_json(first / "config.json")[name]

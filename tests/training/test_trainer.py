@@ -1,5 +1,6 @@
 """`SWEMModule` and `TextDataModule` under the stock Trainer and its options."""
 
+import gc
 import pickle
 
 import lightning
@@ -13,6 +14,7 @@ from lightning_swem import InputError, SWEMModule, TextDataModule
 from lightning_swem.learning import fused
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.training.callbacks import KeepBest
+from tests import kinds
 from tests.helpers import LABELS, POOLINGS, REVIEWS, TEXTS, assert_same_weights, fitted, padded, quiet_trainer
 
 NO_DROPOUT = {"head_dropout": 0, "embedding_dim": 8, "head_width": 8}
@@ -201,3 +203,26 @@ def test_divergence_is_an_error_with_advice():
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         fitted(**options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "paired", "options"),
+    [("swem", False, {}), ("swem", False, {"ngram_buckets": 99}), ("swem", True, {}), ("vlae", False, {})],
+)
+def test_a_step_leaves_no_array_to_the_garbage_collector(kind, paired, options):
+    """It would keep each step's arrays until its next full collection, which may be gigabytes away."""
+    garbage = []
+
+    class Collect(lightning.Callback):
+        def on_train_batch_start(self, *arguments):
+            gc.collect()
+            gc.set_debug(gc.DEBUG_SAVEALL)
+
+        def on_train_batch_end(self, *arguments):
+            gc.collect()
+            gc.set_debug(0)
+            garbage.append([its for its in gc.get_referents(*gc.garbage) if type(its) in (np.ndarray, torch.Tensor)])
+            gc.garbage.clear()
+
+    quiet_trainer(callbacks=[Collect()]).fit(kinds.make(kind, paired, **options), kinds.data(paired))
+    assert len(garbage[-1]) == len(garbage[-2]) == 0

@@ -80,7 +80,7 @@ class Materials:
             splits, lessons = without_teacher(splits)
             return cls(splits, lessons=lessons)
         task = chosen_task(settings.task, settings.label_separator)
-        splits, lessons = with_teacher(splits, str(settings.teacher), settings.classes, task)
+        splits, lessons = with_teacher(splits, str(settings.teacher), settings.classes, task, settings.accelerator())
         return cls(splits, lessons=lessons)
 
     def tokenizing(self, settings: Settings) -> Tokenizing:

@@ -58,6 +58,7 @@ def _run(settings: Settings, read_data: DataReader, command: str | None, announc
             destination.check()
     if is_first_process():
         announce(materials.plan(settings, corpus))
+    settings.accelerator()  # tells of a GPU that cannot be used, before folds silence the notes
 
     from lightning_swem.training.runs.refit import fit_finally
 

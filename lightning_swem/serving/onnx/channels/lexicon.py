@@ -21,7 +21,8 @@ def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
     graph, index, sums = words.graph, scorer.index, []
     table, familiar = _Table(words, scorer), count_known(words, index.unknown)
     if index.order:
-        keys, inside = token_runs(_hashed_words(words, index), index.order, index.edges)
+        tokens = _hashed_words(words, index)
+        keys, inside = token_runs(tokens, index.order, index.edges)
         runs = Runs(flat(graph, keys), flat(graph, graph.integers(inside)), texts_of(graph, keys))
         sums.append(table.sums(runs, *table.find(runs)))
     if index.longest:
@@ -29,6 +30,11 @@ def spell(words: Padded, scorer: Scorer) -> tuple[Value, Value]:
         rows, found = table.find(runs)
         sums.append(table.sums(runs, rows, found))
         familiar = graph("Add", familiar, _familiarity(words, runs, found, spelled))
+    elif index.unknown_in_ngrams == BY_HASH:  # an unknown word is familiar if it has a row
+        keys, is_unknown = hashed(graph, 0, tokens.ids), graph.integers(graph("Equal", words.ids, index.unknown))
+        runs = Runs(flat(graph, keys), flat(graph, is_unknown), texts_of(graph, keys))
+        found = added(graph, graph("Shape", keys, end=1), runs.texts, graph.floats(table.find(runs)[1]))
+        familiar = graph("Add", familiar, graph.column(found))
     return graph("Add", by_row(graph, graph("Sum", *sums), scorer.labels, scorer.is_paired), scorer.bias), familiar
 
 
