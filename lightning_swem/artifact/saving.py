@@ -49,13 +49,16 @@ def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
             raise InputError(f"{message}; choose another folder.") from error
 
 
-def write_model(folder: Path, files: Mapping[str, Any]) -> None:
+def write_model(folder: Path, files: Mapping[str, Any], *, amends_card: bool = False) -> None:
     """Write these bytes by their names, in place of any earlier model's. The folder's other files stay.
 
     If that fails, the earlier model is put back and the new one is kept elsewhere, and the error says where both are.
+
+    Args:
+        amends_card: Whether the new card was made from the folder's own, and so has its edits.
     """
     check_destination(folder, files)
-    edited = _edited_card(folder, files)
+    edited = {} if amends_card else _edited_card(folder, files)
     save = _Save(folder.resolve(), {**files, **edited})
     with _locked(save.folder.parent):
         try:

@@ -54,7 +54,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if is_in_place and not model.is_on_disk:
         raise InputError(f"The model in {output} changed while it was being calibrated; run the command again.")
     files, had_graph = after.artifact.files, (output / ONNX_FILE).exists()
-    write_model(output, notes | ({CONFIG_FILE: files[CONFIG_FILE]} if is_in_place else {**fixed_files(), **files}))
+    changed = {CONFIG_FILE: files[CONFIG_FILE]} if is_in_place else {**fixed_files(), **files}
+    write_model(output, notes | changed, amends_card=is_in_place)
 
     if had_graph:
         notice(f"{output / ONNX_FILE} held the earlier model and is deleted; `export --onnx` writes it again.")

@@ -160,8 +160,8 @@ class LabelColumn(Cells):
             notice(f"The labels of {name} are lists of zeros and ones, so each place is a label: 0 to {width - 1}.")
             self._replace(ones)
             self._declared = list(range(width))
-        if self._task != CLASSIFICATION:
-            self._replace(label_cells.unquoted_lists(self._distinct(), self._task == MULTI_LABEL))
+        if self._task is None or (self._task.has_classes and not self._task.is_exclusive):
+            self._replace(label_cells.unquoted_lists(self._distinct(), is_multi_label=self._task is not None))
         self._replace(label_cells.lone_labels(self._distinct()))
 
     def _guessed_task(self, distinct: list[Any]) -> Task:

@@ -50,11 +50,11 @@ def _counts_by_weight(keys: np.ndarray, lengths: np.ndarray, columns: np.ndarray
 
 def _ratios(met: np.ndarray, totals: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """(weights,): how far each run moves its label's log-odds, either way. It overwrites the runs' `totals`."""
-    by_column = np.zeros(columns.max() + 1)
+    by_column = np.ones(columns.max() + 1)
     for start in range(0, len(met), _CELLS_AT_ONCE):
         part = slice(start, start + _CELLS_AT_ONCE)
         by_column += np.bincount(columns[part], met[part], len(by_column))
-    shares = ((by_column + 1) / (by_column.sum() + 1)).astype(np.float32)
+    shares = (by_column / (by_column.sum() + 1)).astype(np.float32)
     for start in range(0, len(met), _CELLS_AT_ONCE):
         part = slice(start, start + _CELLS_AT_ONCE)
         share = shares[columns[part]]

@@ -18,6 +18,7 @@ from lightning_swem.artifact.names import is_repo_id
 from lightning_swem.base.errors import InputError, first_line, listing
 from lightning_swem.base.notices import notice, progress
 from lightning_swem.pretrained.vector_models import loading_quietly, model_folder, stamps_of
+from lightning_swem.tasks import task_of
 from lightning_swem.teaching.answers import Answer, AnswerCache, key_of
 from lightning_swem.teaching.backends import Backend, Question, load_cross_encoder, load_encoder, load_pipeline
 
@@ -50,7 +51,7 @@ class Transformer:
             activation = _cross_encoder_activation(self.folder, self.config)
         self._is_cross_encoder = activation is not None
         self._suits_pipeline = any(name.endswith("SequenceClassification") for name in self.config.architectures or ())
-        self.activation = activation or (None if self.config.problem_type == "regression" else "Sigmoid")
+        self.activation = activation or ("Sigmoid" if task_of(self.config.problem_type).has_classes else None)
         self.labels = ["LABEL_0"] if self._is_cross_encoder else []
         if self._suits_pipeline:
             self.labels = [str(self.config.id2label[index]) for index in range(self.config.num_labels)]

@@ -224,6 +224,7 @@ def test_an_edited_card_is_kept_aside_when_its_model_is_replaced(edit, is_calibr
     (card := folder / "README.md").write_bytes(card.read_bytes().replace(b"## Use\n", edit + b"## Use\n"))
     if is_calibrated:
         command("calibrate", folder, REVIEWS)
+        assert list(folder.glob("README.*.md")) == []
     before = card.read_bytes()
     notes = command("train", REVIEWS, "--output", folder, *BRIEFLY).err
     kept = {path.name: path.read_bytes() for path in folder.glob("README.*.md")}
