@@ -107,5 +107,6 @@ def parts() -> dict[str, str]:
         ),
         **_refit(),
         "scale": _scale(),
+        "many_labels_peak": f"{load('many-labels')['train']['resident_bytes'] / 1e9:.2f}",
         "scale_processor": load("scale")["machine"]["processor"],
     }

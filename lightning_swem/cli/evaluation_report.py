@@ -22,7 +22,7 @@ def describe(result: dict[str, Any]) -> str:
     scores = describe_scores({name: value for name, value in result.items() if name in METRIC_TITLES})
     lines = [f"{scores[0].upper()}{scores[1:]} on {result['rows']:,} rows."]
     calibration = f"Calibration error {result['calibration_error']:.3f}. " if "calibration_error" in result else ""
-    lines.append(f"{calibration}{result['unknown_rate']:.1%} of the tokens are unknown to the model.")
+    lines.append(f"{calibration}{result['unknown_rate']:.1%} of the tokens are outside the vocabulary.")
     if figures := result.get("at_threshold"):
         titles = {"coverage": "of rows answered", "precision": "precision", "recall": "recall"}
         titles["unseen_abstained"] = "of rows with an unseen label abstained on"
