@@ -158,7 +158,7 @@ class Predictor:
         return Explanation(self.labels[index], float(self._task.probabilities(logits)[0, index]), *words)
 
     def unknown_rate(self, texts: Iterable[str]) -> float:
-        """The share of the texts' tokens that are outside the vocabulary. It reads those by their letters, if at all."""
+        """The share of the texts' tokens outside the vocabulary. It reads those by their letters, if at all."""
         return _soonest(self._engine.unknown_rate, as_texts(texts))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:

@@ -48,8 +48,6 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
     """
 
-    normalize = char_ngrams = teacher = unlabeled = classes = None  # for a pickle from before these arguments
-
     def __init__(
         self,
         *,

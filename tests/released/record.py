@@ -7,9 +7,7 @@ same functions on today's code, and compare.
 import argparse
 import inspect
 import json
-import pickle
 import re
-import shutil
 import sys
 import tempfile
 from contextlib import chdir, suppress
@@ -28,7 +26,7 @@ from lightning_swem.cli.main import main
 from tests.formats import keep
 
 HERE = Path(__file__).absolute().parent
-PICKLED_FOLDER = Path("swem-calibrated", "model")  # within `formats/v1`
+EXAMPLE_FOLDER = Path("swem-calibrated", "model")  # within `formats/v1`
 LABELS = ["good", "bad"] * (len(keep.ROWS) // 2)
 
 
@@ -42,7 +40,7 @@ def parameters(function):
 
 def examples():
     """An object of each class that users meet, since some members exist only there."""
-    predictor = Predictor.from_pretrained(keep.HERE / "v1" / PICKLED_FOLDER)
+    predictor = Predictor.from_pretrained(keep.HERE / "v1" / EXAMPLE_FOLDER)
     modules = [name for name in lightning_swem.__all__ if name.endswith("Module") and name != "TextDataModule"]
     return {name: getattr(lightning_swem, name)(vocab_size=3, num_labels=2) for name in modules} | {
         "Explanation": predictor.explain("great food"),
@@ -133,28 +131,16 @@ def record_interface(objects):
     named = set(re.findall(r"[`.]([a-z_]+)[`( .\n\[,)]", manual))
     named = named - {"name"} | {"forward", "main", "classes_"}  # a chance match, and what it uses without saying so
     public = {name: getattr(lightning_swem, name) for name in lightning_swem.__all__}
-    names = {name: {"module": its.__module__} for name, its in public.items()}
+    names = {name: {} for name in public}
     for name, its in public.items():
         with suppress(ValueError):  # an exception has no signature
             names[name]["parameters"] = parameters(its)
     return {"names": names, "members": {name: members(its, named) for name, its in objects.items()}}
 
 
-def record_pickles(target, objects):
-    predictor, classifier = objects["Predictor"], objects["SWEMClassifier"]
-    # Protocol 0 is text, so the folder's absolute path can give way to a relative one.
-    by_path, path = pickle.dumps(predictor, 0), bytes(keep.HERE.absolute() / "v1" / PICKLED_FOLDER)
-    assert by_path.count(path) == 1
-    (target / "predictor-by-path.pickle").write_bytes(by_path.replace(path, bytes(PICKLED_FOLDER)))
-    whole = Predictor.from_pretrained(shutil.copytree(keep.HERE / "v1" / PICKLED_FOLDER, "gone"))
-    shutil.rmtree("gone")
-    (target / "predictor-whole.pickle").write_bytes(pickle.dumps(whole))
-    (target / "classifier.pickle").write_bytes(pickle.dumps(classifier))
-    classifier.save_pretrained("saved")
-    return {
-        name: {"labels": list(its.predict(keep.PROBES)), "probabilities": its.predict_proba(keep.PROBES).tolist()}
-        for name, its in {"predictor": predictor, "classifier": classifier}.items()
-    } | {"files": sorted(path.name for path in Path("saved").iterdir())}
+def record_files(objects):
+    objects["SWEMClassifier"].save_pretrained("saved")
+    return {"files": sorted(path.name for path in Path("saved").iterdir())}
 
 
 def record_lightning_cli(target):
@@ -186,5 +172,5 @@ if __name__ == "__main__":
         objects = examples()
         write(target / "interface.json", record_interface(objects) | {"commands": commands()})
         write(target / "saved.json", {kind: saved_names(kind, Path(kind)) for kind in keep.KINDS})
-        outputs = record_pickles(target, objects) | {"lightning-cli": record_lightning_cli(target)}
+        outputs = record_files(objects) | {"lightning-cli": record_lightning_cli(target)}
         write(target / "outputs.json", outputs)

@@ -1,12 +1,11 @@
-"""A release's pickles, configs and code files still work, and new models are saved under its names."""
+"""A release's configs and code files still work, and new models are saved under its names."""
 
-import pickle
 import shutil
 
 import numpy as np
 import pytest
 
-from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
+from lightning_swem import Predictor, SWEMModule, TextDataModule
 from tests.formats import keep
 from tests.formats.keep import PROBES
 from tests.helpers import ROOT, contents, read_json
@@ -14,23 +13,6 @@ from tests.released import record
 
 RELEASES = sorted(path.parent for path in record.HERE.glob("*/outputs.json"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-
-
-@pytest.mark.parametrize("name", ["predictor-whole", "predictor-by-path", "classifier"])
-def test_a_pickle_gives_the_same_outputs(name, release, monkeypatch):
-    monkeypatch.chdir(keep.HERE / "v1" if "path" in name else release)
-    loaded = pickle.loads((release / f"{name}.pickle").read_bytes())
-    expected = read_json(release / "outputs.json")[name.partition("-")[0]]
-    assert type(loaded) is (SWEMClassifier if name == "classifier" else Predictor)
-    for model in (loaded, pickle.loads(pickle.dumps(loaded))):
-        assert list(model.predict(PROBES)) == expected["labels"]
-        np.testing.assert_allclose(model.predict_proba(PROBES), expected["probabilities"], atol=1e-6)
-
-
-def test_a_pickled_classifier_can_be_fitted_again(release):
-    classifier = pickle.loads((release / "classifier.pickle").read_bytes())
-    assert classifier.get_params()["head_width"] == 4
-    assert classifier.fit(["a", "b"], [3, 7]).classes_.tolist() == [3, 7]
 
 
 def test_lightning_clis_config_and_checkpoint(release, tmp_path, monkeypatch):
