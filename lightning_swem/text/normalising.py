@@ -15,8 +15,9 @@ from lightning_swem.text.strings import to_utf8
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _SETTLED: set[str] = set()
 _LONGEST_FOR_PYTHON = 10_000  # characters; it sorts a run of marks in quadratic time
-# Ends before ASCII, Thai consonants, kana, Han or Hangul syllables, none of which joins the character before it.
-_PIECE = re.compile(".{1,5000}[^\0-\x7f\u0e01-\u0e2e\u3041-\u3096\u4e00-\u9fff\uac00-\ud7a3]*", re.DOTALL)
+# Latin, Greek, Cyrillic, Thai consonants, kana, Han and Hangul syllables: none joins the character before it.
+_STARTERS = "\0-\u02af\u0391-\u0481\u0e01-\u0e2e\u3041-\u3096\u4e00-\u9fff\uac00-\ud7a3"
+_PIECE = re.compile(f".{{1,5000}}[^{_STARTERS}]*", re.DOTALL)
 _ASCII = bytes(range(0x80))
 # Latin letters and common punctuation that stay as they are, whatever of these or of ASCII stands beside them.
 _LATIN = set(map(chr, [*range(0x80, 0x300), *range(0x2010, 0x2028)])) - {"İ", "\xad"}
