@@ -17,6 +17,7 @@ _EMBEDDING_DIM, _REFINED_HEAD_WIDTH = 64, 128  # the first without pretrained ve
 _OVERLAP_ORDER, _FEWEST_OVERLAP_BUCKETS, _ALIGNMENT_DIM, _ALIGNED_EPOCHS = 2, 1 << 14, 96, 5
 _CODE_SIZE = 3
 _NGRAM_MARGIN = 2.0
+_BUCKETS_A_WORD = 32  # in a hashed table
 _MOST_NGRAM_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _CHAR_NGRAMS, _LONG_TEXT = [1, 5], 300  # characters
 _LEXICON_RATE, _MANY_LABELS, _FEW_ROWS = 0.33, 100, 400
@@ -122,7 +123,8 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     code_size = min(_CODE_SIZE, max(1, chosen.clusters - 1)) if chosen.code_size is None else chosen.code_size
     if chosen.clusters:
         check_options({"encoder": options.encoder, "clusters": chosen.clusters, "code_size": code_size})
-    buckets = min(32 * data.vocab_size, 1 << 21, _MOST_NGRAM_WEIGHTS // (data.outputs * (2 if data.is_paired else 1)))
+    columns = data.outputs * (2 if data.is_paired else 1)
+    buckets = min(_BUCKETS_A_WORD * data.vocab_size, 1 << 21, _MOST_NGRAM_WEIGHTS // columns)
     mode = chosen.embedding_mode or ("frozen" if freezes else "finetune")
     is_covered = compares and chosen.ngram_order <= _OVERLAP_ORDER and not options.ngram_buckets
     has_table = chosen.ngram_order > 0 and not is_sparse and not is_covered
@@ -157,7 +159,8 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
 
 
 def _overlap_buckets(data: Statistics) -> int:
-    return min(max(8 * data.vocab_size, _FEWEST_OVERLAP_BUCKETS), 1 << 20, _MOST_NGRAM_WEIGHTS // (2 * data.outputs))
+    wanted = max(_BUCKETS_A_WORD * data.vocab_size, _FEWEST_OVERLAP_BUCKETS)
+    return min(wanted, 1 << 20, _MOST_NGRAM_WEIGHTS // (2 * data.outputs))
 
 
 def _compares_words(chosen: Defaults, data: Statistics) -> bool:
