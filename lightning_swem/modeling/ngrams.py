@@ -42,7 +42,7 @@ def hashed_words(config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
     values = byte.where((byte >= 0) & (byte < 256), ids + 256)  # the same wherever the bytes' ids lie
     parts = hashed(hashed(places - places[starts][owners], 0), values).square() % PRIME  # squared, so that order counts
     keys = torch.zeros_like(words).index_add(0, owners, parts) % MODULUS
-    return keys.where(words == config.unknown_id, words)
+    return keys.where(words == (config.unknown_id or 0), words)
 
 
 class NgramChannel(Channel):
