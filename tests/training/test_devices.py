@@ -37,7 +37,7 @@ def free_port():
 
 
 def assert_is_one_processes_model(folder, command, scratch, *flags):
-    command("train", *RECIPE[2:], "--output", scratch, "--trainer.accelerator=cpu", *flags)
+    command("train", REVIEWS, *RECIPE[5:], "--output", scratch, "--trainer.accelerator=cpu", *flags)
     metrics, expected = read_json(folder / "metrics.json"), read_json(scratch / "metrics.json")
     assert metrics == expected | {"validation": pytest.approx(expected["validation"]), "world_size": 2}
     ours, alone = (Predictor.from_pretrained(path).predict_proba(TEXTS) for path in (folder, scratch))
