@@ -155,3 +155,13 @@ def test_vectors_that_do_not_fit_are_explained(content, options, message, tmp_pa
     (tmp_path / "vectors").write_text(content, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         fitted(vectors=tmp_path / "vectors", **options)
+
+
+def test_the_limit_of_a_vectors_width(tmp_path):
+    def module(width):
+        (path := tmp_path / f"{width}.txt").write_text(f"é{' 1' * width}\nж{' 2' * width}\n", encoding="utf-8")
+        return SWEMModule(vectors=path, tokenizer=TextDataModule(["é ж", "ж é"], [0, 1]).tokenizer)
+
+    assert module(16_384).model.config.embedding_dim == 16_384
+    with pytest.raises(InputError, match="16,384"):
+        module(16_385)
