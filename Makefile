@@ -52,7 +52,7 @@ test-figures: $(INSTALLED)
 test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
 		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/learning/test_fused.py \
-		tests/kernels tests/serving/test_shortcut.py tests/text/test_normalising.py tests/learning/test_lexicon.py \
+		tests/kernels tests/inference/test_shortcut.py tests/text/test_normalising.py tests/learning/test_lexicon.py \
 		tests/fasttext/test_models.py tests/tasks/test_comparing.py::test_the_overlap_is_what_sets_of_strings_give
 
 lint: $(INSTALLED)

@@ -21,9 +21,9 @@ from benchmarks.peers.sets import TIMED, train_and_test
 from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
 from lightning_swem.artifact.markdown import table
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _ROUNDS, _COPIES = 3, 6
 _OURS = (sys.executable, "-m", "lightning_swem.cli.main", "train")
@@ -32,8 +32,8 @@ _FASTTEXT = """if True:
     fasttext.train_supervised(sys.argv[1], **json.loads(sys.argv[2])).save_model(sys.argv[3])"""
 _READING = """if True:
     import sys, time
-    from lightning_swem.training.runs.reading import read_source
-    from lightning_swem.training.runs.settings import Settings
+    from lightning_swem.runs.reading import read_source
+    from lightning_swem.runs.settings import Settings
     start = time.perf_counter()
     read_source(Settings(), sys.argv[1])
     print(time.perf_counter() - start)"""

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.stored import RESULTS
-from lightning_swem.base.hardware import processor
-from lightning_swem.training.runs.recipes import find_recipe, recipe_files
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.recipes import find_recipe, recipe_files
 
 ROOT = Path(__file__).parents[1]
 

@@ -24,9 +24,9 @@ from benchmarks.peers import rivals
 from benchmarks.peers.sets import train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor, train
-from lightning_swem.base.hardware import processor
+from lightning_swem.core.hardware import processor
 from lightning_swem.kernels.runtime import available_threads
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _SHARDS, _MIN_SCORE = 8, 0.5
 # The format, the copies of the corpus, and who runs.

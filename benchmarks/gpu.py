@@ -15,9 +15,9 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _EPOCHS = 2  # the first also loads the kernels of Numba and CUDA
 

@@ -19,7 +19,7 @@ import lightning_swem.fasttext
 from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
 from lightning_swem.artifact.markdown import table
-from lightning_swem.base.hardware import processor
+from lightning_swem.core.hardware import processor
 
 _LID, _ROUNDS, _TOLERANCE = "lid.176.ftz", 5, 1e-4
 _LETTERS = {"minn": 2, "maxn": 4, "dim": 32, "bucket": 200_000}

@@ -14,11 +14,11 @@ from typing import Any
 from benchmarks.peers.sets import Rows, train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.hardware import processor
-from lightning_swem.base.notices import without_notices
 from lightning_swem.cli.main import main as lightning_swem
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.hardware import processor
+from lightning_swem.core.notices import without_notices
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 FLIPPED, PRECISION, CLEAN_ROWS = 0.05, 0.95, 1000
 AUDITED, CALIBRATED = ("clinc150", "trec"), ("clinc150", "ag_news")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.scale import watched
 from benchmarks.stored import RESULTS
-from lightning_swem.base.hardware import processor
+from lightning_swem.core.hardware import processor
 
 ROWS, LABELS, WORDS = 90_000, 5000, 30_000
 

@@ -18,9 +18,9 @@ import lightning_swem
 from benchmarks.peers.clock import in_turn
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor
-from lightning_swem.base.hardware import processor
+from lightning_swem.core.hardware import processor
 from lightning_swem.pretrained.vectors import resolve_vectors
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 CANDIDATES, _TIMED_PAIRS = 10, 2000

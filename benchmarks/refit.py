@@ -10,8 +10,8 @@ from typing import Any
 
 from benchmarks.peers.sets import train_and_test
 from lightning_swem import train
-from lightning_swem.planning.options import whole_numbers
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.config.options import whole_numbers
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 SETS = ("trec", "mr", "subj", "waimai", "ag_news")  # none has a validation split, or too much text for a refit
 REFITS = {"refit": None, "no_refit": False}  # None leaves it to the plan

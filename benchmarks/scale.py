@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem import TextDataModule
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.planning.options import whole_numbers
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.config.options import whole_numbers
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _WORD = re.compile(r"\w+")
 _POLL_SECONDS = 0.02

@@ -22,9 +22,9 @@ from benchmarks.peers.clock import in_turn
 from benchmarks.peers.sets import train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _REQUESTS, _CLIENTS, _COPIES = 10_000, 16, 20
 _COMMAND = [sys.executable, "-m", "lightning_swem.cli.main"]

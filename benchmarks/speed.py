@@ -23,11 +23,11 @@ import tokenizers
 import torch
 
 from lightning_swem import SWEMModule, TextDataModule
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
+from lightning_swem.core.hardware import processor
 from lightning_swem.modeling.losses import Goal
+from lightning_swem.runs.recipes import DATA_VARIABLE
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
 
 EMBEDDING_DIM = 300
 BATCH_SIZE = 256

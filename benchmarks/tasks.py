@@ -14,9 +14,9 @@ from typing import Any
 
 from lightning_swem.artifact.report import METRIC_TITLES
 from lightning_swem.cli.main import main as lightning_swem
+from lightning_swem.config.options import whole_numbers
 from lightning_swem.data.sources import open_source
-from lightning_swem.planning.options import whole_numbers
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 Rows = list[dict[str, Any]]
 OUT_OF_SCOPE, NEW_CLASS, NEW_ROWS = "oos", "Sci/Tech", 2000

@@ -16,11 +16,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks.speed import BATCH_SIZE, compare, seconds
 from lightning_swem import Predictor, TextDataModule, VLAEModule
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.learning import fused
-from lightning_swem.training.runs.quiet import quiet_lightning
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.core.hardware import processor
+from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.recipes import DATA_VARIABLE
+from lightning_swem.training import fused
 
 TEXTS = 20 * BATCH_SIZE
 

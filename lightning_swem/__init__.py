@@ -7,33 +7,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.registration import register_with_transformers
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.libraries import advise_on_missing_libraries
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.libraries import advise_on_missing_libraries
 
 if TYPE_CHECKING:
     from lightning_swem.cli.recipe import Recipe
     from lightning_swem.cli.train import train
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
+    from lightning_swem.modules.data_module import TextDataModule
+    from lightning_swem.modules.encoders import CNNModule, LSTMModule, SWEMModule
+    from lightning_swem.modules.matching import PairMatchingModule
+    from lightning_swem.modules.push import PushToHub
+    from lightning_swem.modules.vlae import VLAEModule
+    from lightning_swem.runs.estimator import SWEMClassifier
     from lightning_swem.studies.study import study
-    from lightning_swem.training.data_module import TextDataModule
-    from lightning_swem.training.encoders import CNNModule, LSTMModule, SWEMModule
-    from lightning_swem.training.estimator import SWEMClassifier
-    from lightning_swem.training.matching import PairMatchingModule
-    from lightning_swem.training.push import PushToHub
-    from lightning_swem.training.vlae import VLAEModule
 
 __version__ = "0.1.0"
 _HOMES = {
-    "CNNModule": "training.encoders",
-    "LSTMModule": "training.encoders",
-    "PairMatchingModule": "training.matching",
-    "Predictor": "serving.predictor",
-    "PushToHub": "training.push",
+    "CNNModule": "modules.encoders",
+    "LSTMModule": "modules.encoders",
+    "PairMatchingModule": "modules.matching",
+    "Predictor": "inference.predictor",
+    "PushToHub": "modules.push",
     "Recipe": "cli.recipe",
-    "SWEMClassifier": "training.estimator",
-    "SWEMModule": "training.encoders",
-    "TextDataModule": "training.data_module",
-    "VLAEModule": "training.vlae",
+    "SWEMClassifier": "runs.estimator",
+    "SWEMModule": "modules.encoders",
+    "TextDataModule": "modules.data_module",
+    "VLAEModule": "modules.vlae",
     "study": "studies.study",
     "train": "cli.train",
 }

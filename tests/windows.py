@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import filelock  # noqa: F401, which must find fcntl while it is imported
 
-from lightning_swem.base import files
+from lightning_swem.core import files
 
 
 def as_on_windows(monkeypatch):

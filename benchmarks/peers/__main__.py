@@ -16,10 +16,10 @@ from typing import Any
 from benchmarks.peers import accuracy, rivals, scoring, spelling, timing
 from benchmarks.peers.sets import TIMED
 from benchmarks.stored import RESULTS, load
-from lightning_swem.base.hardware import processor
 from lightning_swem.cli.console import reporting_errors
+from lightning_swem.core.hardware import processor
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
-from lightning_swem.training.runs.recipes import DATA_VARIABLE
+from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _SPELLING = {"spelling-rivals": spelling.of_rivals, "spelling-ours": spelling.of_ours, "spelling-speed": spelling.speed}
 _PARTS = ("rivals", "ours", "speed", "scoring", *_SPELLING)

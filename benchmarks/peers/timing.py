@@ -17,9 +17,9 @@ from benchmarks.peers.clock import busy_process, in_turn
 from benchmarks.peers.scoring import CALLS, SHORT_TEXT
 from benchmarks.peers.sets import Rows, train_and_test
 from lightning_swem import Predictor, SWEMClassifier
+from lightning_swem.inference.predictor import checked_network
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
-from lightning_swem.serving.predictor import checked_network
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 

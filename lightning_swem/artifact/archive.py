@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from lightning_swem.artifact.folder import CONFIG_FILE, OWN_FILES, SERVING_FILES, WEIGHTS_FILE, checked_config
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, first_line
 
 NOTES_FILE = "fasttext.json"  # what only `lightning_swem.fasttext` asks of a model
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError, OverflowError)

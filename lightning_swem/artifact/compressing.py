@@ -17,7 +17,7 @@ from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.overlap import FIXED
 from lightning_swem.artifact.packed import CENTRES, table_names, weight_name
 from lightning_swem.artifact.report import RunReport
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.ngrams import hash_ngrams
 from lightning_swem.text.rules import BYTES
 from lightning_swem.text.tokenizer import Tokenizer

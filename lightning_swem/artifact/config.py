@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
-from lightning_swem.base.labels import Label
+from lightning_swem.core.labels import Label
 from lightning_swem.modeling.description import Description
 from lightning_swem.tasks import Task, task_of
 

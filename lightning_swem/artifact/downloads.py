@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from lightning_swem.artifact.folder import IMPORTED_FILE, SERVING_FILES, holds_model, is_imported, refuse_imported
 from lightning_swem.artifact.names import is_repo_id
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import notice
 
 Result = TypeVar("Result")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_swem.artifact.folder import FASTTEXT_MAGIC
-from lightning_swem.base import limits
+from lightning_swem.core import limits
 from lightning_swem.kernels.fasttext_words import CENTRES, ENTRY_TAIL, LONGEST_RUN, decode, entry_starts
 
 _VERSIONS = (11, 12)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.modeling.description import FORMAT_VERSION
 from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 

@@ -13,8 +13,8 @@ from huggingface_hub import __version__, get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
-from lightning_swem.base.errors import InputError, first_line
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, first_line
+from lightning_swem.core.notices import notice
 
 Result = TypeVar("Result")
 

@@ -15,7 +15,7 @@ from lightning_swem.artifact.fasttext_file import FastTextFile
 from lightning_swem.artifact.folder import IMPORTED_FILE, is_imported, read_config, refuse_imported
 from lightning_swem.artifact.model import Artifact, read_part
 from lightning_swem.artifact.snapshot import snapshot
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.fasttext_words import LABEL_PREFIX
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task
 from lightning_swem.tasks.classification import Classification

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.options import check_options
+from lightning_swem.core.options import check_options
 from lightning_swem.kernels.lexicon import LAST_KEY, Index, directory_of
 from lightning_swem.kernels.words import BY_HASH, NO_BYTES
 from lightning_swem.modeling.description import Description

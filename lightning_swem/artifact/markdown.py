@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 
-from lightning_swem.base.escaping import escape_controls
+from lightning_swem.core.escaping import escape_controls
 
 _COMMENT = b"\n[lightning-swem-checksum]: #%08x\n"  # a link definition, which shows as nothing
 

@@ -31,7 +31,7 @@ from lightning_swem.artifact.folder import (
 from lightning_swem.artifact.packed import table_names, unpacked, weight_name
 from lightning_swem.artifact.snapshot import snapshot
 from lightning_swem.artifact.weights import arrays_in, header_of
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.text.tokenizer import Tokenizer
 
 _READS, _PAUSE_SECONDS = 5, 0.05  # a save that is under way ends within moments

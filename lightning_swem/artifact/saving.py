@@ -27,9 +27,9 @@ from lightning_swem.artifact.folder import (
     read_config,
 )
 from lightning_swem.artifact.markdown import is_generated
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.files import cause_of, check_writable, created, held, move, reworded, unique_name
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.files import cause_of, check_writable, created, held, move, reworded, unique_name
+from lightning_swem.core.notices import notice
 
 _STAGE = ".saving-model"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.base.cache import SPARE_BYTES, Extras, cached
+from lightning_swem.core.cache import SPARE_BYTES, Extras, cached
 
 _SHARED_BYTES = 1 << 26  # less is read in a moment, and is little beside a process's other memory
 

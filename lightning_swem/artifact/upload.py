@@ -23,7 +23,7 @@ from lightning_swem.artifact.folder import (
     read_config,
 )
 from lightning_swem.artifact.hub import FAILURES, ask, cause_of, check_token, may_pass, status_of
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core.errors import InputError, first_line
 
 # Training does not wait long for the check. The push sits out a rate limit, whose window is five minutes.
 _CHECK: dict[str, Any] = {"attempts": 3, "patience": 10, "longest_pause": 10}

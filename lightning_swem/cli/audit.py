@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.launch import is_first_process
-from lightning_swem.base.notices import notice, progress
 from lightning_swem.cli import listing, writing
 from lightning_swem.cli.console import data_source
 from lightning_swem.cli.training import parse
-from lightning_swem.training.runs.settings import FLAGS, Settings
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.launch import is_first_process
+from lightning_swem.core.notices import notice, progress
+from lightning_swem.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
-    from lightning_swem.labelling.mistakes import Mistake
+    from lightning_swem.tools.mistakes import Mistake
 
 _FOLDS = 5
 _FLAGS_OF_TRAIN = (
@@ -41,8 +41,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         raise InputError(f"folds must be a whole number from 2, not {parsed.folds}.")
     settings, source = Settings(**given), data_source(parsed.data)
 
-    from lightning_swem.labelling.mistakes import rows_of
-    from lightning_swem.training.runs.inputs import protect_inputs
+    from lightning_swem.runs.inputs import protect_inputs
+    from lightning_swem.tools.mistakes import rows_of
 
     sources = protect_inputs([source], given, *filter(None, [parsed.output]))
     output = parsed.output if is_first_process() else Path(os.devnull)
@@ -61,8 +61,8 @@ def _read(source: Any, settings: Settings) -> tuple["Split", Sequence[int]]:
     from lightning_swem.data.annotations import unwrapped
     from lightning_swem.data.parsing import Schema, read_split
     from lightning_swem.data.sources import open_source
-    from lightning_swem.labelling.rows import places_in_file
     from lightning_swem.tasks import chosen_task
+    from lightning_swem.tools.rows import places_in_file
 
     table = unwrapped(open_source(source, reading=settings.reading(), only="train")["train"])
     task = chosen_task(settings.task, settings.label_separator)
@@ -75,11 +75,11 @@ def _mistakes(settings: Settings, split: "Split", folds: int) -> list["Mistake"]
     import numpy as np
 
     from lightning_swem.cli.measuring import scored_batches
-    from lightning_swem.labelling.auditing import fold_models
-    from lightning_swem.labelling.calibrating import AMPLE_ROWS, calibrated, uncalibrated
-    from lightning_swem.labelling.mistakes import Mistakes
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
     from lightning_swem.tasks.decisions import Decisions
+    from lightning_swem.tools.auditing import fold_models
+    from lightning_swem.tools.calibrating import AMPLE_ROWS, calibrated, uncalibrated
+    from lightning_swem.tools.mistakes import Mistakes
 
     mistakes = Mistakes(split.task)
     with progress("Auditing", len(split)) as bar:

@@ -12,16 +12,16 @@ from lightning_swem.artifact.folder import CONFIG_FILE, MODEL_TYPE, ONNX_FILE, U
 from lightning_swem.artifact.names import source_name
 from lightning_swem.artifact.report import METRIC_TITLES, Evaluation, describe_scores, format_share
 from lightning_swem.artifact.saving import check_destination, write_model
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import notice
 from lightning_swem.cli import scoring
 from lightning_swem.cli.console import data_source
 from lightning_swem.cli.evaluate import add_labelled_arguments
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import notice
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
     from lightning_swem.tasks import Task
     from lightning_swem.tasks.labels import Targets
 
@@ -37,9 +37,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     from lightning_swem.cli.measuring import scored_batches, targets_for
     from lightning_swem.data.parsing import read_split
-    from lightning_swem.labelling.calibrating import calibrated, uncalibrated
-    from lightning_swem.labelling.calibration_notes import notes_after
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
+    from lightning_swem.tools.calibrating import calibrated, uncalibrated
+    from lightning_swem.tools.calibration_notes import notes_after
 
     _refuse_other_types(parsed.model, parsed.revision)
     model = (before := scoring.load_classifier(parsed)).artifact
@@ -96,8 +96,8 @@ def _destination(parsed: argparse.Namespace, predictor: "Predictor") -> tuple[Pa
 
 
 def _check_rows(predictor: "Predictor", split: "Split", targets: "Targets") -> None:
-    from lightning_swem.labelling.calibrating import AMPLE_ROWS
     from lightning_swem.tasks.calibration import FEWEST_ROWS
+    from lightning_swem.tools.calibrating import AMPLE_ROWS
 
     split.require_texts()
     counts = targets.counts()[: len(predictor.labels)] if split.task.has_classes else [len(split)]
@@ -114,8 +114,8 @@ def _check_rows(predictor: "Predictor", split: "Split", targets: "Targets") -> N
 
 def _measure(predictor: "Predictor", split: "Split", targets: "Targets") -> dict[str, Any]:
     """As `evaluate` does, with `--precision` if the model has a threshold for it."""
-    from lightning_swem.base.labels import positive_index
     from lightning_swem.cli.measuring import Measurement, scored_batches
+    from lightning_swem.core.labels import positive_index
 
     threshold = None
     with suppress(InputError):

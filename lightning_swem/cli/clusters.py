@@ -11,7 +11,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("--count", type=int, metavar="N", default=10, help="words for each cluster (default: 10)")
     parsed = parser.parse_args(arguments)
 
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
     predictor = Predictor.from_pretrained(parsed.model, revision=parsed.revision)
     scoring.protect_inputs(predictor, None)

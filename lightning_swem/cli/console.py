@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.files import cause_of
-from lightning_swem.base.interruptions import interruptible, is_lack_of_memory
-from lightning_swem.base.launch import is_first_process
-from lightning_swem.base.libraries import what_to_install
-from lightning_swem.base.notices import LOGGER
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.files import cause_of
+from lightning_swem.core.interruptions import interruptible, is_lack_of_memory
+from lightning_swem.core.launch import is_first_process
+from lightning_swem.core.libraries import what_to_install
+from lightning_swem.core.notices import LOGGER
 
 _WRONG_PATHS = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 

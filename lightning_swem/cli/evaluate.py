@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import positive_index
 from lightning_swem.cli import evaluation_report, listing, scoring, writing
 from lightning_swem.cli.console import data_source
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import positive_index
 from lightning_swem.data.tables import COLUMN_HELP
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
-    from lightning_swem.labelling.mistakes import Mistake
+    from lightning_swem.tools.mistakes import Mistake
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -43,8 +43,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     from lightning_swem.cli.measuring import Measurement, scored_batches, targets_for
     from lightning_swem.data.parsing import read_split
-    from lightning_swem.labelling.mistakes import Mistakes
-    from lightning_swem.labelling.rows import places_in_file
+    from lightning_swem.tools.mistakes import Mistakes
+    from lightning_swem.tools.rows import places_in_file
 
     predictor = scoring.load_classifier(parsed)
     task = predictor.artifact.config.task
@@ -82,7 +82,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 def _write_errors(
     file: IO[bytes], path: Path, mistakes: list["Mistake"], split: "Split", places: Sequence[int]
 ) -> None:
-    from lightning_swem.labelling.mistakes import rows_of
+    from lightning_swem.tools.mistakes import rows_of
 
     rows = zip(rows_of(mistakes, split, places), mistakes, strict=True)
     records = (row | {"predicted": its.answer, "score": its.confidence} for row, its in rows)

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring, writing
+from lightning_swem.core.options import check_options
 
 if TYPE_CHECKING:
-    from lightning_swem.serving.explanation import Explanation
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.explanation import Explanation
+    from lightning_swem.inference.predictor import Predictor
 
 _NO_TEXT = "(no text)"
 _PAGE_START = """<!doctype html>
@@ -86,7 +86,7 @@ def _record(found: "Explanation") -> dict[str, Any]:
 
 
 def _described(found: "Explanation", count: int, in_colour: bool) -> str:
-    from lightning_swem.serving.explanation import TOWARDS, heading_of, match_lines, shaded
+    from lightning_swem.inference.explanation import TOWARDS, heading_of, match_lines, shaded
 
     lines = [writing.printable(heading_of(found))]
     if in_colour:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.folder import CONFIG_FILE, ONNX_FILE, TOKENIZER_FILES
 from lightning_swem.artifact.saving import check_destination, write_model
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.files import replacing
-from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.files import replacing
+from lightning_swem.core.options import check_options
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.model import Artifact
@@ -52,7 +52,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megabytes: float) -> None:
     from lightning_swem.artifact.compressing import compressed
     from lightning_swem.data.overwriting import refuse_overwriting
-    from lightning_swem.serving.predictor import checked_network
+    from lightning_swem.inference.predictor import checked_network
 
     output = output or Path(f"{model.resolve()}-compressed")
     if output.resolve() == model.resolve():
@@ -71,7 +71,7 @@ def _write_onnx(saved: "Artifact", output: Path) -> None:
         raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
 
     from lightning_swem.data.overwriting import refuse_overwriting
-    from lightning_swem.serving.onnx.model import to_onnx
+    from lightning_swem.onnx.model import to_onnx
 
     path, files = (output, {}) if output.suffix == ".onnx" else (output / ONNX_FILE, _missing_tokenizer(output, saved))
     refuse_overwriting(path, *files, models=[saved.folder])

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
 from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
 from lightning_swem.data.tables import COLUMN_HELP
 
 if TYPE_CHECKING:
-    from lightning_swem.filtering.corpus import Shard
-    from lightning_swem.filtering.job import Outcome
+    from lightning_swem.tools.filtering.corpus import Shard
+    from lightning_swem.tools.filtering.job import Outcome
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -39,10 +39,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         raise InputError(f"--min-score must be a number, not {parsed.min_score}.")
 
     with _starting_up():
-        from lightning_swem.filtering.job import filter_corpus
-        from lightning_swem.filtering.judge import Judge, Rule
+        from lightning_swem.inference.predictor import Predictor
         from lightning_swem.kernels.runtime import usable_cpus
-        from lightning_swem.serving.predictor import Predictor
+        from lightning_swem.tools.filtering.job import filter_corpus
+        from lightning_swem.tools.filtering.judge import Judge, Rule
 
         predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
         rule = Rule(tuple(parsed.keep), parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix)
@@ -79,7 +79,7 @@ def _log(shard: "Shard", outcome: "Outcome") -> None:
 
 
 def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
-    from lightning_swem.filtering.output import REJECTED
+    from lightning_swem.tools.filtering.output import REJECTED
 
     counts, shards = outcome.counts, len(outcome.done)
     for fault in counts.faults:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning_swem.artifact.saving import check_destination, write_model
-from lightning_swem.base.errors import InputError
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -21,7 +21,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from lightning_swem.artifact.imported import ImportedArtifact, open_model
     from lightning_swem.artifact.importing import imported_files
     from lightning_swem.data.overwriting import refuse_overwriting
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
     saved = open_model(parsed.model, parsed.revision)
     if saved.folder and saved.folder.is_dir():

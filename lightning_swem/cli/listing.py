@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.base.errors import InputError
 from lightning_swem.cli import writing
+from lightning_swem.core.errors import InputError
 
 FORMATS_HELP = "; a name that ends in .json, .csv or .tsv gives that format"
 SUFFIXES = (*writing.JSON_SUFFIXES, *writing.TABLE_SUFFIXES)

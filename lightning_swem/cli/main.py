@@ -7,8 +7,8 @@ from keyword import iskeyword
 from types import ModuleType
 
 from lightning_swem import __version__
-from lightning_swem.base.errors import InputError
 from lightning_swem.cli.console import Parser, reporting_errors
+from lightning_swem.core.errors import InputError
 
 _COMMANDS = (
     *("train", "evaluate", "predict", "explain", "embed", "clusters"),

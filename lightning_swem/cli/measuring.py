@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from lightning_swem.artifact.report import class_figures
-from lightning_swem.base.notices import notice, progress
 from lightning_swem.cli import scoring
+from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.corpus import unseen_notice
 from lightning_swem.data.splits import Split
-from lightning_swem.labelling.rows import sides_by_row
-from lightning_swem.serving.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.tasks.tally import Scored
+from lightning_swem.tools.rows import sides_by_row
 
 _ROWS_FOR_UNKNOWN_RATE = 10_000
 

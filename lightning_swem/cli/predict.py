@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import check_options
 from lightning_swem.cli import scoring, writing
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.options import check_options
 
 if TYPE_CHECKING:
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

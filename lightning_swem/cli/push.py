@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_swem.base.errors import InputError
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

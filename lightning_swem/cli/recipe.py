@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from lightning_swem.cli.console import Parser, reporting_errors
 from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import few_collections, parse, train_and_report
-from lightning_swem.training.runs.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
-from lightning_swem.training.runs.settings import Settings
+from lightning_swem.runs.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
+from lightning_swem.runs.settings import Settings
 
 if TYPE_CHECKING:
     from lightning_swem.data.splits import Split
@@ -46,7 +46,7 @@ class Recipe(DatasetChoices):
             parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
             settings = self.settings_with(given | {"output": parsed.output})
 
-            from lightning_swem.training.runs.inputs import local_data, protect_inputs
+            from lightning_swem.runs.inputs import local_data, protect_inputs
 
             sources = [local_data(self, parsed.data), *filter(Path.is_file, [Path(sys.argv[0])])]
             protect_inputs(sources, vars(settings.with_preset()), recipe=self)
@@ -56,7 +56,7 @@ class Recipe(DatasetChoices):
             train_and_report(settings, partial(self._read, settings, parsed.data), command)
 
     def _read(self, settings: Settings, data: str | None) -> tuple[dict[str, "Split"], str]:
-        from lightning_swem.training.runs.reading import read_for_run
+        from lightning_swem.runs.reading import read_for_run
 
         tables, name = self.open(data, settings.reading())
         return read_for_run(settings, tables), name

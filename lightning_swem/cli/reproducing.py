@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_swem.artifact.names import source_name
-from lightning_swem.base.launch import launched_layout
-from lightning_swem.training.runs.settings import DELIVERY
+from lightning_swem.core.launch import launched_layout
+from lightning_swem.runs.settings import DELIVERY
 
 _PATHS = ("vectors", "tokenizer", "unlabeled", "teacher", "codebook", "data", "from-model")
 _NAMED_TRAINER_CHOICES = ("accelerator", "devices", "gradient_clip_algorithm", "precision", "strategy")

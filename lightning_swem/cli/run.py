@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.training.runs.recipes import recipe_files
+from lightning_swem.core.errors import InputError
+from lightning_swem.runs.recipes import recipe_files
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

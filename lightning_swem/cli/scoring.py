@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import is_missing
-from lightning_swem.base.notices import notice, progress
-from lightning_swem.base.options import CHOICES, check_options
 from lightning_swem.cli.console import data_source
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import is_missing
+from lightning_swem.core.notices import notice, progress
+from lightning_swem.core.options import CHOICES, check_options
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading, Table
 
 if TYPE_CHECKING:
     from lightning_swem.data.parsing import Schema
     from lightning_swem.data.readers.pipes import Pipe
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
 _BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_LOGITS = 4096, 1 << 24, 1 << 22
 _MOSTLY_UNKNOWN, _ROWS_SPELLED = 0.5, 200
@@ -86,13 +86,13 @@ def chosen_threshold(parsed: argparse.Namespace, predictor: "Predictor") -> floa
 
 
 def load_predictor(parsed: argparse.Namespace) -> "Predictor":
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
     return Predictor.from_pretrained(parsed.model, threads=parsed.threads, revision=parsed.revision)
 
 
 def load_classifier(parsed: argparse.Namespace) -> "Predictor":
-    from lightning_swem.serving.predictor import NO_LABELS
+    from lightning_swem.inference.predictor import NO_LABELS
 
     if not (predictor := load_predictor(parsed)).labels:
         raise InputError(NO_LABELS)
@@ -220,7 +220,7 @@ def _rows(table: Table, sides: list[list[str]], carried: list[str]) -> Iterator[
 
 
 def _note_odd_texts(texts: list[str], predictor: "Predictor", *, is_taken_for_lines: bool) -> None:
-    from lightning_swem.serving.predictor import familiarity
+    from lightning_swem.inference.predictor import familiarity
 
     if is_taken_for_lines and texts[0].startswith('{"') and texts[0].endswith("}"):
         notice("Each line of standard input is taken for a text; if they are JSON Lines, pass --format jsonl.")

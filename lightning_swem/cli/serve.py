@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from ipaddress import ip_address
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
 from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -22,7 +22,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if not parsed.host:  # as from a variable that is not set; it would mean every address
         raise InputError("host is empty; name an address, such as 127.0.0.1.")
 
-    from lightning_swem.serving import service
+    from lightning_swem.tools import service
 
     app = service.application(scoring.load_classifier(parsed))
     with service.listen(parsed.host, parsed.port) as listener:

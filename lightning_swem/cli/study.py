@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lightning_swem.base.options import CHOICES
 from lightning_swem.cli.training import parse
 from lightning_swem.cli.writing import say
-from lightning_swem.planning.options import numbers, whole_numbers
-from lightning_swem.training.runs.settings import DELIVERY
+from lightning_swem.config.options import numbers, whole_numbers
+from lightning_swem.core.options import CHOICES
+from lightning_swem.runs.settings import DELIVERY
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
-from lightning_swem.base.options import check_options
 from lightning_swem.cli import listing, scoring, writing
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
+from lightning_swem.core.options import check_options
 
 if TYPE_CHECKING:
-    from lightning_swem.labelling.suggesting import Candidate
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
+    from lightning_swem.tools.suggesting import Candidate
 
 _ROWS = 100
 
@@ -26,7 +26,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     listing.check_rows(parsed.rows)
     check_options({"seed": parsed.seed})
 
-    from lightning_swem.labelling.suggesting import Shortlist
+    from lightning_swem.tools.suggesting import Shortlist
 
     predictor = scoring.load_classifier(parsed)
     if not predictor.artifact.config.task.has_classes:
@@ -50,7 +50,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def _records(predictor: "Predictor", chosen: list["Candidate"]) -> Iterable[dict[str, Any]]:
     """With the "label" and "score" of `predict`."""
-    from lightning_swem.labelling.rows import text_fields
+    from lightning_swem.tools.rows import text_fields
 
     task = predictor.artifact.config.task
     for run in scoring.runs(((its.sides, its.row) for its in chosen), scoring.batch_rows(predictor)):

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.options import plain
 from lightning_swem.cli.console import data_source
 from lightning_swem.cli.reproducing import command_line, shareable
 from lightning_swem.cli.training import few_collections, parse, train_and_report
-from lightning_swem.training.runs.settings import FLAGS, Settings
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.options import plain
+from lightning_swem.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from lightning_swem.serving.predictor import Predictor
-    from lightning_swem.training.runs.run import Outcome
+    from lightning_swem.inference.predictor import Predictor
+    from lightning_swem.runs.run import Outcome
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -46,7 +46,7 @@ def train(data: Any = None, output: str | os.PathLike[str] | None = None, **flag
     given = {name: plain(value) for name, value in given.items()}
     outcome = _train(data, plain(output), given)
 
-    from lightning_swem.serving.predictor import Predictor
+    from lightning_swem.inference.predictor import Predictor
 
     return Predictor(outcome.module.to_artifact(outcome.report, timed=False))
 
@@ -57,8 +57,8 @@ def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
         raise InputError("Name the DATA to train on or, if you have no labels, a --teacher and --unlabeled texts.")
 
     from lightning_swem.data.sources import name_of
-    from lightning_swem.training.runs.inputs import protect_inputs
-    from lightning_swem.training.runs.reading import read_source
+    from lightning_swem.runs.inputs import protect_inputs
+    from lightning_swem.runs.reading import read_source
 
     protect_inputs([data], vars(settings))
 

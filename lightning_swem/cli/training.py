@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.report import RunReport, Training, describe_scores
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import CHOICES
 from lightning_swem.cli.console import Parser
 from lightning_swem.cli.evaluation_report import aligned
 from lightning_swem.cli.writing import say
-from lightning_swem.planning.options import GROUPS, numbers
-from lightning_swem.training.runs.quiet import quiet_lightning
-from lightning_swem.training.runs.settings import FLAGS, Settings
+from lightning_swem.config.options import GROUPS, numbers
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.options import CHOICES
+from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.upload import Commit, Destination
-    from lightning_swem.training.runs.run import DataReader, Outcome
+    from lightning_swem.runs.run import DataReader, Outcome
 
 _TRAINER = "--trainer."
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -102,7 +102,7 @@ def few_collections() -> Iterator[None]:
 
 
 def train_and_report(settings: Settings, read_data: "DataReader", command: str | None) -> "Outcome":
-    from lightning_swem.training.runs.run import run
+    from lightning_swem.runs.run import run
 
     if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, public=None, private=None, revision=None)

@@ -14,10 +14,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.escaping import escape_controls, escape_formula
-from lightning_swem.base.files import naming, replacing
-from lightning_swem.base.labels import is_missing
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.escaping import escape_controls, escape_formula
+from lightning_swem.core.files import naming, replacing
+from lightning_swem.core.labels import is_missing
 
 JSON_SUFFIXES, TABLE_SUFFIXES, HTML_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv"), (".html", ".htm")
 _TEXT_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, *HTML_SUFFIXES)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import is_missing
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import is_missing
 from lightning_swem.data.label_cells import one_or_list
 from lightning_swem.data.tables import LeftOut, Rows, Table, simplified
 from lightning_swem.tasks.labels import literal

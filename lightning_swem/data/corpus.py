@@ -8,9 +8,9 @@ from uuid import uuid4
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label
+from lightning_swem.core.notices import notice
 from lightning_swem.data import token_cache
 from lightning_swem.data.repeats import Tokenizing, count_repeats
 from lightning_swem.data.sampling import hold_out, rotations
@@ -29,7 +29,7 @@ _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1000, 200
 
 
 class Teaching(Protocol):
-    """What `teaching/lessons.py` is to a corpus."""
+    """What `distillation/lessons.py` is to a corpus."""
 
     @property
     def name(self) -> str | None:

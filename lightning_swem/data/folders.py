@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
 from lightning_swem.data.paths import in_order, is_aside
 from lightning_swem.data.readers.class_folders import is_unlabelled, visible
 from lightning_swem.data.readers.files import TABLE_SUFFIXES

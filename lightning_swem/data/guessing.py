@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import notice
 from lightning_swem.data.label_cells import as_mark
 from lightning_swem.data.names import BOOKKEEPING_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
 from lightning_swem.data.tables import SAMPLE_ROWS, Column, Columns, Table, flag_for, is_list, is_missing, simplified

@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning_swem.artifact.downloads import fetch
 from lightning_swem.artifact.names import DatasetName
-from lightning_swem.base.errors import InputError, first_line, listing
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, first_line, listing
+from lightning_swem.core.notices import notice
 
 _MOST_CHOICES = 40
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import listing
-from lightning_swem.base.labels import is_missing, without_zero_decimals
+from lightning_swem.core.errors import listing
+from lightning_swem.core.labels import is_missing, without_zero_decimals
 from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.labels import as_number, literal, plain_label, written_list
 from lightning_swem.tasks.task import UnfitLabelError

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import notice
 from lightning_swem.data import label_cells
 from lightning_swem.data.names import CLASS_NAMES
 from lightning_swem.data.splits import Split

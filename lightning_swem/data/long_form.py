@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from lightning_swem.base.notices import notice
+from lightning_swem.core.notices import notice
 from lightning_swem.data.splits import Split
 
 _ROWS_SAMPLED = 5000

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.artifact.folder import ONNX_FILE, OWN_FILES, TOKENIZER_FILES, holds_model
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import without_notices
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import without_notices
 from lightning_swem.data.folders import folder_parts, is_saved_dataset
 from lightning_swem.data.paths import are_paths, expanded
 from lightning_swem.data.readers.class_folders import class_files

@@ -7,8 +7,8 @@ from itertools import combinations, cycle, islice
 from typing import Any
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice, progress
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.annotations import unwrapped
 from lightning_swem.data.guessing import Remembered, label_columns, text_columns
 from lightning_swem.data.label_column import Cells, LabelColumn

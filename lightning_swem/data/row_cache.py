@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from lightning_swem import __version__
-from lightning_swem.base.cache import SPARE_BYTES, Extras, cached
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice, recorded_notices, without_notices
+from lightning_swem.core.cache import SPARE_BYTES, Extras, cached
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice, recorded_notices, without_notices
 from lightning_swem.data.sources import files_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import StoredTexts, TextFile

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.repeats import Tokenizing, first_equals
 from lightning_swem.data.splits import Split, numbered
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.tables import Column, Rows, Table
 
 _STRIDE = 1 << 40  # a row's number is its shard's times this, plus its own in the shard

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.artifact.names import DatasetName, source_name
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.notices import notice
 from lightning_swem.data.folders import folder_parts, is_saved_dataset, split_of
 from lightning_swem.data.hub_datasets import hub_parts
 from lightning_swem.data.paths import are_paths, expanded

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label
 from lightning_swem.data.tables import flag_for
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
 from lightning_swem.tasks import CLASSIFICATION, Task

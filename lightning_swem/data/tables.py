@@ -9,11 +9,11 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import composed, is_missing
-from lightning_swem.base.notices import RowNotices
-from lightning_swem.base.options import check_options
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import composed, is_missing
+from lightning_swem.core.notices import RowNotices
+from lightning_swem.core.options import check_options
 
 Column = str | int  # a name, or a position from 0
 Row = tuple[int, list[Any]]  # its number for messages, and the values of the columns that were asked for

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_swem.base.cache import cache_folder
+from lightning_swem.core.cache import cache_folder
 from lightning_swem.text.strings import interleave
 
 CHARACTERS_IN_MEMORY = 1 << 26

@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 
 from lightning_swem import __version__
-from lightning_swem.base.cache import Extras, Writer, cached
-from lightning_swem.base.notices import progress
+from lightning_swem.core.cache import Extras, Writer, cached
+from lightning_swem.core.notices import progress
 from lightning_swem.data.texts import StoredTexts, blocks, digest_of
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.text.ragged import Ragged, offsets_of

@@ -11,14 +11,14 @@ import numpy as np
 
 from lightning_swem.artifact.imported import open_model
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.files import replacing
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.files import replacing
+from lightning_swem.core.notices import notice
 from lightning_swem.fasttext import training
 from lightning_swem.fasttext.arguments import DEFAULTS, read_arguments
 from lightning_swem.fasttext.meter import Meter, count_answers, figures
 from lightning_swem.fasttext.models import BOW, EOS, EOW, model_of
-from lightning_swem.serving.imported import WORD
+from lightning_swem.inference.imported import WORD
 from lightning_swem.text.strings import as_texts, chunks
 
 __all__ = ["BOW", "EOS", "EOW", "_FastText", "load_model", "tokenize", "train_supervised", "train_unsupervised"]

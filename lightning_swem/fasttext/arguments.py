@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
 
 PREFIX = "__label__"
 DEFAULTS: dict[str, Any] = {  # in the order of their positions

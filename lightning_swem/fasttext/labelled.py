@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading
 from lightning_swem.fasttext.arguments import PREFIX

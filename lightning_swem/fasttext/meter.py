@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import notice
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import notice
 from lightning_swem.fasttext.models import OurModel, TheirModel
 
 _BATCH_ROWS = 256

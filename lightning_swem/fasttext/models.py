@@ -13,17 +13,17 @@ from lightning_swem.artifact.fasttext_file import Quantised
 from lightning_swem.artifact.folder import IMPORTED_FILE
 from lightning_swem.artifact.imported import ImportedArtifact
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX
 from lightning_swem.fasttext.labelled import existing, lines_of, with_usual_prefix
+from lightning_swem.inference.engine import OwnEngine
+from lightning_swem.inference.imported import WORD, ImportedEngine, Ranking
+from lightning_swem.inference.predictor import checked_network
 from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, rank_own_text, rank_row, rank_scores
 from lightning_swem.kernels.fasttext_words import END_OF_LINE
 from lightning_swem.kernels.runtime import can_interpret, small_job, without_dispatch
-from lightning_swem.serving.engine import OwnEngine
-from lightning_swem.serving.imported import WORD, ImportedEngine, Ranking
-from lightning_swem.serving.predictor import checked_network
 
 EOS, BOW, EOW = END_OF_LINE.decode(), "<", ">"
 

@@ -12,8 +12,8 @@ from typing import Any
 import lightning_swem
 from lightning_swem.artifact.archive import NOTES_FILE
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import without_notices
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import without_notices
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.arguments import PREFIX, size_in_bytes
 from lightning_swem.fasttext.labelled import existing, lines_of

@@ -1,4 +1,4 @@
-"""Counting sorted numbers, for `learning/cooccurrence.py`. NumPy would need several arrays of their size."""
+"""Counting sorted numbers, for `training/cooccurrence.py`. NumPy would need several arrays of their size."""
 
 import numpy as np
 

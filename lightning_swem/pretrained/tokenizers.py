@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.artifact.downloads import fetch, is_repo_id
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.text.tokenizer import Tokenizer
 
 

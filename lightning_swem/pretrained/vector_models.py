@@ -14,9 +14,9 @@ from safetensors import safe_open
 
 from lightning_swem.artifact.downloads import fetch
 from lightning_swem.artifact.folder import CONFIG_FILE, MODEL_TYPE, WEIGHTS_FILE, is_imported, refuse_imported
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, first_line
-from lightning_swem.base.notices import notice, progress
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, first_line
+from lightning_swem.core.notices import notice, progress
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.text.tokenizer import DEFINITION_FILE, Tokenizer
 from lightning_swem.text.vectors import WordVectors, cached_vectors

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from lightning_swem.artifact.downloads import fetch, is_repo_id
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.pretrained.vector_models import model_vectors
 from lightning_swem.text.packing import archive_and_member
 from lightning_swem.text.vectors import WordVectors, load_vectors

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.options import CHOICES, CLUSTER_GRID, NO_VECTORS
-from lightning_swem.learning.codebook import commonest_rows, fit_centres, nearest_centres
-from lightning_swem.planning.defaults import VLAE
+from lightning_swem.config.defaults import VLAE
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.options import CHOICES, CLUSTER_GRID, NO_VECTORS
 from lightning_swem.studies.lab import Lab, spread
 from lightning_swem.studies.presentation import draw_curve
+from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
 
 _MOST_SCORED_WORDS = 10_000  # a silhouette takes the distance of every pair
 

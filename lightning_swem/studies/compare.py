@@ -20,7 +20,7 @@ def measure(lab: Lab, encoders: Sequence[str] | None = None) -> dict[str, Any]:
     for name, settings in lab.model_settings(encoders).items():
         corpus = lab.corpus(settings)
 
-        from lightning_swem.training.runs.fit import fit
+        from lightning_swem.runs.fit import fit
 
         # Compiling kernels and torch's lazy imports are paid once, so one step on a few rows comes before the clock.
         corpus.splits = {"train": lab.corpus(replace(settings, train_rows=8)).splits["train"]}

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.studies.lab import Lab, outcomes, summarise
 from lightning_swem.studies.presentation import points, score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, paired_bootstrap

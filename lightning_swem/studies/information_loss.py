@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import score_title
 from lightning_swem.studies.significance import Outcomes, describe_test, macro_f1, paired_bootstrap

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_swem.artifact.report import describe_scores
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.options import POOLINGS
+from lightning_swem.config.choosing import make_plan
+from lightning_swem.config.presets import options_for
+from lightning_swem.config.statistics import Statistics
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.options import POOLINGS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
-from lightning_swem.learning.codebook import SavedCodebook
-from lightning_swem.planning.choosing import make_plan
-from lightning_swem.planning.presets import options_for
-from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, wants_word2vec
-from lightning_swem.training.runs.materials import Materials
-from lightning_swem.training.runs.settings import Settings
+from lightning_swem.runs.materials import Materials
+from lightning_swem.runs.settings import Settings
+from lightning_swem.training.codebook import SavedCodebook
 
 if TYPE_CHECKING:
     from lightning import Callback
 
-    from lightning_swem.training.runs.fit import Fitted
+    from lightning_swem.runs.fit import Fitted
 
 _AVERAGING = {"encoder": "vlae", "clusters": 1, "code_size": 0, "codebook": None, "pooling": "mean", "search": None}
 # An encoder's own name stands for it as the options have it. With a pooling, it is the paper's SWEM: no n-grams.
@@ -117,8 +117,8 @@ class Lab:
         corpus = corpus or self.corpus(settings)
         vectors = self.materials.vectors_for(settings, corpus)
 
-        from lightning_swem.training.runs.fit import fit
-        from lightning_swem.training.runs.search import fit_best
+        from lightning_swem.runs.fit import fit
+        from lightning_swem.runs.search import fit_best
 
         fitted = fit(settings, corpus, vectors, callbacks) if callbacks else fit_best(settings, corpus, vectors)
         record = {

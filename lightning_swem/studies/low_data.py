@@ -8,9 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import table
+from lightning_swem.runs.settings import Settings
 from lightning_swem.studies.lab import Lab
 from lightning_swem.studies.presentation import draw_curve, points, score_title
-from lightning_swem.training.runs.settings import Settings
 
 _FEWEST_STEPS = 30  # between two validations
 

@@ -12,17 +12,17 @@ from typing import IO, Any
 from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
 
 from lightning_swem.artifact.markdown import code
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.files import replacing
-from lightning_swem.base.interruptions import interruptible
-from lightning_swem.base.options import CHOICES, check_options, plain
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.files import replacing
+from lightning_swem.core.interruptions import interruptible
+from lightning_swem.core.options import CHOICES, check_options, plain
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
+from lightning_swem.runs.inputs import local_data, protect_inputs
+from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.recipes import find_recipe
+from lightning_swem.runs.settings import DELIVERY, FLAGS
 from lightning_swem.studies.lab import Lab
-from lightning_swem.training.runs.inputs import local_data, protect_inputs
-from lightning_swem.training.runs.quiet import quiet_lightning
-from lightning_swem.training.runs.recipes import find_recipe
-from lightning_swem.training.runs.settings import DELIVERY, FLAGS
 
 # Each file has `measure`, `describe` and `draw`.
 STUDIES = {name: import_module(f"lightning_swem.studies.{name.replace('-', '_')}") for name in CHOICES["study"]}

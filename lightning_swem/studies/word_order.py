@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from lightning_swem.artifact.markdown import code, table
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.description import Description
 from lightning_swem.modeling.words import word_starts

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.tasks.classification import Classification
 from lightning_swem.tasks.multi_label import MultiLabel
 from lightning_swem.tasks.regression import Regression

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.labels import Label
+from lightning_swem.core.labels import Label
 from lightning_swem.kernels.dense import likeliest
 from lightning_swem.tasks.labels import ClassIndex, every_label
 

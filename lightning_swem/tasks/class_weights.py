@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label
 from lightning_swem.tasks.labels import ClassIndex, Targets
 from lightning_swem.tasks.task import Task
 

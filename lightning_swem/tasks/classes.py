@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label
-from lightning_swem.base.options import plain
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label
+from lightning_swem.core.options import plain
 from lightning_swem.tasks.chances import Chances, chances_of
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import ClassIndex, Targets, classes_in, every_label

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.dense import damp
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve

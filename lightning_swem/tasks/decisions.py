@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import Label
-from lightning_swem.base.options import check_options
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
+from lightning_swem.core.options import check_options
 from lightning_swem.kernels.dense import likeliest
 from lightning_swem.modeling.description import Calibration
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label, composed, is_missing, without_zero_decimals
-from lightning_swem.base.notices import notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label, composed, is_missing, without_zero_decimals
+from lightning_swem.core.notices import notice
 from lightning_swem.text.ragged import Ragged
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.]?\d*|[.]\d+)([eE][-+]?\d+)?\s*", re.ASCII)

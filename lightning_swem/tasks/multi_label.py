@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import Label
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 from lightning_swem.kernels.dense import likeliest
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import SCALES, precision_curve

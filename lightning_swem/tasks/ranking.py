@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 
 
 def ranking_scores(scores: np.ndarray, relevant: np.ndarray, groups: np.ndarray) -> dict[str, float]:

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import Label
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES
 from lightning_swem.tasks.chances import Chances

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lightning_swem.base.labels import Label
+from lightning_swem.core.labels import Label
 from lightning_swem.modeling.description import Calibration, Description
 from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.decisions import Decisions

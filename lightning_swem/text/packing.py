@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, first_line, listing
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, first_line, listing
 
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _MAGIC = {"gz": rb"\x1f\x8b", "xz": rb"\xfd7zXZ", "zip": rb"PK\x03\x04"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product, starmap
 from typing import Any
 
-from lightning_swem.base.options import dropped
+from lightning_swem.core.options import dropped
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"  # no text yields these: brackets are split off
 

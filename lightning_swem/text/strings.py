@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_swem.base.errors import InputError, listing
+from lightning_swem.core.errors import InputError, listing
 
 _CHUNK_CHARACTERS = 1 << 17  # a chunk's working arrays stay in the processor's cache
 _CHUNK_TEXTS = 1024

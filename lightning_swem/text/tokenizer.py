@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from lightning_swem.base.errors import InputError, first_line
+from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.kernels.runtime import map_threads
 from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged

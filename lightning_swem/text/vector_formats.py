@@ -13,8 +13,8 @@ from typing import IO
 
 import numpy as np
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
 from lightning_swem.text.packing import open_unpacked
 
 Block = tuple[list[str], np.ndarray]  # words, and their vectors (words, width) float32

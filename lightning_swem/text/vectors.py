@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from lightning_swem.base.cache import Extras, cached
+from lightning_swem.core.cache import Extras, cached
 from lightning_swem.text.packing import is_packed
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vector_formats import VectorFile

@@ -1,1 +1,1 @@
-"""LightningModules, their optimizer and fast path, and the function that makes a whole run."""
+"""Training without Lightning: building a model, the training state, each channel's learner, and the optimizer."""

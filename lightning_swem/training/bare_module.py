@@ -7,9 +7,8 @@ import torch
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
-from lightning_swem.base.labels import Label
+from lightning_swem.core.labels import Label
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning.threads import lent_threads
 from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import publishing, steps
@@ -17,6 +16,7 @@ from lightning_swem.training.batches import Batches
 from lightning_swem.training.builder import Builder, classifier_of
 from lightning_swem.training.journal import Journal
 from lightning_swem.training.scorekeeper import Figures, Scorekeeper
+from lightning_swem.training.threads import lent_threads
 
 
 class BareModule:

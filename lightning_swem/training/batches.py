@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from lightning_swem.base.labels import Label
+from lightning_swem.core.labels import Label
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer

@@ -9,26 +9,26 @@ from uuid import UUID
 import torch
 
 from lightning_swem.artifact.config import Config, labels_to_config
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.labels import Label, positive_index
-from lightning_swem.base.options import ENCODER_OPTIONS
+from lightning_swem.config.choosing import make_plan
+from lightning_swem.config.options import Options
+from lightning_swem.config.plan import Plan
+from lightning_swem.config.statistics import Statistics
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import Label, positive_index
+from lightning_swem.core.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning import learners
-from lightning_swem.learning.bare import Kinds
-from lightning_swem.learning.codebook import SavedCodebook
-from lightning_swem.learning.pretrained import copy_vectors, fit_encoder, fit_head
 from lightning_swem.modeling.description import Description, Shape
 from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder
-from lightning_swem.planning.choosing import make_plan
-from lightning_swem.planning.options import Options
-from lightning_swem.planning.plan import Plan
-from lightning_swem.planning.statistics import Statistics
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.pretrained.word2vec import is_yet_to_train, train_word2vec, wants_word2vec
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training import learners
+from lightning_swem.training.bare import Kinds
+from lightning_swem.training.codebook import SavedCodebook
+from lightning_swem.training.pretrained import copy_vectors, fit_encoder, fit_head
 from lightning_swem.training.ranks import from_first_rank
 
 if TYPE_CHECKING:

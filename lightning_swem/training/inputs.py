@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.labels import Label
-from lightning_swem.learning import devices
-from lightning_swem.learning.device_internals import times_changed
-from lightning_swem.learning.eager import uncompiled
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 from lightning_swem.modeling.pairs import unpad_pairs
 from lightning_swem.modeling.pooling import is_recording, unpad
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training import devices
 from lightning_swem.training.batches import origin_of
+from lightning_swem.training.device_internals import times_changed
+from lightning_swem.training.eager import uncompiled
 
 _SENT_FROM = WeakTensorKeyDictionary()  # for a tensor on a device, the host's, and its own `times_changed` on arrival
 

@@ -10,17 +10,17 @@ import torch
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
-from lightning_swem.base.options import plain
+from lightning_swem.config.plan import Plan
+from lightning_swem.core.options import plain
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning.pruning import without_masks
-from lightning_swem.learning.threads import thread_count
-from lightning_swem.planning.plan import Plan
 from lightning_swem.tasks import Task
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Builder, Model, has_head
+from lightning_swem.training.pruning import without_masks
 from lightning_swem.training.publishing import bare_artifact, scoring_speed, with_report
 from lightning_swem.training.ranks import is_taught
 from lightning_swem.training.scorekeeper import Figures
+from lightning_swem.training.threads import thread_count
 
 _NOTES = "lightning_swem_notes"  # a checkpoint's key
 

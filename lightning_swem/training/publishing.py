@@ -17,11 +17,11 @@ from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.hardware import processor
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.hardware import processor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
-from lightning_swem.serving.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Model, has_head

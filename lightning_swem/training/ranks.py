@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from torch import distributed
 from torch.utils.data import DistributedSampler
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 
 if TYPE_CHECKING:
     from lightning import LightningModule, Trainer

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lightning_swem.base.labels import Label, positive_index
-from lightning_swem.learning.eager import uncompiled
+from lightning_swem.core.labels import Label, positive_index
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import FEWEST_ROWS, Sample
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.tally import Scored, Tally
+from lightning_swem.training.eager import uncompiled
 from lightning_swem.training.ranks import distinct_rows, gathered, scored_loader
 
 if TYPE_CHECKING:

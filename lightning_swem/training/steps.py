@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_swem.base.errors import InputError
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.learning import fused, learners
-from lightning_swem.learning.eager import uncompiled
 from lightning_swem.modeling.losses import Goal
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.class_weights import loss_weights
-from lightning_swem.training import inputs
+from lightning_swem.training import fused, inputs, learners
 from lightning_swem.training.builder import Builder, Model, classifier_of, encoder_of, has_head
+from lightning_swem.training.eager import uncompiled
 
 _SMALL_HEAD = 200_000  # weights
 

@@ -12,8 +12,8 @@ from safetensors import safe_open
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.learning.codebook import SavedCodebook
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.codebook import SavedCodebook
 from tests.formats import keep
 from tests.helpers import TEXTS, fitted, randomised, read_json, subword_tokenizer
 

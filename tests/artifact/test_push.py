@@ -14,7 +14,7 @@ from transformers import pipeline
 
 from lightning_swem import InputError, Predictor, PushToHub, SWEMModule, TextDataModule
 from lightning_swem.artifact import upload
-from lightning_swem.serving import predictor as serving
+from lightning_swem.inference import predictor as serving
 from tests.helpers import BRIEFLY, REVIEWS, TEXTS, contents, fitted, printed_by, quiet_trainer, snippets
 from tests.kinds import data, make
 

@@ -223,7 +223,7 @@ def test_however_the_bytes_are_cut_each_line_comes_once_and_with_its_last_byte(t
 
 
 def test_a_line_without_end_is_refused_while_the_pipe_is_open(refusal, model_folder, monkeypatch):
-    monkeypatch.setattr("lightning_swem.base.limits.TEXT_CHARACTERS", 1000)
+    monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", 1000)
     with opened_pipe() as (reader, writer):
         monkeypatch.setattr("sys.stdin", reader)
         writer.write(b"great\n" + b"a" * 5000)

@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 from lightning_swem import Predictor
-from lightning_swem.training.runs.recipes import find_recipe, recipe_files
+from lightning_swem.runs.recipes import find_recipe, recipe_files
 from tests.helpers import read_json, toy_pairs, write_jsonl
 
 

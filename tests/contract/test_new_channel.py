@@ -11,11 +11,11 @@ from transformers import AutoModelForSequenceClassification
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from lightning_swem import InputError, Predictor
-from lightning_swem.serving.onnx import model as onnx_route
+from lightning_swem.onnx import model as onnx_route
 from tests.helpers import ROOT, read_json, run
 
 TOY = Path(__file__).parent / "length_channel"
-ROUTES = {"modeling.py": "modeling", "compiled.py": "serving/channels", "graph.py": "serving/onnx/channels"}
+ROUTES = {"modeling.py": "modeling", "compiled.py": "inference/channels", "graph.py": "onnx/channels"}
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_swem.base.options import POOLINGS
+from lightning_swem.core.options import POOLINGS
 from lightning_swem.modeling.modeling_swem import CHANNELS
 from tests.contract.routes import ROUTES, Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import (

@@ -17,8 +17,8 @@ from lightning_swem import (
     TextDataModule,
     VLAEModule,
 )
-from lightning_swem.learning import fused
 from lightning_swem.modeling.pooling import unpad
+from lightning_swem.training import fused
 from tests.helpers import (
     assert_same_weights,
     padded,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lightning_swem import TextDataModule
-from lightning_swem.base import cache as caching
+from lightning_swem.core import cache as caching
 from lightning_swem.data import texts as columns
 from lightning_swem.data import token_cache
 from lightning_swem.text import vocabulary
@@ -154,7 +154,7 @@ def test_the_rarest_words_of_a_huge_vocabulary_are_unknown(monkeypatch):
 
 PROGRESS = """if True:
     import time
-    from lightning_swem.base.notices import progress
+    from lightning_swem.core.notices import progress
     with progress("Reading") as bar:
         time.sleep(1.1)
         bar.update(5)"""

@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.base import limits
+from lightning_swem.core import limits
 from tests.data.test_readers import rows_of, separated, workbook, zipped
 from tests.helpers import records
 

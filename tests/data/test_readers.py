@@ -19,7 +19,7 @@ import pytest
 from pyarrow import feather, parquet
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.base import limits
+from lightning_swem.core import limits
 
 ROWS = [
     ("My card was charged twice, please refund", "007"),

@@ -7,11 +7,11 @@ import pickle
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.base.notices import without_notices
+from lightning_swem.core.notices import without_notices
 from lightning_swem.data import parsing, row_cache, texts
 from lightning_swem.data.splits import Split
-from lightning_swem.training.runs.reading import read_source
-from lightning_swem.training.runs.settings import Settings
+from lightning_swem.runs.reading import read_source
+from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, toy_pairs, write_jsonl
 
 

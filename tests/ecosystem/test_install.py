@@ -23,7 +23,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from xopen import xopen
 
-from lightning_swem.base.libraries import REMEDIES
+from lightning_swem.core.libraries import REMEDIES
 from tests.formats import keep
 from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, contents, python, read_json, run, write_jsonl
 

@@ -76,8 +76,8 @@ def test_the_language_identifier_on_every_test_row(lid, real_data):
 
 @pytest.mark.parametrize("kind", ["quantised", "pruned"])
 def test_a_model_too_large_to_unpack_fold_or_read_whole(kind, theirs, monkeypatch):
-    monkeypatch.setattr("lightning_swem.serving.imported._UNPACKED_BYTES", 0)
-    monkeypatch.setattr("lightning_swem.serving.imported._FOLDED_BYTES", 400)
+    monkeypatch.setattr("lightning_swem.inference.imported._UNPACKED_BYTES", 0)
+    monkeypatch.setattr("lightning_swem.inference.imported._FOLDED_BYTES", 400)
     monkeypatch.setattr("lightning_swem.artifact.snapshot._SHARED_BYTES", 0)
     assert_same_answers(theirs(kind), PROBES)
 

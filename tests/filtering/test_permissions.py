@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_swem.filtering import output
+from lightning_swem.tools.filtering import output
 from tests.filtering.corpora import ROWS, save
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")

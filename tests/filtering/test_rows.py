@@ -33,10 +33,10 @@ def predicted(command):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("lightning_swem.filtering.lines._BLOCK_BYTES", 300)
-    monkeypatch.setattr("lightning_swem.filtering.parquet._BATCH_ROWS", 7)
-    monkeypatch.setattr("lightning_swem.filtering.parquet._GROUP_BYTES", 2000)
-    monkeypatch.setattr("lightning_swem.filtering.judge._MOST_LOGITS", 6)
+    monkeypatch.setattr("lightning_swem.tools.filtering.lines._BLOCK_BYTES", 300)
+    monkeypatch.setattr("lightning_swem.tools.filtering.parquet._BATCH_ROWS", 7)
+    monkeypatch.setattr("lightning_swem.tools.filtering.parquet._GROUP_BYTES", 2000)
+    monkeypatch.setattr("lightning_swem.tools.filtering.judge._MOST_LOGITS", 6)
 
 
 @pytest.mark.parametrize("workers", [1, 5])
@@ -156,7 +156,7 @@ def test_so_is_a_key_that_only_a_late_row_has(filter_, predicted):
 
 
 def test_bad_rows_are_counted_and_set_aside_as_they_were(filter_, predicted, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.filtering.lines._LINE_BYTES", 5000)
+    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 5000)
     bad = {
         b'{"text": "cut': "is not a JSON object",
         b'{"text": "' + b"long " * 3000 + b'"}': "is longer than 5,000 bytes",
@@ -195,7 +195,7 @@ ODD_ROWS = {
 @pytest.mark.parametrize("flags", ["", "--text id,text"])
 @pytest.mark.parametrize("kind", ODD_ROWS)
 def test_an_odd_first_row_spoils_no_other(kind, flags, filter_, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.filtering.lines._LINE_BYTES", 220_000)
+    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 220_000)
     odd = ODD_ROWS[kind] + b"\n"
     Path("a.jsonl").write_bytes(odd + save("good.jsonl", ROWS[:3]).read_bytes())
     assert "kept 3, dropped 0, set aside 1" in filter_(f"a.jsonl {flags}").out
@@ -218,7 +218,7 @@ def test_nor_among_plain_lines(first, filter_):
 
 @pytest.mark.parametrize("before", [0, 1, 30])
 def test_the_limit_on_a_line_holds_to_the_byte(before, filter_, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.filtering.lines._LINE_BYTES", 3000)
+    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 3000)
     kept = "great\n" * before + "…" * 1000 + "\n"
     Path("a.txt").write_text(kept + "…" * 1000 + "!\n" + kept, encoding="utf-8")
     assert f"Line {before + 2} of a.txt is longer than 3,000 bytes" in filter_("a.txt").err

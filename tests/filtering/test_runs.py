@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_swem.base.files import held
+from lightning_swem.core.files import held
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT
 
@@ -27,7 +27,7 @@ OTHER_MODEL = ROOT / "tests" / "formats" / "v2" / "swem" / "model"
 STALLING = """
 import os, pathlib, time
 from lightning_swem.cli.main import main
-from lightning_swem.filtering import lines
+from lightning_swem.tools.filtering import lines
 
 def stalling(path, work, judge, real=lines._filter):
     real(path, work, judge)
@@ -101,7 +101,7 @@ def test_a_terminal_gets_a_bar():
 @pytest.mark.slow
 def test_workers_may_be_spawned_as_on_windows_and_macos(filter_, command, monkeypatch):
     command("filter", "M", "in", "--output", "forked")
-    monkeypatch.setattr("lightning_swem.filtering.workers._START", "spawn")
+    monkeypatch.setattr("lightning_swem.tools.filtering.workers._START", "spawn")
     filter_("in --workers 1")
     assert shown("out") == shown("forked")
 
@@ -264,7 +264,7 @@ def test_a_mistake_is_refused_and_changes_nothing(line, message, filter_, refusa
 
 
 def test_two_runs_cannot_share_a_folder(refusal, monkeypatch):
-    monkeypatch.setattr("lightning_swem.filtering.output._LOCK_SECONDS", 0)
+    monkeypatch.setattr("lightning_swem.tools.filtering.output._LOCK_SECONDS", 0)
     Path("out/.filter").mkdir(parents=True)
     with held(Path("out/.filter/lock"), 0):
         assert "Another run is writing to out" in refusal("filter", "M", "in", "--output", "out")

@@ -15,7 +15,7 @@ import torch
 import lightning_swem
 from lightning_swem import Predictor, TextDataModule
 from lightning_swem.cli.main import main
-from lightning_swem.planning import choosing
+from lightning_swem.config import choosing
 from tests.helpers import quiet_trainer, toy_vectors
 
 HERE = Path(__file__).parent

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError, SWEMModule
-from lightning_swem.learning import fused, threads
-from lightning_swem.learning.learners import channel_logits
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.modeling.pooling import pool, unpad
+from lightning_swem.training import fused, threads
+from lightning_swem.training.learners import channel_logits
 from tests.helpers import POOLINGS, padded, randomised
 
 # Few ids, so that words repeat, and some far apart.

@@ -15,8 +15,8 @@ from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMModule
 from lightning_swem.artifact.compressing import compressed
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.learning import cooccurrence, fused, learners
 from lightning_swem.modeling.losses import Goal
+from lightning_swem.training import cooccurrence, fused, learners
 from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
 

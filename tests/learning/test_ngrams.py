@@ -5,12 +5,12 @@ import torch
 from torch.nn import functional
 
 from lightning_swem import TextDataModule
-from lightning_swem.learning import naive_bayes
 from lightning_swem.modeling.configuration_swem import SWEMConfig
 from lightning_swem.modeling.losses import Goal
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
 from lightning_swem.modeling.ngrams import NgramChannel
 from lightning_swem.text.ragged import Ragged
+from lightning_swem.training import naive_bayes
 from tests.helpers import (
     fitted,
 )

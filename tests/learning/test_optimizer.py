@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from lightning_swem import InputError
-from lightning_swem.learning import fused
-from lightning_swem.learning.optimizer import RowOptimizer, clip_gradients
+from lightning_swem.training import fused
+from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 
 
 @pytest.fixture(autouse=True, params=["by kernels", "in torch"])

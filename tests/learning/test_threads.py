@@ -8,7 +8,7 @@ import torch
 from lightning import Callback
 
 from lightning_swem import SWEMModule, TextDataModule
-from lightning_swem.learning import threads
+from lightning_swem.training import threads
 from tests.helpers import (
     REVIEWS,
     assert_same_weights,
@@ -22,7 +22,7 @@ def test_torch_lends_its_threads_and_gets_them_back(monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     for name in ("_MIN_ROWS_BESIDE", "_MIN_WORK_PER_OWN_THREAD"):
         monkeypatch.setattr(threads, name, 100)
-    monkeypatch.setattr("lightning_swem.learning.optimizer._ROWS_IN_A_PART", 100)
+    monkeypatch.setattr("lightning_swem.training.optimizer._ROWS_IN_A_PART", 100)
     modules = []
     for count in (1, 3):
         torch.set_num_threads(count)

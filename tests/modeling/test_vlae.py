@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, PairMatchingModule, Predictor, TextDataModule, VLAEModule
-from lightning_swem.learning import fused
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.vectors import WordVectors
+from lightning_swem.training import fused
 from tests.helpers import LABELS, REVIEWS, TEXTS, quiet_trainer, randomised, toy_vectors
 
 TOPICS = {"food": (9, 0, 0), "sport": (0, 9, 0), "music": (0, 0, 9)}
@@ -187,7 +187,7 @@ def test_what_is_dropped_changes_nothing_in_any_runtime(tmp_path):
 def test_the_predictor_takes_many_clusters_a_few_texts_at_a_time(tmp_path, monkeypatch):
     module = fit(clusters=128, code_size=2)
     module.save_pretrained(tmp_path)
-    monkeypatch.setattr("lightning_swem.serving.encoders._AGGREGATES_AT_ONCE", 7 * 128 * 6)
+    monkeypatch.setattr("lightning_swem.inference.encoders._AGGREGATES_AT_ONCE", 7 * 128 * 6)
     expected = torch.cat(quiet_trainer().predict(module, TextDataModule(TEXTS)))
     np.testing.assert_allclose(Predictor.from_pretrained(tmp_path).predict_proba(TEXTS), expected, atol=1e-4)
 

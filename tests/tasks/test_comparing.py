@@ -254,7 +254,7 @@ def test_a_config_that_does_not_fit_the_channels_is_refused(by_meaning, damage, 
 
 @pytest.mark.parametrize(("vectors", "epochs"), [(None, 3), (synonyms(), 5)], ids=["overlap", "alignment"])
 def test_a_run_trains_for_the_epochs_that_it_announces(vectors, epochs, capsys, monkeypatch):
-    monkeypatch.setattr("lightning_swem.planning.choosing._STEPS", 1)  # as on many rows
+    monkeypatch.setattr("lightning_swem.config.choosing._STEPS", 1)  # as on many rows
     lightning_swem.train(reworded(range(300), 40, 0), vectors=vectors, validation_fraction=0, task="regression")
     printed = capsys.readouterr().out
     assert f"; {epochs} epochs in" in printed

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError
-from lightning_swem.base.options import DROPPABLE
+from lightning_swem.core.options import DROPPABLE
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer

@@ -11,8 +11,8 @@ from torch import distributed
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import CNNModule, PairMatchingModule, SWEMModule, TextDataModule, VLAEModule
-from lightning_swem.learning import fused, internals
-from lightning_swem.training import builder, callbacks
+from lightning_swem.modules import callbacks
+from lightning_swem.training import builder, fused, internals
 from tests.helpers import LABELS, TEXTS, padded, quiet_trainer, toy_vectors
 
 

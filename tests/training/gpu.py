@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 
-from lightning_swem.learning import accelerators
+from lightning_swem.training import accelerators
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lightning_swem import SWEMModule, TextDataModule
-from lightning_swem.training import callbacks
+from lightning_swem.modules import callbacks
 from tests.helpers import LABELS, ROOT, TEXTS, assert_same_weights, quiet_trainer
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
-from lightning_swem.planning import choosing
+from lightning_swem.config import choosing
 from lightning_swem.text.vectors import WordVectors
 from tests.helpers import (
     LABELS,

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from lightning_swem import Recipe, SWEMClassifier, SWEMModule, train
-from lightning_swem.training.runs import loop
-from lightning_swem.training.runs.arguments import SWEM_DEFAULTS
-from lightning_swem.training.runs.settings import Settings
+from lightning_swem.runs import loop
+from lightning_swem.runs.arguments import SWEM_DEFAULTS
+from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, contents, python, toy_pairs, toy_vectors, write_vectors
 from tests.training.gpu import visible_gpu
 
@@ -101,7 +101,7 @@ def test_the_command_imports_no_library_that_it_does_not_use(device, tmp_path):
 
 COMPILED_LATER = """if True:
     import sys, torch
-    from lightning_swem.learning.eager import uncompiled
+    from lightning_swem.training.eager import uncompiled
     is_compiling = uncompiled(lambda: torch.compiler.is_compiling())
     assert not is_compiling() and "torch._dynamo" not in sys.modules
     both = torch.compile(lambda x: (x + 1, torch.compiler.is_compiling(), is_compiling()), backend="eager")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lightning_swem import Predictor
-from lightning_swem.training.runs import search
+from lightning_swem.runs import search
 from tests.helpers import LABELS, REVIEWS, TEXTS, read_json, write_jsonl
 
 

@@ -5,7 +5,7 @@ from itertools import chain, repeat
 import pytest
 
 from lightning_swem import Predictor, SWEMClassifier
-from lightning_swem.planning import choosing
+from lightning_swem.config import choosing
 from lightning_swem.training.scorekeeper import Figures, Scorekeeper
 from tests.helpers import (
     LABELS,

@@ -11,8 +11,8 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_swem.training.module import TextModule
-from lightning_swem.training.runs import loop, resuming
+from lightning_swem.modules.module import TextModule
+from lightning_swem.runs import loop, resuming
 from tests.helpers import (
     LABELS,
     REVIEWS,

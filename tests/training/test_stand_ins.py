@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lightning_swem import SWEMModule, TextDataModule
-from lightning_swem.learning import fused
 from lightning_swem.modeling.pooling import bag
+from lightning_swem.training import fused
 from tests.helpers import LABELS, TEXTS, assert_same_weights, quiet_trainer, toy_vectors
 from tests.kinds import data, make
 

@@ -11,9 +11,9 @@ from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging
 from sklearn.metrics import accuracy_score, f1_score, log_loss
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
-from lightning_swem.learning import fused
+from lightning_swem.modules.callbacks import KeepBest
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.training.callbacks import KeepBest
+from lightning_swem.training import fused
 from tests import kinds
 from tests.helpers import LABELS, POOLINGS, REVIEWS, TEXTS, assert_same_weights, fitted, padded, quiet_trainer
 

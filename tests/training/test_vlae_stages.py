@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModel, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule, VLAEModule
-from lightning_swem.training.runs import search
-from lightning_swem.training.runs.materials import Materials
-from lightning_swem.training.runs.recipes import find_recipe
+from lightning_swem.runs import search
+from lightning_swem.runs.materials import Materials
+from lightning_swem.runs.recipes import find_recipe
 from tests.helpers import (
     LABELS,
     REVIEWS,

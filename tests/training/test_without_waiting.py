@@ -6,10 +6,9 @@ from lightning import Callback
 from torch import distributed
 
 from lightning_swem import InputError, PairMatchingModule, SWEMModule, TextDataModule
-from lightning_swem.learning import device_internals, devices, fused, internals, learners
-from lightning_swem.learning.learner import Learner
-from lightning_swem.training import inputs
-from lightning_swem.training.callbacks import WithoutWaiting
+from lightning_swem.modules.callbacks import WithoutWaiting
+from lightning_swem.training import device_internals, devices, fused, inputs, internals, learners
+from lightning_swem.training.learner import Learner
 from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, assert_same_weights, quiet_trainer, toy_vectors
 from tests.training.accelerator import META, Steps, Watch, on_meta
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from lightning_swem.artifact.folder import holds_model
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import RowNotices, notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import RowNotices, notice
 from lightning_swem.data.readers.files import TABLE_SUFFIXES
 from lightning_swem.data.readers.source import Source, suffix_of
 from lightning_swem.data.tables import Reading, Rows, Table, refuse_long_text

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from lightning_swem.base.errors import InputError, first_line
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core.errors import InputError, first_line
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Rows, Table
 

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.tables import refuse_long_text
 
 # Among all that chardet knows, a few accents fit many a code page that nobody saves in.

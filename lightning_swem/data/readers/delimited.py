@@ -6,8 +6,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from lightning_swem.base import limits
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core import limits
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.readers.grid import filled, grid_table, named_header, usual_width
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Row, Rows, Table

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, first_line, listing
-from lightning_swem.base.notices import RowNotices, notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, first_line, listing
+from lightning_swem.core.notices import RowNotices, notice
 from lightning_swem.data.readers.grid import grid_table
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Rows, Table

@@ -5,8 +5,8 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.base.errors import InputError
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.readers import columnar, excel, json_files, lines
 from lightning_swem.data.readers.decoding import text_lines
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited

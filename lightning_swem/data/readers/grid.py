@@ -9,10 +9,10 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, listing
-from lightning_swem.base.escaping import is_escaped, needs_escape
-from lightning_swem.base.notices import RowNotices, notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.escaping import is_escaped, needs_escape
+from lightning_swem.core.notices import RowNotices, notice
 from lightning_swem.data.names import KNOWN_NAMES
 from lightning_swem.data.tables import Reading, Row, Rows, Table, refuse_long_text, simplified
 

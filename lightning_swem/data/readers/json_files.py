@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError, first_line, listing
-from lightning_swem.base.notices import RowNotices, notice
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError, first_line, listing
+from lightning_swem.core.notices import RowNotices, notice
 from lightning_swem.data.names import EXAMPLE_NAMES, KNOWN_NAMES, LABEL_NAMES, PAIR_NAMES
 from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.source import Source

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from statistics import fmean
 
-from lightning_swem.base.errors import listing
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core.errors import listing
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, unquoted
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading, Rows, Table

@@ -14,8 +14,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.base import limits
-from lightning_swem.base.errors import InputError
+from lightning_swem.core import limits
+from lightning_swem.core.errors import InputError
 from lightning_swem.data.readers import files
 from lightning_swem.data.readers.decoding import as_text, text_lines
 from lightning_swem.data.readers.json_files import read_json

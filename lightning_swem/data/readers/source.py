@@ -11,7 +11,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO
 
-from lightning_swem.base.notices import RowNotices
+from lightning_swem.core.notices import RowNotices
 from lightning_swem.data.readers.decoding import longest_row, text_lines
 from lightning_swem.data.tables import Reading
 from lightning_swem.text.packing import PACKED_SUFFIXES, check_unpacked_size, is_packed, only_member, open_unpacked

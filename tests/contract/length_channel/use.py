@@ -10,7 +10,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import lightning_swem
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from lightning_swem.artifact.compressing import compressed
-from lightning_swem.serving.onnx.model import to_onnx
+from lightning_swem.onnx.model import to_onnx
 from tests.helpers import quiet_trainer
 
 assert Path(lightning_swem.__file__).parents[1] == Path.cwd()

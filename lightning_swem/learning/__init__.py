@@ -1,1 +1,0 @@
-"""How weights are trained: a learner for each channel, the optimizer, and the codebook of VLAE."""

@@ -1,0 +1,1 @@
+"""The LightningModules, `TextDataModule`, and their metrics and callbacks."""

@@ -1,0 +1,265 @@
+"""The LightningDataModule."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import lightning
+from lightning.pytorch.callbacks import BasePredictionWriter, BatchSizeFinder
+from torch.utils.data import DataLoader
+
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.names import DatasetName
+from lightning_swem.config.choosing import make_plan
+from lightning_swem.config.options import Options
+from lightning_swem.config.plan import Schedule
+from lightning_swem.config.statistics import Statistics
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
+from lightning_swem.core.options import check_options
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.paths import are_paths
+from lightning_swem.data.row_cache import parsed_once
+from lightning_swem.data.sources import name_of, open_source, with_unlabeled
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Reading
+from lightning_swem.data.token_cache import encoded
+from lightning_swem.distillation.lessons import with_teacher, without_teacher
+from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.tasks import chosen_task
+from lightning_swem.text.rules import Rules
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training.accelerators import choose_accelerator
+from lightning_swem.training.batches import Batches, batches_of, origin_of
+from lightning_swem.training.internals import batches_served
+from lightning_swem.training.ranks import callbacks_of, running
+
+
+class TextDataModule(lightning.LightningDataModule):
+    """Labelled texts or pairs of texts, tokenized once and served in ragged batches.
+
+    Args:
+        source: A file; a folder of `train`, `validation` and `test` files, or with a folder for each class; a Hub
+            dataset id; a Dataset, a pandas, polars or Arrow table, or a dict of columns; a list of texts, dicts or
+            (text, label) pairs; or a dict of these by split.
+        labels: A label, a list of labels or a number for each text, when `source` is a list of texts.
+        text: The text column's name, or position from 0; or several, with commas. By default "text", or a guess.
+        label: The label column's name or position; or, with commas, a column of zeros and ones for each label. By
+            default "label", or a guess.
+        text_pair: The column of each pair's second text. By default "text_pair", if there is one.
+        group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
+            metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
+        weight: A column that says how much each row counts in training.
+        task: "classification", "multi-label" or "regression". By default, what the labels show.
+        label_separator: What stands between the labels of a row that has several in one string.
+        format: A file's, if it is not to be detected: "csv", "tsv", "jsonl", "json", "parquet", "arrow", "excel",
+            "fasttext" or "lines".
+        separator: Likewise, the character between its columns.
+        encoding: Likewise, its encoding.
+        header: Likewise, whether its first row names the columns.
+        sheet: A workbook's sheet, by name or position. By default the longest.
+        unlabeled: More texts, for a teacher to label or for VLAE and word2vec to learn from: a file or a list. A source
+            may also have them as its `unlabeled` split.
+        teacher: The Hub id or folder of a sentence encoder, a fine-tuned classifier or an entailment model. With one,
+            `source` may have no labels, or be None.
+        classes: The classes that the teacher is to tell apart, if the labels or the teacher do not name them.
+        tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
+            A module that already has a tokenizer and labels overrides both with its own.
+        keep_case: Whether a learned tokenizer tells "Who" from "who".
+        drop: What a learned tokenizer leaves out: some of "stop-words" (English ones), "user-names" and "urls".
+        normalize: "nfkc", the default, has a learned tokenizer read alike what looks alike; "none" does not.
+        batch_size: Training rows in a step on each device. By default it grows with the data.
+        validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
+        seed: Seeds that choice and the shuffling.
+    """
+
+    _is_tuned = _scores_by_batch_size = False  # once a batch size has been sought; and once for scoring
+
+    def __init__(
+        self,
+        source: Any = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        text: str | int | None = None,
+        label: str | int | None = None,
+        text_pair: str | int | None = None,
+        group: str | int | None = None,
+        weight: str | int | None = None,
+        task: str | None = None,
+        label_separator: str | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        sheet: str | int | None = None,
+        unlabeled: Any = None,
+        teacher: str | os.PathLike[str] | None = None,
+        classes: str | Sequence[Label] | None = None,
+        tokenizer: Any = None,
+        keep_case: bool = False,
+        drop: str | Sequence[str] = (),
+        normalize: str | None = None,
+        batch_size: int | None = None,
+        validation_fraction: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_options(locals())
+        self.batch_size = batch_size
+        self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
+        columns = Columns(text, label, text_pair, group, weight)
+        self._teacher, self._named_classes = teacher, classes
+        has_teacher = teacher is not None
+        self._schema = Schema(columns, chosen_task(task, label_separator), label_separator, has_teacher=has_teacher)
+        self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
+        self._validation_fraction, self._seed, self._rules = (
+            validation_fraction,
+            seed,
+            Rules.chosen(keep_case, drop, normalize),
+        )
+        self._corpus: Corpus | None = None
+        self._schedule: Schedule | None = None  # that of the module which it serves
+        self._trained_on = self._serves_embedder = False
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.read_for(None)
+
+    def read_for(self, config: Config | None, labels_unlabeled: bool = False) -> Corpus:
+        """Read the source as a model with this config needs it, unless it has been read already.
+
+        Args:
+            labels_unlabeled: Whether to give labels to the `unlabeled` texts, even without a teacher.
+        """
+        if self._corpus is None:
+            corpus, tokenizer = self._source, resolve_tokenizer(self._tokenizer)
+            if not isinstance(corpus, Corpus):
+                corpus = self._read(self._schema.or_that_of(config), tokenizer, labels_unlabeled)
+            corpus.use_tokenizer(tokenizer)
+            self._corpus = corpus
+        return self._corpus
+
+    def _read(self, schema: Schema, tokenizer: Tokenizer | None, labels_unlabeled: bool = False) -> Corpus:
+        def parse() -> dict[str, Split]:
+            has_source = self._source is not None or self._unlabeled is None
+            tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
+            return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
+
+        sources = [self._source, self._labels, self._unlabeled]
+        splits, lessons = parsed_once(sources, [self._reading, schema], parse), None
+        if self._teacher is not None:
+            is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
+            accelerator = "cpu" if is_on_cpu else choose_accelerator()
+            splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task, accelerator)
+        elif labels_unlabeled and self._unlabeled is not None:
+            splits, lessons = without_teacher(splits)
+        corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
+        corpus.learn_from(lessons)
+        return corpus
+
+    def serve(self, tokenizer: Tokenizer | None, labels: list[Label] | None, plan: Schedule, embedder: bool) -> None:
+        """From now on, make batches for a module that has these. Without one, they suit the default model."""
+        self.corpus.adopt(tokenizer, labels)
+        self._schedule, self._serves_embedder = plan, embedder
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """What to pass as a module's `tokenizer`, to have its weights before training starts."""
+        return self.corpus.tokenizer()
+
+    @property
+    def classes(self) -> list[Label]:
+        """The distinct labels, in the order that a batch's `labels` count them."""
+        return self.corpus.classes()
+
+    def prepare_data(self) -> None:
+        if self.trainer and self.trainer.world_size > 1 and DatasetName.parse(self._source):
+            open_source(self._source)  # one process downloads, and the others then find the files cached
+        if self.trainer and self.trainer.world_size > 1 and self._teacher is not None and self._corpus is None:
+            self._read(self._schema, None)  # and likewise the teacher's answers
+
+    def setup(self, stage: str) -> None:
+        self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
+        if callbacks_of(self.trainer, BatchSizeFinder):
+            self.batch_size, self._is_tuned = self.batch_size or 1, True  # it needs a number to replace
+            self._scores_by_batch_size |= stage != "fit"
+
+    def train_dataloader(self) -> Batches | DataLoader:
+        self._trained_on = True
+        self._usable("train")
+        world_size = self.trainer.world_size if self.trainer else 1
+        size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
+        overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
+        return self._loader(self._batches("train", size, None if overfitting else self._seed))
+
+    def val_dataloader(self) -> Batches | DataLoader | list[Batches]:
+        is_there = "validation" in self.corpus.splits if self._serves_embedder else self.corpus.has_labels("validation")
+        return self._loader(self._batches("validation")) if is_there else []
+
+    def test_dataloader(self) -> Batches | DataLoader:
+        """The test split, or all of a source that has no splits, provided that it has not been trained on."""
+        name = "whole" if "whole" in self.corpus.splits and not self._trained_on else "test"
+        return self._loader(self.split_dataloader(name))
+
+    def split_dataloader(self, name: str) -> Batches:
+        """Any labelled split, for scoring. Each row counts once, whatever its weight."""
+        self._usable(name)
+        return self._batches(name, weighted=False)
+
+    def predict_dataloader(self) -> Batches | DataLoader:
+        """The test split, or all of a source that has no splits. Every process gets every row, in order."""
+        name = "whole" if "whole" in self.corpus.splits else "test"
+        if name not in self.corpus.splits:
+            raise InputError("The data has no test split to predict; give the file or the texts themselves.")
+        paired = self.corpus.is_paired
+        origin = origin_of(self.tokenizer, None, paired)
+        rows = self.corpus.splits[name].all_rows
+        ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
+        batches = Batches(ids, None, self._scoring_size(), None, origin, sides=1 + paired)
+        # A writer is told the indices of a stock loader's rows, and each process then writes its own share.
+        return batches.as_dataloader() if callbacks_of(self.trainer, BasePredictionWriter) else self._loader(batches)
+
+    def _loader(self, batches: Batches) -> Batches | DataLoader:
+        """Only a Trainer that is running us takes any iterable. Fabric, for one, insists on a DataLoader."""
+        if self._is_tuned:  # the finder stops at this length; `overfit_batches` would take it to mean a DataLoader
+            vars(batches)["dataset"] = batches.rows
+        return batches if running(self.trainer) else batches.as_dataloader()
+
+    def _scoring_size(self) -> int:
+        return (self._scores_by_batch_size and self.batch_size) or self._planned().evaluation_batch_size
+
+    def _usable(self, name: str) -> Split:
+        return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
+
+    def _already_served(self) -> int:
+        # A loader's own state is not restored if the optimizer's schedule has asked for its length.
+        return batches_served(self.trainer) if self.trainer and self.trainer.training else 0
+
+    def _planned(self) -> Schedule:
+        if self._schedule is not None:
+            return self._schedule
+        statistics = Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
+        return make_plan(Options(), statistics).schedule
+
+    def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
+        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        size, has_labels = size or self._scoring_size(), not self._serves_embedder
+        return replace(
+            batches_of(self.corpus, name, size, seed, weighted=weighted, has_labels=has_labels),
+            rank=rank,
+            world_size=world_size,
+            data_name=name_of(self._source) if are_paths(self._source) else None,
+            by_length=self._planned().batches_by_length,
+            already_served=self._already_served if name == "train" else int,
+        )
+
+
+def data_of(trainer: lightning.Trainer | None) -> TextDataModule | None:
+    data = getattr(trainer, "datamodule", None)
+    return data if isinstance(data, TextDataModule) else None
+
+
+def corpus_of(trainer: lightning.Trainer | None) -> Corpus | None:
+    return data.corpus if (data := data_of(trainer)) else None

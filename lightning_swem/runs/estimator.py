@@ -1,0 +1,236 @@
+"""The scikit-learn estimator. Only `fit` imports torch, so one that is unpickled predicts without it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from lightning_swem.artifact.saving import write_model
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.launch import launched_layout
+from lightning_swem.core.options import check_options, plain
+from lightning_swem.data.parsing import Schema, read_split, read_splits
+from lightning_swem.data.sources import with_unlabeled
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Columns, Reading, table_from_columns
+from lightning_swem.inference.predictor import Predictor
+from lightning_swem.runs.materials import Materials
+from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.settings import Settings
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
+from lightning_swem.text.strings import as_texts
+
+
+class SWEMClassifier(ClassifierMixin, BaseEstimator):
+    """The model of `lightning-swem train`, as a scikit-learn classifier of raw texts.
+
+    `X` is a list or column of strings, or two columns for pairs. `y` is a label for each, a dict of probabilities by
+    label for each, or a matrix of zeros and ones for several. The arguments are that command's flags, and None stands
+    for a flag's default. These are its own:
+
+    Args:
+        class_weight: "none", "balanced" or a dict by label. By default as in `SWEMModule`.
+        random_state: The seed. None, or a NumPy `RandomState`, draws one.
+        threads: The most that torch and the predictions use. By default `OMP_NUM_THREADS`, or every core.
+        trainer: More arguments for `lightning.Trainer`.
+        verbose: Whether to show a progress bar.
+
+    Attributes:
+        classes_: The labels, sorted, in the order of `predict_proba`'s columns.
+    """
+
+    def __init__(
+        self,
+        *,
+        encoder: str = "swem",
+        pooling: str | None = None,
+        preset: str = "default",
+        vectors: Any = None,
+        teacher: Any = None,
+        unlabeled: Any = None,
+        classes: Any = None,
+        tokenizer: Any = None,
+        keep_case: bool | None = None,
+        drop: str | None = None,
+        normalize: str | None = None,
+        char_ngrams: Any = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        metric: str | None = None,
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        validation_fraction: float = 0.1,
+        refit: bool | None = None,
+        learning_rate: float | None = None,
+        embedding_dim: int | None = None,
+        embedding_mode: str | None = None,
+        embedding_dropout: float | None = None,
+        head_width: int | None = None,
+        head_dropout: float | None = None,
+        ngram_order: int | None = None,
+        window: int | None = None,
+        clusters: int | None = None,
+        code_size: int | None = None,
+        pair_features: str | None = None,
+        random_state: Any = 0,
+        threads: int | None = None,
+        trainer: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        for name, value in list(locals().items()):
+            if name != "self":
+                setattr(self, name, value)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out.
+
+        With a `teacher`, `y` may be None, and `X` is then for the teacher to label.
+        """
+        options = self.get_params(deep=False)
+        state, threads, trainer, verbose = map(options.pop, ("random_state", "threads", "trainer", "verbose"))
+        check_options({"threads": threads})
+        seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
+        alone = {"devices": 1, "num_nodes": 1} if launched_layout() != {"devices": 1} else {}
+        trainer = {**alone, "enable_progress_bar": bool(verbose), **(trainer or {})}
+        options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+        options["class_weights"] = plain(options.pop("class_weight"))
+        settings = Settings(**options, seed=seed, trainer=trainer)
+        if y is None and settings.teacher is None:
+            raise InputError("SWEMClassifier requires y to be passed, but the target y is None, and it has no teacher.")
+        classes, rows = (None, _bare_rows("the data", X)) if y is None else _labelled_rows(X, y, sample_weight)
+        splits = {"train": rows} | ({} if self.unlabeled is None else {"unlabeled": _unlabeled_rows(settings, rows)})
+
+        with quiet_lightning(), _torch_threads(threads):
+            materials = Materials.of(settings, splits)
+
+            from lightning_swem.runs.refit import fit_finally
+
+            corpus = materials.corpus(settings)
+            fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+            report = fitted.report(None, materials.vectors_name)
+            artifact = fitted.module.to_artifact(report, timed=False)
+        self._predictor = Predictor(artifact, threads)
+        if classes is None or _plain_labels(classes) != self._predictor.labels:  # the teacher's, or those named
+            classes = np.array(self._predictor.labels)
+        self.classes_: np.ndarray = classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(rows,): the likeliest of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
+        probabilities = self.predict_proba(X)
+        task: Any = self._predictor.artifact.config.task
+        chosen = task.chosen(probabilities, self._predictor.decisions)
+        return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
+        check_is_fitted(self)
+        return self._predictor.predict_proba(*_sides(X))
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model folder, which unlike a pickle opens in every later release."""
+        check_is_fitted(self)
+        write_model(Path(folder), self._predictor.artifact.files)
+
+
+def _sides(X: Any) -> tuple[list[str], list[str] | None]:
+    """The texts, and each one's pair if there is a second column."""
+    is_table = getattr(X, "ndim", 1) == 2 or (isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple))
+    if not is_table:
+        return as_texts(X), None
+    table = np.asarray(X, dtype=object)
+    if table.ndim != 2 or table.shape[1] not in (1, 2):
+        raise InputError(f"X must be raw texts, in one column or for pairs in two, but its shape is {np.shape(X)}.")
+    return as_texts(table[:, 0]), as_texts(table[:, 1]) if table.shape[1] == 2 else None
+
+
+def _bare_rows(name: str, X: Any) -> Split:
+    texts, pairs = _sides(X)
+    return Split(name, texts, None, pairs)
+
+
+def _unlabeled_rows(settings: Settings, rows: Split) -> Split:
+    """From a file, or from texts in the form of `X`."""
+    if isinstance(settings.unlabeled, str | os.PathLike):
+        schema = Schema(has_pairs=rows.pairs is not None, has_teacher=settings.teacher is not None)
+        return read_splits(with_unlabeled({}, settings.unlabeled, Reading()), schema)["train"]
+    if ((texts := _bare_rows("the unlabeled texts", settings.unlabeled)).pairs is None) != (rows.pairs is None):
+        raise InputError("unlabeled must have as many columns of texts as X.")
+    return texts
+
+
+def _plain_labels(classes: np.ndarray) -> list[Any]:
+    """As a config can hold them: of one of Python's own types."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in classes.tolist()]
+    return values if set(map(type, values)) in ({int}, {float}, {bool}) else list(map(str, values))
+
+
+def _single_labels(y: Any) -> tuple[np.ndarray, list[Any]]:
+    y = column_or_1d(y, warn=True)
+    for row, label in enumerate(y.tolist()):
+        if label is None or str(label) == "<NA>" or label != label:
+            raise InputError(f"y has no label at index {row}.")
+    check_classification_targets(y)
+    classes, indices = np.unique(y, return_inverse=True)
+    labels = _plain_labels(classes)
+    return classes, [labels[index] for index in indices.tolist()]
+
+
+def _label_sets(y: Any) -> tuple[np.ndarray, list[Any]]:
+    marks = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y)) > 0
+    return np.arange(marks.shape[1]), [tuple(row.tolist()) for row in np.split(marks.indices, marks.indptr[1:-1])]
+
+
+def _rows_with_chances(X: Any, y: list[Any], sample_weight: Any) -> tuple[np.ndarray, Split]:
+    texts, pairs = _sides(X)
+    columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight}
+    table = table_from_columns("the data", {name: its for name, its in columns.items() if its is not None})
+    rows = read_split(table, Schema(Columns(weight=None if sample_weight is None else "weight"), needs_labels=True))
+    return np.array(rows.classes()), replace(rows, columns={})
+
+
+def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
+    """The classes, and the rows that have weight."""
+    is_column = isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1
+    if is_column and any(issubclass(kind, Mapping) for kind in set(map(type, y))):
+        return _rows_with_chances(X, list(y), sample_weight)
+    (texts, pairs), is_matrix = _sides(X), is_multilabel(y)
+    classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
+    if len(labels) != len(texts) or not texts:
+        raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
+    task = MULTI_LABEL if is_matrix else CLASSIFICATION
+    rows = Split("the data", texts, labels, pairs, declared_classes=_plain_labels(classes), task=task)
+    if sample_weight is None:
+        return classes, rows
+    weights = np.asarray(sample_weight, dtype=float)
+    weights = np.full(len(rows), weights) if weights.ndim == 0 else weights
+    if weights.shape != (len(rows),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+        raise InputError(f"sample_weight must be {len(rows):,} finite numbers, none negative and not all zero.")
+    return classes, replace(rows, weights=weights.tolist()).take(np.flatnonzero(weights))
+
+
+@contextmanager
+def _torch_threads(threads: int | None) -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

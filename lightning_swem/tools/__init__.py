@@ -1,0 +1,1 @@
+"""What the commands `filter`, `serve`, `audit`, `suggest` and `calibrate` do."""
