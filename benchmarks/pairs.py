@@ -81,8 +81,10 @@ def _search(models: dict[str, Path], rows: list[dict[str, Any]]) -> dict[str, An
     result = {"queries": len(queries), "known": len(known), "tfidf": hits(fetched[:, :1]), "fetched": hits(fetched)}
     for name, folder in models.items():
         model = Predictor.from_pretrained(folder)
-        chances = model.predict_proba([query for query in queries for _ in range(CANDIDATES)], fetched.ravel().tolist())
-        best = chances[:, model.labels.index("duplicate")].reshape(fetched.shape).argmax(1, keepdims=True)
+        soft_labels = model.predict_proba(
+            [query for query in queries for _ in range(CANDIDATES)], fetched.ravel().tolist()
+        )
+        best = soft_labels[:, model.labels.index("duplicate")].reshape(fetched.shape).argmax(1, keepdims=True)
         result[f"embed_{name}"] = hits(_nearest(known, queries, model.encode)[:, :1])
         result[f"reranked_{name}"] = hits(np.take_along_axis(fetched, best, 1))
     return result

@@ -25,7 +25,7 @@ import torch
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.core.hardware import processor
-from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.runs.recipes import DATA_VARIABLE
 from lightning_swem.text.ragged import Ragged
 
@@ -42,7 +42,7 @@ class PlainModule(lightning.LightningModule):
 
     def training_step(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         channels = self.model.channels(batch["input_ids"].long(), batch["offsets"])
-        return self.model.loss_of(channels, Goal(batch["labels"]))
+        return self.model.loss_of(channels, LossTargets(batch["labels"]))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=0.002, fused=True)

@@ -21,7 +21,7 @@ _ROWS_SAMPLED = 1000
 _TWO_CACHE_LINES = 128  # bytes, which processors fetch together
 
 
-def tied(config: Mapping[str, Any], weights: bytes, tokenizer: Tokenizer | None) -> dict[str, Any]:
+def add_fingerprint(config: Mapping[str, Any], weights: bytes, tokenizer: Tokenizer | None) -> dict[str, Any]:
     """The files of this config and these safetensors, with their records. The same model gets the same bytes."""
     header, start = header_of(weights)
     numbers = memoryview(weights)[start:]

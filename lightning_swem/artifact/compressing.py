@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from lightning_swem.artifact import thinning
-from lightning_swem.artifact.belonging import tied
+from lightning_swem.artifact.belonging import add_fingerprint
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
@@ -106,7 +106,7 @@ def compressed(saved: Artifact, most_bytes: int) -> Artifact:
         tensors = pack(table, is_kept, groups, weights)
         arrays |= {f"{names[key]}.{part}": _halved(tensor) for part, tensor in tensors.items()}
 
-    files |= tokenizer.to_files(pairs=bool(before.pair_features)) | tied(config, save(arrays), tokenizer)
+    files |= tokenizer.to_files(pairs=bool(before.pair_features)) | add_fingerprint(config, save(arrays), tokenizer)
     files[CARD_FILE] = card(len(files[WEIGHTS_FILE]))
     if (size := sum(map(len, files.values()))) > most_bytes:
         raise TooSmallError(f"This model takes {size / 1e6:.2f} MB even so; raise --megabytes.")

@@ -6,17 +6,15 @@ from functools import cached_property
 from typing import Any, Self
 
 from lightning_swem.core.labels import Label
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.tasks import Task, task_of
 
 _PARSERS: dict[str, Any] = {"int": int, "float": float, "bool": {"True": True, "False": False}.__getitem__}
 
 
 @dataclass(kw_only=True)
-class Config(Description):
-    id2label: Mapping[Any, str] | None = None
-    problem_type: str | None = None
-    architectures: list[str] | None = None
+class Config(ModelConfig):
+    """A saved model's config, which does not change."""
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_swem.core.errors import InputError, first_line
-from lightning_swem.modeling.description import FORMAT_VERSION
+from lightning_swem.modeling.model_config import FORMAT_VERSION
 from lightning_swem.modeling.sentence_files import SENTENCE_FILES
 
 CONFIG_FILE, WEIGHTS_FILE, METRICS_FILE, CARD_FILE = "config.json", "model.safetensors", "metrics.json", "README.md"

@@ -8,7 +8,7 @@ import numpy as np
 from lightning_swem.core.options import check_options
 from lightning_swem.kernels.lexicon import LAST_KEY, Index, directory_of
 from lightning_swem.kernels.words import BY_HASH, NO_BYTES
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.text.ragged import offsets_of
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
@@ -54,7 +54,7 @@ def size_of(tensors: Mapping[str, np.ndarray]) -> list[int]:
     return [len(tensors[name]) for name in ("keys", "columns", "letters")]
 
 
-def index_of(config: Description, labels: int, tensors: Mapping[str, np.ndarray]) -> Index:
+def index_of(config: ModelConfig, labels: int, tensors: Mapping[str, np.ndarray]) -> Index:
     """Raises ValueError if they do not fit together, because the kernels would read past their ends."""
     keys, starts, columns, letters, letter_starts = (
         np.require(tensors[name], np.uint8 if name == "letters" else np.int32, ["C", "A"])

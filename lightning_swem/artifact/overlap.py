@@ -8,7 +8,7 @@ import numpy as np
 from lightning_swem.artifact.lexicon import rises
 from lightning_swem.kernels.runtime import F32, I32, U8
 from lightning_swem.kernels.words import NO_BYTES
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
 
 FIXED = ("letters", "letter_starts", "commonness")
 
@@ -21,7 +21,7 @@ class Tables(NamedTuple):
     unknown: int
 
 
-def tables_of(config: Description, tensors: Mapping[str, np.ndarray]) -> Tables:
+def tables_of(config: ModelConfig, tensors: Mapping[str, np.ndarray]) -> Tables:
     """Raises ValueError if they do not fit together, because the kernel would read past their ends."""
     letters = np.require(tensors["letters"], np.uint8, ["C", "A"])
     starts = np.require(tensors["letter_starts"], np.int32, ["C", "A"])

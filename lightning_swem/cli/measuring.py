@@ -14,7 +14,7 @@ from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
 from lightning_swem.tasks.labels import Targets
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tools.rows import sides_by_row
 
 _ROWS_FOR_UNKNOWN_RATE = 10_000
@@ -26,14 +26,14 @@ def targets_for(predictor: Predictor, split: Split) -> Targets:
     return targets
 
 
-def scored_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, Scored]]:
+def scored_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
     """Each batch's rows, as indices into the split, and their logits and targets."""
     numbered = zip(sides_by_row(split), range(len(split)), strict=True)
     with progress("Scoring", len(split)) as bar:
         for run in scoring.runs(numbered, scoring.batch_rows(predictor)):
             texts, numbers = zip(*run, strict=True)
             logits, rows = predictor.logits(*zip(*texts, strict=True)), np.array(numbers)
-            yield rows, Scored(logits, targets[rows], np.ones(len(rows)))
+            yield rows, ScoredRows(logits, targets[rows], np.ones(len(rows)))
             bar.update(len(run))
 
 
@@ -46,10 +46,10 @@ class Measurement:
         self._predictor, self._split, self._threshold = predictor, split, threshold
         self._labels, self._groups = [*predictor.labels, *targets.unseen], split.group_indices()
         task, decisions = split.task, predictor.decisions
-        self._tally = task.tally(decisions, positive)
+        self._tally = task.metric_state(decisions, positive)
         self._diagnosis = Diagnosis(task, decisions, threshold) if isinstance(task, ClassTask) else None
 
-    def add(self, rows: np.ndarray, scored: Scored) -> None:
+    def add(self, rows: np.ndarray, scored: ScoredRows) -> None:
         self._tally.add(scored, None if self._groups is None else self._groups[rows])
         if self._diagnosis:
             self._diagnosis.add(scored.logits, scored.targets)

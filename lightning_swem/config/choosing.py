@@ -8,7 +8,7 @@ from lightning_swem.config.plan import Learning, Plan, Schedule
 from lightning_swem.config.statistics import Statistics
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.options import check_options, pair_features
-from lightning_swem.modeling.description import Shape
+from lightning_swem.modeling.model_config import Shape
 from lightning_swem.tasks.calibration import FEWEST_ROWS
 
 _LARGE_CHARACTERS, _FEW_CLASSES = 10_000_000, 10
@@ -71,7 +71,7 @@ def _or(value: float | None, default: float) -> float:
 
 def _lexicon_rate(options: Options, data: Statistics) -> float:
     """On few rows, full steps leave a new model's commonest letters leaning to whichever class came first."""
-    has_few = 0 < data.rows < _FEW_ROWS and data.task.is_exclusive and not options.goes_on
+    has_few = 0 < data.rows < _FEW_ROWS and data.task.is_exclusive and not options.warm_start
     return _LEXICON_RATE * (data.rows / _FEW_ROWS) ** 0.75 if has_few else _LEXICON_RATE
 
 
@@ -86,7 +86,7 @@ def _is_ample(data: Statistics) -> bool:
 
 def _is_well_taught(data: Statistics) -> bool:
     """Whether a teacher has labelled so many rows that runs of three words can be learned too."""
-    return data.is_taught and data.rows >= _ROWS_FOR_TRIGRAMS
+    return data.is_pseudo_labelled and data.rows >= _ROWS_FOR_TRIGRAMS
 
 
 def _is_refined(options: Options, chosen: Defaults, data: Statistics) -> bool:
@@ -116,7 +116,7 @@ def _shape(options: Options, chosen: Defaults, data: Statistics, why: list[str])
     # Few rows move only the words that they hold, away from the like words that new texts will bring. Only the n-grams
     # can then learn a word that has no vector.
     freezes = is_refined and data.vectors == "pretrained" and data.rows and not _is_large(data) and chosen.ngram_order
-    freezes = freezes and not data.is_taught
+    freezes = freezes and not data.is_pseudo_labelled
     if freezes and chosen.embedding_mode is None:
         why.append("so little text would spoil the pretrained vectors")
     freezes = freezes or (compares and data.vectors == "pretrained")  # the alignment channel needs them as they are
@@ -226,7 +226,7 @@ def _folds(options: Options, data: Statistics) -> int:
         options.refit is False or options.patience or options.metric or options.train_rows or options.has_search
     )
     has_few = FEWEST_ROWS <= data.spare_rows < _FEWEST_HELD_ROWS / (options.validation_fraction or 1)
-    return _FOLDS if is_default and has_few and not wants_hold_out and not options.goes_on else 0
+    return _FOLDS if is_default and has_few and not wants_hold_out and not options.warm_start else 0
 
 
 def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted: bool, why: list[str]) -> Schedule:
@@ -237,7 +237,7 @@ def _schedule(options: Options, chosen: Defaults, data: Statistics, is_weighted:
     aligns = has_vectors and _compares_words(chosen, data)  # which takes more steps to learn
     size = max(8, 1 << (rows // 100).bit_length() >> 1)  # a power of two, for 100 to 200 steps an epoch
     size = min(size, 128 if aligns else 256)
-    steps = _TAUGHT_STEPS if data.is_taught else _STEPS  # probabilities hold more to learn, and overfit less
+    steps = _TAUGHT_STEPS if data.is_pseudo_labelled else _STEPS  # probabilities hold more to learn, and overfit less
     fewest = Defaults.fewest_epochs if data.is_unlabelled else chosen.fewest_epochs
     fewest = max(fewest, _ALIGNED_EPOCHS * aligns)
     if is_default and _is_ample(data):

@@ -114,7 +114,7 @@ class Options:
     has_own_trainer: bool = False  # the user has set the Trainer up, and expects it to run once
     trainer_epochs: int | None = None  # its `max_epochs`
     has_search: bool = False
-    goes_on: bool = False  # from a saved model
+    warm_start: bool = False  # from a saved model
     keep_best: bool = True
     batches_in_a_step: int = 1  # by accumulation and, with a `batch_size`, over the devices
     has_preset_applied: bool = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lightning_swem.artifact.report import METRIC_TITLES
 from lightning_swem.config.options import ClassWeights
-from lightning_swem.modeling.description import Shape
+from lightning_swem.modeling.model_config import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ class Statistics:
     spare_rows: int = 0  # those from which they may be taken: the user's own, and none if they gave a validation split
     is_paired: bool = False
     is_unlabelled: bool = False
-    is_taught: bool = False  # a teacher has labelled most rows
+    is_pseudo_labelled: bool = False  # a teacher has labelled most rows
     has_groups: bool = False
     has_weights: bool = False
     vectors: VectorKind = "none"
@@ -46,12 +46,12 @@ class Statistics:
             is_unspaced=corpus.is_unspaced,
             class_rows=Counter(train.labels or ()) if train.task.is_exclusive else {},
             validation_rows=len(corpus.splits["validation"]) if corpus.has_labels("validation") else 0,
-            has_taught_validation=corpus.has_labels("validation") and corpus.splits["validation"].is_taught,
+            has_taught_validation=corpus.has_labels("validation") and corpus.splits["validation"].is_pseudo_labelled,
             has_held_out=corpus.has_held_out,
             spare_rows=corpus.spare_rows,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
-            is_taught=bool(train.chances) and train.is_own().mean() < 0.5,
+            is_pseudo_labelled=bool(train.soft_labels) and train.is_own().mean() < 0.5,
             has_groups=bool(train.groups),
             has_weights=bool(train.weights),
             outputs=len(set(every_label(train.labels))) if train.labels and train.task.has_classes else 1,

@@ -17,8 +17,8 @@ from lightning_swem.data.sampling import hold_out, rotations
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import joined, taken
 from lightning_swem.tasks import Task
-from lightning_swem.tasks.chances import SoftTargets
 from lightning_swem.tasks.labels import Targets
+from lightning_swem.tasks.soft_labels import SoftTargets
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
 from lightning_swem.text.tokenizer import Tokenizer
@@ -28,8 +28,8 @@ from lightning_swem.text.vocabulary import Vocabulary
 _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1000, 200
 
 
-class Teaching(Protocol):
-    """What `distillation/lessons.py` is to a corpus."""
+class Labeller(Protocol):
+    """What `distillation/pseudo_labels.py` is to a corpus."""
 
     @property
     def name(self) -> str | None:
@@ -73,7 +73,7 @@ class Corpus:
                 self.splits["validation"], self.has_held_out = validation, True
         self._rules, self._validation_fraction = rules, validation_fraction
         self._seed, self._tokenizing = seed, tokenizing or rules
-        self.teaching: Teaching | None = None
+        self.labeller: Labeller | None = None
         self._untaught: Split | None = None  # the training rows before a teacher added to them
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
@@ -111,11 +111,11 @@ class Corpus:
         texts = self.split("train").sides()
         return taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
 
-    def learn_from(self, teaching: Teaching | None) -> None:
+    def learn_from(self, labeller: Labeller | None) -> None:
         """Add a teacher's rows, before anything is tokenized. It comes this late so that it sees no held-out label."""
-        if teaching is not None:
-            self.teaching, self._untaught = teaching, self.splits["train"]
-            self.splits["train"] = teaching.rows_after(self._untaught)
+        if labeller is not None:
+            self.labeller, self._untaught = labeller, self.splits["train"]
+            self.splits["train"] = labeller.rows_after(self._untaught)
 
     @property
     def given_rows(self) -> Split:
@@ -150,7 +150,7 @@ class Corpus:
     def _like(self, train: Split) -> "Corpus":
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": train}, 0, rules=self._rules)
-        corpus.learn_from(self.teaching)
+        corpus.learn_from(self.labeller)
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
         corpus.characters, corpus.is_unspaced = self.characters, self.is_unspaced

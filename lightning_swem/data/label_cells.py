@@ -11,8 +11,8 @@ import numpy as np
 
 from lightning_swem.core.errors import listing
 from lightning_swem.core.labels import is_missing, without_zero_decimals
-from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.labels import as_number, literal, plain_label, written_list
+from lightning_swem.tasks.soft_labels import SoftLabel
 from lightning_swem.tasks.task import UnfitLabelError
 
 _MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
@@ -58,9 +58,9 @@ def unpacked(cell: Any) -> Any:
     return inner if isinstance(inner, Mapping) else one_or_list(inner)
 
 
-def chances_in(cell: Mapping[Any, Any]) -> Chances:
+def chances_in(cell: Mapping[Any, Any]) -> SoftLabel:
     """Each label of a mapping with its probability. A mark is 0 or 1."""
-    chances = []
+    soft_labels = []
     for name, value in cell.items():
         mark = as_mark(value)
         chance = as_number(value.item() if isinstance(value, np.generic) else value) if mark is None else float(mark)
@@ -68,8 +68,8 @@ def chances_in(cell: Mapping[Any, Any]) -> Chances:
             raise UnfitLabelError(value, f"a probability from 0 to 1 for {listing([name])}")
         if not isinstance(label := plain_label(name), str | int | float):
             raise UnfitLabelError(name, "a label")
-        chances.append((label, chance))
-    return tuple(chances)
+        soft_labels.append((label, chance))
+    return tuple(soft_labels)
 
 
 def spelled_as_missing(distinct: Sequence[Any]) -> set[str]:

@@ -14,7 +14,7 @@ from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import LeftOut, Table, flag_for, simplified
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
 from lightning_swem.tasks import labels as labelling
-from lightning_swem.tasks.chances import Chances
+from lightning_swem.tasks.soft_labels import SoftLabel
 from lightning_swem.tasks.task import UnfitLabelError
 
 _MOST_IN_ALL = 1.05  # what the rounded probabilities of one row's classes may add up to
@@ -65,7 +65,7 @@ class LabelColumn(Cells):
         self._task, self._numbers = task, array("q")
         self._declared: Any = names if len(names) > 1 else table.class_names.get(names[0])
         self._may_be_many, self._has_teacher = False, has_teacher
-        self._mappings: dict[int, Chances] = {}  # by row
+        self._mappings: dict[int, SoftLabel] = {}  # by row
 
     def add_row(self, number: int, cells: list[Any]) -> None:
         self._numbers.append(number)
@@ -79,12 +79,12 @@ class LabelColumn(Cells):
     def _marked_in(self, number: int, mapping: Mapping[Any, Any]) -> Any:
         """Its labels that have 1. Only the whole column shows whether the numbers are probabilities instead."""
         try:
-            chances = self._mappings[len(self.values)] = label_cells.chances_in(mapping)
+            soft_labels = self._mappings[len(self.values)] = label_cells.chances_in(mapping)
         except TypeError:
             raise self._refusal(number, mapping, "a label") from None
         except UnfitLabelError as error:
             raise self._refusal(number, *error.args) from None
-        return label_cells.one_or_list([label for label, chance in chances if chance == 1])
+        return label_cells.one_or_list([label for label, chance in soft_labels if chance == 1])
 
     def _value_of(self, cell: Any) -> Any:
         if len(self._names) > 1:
@@ -96,8 +96,8 @@ class LabelColumn(Cells):
 
     def label(self, split: Split, separator: str | None, *, is_first: bool) -> Split:
         """The split with its labels, where None leaves a row out. The first split's classes are looked over."""
-        if any(0 < chance < 1 for chances in self._mappings.values() for _, chance in chances):
-            split = replace(split, chances=self._take_chances())
+        if any(0 < chance < 1 for soft_labels in self._mappings.values() for _, chance in soft_labels):
+            split = replace(split, soft_labels=self._take_chances())
         try:
             self._tidy()
             if not (distinct := self._distinct()):
@@ -122,21 +122,21 @@ class LabelColumn(Cells):
         if changes:
             self.values = [changes.get(value, value) for value in self.values]
 
-    def _take_chances(self) -> list[Chances | None]:
+    def _take_chances(self) -> list[SoftLabel | None]:
         """Give each row that has probabilities the label that they come to."""
         if self._task is None:
-            totals = (sum(chance for _, chance in chances) for chances in self._mappings.values())
+            totals = (sum(chance for _, chance in soft_labels) for soft_labels in self._mappings.values())
             has_several = any(isinstance(value, tuple) and len(value) > 1 for value in self.values)
             self._task = MULTI_LABEL if has_several or max(totals) > _MOST_IN_ALL else CLASSIFICATION
             kind = f"probabilities, for the task {self._task.name}"
             notice(f"The labels of {self._table.name} are taken for {kind}; --task names another.")
-        taken: list[Chances | None] = [None] * len(self.values)
-        for row, chances in self._mappings.items():
+        taken: list[SoftLabel | None] = [None] * len(self.values)
+        for row, soft_labels in self._mappings.items():
             try:
-                self.values[row], taken[row] = self._task.from_chances(chances)
+                self.values[row], taken[row] = self._task.from_soft_label(soft_labels)
             except UnfitLabelError as error:
                 raise self._refusal(self._numbers[row], *error.args) from None
-        named = {label: None for chances in self._mappings.values() for label, _ in chances}
+        named = {label: None for soft_labels in self._mappings.values() for label, _ in soft_labels}
         present = [*named, *labelling.every_label(self._distinct())]  # a class need never be the likeliest
         self._declared = labelling.classes_in(2 * present, self._table.name)
         return taken

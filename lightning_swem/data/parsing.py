@@ -168,7 +168,7 @@ def read_split(table: Table, schema: Schema) -> Split:
     ):
         return split
     split = _without_unusable_rows(split)
-    is_long = split.task.has_classes and not (split.label_separator or labels.has_lists or split.chances)
+    is_long = split.task.has_classes and not (split.label_separator or labels.has_lists or split.soft_labels)
     return with_a_row_for_each_text(split) if is_long else split
 
 

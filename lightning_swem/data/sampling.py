@@ -107,7 +107,7 @@ def _strata(split: Split, units: np.ndarray, kinds: np.ndarray, seed: int) -> li
 
 
 def _scorable(split: Split, units: np.ndarray, strata: list[np.ndarray]) -> list[np.ndarray]:
-    if not split.chances or split.is_taught:
+    if not split.soft_labels or split.is_pseudo_labelled:
         return strata
     return [members[np.isin(members, units[split.is_own()])] for members in strata]
 

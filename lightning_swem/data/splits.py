@@ -13,10 +13,10 @@ from lightning_swem.core.labels import Label
 from lightning_swem.data.tables import flag_for
 from lightning_swem.data.texts import digest_of, interleaved, joined, taken
 from lightning_swem.tasks import CLASSIFICATION, Task
-from lightning_swem.tasks.chances import Chances, SoftTargets
 from lightning_swem.tasks.labels import ClassIndex, Targets, without_twins
+from lightning_swem.tasks.soft_labels import SoftLabel, SoftTargets
 
-_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "chances")
+_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels")
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,25 @@ class Split:
     label_separator: str | None = None
     all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
     unlabelled: "Split | None" = None  # those of them that lack only a label
-    chances: list[Chances | None] | None = None  # behind each label that is a teacher's; None for the user's own
+    soft_labels: list[SoftLabel | None] | None = None  # behind each label that is a teacher's; None for the user's own
 
     def __len__(self) -> int:
         return len(self.texts)
 
     @property
-    def is_taught(self) -> bool:
+    def is_pseudo_labelled(self) -> bool:
         """Whether all its labels are a teacher's."""
-        return bool(self.chances) and None not in (self.chances or ())
+        return bool(self.soft_labels) and None not in (self.soft_labels or ())
 
     def is_own(self) -> np.ndarray:
         """(rows,) bool: whether the label is the user's own."""
-        return np.array([its is None for its in self.chances], bool) if self.chances else np.ones(len(self), bool)
+        return (
+            np.array([its is None for its in self.soft_labels], bool) if self.soft_labels else np.ones(len(self), bool)
+        )
 
     def for_scoring(self) -> "Split":
         """Without the rows that a teacher labelled, unless there are no others."""
-        return self.take(np.flatnonzero(self.is_own())) if self.chances and not self.is_taught else self
+        return self.take(np.flatnonzero(self.is_own())) if self.soft_labels and not self.is_pseudo_labelled else self
 
     def require_labels(self) -> list[Any]:
         if self.labels is None:
@@ -103,7 +105,11 @@ class Split:
 
     def soft_targets(self, classes: Sequence[Label]) -> SoftTargets | None:
         """What to train on instead, if any row has probabilities."""
-        return SoftTargets(self.require_labels(), self.chances, classes) if self.chances and any(self.chances) else None
+        return (
+            SoftTargets(self.require_labels(), self.soft_labels, classes)
+            if self.soft_labels and any(self.soft_labels)
+            else None
+        )
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Split":
         places = np.asarray(rows, np.int64)
@@ -112,8 +118,8 @@ class Split:
     def __add__(self, other: "Split") -> "Split":
         if self.weights and not other.weights:  # test rows have none
             other = replace(other, weights=[fmean(self.weights)] * len(other))
-        if self.chances or other.chances:
-            self, other = (replace(its, chances=its.chances or [None] * len(its)) for its in (self, other))
+        if self.soft_labels or other.soft_labels:
+            self, other = (replace(its, soft_labels=its.soft_labels or [None] * len(its)) for its in (self, other))
         return replace(self, **{name: joined(values, getattr(other, name)) for name, values in self._columns().items()})
 
     def digest(self) -> bytes:

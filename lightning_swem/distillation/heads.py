@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.losses import Demand, Goal, channel_loss
+from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_loss
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import Targets
 
@@ -34,7 +34,7 @@ def fitted_head(task: Task, features: np.ndarray, targets: Targets, weights: np.
     config.update({"problem_type": task.problem_type})
     config.target_offsets, config.target_scale = task.starting_point(targets)
     inputs, rarity = torch.from_numpy(features), task.loss_weights(targets)
-    goal = Goal(torch.from_numpy(targets[rows]), torch.from_numpy(weights).float())
+    goal = LossTargets(torch.from_numpy(targets[rows]), torch.from_numpy(weights).float())
     if rarity is not None:  # or a rare label would never reach one half
         goal = replace(goal, rarity_weights=torch.from_numpy(rarity).float())
     with torch.inference_mode(False), torch.enable_grad():
@@ -46,7 +46,7 @@ def fitted_head(task: Task, features: np.ndarray, targets: Targets, weights: np.
 
         def loss() -> torch.Tensor:
             optimizer.zero_grad()
-            total = len(rows) * channel_loss(config, [inputs @ weight + bias], [Demand()], goal)
+            total = len(rows) * channel_loss(config, [inputs @ weight + bias], [ChannelLoss()], goal)
             (total := total + _DECAY / 2 * weight.square().sum()).backward()
             return total
 

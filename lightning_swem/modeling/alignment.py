@@ -3,10 +3,8 @@
 It is decomposable attention (Parikh et al. 2016) made small, over pretrained vectors that it leaves as they are.
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +12,11 @@ from torch.nn import functional
 
 from .channel import Channel
 from .compatibility import init
-from .description import ALIGNED_WORDS
 from .letters import spread
+from .model_config import ALIGNED_WORDS, ModelConfig
 from .ngrams import by_root
 from .pairs import match
 from .pooling import bag
-
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
 
 _PADDING = -1e4
 _LENGTHS = (0, 14, 22, 36, 64, ALIGNED_WORDS + 1)  # pairs are padded in these groups, so that a long one slows no other
@@ -33,7 +28,7 @@ class Alignment(Channel):
     One layer compares the two. Each text's comparisons are pooled as SWEM pools words, and a small network judges.
     """
 
-    def __init__(self, config: SWEMConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.side_features, width = config.side_features, config.alignment_dim
         self.projection, self.comparison = nn.Linear(config.embedding_dim, width), nn.Linear(3 * width + 1, width)
@@ -41,7 +36,7 @@ class Alignment(Channel):
         self.sharpness = nn.Parameter(torch.ones(1))  # of the softmax, in eights
 
     @staticmethod
-    def is_wanted(config: SWEMConfig) -> bool:
+    def is_wanted(config: ModelConfig) -> bool:
         return config.alignment_dim > 0
 
     def initialise(self) -> None:

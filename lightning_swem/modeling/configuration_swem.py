@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .description import FORMAT_VERSION, Description
+from .model_config import FORMAT_VERSION, ModelConfig
 
 try:
     from transformers import PreTrainedConfig
@@ -16,8 +16,8 @@ except ImportError:  # The package needs transformers 5, but a model folder may 
             super().__init__(**settings)
 
 
-class SWEMConfig(PreTrainedConfig, Description):
-    """A model's settings, whichever its encoder. `description.py` explains each."""
+class SWEMConfig(PreTrainedConfig, ModelConfig):  # type: ignore[misc]
+    """A model's settings, whichever its encoder. `model_config.py` explains each."""
 
     model_type = "swem"
 
@@ -25,6 +25,9 @@ class SWEMConfig(PreTrainedConfig, Description):
         super().__post_init__(**kwargs)
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"This model has the newer format {self.format_version}; upgrade lightning-swem.")
+
+    def saved_values(self) -> dict[str, Any]:
+        return self.to_diff_dict()
 
     @property
     def projection_dim(self) -> int:

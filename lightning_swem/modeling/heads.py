@@ -1,8 +1,6 @@
 """The channel of pooled words: from the encoder's vector to logits."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +8,8 @@ from torch.nn import functional
 
 from .channel import Channel
 from .compatibility import init
+from .model_config import ModelConfig
 from .pairs import match
-
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -38,7 +34,7 @@ class ClassifierHead(Channel):
     shift: Tensor | None  # (features,)
     scale: Tensor | None
 
-    def __init__(self, config: SWEMConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.pair_features = config.pair_features
         features, width = config.pooled_dim * len(config.pair_features or ["text"]), config.head_width

@@ -48,8 +48,8 @@ def spread(firsts: Tensor, lasts: Tensor, count: int | None = None) -> tuple[Ten
 
 def _characters(data: Tensor) -> Tensor:
     """A number for each character of UTF-8 bytes: its first byte, and then six bits of each other."""
-    codes, goes_on, padded = data, data != SPACE, functional.pad(data, (0, 3))
+    codes, warm_start, padded = data, data != SPACE, functional.pad(data, (0, 3))
     for step in range(1, 4):
-        goes_on = goes_on & is_trailing(byte := padded[step : step + data.shape[0]])
-        codes = torch.where(goes_on, codes * 64 + byte % 64, codes)
+        warm_start = warm_start & is_trailing(byte := padded[step : step + data.shape[0]])
+        codes = torch.where(warm_start, codes * 64 + byte % 64, codes)
     return codes[~is_trailing(data)]

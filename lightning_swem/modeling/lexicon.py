@@ -3,11 +3,8 @@
 A run has a weight only for the labels that it has met, so its size and work follow what was learned.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from operator import getitem
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -16,12 +13,10 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .letters import letter_runs, spread
+from .model_config import ModelConfig
 from .ngrams import by_root, by_row, hashed, hashed_words, token_runs
 from .pooling import bag
 from .words import offsets_after, trust, whole_words, word_starts
-
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
 
 _BY_CHANCE = 1 / 3  # of the runs of random letters, up to this share has a row
 
@@ -43,7 +38,7 @@ class Lexicon(Channel):
     letters: Tensor  # these two as in `letters.py`
     letter_starts: Tensor
 
-    def __init__(self, config: SWEMConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.config, self.labels = config, len(config.id2label or ())
         rows, weights, letters = config.lexicon_size
@@ -54,7 +49,7 @@ class Lexicon(Channel):
         self.weight, self.bias = nn.Parameter(torch.zeros(weights, 1)), nn.Parameter(torch.zeros(self.labels))
 
     @staticmethod
-    def is_wanted(config: SWEMConfig) -> bool:
+    def is_wanted(config: ModelConfig) -> bool:
         return config.has_lexicon
 
     def initialise(self) -> None:
@@ -75,7 +70,7 @@ class Lexicon(Channel):
             sums.append(by_root(by_text, key_offsets[word_offsets].diff()))
         return by_row(sum(sums[1:], start=sums[0]), self.labels, bool(config.pair_features)) + self.bias
 
-    def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+    def trust(self, config: ModelConfig, ids: Tensor, offsets: Tensor) -> Tensor:
         """An unknown word is as familiar as the share of its runs that have a row, beyond what any letters would."""
         words, word_offsets = whole_words(config, ids, offsets)
         is_unknown = words == (config.unknown_id or 0)

@@ -3,22 +3,19 @@
 Each gives a channel's loss for every row (rows,), or their sum.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
+from .model_config import ModelConfig
 
 
 @dataclass(frozen=True)
-class Goal:
+class LossTargets:
     """What a batch's logits should be."""
 
     labels: Tensor  # class indices (rows,); each label's probability (rows, labels); or numbers (rows,)
@@ -27,14 +24,14 @@ class Goal:
     rarity_weights: Tensor | None = None  # the task's own, likewise; a hinge learns a rare label without them
 
 
-class Demand(NamedTuple):
+class ChannelLoss(NamedTuple):
     """What a channel's loss asks. `Channel` explains these."""
 
     margin: float = 0.0
     is_hinged: bool = False
 
 
-def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
+def _of_classes(config: ModelConfig, logits: Tensor, goal: LossTargets, demand: ChannelLoss, channels: int) -> Tensor:
     labels, margin = goal.labels, demand.margin
     if labels.dim() == 2 and labels.is_floating_point():
         return _of_chances(logits.float(), goal, demand)
@@ -48,19 +45,23 @@ def _of_classes(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, 
     return functional.cross_entropy(logits, labels, reduction="sum" if goal.weights is None else "none")
 
 
-def _of_chances(logits: Tensor, goal: Goal, demand: Demand) -> Tensor:
+def _of_chances(logits: Tensor, goal: LossTargets, demand: ChannelLoss) -> Tensor:
     """The loss that is to be expected if the class is drawn by these probabilities."""
-    chances = goal.labels if goal.class_weights is None else goal.labels * goal.class_weights
+    soft_labels = goal.labels if goal.class_weights is None else goal.labels * goal.class_weights
     if demand.is_hinged:
-        return _soft_hinges(logits, chances, chances.sum(1, keepdim=True) - chances, demand.margin)
-    return -(chances * (logits - demand.margin * goal.labels).log_softmax(1)).sum(1)
+        return _soft_hinges(logits, soft_labels, soft_labels.sum(1, keepdim=True) - soft_labels, demand.margin)
+    return -(soft_labels * (logits - demand.margin * goal.labels).log_softmax(1)).sum(1)
 
 
-def _of_label_sets(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
+def _of_label_sets(
+    config: ModelConfig, logits: Tensor, goal: LossTargets, demand: ChannelLoss, channels: int
+) -> Tensor:
     logits, weights = logits.float() + _offsets(config, logits), goal.class_weights
     if demand.is_hinged:
-        chances = goal.labels.float()
-        return _soft_hinges(logits, chances if weights is None else chances * weights, 1 - chances, demand.margin)
+        soft_labels = goal.labels.float()
+        return _soft_hinges(
+            logits, soft_labels if weights is None else soft_labels * weights, 1 - soft_labels, demand.margin
+        )
     if goal.rarity_weights is not None:
         weights = goal.rarity_weights if weights is None else goal.rarity_weights * weights
     loss = functional.binary_cross_entropy_with_logits
@@ -77,19 +78,19 @@ def _soft_hinges(logits: Tensor, yes: Tensor, no: Tensor, margin: float) -> Tens
     return (yes * (margin - logits).relu().square() + no * (margin + logits).relu().square()).sum(1) / (2 * margin**2)
 
 
-def _of_numbers(config: SWEMConfig, logits: Tensor, goal: Goal, demand: Demand, channels: int) -> Tensor:
+def _of_numbers(config: ModelConfig, logits: Tensor, goal: LossTargets, demand: ChannelLoss, channels: int) -> Tensor:
     targets = (goal.labels.float().view(logits.shape) - _offsets(config, logits)) / config.target_scale
     return (channels * logits.float() - targets).square().sum(1) / 2  # each channel gives its share of the sum
 
 
-def _offsets(config: SWEMConfig, logits: Tensor) -> Tensor | float:
+def _offsets(config: ModelConfig, logits: Tensor) -> Tensor | float:
     if config.target_offsets is None:
         return 0.0
     # A blocking copy would wait for the device. Under MPS, no other is safe.
     return torch.tensor(config.target_offsets, dtype=torch.float32).to(logits.device, non_blocking=not logits.is_mps)
 
 
-_LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, Demand, int], Tensor]] = {
+_LOSSES: dict[str | None, Callable[[ModelConfig, Tensor, LossTargets, ChannelLoss, int], Tensor]] = {
     None: _of_classes,
     "single_label_classification": _of_classes,
     "multi_label_classification": _of_label_sets,
@@ -97,7 +98,9 @@ _LOSSES: dict[str | None, Callable[[SWEMConfig, Tensor, Goal, Demand, int], Tens
 }
 
 
-def channel_loss(config: SWEMConfig, channels: Sequence[Tensor], demands: Sequence[Demand], goal: Goal) -> Tensor:
+def channel_loss(
+    config: ModelConfig, channels: Sequence[Tensor], demands: Sequence[ChannelLoss], goal: LossTargets
+) -> Tensor:
     """The sum of each channel's own loss. Under one joint loss, the faster learner would starve the other."""
     loss, pairs = _LOSSES[config.problem_type], zip(channels, demands, strict=True)
     losses = [loss(config, logits, goal, demand, len(channels)) for logits, demand in pairs]

@@ -19,7 +19,8 @@ from .convolution import Convolution  # noqa: F401
 from .heads import ClassifierHead  # noqa: F401
 from .letters import letter_runs  # noqa: F401
 from .lexicon import Lexicon  # noqa: F401
-from .losses import Goal
+from .losses import LossTargets
+from .model_config import ModelConfig
 from .networks import CHANNELS, Classifier, Encoder, initialise
 from .ngrams import NgramChannel  # noqa: F401
 from .overlap import Overlap  # noqa: F401
@@ -49,10 +50,14 @@ class SWEMPreTrainedModel(PreTrainedModel):
         initialise(self.config, module)
 
 
-class SWEMModel(Encoder, SWEMPreTrainedModel):
+class SWEMModel(Encoder, SWEMPreTrainedModel):  # type: ignore[misc]
     """Gives each text a vector, as `pooler_output`."""
 
     _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in CHANNELS]  # noqa: RUF012
+
+    def __init__(self, config: SWEMConfig) -> None:
+        super().__init__(config, config)
+        self.post_init()
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool | None = None, **unused: Any
@@ -64,11 +69,14 @@ class SWEMModel(Encoder, SWEMPreTrainedModel):
         return output.to_tuple() if return_dict is False else output
 
 
-class SWEMForSequenceClassification(Classifier, SWEMPreTrainedModel):
+class SWEMForSequenceClassification(Classifier, SWEMPreTrainedModel):  # type: ignore[misc]
     """Gives each text, or each pair, its `logits`."""
 
-    encoder_class = SWEMModel
     accepts_loss_kwargs = False  # tells `transformers.Trainer` that the loss is a plain mean over the batch
+
+    def __init__(self, config: SWEMConfig) -> None:
+        super().__init__(config, SWEMModel(config), config)
+        self.post_init()
 
     def forward(
         self,
@@ -85,7 +93,13 @@ class SWEMForSequenceClassification(Classifier, SWEMPreTrainedModel):
         else:
             texts = unpad(input_ids, attention_mask)
         channels = self.channels(*texts)
-        loss = None if labels is None else self.loss_of(channels, Goal(labels))
+        loss = None if labels is None else self.loss_of(channels, LossTargets(labels))
         fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels, *texts)}
         output = SequenceClassifierOutput(**fields)
         return output.to_tuple() if return_dict is False else output
+
+
+def new_pretrained_model(config: ModelConfig, has_head: bool) -> SWEMModel | SWEMForSequenceClassification:
+    """`networks.new_model`, as a `PreTrainedModel`."""
+    model_class = SWEMForSequenceClassification if has_head else SWEMModel
+    return model_class(SWEMConfig(**config.saved_values()))

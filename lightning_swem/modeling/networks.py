@@ -1,9 +1,9 @@
 """The models' layers and arithmetic: an encoder from word vectors to a text's vector, and a classifier over it.
 
-Each is completed by a second base class, which takes the config and has `post_init`. In `modeling_swem.py` that is
-`PreTrainedModel`. Importing it takes seconds, so the `train` command uses a bare one.
+They are plain torch modules, so that `train` need not import `transformers`, which takes seconds.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +18,8 @@ from .compression import PackedTable
 from .convolution import Convolution
 from .heads import ClassifierHead, dropout
 from .lexicon import Lexicon
-from .losses import Demand, Goal, channel_loss
+from .losses import ChannelLoss, LossTargets, channel_loss
+from .model_config import ModelConfig
 from .ngrams import NgramChannel
 from .overlap import Overlap
 from .pooling import pool
@@ -34,7 +35,7 @@ CHANNELS: dict[str, type[Channel]] = {
 }
 
 
-def initialise(config: Any, module: nn.Module) -> None:
+def initialise(config: ModelConfig, module: nn.Module) -> None:
     """Fill the tensors that this part of a new model holds itself."""
     if isinstance(module, nn.Embedding) and config.encoder == "vlae":
         init.zeros_(module.weight)  # which marks a word that gets no pretrained vector
@@ -57,15 +58,16 @@ def initialise(config: Any, module: nn.Module) -> None:
 
 
 class Encoder(nn.Module):
-    config: Any
-    post_init: Any
+    """From token ids to a vector for each text."""
 
     # VLAE's alone
     codebook: Tensor  # (clusters, embedding_dim)
     word_clusters: Tensor  # (vocab_size,); -1 for a word without a vector
 
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
+    def __init__(self, config: ModelConfig, *base_arguments: object) -> None:
+        """`base_arguments` are for a subclass's other base, `PreTrainedModel`."""
+        super().__init__(*base_arguments)
+        self.config = config
         is_vlae, width = config.encoder == "vlae", config.embedding_dim
         frozen = is_vlae or config.embedding_mode == "frozen"
         self.embed_tokens: Any = (
@@ -85,7 +87,6 @@ class Encoder(nn.Module):
             self.composition = Recurrence(width, config.state_dim, config.bidirectional, config.pooling)
         elif config.encoder != "swem":
             raise ValueError(f"This model has the unknown encoder {config.encoder!r}; upgrade lightning-swem.")
-        self.post_init()
 
     @property
     def autoencoder_weight(self) -> Tensor | None:
@@ -127,23 +128,20 @@ class Encoder(nn.Module):
 class Classifier(nn.Module):
     """The encoder, and the config's channels as attributes by their names. One that the model lacks is None."""
 
-    config: Any
-    post_init: Any
-    encoder_class: type[Encoder]
-    head: Any
-    ngrams: Any
-    lexicon: Any
-    overlap: Any
-    alignment: Any
+    head: ClassifierHead
+    ngrams: NgramChannel
+    lexicon: Lexicon
+    overlap: Overlap
+    alignment: Alignment
 
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
-        self.swem = self.encoder_class(config)
+    def __init__(self, config: ModelConfig, encoder: Encoder, *base_arguments: object) -> None:
+        super().__init__(*base_arguments)
+        self.config = config
+        self.swem = encoder
         if unknown := [name for name in config.channel_names if name not in CHANNELS]:
             raise ValueError(f"This model has the unknown channel {unknown[0]!r}; upgrade lightning-swem.")
         for name, kind in CHANNELS.items():
             setattr(self, name, kind(config) if name in config.channel_names else None)
-        self.post_init()
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Each channel's logits (rows, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
@@ -157,9 +155,9 @@ class Classifier(nn.Module):
         )
         return [(channel, (ids, offsets) if channel.reads_letters else words) for channel in channels]
 
-    def loss_of(self, channels: list[Tensor], goal: Goal) -> Tensor:
+    def loss_of(self, channels: list[Tensor], goal: LossTargets) -> Tensor:
         kinds = [getattr(self, name) for name in self.config.channel_names]
-        return channel_loss(self.config, channels, [Demand(kind.margin, kind.is_hinged) for kind in kinds], goal)
+        return channel_loss(self.config, channels, [ChannelLoss(kind.margin, kind.is_hinged) for kind in kinds], goal)
 
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """The model's logits (rows, labels): its channels' weighted sum which, outside training, is calibrated."""
@@ -177,3 +175,23 @@ class Classifier(nn.Module):
         if self.training or not config.logit_damping:
             return logits
         return logits / (1 + config.logit_damping * (logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)))
+
+
+Model = Encoder | Classifier
+
+
+def encoder_of(model: Model) -> Encoder:
+    return model.swem if isinstance(model, Classifier) else model
+
+
+def new_model(config: ModelConfig, has_head: bool) -> Model:
+    """An initialised model. From one seed, it has the same weights as its `PreTrainedModel`."""
+    initialise_part = partial(initialise, config)
+    encoder = Encoder(config).apply(initialise_part)
+    if not has_head:
+        return encoder
+    classifier = Classifier(config, encoder)
+    for channel in classifier.children():
+        if channel is not encoder:
+            channel.apply(initialise_part)
+    return classifier

@@ -1,9 +1,5 @@
 """A linear classifier over hashed runs of token ids. It sees the short phrases ("not good") that pooling loses."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,11 +7,9 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .compression import PackedTable
+from .model_config import ModelConfig
 from .pooling import bag
 from .words import offsets_after, whole_words, word_starts
-
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
 # Saved weights depend on all these numbers.
@@ -28,7 +22,7 @@ def hashed(state: Tensor, ids: Tensor | int) -> Tensor:
     return (state + ids + 1) * _MULTIPLIER % MODULUS
 
 
-def hashed_words(config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+def hashed_words(config: ModelConfig, ids: Tensor, offsets: Tensor) -> Tensor:
     """(words,): each word's id or, if it is spelled out, a hash of its spelling.
 
     So a word can have weights of its own without standing in the vocabulary.
@@ -51,7 +45,7 @@ class NgramChannel(Channel):
     With `edges`, two more runs join a text's first and last tokens to its ends.
     """
 
-    def __init__(self, config: SWEMConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.order, self.edges, self.margin = config.ngram_order, config.ngram_edges, config.ngram_margin
         self.labels, self.is_paired = len(config.id2label or ()), bool(config.pair_features)
@@ -60,7 +54,7 @@ class NgramChannel(Channel):
             self.weight = nn.Parameter(torch.zeros(config.ngram_buckets, self.labels * config.ngram_sides))
 
     @staticmethod
-    def is_wanted(config: SWEMConfig) -> bool:
+    def is_wanted(config: ModelConfig) -> bool:
         return config.has_ngram_table
 
     def initialise(self) -> None:

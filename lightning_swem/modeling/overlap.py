@@ -1,9 +1,5 @@
 """The overlap channel: what each text of a pair shares with the other, and what it has alone. It needs no vectors."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,15 +7,12 @@ from torch.nn import functional
 from .channel import Channel
 from .compatibility import init
 from .compression import PackedTable
-from .description import MEASURES, OVERLAP_UNITS
 from .letters import letter_runs
+from .model_config import MEASURES, OVERLAP_UNITS, ModelConfig
 from .ngrams import EDGE, MODULUS, PRIME, by_root, by_row, hashed
 from .pairs import match
 from .pooling import bag
 from .words import offsets_after, trust, whole_words, word_starts
-
-if TYPE_CHECKING:
-    from .configuration_swem import SWEMConfig
 
 _RUN, _STEM_RUNS = 3, 3  # letters in a run; the first three runs hold a word's first four letters
 
@@ -37,7 +30,7 @@ class Overlap(Channel):
     letter_starts: Tensor
     commonness: Tensor  # (vocab_size,): from 0, for a word that no training text had, to 1 for one that all had
 
-    def __init__(self, config: SWEMConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.config, self.labels = config, len(config.id2label or ())
         self.register_buffer("letters", torch.zeros(config.overlap_letters, dtype=torch.uint8))
@@ -49,7 +42,7 @@ class Overlap(Channel):
             self.weight = nn.Parameter(torch.zeros(config.overlap_buckets, self.labels * config.ngram_sides))
 
     @staticmethod
-    def is_wanted(config: SWEMConfig) -> bool:
+    def is_wanted(config: ModelConfig) -> bool:
         return config.overlap_buckets > 0
 
     def initialise(self) -> None:
@@ -68,7 +61,7 @@ class Overlap(Channel):
         features = match(measures.to(self.hidden.weight.dtype), self.config.side_features)
         return by_row(sums, self.labels, True) + self.output(functional.relu(self.hidden(features)))
 
-    def trust(self, config: SWEMConfig, ids: Tensor, offsets: Tensor) -> Tensor:
+    def trust(self, config: ModelConfig, ids: Tensor, offsets: Tensor) -> Tensor:
         """It compares unknown words as well as any."""
         words, word_offsets = whole_words(config, ids, offsets)
         return trust(config, torch.ones_like(words), word_offsets)

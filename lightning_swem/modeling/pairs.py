@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .description import PAIR_FEATURES
+from .model_config import PAIR_FEATURES
 from .pooling import unpad
 
 

@@ -58,12 +58,12 @@ class Recurrence(nn.Module):
         firsts, stride = (offsets[1:] - 1, -1) if direction else (offsets[:-1].clone(), 1)
 
         def read(step: Tensor, state: Tensor, memory: Tensor, total: Tensor) -> tuple[Tensor, ...]:
-            goes_on = step < lengths  # (texts, 1)
-            gates = functional.embedding((firsts + stride * step) * goes_on[:, 0], inputs) + state @ weight.T
+            warm_start = step < lengths  # (texts, 1)
+            gates = functional.embedding((firsts + stride * step) * warm_start[:, 0], inputs) + state @ weight.T
             enter, keep, candidate, show = gates.chunk(4, dim=1)
             memory = keep.sigmoid() * memory + enter.sigmoid() * candidate.tanh()
-            state = torch.where(goes_on, show.sigmoid() * memory.tanh(), state)
-            return step + 1, state, memory, total + state * goes_on
+            state = torch.where(warm_start, show.sigmoid() * memory.tanh(), state)
+            return step + 1, state, memory, total + state * warm_start
 
         start = (offsets.new_zeros(()), *(inputs.new_zeros(lengths.shape[0], lstm.hidden_size) for _ in range(3)))
         _, last, _, total = torch.while_loop(lambda step, *_: (step < lengths).any(), read, start)

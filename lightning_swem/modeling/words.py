@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .description import Description
+from .model_config import ModelConfig
 
 SPACE = 0x20
 
@@ -19,7 +19,7 @@ def is_trailing(byte: Tensor) -> Tensor:
     return (byte >= 0x80) & (byte < 0xC0)
 
 
-def word_starts(config: Description, ids: Tensor, offsets: Tensor) -> Tensor:
+def word_starts(config: ModelConfig, ids: Tensor, offsets: Tensor) -> Tensor:
     """(tokens,) bool: whether each id opens a word."""
     if config.first_byte_id is None:
         return torch.ones_like(ids, dtype=torch.bool)
@@ -29,7 +29,7 @@ def word_starts(config: Description, ids: Tensor, offsets: Tensor) -> Tensor:
     return ~continues | opens_text[:-1]
 
 
-def whole_words(config: Description, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+def whole_words(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """The ragged batch with one id for each word, which for a spelled one is the unknown id."""
     if config.first_byte_id is None:
         return ids, offsets
@@ -44,7 +44,7 @@ def offsets_after(counts: Tensor, offsets: Tensor) -> Tensor:
     return functional.pad(counts.cumsum(0), (1, 0))[offsets]
 
 
-def trust(config: Description, familiarity: Tensor, offsets: Tensor) -> Tensor:
+def trust(config: ModelConfig, familiarity: Tensor, offsets: Tensor) -> Tensor:
     """(rows, 1) from each word's `familiarity` (words,), of 0 to 1. It is 1 for a row that is half familiar or more."""
     bounds = offsets[:: 2 if config.pair_features else 1]
     sums = functional.embedding_bag(

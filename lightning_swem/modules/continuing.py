@@ -18,7 +18,7 @@ from lightning_swem.core.options import char_ngrams, plain
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.inference.predictor import checked_network
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.description import FORMAT_VERSION
+from lightning_swem.modeling.model_config import FORMAT_VERSION
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.modules.restoring import DROPOUTS
 from lightning_swem.pretrained.vectors import resolve_vectors
@@ -65,7 +65,7 @@ class Continuation:
     @staticmethod
     def open(builder: Builder, saved: Artifact, name: str) -> Model:
         checked_network(saved)
-        builder.options = replace(builder.options, goes_on=True)
+        builder.options = replace(builder.options, warm_start=True)
         shape, fields = builder.plan(None).shape, json.loads(saved.files[CONFIG_FILE])
         fields |= {"compression": None, "positive_label": builder.positive_label}
         try:

@@ -26,7 +26,7 @@ from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
 from lightning_swem.data.token_cache import encoded
-from lightning_swem.distillation.lessons import with_teacher, without_teacher
+from lightning_swem.distillation.pseudo_labels import with_teacher, without_teacher
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.tasks import chosen_task
 from lightning_swem.text.rules import Rules
@@ -148,15 +148,15 @@ class TextDataModule(lightning.LightningDataModule):
             return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
 
         sources = [self._source, self._labels, self._unlabeled]
-        splits, lessons = parsed_once(sources, [self._reading, schema], parse), None
+        splits, labeller = parsed_once(sources, [self._reading, schema], parse), None
         if self._teacher is not None:
             is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
             accelerator = "cpu" if is_on_cpu else choose_accelerator()
-            splits, lessons = with_teacher(splits, self._teacher, self._named_classes, schema.task, accelerator)
+            splits, labeller = with_teacher(splits, self._teacher, self._named_classes, schema.task, accelerator)
         elif labels_unlabeled and self._unlabeled is not None:
-            splits, lessons = without_teacher(splits)
+            splits, labeller = without_teacher(splits)
         corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
-        corpus.learn_from(lessons)
+        corpus.learn_from(labeller)
         return corpus
 
     def serve(self, tokenizer: Tokenizer | None, labels: list[Label] | None, plan: Schedule, embedder: bool) -> None:

@@ -28,9 +28,8 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import ENCODER_OPTIONS, check_options, plain
 from lightning_swem.data.sources import name_of
-from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.losses import Demand, channel_loss
-from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
+from lightning_swem.modeling.losses import ChannelLoss, channel_loss
+from lightning_swem.modeling.modeling_swem import new_pretrained_model
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.modules import callbacks, restoring
 from lightning_swem.modules.continuing import Continuation, saved_arguments
@@ -39,7 +38,6 @@ from lightning_swem.modules.stages import Stages, has_codebook
 from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices, fused, inputs, learners, pruning, publishing, steps
-from lightning_swem.training.bare import Kinds
 from lightning_swem.training.builder import Builder, classifier_of, encoder_of, has_head
 from lightning_swem.training.decay import decay_of
 from lightning_swem.training.journal import Circumstances, Journal, construction
@@ -48,7 +46,7 @@ from lightning_swem.training.ranks import (
     attached_trainer,
     callbacks_of,
     is_first_rank,
-    is_taught,
+    is_pseudo_labelled,
     running,
     scored_loader,
 )
@@ -57,7 +55,6 @@ from lightning_swem.training.scorekeeper import Scorekeeper
 # A checkpoint holds the tokenizer, table and codebook themselves, so that it opens where their sources are gone.
 UNSAVED_ARGUMENTS = ("tokenizer", "vectors", "codebook")
 _NEEDLESS_FOR_ONNX = ("dynamo", "dynamic_axes", "dynamic_shapes", "export_params", "verbose")
-_KINDS = Kinds(SWEMConfig, SWEMModel, SWEMForSequenceClassification)
 _ACTIVATIONS: dict[str, Any] = {"Softmax": partial(torch.softmax, dim=1), "Sigmoid": torch.sigmoid}
 
 
@@ -74,7 +71,7 @@ class TextModule(lightning.LightningModule):
         sources = {name: given.pop(name) for name in UNSAVED_ARGUMENTS if name in given}
         self.encoder_name, self._arguments = encoder, {name: plain(value) for name, value in given.items()}
         sizes = {name: given.pop(name) for name in ("vocab_size", "labels", "num_labels")}
-        self.builder = Builder(_KINDS, Options(encoder=encoder, **plain(given), **sources), **sizes)
+        self.builder = Builder(new_pretrained_model, Options(encoder=encoder, **plain(given), **sources), **sizes)
         self.model: Any = self.builder.start(lent)  # the PreTrainedModel; None until the vocabulary is known
         self.learning_rate = self.plan.learning.learning_rate  # Lightning's Tuner sets this
         self._journal = Journal()
@@ -331,7 +328,7 @@ class TextModule(lightning.LightningModule):
         if self._has_own_forward:  # its logits are the ones to train, as one channel
             logits = self(**texts)
             logits = (logits - logits.new_tensor(config.target_offsets or 0)) / config.target_scale
-            return self._checked_loss(channel_loss(config, [logits], [Demand()], goal), batch, len(labels))
+            return self._checked_loss(channel_loss(config, [logits], [ChannelLoss()], goal), batch, len(labels))
         self._fitted_encoder()
         loss = steps.loss(self.model, *self._ragged(texts), goal, self._ready_tables())
         return self._checked_loss(loss, batch, len(labels))
@@ -363,7 +360,7 @@ class TextModule(lightning.LightningModule):
         trainer, rehearses = attached_trainer(self), self._continuation and self._continuation.rehearsal
         is_fitting = trainer and trainer.state.fn == "fit" and not trainer.sanity_checking
         if is_fitting and has_head(self.model) and not self._has_own_forward and not rehearses:
-            self._scorekeeper = self._new_pass(calibrates=not is_taught(scored_loader(trainer, 0)))
+            self._scorekeeper = self._new_pass(calibrates=not is_pseudo_labelled(scored_loader(trainer, 0)))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._score(batch, dataloader_idx)

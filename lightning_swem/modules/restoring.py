@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_swem.artifact.config import Config
 from lightning_swem.core.errors import InputError
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.description import FORMAT_VERSION, Calibration, Shape
+from lightning_swem.modeling.model_config import FORMAT_VERSION, Calibration, Shape
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Builder, Model, has_head
@@ -24,7 +24,7 @@ DROPOUTS = ("embedding_dropout", "head_dropout")  # a module's own override thos
 def packed_state(builder: Builder, model: Model | None) -> Tensor:
     """What it takes to rebuild the model, as JSON bytes."""
     state = {
-        "config": model.config.to_diff_dict() if model else None,
+        "config": model.config.saved_values() if model else None,
         "has_head": has_head(model),
         "has_labels": builder.labels is not None,
         "tokenizer": builder.tokenizer.to_dict() if builder.tokenizer else None,
@@ -50,7 +50,7 @@ def restored(builder: Builder, model: Model | None, state: Tensor) -> Model | No
     builder.task = described.task if saved["has_head"] else builder.task
     if model is not None:
         model.config.update(vars(Calibration.of(config)))  # it changes with every validation, and needs no new model
-        if has_head(model) == saved["has_head"] and model.config.to_diff_dict() == config.to_diff_dict():
+        if has_head(model) == saved["has_head"] and model.config.saved_values() == config.to_diff_dict():
             return model
     new = (SWEMForSequenceClassification if saved["has_head"] else SWEMModel)(config)
     # An optimizer may already hold the parameters, so those that still fit stay the same objects.

@@ -65,10 +65,10 @@ def letter_runs(tokens: Padded, index: Index | Tables, shortest: int, longest: i
 
 def _codes(graph: Graph, data: Value) -> Value:
     """At each character's first byte, its number."""
-    codes, byte, goes_on = data, data, graph("Not", graph("Equal", data, SPACE))
+    codes, byte, warm_start = data, data, graph("Not", graph("Equal", data, SPACE))
     for _ in range(3):
-        goes_on = graph("And", goes_on, is_trailing(graph, byte := _next(graph, byte, 0)))
-        codes = graph("Where", goes_on, graph("Add", graph("Mul", codes, 64), graph("Mod", byte, 64)), codes)
+        warm_start = graph("And", warm_start, is_trailing(graph, byte := _next(graph, byte, 0)))
+        codes = graph("Where", warm_start, graph("Add", graph("Mul", codes, 64), graph("Mod", byte, 64)), codes)
     return codes
 
 

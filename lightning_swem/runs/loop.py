@@ -24,13 +24,13 @@ from lightning_swem.config.statistics import Statistics
 from lightning_swem.core.launch import launched_layout
 from lightning_swem.core.options import pair_features, plain
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
+from lightning_swem.modeling.networks import new_model
 from lightning_swem.runs.arguments import SWEM_DEFAULTS, module_arguments
 from lightning_swem.runs.resuming import CheckpointFile
 from lightning_swem.runs.settings import Settings
 from lightning_swem.runs.trained import Trained
 from lightning_swem.training import fused, learners, steps
-from lightning_swem.training.bare import BARE
 from lightning_swem.training.bare_module import BareModule
 from lightning_swem.training.batches import Batches, batches_of
 from lightning_swem.training.best import Best
@@ -89,7 +89,7 @@ def _module(settings: Settings, corpus: Corpus, vectors: Any) -> BareModule:
     if corpus.is_paired:
         arguments["pair_features"] = pair_features(settings.pair_features or "ordered")
         call = construction("PairMatchingModule", {}, arguments)
-    builder = Builder(BARE, Options(**arguments, vectors=vectors or "none"))
+    builder = Builder(new_model, Options(**arguments, vectors=vectors or "none"))
     builder.follow(settings)
     builder.options = replace(builder.options, batch_size=settings.batch_size, trainer_epochs=plan.schedule.epochs)
     return BareModule(builder, corpus, call)
@@ -159,7 +159,7 @@ class _Loop:
             return
         schedule = self.plan.schedule
         batches = batches_of(self._corpus, "validation", schedule.evaluation_batch_size)
-        scores = self._module.score(batches, "validation", calibrates=not batches.is_taught).scores
+        scores = self._module.score(batches, "validation", calibrates=not batches.is_pseudo_labelled).scores
         if schedule.metric in scores:
             self._scores.append(score := float(np.float32(scores[schedule.metric])))  # as Lightning logs it
             self.best.consider(self._model, self._model.config, self.epochs, score, schedule.slack, is_over)
@@ -175,7 +175,7 @@ class _Loop:
     def _save(self, path: Path) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
         state |= {"step": self.step, "scores": self._scores, "random": torch.get_rng_state()}
-        state["config"] = plain(vars(Description.of(self._model.config)))
+        state["config"] = plain(vars(ModelConfig.of(self._model.config)))
         self._module.journal.save_to(state, self.epochs + 1)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:  # given a path, torch would hide why a write failed

@@ -16,7 +16,7 @@ from lightning_swem.data.repeats import Tokenizing
 from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
-from lightning_swem.modeling.description import Shape
+from lightning_swem.modeling.model_config import Shape
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, train_word2vec, wants_word2vec
@@ -29,7 +29,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 
 if TYPE_CHECKING:
-    from lightning_swem.distillation.lessons import Lessons
+    from lightning_swem.distillation.pseudo_labels import PseudoLabeller
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Materials:
     tokenizer: Tokenizer | None = None
     vectors: WordVectors | None = None  # None too if they are to be trained
     vectors_name: str | None = None  # without its local path
-    lessons: "Lessons | None" = None
+    labeller: "PseudoLabeller | None" = None
 
     @classmethod
     def read(cls, settings: Settings, tables: dict[str, Table]) -> "Materials":
@@ -62,9 +62,9 @@ class Materials:
             rows = replace(rows, vectors_name="word2vec")
         elif vectors := resolve_vectors(settings.vectors):
             rows = replace(rows, vectors=vectors, vectors_name=vectors_name(str(settings.vectors)))
-        elif rows.lessons and (settings.vectors, settings.embedding_dim, settings.from_model) == (None, None, None):
-            vectors = rows.lessons.vectors()
-            rows = replace(rows, vectors=vectors, vectors_name=rows.lessons.name if vectors else None)
+        elif rows.labeller and (settings.vectors, settings.embedding_dim, settings.from_model) == (None, None, None):
+            vectors = rows.labeller.vectors()
+            rows = replace(rows, vectors=vectors, vectors_name=rows.labeller.name if vectors else None)
         if is_labelled and settings.cut:
             parts = cut(rows.labelled_rows(), settings.cut, rows.tokenizing(settings))
             return rows.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
@@ -74,14 +74,14 @@ class Materials:
     def _taught(cls, settings: Settings, splits: dict[str, Split]) -> "Materials":
         if settings.teacher is None and (settings.unlabeled is None or settings.reads_unlabeled()):
             return cls(splits)
-        from lightning_swem.distillation.lessons import with_teacher, without_teacher
+        from lightning_swem.distillation.pseudo_labels import with_teacher, without_teacher
 
         if settings.teacher is None:
-            splits, lessons = without_teacher(splits)
-            return cls(splits, lessons=lessons)
+            splits, labeller = without_teacher(splits)
+            return cls(splits, labeller=labeller)
         task = chosen_task(settings.task, settings.label_separator)
-        splits, lessons = with_teacher(splits, str(settings.teacher), settings.classes, task, settings.accelerator())
-        return cls(splits, lessons=lessons)
+        splits, labeller = with_teacher(splits, str(settings.teacher), settings.classes, task, settings.accelerator())
+        return cls(splits, labeller=labeller)
 
     def tokenizing(self, settings: Settings) -> Tokenizing:
         """How the model will read texts. A learned vocabulary grows, so there its rules tell more than its words."""
@@ -119,7 +119,7 @@ class Materials:
         corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
-        corpus.learn_from(self.lessons)
+        corpus.learn_from(self.labeller)
         corpus.use_tokenizer(self.tokenizer)
         return corpus
 

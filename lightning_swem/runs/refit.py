@@ -13,7 +13,7 @@ from lightning_swem.config.choosing import chance_lead, make_plan
 from lightning_swem.config.statistics import Statistics
 from lightning_swem.core.notices import notice, without_notices
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.description import Calibration
+from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.runs import loop
 from lightning_swem.runs.settings import Settings
 from lightning_swem.runs.trained import Fit, Trained
@@ -26,7 +26,7 @@ _WEIGHTS_WORTH_COLLECTING = 1 << 23  # that takes a few tenths of a second
 def fit_finally(settings: Settings, corpus: Corpus, vectors: Any) -> Trained:
     """The model to keep. Unlabelled texts that had no teacher are set aside if validation shows that they did harm."""
     fitted = _refitted(settings, corpus, vectors)
-    if corpus.teaching is None or corpus.teaching.name or not (validation := fitted.validation()):
+    if corpus.labeller is None or corpus.labeller.name or not (validation := fitted.validation()):
         return fitted
     with without_notices():
         alone = _refitted(settings, corpus.without_teaching(), vectors)

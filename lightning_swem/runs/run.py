@@ -76,8 +76,8 @@ def _run(settings: Settings, read_data: DataReader, command: str | None, announc
         means = {name: fmean(fold.scores[name] for fold in tested) for name in tested[0].scores}
         evaluations = report.evaluations | {"test": Evaluation(data_name, sum(fold.rows for fold in tested), means)}
         report = replace(report, evaluations=evaluations, folds=[fold.scores for fold in tested])
-    if materials.lessons and materials.lessons.model and fitted.is_first_rank:
-        report = fitted.beside_teacher(report, materials.lessons)
+    if materials.labeller and materials.labeller.model and fitted.is_first_rank:
+        report = fitted.beside_teacher(report, materials.labeller)
     if settings.output is not None and fitted.is_first_rank:
         deliver(Path(settings.output), fitted.module.to_artifact(report).files)
     return Outcome(fitted.module, report, fitted.is_first_rank)

@@ -11,7 +11,7 @@ from lightning_swem.runs.settings import Settings
 from lightning_swem.runs.validating import Turn, teacher_report
 
 if TYPE_CHECKING:
-    from lightning_swem.distillation.lessons import Lessons
+    from lightning_swem.distillation.pseudo_labels import PseudoLabeller
     from lightning_swem.modules.module import TextModule
     from lightning_swem.training.bare_module import BareModule
 
@@ -69,9 +69,9 @@ class Trained:
         )
         return replace(report, best_epoch=self.best_epoch, resumed_step=self.resumed_step)
 
-    def beside_teacher(self, report: RunReport, lessons: "Lessons") -> RunReport:
+    def beside_teacher(self, report: RunReport, labeller: "PseudoLabeller") -> RunReport:
         """With the teacher's scores, and the speeds of both."""
-        teacher = teacher_report(lessons, self.corpus, self.turns, self.module.model.config)
+        teacher = teacher_report(labeller, self.corpus, self.turns, self.module.model.config)
         return replace(report, teacher=teacher, speed=self.module.speed())
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from lightning_swem.artifact.markdown import code, table
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modeling.words import word_starts
 from lightning_swem.studies.lab import Lab, outcomes, spread, summarise
 from lightning_swem.studies.presentation import draw_rows, points, score_title
@@ -31,7 +31,7 @@ class ShuffledCorpus(Corpus):
         if name != "train":
             return texts
         owners = np.repeat(np.arange(len(texts)), np.diff(texts.offsets))
-        config = Description(first_byte_id=self.tokenizer().first_byte_id)
+        config = ModelConfig(first_byte_id=self.tokenizer().first_byte_id)
         starts = word_starts(config, torch.tensor(texts.ids), torch.tensor(texts.offsets)).numpy()
         ranks = np.random.default_rng(self._seed).random(len(owners))[starts.cumsum() - 1]  # a word's letters share one
         order = np.lexsort((ranks, owners))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.metrics import ScoredRows
 
 FEWEST_ROWS, SCALES = 20, (0.02, 20.0)
 _NUMBERS_KEPT, _FEWEST_ROWS_KEPT = 1 << 22, 500
@@ -13,19 +13,19 @@ class Sample:
     """A pass's rows, thinned evenly if there are too many to keep."""
 
     def __init__(self) -> None:
-        self._parts: list[Scored] = []
+        self._parts: list[ScoredRows] = []
         self._seen, self._stride = 0, 1
 
-    def add(self, rows: Scored) -> None:
+    def add(self, rows: ScoredRows) -> None:
         kept = slice(-self._seen % self._stride, None, self._stride)
-        self._parts.append(Scored(*(column[kept].copy() for column in rows)))
+        self._parts.append(ScoredRows(*(column[kept].copy() for column in rows)))
         self._seen += len(rows.logits)
         if self._seen // self._stride > max(_FEWEST_ROWS_KEPT, _NUMBERS_KEPT // rows.logits.shape[1]):
-            self._parts, self._stride = [Scored(*(column[::2] for column in self.rows([self])))], 2 * self._stride
+            self._parts, self._stride = [ScoredRows(*(column[::2] for column in self.rows([self])))], 2 * self._stride
 
     @staticmethod
-    def rows(samples: list["Sample"]) -> Scored:
-        return Scored(*map(np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)))
+    def rows(samples: list["Sample"]) -> ScoredRows:
+        return ScoredRows(*map(np.concatenate, zip(*(part for its in samples for part in its._parts), strict=True)))
 
 
 def precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:

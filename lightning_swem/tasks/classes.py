@@ -10,11 +10,11 @@ from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import plain
-from lightning_swem.tasks.chances import Chances, chances_of
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import ClassIndex, Targets, classes_in, every_label
+from lightning_swem.tasks.metrics import MetricState, ScoredRows, share
 from lightning_swem.tasks.ranking import ranking_scores
-from lightning_swem.tasks.tally import Scored, Tally, share
+from lightning_swem.tasks.soft_labels import SoftLabel, soft_labels_of
 from lightning_swem.tasks.task import Task
 
 
@@ -29,8 +29,8 @@ class Verdicts(NamedTuple):
 
 
 class ClassTask(Task):
-    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
-        return list(map(self.from_chances, chances_of(self.probabilities(logits), classes)))
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, SoftLabel]]:
+        return list(map(self.from_soft_label, soft_labels_of(self.probabilities(logits), classes)))
 
     def outputs(self, labels: list[Any], source: str, column: str, at_least: int) -> list[Label]:
         if len(distinct := classes_in(labels, source)) < at_least:
@@ -65,21 +65,21 @@ class ClassTask(Task):
     def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod
-    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A batch's `class_counts`, whether each row is right, and its loss, which is NaN if there can be none."""
 
-    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
-        return ClassTally(self, decisions, positive)
+    def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
+        return ClassMetricState(self, decisions, positive)
 
 
-class ClassTally(Tally):
+class ClassMetricState(MetricState):
     """Macro-F1 is over the classes that occur on either side."""
 
     def __init__(self, task: ClassTask, decisions: Decisions, positive: int | None) -> None:
         super().__init__(len(decisions.labels))
         self._task, self._decisions, self._positive = task, decisions, positive
 
-    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         counts, is_right, losses = self._task.judge(rows, self._decisions)
         self._count(counts)
         logits, targets, weights = rows

@@ -9,13 +9,13 @@ import numpy as np
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.dense import damp
-from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
-from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.classes import ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.tasks.soft_labels import SoftLabel
 from lightning_swem.tasks.task import Tensor, UnfitLabelError
 
 _FEWEST_ROWS_DAMPED = 500
@@ -40,11 +40,11 @@ class Classification(ClassTask):
             return [value if value is None else float(value) for value in values]
         return values
 
-    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+    def from_soft_label(self, soft_labels: SoftLabel) -> tuple[Any, SoftLabel]:
         """They are scaled to add up to 1, since a language model often gives only its likeliest few."""
-        if not (total := sum(chance for _, chance in chances)):
-            return None, chances
-        return max(chances, key=itemgetter(1))[0], tuple((label, chance / total) for label, chance in chances)
+        if not (total := sum(chance for _, chance in soft_labels)):
+            return None, soft_labels
+        return max(soft_labels, key=itemgetter(1))[0], tuple((label, chance / total) for label, chance in soft_labels)
 
     def strata(self, labels: list[Any]) -> list[Any]:
         return labels
@@ -64,7 +64,7 @@ class Classification(ClassTask):
             raise InputError(f"The labels must be class indices from 0 to {classes - 1}, not {found}.")
         return labels.long()
 
-    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+    def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         _, targets, weights = rows
         known, logits = targets < rows.logits.shape[1], rows.logits.astype(float)
         scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
@@ -102,7 +102,7 @@ class Classification(ClassTask):
         confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
         return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
 
-    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         (logits, targets, weights), guesses, labels = rows, rows.logits.argmax(1), rows.logits.shape[1]
         width = max(labels, int(targets.max(initial=0)) + 1)
         parts = ((targets, weights * (guesses == targets)), (guesses, weights), (targets, weights))

@@ -10,7 +10,7 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
 from lightning_swem.kernels.dense import likeliest
-from lightning_swem.modeling.description import Calibration
+from lightning_swem.modeling.model_config import Calibration
 
 _FEW = 20  # labels, which are sooner picked out than all are sorted
 

@@ -10,13 +10,13 @@ import numpy as np
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.kernels.dense import likeliest
-from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.calibration import SCALES, precision_curve
-from lightning_swem.tasks.chances import Chances
-from lightning_swem.tasks.classes import ClassTally, ClassTask, Verdicts
+from lightning_swem.tasks.classes import ClassMetricState, ClassTask, Verdicts
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import SEPARATORS, Targets, every_label, written_list
-from lightning_swem.tasks.tally import Scored, Tally, share
+from lightning_swem.tasks.metrics import MetricState, ScoredRows, share
+from lightning_swem.tasks.soft_labels import SoftLabel
 from lightning_swem.tasks.task import Tensor
 from lightning_swem.text.ragged import Ragged, offsets_of
 
@@ -52,8 +52,8 @@ class MultiLabel(ClassTask):
             value = tuple(filter(None, map(str.strip, value.split(separator))))
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else () if value is None else (value,)
 
-    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
-        return tuple(label for label, chance in chances if chance >= 0.5), chances
+    def from_soft_label(self, soft_labels: SoftLabel) -> tuple[Any, SoftLabel]:
+        return tuple(label for label, chance in soft_labels if chance >= 0.5), soft_labels
 
     def strata(self, labels: list[Any]) -> list[Any]:
         """A row counts for its rarest label."""
@@ -78,7 +78,7 @@ class MultiLabel(ClassTask):
         counts, rows = targets.counts(), len(targets.values)
         return np.cbrt((rows - counts + 1) / (counts + 1))
 
-    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+    def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         (logits, targets, weights), labels = rows, rows.logits.shape[1]
         offsets, marks = np.array(config.target_offsets or np.zeros(labels)), targets[:, :labels] > 0.5
         scale, bias = _platt(centred := logits - offsets, offsets, marks, weights)
@@ -122,7 +122,7 @@ class MultiLabel(ClassTask):
         wanted = int((targets > 0.5).sum())
         return Verdicts(probabilities.ravel(), marks.ravel(), np.zeros(marks.size, bool), wanted, confusions)
 
-    def judge(self, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         (logits, targets, weights), marks, labels = rows, rows.targets > 0.5, rows.logits.shape[1]
         given = np.pad(self.chosen(_sigmoid(logits), decisions), ((0, 0), (0, marks.shape[1] - labels)))
         counts = np.stack([weights @ part for part in (given & marks, given, marks)], axis=1)
@@ -132,18 +132,18 @@ class MultiLabel(ClassTask):
             (np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * targets[:, :labels]).sum(1),
         )
 
-    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
-        return _RankingTally(self, decisions, positive)
+    def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
+        return _RankingMetricState(self, decisions, positive)
 
 
-class _RankingTally(ClassTally):
+class _RankingMetricState(ClassMetricState):
     """With precision and recall among each row's likeliest labels, counted over all rows, as fastText's `test` does."""
 
     def __init__(self, task: ClassTask, decisions: Decisions, positive: int | None) -> None:
         super().__init__(task, decisions, positive)
         self._found = np.zeros((len(_RANKS), 3))  # the right labels, the given ones, and all that were wanted
 
-    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         is_right = np.take_along_axis(rows.targets > 0.5, likeliest(rows.logits, max(_RANKS)), axis=1)
         for found, top in zip(self._found, (is_right[:, :count] for count in _RANKS), strict=True):
             found += rows.weights @ top.sum(1), rows.weights.sum() * top.shape[1], rows.weights @ rows.targets.sum(1)

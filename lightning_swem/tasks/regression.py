@@ -7,12 +7,12 @@ import numpy as np
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.modeling.description import Calibration, Description
+from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES
-from lightning_swem.tasks.chances import Chances
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets, as_number
-from lightning_swem.tasks.tally import Scored, Tally
+from lightning_swem.tasks.metrics import MetricState, ScoredRows
+from lightning_swem.tasks.soft_labels import SoftLabel
 from lightning_swem.tasks.task import Task, Tensor, UnfitLabelError
 
 _MOST_NUMERIC_CLASSES = 20
@@ -34,10 +34,10 @@ class Regression(Task):
             raise UnfitLabelError(value, "a number")
         return number
 
-    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
-        raise UnfitLabelError(dict(chances), "a number")
+    def from_soft_label(self, soft_labels: SoftLabel) -> tuple[Any, SoftLabel]:
+        raise UnfitLabelError(dict(soft_labels), "a number")
 
-    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, SoftLabel]]:
         return [(number, ()) for number in logits[:, 0].tolist()]
 
     def strata(self, labels: list[Any]) -> list[Any]:
@@ -65,7 +65,7 @@ class Regression(Task):
         numbers = np.asarray(targets.values, float)
         return [float(numbers.mean())], float(numbers.std()) or 1.0
 
-    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+    def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         centred = rows.logits - (offsets := np.array(config.target_offsets or [0.0]))
         scale, bias = _line(centred[:, 0], rows.targets.reshape(-1), rows.weights, offsets[0])
         fitted = Calibration(logit_scale=scale * config.target_scale, logit_bias=bias.tolist())
@@ -80,12 +80,12 @@ class Regression(Task):
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, Any]]:
         return [{"label": float(f"{value:.7g}"), "score": None} for value in self.answers(logits, decisions, threshold)]
 
-    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally:
-        return _NumberTally()
+    def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
+        return _RegressionMetricState()
 
 
-class _NumberTally(Tally):
-    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+class _RegressionMetricState(MetricState):
+    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         self._kept.append(tuple(column.reshape(-1).astype(float) for column in rows))
         return self
 

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lightning_swem.core.labels import Label
-from lightning_swem.modeling.description import Calibration, Description
-from lightning_swem.tasks.chances import Chances
+from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.labels import Targets
-from lightning_swem.tasks.tally import Scored, Tally
+from lightning_swem.tasks.metrics import MetricState, ScoredRows
+from lightning_swem.tasks.soft_labels import SoftLabel
 
 Tensor = Any  # a batch's labels, or None; scoring imports no torch
 
@@ -56,11 +56,11 @@ class Task(ABC):
         return list(map({value: self.parse(value, separator) for value in distinct}.__getitem__, values))
 
     @abstractmethod
-    def from_chances(self, chances: Chances) -> tuple[Any, Chances]:
+    def from_soft_label(self, soft_labels: SoftLabel) -> tuple[Any, SoftLabel]:
         """The label that a row's probabilities come to, and those to train on. May raise `UnfitLabelError`."""
 
     @abstractmethod
-    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, Chances]]:
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, SoftLabel]]:
         """The same for each row of a teacher's logits (rows, labels)."""
 
     @abstractmethod
@@ -95,7 +95,7 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def calibrate(self, config: Description, rows: Scored) -> tuple[Calibration, np.ndarray]:
+    def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         """From `uncalibrated` logits, and weights that average 1. Also gives the new logits."""
 
     @abstractmethod
@@ -114,4 +114,4 @@ class Task(ABC):
         return logits[:, index]
 
     @abstractmethod
-    def tally(self, decisions: Decisions, positive: int | None = None) -> Tally: ...
+    def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState: ...

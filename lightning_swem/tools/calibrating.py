@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from lightning_swem.artifact.folder import CONFIG_FILE
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.modeling.description import Calibration
+from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks.calibration import Sample
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.metrics import ScoredRows
 
 AMPLE_ROWS = 200  # on fewer, one confident mistake can sway the scale
 
@@ -16,7 +16,7 @@ def uncalibrated(model: Artifact) -> Artifact:
     return _with(model, model.config.uncalibrated)
 
 
-def calibrated(model: Artifact, batches: Iterable[Scored]) -> Artifact:
+def calibrated(model: Artifact, batches: Iterable[ScoredRows]) -> Artifact:
     """As training does it, from what the `uncalibrated` model gave."""
     sample = Sample()
     for batch in batches:

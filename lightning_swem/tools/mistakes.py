@@ -9,7 +9,7 @@ from lightning_swem.data.splits import Split
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.tally import Scored
+from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tools.rows import sides_by_row, text_fields
 
 _USUAL_ERRORS = 2  # a number counts as wrong if it is off by more than so many times the RMSE
@@ -29,7 +29,7 @@ class Mistakes:
         self._task, self._found = task, list[Mistake]()
         self._rows, self._squares = 0, 0.0
 
-    def add(self, rows: np.ndarray, scored: Scored, decisions: Decisions) -> None:
+    def add(self, rows: np.ndarray, scored: ScoredRows, decisions: Decisions) -> None:
         is_wrong, gaps = _disagreement(self._task, scored, decisions)
         self._rows, self._squares = self._rows + len(gaps), self._squares + float(gaps @ gaps)
         records = self._task.records(scored.logits[is_wrong], decisions, None)
@@ -52,7 +52,7 @@ def rows_of(mistakes: Sequence[Mistake], split: Split, places: Sequence[int]) ->
         yield {"row": places[mistake.row], **text_fields(sides), "label": given}
 
 
-def _disagreement(task: Task, rows: Scored, decisions: Decisions) -> tuple[np.ndarray, np.ndarray]:
+def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray]:
     """Whether the model's answer differs from the label, and the gap; each (rows,)."""
     logits, targets = rows.logits.astype(float), rows.targets  # in float32, the worst gaps would all round to 1
     if not isinstance(task, ClassTask):

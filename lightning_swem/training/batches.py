@@ -42,7 +42,7 @@ class Batches:
     sides: int = 1  # the texts in a row
     columns: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # more arrays (rows,), such as `groups`
     data_name: str | None = None  # what a model card calls the data
-    is_taught: bool = False  # its labels are a teacher's, so they show only agreement, and calibrate nothing
+    is_pseudo_labelled: bool = False  # its labels are a teacher's, so they show only agreement, and calibrate nothing
     by_length: bool = False  # rows of similar length go together, which changes their order even without a seed
     already_served: Callable[[], int] = int  # says, when an epoch starts, how many of its batches a resumed run has had
     _epoch = 0
@@ -106,7 +106,7 @@ class Batches:
         generator = torch.Generator().manual_seed(self.seed or 0)  # or each pass would draw from dropout's
         size, shuffles, rows = max(1, self.size // self.world_size), self.seed is not None, cast(Any, self.rows)
         loader = DataLoader(rows, batch_size=size, shuffle=shuffles, collate_fn=self._batch, generator=generator)
-        vars(loader).update(data_name=self.data_name, is_taught=self.is_taught)
+        vars(loader).update(data_name=self.data_name, is_pseudo_labelled=self.is_pseudo_labelled)
         return loader
 
 
@@ -128,5 +128,5 @@ def batches_of(
             "groups": None if name == "train" else split.group_indices(),
             "sample_weight": split.relative_weights() if weighted else None,
         },
-        is_taught=split.is_taught,
+        is_pseudo_labelled=split.is_pseudo_labelled,
     )

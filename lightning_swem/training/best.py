@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_swem.modeling.description import Calibration
+from lightning_swem.modeling.model_config import Calibration
 
 
 class Best:

@@ -17,7 +17,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label, positive_index
 from lightning_swem.core.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.description import Description, Shape
+from lightning_swem.modeling.model_config import ModelConfig, Shape
 from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
@@ -26,7 +26,6 @@ from lightning_swem.tasks import CLASSIFICATION, chosen_task
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import learners
-from lightning_swem.training.bare import Kinds
 from lightning_swem.training.codebook import SavedCodebook
 from lightning_swem.training.pretrained import copy_vectors, fit_encoder, fit_head
 from lightning_swem.training.ranks import from_first_rank
@@ -45,7 +44,7 @@ def has_head(model: Model | None) -> bool:
 def encoder_of(model: Model | None) -> Any:
     if model is None:
         raise InputError("The module has no vocabulary; fit it on a TextDataModule, or pass vocab_size or tokenizer.")
-    return model.base_model
+    return getattr(model, "swem", model)
 
 
 def classifier_of(model: Model | None) -> Any:
@@ -54,7 +53,7 @@ def classifier_of(model: Model | None) -> Any:
     return model
 
 
-def encoder_options(config: Description) -> dict[str, Any]:
+def encoder_options(config: ModelConfig) -> dict[str, Any]:
     """Those that an encoder's weights have fixed."""
     own = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder]) - {
         "head_layers",
@@ -77,13 +76,13 @@ class Builder:
 
     def __init__(
         self,
-        kinds: Kinds,
+        new_model: Any,
         options: Options,
         vocab_size: int | None = None,
         labels: Any = None,
         num_labels: int | None = None,
     ) -> None:
-        self._kinds = kinds
+        self._new_model = new_model
         self.is_paired, self.task = options.pair_features is not None, chosen_task(options.task)
         self.tokenizer = resolve_tokenizer(options.tokenizer)
         if self.tokenizer and self.is_paired:
@@ -127,7 +126,7 @@ class Builder:
         """How data must be read to suit the model, if that is known yet."""
         if self.task is None:
             return None
-        saved = model.config if model is not None and self.labels else Description()
+        saved = model.config if model is not None and self.labels else ModelConfig()
         return Config(problem_type=self.task.problem_type, columns=saved.columns, label_separator=saved.label_separator)
 
     def start(self, lent: Model | None) -> Model | None:
@@ -171,7 +170,7 @@ class Builder:
         if has_head(model) and self.tokenizer and self._met != (corpus.key, id(model)):
             if config.doubts and config.tie_breaks is None:
                 config.tie_breaks = train.task.tie_breaks(corpus.targets("train"))
-            learners.meet(model, self.tokenizer, corpus)
+            learners.fit_features(model, self.tokenizer, corpus)
             self._met = corpus.key, id(model)
         return model
 
@@ -198,9 +197,9 @@ class Builder:
             positive_index(config.positive_label, classes)
 
     def _ready_vectors(self, model: Model | None, corpus: Corpus, trainer: "Trainer | None") -> None:
-        if corpus.teaching and (model, self.vectors, self.options.embedding_dim) == (None, None, None):
-            self.vectors = corpus.teaching.vectors()
-            self.vectors_name = self.vectors and corpus.teaching.name
+        if corpus.labeller and (model, self.vectors, self.options.embedding_dim) == (None, None, None):
+            self.vectors = corpus.labeller.vectors()
+            self.vectors_name = self.vectors and corpus.labeller.name
         # A module that is built from its arguments may get its vectors by hand.
         if model is None and self.options.embedding_mode == "frozen" and self.vectors in (None, "none"):
             raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
@@ -237,28 +236,33 @@ class Builder:
         self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
         config = self._new_config(outputs)
         config.word_scale = word_scale
-        model: Any = self._kinds.classifier(config) if outputs else encoder or self._kinds.encoder(config)
+        model: Any = self._new_model(config, bool(outputs)) if outputs or encoder is None else encoder
+        config = type(encoder.config)(**config.saved_values()) if model is encoder else model.config
         if encoder is not None:
             encoder.config = config
             if outputs:
                 model.swem = encoder
         ids = corpus.word_ids("train") if corpus and (vectors or config.standardised) else None
         if vectors and self.tokenizer:
-            table = model.get_input_embeddings().weight
+            table = encoder_of(model).embed_tokens.weight
             found, self.vector_coverage = copy_vectors(table, self.tokenizer, vectors, ids)
             if self.plan(None).learning.follows_vectors:
-                fit_encoder(model.base_model, found, ids)
+                fit_encoder(encoder_of(model), found, ids)
         if config.standardised and outputs:
             fit_head(model, ids)
         if outputs and config.has_lexicon and self.tokenizer is None:
             raise InputError("char_ngrams reads the letters of words, so it needs a tokenizer, not just vocab_size.")
         if corpus is None and self.tokenizer:
-            learners.meet(model, self.tokenizer, None)
+            learners.fit_features(model, self.tokenizer, None)
         return self.prepared(model)
 
     def _new_config(self, outputs: int | None) -> Any:
-        config = self._kinds.config(**vars(self.plan(None).shape), positive_label=self.positive_label)
-        config.update(labels_to_config(self.labels) if self.labels else {"num_labels": outputs or 2})
+        config = ModelConfig(**vars(self.plan(None).shape), positive_label=self.positive_label)
+        config.update(
+            labels_to_config(self.labels)
+            if self.labels
+            else labels_to_config([f"LABEL_{index}" for index in range(outputs or 2)])
+        )
         config.update({"problem_type": (self.task or CLASSIFICATION).problem_type})
         config.first_byte_id = self.tokenizer.first_byte_id if self.tokenizer else None
         config.unknown_id = _unknown_id(self.tokenizer)

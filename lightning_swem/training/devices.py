@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from lightning_swem.kernels.ragged import distinct_rows
 from lightning_swem.kernels.runtime import I32, I64
-from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.training.device_internals import stored_rows
 
 ACCELERATORS = ("cuda",)  # those that have sparse tensors
@@ -35,8 +35,8 @@ def send_indices(device: torch.device, *arrays: I32 | I64) -> list[Tensor]:
     return [send(torch.from_numpy(array), device).long() for array in arrays]
 
 
-def sent_goal(goal: Goal, device: torch.device) -> Goal:
-    return Goal(**{name: send(part, device) for name, part in vars(goal).items() if part is not None})
+def sent_goal(goal: LossTargets, device: torch.device) -> LossTargets:
+    return LossTargets(**{name: send(part, device) for name, part in vars(goal).items() if part is not None})
 
 
 def touched(ids: I32, table_rows: int) -> tuple[I64, I32]:

@@ -16,7 +16,7 @@ from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
 from lightning_swem.kernels.ragged import group_by_row
 from lightning_swem.kernels.runtime import I32, I64
 from lightning_swem.modeling.aggregation import Autoencoder
-from lightning_swem.modeling.description import Description
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modeling.networks import Encoder
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.training.eager import uncompiled
@@ -74,7 +74,7 @@ def aggregates(encoder: Encoder, ids: Tensor, offsets: Tensor) -> tuple[Tensor, 
     return torch.from_numpy(means), torch.from_numpy(counts)
 
 
-def whole_words(config: Description, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+def whole_words(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """That of `modeling/words.py`, on a CPU."""
     if config.first_byte_id is None:
         return ids, offsets

@@ -18,7 +18,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.builder import Builder, Model, has_head
 from lightning_swem.training.pruning import without_masks
 from lightning_swem.training.publishing import bare_artifact, scoring_speed, with_report
-from lightning_swem.training.ranks import is_taught
+from lightning_swem.training.ranks import is_pseudo_labelled
 from lightning_swem.training.scorekeeper import Figures
 from lightning_swem.training.threads import thread_count
 
@@ -52,7 +52,7 @@ class Journal:
         rows = len(corpus.splits["train"]) if corpus else 0
         unlabeled = len(corpus.splits.get("unlabeled", ())) if corpus and builder.reads_unlabeled else 0
         taught = int((~corpus.splits["train"].is_own()).sum()) if corpus else 0
-        if corpus and corpus.teaching and not corpus.teaching.name:  # they taught themselves
+        if corpus and corpus.labeller and not corpus.labeller.name:  # they taught themselves
             unlabeled = rows - len(corpus.given_rows)
             rows, taught = rows - unlabeled, taught - unlabeled
         self._clock, self._speed = perf_counter(), None
@@ -65,7 +65,7 @@ class Journal:
             hardware=_hardware(run),
             world_size=run.world_size,
             base_model=builder.base_name,
-            teacher=corpus.teaching.name if corpus and corpus.teaching else None,
+            teacher=corpus.labeller.name if corpus and corpus.labeller else None,
             taught_rows=taught,
             vectors=inherited.vectors if inherited else builder.vectors_name,
             vector_coverage=inherited.vector_coverage if inherited else builder.vector_coverage,
@@ -90,7 +90,7 @@ class Journal:
     def note_scores(self, loader: Any, split: str, figures: Figures, task: Task) -> None:
         data, scores = getattr(loader, "data_name", None), figures.scores
         noted = Evaluation(data, figures.rows, scores or {"reconstruction_loss": figures.loss}, figures.class_counts)
-        if is_taught(loader):
+        if is_pseudo_labelled(loader):
             noted = noted.as_agreement(task.agreement)
         self._evaluations[split] = (self._mark, noted)
 

@@ -55,7 +55,7 @@ class Learner:
         texts = send_indices(model.swem.embed_tokens.weight.device, ids, offsets)
         return getattr(model, self.channel).logits(model.swem, *texts)
 
-    def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+    def fit_features(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         """Make room for what the model is to learn from this corpus or, without one, from any. It keeps its logits."""
 
     def rules(self, model: Model, learning: Learning, corpus: Corpus | None) -> dict[Tensor, Rule]:

@@ -13,7 +13,7 @@ from lightning_swem.config.plan import Learning
 from lightning_swem.core.labels import Label
 from lightning_swem.core.routes import channel_file
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.networks import CHANNELS
+from lightning_swem.modeling.networks import CHANNELS, encoder_of
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices, fused, pruning
@@ -75,9 +75,9 @@ def _on_device(model: Model, ids: Tensor, offsets: Tensor) -> list[Tensor]:
     ]
 
 
-def meet(model: Any, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+def fit_features(model: Any, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
     for learner in _learners(model):
-        learner.meet(model, tokenizer, corpus)
+        learner.fit_features(model, tokenizer, corpus)
 
 
 def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
@@ -89,7 +89,7 @@ def make_optimizer(model: Any, parameters: Iterable[Tensor], learning: Learning,
     """`parameters` are the model's, and any that a subclass has added. Checkpoints rely on the order of the groups."""
     learners, parameters = _learners(model), list(parameters)
     rules = {weight: rule for learner in learners for weight, rule in learner.rules(model, learning, corpus).items()}
-    if (weight := model.base_model.autoencoder_weight) is not None:
+    if (weight := encoder_of(model).autoencoder_weight) is not None:
         rules[weight] = Rule("adam", autoencoder_rate(weight, learning.learning_rate if learners else None))
     behind = pruning.parameters_behind(model)
     rules = {behind.get(weight, weight): rule for weight, rule in rules.items()}
@@ -114,7 +114,7 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))
     larger = type(model)(config).train()
-    larger.get_input_embeddings().weight.detach().mul_(magnitude(old.word_scale))
+    encoder_of(larger).embed_tokens.weight.detach().mul_(magnitude(old.word_scale))
     weights = larger.state_dict()
     for name, weight in model.state_dict().items():
         weights[name][tuple(map(slice, weight.shape))] = weight

@@ -88,7 +88,7 @@ def fit_head(model: Any, training_ids: Ragged | None) -> None:
         powers = torch.tensor([2.0 if name == "product" else 1.0 for name in config.pair_features or ["text"]])
         model.head.scale.copy_((config.word_scale**-powers).repeat_interleave(config.pooled_dim))
         return
-    table, texts = model.get_input_embeddings().weight.detach().float().cpu().numpy(), _sample(training_ids)
+    table, texts = model.swem.embed_tokens.weight.detach().float().cpu().numpy(), _sample(training_ids)
     features = pool(table, texts.ids, texts.offsets, config.pooling, config.window)[0]
     deviations = np.sqrt(features.var(0).reshape(-1, config.embedding_dim).mean(1))  # of the means, and the maxima
     deviations = np.maximum(deviations, 0.02 * config.word_scale).repeat(config.embedding_dim)

@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ import torch
 from safetensors.torch import save
 
 from lightning_swem.artifact import folder
-from lightning_swem.artifact.belonging import tied
+from lightning_swem.artifact.belonging import add_fingerprint
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport, Speed
@@ -47,8 +48,9 @@ def bare_artifact(model: Model, tokenizer: Tokenizer | None) -> Artifact:
     if config.pair_features and not task_of(config.problem_type).has_classes:
         # Otherwise `CrossEncoder` would squeeze a number into 0 to 1.
         config.update({"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}})
+    values = config.saved_values() | {"model_type": folder.MODEL_TYPE, "transformers_version": version("transformers")}
     files = folder.fixed_files() | ({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features)))
-    return Artifact(files | tied(json.loads(config.to_json_string()), save(weights), tokenizer))
+    return Artifact(files | add_fingerprint(json.loads(json.dumps(values, sort_keys=True)), save(weights), tokenizer))
 
 
 def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact:

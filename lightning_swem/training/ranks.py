@@ -73,9 +73,9 @@ def scored_loader(trainer: Trainer | None, index: int) -> Any:
     return loaders[index] if isinstance(loaders, list | tuple) and index < len(loaders) else loaders
 
 
-def is_taught(loader: Any) -> bool:
+def is_pseudo_labelled(loader: Any) -> bool:
     """Whether it is one of ours, with only a teacher's labels."""
-    return getattr(loader, "is_taught", False)
+    return getattr(loader, "is_pseudo_labelled", False)
 
 
 def distinct_rows(loader: Any) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.class_weights import loss_weights
 from lightning_swem.training import fused, inputs, learners
@@ -35,7 +35,7 @@ def logits(model: Any, ids: Tensor, offsets: Tensor, row_gradients: bool = False
     return model.total_logits(learners.channel_logits(model, ids, offsets, row_gradients), ids, offsets)
 
 
-def loss(model: Any, ids: Tensor, offsets: Tensor, goal: Goal, row_gradients: bool) -> Tensor:
+def loss(model: Any, ids: Tensor, offsets: Tensor, goal: LossTargets, row_gradients: bool) -> Tensor:
     return model.loss_of(learners.channel_logits(model, ids, offsets, row_gradients), goal)
 
 
@@ -45,14 +45,14 @@ def divergence(loss: Tensor, step: int) -> InputError:
 
 def can_lend_threads(model: Any, owner: nn.Module) -> bool:
     """Whether torch has so little to do that the kernels should have its threads. `owner` has all that is trained."""
-    encoder, tables = model.base_model, {name.removeprefix("model.") for name in learners.table_names()}
+    encoder, tables = encoder_of(model), {name.removeprefix("model.") for name in learners.table_names()}
     dense = sum(its.numel() for name, its in owner.named_parameters() if name.removeprefix("model.") not in tables)
     is_plain = encoder.composition is None and encoder.projection is None  # or torch would have products to make
     return is_plain and fused.suits_kernels(encoder.embed_tokens.weight) and dense <= _SMALL_HEAD
 
 
 class Goals:
-    """Makes each batch's `Goal`, with the weights of the classes."""
+    """Makes each batch's `LossTargets`, with the weights of the classes."""
 
     def __init__(self) -> None:
         self._weights: list[Tensor | None] = [None, None]  # the user's, and the task's own
@@ -65,5 +65,5 @@ class Goals:
         kinds = (asked, task.loss_weights(targets) if task and targets else None)
         self._weights = [None if its is None else torch.tensor(its, dtype=torch.float32) for its in kinds]
 
-    def of(self, labels: Tensor, row_weights: Tensor | None) -> Goal:
-        return Goal(labels, row_weights, *self._weights)
+    def of(self, labels: Tensor, row_weights: Tensor | None) -> LossTargets:
+        return LossTargets(labels, row_weights, *self._weights)

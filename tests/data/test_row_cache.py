@@ -60,9 +60,9 @@ def test_a_second_run_parses_nothing_and_says_and_saves_the_same(in_memory, dirt
 @pytest.mark.parametrize("in_memory", [10**9, 300])
 def test_every_kind_of_row_comes_back_as_it_was(in_memory, dirty, parsed, tmp_path, monkeypatch):
     monkeypatch.setattr(texts, "CHARACTERS_IN_MEMORY", in_memory)
-    chances = [{"a": 0.25, "b": 0.75}, {"a": 0.9, "b": 0.1}] * 200
+    soft_labels = [{"a": 0.25, "b": 0.75}, {"a": 0.9, "b": 0.1}] * 200
     for name in ("train", "test"):
-        write_jsonl(tmp_path / "folder" / f"{name}.jsonl", {"text": TEXTS, "label": chances})
+        write_jsonl(tmp_path / "folder" / f"{name}.jsonl", {"text": TEXTS, "label": soft_labels})
     for source, options in [
         (dirty, {"unlabeled": REVIEWS}),
         (tmp_path / "folder", {}),

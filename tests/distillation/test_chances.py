@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from lightning_swem import InputError, SWEMClassifier, TextDataModule, train
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.losses import Demand, Goal, channel_loss
+from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_loss
 from tests.helpers import BRIEFLY, LABELS, TEXTS, read_json, write_jsonl
 
 SOFT = [
@@ -23,16 +23,19 @@ def training_labels(source, **options):
     return data.classes, data.corpus.training_targets()[np.arange(len(data.corpus.splits["train"]))]
 
 
-@pytest.mark.parametrize("demand", [Demand(), Demand(4.0, True)], ids=["likelihood", "hinge"])
+@pytest.mark.parametrize("demand", [ChannelLoss(), ChannelLoss(4.0, True)], ids=["likelihood", "hinge"])
 @pytest.mark.parametrize("class_weights", [None, torch.tensor([1.0, 2.0, 0.5])])
 def test_the_loss_is_that_which_drawing_the_class_would_give(demand, class_weights):
     torch.manual_seed(0)
-    logits, chances, config = 3 * torch.randn(1, 3), torch.rand(1, 3).softmax(1), SWEMConfig()
-    each = [channel_loss(config, [logits], [demand], Goal(torch.tensor([it]), None, class_weights)) for it in range(3)]
-    soft = channel_loss(config, [logits], [demand], Goal(chances, None, class_weights))
-    torch.testing.assert_close(soft, chances[0] @ torch.stack(each))
+    logits, soft_labels, config = 3 * torch.randn(1, 3), torch.rand(1, 3).softmax(1), SWEMConfig()
+    each = [
+        channel_loss(config, [logits], [demand], LossTargets(torch.tensor([it]), None, class_weights))
+        for it in range(3)
+    ]
+    soft = channel_loss(config, [logits], [demand], LossTargets(soft_labels, None, class_weights))
+    torch.testing.assert_close(soft, soft_labels[0] @ torch.stack(each))
     if not demand.is_hinged:
-        torch.testing.assert_close(soft, functional.cross_entropy(logits, chances, class_weights))
+        torch.testing.assert_close(soft, functional.cross_entropy(logits, soft_labels, class_weights))
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv", "parquet", "memory"])
@@ -63,8 +66,8 @@ def test_what_is_no_probability_is_refused_with_its_row(odd, tmp_path):
 
 def test_the_model_learns_the_probabilities_rather_than_their_likeliest_class():
     texts = [f"{word} {number}" for word in ("sure", "unsure", "against") for number in range(200)]
-    chances = [{"yes": chance, "no": 1 - chance} for chance in (0.99, 0.6, 0.05) for _ in range(200)]
-    model = train({"text": texts, "label": chances}, ngram_order=0, epochs=8, refit=False, head_dropout=0)
+    soft_labels = [{"yes": chance, "no": 1 - chance} for chance in (0.99, 0.6, 0.05) for _ in range(200)]
+    model = train({"text": texts, "label": soft_labels}, ngram_order=0, epochs=8, refit=False, head_dropout=0)
     np.testing.assert_allclose(
         model.predict_proba(["sure 1", "unsure 1", "against 1"])[:, 1], [0.99, 0.6, 0.05], atol=0.05
     )
@@ -80,7 +83,10 @@ def test_with_only_probabilities_there_is_agreement_and_no_calibration(command, 
 
 
 def test_among_probabilities_only_the_users_own_labels_are_held_out():
-    labels = [label if row % 4 == 0 else chances for row, (label, chances) in enumerate(zip(LABELS, SOFT, strict=True))]
+    labels = [
+        label if row % 4 == 0 else soft_labels
+        for row, (label, soft_labels) in enumerate(zip(LABELS, SOFT, strict=True))
+    ]
     splits = TextDataModule([*TEXTS, *TEXTS], [*labels, *SOFT], validation_fraction=0.3).corpus.splits
     assert len(splits["validation"]) == pytest.approx(30, abs=1)
     assert set(splits["validation"].texts) <= set(TEXTS[::4]) - set(splits["train"].texts)

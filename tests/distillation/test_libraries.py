@@ -14,8 +14,8 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from lightning_swem import InputError, TextDataModule, train
 from lightning_swem.distillation.transformer import Transformer
-from tests.helpers import TEXTS, contents, read_json, subword_tokenizer
 from tests.distillation.conftest import bert, save
+from tests.helpers import TEXTS, contents, read_json, subword_tokenizer
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -226,7 +226,7 @@ def test_one_output_teaches_the_pipelines_score(problem_type, labels, tmp_path):
 def test_one_output_teaches_two_classes(name, labels, classes, tmp_path):
     folder = one_output(tmp_path / "model", name)
     rows = taught(folder, labels * 2, classes=classes)
-    found = [dict(chances)[labels[1]] for chances in rows.chances]
+    found = [dict(soft_labels)[labels[1]] for soft_labels in rows.soft_labels]
     np.testing.assert_allclose(found, pipelines_scores(folder, PILE)[:, 0], atol=0.006)  # they are rounded
 
 

@@ -17,8 +17,8 @@ from lightning_swem.distillation import heads
 from lightning_swem.distillation.teachers import Encoder
 from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.tasks import CLASSIFICATION, TASKS
-from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
 from tests.distillation.conftest import bert, save
+from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
 from tests.training.gpu import NO_KERNELS, visible_gpu
 
 FEW, PILE, TEST = slice(0, 30), slice(30, 300), slice(300, 400)

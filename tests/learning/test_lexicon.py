@@ -15,7 +15,7 @@ from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMModule
 from lightning_swem.artifact.compressing import compressed
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.training import cooccurrence, fused, learners
 from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
@@ -83,13 +83,14 @@ def test_the_kernels_and_every_route_give_the_definitions_numbers(task, paired, 
     ours, theirs = learners.channel_logits(model, ids, offsets, False), model.channels(ids.long(), offsets)
     torch.testing.assert_close(ours, theirs)
     gradients = [
-        torch.autograd.grad(model.loss_of(its, Goal(labels[task])), model.lexicon.weight) for its in (ours, theirs)
+        torch.autograd.grad(model.loss_of(its, LossTargets(labels[task])), model.lexicon.weight)
+        for its in (ours, theirs)
     ]
     torch.testing.assert_close(*gradients)
     assert gradients[0][0].any()
     with mock.patch.object(fused, "suits_kernels", lambda table: False):  # as on a GPU
         torch.testing.assert_close(by_rows := learners.channel_logits(model, ids, offsets, True), ours)
-    (sparse,) = torch.autograd.grad(model.loss_of(by_rows, Goal(labels[task])), model.lexicon.weight)
+    (sparse,) = torch.autograd.grad(model.loss_of(by_rows, LossTargets(labels[task])), model.lexicon.weight)
     torch.testing.assert_close(sparse.to_dense(), gradients[0][0])
     module.save_pretrained(tmp_path)
     assert_routes_agree(Saved(tmp_path, module))

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from lightning_swem import TextDataModule
 from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.losses import Goal
+from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
 from lightning_swem.modeling.ngrams import NgramChannel
 from lightning_swem.text.ragged import Ragged
@@ -67,4 +67,4 @@ def test_only_the_ngram_channel_has_a_margin():
     (head, ngrams), labels = torch.randn(2, 4, 3), torch.tensor([0, 2, 1, 2])
     expected = sum(functional.cross_entropy(logits, labels) for logits in (head, ngrams - 2 * torch.eye(3)[labels]))
     model = SWEMForSequenceClassification(SWEMConfig(ngram_order=1, ngram_buckets=1, ngram_margin=2.0))
-    torch.testing.assert_close(model.loss_of([head, ngrams], Goal(labels)), expected)
+    torch.testing.assert_close(model.loss_of([head, ngrams], LossTargets(labels)), expected)

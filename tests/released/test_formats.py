@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule
-from lightning_swem.modeling.description import FORMAT_VERSION
+from lightning_swem.modeling.model_config import FORMAT_VERSION
 from tests.formats import keep
 from tests.formats.keep import PROBES
 from tests.helpers import read_json

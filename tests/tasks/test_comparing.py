@@ -15,7 +15,7 @@ import lightning_swem
 from lightning_swem import InputError, PairMatchingModule, Predictor, TextDataModule
 from lightning_swem.artifact.overlap import tables_of
 from lightning_swem.kernels.overlap import compare
-from lightning_swem.modeling.description import ALIGNED_WORDS
+from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.text.vectors import WordVectors
 from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import quiet_trainer, randomised, read_json

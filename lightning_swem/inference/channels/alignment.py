@@ -11,7 +11,7 @@ from lightning_swem.inference.encoders import Encoder
 from lightning_swem.kernels.alignment import with_matches
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.pooling import pool
-from lightning_swem.modeling.description import ALIGNED_WORDS
+from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _WORDS_AT_ONCE = 2048  # about; their features then stay in the cache

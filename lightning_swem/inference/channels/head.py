@@ -7,7 +7,7 @@ from lightning_swem.artifact.weights import Weights
 from lightning_swem.core.options import pair_features
 from lightning_swem.inference.encoders import Encoder
 from lightning_swem.kernels.dense import linear
-from lightning_swem.modeling.description import PAIR_FEATURES
+from lightning_swem.modeling.model_config import PAIR_FEATURES
 from lightning_swem.text.ragged import Ragged
 
 

@@ -13,7 +13,7 @@ from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.ngrams import ngram_logits
 from lightning_swem.kernels.overlap import compare, word_keys
 from lightning_swem.kernels.words import room_for_runs
-from lightning_swem.modeling.description import MEASURES, OVERLAP_UNITS
+from lightning_swem.modeling.model_config import MEASURES, OVERLAP_UNITS
 from lightning_swem.text.ragged import Ragged
 
 

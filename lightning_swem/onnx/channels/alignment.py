@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_swem.inference.channels.alignment import Scorer
-from lightning_swem.modeling.description import ALIGNED_WORDS
+from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.onnx.channels.head import match
 from lightning_swem.onnx.graph import Graph, Padded, Value
 

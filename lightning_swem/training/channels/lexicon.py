@@ -92,7 +92,7 @@ class LexiconLearner(Learner):
         sums = by_root(bag(table, slots, bounds, "sum"), runs)  # (2 * texts, width)
         return by_row(sums[0::2] + sums[1::2], channel.labels, bool(model.config.pair_features)) + channel.bias
 
-    def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+    def fit_features(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         channel, config = model.lexicon, model.config
         width, letters = channel.labels * config.ngram_sides, _letters(config, tokenizer)
         if corpus is None and width > _MOST_COLUMNS_UNSEEN:

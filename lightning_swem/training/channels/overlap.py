@@ -43,7 +43,7 @@ class OverlapLearner(Learner):
         sent = devices.send(torch.from_numpy(measures), table.device)
         return model.overlap(hashed.sums_on_device(table, rows, bounds), sent)
 
-    def meet(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+    def fit_features(self, model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         """Once it has learned, it keeps its idea of which words are common, and whether it knows words by their ids."""
         channel, config = model.overlap, model.config
         is_new = not channel.weight.any()

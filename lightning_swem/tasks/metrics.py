@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
     """Rows that a model has scored."""
 
     logits: np.ndarray  # (rows, labels)
@@ -16,7 +16,7 @@ class Scored(NamedTuple):
     weights: np.ndarray  # (rows,)
 
 
-class Tally:
+class MetricState:
     """This one knows only the mean loss, which is all that an embedder has.
 
     Attributes:
@@ -28,13 +28,13 @@ class Tally:
         self._sums = np.zeros((2, 2))  # the loss and the right rows, each with the weight that it is over
         self._kept: list[tuple[np.ndarray, ...]] = []  # of scores that need every row at once
 
-    def add(self, rows: Scored, groups: np.ndarray | None = None) -> Self:
+    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         raise NotImplementedError
 
     def add_losses(self, losses: np.ndarray, weights: np.ndarray) -> None:
         self._sums[0] += (weights * losses).sum(), weights.sum()
 
-    def merge(self, other: "Tally") -> Self:
+    def merge(self, other: "MetricState") -> Self:
         self._sums, self._kept = self._sums + other._sums, self._kept + other._kept
         self._count(other.class_counts)
         return self

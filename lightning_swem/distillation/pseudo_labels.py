@@ -31,7 +31,7 @@ _LOGITS_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 1 << 17, 2048
 
 
 @dataclass
-class Lessons:
+class PseudoLabeller:
     teacher: Teacher
     texts: Split | None  # those to label after any of the user's rows; None if they are labelled already
 
@@ -69,9 +69,11 @@ class Lessons:
     def labelled(self, texts: Split, scorer: Scorer) -> Split:
         task, classes = self.teacher.task, self.teacher.classes
         answers = (answer for part in self.parts(texts) for answer in task.from_teacher(scorer(part), classes))
-        labels, chances = map(list, zip(*answers, strict=True))
+        labels, soft_labels = map(list, zip(*answers, strict=True))
         columns = {**texts.columns, **({} if task.has_classes else {"label": list(map(str, classes))})}
-        return replace(texts, labels=labels, chances=chances, task=task, declared_classes=classes, columns=columns)
+        return replace(
+            texts, labels=labels, soft_labels=soft_labels, task=task, declared_classes=classes, columns=columns
+        )
 
     def parts(self, texts: Split) -> Iterator[Split]:
         """So that memory does not grow with the texts."""
@@ -85,7 +87,7 @@ def with_teacher(
     named: str | Sequence[Label] | None,
     task: Task | None,
     accelerator: Any = "cpu",
-) -> tuple[dict[str, Split], Lessons]:
+) -> tuple[dict[str, Split], PseudoLabeller]:
     """The labelled splits, and what adds to their training rows. If there are none, the teacher's take their place."""
     labelled = {name: split for name, split in splits.items() if split.labels is not None}
     own, first = labelled.get("train"), next(iter(labelled.values()), None)
@@ -103,16 +105,16 @@ def with_teacher(
     model = Transformer(source, accelerator)
     teacher = teacher_for(model, seen, task, classes, is_named=named is not None, has_rows=bool(own), labelled=first)
     if own is not None:
-        return labelled | {"train": replace(own, declared_classes=teacher.classes)}, Lessons(teacher, texts)
-    lessons = Lessons(teacher, None)
-    taught = lessons.labelled(texts, teacher.knowing(None))
+        return labelled | {"train": replace(own, declared_classes=teacher.classes)}, PseudoLabeller(teacher, texts)
+    labeller = PseudoLabeller(teacher, None)
+    taught = labeller.labelled(texts, teacher.knowing(None))
     if len(labels := set(taught.require_labels())) < 2:
-        problem = f"{lessons.name} gives every text of {texts.name} the label {listing(labels)}"
+        problem = f"{labeller.name} gives every text of {texts.name} the label {listing(labels)}"
         raise InputError(f"{problem}; there is nothing to learn.")
-    return labelled | {"train": taught}, lessons
+    return labelled | {"train": taught}, labeller
 
 
-def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], Lessons | None]:
+def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], PseudoLabeller | None]:
     """The same for the unlabeled split, by its words' counts, in the cases where that has been found to help."""
     labelled = {name: split for name, split in splits.items() if name != "unlabeled"}
     if (own := labelled.get("train")) is None or own.labels is None or "unlabeled" not in splits:
@@ -127,7 +129,7 @@ def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], Lessons
     from lightning_swem.distillation.counts import WordCounts  # scikit-learn is slow to import
 
     texts = texts.take(np.arange(0, len(texts), 1 + len(texts) // _TEXTS_COUNTED))
-    return labelled, Lessons(WordCounts(own.task, classes, texts), texts)
+    return labelled, PseudoLabeller(WordCounts(own.task, classes, texts), texts)
 
 
 def _unused(splits: dict[str, Split], condition: str) -> tuple[dict[str, Split], None]:

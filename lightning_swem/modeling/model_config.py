@@ -3,7 +3,7 @@
 The defaults say what a missing key means in an older model, so never change them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since i
 @dataclass(kw_only=True)
 class _Part:
     @classmethod
-    def of(cls, whole: "Description") -> Self:
+    def of(cls, whole: "ModelConfig") -> Self:
         """A copy of this part of a config."""
         return cls(**{spec.name: getattr(whole, spec.name) for spec in fields(cls)})
 
@@ -114,9 +114,13 @@ class Calibration(_Part):
 
 
 @dataclass(kw_only=True)
-class Description(Shape, Calibration):
-    """All of it, but for the keys that `transformers` has: `id2label`, `problem_type` and `architectures`."""
+class ModelConfig(Shape, Calibration):
+    """Every key that we read. `SWEMConfig` adds what `transformers` needs."""
 
+    architectures: list[str] | None = None  # these four are keys of `transformers`
+    id2label: dict[int, str] | None = None
+    label2id: dict[str, int] | None = None
+    problem_type: str | None = None
     extra_channels: list[str] | None = None  # the names of any beyond those of `channel_names`
     lexicon_size: tuple[int, ...] | list[int] = (1, 1, 1)  # the spelling channel's rows, weights and bytes of letters
     overlap_letters: int = 1  # the overlap channel's bytes of letters; 1 if it knows words only by their ids
@@ -132,6 +136,21 @@ class Description(Shape, Calibration):
     columns: dict[str, list[str]] | None = None  # by role, the training data's; other data is searched for them first
     label_separator: str | None = None  # what stood between a row's labels there
     format_version: int = FORMAT_VERSION
+
+    @property
+    def num_labels(self) -> int:
+        return len(self.id2label or ())
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def saved_values(self) -> dict[str, Any]:
+        """The keys and values of `config.json`."""
+        values = dict(vars(self))
+        if self.problem_type is None:
+            del values["problem_type"]  # as `transformers` does
+        return values
 
     @property
     def channel_names(self) -> list[str]:
