@@ -59,7 +59,7 @@ class Settings(Options):
                 raise InputError(f"--from-model keeps the model's shape and rules, so it takes no --{flag}.")
             object.__setattr__(self, "encoder", self.encoder or self._saved_config().get("encoder"))
         object.__setattr__(self, "has_own_trainer", not self.trainer.keys() <= _HARDWARE_OPTIONS)
-        object.__setattr__(self, "goes_on", self.from_model is not None)
+        object.__setattr__(self, "warm_start", self.from_model is not None)
         object.__setattr__(self, "has_search", bool(self.search))
         object.__setattr__(self, "trainer_epochs", self.trainer.get("max_epochs"))
         super().__post_init__()
