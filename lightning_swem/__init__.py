@@ -4,21 +4,20 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.registration import register_with_transformers
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.libraries import advise_on_missing_libraries
 
 if TYPE_CHECKING:
-    from lightning_swem.cli.recipe import Recipe
+    from lightning_swem.cli.run import Recipe
     from lightning_swem.cli.train import train
     from lightning_swem.inference.predictor import Predictor
+    from lightning_swem.modules.callbacks import PushToHub
     from lightning_swem.modules.data_module import TextDataModule
-    from lightning_swem.modules.encoders import CNNModule, LSTMModule, SWEMModule
+    from lightning_swem.modules.encoders import CNNModule, LSTMModule, SWEMModule, VLAEModule
     from lightning_swem.modules.matching import PairMatchingModule
-    from lightning_swem.modules.push import PushToHub
-    from lightning_swem.modules.vlae import VLAEModule
     from lightning_swem.runs.estimator import SWEMClassifier
     from lightning_swem.studies.study import study
 
@@ -28,19 +27,19 @@ _HOMES = {
     "LSTMModule": "modules.encoders",
     "PairMatchingModule": "modules.matching",
     "Predictor": "inference.predictor",
-    "PushToHub": "modules.push",
-    "Recipe": "cli.recipe",
+    "PushToHub": "modules.callbacks",
+    "Recipe": "cli.run",
     "SWEMClassifier": "runs.estimator",
     "SWEMModule": "modules.encoders",
     "TextDataModule": "modules.data_module",
-    "VLAEModule": "modules.vlae",
+    "VLAEModule": "modules.encoders",
     "study": "studies.study",
     "train": "cli.train",
 }
 __all__ = ["InputError", *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,16 +1,16 @@
 """Train a classifier on labelled texts, or a VLAE embedder on unlabeled ones, and save it as a model folder."""
 
-import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_swem.cli.console import data_source
+from lightning_swem.cli.console import Parser, data_source
 from lightning_swem.cli.reproducing import command_line, shareable
-from lightning_swem.cli.training import few_collections, parse, train_and_report
+from lightning_swem.cli.training import parse, train_and_report
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.options import plain
+from lightning_swem.runs.process import few_collections
 from lightning_swem.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lightning_swem.runs.run import Outcome
 
 
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+def main(parser: Parser, arguments: Sequence[str]) -> None:
     parser.usage = "%(prog)s [DATA ...] --output DIR [options]"
     kinds = (
         "files or a glob; a folder of train, validation and test files, or with a folder for each class; or a Hub id"
@@ -30,7 +30,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         _train(data_source(parsed.data) if parsed.data else None, parsed.output, given)
 
 
-def train(data: Any = None, output: str | os.PathLike[str] | None = None, **flags: Any) -> "Predictor":
+def train(data: object = None, output: str | os.PathLike[str] | None = None, **flags: object) -> "Predictor":
     """Do what `lightning-swem train` does, print what it prints, and give the model.
 
     Args:
@@ -40,34 +40,37 @@ def train(data: Any = None, output: str | os.PathLike[str] | None = None, **flag
         **flags: The command's, with underscores; and `trainer`, a dict of arguments for `lightning.Trainer`.
     """
     names = [*(spec.name for spec in FLAGS), "trainer"]
-    if unknown := [name for name in flags if name not in names]:
-        raise InputError(f"train has no option {listing(unknown)}; `lightning-swem train --help` lists them.")
-    given = {name: flags[name] for name in names if flags.get(name) is not None}
-    given = {name: plain(value) for name, value in given.items()}
+    unknown = [name for name in flags if name not in names]
+    if unknown:
+        raise InputError(f"train has no option {listing(unknown)}; `lightning-swem train --help-all` lists them.")
+    given = {name: plain(flags[name]) for name in names if flags.get(name) is not None}
     outcome = _train(data, plain(output), given)
 
     from lightning_swem.inference.predictor import Predictor
 
-    return Predictor(outcome.module.to_artifact(outcome.report, timed=False))
+    return Predictor(outcome.artifact)
 
 
-def _train(data: Any, output: str | None, given: dict[str, Any]) -> "Outcome":
+def _train(data: object, output: str | None, given: dict[str, Any]) -> "Outcome":
     settings = Settings(**given, output=output)
     if data is None and (settings.teacher is None or settings.unlabeled is None):
         raise InputError("Name the DATA to train on or, if you have no labels, a --teacher and --unlabeled texts.")
 
     from lightning_swem.data.sources import name_of
-    from lightning_swem.runs.inputs import protect_inputs
-    from lightning_swem.runs.reading import read_source
+    from lightning_swem.runs.inputs import protect_inputs, read_source
 
     protect_inputs([data], vars(settings))
-
-    # No command gives rows or objects that were in memory, so the card then shows the module.
-    values = [value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths")]
-    paths = [] if data is None else data if isinstance(data, list) and data and isinstance(data[0], Path) else [data]
-    is_typable = all(isinstance(value, str | int | float | os.PathLike) for value in [*paths, *values])
-    start = ["lightning-swem", "train", *(shareable(os.fspath(path)) for path in paths)] if is_typable else None
-
     name = name_of(settings.unlabeled if data is None else data)
-    command = command_line(start, given) if start else None
-    return train_and_report(settings, lambda: (read_source(settings, data), name), command)
+    return train_and_report(settings, lambda: (read_source(settings, data), name), _command(data, given))
+
+
+def _command(data: object, given: dict[str, object]) -> str | None:
+    """Return the command for the card. None can name rows or objects that were in memory."""
+    is_path_list = isinstance(data, list) and data and isinstance(data[0], Path)
+    paths: Any = data if is_path_list else [data]
+    if data is None:
+        paths = []
+    values = [value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths")]
+    if not all(isinstance(value, str | int | float | os.PathLike) for value in [*paths, *values]):
+        return None
+    return command_line(["lightning-swem", "train", *(shareable(os.fspath(path)) for path in paths)], given)

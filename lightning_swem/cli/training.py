@@ -1,12 +1,9 @@
 """What `train`, `study` and the recipes share: the flags that become `Settings`, and the report of the run."""
 
 import argparse
-import atexit
-import gc
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import Field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,52 +14,67 @@ from lightning_swem.cli.writing import say
 from lightning_swem.config.options import GROUPS, numbers
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.options import CHOICES
-from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from lightning_swem.artifact.upload import Commit, Destination
     from lightning_swem.runs.run import DataReader, Outcome
 
 _TRAINER = "--trainer."
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_METAVARS = {int: "N", float: "X", str: "NAME", numbers: "X,X"}
 
 
 def parse(
-    parser: argparse.ArgumentParser, arguments: Sequence[str], without: Collection[str] = ()
+    parser: Parser, arguments: Sequence[str], without: Collection[str] = ()
 ) -> tuple[argparse.Namespace, dict[str, Any]]:
-    """Add the settings' flags to `parser`. Returns all that it parsed, and the settings that were given."""
+    """Add the settings' flags to `parser`. Return all that it parsed, and the settings that were given."""
     flags = [spec for spec in FLAGS if spec.name not in without]
-    groups = {group: parser.add_argument_group(group.title) for group in GROUPS}
-    for spec in flags:
-        kind, choices, group = spec.metadata["type"], CHOICES.get(spec.name), groups[spec.metadata["group"]]
-        name = None if choices else {int: "N", float: "X", str: "NAME", numbers: "X,X"}.get(kind, "N,N")
-        value: dict[str, Any] = {"type": kind, "choices": choices, "metavar": name}
-        value = {"action": argparse.BooleanOptionalAction} if kind is bool else value
-        group.add_argument("--" + spec.name.replace("_", "-"), help=spec.metadata["help"], **value)
-    parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."
-
-    ours, trainers, waiting = [], [], iter(arguments)
+    _add_flags(parser, flags, shows_all="--help-all" in arguments)
+    ours = []
+    trainers = []
+    waiting = iter(arguments)
     for argument in waiting:
         if argument.startswith(_TRAINER):
             trainers.append(argument if "=" in argument else f"{argument}={next(waiting, '')}")
         else:
             ours.append(argument)
-    assert isinstance(parser, Parser)
+    _refuse_repeats(parser, trainers)
+    parsed = parser.parse_intermixed_args(ours)
+    given = {spec.name: getattr(parsed, spec.name) for spec in flags}
+    given = {name: value for name, value in given.items() if value is not None}
+    return parsed, given | {"trainer": _trainer_arguments(trainers) if trainers else {}}
+
+
+def _add_flags(parser: Parser, flags: list[Field], shows_all: bool) -> None:
+    parser.add_argument("--help-all", action="help", help="also show the options of VLAE, the CNN and the LSTM")
+    sections = {group: parser.add_argument_group(group.title) for group in GROUPS}
+    for spec in flags:
+        group = spec.metadata["group"]
+        kind = spec.metadata["type"]
+        if kind is bool:
+            value: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        elif spec.name in CHOICES:
+            value = {"choices": CHOICES[spec.name]}
+        else:
+            value = {"type": kind, "metavar": _METAVARS.get(kind, "N,N")}
+        action = sections[group].add_argument("--" + spec.name.replace("_", "-"), help=spec.metadata["help"], **value)
+        if group.is_hidden and not shows_all:
+            action.help = argparse.SUPPRESS
+    parser.epilog = "--trainer.NAME VALUE sets any argument of lightning.Trainer, as in --trainer.devices 2."
+
+
+def _refuse_repeats(parser: Parser, trainer_flags: list[str]) -> None:
     appended = Counter[str]()  # `callbacks+` starts another callback, whose arguments may be the last one's again
-    for argument in trainers:
+    for argument in trainer_flags:
         flag, _, text = argument.partition("=")
         owner = ".".join(flag.rstrip("+").split(".")[:2])
         if flag.endswith("+"):
             appended[owner] += 1
         else:
             parser.refuse_conflict(flag, text, scope=appended[owner] if flag != owner else 0)
-    parsed = parser.parse_intermixed_args(ours)
-    given = {spec.name: setting for spec in flags if (setting := getattr(parsed, spec.name)) is not None}
-    return parsed, given | {"trainer": _trainer_arguments(trainers) if trainers else {}}
 
 
-def _trainer_arguments(flags: list[str]) -> Mapping[str, Any]:
+def _trainer_arguments(flags: list[str]) -> Mapping[str, object]:
     """Read the flags as LightningCLI does, so that loggers, callbacks and strategies can be named too."""
     if flags == [f"{_TRAINER}accelerator=cpu"]:  # the plain loop takes this one, and importing Lightning is slow
         return {"accelerator": "cpu"}
@@ -81,65 +93,53 @@ def _trainer_arguments(flags: list[str]) -> Mapping[str, Any]:
     try:
         values = parser.instantiate(parser.parse_args(flags)).trainer
     except (argparse.ArgumentError, ValueError, TypeError, ImportError) as error:
-        raise InputError(f"lightning.Trainer cannot take {' '.join(flags)}: {_gist(error)}.") from error
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(f"lightning.Trainer cannot take {' '.join(flags)}: {cause}.") from error
     return {name: values[name] for name in names}
-
-
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:200].rstrip(".")
-
-
-@contextmanager
-def few_collections() -> Iterator[None]:
-    """torch's import leaves a million objects and no garbage. Searching them, meanwhile and at exit, takes a second."""
-    before = gc.get_threshold()
-    gc.set_threshold(max(before[0], _OBJECTS_BETWEEN_COLLECTIONS))
-    atexit.register(gc.freeze)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 def train_and_report(settings: Settings, read_data: "DataReader", command: str | None) -> "Outcome":
     from lightning_swem.runs.run import run
 
-    if settings.trainer.get("fast_dev_run"):  # a trial of one batch must not replace a model
+    is_trial = settings.trainer.get("fast_dev_run")
+    if is_trial:  # one batch must not replace a model
         settings = replace(settings, output=None, push_to_hub=None, public=None, private=None, revision=None)
     with quiet_lightning():
         outcome = run(settings, read_data, command, say)
-    if outcome.is_first_rank and outcome.report.training is not None:
-        _print_report(outcome.report, outcome.report.training)
-        if settings.output or settings.trainer.get("fast_dev_run"):
-            say(f"Saved to {settings.output}" if settings.output else "A trial run saves nothing.")
-        if destination := settings.destination():
-            say(_pushed(outcome, destination, settings.output))
+    if not outcome.is_first_rank or outcome.report.training is None:
+        return outcome
+    _print_report(outcome.report, outcome.report.training)
+    if is_trial:
+        say("A trial run saves nothing.")
+    elif settings.output:
+        say(f"Saved to {settings.output}")
+    destination = settings.destination()
+    if destination:
+        from lightning_swem.training.publishing import push
+
+        say(destination.upload(Path(settings.output)) if settings.output else push(outcome.artifact, destination))
     return outcome
 
 
-def _pushed(outcome: "Outcome", destination: "Destination", folder: str | None) -> "Commit":
-    from lightning_swem.training.publishing import push
-
-    return destination.upload(Path(folder)) if folder else push(outcome.module.to_artifact(outcome.report), destination)
-
-
 def _print_report(report: RunReport, training: Training) -> None:
-    if coverage := training.vector_coverage:
-        say(f"The word vectors cover {coverage['tokens']:.1%} of training tokens.")
+    if training.vector_coverage:
+        say(f"The word vectors cover {training.vector_coverage['tokens']:.1%} of training tokens.")
     if report.search:
         flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in report.search["best"].items())
         say(f"Of {len(report.search['trials'])} trials, the best on validation had {flags or 'the usual settings'}.")
     if report.is_embedder:
         say("The data has no labels, so this model is an embedder; for a classifier, name their column with --label.")
-    resumed = f", and resumed from the checkpoint of step {report.resumed_step:,}" * bool(report.resumed_step)
+    resumed = f", and resumed from the checkpoint of step {report.resumed_step:,}" if report.resumed_step else ""
     say(f"It ran on {training.hardware}{resumed}.")
-    unlabeled = f" and {training.unlabeled_rows:,} unlabeled texts," * bool(training.unlabeled_rows)
-    taught = f", {training.taught_rows:,} of them labelled by the teacher," * bool(training.taught_rows)
-    say(
-        f"Trained on {training.rows:,} rows{taught}{unlabeled} and kept epoch {report.best_epoch} of {training.epochs}."
-    )
-    if count := report.validation_folds:
-        say(f"The validation score and the calibration are those of {count} models, each on rows that it did not see.")
+    rows = f"{training.rows:,} rows"
+    if training.taught_rows:
+        rows += f", {training.taught_rows:,} of them labelled by the teacher,"
+    if training.unlabeled_rows:
+        rows += f" and {training.unlabeled_rows:,} unlabeled texts,"
+    say(f"Trained on {rows} and kept epoch {report.best_epoch} of {training.epochs}.")
+    if report.validation_folds:
+        models = f"{report.validation_folds} models"
+        say(f"The validation score and the calibration are those of {models}, each on rows that it did not see.")
     elif report.is_refitted:
         kept = "score is that" if report.has_only_agreement else "score and the calibration are those"
         say(f"The validation {kept} of a first model, which did not train on those rows.")

@@ -1,1 +1,1 @@
-"""From the user's options and the data's statistics to a `Plan`, which holds every choice of a run."""
+"""The user's options, and `resolve`, which turns them and the data's statistics into a `Plan`."""

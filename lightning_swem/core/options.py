@@ -1,15 +1,21 @@
 """The values that options may take. This imports nothing heavy, so the commands can check them at once."""
 
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 
-Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and its test
+
+class _Rule(NamedTuple):
+    expected: str  # for the message
+    allows: Callable[[Any], bool]
+
 
 POOLINGS = {
     "swem": ("aver", "max", "concat", "hier"),
@@ -27,6 +33,7 @@ ENCODER_OPTIONS = {
     "cnn": ("filter_widths", "filters"),
     "lstm": ("state_dim", "bidirectional"),
 }
+_OWNERS = {name: encoder for encoder, names in ENCODER_OPTIONS.items() for name in names}
 NOT_FOR_VLAE = ("embedding_mode", "embedding_dropout")
 CLUSTER_GRID = (2, 4, 8, 16, 32, 64, 128)  # the VLAE paper's
 NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or word2vec to train them on your texts."
@@ -34,7 +41,7 @@ NO_VECTORS = "VLAE needs word vectors; pass --vectors (vectors=) with a file, or
 PAIR_FEATURES = ("u", "v", "difference", "sum", "product", "distance")
 _PAIR_FEATURE_SETS = {"ordered": "u,v,product,difference", "symmetric": "sum,product,distance"}
 
-_LONGEST_RUN = 10  # of letters
+_LONGEST_CHAR_NGRAM = 10
 DROPPABLE = ("stop-words", "user-names", "urls")
 
 _SWEM_STUDIES = ("compare", "word-order", "low-data", "dimensions", "interpret")
@@ -53,24 +60,32 @@ CHOICES = {
 }
 
 
-def _whole(lowest: int, highest: int) -> Rule:
+def _whole(lowest: int, highest: int) -> _Rule:
     expected = f"a whole number from {lowest} to {highest:,}"
-    return expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest
+    return _Rule(expected, lambda value: isinstance(value, Integral) and lowest <= int(value) <= highest)
 
 
-def _number(expected: str, holds: Callable[[float], bool]) -> Rule:
-    return expected, lambda value: isinstance(value, Real) and holds(float(value))
+def _number(expected: str, holds: Callable[[float], bool]) -> _Rule:
+    return _Rule(expected, lambda value: isinstance(value, Real) and holds(float(value)))
 
 
-def _list(expected: str, rule: Rule, holds: Callable[[Any], bool] = lambda values: len(values) > 0) -> Rule:
-    return expected, lambda values: hasattr(values, "__len__") and all(map(rule[1], values)) and holds(values)
+def _list(expected: str, item: _Rule, holds: Callable[[Sequence[float]], object] = len) -> _Rule:
+    return _Rule(
+        expected, lambda values: hasattr(values, "__len__") and all(map(item.allows, values)) and bool(holds(values))
+    )
 
 
-_COUNT, _SWITCH = _whole(1, 2**31 - 1), ("True or False", lambda value: value in (True, False))
+_COUNT = _whole(1, 2**31 - 1)
+_SWITCH = _Rule("True or False", lambda value: value in (True, False))
 _SHARE = _number("above 0, up to 1", lambda value: 0 < value <= 1)
 _RATE = _number("at least 0 and less than 1", lambda value: 0 <= value < 1)
 _POSITIVE = _number("a positive number", lambda value: 0 < value < float("inf"))
-_RULES: dict[str, Rule] = {
+_CHAR_NGRAMS = _list(
+    f"none, or two lengths from 1 to {_LONGEST_CHAR_NGRAM} as in 2,5",
+    _whole(1, _LONGEST_CHAR_NGRAM),
+    lambda lengths: len(lengths) == 2 and lengths[0] <= lengths[1],
+)
+_RULES = {
     **dict.fromkeys(("vocab_size", "window", "ngram_buckets", "epochs", "patience", "batch_size"), _COUNT),
     **dict.fromkeys(("train_rows", "codebook_words", "autoencoder_steps", "count", "threads", "top_k"), _COUNT),
     **dict.fromkeys(("embedding_dim", "filters", "state_dim"), _whole(1, limits.VECTOR_WIDTH)),
@@ -78,7 +93,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("embedding_dropout", "head_dropout", "validation_fraction"), _RATE),
     **dict.fromkeys(("learning_rate", "embedding_learning_rate", "ngram_learning_rate"), _POSITIVE),
     **dict.fromkeys(("search", "megabytes"), _POSITIVE),
-    "teacher": ("a model's Hub id or folder", lambda value: isinstance(value, str | os.PathLike) and value != ""),
+    "teacher": _Rule("a model's Hub id or folder", lambda value: isinstance(value, str | os.PathLike) and value != ""),
     "seeds": _whole(1, 1000),
     "clusters": _whole(1, 1024),
     "code_size": _whole(0, 4),
@@ -86,57 +101,64 @@ _RULES: dict[str, Rule] = {
     "head_width": _whole(0, 16_384),
     "ngram_order": _whole(0, 16),
     "seed": _whole(0, 2**63 - 1),
-    "folds": ("0, or a whole number from 2", lambda value: _whole(0, 2**63)[1](value) and value != 1),
-    "label_separator": ("some characters", lambda value: isinstance(value, str) and value != ""),
+    "folds": _Rule("0, or a whole number from 2", lambda value: _whole(0, 2**63).allows(value) and value != 1),
+    "label_separator": _Rule("some characters", lambda value: isinstance(value, str) and value != ""),
     "threshold": _number("from 0 to 1", lambda value: 0 <= value <= 1),
     "precision": _number("above 0 and below 1", lambda value: 0 < value < 1),
     "checkpoint_seconds": _number("0 or more", lambda value: value >= 0),
     "filter_widths": _list("a list of whole numbers from 1 to 64", _whole(1, 64)),
     "dimensions": _list("a list of whole numbers from 1 to 16,384", _whole(1, 16_384)),
     "fractions": _list("a list of numbers above 0, up to 1", _SHARE),
-    "cut": _list("three numbers above 0 that add up to 1", _SHARE, lambda it: len(it) == 3 and abs(sum(it) - 1) < 1e-9),
+    "cut": _list(
+        "three numbers above 0 that add up to 1",
+        _SHARE,
+        lambda shares: len(shares) == 3 and abs(sum(shares) - 1) < 1e-9,
+    ),
 }
 
 
 def check_options(options: Mapping[str, Any]) -> None:
     """Refuse the first value that its option cannot take. None stands for the default."""
-    for name, choices in CHOICES.items():
-        if options.get(name) not in (None, *choices):
-            raise InputError(f"{name} must be one of {', '.join(choices)}, not {options[name]!r}.")
-    encoder = options.get("encoder") or "swem"
-    if options.get("pooling") not in (None, *POOLINGS[encoder]):
-        choices, given = POOLINGS[encoder], options["pooling"]
-        raise InputError(f"pooling must be one of {', '.join(choices)} for the {encoder} encoder, not {given!r}.")
-    for owner, own_options in ENCODER_OPTIONS.items():
-        for name in own_options:
-            if owner != encoder and options.get(name) is not None:
-                raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
-    for name in NOT_FOR_VLAE if encoder == "vlae" else ():
-        if options.get(name) is not None:
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name in CHOICES and value not in CHOICES[name]:
+            raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {value!r}.")
+        if name in _RULES and not _RULES[name].allows(value):
+            raise InputError(f"{name} must be {_RULES[name].expected}, not {value!r}.")
+
+    encoder = given.get("encoder", "swem")
+    if given.get("pooling") not in (None, *POOLINGS[encoder]):
+        choices = ", ".join(POOLINGS[encoder])
+        raise InputError(f"pooling must be one of {choices} for the {encoder} encoder, not {given['pooling']!r}.")
+    for name in given:
+        owner = _OWNERS.get(name, encoder)
+        if owner != encoder:
+            raise InputError(f"{name} is an option of the {owner} encoder, but the encoder is {encoder}.")
+        if encoder == "vlae" and name in NOT_FOR_VLAE:
             raise InputError(f"{name} is not an option of the vlae encoder, whose word vectors stay as they are.")
-    for name, is_set in (
-        ("keep_case", options.get("keep_case")),
-        ("drop", dropped(options.get("drop"))),
-        ("normalize", options.get("normalize") == "nfkc"),
-    ):
-        if is_set and options.get("tokenizer") is not None:
+    if given.get("code_size", 0) > given.get("clusters", math.inf):
+        raise InputError(
+            f"code_size (m) is {given['code_size']}, but it cannot be above clusters (k), which is {given['clusters']}."
+        )
+
+    rules = {
+        "keep_case": given.get("keep_case"),
+        "drop": dropped(given.get("drop")),
+        "normalize": given.get("normalize") == "nfkc",
+    }
+    for name, is_set in rules.items():
+        if is_set and "tokenizer" in given:
             raise InputError(f"{name} is for a tokenizer that is learned; one that you give has its own rules.")
-    char_ngrams(options.get("char_ngrams"))
-    if class_names(options.get("classes")) and options.get("teacher") is None:
+    if class_names(given.get("classes")) and "teacher" not in given:
         raise InputError(
             "--classes (classes=) names what a teacher is to tell apart, so it needs --teacher (teacher=)."
         )
-    if options.get("pair_features") is not None:
-        pair_features(options["pair_features"])
-    for name, value in options.items():
-        if value is not None and name in _RULES and not _RULES[name][1](value):
-            raise InputError(f"{name} must be {_RULES[name][0]}, not {value!r}.")
-    if (size := options.get("code_size") or 0) > (clusters := options.get("clusters") or size):
-        raise InputError(f"code_size (m) is {size}, but it cannot be above clusters (k), which is {clusters}.")
+    char_ngrams(given.get("char_ngrams"))
+    pair_features(given.get("pair_features", "ordered"))
 
 
 def plain(value: Any) -> Any:
-    """Python's own numbers, lists and strings, in place of what a weights-only checkpoint would refuse."""
+    """Convert to built-in numbers, lists and strings, which a weights-only checkpoint takes."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -146,47 +168,50 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
+def _items(choice: object) -> list[Any]:
+    """Return the items of a list, or of a string with commas. Anything else is one item."""
+    if isinstance(choice, str):
+        return [item.strip() for item in choice.split(",")]
+    return plain(list(choice)) if isinstance(choice, Iterable) else [choice]
+
+
 def dropped(choice: str | Iterable[str] | None) -> list[str]:
-    """What a list, or names joined by commas, have the tokenizer leave out."""
-    names = choice.split(",") if isinstance(choice, str) else choice if isinstance(choice, Iterable) else [choice]
-    kinds = [name for name in names if name not in (None, "none")]
-    if not all(name in DROPPABLE for name in kinds):
+    """Return what the tokenizer is to leave out."""
+    names = [name for name in _items(choice) if name not in (None, "none")]
+    if not all(name in DROPPABLE for name in names):
         raise InputError(f"drop must be none, or some of {', '.join(DROPPABLE)}, not {choice!r}.")
-    return list(map(str, kinds))
+    return names
 
 
-def char_ngrams(choice: Any) -> list[int] | str | None:
-    """The shortest and longest runs of letters, from two numbers or "2,5". "none" and None stay as they are."""
-    if choice is None or (isinstance(choice, str) and choice.lower() == "none"):
-        return choice and "none"
-    sizes = choice.split(",") if isinstance(choice, str) else plain(choice)
-    if isinstance(sizes, list):
-        sizes = [
-            int(size) if isinstance(size, str) and re.fullmatch(" *[0-9]{1,2} *", size) else size for size in sizes
-        ]
-    if not _list("", _whole(1, _LONGEST_RUN), lambda its: len(its) == 2 and its[0] <= its[1])[1](sizes):
-        raise InputError(
-            f"char_ngrams must be none, or two lengths from 1 to {_LONGEST_RUN} as in 2,5, not {choice!r}."
-        )
-    return list(map(int, sizes))
-
-
-def class_names(choice: str | Iterable[Any] | None) -> list[Any] | None:
-    """Those of a list, or of names joined by commas."""
+def char_ngrams(choice: object) -> list[int] | str | None:
+    """Return the shortest and longest character n-grams, from two numbers or "2,5". "none" and None stay."""
     if choice is None:
         return None
-    names = [name.strip() for name in choice.split(",")] if isinstance(choice, str) else plain(choice)
-    is_list = isinstance(names, list) and all(isinstance(name, str | int) and name != "" for name in names)
-    if not is_list or not 2 <= len(names) == len(set(map(str, names))) <= limits.CLASSES:
+    if str(choice).lower() == "none":
+        return "none"
+    lengths = [int(item) if re.fullmatch("[0-9]{1,2}", str(item)) else item for item in _items(choice)]
+    if not _CHAR_NGRAMS.allows(lengths):
+        raise InputError(f"char_ngrams must be {_CHAR_NGRAMS.expected}, not {choice!r}.")
+    return lengths
+
+
+def class_names(choice: object) -> list[Label] | None:
+    """Return the classes of a list, or of names joined by commas. Names of mixed types become strings."""
+    if choice is None:
+        return None
+    names = _items(choice)
+    are_names = not isinstance(choice, set | Mapping) and all(
+        isinstance(name, str | int) and name != "" for name in names
+    )
+    if not are_names or not 2 <= len(names) == len(set(map(str, names))) <= limits.CLASSES:
         raise InputError(f"classes must name two or more classes, each once, as in spam,ham, not {choice!r}.")
-    return list(names) if len(set(map(type, names))) == 1 else list(map(str, names))
+    return names if len(set(map(type, names))) == 1 else list(map(str, names))
 
 
 def pair_features(choice: str | Iterable[str]) -> list[str]:
-    """The features that a set's name, a list, or names joined by commas stand for."""
-    names = _PAIR_FEATURE_SETS.get(choice, choice).split(",") if isinstance(choice, str) else choice
-    names = list(names) if isinstance(names, Iterable) else []
+    """Return the features that a set's name, a list, or names joined by commas stand for."""
+    names = _items(_PAIR_FEATURE_SETS.get(str(choice), choice))
     if not names or not all(name in PAIR_FEATURES and names.count(name) == 1 for name in names):
         expected = f"{' or '.join(_PAIR_FEATURE_SETS)}, or some of {', '.join(PAIR_FEATURES)}"
         raise InputError(f"A pair's features must be {expected}, not {choice!r}.")
-    return [str(name) for name in names]
+    return names

@@ -1,200 +1,71 @@
-"""The callbacks that our modules and runs add to the stock Trainer."""
+"""The callbacks that our modules add to the stock Trainer, and `PushToHub`."""
 
-import math
-from contextlib import ExitStack
-from dataclasses import replace
+import os
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import (
-    BaseFinetuning,
-    EarlyStopping,
-    GradientAccumulationScheduler,
-    ModelPruning,
-    StochasticWeightAveraging,
-    Timer,
-    WeightAveraging,
-)
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, ParallelStrategy
 from lightning.pytorch.utilities import rank_zero_info
-from torch import Tensor, distributed
+from torch import Tensor
 
+from lightning_swem.artifact.saving import check_destination
+from lightning_swem.artifact.upload import Destination
 from lightning_swem.core.errors import InputError
 from lightning_swem.modules.data_module import data_of
-from lightning_swem.training import devices, fused, internals
-from lightning_swem.training.best import Best
-from lightning_swem.training.builder import Builder
-from lightning_swem.training.device_internals import sigterm_checked_only_if
-from lightning_swem.training.learners import fixed_names, table_names
-from lightning_swem.training.optimizer import RowOptimizer
-from lightning_swem.training.ranks import attached_trainer, callbacks_of
-from lightning_swem.training.steps import can_lend_threads
+from lightning_swem.modules.distributed import ScopedCallback, on_first_rank, tables_of
+from lightning_swem.training import devices
+from lightning_swem.training.evaluation import BestEpoch
+from lightning_swem.training.state import check_finite
 from lightning_swem.training.threads import lent_threads
 
-_LIGHTNINGS_EPOCHS = 1000
+if TYPE_CHECKING:
+    from lightning_swem.modules.module import TextModule
+
 _BATCHES_BETWEEN_CHECKS = 50
 
 
-def of(trainer: Any) -> list[Callback]:
-    """The Trainer's own list, which its type does not declare."""
-    return trainer.callbacks
-
-
-def attach(trainer: Trainer) -> bool:
-    """Put `Binding` first. Returns whether nothing would end this `fit`, in which case the plan is to."""
-    present = of(trainer)
-    if not any(isinstance(callback, Binding) for callback in present):
-        present.insert(0, Binding())
-    limits = (trainer.max_epochs, trainer.min_epochs, trainer.min_steps, trainer.max_steps)
-    has_stopper = any(isinstance(callback, EarlyStopping | Timer) for callback in present)
-    if trainer.state.fn != "fit" or limits != (None, None, None, -1) or has_stopper:
-        return False
-    internals.set_max_epochs(trainer, _LIGHTNINGS_EPOCHS)  # until the data is read; Lightning would warn of none
-    present.insert(1, KeepBest())
-    return True
-
-
-def settle_schedule(trainer: Trainer, builder: Builder, batch_size: int | None, sets_epochs: bool) -> None:
-    """Give the Trainer the plan's epochs if it `sets_epochs`, and tell the plan what the Trainer will do."""
-    batches = max(trainer.accumulate_grad_batches, 1) * (trainer.world_size if batch_size else 1)
-    builder.options = replace(builder.options, batch_size=batch_size, batches_in_a_step=batches, trainer_epochs=None)
-    if sets_epochs:
-        internals.set_max_epochs(trainer, builder.plan(None).schedule.epochs)
-    has_last_word = callbacks_of(trainer, ModelPruning | StochasticWeightAveraging | WeightAveraging)  # on the weights
-    keeps_best = bool(callbacks_of(trainer, KeepBest)) and not has_last_word
-    builder.options = replace(builder.options, trainer_epochs=trainer.max_epochs, keep_best=keeps_best)
-
-
-def steps_of(trainer: Trainer) -> float:
-    """The optimizer's in this `fit`. Lightning's own estimate overlooks accumulation that changes by the epoch."""
-    steps, epochs = trainer.estimated_stepping_batches, range(trainer.max_epochs or 0)
-    for scheduler in callbacks_of(trainer, GradientAccumulationScheduler):
-        if epochs and (batches := trainer.num_training_batches) < math.inf:
-            steps = sum(math.ceil(batches / scheduler.get_accumulate_grad_batches(epoch)) for epoch in epochs)
-            steps = steps if trainer.max_steps < 0 else min(steps, trainer.max_steps)
-    return steps
-
-
-def wants_row_gradients(module: LightningModule) -> bool:
-    """Only while our optimizer is training this very module: any other, and DDP itself, get dense gradients."""
-    return (
-        (trainer := attached_trainer(module)) is not None
-        and trainer.training
-        and trainer.lightning_module is module
-        and {type(optimizer) for optimizer in trainer.optimizers} == {RowOptimizer}
-        and (not isinstance(trainer.strategy, ParallelStrategy) or bool(callbacks_of(trainer, TableExchange)))
-    )
-
-
-class Binding(Callback):
+class BindData(Callback):
     """Has the module take its data now. Its own `setup` is too late for callbacks that copy it, as averaging does."""
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if (data := data_of(trainer)) and hasattr(pl_module, "bind_data"):
+    def setup(self, trainer: Trainer, pl_module: "TextModule", stage: str) -> None:
+        data = data_of(trainer)
+        if data and hasattr(pl_module, "bind_data"):
             pl_module.bind_data(data, stage)
             if stage == "fit":
                 rank_zero_info(str(pl_module.plan))
 
 
-class _Undoing(Callback):
-    """Whatever it changes is undone when `fit` ends, in any way."""
+class KeepBest(BestEpoch, Callback):
+    """Ends training with the weights and calibration of the epoch that the plan's metric finds best."""
 
-    def __init__(self) -> None:
-        self._undo = ExitStack()
+    def on_validation_end(self, trainer: Trainer, pl_module: "TextModule") -> None:
+        schedule = pl_module.plan.schedule
+        score = trainer.callback_metrics.get(f"val_{schedule.metric}")  # a subclass may log others
+        if score is not None and is_fitting(trainer):
+            epoch = trainer.current_epoch + 1
+            is_last = trainer.is_last_batch and epoch == trainer.max_epochs
+            self.update(pl_module, pl_module.model.config, epoch, float(score), schedule.slack, is_last)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._undo.close()
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._undo.close()
+    def on_train_end(self, trainer: Trainer, pl_module: "TextModule") -> None:
+        self.restore(pl_module, pl_module.model.config)
 
 
-class OwnThreads(_Undoing):
+class LendThreads(ScopedCallback):
     """While a model with a small head trains, the kernels have the threads and torch has one."""
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if wants_row_gradients(pl_module) and can_lend_threads(pl_module.model, pl_module):
-            self._undo.enter_context(lent_threads())
+    def on_train_start(self, trainer: Trainer, pl_module: "TextModule") -> None:
+        if pl_module.wants_sparse_gradients() and pl_module.training_state.can_lend_threads(pl_module):
+            self._stack.enter_context(lent_threads())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._undo.close()
+        self._stack.close()
 
 
-class TableExchange(_Undoing):
-    """Averages the tables' gradients over the ranks in DDP's place, so that only the touched rows travel.
-
-    DDP must know when it wraps a module whether a gradient will be sparse, but that depends on the optimizer, which is
-    made afterwards. So DDP is told to leave the tables alone, and a hook exchanges either kind of gradient.
-
-    Whatever a host must know goes from host to host, since to read it from a device would be to wait.
-    """
-
-    @staticmethod
-    def suits(trainer: Trainer) -> bool:
-        is_ddp = isinstance(trainer.strategy, DDPStrategy) and not isinstance(trainer.strategy, DeepSpeedStrategy)
-        has_sparse_tensors = trainer.strategy.root_device.type in ("cpu", *devices.ACCELERATORS)
-        return is_ddp and has_sparse_tensors and internals.ddp_can_ignore()
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "fit":
-            self._undo.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *fixed_names()]))
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (hosts := _group_of_hosts(pl_module, self._undo)) is not None:
-            self._undo.enter_context(sigterm_checked_only_if(trainer, partial(_first_had_sigterm, trainer, hosts)))
-        for table in _tables_of(pl_module):
-            distributed.broadcast(table.detach(), src=0)
-            if table.requires_grad:
-                self._undo.enter_context(table.register_hook(partial(_average_over_ranks, hosts=hosts)))
-
-
-class ThawedExchange(_Undoing):
-    """Averages the gradients of weights that fine-tuning unfreezes. DDP knows only those that trained at the start."""
-
-    @staticmethod
-    def suits(trainer: Trainer) -> bool:
-        return isinstance(trainer.strategy, DDPStrategy) and bool(callbacks_of(trainer, BaseFinetuning))
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        average = partial(_average_over_ranks, hosts=_group_of_hosts(pl_module, self._undo))
-        for weight in pl_module.parameters():
-            if not weight.requires_grad:  # torch takes a hook only while it does, but then keeps it
-                self._undo.enter_context(weight.requires_grad_().register_hook(average))
-                weight.requires_grad_(False)
-
-
-def _tables_of(module: LightningModule) -> list[Tensor]:
-    return [table for name, table in module.named_parameters() if name in table_names()]
-
-
-def _group_of_hosts(module: LightningModule, undo: ExitStack) -> distributed.ProcessGroup | None:
-    """None for the kernels, whose sparse gradients gloo itself reduces."""
-    if all(map(fused.suits_kernels, _tables_of(module))):
-        return None
-    hosts = distributed.new_group(backend="gloo")
-    undo.callback(distributed.destroy_process_group, hosts)
-    return hosts
-
-
-def _first_had_sigterm(trainer: Trainer, hosts: distributed.ProcessGroup) -> bool:
-    distributed.broadcast(answer := torch.tensor([int(trainer.received_sigterm)]), src=0, group=hosts)
-    return bool(answer)
-
-
-def _average_over_ranks(gradient: Tensor, hosts: distributed.ProcessGroup | None) -> Tensor:
-    if gradient.is_sparse and hosts is not None:
-        return devices.mean_over_ranks(gradient, hosts)
-    gradient = gradient / distributed.get_world_size()
-    distributed.all_reduce(gradient)
-    return gradient
-
-
-class WithoutWaiting(_Undoing):
+class WithoutWaiting(ScopedCallback):
     """On an accelerator, looks for divergence only now and then, and keeps accumulation from causing a wait."""
 
-    _losses: Tensor | None = None  # the sum of those since the last check
+    _losses: Tensor | None = None  # their sum since the last check
 
     @staticmethod
     def suits(trainer: Trainer) -> bool:
@@ -203,21 +74,24 @@ class WithoutWaiting(_Undoing):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """By now `TableExchange` has added its hooks, so these get the gradient of all ranks."""
         self._losses = None
-        for table in _tables_of(pl_module):
+        for table in tables_of(pl_module):
             if table.requires_grad:
-                self._undo.enter_context(table.register_hook(partial(devices.make_room, table)))
+                self._stack.enter_context(table.register_hook(partial(devices.make_room, table)))
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if (loss := (outputs or {}).get("loss")) is not None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: object, batch_idx: int
+    ) -> None:
+        loss = (outputs or {}).get("loss")
+        if loss is not None:
             self._losses = loss.float() if self._losses is None else self._losses + loss
         if (batch_idx + 1) % _BATCHES_BETWEEN_CHECKS == 0:
             self._check(trainer, pl_module)
 
-    def _check(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Any = None) -> None:
-        losses, self._losses = self._losses, None
-        if losses is not None and not losses.isfinite():
-            step = trainer.global_step
-            raise InputError(f"Training diverged: the loss was {losses} by step {step}; lower the learning rate.")
+    def _check(self, trainer: Trainer, pl_module: LightningModule, checkpoint: object = None) -> None:
+        losses = self._losses
+        self._losses = None
+        if losses is not None:
+            check_finite(losses, trainer.global_step)
 
     on_validation_start = on_train_epoch_end = on_save_checkpoint = _check
 
@@ -231,31 +105,72 @@ class AverageOnlyWeights(Callback):
     def __init__(self) -> None:
         self._buffers: dict[str, Tensor] = {}
 
-    def _remember(self, trainer: Trainer, pl_module: Any) -> None:
+    def _remember(self, trainer: Trainer, pl_module: "TextModule") -> None:
         self._buffers = {name: buffer.clone() for name, buffer in pl_module.model.named_buffers()}
 
-    def _put_back(self, trainer: Trainer, pl_module: Any) -> None:
+    def _put_back(self, trainer: Trainer, pl_module: "TextModule") -> None:
         pl_module.model.load_state_dict(self._buffers, strict=False)
 
     on_validation_start = on_train_epoch_end = _remember
     on_validation_epoch_start = on_train_end = _put_back
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if current := checkpoint.get("current_model_state"):
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: "TextModule", checkpoint: dict[str, Any]) -> None:
+        current = checkpoint.get("current_model_state")
+        if current:
             names = ["_extra_state", *(name for name, _ in pl_module.model.named_buffers("model"))]
             checkpoint["state_dict"] |= {name: current[name] for name in names if name in current}
 
 
-class KeepBest(Best, Callback):
-    """Ends training with the weights and calibration of the epoch that the plan's schedule finds best."""
+class PushToHub(Callback):
+    """Checks before `fit` that it may write to the repository, and afterwards pushes the module's final weights.
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking:
+    The token comes from `HF_TOKEN` or `hf auth login`. It is no argument, because LightningCLI saves those.
+
+    Args:
+        repo_id: The repository, which is created if need be.
+        folder: Where to save the model too.
+        private: A new repository is private, unless this is False. True refuses one that exists and is public.
+        revision: The branch, which is created if need be.
+
+    Attributes:
+        url: The commit's, on the first rank, once it is made.
+    """
+
+    def __init__(
+        self,
+        repo_id: str,
+        *,
+        folder: str | os.PathLike[str] | None = None,
+        private: bool | None = None,
+        revision: str | None = None,
+    ) -> None:
+        self.url: str | None = None
+        self._destination = Destination(repo_id, private, revision)
+        self._folder = None if folder is None else Path(folder)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not hasattr(pl_module, "bind_data"):
+            name = type(pl_module).__name__
+            raise InputError(f"PushToHub cannot push a {name}; call push_to_hub on the module of ours that it holds.")
+        if stage == "fit" and not getattr(trainer, "fast_dev_run", False):
+            on_first_rank(trainer, self._check)
+
+    def _check(self) -> None:
+        if self._folder is not None:
+            check_destination(self._folder)
+        self._destination.check()
+
+    def on_fit_end(self, trainer: Trainer, pl_module: "TextModule") -> None:
+        if not trainer.is_global_zero or getattr(trainer, "fast_dev_run", False):
             return
-        schedule, epoch = pl_module.plan.schedule, trainer.current_epoch + 1
-        if (score := trainer.callback_metrics.get(f"val_{schedule.metric}")) is not None:  # a subclass may log others
-            is_over = trainer.is_last_batch and epoch == trainer.max_epochs
-            self.consider(pl_module, pl_module.model.config, epoch, float(score), schedule.slack, is_over)
+        target = self._destination
+        if self._folder is None:
+            self.url = pl_module.push_to_hub(target.repo_id, private=target.private, revision=target.revision)
+        else:
+            pl_module.save_pretrained(self._folder)
+            self.url = target.upload(self._folder).url
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.restore(pl_module, pl_module.model.config)
+
+def is_fitting(trainer: Trainer) -> bool:
+    """Whether the Trainer is within `fit`, and past its sanity check."""
+    return trainer.state.fn == "fit" and not trainer.sanity_checking

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from types import UnionType
 from typing import Any
 
 import lightning
@@ -11,10 +12,9 @@ from torch.utils.data import DataLoader
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.names import DatasetName
-from lightning_swem.config.choosing import make_plan
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Schedule
-from lightning_swem.config.statistics import Statistics
+from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
@@ -34,7 +34,6 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.accelerators import choose_accelerator
 from lightning_swem.training.batches import Batches, batches_of, origin_of
 from lightning_swem.training.internals import batches_served
-from lightning_swem.training.ranks import callbacks_of, running
 
 
 class TextDataModule(lightning.LightningDataModule):
@@ -69,18 +68,16 @@ class TextDataModule(lightning.LightningDataModule):
             A module that already has a tokenizer and labels overrides both with its own.
         keep_case: Whether a learned tokenizer tells "Who" from "who".
         drop: What a learned tokenizer leaves out: some of "stop-words" (English ones), "user-names" and "urls".
-        normalize: "nfkc", the default, has a learned tokenizer read alike what looks alike; "none" does not.
+        normalize: A learned tokenizer's Unicode normalisation: "nfkc", the default, or "none".
         batch_size: Training rows in a step on each device. By default it grows with the data.
         validation_fraction: The share of training rows (10,000 at most) to hold out if there is no validation split.
         seed: Seeds that choice and the shuffling.
     """
 
-    _is_tuned = _scores_by_batch_size = False  # once a batch size has been sought; and once for scoring
-
     def __init__(
         self,
-        source: Any = None,
-        labels: Iterable[Any] | None = None,
+        source: object = None,
+        labels: Iterable[object] | None = None,
         *,
         text: str | int | None = None,
         label: str | int | None = None,
@@ -94,10 +91,10 @@ class TextDataModule(lightning.LightningDataModule):
         encoding: str | None = None,
         header: bool | None = None,
         sheet: str | int | None = None,
-        unlabeled: Any = None,
+        unlabeled: object = None,
         teacher: str | os.PathLike[str] | None = None,
         classes: str | Sequence[Label] | None = None,
-        tokenizer: Any = None,
+        tokenizer: object = None,
         keep_case: bool = False,
         drop: str | Sequence[str] = (),
         normalize: str | None = None,
@@ -108,20 +105,25 @@ class TextDataModule(lightning.LightningDataModule):
         super().__init__()
         check_options(locals())
         self.batch_size = batch_size
-        self._source, self._labels, self._unlabeled, self._tokenizer = source, labels, unlabeled, tokenizer
+        self._source = source
+        self._labels = labels
+        self._unlabeled = unlabeled
+        self._tokenizer = tokenizer
+        self._teacher = teacher
+        self._teacher_classes = classes
+        self._validation_fraction = validation_fraction
+        self._seed = seed
         columns = Columns(text, label, text_pair, group, weight)
-        self._teacher, self._named_classes = teacher, classes
-        has_teacher = teacher is not None
-        self._schema = Schema(columns, chosen_task(task, label_separator), label_separator, has_teacher=has_teacher)
+        task_given = chosen_task(task, label_separator)
+        self._schema = Schema(columns, task_given, label_separator, has_teacher=teacher is not None)
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
-        self._validation_fraction, self._seed, self._rules = (
-            validation_fraction,
-            seed,
-            Rules.chosen(keep_case, drop, normalize),
-        )
+        self._rules = Rules.chosen(keep_case, drop, normalize)
         self._corpus: Corpus | None = None
         self._schedule: Schedule | None = None  # that of the module which it serves
-        self._trained_on = self._serves_embedder = False
+        self._serves_embedder = False
+        self._is_trained_on = False
+        self._is_tuned = False  # the batch size finder has run
+        self._is_tuned_for_scoring = False
 
     @property
     def corpus(self) -> Corpus:
@@ -134,7 +136,8 @@ class TextDataModule(lightning.LightningDataModule):
             labels_unlabeled: Whether to give labels to the `unlabeled` texts, even without a teacher.
         """
         if self._corpus is None:
-            corpus, tokenizer = self._source, resolve_tokenizer(self._tokenizer)
+            corpus = self._source
+            tokenizer = resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
                 corpus = self._read(self._schema.or_that_of(config), tokenizer, labels_unlabeled)
             corpus.use_tokenizer(tokenizer)
@@ -148,21 +151,25 @@ class TextDataModule(lightning.LightningDataModule):
             return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
 
         sources = [self._source, self._labels, self._unlabeled]
-        splits, labeller = parsed_once(sources, [self._reading, schema], parse), None
+        splits = parsed_once(sources, [self._reading, schema], parse)
+        labeller = None
         if self._teacher is not None:
             is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
             accelerator = "cpu" if is_on_cpu else choose_accelerator()
-            splits, labeller = with_teacher(splits, self._teacher, self._named_classes, schema.task, accelerator)
+            splits, labeller = with_teacher(splits, self._teacher, self._teacher_classes, schema.task, accelerator)
         elif labels_unlabeled and self._unlabeled is not None:
             splits, labeller = without_teacher(splits)
         corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
         corpus.learn_from(labeller)
         return corpus
 
-    def serve(self, tokenizer: Tokenizer | None, labels: list[Label] | None, plan: Schedule, embedder: bool) -> None:
+    def serve(
+        self, tokenizer: Tokenizer | None, labels: list[Label] | None, schedule: Schedule, is_embedder: bool
+    ) -> None:
         """From now on, make batches for a module that has these. Without one, they suit the default model."""
         self.corpus.adopt(tokenizer, labels)
-        self._schedule, self._serves_embedder = plan, embedder
+        self._schedule = schedule
+        self._serves_embedder = is_embedder
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -175,22 +182,26 @@ class TextDataModule(lightning.LightningDataModule):
         return self.corpus.classes()
 
     def prepare_data(self) -> None:
-        if self.trainer and self.trainer.world_size > 1 and DatasetName.parse(self._source):
+        if self.trainer is None or self.trainer.world_size == 1:
+            return
+        if DatasetName.parse(self._source):
             open_source(self._source)  # one process downloads, and the others then find the files cached
-        if self.trainer and self.trainer.world_size > 1 and self._teacher is not None and self._corpus is None:
+        if self._teacher is not None and self._corpus is None:
             self._read(self._schema, None)  # and likewise the teacher's answers
 
     def setup(self, stage: str) -> None:
-        self._schedule, self._serves_embedder = None, False  # this run's module may be none of ours
+        self._schedule = None  # this run's module may be none of ours
+        self._serves_embedder = False
         if callbacks_of(self.trainer, BatchSizeFinder):
-            self.batch_size, self._is_tuned = self.batch_size or 1, True  # it needs a number to replace
-            self._scores_by_batch_size |= stage != "fit"
+            self.batch_size = self.batch_size or 1  # it needs a number to replace
+            self._is_tuned = True
+            self._is_tuned_for_scoring |= stage != "fit"
 
     def train_dataloader(self) -> Batches | DataLoader:
-        self._trained_on = True
-        self._usable("train")
-        world_size = self.trainer.world_size if self.trainer else 1
-        size = self.batch_size * world_size if self.batch_size else max(self._planned().batch_size, world_size)
+        self._is_trained_on = True
+        self._require_split("train")
+        world_size = getattr(self.trainer, "world_size", 1)
+        size = self.batch_size * world_size if self.batch_size else max(self._current_schedule().batch_size, world_size)
         overfitting = getattr(self.trainer, "overfit_batches", 0)  # which needs the same batches in each epoch
         return self._loader(self._batches("train", size, None if overfitting else self._seed))
 
@@ -199,17 +210,17 @@ class TextDataModule(lightning.LightningDataModule):
         return self._loader(self._batches("validation")) if is_there else []
 
     def test_dataloader(self) -> Batches | DataLoader:
-        """The test split, or all of a source that has no splits, provided that it has not been trained on."""
-        name = "whole" if "whole" in self.corpus.splits and not self._trained_on else "test"
+        """Serve the test split, or all of a source that has no splits, provided that it has not been trained on."""
+        name = "whole" if "whole" in self.corpus.splits and not self._is_trained_on else "test"
         return self._loader(self.split_dataloader(name))
 
     def split_dataloader(self, name: str) -> Batches:
-        """Any labelled split, for scoring. Each row counts once, whatever its weight."""
-        self._usable(name)
+        """Serve any labelled split, for scoring. Each row counts once, whatever its weight."""
+        self._require_split(name)
         return self._batches(name, weighted=False)
 
     def predict_dataloader(self) -> Batches | DataLoader:
-        """The test split, or all of a source that has no splits. Every process gets every row, in order."""
+        """Serve the test split, or all of a source that has no splits. Every process gets every row, in order."""
         name = "whole" if "whole" in self.corpus.splits else "test"
         if name not in self.corpus.splits:
             raise InputError("The data has no test split to predict; give the file or the texts themselves.")
@@ -217,7 +228,7 @@ class TextDataModule(lightning.LightningDataModule):
         origin = origin_of(self.tokenizer, None, paired)
         rows = self.corpus.splits[name].all_rows
         ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
-        batches = Batches(ids, None, self._scoring_size(), None, origin, sides=1 + paired)
+        batches = Batches(ids, None, self._scoring_size(), None, origin, sides=2 if paired else 1)
         # A writer is told the indices of a stock loader's rows, and each process then writes its own share.
         return batches.as_dataloader() if callbacks_of(self.trainer, BasePredictionWriter) else self._loader(batches)
 
@@ -228,30 +239,36 @@ class TextDataModule(lightning.LightningDataModule):
         return batches if running(self.trainer) else batches.as_dataloader()
 
     def _scoring_size(self) -> int:
-        return (self._scores_by_batch_size and self.batch_size) or self._planned().evaluation_batch_size
+        return (self._is_tuned_for_scoring and self.batch_size) or self._current_schedule().evaluation_batch_size
 
-    def _usable(self, name: str) -> Split:
+    def _require_split(self, name: str) -> Split:
         return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
 
     def _already_served(self) -> int:
         # A loader's own state is not restored if the optimizer's schedule has asked for its length.
         return batches_served(self.trainer) if self.trainer and self.trainer.training else 0
 
-    def _planned(self) -> Schedule:
-        if self._schedule is not None:
-            return self._schedule
-        statistics = Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
-        return make_plan(Options(), statistics).schedule
+    def _current_schedule(self) -> Schedule:
+        """Without a module of ours, the batches suit the default model."""
+        if self._schedule is None:
+            statistics = Statistics.of(self.corpus) if "train" in self.corpus.splits else Statistics()
+            self._schedule = resolve(Options(), statistics).schedule
+        return self._schedule
 
     def _batches(self, name: str, size: int | None = None, seed: int | None = None, weighted: bool = True) -> Batches:
-        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        size, has_labels = size or self._scoring_size(), not self._serves_embedder
         return replace(
-            batches_of(self.corpus, name, size, seed, weighted=weighted, has_labels=has_labels),
-            rank=rank,
-            world_size=world_size,
+            batches_of(
+                self.corpus,
+                name,
+                size or self._scoring_size(),
+                seed,
+                weighted=weighted,
+                has_labels=not self._serves_embedder,
+            ),
+            rank=getattr(self.trainer, "global_rank", 0),
+            world_size=getattr(self.trainer, "world_size", 1),
             data_name=name_of(self._source) if are_paths(self._source) else None,
-            by_length=self._planned().batches_by_length,
+            by_length=self._current_schedule().batches_by_length,
             already_served=self._already_served if name == "train" else int,
         )
 
@@ -262,4 +279,15 @@ def data_of(trainer: lightning.Trainer | None) -> TextDataModule | None:
 
 
 def corpus_of(trainer: lightning.Trainer | None) -> Corpus | None:
-    return data.corpus if (data := data_of(trainer)) else None
+    data = data_of(trainer)
+    return data.corpus if data else None
+
+
+def callbacks_of(trainer: lightning.Trainer | None, kind: type | UnionType) -> list[Any]:
+    """Return the Trainer's callbacks of this class, or union of classes."""
+    return [callback for callback in getattr(trainer, "callbacks", ()) if isinstance(callback, kind)]
+
+
+def running(trainer: lightning.Trainer | None) -> lightning.Trainer | None:
+    """Return the Trainer only while it runs: modules and data stay attached to one that has finished."""
+    return trainer if trainer and trainer.state.status == "running" else None

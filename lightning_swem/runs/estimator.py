@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 from lightning_swem.core.launch import launched_layout
 from lightning_swem.core.options import check_options, plain
 from lightning_swem.data.parsing import Schema, read_split, read_splits
@@ -24,9 +25,11 @@ from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading, table_from_columns
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.runs.materials import Materials
-from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
+from lightning_swem.tasks.classes import ClassTask
+from lightning_swem.tasks.labels import Cell
 from lightning_swem.text.strings import as_texts
 
 
@@ -54,19 +57,19 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         encoder: str = "swem",
         pooling: str | None = None,
         preset: str = "default",
-        vectors: Any = None,
-        teacher: Any = None,
-        unlabeled: Any = None,
-        classes: Any = None,
-        tokenizer: Any = None,
+        vectors: object = None,
+        teacher: object = None,
+        unlabeled: object = None,
+        classes: object = None,
+        tokenizer: object = None,
         keep_case: bool | None = None,
         drop: str | None = None,
         normalize: str | None = None,
-        char_ngrams: Any = None,
+        char_ngrams: object = None,
         epochs: int | None = None,
         patience: int | None = None,
         metric: str | None = None,
-        class_weight: Any = None,
+        class_weight: object = None,
         batch_size: int | None = None,
         validation_fraction: float = 0.1,
         refit: bool | None = None,
@@ -81,64 +84,80 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         clusters: int | None = None,
         code_size: int | None = None,
         pair_features: str | None = None,
-        random_state: Any = 0,
+        random_state: object = 0,
         threads: int | None = None,
-        trainer: Mapping[str, Any] | None = None,
+        trainer: Mapping[str, object] | None = None,
         verbose: bool = False,
     ) -> None:
         for name, value in list(locals().items()):
             if name != "self":
                 setattr(self, name, value)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
         """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out.
 
         With a `teacher`, `y` may be None, and `X` is then for the teacher to label.
         """
-        options = self.get_params(deep=False)
-        state, threads, trainer, verbose = map(options.pop, ("random_state", "threads", "trainer", "verbose"))
-        check_options({"threads": threads})
-        seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
-        alone = {"devices": 1, "num_nodes": 1} if launched_layout() != {"devices": 1} else {}
-        trainer = {**alone, "enable_progress_bar": bool(verbose), **(trainer or {})}
-        options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
-        options["class_weights"] = plain(options.pop("class_weight"))
-        settings = Settings(**options, seed=seed, trainer=trainer)
-        if y is None and settings.teacher is None:
+        settings = self._settings()
+        if y is not None:
+            classes, rows = _labelled_rows(X, y, sample_weight)
+        elif settings.teacher is not None:
+            classes = None
+            rows = _unlabelled_split("the data", X)
+        else:
             raise InputError("SWEMClassifier requires y to be passed, but the target y is None, and it has no teacher.")
-        classes, rows = (None, _bare_rows("the data", X)) if y is None else _labelled_rows(X, y, sample_weight)
-        splits = {"train": rows} | ({} if self.unlabeled is None else {"unlabeled": _unlabeled_rows(settings, rows)})
+        splits = {"train": rows}
+        if self.unlabeled is not None:
+            splits["unlabeled"] = _read_unlabeled(settings, rows)
 
-        with quiet_lightning(), _torch_threads(threads):
+        with quiet_lightning(), _torch_threads(self.threads):
             materials = Materials.of(settings, splits)
 
-            from lightning_swem.runs.refit import fit_finally
+            from lightning_swem.runs.selection import fit_final_model
 
             corpus = materials.corpus(settings)
-            fitted = fit_finally(settings, corpus, materials.lazy_vectors_for(settings, corpus))
-            report = fitted.report(None, materials.vectors_name)
-            artifact = fitted.module.to_artifact(report, timed=False)
-        self._predictor = Predictor(artifact, threads)
+            fit = fit_final_model(settings, corpus, materials.vectors_for(settings, corpus))
+            artifact = fit.state.to_artifact(fit.report(None, materials.vectors_name))
+        self._predictor = Predictor(artifact, self.threads)
         if classes is None or _plain_labels(classes) != self._predictor.labels:  # the teacher's, or those named
             classes = np.array(self._predictor.labels)
         self.classes_: np.ndarray = classes
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """(rows,): the likeliest of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
+    def _settings(self) -> Settings:
+        options = {
+            name: plain(value) if isinstance(value, np.generic) else value
+            for name, value in self.get_params(deep=False).items()
+        }
+        check_options({"threads": options.pop("threads")})
+        seed = options.pop("random_state")
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31 - 1))
+        trainer: dict[str, object] = {"enable_progress_bar": bool(options.pop("verbose"))}
+        if launched_layout() != {"devices": 1}:  # each of torchrun's processes fits its own model
+            trainer |= {"devices": 1, "num_nodes": 1}
+        options["trainer"] = trainer | dict(self.trainer or {})
+        options["class_weights"] = plain(options.pop("class_weight"))
+        return Settings(**options, seed=seed)
+
+    def predict(self, X: object) -> np.ndarray:
+        """Return (rows,): the most probable of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
         probabilities = self.predict_proba(X)
-        task: Any = self._predictor.artifact.config.task
+        task = self._predictor.artifact.config.task
+        assert isinstance(task, ClassTask)
         chosen = task.chosen(probabilities, self._predictor.decisions)
         return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
+    def predict_proba(self, X: object) -> np.ndarray:
+        """Return (rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
         check_is_fitted(self)
         return self._predictor.predict_proba(*_sides(X))
 
@@ -148,8 +167,8 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         write_model(Path(folder), self._predictor.artifact.files)
 
 
-def _sides(X: Any) -> tuple[list[str], list[str] | None]:
-    """The texts, and each one's pair if there is a second column."""
+def _sides(X: object) -> tuple[list[str], list[str] | None]:
+    """Return the texts, and each one's pair if there is a second column."""
     is_table = getattr(X, "ndim", 1) == 2 or (isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple))
     if not is_table:
         return as_texts(X), None
@@ -159,28 +178,30 @@ def _sides(X: Any) -> tuple[list[str], list[str] | None]:
     return as_texts(table[:, 0]), as_texts(table[:, 1]) if table.shape[1] == 2 else None
 
 
-def _bare_rows(name: str, X: Any) -> Split:
+def _unlabelled_split(name: str, X: object) -> Split:
     texts, pairs = _sides(X)
     return Split(name, texts, None, pairs)
 
 
-def _unlabeled_rows(settings: Settings, rows: Split) -> Split:
-    """From a file, or from texts in the form of `X`."""
+def _read_unlabeled(settings: Settings, rows: Split) -> Split:
+    """Read `unlabeled`, which is a file or texts in the form of `X`."""
+    has_pairs = rows.pairs is not None
     if isinstance(settings.unlabeled, str | os.PathLike):
-        schema = Schema(has_pairs=rows.pairs is not None, has_teacher=settings.teacher is not None)
+        schema = Schema(has_pairs=has_pairs, has_teacher=settings.teacher is not None)
         return read_splits(with_unlabeled({}, settings.unlabeled, Reading()), schema)["train"]
-    if ((texts := _bare_rows("the unlabeled texts", settings.unlabeled)).pairs is None) != (rows.pairs is None):
+    unlabeled = _unlabelled_split("the unlabeled texts", settings.unlabeled)
+    if (unlabeled.pairs is not None) != has_pairs:
         raise InputError("unlabeled must have as many columns of texts as X.")
-    return texts
+    return unlabeled
 
 
-def _plain_labels(classes: np.ndarray) -> list[Any]:
-    """As a config can hold them: of one of Python's own types."""
-    values = [value.item() if isinstance(value, np.generic) else value for value in classes.tolist()]
+def _plain_labels(classes: np.ndarray) -> list[Label]:
+    """Return the classes as a config can hold them: all of one built-in type."""
+    values = plain(classes.tolist())
     return values if set(map(type, values)) in ({int}, {float}, {bool}) else list(map(str, values))
 
 
-def _single_labels(y: Any) -> tuple[np.ndarray, list[Any]]:
+def _single_labels(y: np.ndarray) -> tuple[np.ndarray, list[Cell]]:
     y = column_or_1d(y, warn=True)
     for row, label in enumerate(y.tolist()):
         if label is None or str(label) == "<NA>" or label != label:
@@ -191,25 +212,26 @@ def _single_labels(y: Any) -> tuple[np.ndarray, list[Any]]:
     return classes, [labels[index] for index in indices.tolist()]
 
 
-def _label_sets(y: Any) -> tuple[np.ndarray, list[Any]]:
+def _label_sets(y: object) -> tuple[np.ndarray, list[Cell]]:
     marks = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y)) > 0
     return np.arange(marks.shape[1]), [tuple(row.tolist()) for row in np.split(marks.indices, marks.indptr[1:-1])]
 
 
-def _rows_with_chances(X: Any, y: list[Any], sample_weight: Any) -> tuple[np.ndarray, Split]:
+def _rows_with_soft_labels(X: object, y: list[object], sample_weight: object) -> tuple[np.ndarray, Split]:
     texts, pairs = _sides(X)
     columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight}
-    table = table_from_columns("the data", {name: its for name, its in columns.items() if its is not None})
+    table = table_from_columns("the data", {name: column for name, column in columns.items() if column is not None})
     rows = read_split(table, Schema(Columns(weight=None if sample_weight is None else "weight"), needs_labels=True))
     return np.array(rows.classes()), replace(rows, columns={})
 
 
-def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Split]:
-    """The classes, and the rows that have weight."""
+def _labelled_rows(X: object, y: Any, sample_weight: object) -> tuple[np.ndarray, Split]:
+    """Return the classes, and the rows that have weight."""
     is_column = isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1
     if is_column and any(issubclass(kind, Mapping) for kind in set(map(type, y))):
-        return _rows_with_chances(X, list(y), sample_weight)
-    (texts, pairs), is_matrix = _sides(X), is_multilabel(y)
+        return _rows_with_soft_labels(X, list(y), sample_weight)
+    texts, pairs = _sides(X)
+    is_matrix = is_multilabel(y)
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
     if len(labels) != len(texts) or not texts:
         raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
@@ -218,7 +240,8 @@ def _labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, Spli
     if sample_weight is None:
         return classes, rows
     weights = np.asarray(sample_weight, dtype=float)
-    weights = np.full(len(rows), weights) if weights.ndim == 0 else weights
+    if weights.ndim == 0:
+        weights = np.full(len(rows), weights)
     if weights.shape != (len(rows),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
         raise InputError(f"sample_weight must be {len(rows):,} finite numbers, none negative and not all zero.")
     return classes, replace(rows, weights=weights.tolist()).take(np.flatnonzero(weights))

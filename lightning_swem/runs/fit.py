@@ -1,138 +1,132 @@
-"""Training one model from settings on Lightning's Trainer."""
+"""Training one model from a run's settings, whether by the plain loop or by Lightning's Trainer."""
 
-import inspect
-import signal
-import sys
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from time import perf_counter
-from typing import Any
+from typing import NamedTuple, Self
 
-import lightning
+import numpy as np
 import torch
-from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.utilities.exceptions import SIGTERMException
-from lightning.pytorch.utilities.seed import isolate_rng
 
-from lightning_swem.artifact.report import Evaluation
-from lightning_swem.config.choosing import make_plan
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.config.plan import Plan
-from lightning_swem.config.statistics import Statistics
-from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.interruptions import interruptible
-from lightning_swem.core.launch import launched_layout
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modules.callbacks import KeepBest
-from lightning_swem.modules.data_module import TextDataModule
-from lightning_swem.modules.encoders import MODULES
-from lightning_swem.modules.matching import PairMatchingModule
-from lightning_swem.modules.module import TextModule
-from lightning_swem.runs.arguments import module_arguments
-from lightning_swem.runs.hooks import Checkpoints, StopAfter
+from lightning_swem.data.splits import Split
+from lightning_swem.runs.materials import Vectors, resolve_for
+from lightning_swem.runs.process import exit_on_sigterm
 from lightning_swem.runs.settings import Settings
-from lightning_swem.runs.trained import Trained
-from lightning_swem.training.internals import trains_in_child_processes
+from lightning_swem.training.builder import Builder, ModelFactory
+from lightning_swem.training.state import TrainingState, to_numpy
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fitted(Trained):
-    module: TextModule
-    trainer: lightning.Trainer
-    data: TextDataModule
+class Fold(NamedTuple):
+    """Rows that were held out, and the user's rows that a model learned from meanwhile."""
 
-    @property
-    def is_first_rank(self) -> bool:
-        return self.trainer.is_global_zero
+    kept: Split
+    held: Split
+
+
+class Fit(ABC):
+    """One model's training. After `run`, its `state` has the weights of the best epoch.
+
+    Args:
+        plan: The plan for this corpus, if it has been resolved already.
+    """
+
+    state: TrainingState
+    is_first_rank = True
+
+    def __init__(self, settings: Settings, corpus: Corpus, vectors: Vectors, plan: Plan | None = None) -> None:
+        self.settings = settings
+        self.corpus = corpus
+        self.vectors = vectors
+        self.plan = plan or resolve_for(settings, corpus, vectors)
+        self.epochs = 0  # those that are over
+        self.best_epoch = 0  # from 1
+        self.resumed_step = 0
+        self.seconds = 0.0  # of tokenizing, training and validation
+        self.validation_scores: list[float] = []  # the plan's metric at each validation
+        self.search: dict[str, object] | None = None
+        self.first_validation: Evaluation | None = None  # after a refit, the score of models that did not see the rows
+        self.folds: Sequence[Fold] = ()  # what those models learned from, and were scored on
+        self._last_epoch: int | None = None
+
+    def run(self, last_epoch: int | None = None) -> Self:
+        """Train. Unlike fewer epochs, a `last_epoch` leaves the learning rates' schedule as it was."""
+        self._last_epoch = last_epoch
+        start = perf_counter()
+        gpus = range(0 if self.settings.accelerator() == "cpu" else torch.cuda.device_count())
+        with interruptible(), exit_on_sigterm(), torch.random.fork_rng(gpus):
+            torch.manual_seed(self.settings.seed)
+            self._train()
+        self.seconds += perf_counter() - start
+        return self
+
+    @abstractmethod
+    def _train(self) -> None: ...
+
+    @abstractmethod
+    def _score(self, split: str, recorded_as: str) -> None:
+        """Score every row of a split, each once whatever its weight, into the state's history."""
+
+    def _new_state(self, new_model: ModelFactory) -> TrainingState:
+        settings = self.settings
+        if settings.from_model is None:
+            return TrainingState(Builder(settings, new_model, vectors=self.vectors or "none", plan=self.plan))
+        from lightning_swem.training.warm_start import WarmStartBuilder
+
+        builder = WarmStartBuilder(settings, new_model, vectors=self.vectors, plan=self.plan)
+        builder.load_artifact(Artifact.open(settings.from_model))
+        return TrainingState(builder)
+
+    def should_stop(self, finished_epochs: int) -> bool:
+        """Whether training ends early: at its `last_epoch`, or once validation has not improved for its patience."""
+        if self._last_epoch and finished_epochs >= self._last_epoch:
+            return True
+        patience = self.settings.patience
+        scores = self.validation_scores
+        return bool(patience and scores and len(scores) - 1 - np.argmax(scores) >= patience)
 
     def evaluate(self, split: str) -> Evaluation:
-        run, noted = (self.trainer.validate, split) if split == "validation" else (self.trainer.test, "test")
-        run(self.module, self.data.split_dataloader(split), verbose=False)
-        return self.module.run_report().evaluations[noted]
+        recorded_as = split if split == "validation" else "test"
+        self._score(split, recorded_as)
+        return self.state.report().evaluations[recorded_as]
 
+    def evaluations(self) -> dict[str, Evaluation]:
+        """Score the validation split and every test split, as far as they can be scored."""
+        corpus = self.corpus
+        names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
+        can_score = corpus.splits.__contains__ if self.state.builder.is_embedder else corpus.has_labels
+        earlier = {"validation": self.first_validation} if self.first_validation else {}
+        return earlier | {name: self.evaluate(name) for name in names if can_score(name)}
 
-def fit(
-    settings: Settings,
-    corpus: Corpus,
-    vectors: Any,
-    callbacks: Sequence[lightning.Callback] = (),
-    *,
-    stop_after: int | None = None,
-) -> Fitted:
-    """A `Fit`."""
-    settings = settings.with_preset()
-    data, best = TextDataModule(corpus, batch_size=settings.batch_size, seed=settings.seed), KeepBest()
-    schedule = (plan := make_plan(settings, Statistics.of(corpus))).schedule
-    stops_early = schedule.metric and schedule.patience
-    stoppers = [EarlyStopping(f"val_{schedule.metric}", 0, schedule.patience or 0, mode="max")] if stops_early else []
-    callbacks = [*callbacks, StopAfter(stop_after)] if stop_after else callbacks
-    with interruptible(), isolate_rng(include_cuda=settings.accelerator() != "cpu"), _blaming_options(settings.trainer):
-        # A search ends by the clock, so it would not resume to the same result.
-        saver = Checkpoints(settings, corpus, vectors) if settings.output and not settings.search else None
-        trainer = _trainer(settings, schedule.epochs, [best, *stoppers, *callbacks, *([saver] if saver else [])])
-        torch.manual_seed(settings.seed)
-        module = _module(settings, plan, corpus.is_paired, vectors)
-        module.builder.follow(settings)
-        start = perf_counter()
-        try:
-            trainer.fit(module, data, ckpt_path=saver.find(trainer) if saver else None, weights_only=True)
-        except SIGTERMException:  # whose exit status, 0, would tell a scheduler that the model is there
-            sys.exit(128 + signal.SIGTERM)
-    if not trainer.global_step:
-        raise InputError("The Trainer's options left no step to take, so there is no model to save.")
-    trainer.limit_val_batches = trainer.limit_test_batches = 1.0  # what is reported covers every row
-    epochs, seconds = trainer.current_epoch, perf_counter() - start
-    return Fitted(
-        module=module,
-        trainer=trainer,
-        data=data,
-        corpus=corpus,
-        plan=module.plan,
-        epochs=epochs,
-        best_epoch=best.epoch or epochs,
-        seconds=seconds,
-        resumed_step=saver.resumed_step if saver else 0,
-    )
+    def validation(self) -> Evaluation | None:
+        return self.first_validation or (self.evaluate("validation") if self.corpus.has_labels("validation") else None)
 
+    @torch.no_grad()
+    def logits(self, rows: Split) -> np.ndarray:
+        """Return (rows, labels), in this process alone."""
+        assert self.state.builder.tokenizer is not None
+        texts = self.state.builder.tokenizer.encode(rows.sides())
+        device = self.state.classifier.eval().swem.embed_tokens.weight.device
+        ids, offsets = (torch.from_numpy(array).to(device) for array in (texts.ids, texts.offsets))
+        return to_numpy(self.state.logits({"input_ids": ids, "offsets": offsets}))
 
-def _module(settings: Settings, plan: Plan, is_paired: bool, vectors: Any) -> TextModule:
-    kind = MODULES[settings.encoder]
-    options = module_arguments(settings, plan, inspect.signature(kind).parameters) | {"vectors": vectors or "none"}
-    options |= {"features": settings.pair_features} if settings.pair_features else {}
-    if settings.from_model is not None:
-        return (PairMatchingModule if is_paired else kind).from_pretrained(settings.from_model, **options)
-    return PairMatchingModule(settings.encoder, **options) if is_paired else kind(**options)
-
-
-def _trainer(settings: Settings, epochs: int, ours: list[lightning.Callback]) -> lightning.Trainer:
-    arguments: dict[str, Any] = {
-        **launched_layout(),
-        "max_epochs": epochs,
-        "num_sanity_val_steps": 0,
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_model_summary": False,
-        "enable_progress_bar": sys.stdout.isatty(),
-        **settings.trainer,
-        "accelerator": settings.accelerator(),
-    }
-    callbacks = arguments.pop("callbacks", None) or []
-    callbacks = [*ours, *(callbacks if isinstance(callbacks, list) else [callbacks])]
-    trainer = lightning.Trainer(callbacks=callbacks, **arguments)
-    if trains_in_child_processes(trainer, arguments.get("strategy")):  # the scores would stay in its processes
-        raise InputError("A run cannot spawn or fork its processes; leave out --trainer.strategy, or choose ddp.")
-    return trainer
-
-
-@contextmanager
-def _blaming_options(options: Mapping[str, Any]) -> Iterator[None]:
-    """Lightning checks some options only once it has the data. An error from anywhere else keeps its traceback."""
-    try:
-        yield
-    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError, ArithmeticError) as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if options and frame.f_globals["__name__"].startswith("lightning."):
-            raise InputError(f"The Trainer refused its options: {first_line(error)}.") from error
-        raise
+    def report(self, data: str | None, vectors: str | None) -> RunReport:
+        """Return the state's report, with these names for its sources."""
+        evaluations = {name: replace(evaluation, data=data) for name, evaluation in self.evaluations().items()}
+        report = self.state.report()
+        return replace(
+            report,
+            training=report.training and replace(report.training, data=data, vectors=vectors),
+            evaluations=evaluations,
+            plan=replace(self.plan, shape=self.state.builder.plan.shape).to_dict(),
+            search=self.search,
+            is_refitted=self.first_validation is not None,
+            validation_folds=len(self.folds) if self.plan.schedule.folds else 0,
+            best_epoch=self.best_epoch,
+            resumed_step=self.resumed_step,
+        )

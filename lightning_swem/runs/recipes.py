@@ -13,6 +13,7 @@ from lightning_swem.data.tables import Reading, Table
 from lightning_swem.runs.settings import Settings
 
 DATA_VARIABLE = "LIGHTNING_SWEM_DATA"
+RowMapper = Callable[[dict[str, Any]], dict[str, Any] | None]
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -24,18 +25,35 @@ class DatasetChoices:
     hub_id: str
     hub_config: str | None = None
     hub_revision: str | None = None
-    from_hub: Callable[[dict[str, Any]], dict[str, Any] | None] = dict
-    from_local: Callable[[dict[str, Any]], dict[str, Any] | None] | None = None
+    from_hub: RowMapper = dict
+    from_local: RowMapper | None = None
     splits: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    paper: Mapping[str, Any] = field(default_factory=dict)
+    paper: Mapping[str, object] = field(default_factory=dict)
 
     def settings_with(self, given: Mapping[str, Any]) -> Settings:
         return Settings(**{**self.settings, "paper": self.paper, "is_recipe": True, **given})
 
+    def local_data(self, data: str | None) -> Path | str | None:
+        """Return where `open(data)` looks on disk."""
+        root = data or os.environ.get(DATA_VARIABLE)
+        return Path(root, self.name) if root and Path(root, self.name).is_dir() else data
+
     def open(self, data: str | None = None, reading: Reading | None = None) -> tuple[dict[str, Table], str]:
-        """The tables by split, and what to call them."""
-        tables, name = self._find(data, reading or Reading())
+        """Return the tables by split, and what to call them."""
+        from lightning_swem.data.sources import name_of
+
+        local = self.local_data(data)
+        on_hub = DatasetName(self.hub_id, self.hub_config)
+        root = os.environ.get(DATA_VARIABLE)
+        if local and local not in (self.hub_id, str(on_hub)):
+            tables = self._open_local(local, reading or Reading())
+            name = f"{self.name} (local copy)" if isinstance(local, Path) else name_of(local)
+        elif root and not data and not Path(root).is_dir():
+            raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
+        else:
+            tables = self._open_on_hub(on_hub)
+            name = str(on_hub)
         if "test" not in tables and "validation" in tables:  # the test labels are secret; `run` holds out new rows
             tables["test"] = tables.pop("validation")
         return tables, name
@@ -46,18 +64,11 @@ class DatasetChoices:
         tables = open_source(source, reading=reading, other_splits=self.splits)
         return {name: table.mapped(self.from_local) for name, table in tables.items()} if self.from_local else tables
 
-    def _find(self, data: str | None, reading: Reading) -> tuple[dict[str, Table], str]:
+    def _open_on_hub(self, on_hub: DatasetName) -> dict[str, Table]:
         from lightning_swem.data.hub_datasets import load_splits
         from lightning_swem.data.readers.columnar import dataset_table
-        from lightning_swem.data.sources import SPLIT_NAMES, name_of
+        from lightning_swem.data.sources import SPLIT_NAMES
 
-        root, on_hub = data or os.environ.get(DATA_VARIABLE), DatasetName(self.hub_id, self.hub_config)
-        if root and Path(root, self.name).is_dir():
-            return self._open_local(Path(root, self.name), reading), f"{self.name} (local copy)"
-        if data and data not in (self.hub_id, str(on_hub)):
-            return self._open_local(data, reading), name_of(data)
-        if root and not data and not Path(root).is_dir():
-            raise InputError(f"{DATA_VARIABLE} names {root}, which is not a folder.")
         advice = "pass --data with a folder of train and test files"
         splits = load_splits(on_hub, advice, self.hub_revision)
         names = {**SPLIT_NAMES, **self.splits}
@@ -69,17 +80,17 @@ class DatasetChoices:
             tables = {name: table.mapped(self.from_hub) for name, table in raw.items()}
         except KeyError as error:
             raise InputError(f"{self.hub_id} has no column {error}, which the recipe expects; {advice}.") from error
-        return {name: table for name, table in tables.items() if table.columns}, str(on_hub)
+        return {name: table for name, table in tables.items() if table.columns}
 
 
 def recipe_files() -> dict[str, Path]:
-    """Our own recipes, by name. A wheel holds them inside the package; a checkout, beside it."""
+    """Return our own recipes, by name. A wheel holds them inside the package; a checkout, beside it."""
     folder = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def find_recipe(source: Any) -> DatasetChoices | None:
-    """The recipe that `source` is, or names by its Python file or its name; None if it is anything else."""
+def find_recipe(source: object) -> DatasetChoices | None:
+    """Return the recipe that `source` is, or names by its Python file or its name; None if it is anything else."""
     if not isinstance(source, str | os.PathLike):
         return source if isinstance(source, DatasetChoices) else None
     path = Path(source) if Path(source).exists() else recipe_files().get(str(source))

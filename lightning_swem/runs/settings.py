@@ -1,14 +1,14 @@
 """A run's options, with how its data is read and where its model goes. The commands' flags are these fields."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.folder import read_config
 from lightning_swem.artifact.saving import check_destination
-from lightning_swem.config.options import EVERYDAY, LABELS, READING, SAVING, TEACHER, TRAINING, Options
+from lightning_swem.config.options import EVERYDAY, LABELS, READING, SAVING, TEACHER, Options, warm_start_options
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import Label
 from lightning_swem.core.launch import is_first_process
 from lightning_swem.core.options import NO_VECTORS
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading
@@ -20,14 +20,13 @@ if TYPE_CHECKING:
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
 _NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")
-_HARDWARE_OPTIONS = {"accelerator", "devices", "num_nodes", "strategy", "precision", "enable_progress_bar"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Options):
     output: str | None = None
-    trainer: Mapping[str, Any] = field(default_factory=dict)  # arguments for `lightning.Trainer`
-    is_recipe: bool = False  # then it keeps to the Trainer
+    is_recipe: bool = False  # recipes always use the Trainer
+    base_config: "Config | None" = None  # that of `from_model`, which is read once
     text: str | None = EVERYDAY(str, COLUMN_HELP["text"])
     label: str | None = EVERYDAY(str, COLUMN_HELP["label"])
     text_pair: str | None = EVERYDAY(str, "the column of each pair's second text (default: text_pair, if there is one)")
@@ -39,12 +38,10 @@ class Settings(Options):
     header: bool | None = READING(bool, READING_HELP["header"])
     sheet: str | None = READING(str, READING_HELP["sheet"])
     teacher: str | None = TEACHER(str, "a transformer's Hub id or folder, to label the texts that have no labels")
-    unlabeled: Any = TEACHER(str, "a file of more texts, without labels; they help most with a teacher")
-    classes: Any = TEACHER(
+    unlabeled: object = TEACHER(str, "a file of more texts, without labels; they help most with a teacher")
+    classes: str | list[Label] | None = TEACHER(
         str, "what the teacher is to tell apart, as in billing,bug (default: the data's, or its own)"
     )
-    from_model: str | None = TRAINING(str, "a saved model's folder or Hub id, to go on training it")
-    search: float | None = TRAINING(float, "seconds to spend on choosing settings from the paper's grid, on validation")
     push_to_hub: str | None = SAVING(str, "a repository, USER/NAME, to upload the model to; HF_TOKEN has the token")
     public: bool | None = SAVING(bool, "make a new repository public (default: private)")
     private: bool | None = SAVING(bool, "push only to a private repository")
@@ -52,16 +49,8 @@ class Settings(Options):
     checkpoint_seconds: float = SAVING(float, "between checkpoints, for a killed run (default: 60)", 60.0)
 
     def __post_init__(self) -> None:
-        if self.from_model is not None:
-            given = [name for name in _NOT_FOR_SAVED_MODELS if getattr(self, name) is not None]
-            for name in [*given, *["preset"] * (self.preset == "paper")]:
-                flag = name.replace("_", "-")
-                raise InputError(f"--from-model keeps the model's shape and rules, so it takes no --{flag}.")
-            object.__setattr__(self, "encoder", self.encoder or self._saved_config().get("encoder"))
-        object.__setattr__(self, "has_own_trainer", not self.trainer.keys() <= _HARDWARE_OPTIONS)
-        object.__setattr__(self, "warm_start", self.from_model is not None)
-        object.__setattr__(self, "has_search", bool(self.search))
-        object.__setattr__(self, "trainer_epochs", self.trainer.get("max_epochs"))
+        if self.from_model is not None and self.base_config is None:
+            self._adopt_saved_model(self.from_model)
         super().__post_init__()
         self.reading()  # which checks its options
         if self.encoder == "vlae" and not self.from_model and str(self.vectors).lower() == "none":
@@ -79,12 +68,24 @@ class Settings(Options):
         if self.output is not None and is_first_process():
             check_destination(Path(self.output))
 
+    def _adopt_saved_model(self, source: str) -> None:
+        from lightning_swem.artifact.config import Config
+        from lightning_swem.artifact.downloads import resolve_model
+
+        refused = [name for name in _NOT_FOR_SAVED_MODELS if getattr(self, name) is not None]
+        if refused or self.preset == "paper":
+            flag = refused[0].replace("_", "-") if refused else "preset"
+            raise InputError(f"--from-model keeps the model's shape and rules, so it takes no --{flag}.")
+        config = Config.from_dict(read_config(resolve_model(source)))
+        given = {spec.name: getattr(self, spec.name) for spec in fields(Options)}
+        self._set(**warm_start_options(config, given | {"encoder": self.encoder or None}), base_config=config)
+
     def reads_unlabeled(self) -> bool:
-        """Whether the model learns from unlabeled texts as they are, rather than once they have been given labels."""
+        """Whether the model learns from unlabeled texts as they are, rather than from their pseudo-labels."""
         return self.encoder == "vlae" or str(self.vectors).lower() == "word2vec"
 
-    def accelerator(self) -> Any:
-        """The Trainer's argument of that name, which the teacher follows too."""
+    def accelerator(self) -> str:
+        """Return the Trainer's argument of that name, which the teacher follows too."""
         from lightning_swem.training.accelerators import choose_accelerator
 
         return choose_accelerator(self.trainer.get("accelerator", "auto"), self.trainer.get("devices", 1))
@@ -95,17 +96,6 @@ class Settings(Options):
     def reading(self) -> Reading:
         expected = tuple(self.columns().given().values())
         return Reading(self.format, self.separator, self.encoding, self.header, self.sheet, expected)
-
-    def base_config(self) -> "Config | None":
-        """That of the model to go on from."""
-        from lightning_swem.artifact.config import Config
-
-        return None if self.from_model is None else Config.from_dict(self._saved_config())
-
-    def _saved_config(self) -> dict[str, Any]:
-        from lightning_swem.artifact.downloads import resolve_model
-
-        return read_config(resolve_model(str(self.from_model)))
 
     def destination(self) -> "Destination | None":
         if self.push_to_hub is None:

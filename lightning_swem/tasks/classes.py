@@ -1,8 +1,8 @@
 """What the tasks with named classes share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,11 +10,17 @@ from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import plain
-from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.labels import ClassIndex, Targets, classes_in, every_label
-from lightning_swem.tasks.metrics import MetricState, ScoredRows, share
-from lightning_swem.tasks.ranking import ranking_scores
-from lightning_swem.tasks.soft_labels import SoftLabel, soft_labels_of
+from lightning_swem.tasks.calibration import Decisions
+from lightning_swem.tasks.labels import (
+    Cell,
+    ClassIndex,
+    SoftLabel,
+    Targets,
+    classes_in,
+    every_label,
+    soft_labels_of,
+)
+from lightning_swem.tasks.metrics import ACCURACY, CLASSES, MetricState, ScoredRows, ranking_scores, ratio
 from lightning_swem.tasks.task import Task
 
 
@@ -24,21 +30,24 @@ class Verdicts(NamedTuple):
     confidence: np.ndarray  # (decisions,)
     is_right: np.ndarray
     is_unseen: np.ndarray  # the true label is one that the model lacks
-    wanted: int  # the true labels in all
+    true_labels: int  # their number, over all rows
     confusions: Iterable[tuple[int, int]]  # true and predicted class indices
 
 
 class ClassTask(Task):
-    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Any, SoftLabel]]:
+    def from_teacher(self, logits: np.ndarray, classes: Sequence[Label]) -> list[tuple[Cell, SoftLabel]]:
         return list(map(self.from_soft_label, soft_labels_of(self.probabilities(logits), classes)))
 
-    def outputs(self, labels: list[Any], source: str, column: str, at_least: int) -> list[Label]:
-        if len(distinct := classes_in(labels, source)) < at_least:
+    def outputs(self, labels: Sequence[Cell], source: str, column: str, at_least: int) -> list[Label]:
+        distinct = classes_in(labels, source)
+        if len(distinct) < at_least:
             has = f"the label {listing(distinct)}" if distinct else "an empty list of labels"
             raise InputError(f"Every row of {source} has {has}; training needs two classes.")
         return distinct
 
-    def checked_outputs(self, labels: Any, count: int | None) -> tuple[list[Label] | None, int | None]:
+    def checked_outputs(
+        self, labels: Sequence[object] | None, count: int | None
+    ) -> tuple[list[Label] | None, int | None]:
         if (count or 0) > limits.CLASSES:
             raise InputError(f"num_labels is {count:,}, but the limit is {limits.CLASSES:,}.")
         if count is not None and count < 2:
@@ -52,21 +61,21 @@ class ClassTask(Task):
             raise InputError(f"num_labels is {count}, but labels lists {len(values)}.")
         return values if len(set(map(type, values))) == 1 else list(map(str, values)), count
 
-    def targets(self, labels: list[Any], classes: Sequence[Label]) -> Targets:
+    def targets(self, labels: Sequence[Cell], classes: Sequence[Label]) -> Targets:
         index = ClassIndex(classes)
         places = np.fromiter(map(index.__getitem__, every_label(labels)), np.int64)
         return Targets(places, len(classes) + len(index.unseen), index.unseen)
 
     @abstractmethod
     def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
-        """What is decided for each row, in the form of a batch's labels."""
+        """Return each row's prediction, in the form of a batch's labels."""
 
     @abstractmethod
     def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod
     def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A batch's `class_counts`, whether each row is right, and its loss, which is NaN if there can be none."""
+        """Return a batch's class counts (classes, 3), whether each row is correct, and each row's loss or NaN."""
 
     def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
         return ClassMetricState(self, decisions, positive)
@@ -77,26 +86,62 @@ class ClassMetricState(MetricState):
 
     def __init__(self, task: ClassTask, decisions: Decisions, positive: int | None) -> None:
         super().__init__(len(decisions.labels))
-        self._task, self._decisions, self._positive = task, decisions, positive
+        self._task = task
+        self._decisions = decisions
+        self._positive = positive
 
-    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
+    def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         counts, is_right, losses = self._task.judge(rows, self._decisions)
-        self._count(counts)
-        logits, targets, weights = rows
-        self.add_losses(losses[known := ~np.isnan(losses)], weights[known])
-        self._sums[1] += weights[is_right].sum(), weights.sum()
+        new_classes = len(counts) - len(self.class_counts)  # labels that the model has never seen
+        if new_classes > 0:
+            self.totals = np.pad(self.totals, ((0, new_classes), (0, 0)))
+        self.totals[CLASSES][: len(counts)] += counts
+        self.totals[ACCURACY] += rows.weights[is_right].sum(), rows.weights.sum(), 0
+        self._add_losses(losses, rows.weights)
         if groups is not None:
             if self._positive is None or "group" in self._task.unfit_options:
                 raise InputError("To rank the rows of a group, the module needs a positive_label, and one label a row.")
-            self._kept.append((self._task.evidence(logits, self._positive), targets == self._positive, groups))
+            scores = self._task.evidence(rows.logits, self._positive)
+            self.kept_rows.append(np.column_stack([scores, rows.targets == self._positive, groups]))
         return self
 
     def scores(self) -> dict[str, float]:
-        correct, mentions = self.class_counts[:, 0], self.class_counts[:, 1:].sum(1)
+        correct = self.class_counts[:, 0]
+        mentions = self.class_counts[:, 1:].sum(1)  # predicted and actual
         f1 = 2 * correct / np.where(mentions, mentions, 1)
-        scores = {"accuracy": share(*self._sums[1]), "macro_f1": share(f1.sum(), (mentions > 0).sum())}
+        scores = {"accuracy": ratio(*self.totals[ACCURACY, :2]), "macro_f1": ratio(f1.sum(), (mentions > 0).sum())}
         if not self._task.is_exclusive:  # or else it is the accuracy
-            scores["micro_f1"] = share(2 * correct.sum(), mentions.sum())
+            scores["micro_f1"] = ratio(2 * correct.sum(), mentions.sum())
         if self._positive is not None:
             scores["f1"] = float(f1[self._positive])
-        return scores | (ranking_scores(*self._columns()) if self._kept else {})
+        if self.kept_rows:
+            scores |= ranking_scores(*np.concatenate(self.kept_rows).T)
+        return scores
+
+    add = update  # SHIM
+
+
+def resolve_class_weights(choice: object, labels: Sequence[Label], counts: np.ndarray | None) -> np.ndarray:
+    """Return (labels,) from "balanced", a list in the labels' order, a dict, or "spam=2,ham=1". The default is 1."""
+    if isinstance(choice, str) and choice == "balanced":
+        if counts is None:
+            raise InputError('class_weights="balanced" needs a TextDataModule to count the classes; give a list.')
+        return counts[counts > 0].mean() / np.maximum(counts, 1)  # as in scikit-learn
+    values = choice
+    if isinstance(choice, str):
+        choice = {name: weight for name, _, weight in (part.rpartition("=") for part in choice.split(","))}
+    if isinstance(choice, Mapping):
+        index = ClassIndex(labels)
+        by_index = {index[name]: weight for name, weight in choice.items()}
+        if index.unseen and not by_index.keys() >= set(range(len(labels))):  # a fold may lack a class
+            raise InputError(f"class_weights names {listing(index.unseen)}, but the labels are {listing(labels)}.")
+        values = [by_index.get(place, 1) for place in range(len(labels))]
+    try:
+        weights = np.array(values, float)
+    except (TypeError, ValueError):
+        weights = np.empty(0)
+    if weights.shape != (len(labels),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
+        raise InputError(
+            f"class_weights must give each of {len(labels):,} labels a number of 0 or more, not {choice!r}."
+        )
+    return weights

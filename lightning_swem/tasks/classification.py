@@ -3,58 +3,66 @@
 import math
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.dense import damp
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
-from lightning_swem.tasks.calibration import FEWEST_ROWS, SCALES, precision_curve
+from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, SCALE_BOUNDS, Decisions, precision_curve
 from lightning_swem.tasks.classes import ClassTask, Verdicts
-from lightning_swem.tasks.decisions import Decisions
-from lightning_swem.tasks.labels import Targets
+from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.tasks.soft_labels import SoftLabel
-from lightning_swem.tasks.task import Tensor, UnfitLabelError
+from lightning_swem.tasks.task import UnfitLabelError
 
-_FEWEST_ROWS_DAMPED = 500
-_USUAL_SCALE, _PULL = 3, 1.0  # a larger one is pulled back, in rows: a few dozen could otherwise send it to its bound
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_MIN_ROWS_FOR_DAMPING = 500
+_USUAL_SCALE = 3  # a larger one is penalised: a few dozen rows could otherwise send it to its bound
 _TIE_BREAK = 0.001
-_SLACK = 0.02  # for probabilities in half precision
+_SUM_TOLERANCE = 0.02  # for probabilities in half precision
 
 
 class Classification(ClassTask):
-    name, problem_type, activation, metric = "classification", None, "Softmax", "accuracy"
-    is_exclusive, agreement = True, "accuracy"
+    name = "classification"
+    problem_type = None
+    activation = "Softmax"
+    is_exclusive = True
+    metric = "accuracy"
+    agreement = "accuracy"
 
-    def parse(self, value: Any, separator: str | None) -> Any:
+    def parse(self, value: Cell, separator: str | None) -> Cell:
         if isinstance(value, tuple) and len(value) > 1:
             raise UnfitLabelError(value, "one label", "for several, train with --task multi-label")
         return next(iter(value), None) if isinstance(value, tuple) else value
 
-    def parse_column(self, values: list[Any], distinct: Sequence[Any], separator: str | None) -> list[Any]:
+    def parse_column(self, values: list[Cell], distinct: Sequence[Cell], separator: str | None) -> list[Cell]:
         if any(isinstance(value, tuple) for value in distinct):
             return super().parse_column(values, distinct, separator)
         if set(map(type, values)) - {type(None)} == {int, float}:  # JSON writers differ on 1 and 1.0
             return [value if value is None else float(value) for value in values]
         return values
 
-    def from_soft_label(self, soft_labels: SoftLabel) -> tuple[Any, SoftLabel]:
-        """They are scaled to add up to 1, since a language model often gives only its likeliest few."""
-        if not (total := sum(chance for _, chance in soft_labels)):
-            return None, soft_labels
-        return max(soft_labels, key=itemgetter(1))[0], tuple((label, chance / total) for label, chance in soft_labels)
+    def from_soft_label(self, soft_label: SoftLabel) -> tuple[Cell, SoftLabel]:
+        """The probabilities are normalised, since a language model often gives only its top few."""
+        total = sum(probability for _, probability in soft_label)
+        if not total:
+            return None, soft_label
+        best, _ = max(soft_label, key=itemgetter(1))
+        return best, tuple((label, probability / total) for label, probability in soft_label)
 
-    def strata(self, labels: list[Any]) -> list[Any]:
+    def strata(self, labels: Sequence[Cell]) -> Sequence[Cell]:
         return labels
 
     def tie_breaks(self, targets: Targets) -> list[float]:
-        return (_TIE_BREAK * np.log((counts := targets.counts() + 1) / counts.max())).round(6).tolist()
+        counts = targets.counts() + 1
+        return (_TIE_BREAK * np.log(counts / counts.max())).round(6).tolist()
 
-    def checked_batch(self, labels: Tensor, classes: int, unseen: int) -> Tensor:
+    def checked_batch(self, labels: "Tensor | None", classes: int, unseen: int) -> "Tensor":
         if labels is not None and labels.is_floating_point() and labels.shape[1:] == (classes,):
-            if not ((labels >= 0).all() and ((labels.sum(1) - 1).abs() < _SLACK).all()):
+            if not ((labels >= 0).all() and ((labels.sum(1) - 1).abs() < _SUM_TOLERANCE).all()):
                 raise InputError("The batch's labels are probabilities, so each row of them must add up to 1.")
             return labels.float()
         if labels is None or labels.dim() != 1 or labels.is_floating_point():
@@ -66,7 +74,8 @@ class Classification(ClassTask):
 
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         _, targets, weights = rows
-        known, logits = targets < rows.logits.shape[1], rows.logits.astype(float)
+        logits = rows.logits.astype(float)
+        known = targets < logits.shape[1]
         scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
@@ -78,32 +87,35 @@ class Classification(ClassTask):
         return odds / odds.sum(1, keepdims=True, dtype=float).astype(odds.dtype)  # as `divide_by_sum` rounds
 
     def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
-        """Class indices (rows,), with -1 to abstain."""
+        """Return class indices (rows,), with -1 to abstain."""
         best = probabilities.argmax(1)
         return best if threshold is None else np.where(probabilities.max(1) >= threshold, best, -1)
 
-    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Any]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> Sequence[Answer]:
         if threshold is None:
             return list(map(decisions.labels.__getitem__, logits.argmax(1).tolist()))
         chosen = self.chosen(self.probabilities(logits), decisions, threshold)
         return [decisions.labels[index] if index >= 0 else None for index in chosen.tolist()]
 
-    def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, Any]]:
+    def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, object]]:
         scores = self.probabilities(logits).max(1).astype(float).round(6).tolist()
         rows = zip(self.answers(logits, decisions, threshold), scores, strict=True)
         return [{"label": label, "score": score} for label, score in rows]
 
     def evidence(self, logits: np.ndarray, index: int) -> np.ndarray:
-        """The log-odds, which keep the order of the class's probability where that would round to 0 or 1 and tie."""
+        """Return the log-odds, which keep their order where the probabilities would round to 0 or 1 and tie."""
         return logits[:, index] - np.logaddexp.reduce(np.delete(logits, index, axis=1), axis=1)
 
     def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts:
-        guesses, confidence = logits.argmax(1), self.probabilities(logits).max(1)
+        guesses = logits.argmax(1)
+        confidence = self.probabilities(logits).max(1)
         confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
         return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
 
     def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        (logits, targets, weights), guesses, labels = rows, rows.logits.argmax(1), rows.logits.shape[1]
+        logits, targets, weights = rows
+        guesses = logits.argmax(1)
+        labels = logits.shape[1]
         width = max(labels, int(targets.max(initial=0)) + 1)
         parts = ((targets, weights * (guesses == targets)), (guesses, weights), (targets, weights))
         counts = np.stack([np.bincount(classes, amounts, width) for classes, amounts in parts], axis=1)
@@ -113,7 +125,7 @@ class Classification(ClassTask):
 
 
 def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float | None]:
-    """A temperature (Guo et al. 2017) that may rise with a row's lead. No prediction changes.
+    """Fit a temperature (Guo et al. 2017) that may rise with a row's lead. No prediction changes.
 
     It has the least squared error of the top probability, which is the score that people act on; the likelihood of all
     classes left that too high where neighbouring classes are alike. As in Platt's method, the outcomes are softened by
@@ -122,27 +134,28 @@ def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndar
     """
     from scipy import optimize
 
-    if len(logits) < FEWEST_ROWS:
+    if len(logits) < MIN_CALIBRATION_ROWS:
         return 1.0, None
     gaps = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T, np.float32)  # (labels, rows)
-    leads, doubt = -gaps.mean(0), 1 / (len(logits) + 2)
-    outcomes = np.where(logits.argmax(1) == targets, 1 - doubt, doubt)
+    leads = -gaps.mean(0)
+    smoothing = 1 / (len(logits) + 2)
+    outcomes = np.where(logits.argmax(1) == targets, 1 - smoothing, smoothing)
 
     def error(log_scale: float, damping: float = 0.0) -> float:
         scale = math.exp(log_scale)
         top = 1 / np.exp(gaps * (scale / (1 + float(damping) * scale * leads))).sum(0, dtype=float)
-        return float(weights @ (top - outcomes) ** 2) + _PULL * max(log_scale - math.log(_USUAL_SCALE), 0) ** 2
+        return float(weights @ (top - outcomes) ** 2) + max(log_scale - math.log(_USUAL_SCALE), 0) ** 2
 
     # The error is flat at both ends, where a search would be lost.
-    grid = [math.log(scale) for scale in np.geomspace(SCALES[0], SCALES[1], 11)]
+    grid = [math.log(scale) for scale in np.geomspace(*SCALE_BOUNDS, 11)]
     best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     plain = optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4})
-    if len(logits) >= _FEWEST_ROWS_DAMPED:
+    if len(logits) >= _MIN_ROWS_FOR_DAMPING:
         search = {"initial_simplex": np.array([[0, 0], [0.3, 0], [0.3, 0.1]]) + np.array([plain.x, 0]), "maxfev": 60}
         damped = optimize.minimize(
             lambda at: error(at[0], abs(at[1])), [plain.x, 0], method="Nelder-Mead", options=search
         )
-        if plain.fun - damped.fun > 2 * plain.fun / len(logits):  # Akaike's price for one more number
+        if plain.fun - damped.fun > 2 * plain.fun / len(logits):  # Akaike's criterion for one more parameter
             return round(math.exp(damped.x[0]), 4), round(abs(float(damped.x[1])), 4)
     return round(math.exp(plain.x), 4), None

@@ -1,57 +1,99 @@
-"""The scores of one pass over labelled rows, counted a batch at a time. Training and `evaluate` share them.
+"""The scores of a pass over labelled rows, accumulated a batch at a time.
 
-They are in NumPy: for `evaluate`, importing a library of metrics would take ten times as long as the job.
+They are in NumPy, so that `evaluate` and the plain loop import no library of metrics, which would take longer than
+their job. `modules/metrics.py` wraps the same states as torchmetrics metrics.
 """
 
+import copy
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from lightning_swem.core.errors import InputError
+
 
 class ScoredRows(NamedTuple):
-    """Rows that a model has scored."""
-
     logits: np.ndarray  # (rows, labels)
     targets: np.ndarray  # as a batch's labels
     weights: np.ndarray  # (rows,)
 
 
+class PassScores(NamedTuple):
+    rows: int
+    loss: float
+    scores: dict[str, float]
+    class_counts: np.ndarray  # (classes, 3)
+
+
+# The rows of `MetricState.totals`.
+LOSS = 0  # the weighted sum of the losses, the sum of their weights, and the number of rows
+ACCURACY = 1  # the weight of the correct rows, and of all rows
+TOP_K = slice(2, 4)  # for each k: the correct labels among the top k, the predicted ones, and the actual ones
+CLASSES = slice(4, None)  # for each class: its correct, predicted and actual rows. Unseen labels come last.
+
+
 class MetricState:
-    """This one knows only the mean loss, which is all that an embedder has.
+    """Two arrays that can be summed or concatenated over batches and processes.
+
+    This base class keeps only the mean loss. It serves an embedder, which passes each row's loss as its logit.
 
     Attributes:
-        class_counts: (classes, 3): each class's correct, predicted and actual rows. Unseen labels come last.
+        totals: (4 + classes, 3) sums.
+        kept_rows: (rows, 3) arrays, for the scores that need every row at once.
     """
 
     def __init__(self, classes: int = 0) -> None:
-        self.class_counts = np.zeros((classes, 3))
-        self._sums = np.zeros((2, 2))  # the loss and the right rows, each with the weight that it is over
-        self._kept: list[tuple[np.ndarray, ...]] = []  # of scores that need every row at once
+        self.totals = np.zeros((CLASSES.start + classes, 3))
+        self.kept_rows: list[np.ndarray] = []
 
-    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
-        raise NotImplementedError
+    @property
+    def class_counts(self) -> np.ndarray:
+        return self.totals[CLASSES]
 
-    def add_losses(self, losses: np.ndarray, weights: np.ndarray) -> None:
-        self._sums[0] += (weights * losses).sum(), weights.sum()
+    def empty_copy(self) -> Self:
+        state = copy.copy(self)
+        state.totals = np.zeros_like(self.totals)
+        state.kept_rows = []
+        return state
 
-    def merge(self, other: "MetricState") -> Self:
-        self._sums, self._kept = self._sums + other._sums, self._kept + other._kept
-        self._count(other.class_counts)
+    def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
+        self._add_losses(rows.logits, rows.weights)
         return self
-
-    def loss(self) -> float:
-        return share(*self._sums[0])
 
     def scores(self) -> dict[str, float]:
         return {}
 
-    def _count(self, counts: np.ndarray) -> None:
-        self.class_counts = np.pad(self.class_counts, ((0, max(0, len(counts) - len(self.class_counts))), (0, 0)))
-        self.class_counts[: len(counts)] += counts
+    def compute(self) -> PassScores:
+        loss, weight, rows = self.totals[LOSS]
+        return PassScores(int(rows), ratio(loss, weight), self.scores() if rows else {}, self.class_counts)
 
-    def _columns(self) -> list[np.ndarray]:
-        return [np.concatenate(column) for column in zip(*self._kept, strict=True)]
+    def _add_losses(self, losses: np.ndarray, weights: np.ndarray) -> None:
+        """Add one loss for each row. It is NaN for a row whose label the model lacks."""
+        is_known = ~np.isnan(losses)
+        self.totals[LOSS] += weights[is_known] @ losses[is_known], weights[is_known].sum(), len(losses)
+
+    add = update  # SHIM
 
 
-def share(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
+
+
+def ranking_scores(scores: np.ndarray, relevant: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """Return MAP and MRR over the groups that have a relevant row. All three arrays are (rows,).
+
+    Among tied rows the relevant ones come last. torchmetrics' retrieval metrics leave ties in the file's order, which
+    in WikiQA gives the answer away, and take a row with a negative score for irrelevant.
+    """
+    order = np.lexsort((relevant, -scores, groups))
+    groups = groups[order]
+    hits = np.flatnonzero(relevant[order])
+    if not len(hits):
+        raise InputError("No group has a row with the positive label, so there is nothing to rank.")
+    ranks = hits - np.searchsorted(groups, groups[hits]) + 1
+    _, firsts, counts = np.unique(groups[hits], return_index=True, return_counts=True)
+    precisions = (np.arange(len(hits)) - np.repeat(firsts, counts) + 1) / ranks
+    return {
+        "map": float(np.mean(np.add.reduceat(precisions, firsts) / counts)),
+        "mrr": float(np.mean(1 / ranks[firsts])),
+    }

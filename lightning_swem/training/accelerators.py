@@ -2,7 +2,6 @@
 
 import os
 from functools import cache
-from typing import Any
 
 import torch
 
@@ -10,8 +9,8 @@ from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.notices import notice
 
 
-def choose_accelerator(requested: Any = "auto", devices: Any = 1) -> Any:
-    """The Trainer's `accelerator`. Its own "auto" would take a GPU that cannot work, or leave the kernels for MPS."""
+def choose_accelerator(requested: str = "auto", devices: object = 1) -> str:
+    """Return the Trainer's `accelerator`. Its "auto" would take a GPU that cannot work, or MPS over the kernels."""
     if requested not in ("auto", "gpu", "cuda"):
         return requested
     if not torch.cuda.is_available():
@@ -22,7 +21,7 @@ def choose_accelerator(requested: Any = "auto", devices: Any = 1) -> Any:
 
 @cache
 def _probe_gpu(is_required: bool) -> str:
-    """Runs a kernel, because `is_available` is also true of a GPU that this build of torch has no kernels for."""
+    """Run a kernel, because `is_available` is also true of a GPU that this build of torch has no kernels for."""
     index = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)
     try:
         torch.ones(1, device=f"cuda:{index}").item()

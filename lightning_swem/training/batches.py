@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch.utils.data import DataLoader
 
 from lightning_swem.core.labels import Label
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.tasks.labels import SoftTargets, Targets
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -17,7 +17,7 @@ _BATCHES_SORTED_TOGETHER = 20  # more would make lengths more alike, and batches
 
 
 def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool) -> dict[str, str]:
-    """What a batch's ids and labels count in, as far as it is known, and what its rows are."""
+    """Return what identifies a batch's ids and labels, as far as that is known, and its kind of row."""
     origin = {"tokenizer": tokenizer and tokenizer.fingerprint, "classes": classes and repr(list(map(str, classes)))}
     known = {name: value for name, value in origin.items() if isinstance(value, str)}
     return known | {"kind of row": "pair" if paired else "text"}
@@ -33,16 +33,19 @@ class Batches:
     """
 
     ids: Ragged
-    targets: Any  # an array or `Targets`, or None
+    targets: np.ndarray | Targets | SoftTargets | None
     size: int  # the most rows in a batch, over all ranks
     seed: int | None  # shuffles the rows anew in each epoch; None keeps their order
-    origin: dict[str, Any]  # is in every batch, so that a module can tell if the ids and labels mean what it thinks
+    origin: Mapping[
+        str, object
+    ]  # is in every batch, so that a module can tell if the ids and labels mean what it thinks
     rank: int = 0
     world_size: int = 1
     sides: int = 1  # the texts in a row
     columns: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # more arrays (rows,), such as `groups`
     data_name: str | None = None  # what a model card calls the data
     is_pseudo_labelled: bool = False  # its labels are a teacher's, so they show only agreement, and calibrate nothing
+    unseen_labels: int = 0  # those that the model lacks; they follow its classes
     by_length: bool = False  # rows of similar length go together, which changes their order even without a seed
     already_served: Callable[[], int] = int  # says, when an epoch starts, how many of its batches a resumed run has had
     _epoch = 0
@@ -69,10 +72,10 @@ class Batches:
     def __len__(self) -> int:
         return -(-len(self.rows) // self.size)
 
-    def _plan(self) -> list[np.ndarray]:
-        """The rows of each batch of this epoch."""
-        generator = None if self.seed is None else np.random.default_rng([self.seed, self._epoch])
-        order = (np.arange if generator is None else generator.permutation)(len(self.rows))
+    def _epoch_rows(self, epoch: int) -> list[np.ndarray]:
+        """Return the rows of each batch of this epoch."""
+        generator = None if self.seed is None else np.random.default_rng([self.seed, epoch])
+        order = np.arange(len(self.rows)) if generator is None else generator.permutation(len(self.rows))
         batches = np.array_split(order, len(self)) if len(self) else []
         if not self.by_length:
             return batches
@@ -83,50 +86,62 @@ class Batches:
             batches[part] = np.array_split(rows[np.argsort(lengths[rows], kind="stable")], len(batches[part]))
         return batches if generator is None else [batches[index] for index in generator.permutation(len(batches))]
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        plan = self._plan()[self.already_served() :]
-        self._epoch += 1  # for loops that never call `set_epoch`
-        for everyones in plan:
-            rows = everyones[self.rank :: self.world_size]
-            batch = self._batch(rows)
+    def __iter__(self) -> Iterator[dict[str, object]]:
+        yield from self.epoch(self._epoch, self.already_served())
+
+    def epoch(self, epoch: int, first_batch: int) -> Iterator[dict[str, object]]:
+        batches = self._epoch_rows(epoch)[first_batch:]
+        self._epoch = epoch + 1  # for loops that never call `set_epoch`
+        for all_rows in batches:
+            rows = all_rows[self.rank :: self.world_size]
+            batch = self._collate(rows)
             if self.world_size > 1:
                 # DDP averages the ranks' means; weighted so, that is the mean over the whole batch.
-                batch["loss_weight"] = torch.tensor(len(rows) * self.world_size / len(everyones))
+                batch["loss_weight"] = torch.tensor(len(rows) * self.world_size / len(all_rows))
             yield batch
 
-    def _batch(self, indices: Any) -> dict[str, Any]:
-        rows, columns = np.asarray(indices), {"labels": self.targets, **self.columns}
+    def _collate(self, indices: np.ndarray | list[int]) -> dict[str, object]:
+        rows = np.asarray(indices)
         texts = self.ids.take((rows[:, None] * self.sides + np.arange(self.sides)).ravel())
-        arrays = {"input_ids": texts.ids, "offsets": texts.offsets}
-        arrays |= {name: column[rows] for name, column in columns.items() if column is not None}
-        return {name: torch.from_numpy(array) for name, array in arrays.items()} | self.origin
+        columns = {"labels": self.targets, **self.columns}
+        arrays = {name: column[rows] for name, column in columns.items() if column is not None}
+        arrays = {"input_ids": texts.ids, "offsets": texts.offsets} | arrays
+        return {**{name: torch.from_numpy(array) for name, array in arrays.items()}, **self.origin}
 
     def as_dataloader(self) -> DataLoader:
-        """All the rows in a stock loader, whose sampler Lightning may replace to share them out or to track them."""
-        generator = torch.Generator().manual_seed(self.seed or 0)  # or each pass would draw from dropout's
-        size, shuffles, rows = max(1, self.size // self.world_size), self.seed is not None, cast(Any, self.rows)
-        loader = DataLoader(rows, batch_size=size, shuffle=shuffles, collate_fn=self._batch, generator=generator)
-        vars(loader).update(data_name=self.data_name, is_pseudo_labelled=self.is_pseudo_labelled)
+        """Return all rows in a stock loader, whose sampler Lightning may replace to share them out or to track them."""
+        loader: DataLoader = DataLoader(
+            self.rows,  # type: ignore[arg-type]
+            batch_size=max(1, self.size // self.world_size),
+            shuffle=self.seed is not None,
+            collate_fn=self._collate,
+            generator=torch.Generator().manual_seed(self.seed or 0),  # or each pass would draw from dropout's
+        )
+        vars(loader).update(
+            data_name=self.data_name, is_pseudo_labelled=self.is_pseudo_labelled, unseen_labels=self.unseen_labels
+        )
         return loader
 
 
 def batches_of(
     corpus: Corpus, name: str, size: int, seed: int | None = None, *, weighted: bool = True, has_labels: bool = True
 ) -> Batches:
-    """A split's, for one process. Unless they are `weighted`, each row counts once."""
-    paired, split = corpus.is_paired, corpus.splits[name]
+    """Return a split's batches, for one process. Unless they are `weighted`, each row counts once."""
+    split = corpus.splits[name]
     targets = corpus.targets(name) if has_labels else None
-    origin = origin_of(corpus.tokenizer(), corpus.classes() if has_labels else None, paired)
+    unseen = len(targets.unseen) if targets else 0
+    origin = origin_of(corpus.tokenizer(), corpus.classes() if has_labels else None, corpus.is_paired)
     return Batches(
         corpus.ids(name),
         corpus.training_targets() if name == "train" and weighted and targets else targets,
         size,
         seed,
-        origin | ({"unseen_labels": len(targets.unseen)} if targets and targets.unseen else {}),
-        sides=1 + paired,
+        {**origin, "unseen_labels": unseen} if unseen else origin,
+        sides=2 if corpus.is_paired else 1,
         columns={
             "groups": None if name == "train" else split.group_indices(),
             "sample_weight": split.relative_weights() if weighted else None,
         },
         is_pseudo_labelled=split.is_pseudo_labelled,
+        unseen_labels=unseen,
     )

@@ -1,280 +1,380 @@
-"""How a module comes by its model: from its arguments, and then from the data."""
+"""Building the model that a plan describes, from a module's arguments, the data or a checkpoint."""
 
+import json
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from operator import call
 from uuid import UUID
 
 import torch
 
 from lightning_swem.artifact.config import Config, labels_to_config
-from lightning_swem.config.choosing import make_plan
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Plan
-from lightning_swem.config.statistics import Statistics
+from lightning_swem.config.resolve import Statistics, VectorKind, resolve, sized_shape
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label, positive_index
 from lightning_swem.core.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.model_config import ModelConfig, Shape
-from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder
+from lightning_swem.modeling.model_config import FORMAT_VERSION, Calibration, ModelConfig, Shape
+from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder, Model, encoder_of
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 from lightning_swem.pretrained.word2vec import is_yet_to_train, train_word2vec, wants_word2vec
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training import learners
 from lightning_swem.training.codebook import SavedCodebook
 from lightning_swem.training.pretrained import copy_vectors, fit_encoder, fit_head
-from lightning_swem.training.ranks import from_first_rank
+from lightning_swem.training.rehearsal import Rehearsal
 
-if TYPE_CHECKING:
-    from lightning import Trainer
-
-Model = Encoder | Classifier
-_OF_THE_SCHEDULE = ("preset", "epochs", "metric", "patience", "refit", "train_rows", "has_own_trainer")
+ModelFactory = Callable[[ModelConfig, bool], Model]  # `new_model`, or `new_pretrained_model`
+VectorMaker = Callable[[], WordVectors]
+DROPOUTS = ("embedding_dropout", "head_dropout")  # the options override those of the weights that are loaded
 
 
-def has_head(model: Model | None) -> bool:
-    return isinstance(model, Classifier)
-
-
-def encoder_of(model: Model | None) -> Any:
-    if model is None:
-        raise InputError("The module has no vocabulary; fit it on a TextDataModule, or pass vocab_size or tokenizer.")
-    return getattr(model, "swem", model)
-
-
-def classifier_of(model: Model | None) -> Any:
-    if encoder_of(model) is model:
-        raise InputError("The module has no head; pass num_labels or labels, or use encode() for features.")
-    return model
-
-
-def encoder_options(config: ModelConfig) -> dict[str, Any]:
-    """Those that an encoder's weights have fixed."""
-    own = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder]) - {
-        "head_layers",
-        "char_ngrams",
-    }
-    names = ["embedding_dim", "pooling", *sorted(own), *["embedding_mode"] * (config.encoder != "vlae")]
-    return {name: getattr(config, name) for name in names}
-
-
-def _unknown_id(tokenizer: Tokenizer | None) -> int | None:
-    return tokenizer.unknown_id if tokenizer and tokenizer.unknown_id >= 0 else None
+def encoder_options(config: ModelConfig) -> dict[str, object]:
+    """Return the options that an encoder's weights have fixed."""
+    names = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder])
+    names = names - {"head_layers", "char_ngrams"} | {"embedding_dim", "pooling"}
+    if not config.clusters:
+        names.add("embedding_mode")
+    return {name: getattr(config, name) for name in sorted(names)}
 
 
 class Builder:
-    """Holds all that a module knows beside its weights. Its methods take the module's model, and give the next one.
+    """Holds a model with its tokenizer, labels and plan, and completes them as the data becomes known.
 
-    A model is built as soon as its vocabulary is known. Until the labels are known too, it is the bare encoder, so that
-    DDP finds no unused head in a module that only gives features.
+    A model is built as soon as its vocabulary is known. Until the labels are known too, it is only the encoder, so that
+    DDP finds no unused head in a module that gives features.
+
+    Args:
+        vectors: What `--vectors` takes, the vectors themselves, or a function that trains them.
+        plan: A run's, which it has resolved for the corpus to come.
     """
+
+    rehearsal: Rehearsal | None = None  # only after a warm start
 
     def __init__(
         self,
-        new_model: Any,
         options: Options,
+        new_model: ModelFactory,
+        *,
+        vectors: object = None,
+        tokenizer: object = None,
         vocab_size: int | None = None,
-        labels: Any = None,
+        labels: Sequence[object] | None = None,
         num_labels: int | None = None,
+        plan: Plan | None = None,
     ) -> None:
-        self._new_model = new_model
-        self.is_paired, self.task = options.pair_features is not None, chosen_task(options.task)
-        self.tokenizer = resolve_tokenizer(options.tokenizer)
+        self.codebook = None if options.codebook is None else SavedCodebook.load(options.codebook)
+        self.options = self.codebook.imposed_on(options) if self.codebook else options
+        self.is_paired = bool(plan.shape.pair_features if plan else options.pair_features)
+        self.task = chosen_task(options.task)
+        self.labels, self._num_labels = (self.task or CLASSIFICATION).checked_outputs(labels, num_labels)
+        self.tokenizer = resolve_tokenizer(tokenizer)
         if self.tokenizer and self.is_paired:
             self.tokenizer = self.tokenizer.without_template()
         if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
             raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
-        self.labels, self._num_labels = (self.task or CLASSIFICATION).checked_outputs(labels, num_labels)
-        self.positive_label = None if options.positive_label is None else str(options.positive_label)
-        self.codebook = None if options.codebook is None else SavedCodebook.load(options.codebook)
-        self.vectors = options.vectors  # until they are in the model
-        self.vectors_name = vectors_name(self.vectors) if isinstance(self.vectors, str | os.PathLike) else None
+        self.vectors = vectors  # until they are in the model
+        self.vectors_name = vectors_name(vectors) if isinstance(vectors, str | os.PathLike) else None
         self.vector_coverage: dict[str, float] | None = None
-        self.base_name: str | None = None  # that of the saved model which it goes on from
-        options = replace(options, tokenizer=None, vectors=None, codebook=None, has_own_trainer=True)
-        self.options = self.codebook.imposed_on(options) if self.codebook else options
-        self._vocab_size, self._statistics = vocab_size, Statistics()
-        self._met: tuple[UUID, int] | None = None  # the last corpus that was met, and by which model
+        self.model: Model | None = None
+        self._new_model = new_model
+        self._vocab_size = vocab_size
+        self._vector_kind: VectorKind = "none"
+        self._corpus_key: UUID | None = None  # of the corpus that it is ready to train on
+        self._given_plan = plan
+        self._plan = plan
 
-    def follow(self, run: Options) -> None:
-        """Take a run's schedule. It is no argument of a module, because the Trainer keeps to it."""
-        schedule = {name: getattr(run.with_preset(), name) for name in _OF_THE_SCHEDULE}
-        self.options = replace(self.options, **schedule, has_preset_applied=True)
+    @property
+    def plan(self) -> Plan:
+        """The plan for the last corpus, or for no data, with the shape that the model has."""
+        self._plan = self._plan or self._resolve(None)
+        return self._plan if self.model is None else replace(self._plan, shape=Shape.of(self.model.config))
 
-    def plan(self, model: Model | None) -> Plan:
-        """For this model or, with None, for the one that would be built now."""
-        data = replace(self._statistics, task=self.task or CLASSIFICATION, is_paired=self.is_paired)
-        return make_plan(self.options, data, None if model is None else Shape.of(model.config))
+    @property
+    def has_head(self) -> bool:
+        return isinstance(self.model, Classifier)
+
+    @property
+    def has_codebook(self) -> bool:
+        return self.options.encoder == "vlae"
 
     @property
     def reads_unlabeled(self) -> bool:
-        """Whether it learns from unlabeled texts as they are, rather than once they have been given labels."""
-        return self.options.encoder == "vlae" or self.vectors_name == "word2vec"
+        """Whether it learns from unlabeled texts as they are, rather than from their pseudo-labels."""
+        return self.has_codebook or self.vectors_name == "word2vec"
 
-    def is_embedder(self, model: Model | None) -> bool:
-        """Whether it learns without labels, and has no head."""
-        if self.options.encoder != "vlae" or self.is_paired or self.labels or self._num_labels or has_head(model):
+    @property
+    def is_embedder(self) -> bool:
+        """Whether it trains an autoencoder without labels, and has no head."""
+        if not self.has_codebook or self.is_paired or self.labels or self._num_labels or self.has_head:
             return False
-        return (self.options if model is None else model.config).code_size != 0
+        return (self.model.config if self.model else self.options).code_size != 0
 
-    def expectation(self, model: Model | None) -> Config | None:
-        """How data must be read to suit the model, if that is known yet."""
+    def data_config(self) -> Config | None:
+        """Return how data must be read to suit the model, if that is known yet."""
         if self.task is None:
             return None
-        saved = model.config if model is not None and self.labels else ModelConfig()
+        saved = self.model.config if self.model and self.labels else ModelConfig()
         return Config(problem_type=self.task.problem_type, columns=saved.columns, label_separator=saved.label_separator)
 
-    def start(self, lent: Model | None) -> Model | None:
-        self.plan(None)  # which refuses options that do not go together
-        can_build = self.tokenizer is not None or self._vocab_size is not None
-        return self.build(lent) if can_build and not is_yet_to_train(self.vectors) else lent
+    def build_without_data(self, encoder: Encoder | None) -> None:
+        """Build the model now if the arguments give its vocabulary, around `encoder` if there is one."""
+        self.model = encoder
+        if (self.tokenizer or self._vocab_size) and not is_yet_to_train(self.vectors):
+            self._build(None)
 
-    def take_task(self, model: Model | None, corpus: Corpus) -> None:
+    def adopt_task(self, corpus: Corpus) -> None:
         if corpus.task is None:
             return
         if self.task not in (None, corpus.task):
-            ours, its = self.task.name, corpus.task.name
-            advice = f"pass task={ours!r} to the TextDataModule"
-            raise InputError(f"The module's task is {ours}, but the data was read for {its}; {advice}.")
+            raise InputError(
+                f"The module's task is {self.task.name}, but the data was read for {corpus.task.name}; "
+                f"pass task={self.task.name!r} to the TextDataModule."
+            )
         self.task = corpus.task
-        if model is not None and has_head(model):
-            model.config.update({"problem_type": self.task.problem_type})
+        if isinstance(self.model, Classifier):
+            self.model.config.problem_type = self.task.problem_type
 
-    def for_training(self, model: Model | None, corpus: Corpus, trainer: "Trainer | None") -> Model:
-        """Take from the data what is lacking. A second call finds nothing lacking, and so changes nothing."""
-        if not (self.is_embedder(model) and corpus.is_unlabelled) and not (self.base_name and self.labels):
-            classes = corpus.own_classes()  # also refuses data of one class
-            if self.labels is None:
-                self._take_labels(model, classes)
-        if self.tokenizer is None and model is not None:
-            self._take_tokenizer(model, corpus.own_tokenizer())
-        self._statistics = replace(Statistics.of(corpus), vectors=self._statistics.vectors)
-        if model is None or not has_head(model):
-            self._ready_vectors(model, corpus, trainer)
-            model = self.build(model, corpus)
+    def prepare_training(self, corpus: Corpus, on_first_rank: Callable[[VectorMaker], WordVectors] = call) -> None:
+        """Take what is lacking from the corpus, resolve the plan, and build or extend the model, once a corpus."""
+        self.adopt_task(corpus)
+        if self._corpus_key == corpus.key:
+            return
+        self._adopt_corpus(corpus)
+        if self.has_head:
+            self._plan = self._resolve(corpus)
+        else:
+            self._choose_vectors(corpus, on_first_rank)
+            self._build(corpus)
         corpus.adopt(self.tokenizer, self.labels)
-        config, train = model.config, corpus.splits["train"]
-        # A position would silently pick whatever another file has there.
-        named = {role: names for role, names in train.columns.items() if not any(map(str.isdecimal, names))}
-        config.columns, config.label_separator = named or None, train.label_separator
-        if has_head(model) and config.target_offsets is None:
-            offsets, scale = train.task.starting_point(corpus.targets("train"))
-            if offsets is not None:
-                config.target_offsets, config.target_scale = offsets, scale
-                config.update(vars(config.uncalibrated))
-        if has_head(model) and self.tokenizer and self._met != (corpus.key, id(model)):
-            if config.doubts and config.tie_breaks is None:
-                config.tie_breaks = train.task.tie_breaks(corpus.targets("train"))
-            learners.fit_features(model, self.tokenizer, corpus)
-            self._met = corpus.key, id(model)
-        return model
+        self._fit_to_corpus(corpus)
+        self._corpus_key = corpus.key
 
-    def for_scoring(self, model: Model, corpus: Corpus, needs_labels: bool) -> None:
+    def prepare_scoring(self, corpus: Corpus, needs_labels: bool) -> None:
+        if needs_labels:
+            self.adopt_task(corpus)
+        if self.model is None:
+            return
         if self.tokenizer is None and not corpus.has_tokenizer:
             raise InputError("The module has no tokenizer; give the TextDataModule the one that made its ids.")
-        self._take_tokenizer(model, self.tokenizer or corpus.tokenizer())
-        if self.labels is None and needs_labels and not self.is_embedder(model):
-            self._take_labels(model, corpus.classes())
+        self._adopt_tokenizer(self.model.config, self.tokenizer or corpus.tokenizer())
+        if self.labels is None and needs_labels and not self.is_embedder:
+            self._adopt_labels(corpus.classes())
 
-    def _take_tokenizer(self, model: Model, tokenizer: Tokenizer) -> None:
-        if tokenizer.vocab_size > model.config.vocab_size:
+    def to_json(self) -> str:
+        """Return what a checkpoint needs beside the weights to rebuild the model."""
+        state = {
+            "config": self.model and self.model.config.saved_values(),
+            "has_head": self.has_head,
+            "has_labels": self.labels is not None,
+            "tokenizer": self.tokenizer and self.tokenizer.to_dict(),
+        }
+        return json.dumps(state)
+
+    def load_json(self, text: str | bytes) -> None:
+        """Become the builder that wrote this. The model is replaced only if it has another config."""
+        state = json.loads(text)
+        if state["config"] is None:
+            return
+        saved = Config.from_dict(state["config"] | {"architectures": None})
+        if saved.format_version > FORMAT_VERSION:
+            raise InputError(f"The checkpoint has the newer format {saved.format_version}; upgrade lightning-swem.")
+        if (saved.encoder, bool(saved.pair_features)) != (self.options.encoder, self.is_paired):
+            rows = "pairs" if saved.pair_features else "single texts"
+            raise InputError(f"The checkpoint holds a {saved.encoder} model for {rows}, which this module is not.")
+        if state["tokenizer"]:
+            self.tokenizer = Tokenizer.from_dict(state["tokenizer"])
+        if state["has_head"]:
+            self.task = saved.task
+        self.labels = saved.labels if state["has_labels"] else None
+        self.vectors = None
+
+        values = state["config"] | self._overrides()
+        old = self.model
+        if old is not None:
+            old.config.update(vars(Calibration.of(saved)))  # it changes with every validation, and needs no new model
+            if self.has_head == state["has_head"] and json.loads(json.dumps(old.config.saved_values())) == values:
+                return
+        new = self._model_from(values, state["has_head"])
+        # An optimizer may already hold the parameters, so those that still fit stay the same objects.
+        shapes = {name: parameter.shape for name, parameter in new.named_parameters()}
+        for name, parameter in old.named_parameters() if old else ():
+            if shapes.get(name) == parameter.shape:
+                owner, _, attribute = name.rpartition(".")
+                setattr(new.get_submodule(owner), attribute, parameter)
+        self._set_model(new)
+        if not self.plan.schedule.epochs:  # it was made for no data, so its learning rates should follow the new shape
+            self._plan = None
+        self._corpus_key = None
+
+    def _overrides(self) -> dict[str, object]:
+        """Return the options that hold even over a saved config."""
+        values = {name: getattr(self.options, name) for name in DROPOUTS}
+        values = {name: float(value) for name, value in values.items() if value is not None}
+        if self.options.positive_label is not None:
+            values["positive_label"] = str(self.options.positive_label)
+        return values
+
+    def _model_from(self, values: dict[str, object], has_head: bool) -> Model:
+        config = ModelConfig()
+        config.update(values)  # with any keys that are not ours
+        return self._new_model(config, has_head)
+
+    def _set_model(self, model: Model) -> None:
+        """An autoencoder is frozen unless the Trainer's steps train it, so that DDP does not wait for its gradient."""
+        self.model = model
+        weight = encoder_of(model).autoencoder_weight
+        if weight is not None:
+            weight.requires_grad_(bool(self.options.finetune_encoder) or self.is_embedder)
+
+    def _resolve(self, corpus: Corpus | None, vector_width: int | None = None) -> Plan:
+        if self._given_plan:
+            return self._given_plan
+        data = replace(
+            Statistics.of(corpus) if corpus else Statistics(),
+            task=self.task or CLASSIFICATION,
+            outputs=len(self.labels or ()) or self._num_labels or 1,
+            is_paired=self.is_paired,
+            vectors=self._vector_kind,
+            vector_width=vector_width,
+        )
+        return resolve(self.options, data, Shape.of(self.model.config) if self.model and self.has_head else None)
+
+    def _adopt_corpus(self, corpus: Corpus) -> None:
+        if not (self.is_embedder and corpus.is_unlabelled):
+            classes = corpus.own_classes()  # also refuses data of one class
+            if self.labels is None:
+                self._adopt_labels(classes)
+        if self.tokenizer is None and self.model is not None:
+            self._adopt_tokenizer(self.model.config, corpus.own_tokenizer())
+
+    def _adopt_tokenizer(self, config: ModelConfig, tokenizer: Tokenizer) -> None:
+        if tokenizer.vocab_size > config.vocab_size:
             raise InputError(f"The data has {tokenizer.vocab_size:,} ids, more than the module; omit vocab_size.")
         self.tokenizer = tokenizer
-        model.config.update({"first_byte_id": tokenizer.first_byte_id, "unknown_id": _unknown_id(tokenizer)})
+        config.first_byte_id = tokenizer.first_byte_id
+        config.unknown_id = tokenizer.unknown_id if tokenizer.unknown_id >= 0 else None
 
-    def _take_labels(self, model: Model | None, classes: list[Label]) -> None:
-        config = model.config if model is not None and has_head(model) else None
-        if (expected := config.num_labels if config else self._num_labels) not in (None, len(classes)):
+    def _adopt_labels(self, classes: list[Label]) -> None:
+        config = self.model.config if isinstance(self.model, Classifier) else None
+        expected = config.num_labels if config else self._num_labels
+        if expected not in (None, len(classes)):
             raise InputError(f"num_labels is {expected}, but the data has {listing(classes)}; omit num_labels.")
+        positive_index(self.options.positive_label, classes)
         self.labels = classes
         if config:
             config.update(labels_to_config(classes))
-            positive_index(config.positive_label, classes)
 
-    def _ready_vectors(self, model: Model | None, corpus: Corpus, trainer: "Trainer | None") -> None:
-        if corpus.labeller and (model, self.vectors, self.options.embedding_dim) == (None, None, None):
-            self.vectors = corpus.labeller.vectors()
-            self.vectors_name = self.vectors and corpus.labeller.name
-        # A module that is built from its arguments may get its vectors by hand.
-        if model is None and self.options.embedding_mode == "frozen" and self.vectors in (None, "none"):
-            raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
+    def _choose_vectors(self, corpus: Corpus, on_first_rank: Callable[[VectorMaker], WordVectors]) -> None:
+        """Take a teacher's word vectors if none are given, or train word2vec."""
+        options = self.options
+        if self.model is None:  # one that was built from its arguments may have got its vectors by hand
+            if corpus.labeller and self.vectors is None and options.embedding_dim is None:
+                self.vectors = corpus.labeller.vectors()
+                self.vectors_name = corpus.labeller.name if self.vectors else None
+            if options.embedding_mode == "frozen" and self.vectors in (None, "none"):
+                raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
         if wants_word2vec(self.vectors):
             corpus.adopt(self.tokenizer, None)
-            width, seed = self.options.embedding_dim, int(torch.randint(2**31, ()))
-            self.vectors = partial(train_word2vec, corpus, width, seed, self.tokenizer)
+            seed = int(torch.randint(2**31, ()))
+            self.vectors = partial(train_word2vec, corpus, options.embedding_dim, seed, self.tokenizer)
         if callable(self.vectors):
-            self.vectors, self.vectors_name = from_first_rank(trainer, self.vectors), "word2vec"
-            self._statistics = replace(self._statistics, vectors="trained")
+            self.vectors = on_first_rank(self.vectors)
+            self.vectors_name = "word2vec"
+            self._vector_kind = "trained"
 
-    def build(self, encoder: Any, corpus: Corpus | None = None) -> Model:
-        """A new model, around the bare `encoder` if there is one already."""
-        vectors, self.vectors = resolve_vectors(self.vectors), None
-        if corpus is not None and self.tokenizer is None:
+    def _build(self, corpus: Corpus | None) -> None:
+        """Resolve the plan, and build its model around any encoder that is there already."""
+        encoder = self.model and encoder_of(self.model)
+        vectors = resolve_vectors(self.vectors)
+        self.vectors = None
+        if corpus and self.tokenizer is None:
             self.tokenizer = corpus.own_tokenizer(vectors)
-        if self.tokenizer is None and vectors:
+        if vectors and self.tokenizer is None:
             raise InputError("Word vectors are matched by their words, so they need a tokenizer, not just vocab_size.")
-        if encoder is not None:
+        if encoder:
             self.options = replace(self.options, **encoder_options(encoder.config))
+            self._vocab_size = encoder.config.vocab_size
         word_scale = encoder.config.word_scale if encoder else 1.0
-        if (vectors or word_scale != 1) and self._statistics.vectors == "none":
-            self._statistics = replace(self._statistics, vectors="pretrained")
-        outputs = len(self.labels) if self.labels else self._num_labels
-        if self.plan(None).shape.reads_letters and encoder is None and self._vocab_size is None and self.tokenizer:
+        if self._vector_kind == "none" and (vectors or word_scale != 1):
+            self._vector_kind = "pretrained"
+        self._plan = plan = self._resolve(corpus, vectors.width if vectors else None)
+
+        if self.tokenizer and plan.shape.reads_letters and self._vocab_size is None:
             self.tokenizer = self.tokenizer.spelling_out()
-            if corpus is not None:
-                corpus.adopt(self.tokenizer, None)
-        elif corpus is not None and self.tokenizer and self.tokenizer.words == [PAD, UNKNOWN]:
-            advice = "give it --vectors or a --tokenizer, or use the default model"
-            corpus.notice_once(f"No two training rows share a word, so this model knows none; {advice}.")
-        size = encoder.config.vocab_size if encoder else self._vocab_size or getattr(self.tokenizer, "vocab_size", 0)
-        width = vectors.width if vectors else None
-        self._statistics = replace(self._statistics, vector_width=width, vocab_size=int(size), outputs=outputs or 1)
-        config = self._new_config(outputs)
+        elif corpus and self.tokenizer and self.tokenizer.words == [PAD, UNKNOWN]:
+            corpus.notice_once(
+                "No two training rows share a word, so this model knows none; "
+                "give it --vectors or a --tokenizer, or use the default model."
+            )
+        if corpus:
+            corpus.adopt(self.tokenizer, None)
+
+        config = self._new_config(plan.shape)
         config.word_scale = word_scale
-        model: Any = self._new_model(config, bool(outputs)) if outputs or encoder is None else encoder
-        config = type(encoder.config)(**config.saved_values()) if model is encoder else model.config
-        if encoder is not None:
-            encoder.config = config
-            if outputs:
-                model.swem = encoder
+        has_head = bool(self.labels or self._num_labels)
+        if has_head and config.has_lexicon and self.tokenizer is None:
+            raise InputError("char_ngrams reads the characters of words, so it needs a tokenizer, not just vocab_size.")
+        model = self._new_model(config, has_head) if has_head or not encoder else encoder
+        if encoder and isinstance(model, Classifier):
+            encoder.config = model.config
+            model.swem = encoder
+        elif encoder:
+            encoder.config = type(encoder.config)(**config.saved_values())
+
         ids = corpus.word_ids("train") if corpus and (vectors or config.standardised) else None
         if vectors and self.tokenizer:
-            table = encoder_of(model).embed_tokens.weight
-            found, self.vector_coverage = copy_vectors(table, self.tokenizer, vectors, ids)
-            if self.plan(None).learning.follows_vectors:
-                fit_encoder(encoder_of(model), found, ids)
-        if config.standardised and outputs:
+            encoder = encoder_of(model)
+            found, self.vector_coverage = copy_vectors(encoder.embed_tokens.weight, self.tokenizer, vectors, ids)
+            if plan.learning.follows_vectors:
+                fit_encoder(encoder, found, ids)
+        if config.standardised and isinstance(model, Classifier):
             fit_head(model, ids)
-        if outputs and config.has_lexicon and self.tokenizer is None:
-            raise InputError("char_ngrams reads the letters of words, so it needs a tokenizer, not just vocab_size.")
         if corpus is None and self.tokenizer:
             learners.fit_features(model, self.tokenizer, None)
-        return self.prepared(model)
+        self._set_model(model)
 
-    def _new_config(self, outputs: int | None) -> Any:
-        config = ModelConfig(**vars(self.plan(None).shape), positive_label=self.positive_label)
-        config.update(
-            labels_to_config(self.labels)
-            if self.labels
-            else labels_to_config([f"LABEL_{index}" for index in range(outputs or 2)])
-        )
-        config.update({"problem_type": (self.task or CLASSIFICATION).problem_type})
-        config.first_byte_id = self.tokenizer.first_byte_id if self.tokenizer else None
-        config.unknown_id = _unknown_id(self.tokenizer)
+    def _new_config(self, shape: Shape) -> ModelConfig:
+        tokenizer = self.tokenizer
+        vocab_size = self._vocab_size or (tokenizer.vocab_size if tokenizer else 0)
+        config = ModelConfig(**vars(sized_shape(shape, self.options, vocab_size)))
+        config.update(self._overrides())
+        config.update(labels_to_config(self.labels or [f"LABEL_{index}" for index in range(self._num_labels or 2)]))
+        config.problem_type = (self.task or CLASSIFICATION).problem_type
+        if tokenizer:
+            self._adopt_tokenizer(config, tokenizer)
         config.doubts = config.doubts and config.unknown_id is not None
-        wanted = [name for name, kind in CHANNELS.items() if kind.is_wanted(config)]
+        wanted = [name for name, channel in CHANNELS.items() if channel.is_wanted(config)]
         config.extra_channels = [name for name in wanted if name not in config.channel_names] or None
         if self.labels:
-            positive_index(self.positive_label, self.labels)
+            positive_index(config.positive_label, self.labels)
         return config
 
-    def prepared(self, model: Model) -> Model:
-        """With VLAE's autoencoder frozen, unless the Trainer's steps are to train it. DDP then does not wait for it."""
-        if (weight := encoder_of(model).autoencoder_weight) is not None:
-            weight.requires_grad_(bool(self.options.finetune_encoder) or self.is_embedder(model))
-        return model
+    def _fit_to_corpus(self, corpus: Corpus) -> None:
+        """Note the corpus's columns and priors in the config, and give the sparse channels its n-grams."""
+        assert self.model is not None
+        config = self.model.config
+        train = corpus.splits["train"]
+        # A position would silently pick whatever another file has there.
+        named = {role: names for role, names in train.columns.items() if not any(map(str.isdecimal, names))}
+        config.columns = named or None
+        config.label_separator = train.label_separator
+        if not self.has_head:
+            return
+        targets = corpus.targets("train")
+        if config.target_offsets is None:
+            config.target_offsets, config.target_scale = train.task.starting_point(targets)
+            if config.target_offsets is not None:
+                config.update(vars(config.uncalibrated))
+        if self.tokenizer:
+            if config.doubts and config.tie_breaks is None:
+                config.tie_breaks = train.task.tie_breaks(targets)
+            learners.fit_features(self.model, self.tokenizer, corpus)

@@ -17,14 +17,17 @@ from lightning_swem.training.batches import origin_of
 from lightning_swem.training.device_internals import times_changed
 from lightning_swem.training.eager import uncompiled
 
+Texts = Mapping[str, Any]  # the arguments of `forward`: tensors, or None
 _SENT_FROM = WeakTensorKeyDictionary()  # for a tensor on a device, the host's, and its own `times_changed` on arrival
 
 
-def sent(batch: Any, device: torch.device) -> Any:
-    """A training batch on an accelerator, in such a way that `on_host` can still find it."""
+def to_device(batch: object, device: torch.device) -> object:
+    """Send a training batch to an accelerator, in such a way that `on_host` can still find it."""
 
     def send(tensor: Tensor) -> Tensor:
-        if (moved := devices.send(tensor, device)) is not tensor and (changes := times_changed(moved)) is not None:
+        moved = devices.send(tensor, device)
+        changes = times_changed(moved)
+        if moved is not tensor and changes is not None:
             _SENT_FROM[moved] = tensor, changes
         return moved
 
@@ -32,17 +35,18 @@ def sent(batch: Any, device: torch.device) -> Any:
 
 
 @uncompiled
-def on_host(batch: Any) -> Any:
-    """The batch as it was `sent`, which can be read without a wait. If a hook has changed it since, it stays put."""
-    parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else ()
-    for tensor in parts:
+def on_host(batch: object) -> object:
+    """Return the batch as it was before `to_device`, which can be read without a wait, unless a hook has changed it."""
+    if not isinstance(batch, dict | list | tuple):
+        return batch
+    for tensor in batch.values() if isinstance(batch, dict) else batch:
         if isinstance(tensor, Tensor) and (tensor not in _SENT_FROM or _SENT_FROM[tensor][1] != times_changed(tensor)):
             return batch
     return _with_each_tensor(batch, lambda tensor: _SENT_FROM[tensor][0])
 
 
-def _with_each_tensor(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """Of a plain dict, list or tuple. Any other batch is left as it is."""
+def _with_each_tensor(batch: Any, change: Callable[[Tensor], Tensor]) -> object:
+    """Map the tensors of a plain dict, list or tuple. Any other batch is left as it is."""
     if type(batch) is dict:
         return {name: change(part) if isinstance(part, Tensor) else part for name, part in batch.items()}
     if type(batch) in (list, tuple):
@@ -50,50 +54,49 @@ def _with_each_tensor(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return batch
 
 
-def column(batch: Any, name: str) -> Any:
+def column(batch: object, name: str) -> Any:
     return batch.get(name) if isinstance(batch, Mapping) else None
 
 
 def unpack(
-    batch: Any, tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool
-) -> tuple[dict[str, Any], Tensor | None]:
-    """The arguments for `forward`, and the labels, of a dict or an (input_ids, attention_mask, labels) tuple."""
+    batch: object, tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool
+) -> tuple[Texts, Tensor | None]:
+    """Return the arguments for `forward`, and the labels, of a dict or an (input_ids, attention_mask, labels) tuple."""
     if isinstance(column(batch, "tokenizer"), str):
         for name, ours in origin_of(tokenizer, classes, paired).items():
-            if batch.get(name, ours) != ours:
+            if column(batch, name) not in (None, ours):
                 advice = "give the Trainer the TextDataModule itself, rather than its dataloader"
                 raise InputError(f"The batch was not made with this module's {name}; {advice}.")
     if paired and not isinstance(batch, Mapping):
         raise InputError("A batch of pairs must be a dict of input_ids, attention_mask, token_type_ids and labels.")
     if isinstance(batch, Sequence) and len(batch) in (2, 3) and isinstance(batch[1], Tensor):
-        if batch[1].dim() == 2:
-            batch = dict(zip(("input_ids", "attention_mask", "labels"), batch, strict=False))
-        else:
+        if batch[1].dim() != 2:
             raise InputError("The batch has no attention_mask, which alone marks the padding; add it after the ids.")
+        batch = dict(zip(("input_ids", "attention_mask", "labels"), batch, strict=False))
     if not isinstance(batch, Mapping) or "input_ids" not in batch:
         raise InputError("A batch must be a dict of input_ids, attention_mask and labels, or a tuple in that order.")
-    names = ("input_ids", "attention_mask", "offsets", *["token_type_ids"] * paired)
+    names = ["input_ids", "attention_mask", "offsets"]
+    if paired:
+        names.append("token_type_ids")
     inputs = {name: batch[name] for name in names if name in batch}
     labels = batch.get("labels", batch.get("label"))
     return inputs, labels if isinstance(labels, Tensor) else None
 
 
-def ragged(texts: Mapping[str, Any], paired: bool, vocab_size: int) -> tuple[Tensor, Tensor]:
-    """`to_ragged` for the arguments of `forward`. A pair becomes two texts."""
-    input_ids, mask, offsets = texts["input_ids"], texts.get("attention_mask"), texts.get("offsets")
+def ragged(texts: Texts, paired: bool, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """Return flat ids (tokens,) and offsets (texts + 1,) that are safe for the kernels, which check no bounds.
+
+    A pair becomes two texts.
+    """
+    input_ids = texts["input_ids"]
+    attention_mask = texts.get("attention_mask")
+    offsets = texts.get("offsets")
     if paired and offsets is None:
         if texts.get("token_type_ids") is None:
             raise InputError("Padded pairs need token_type_ids: 0 on the first text's tokens, 1 on the second's.")
-        input_ids, offsets = unpad_pairs(input_ids, mask, texts["token_type_ids"])
+        input_ids, offsets = unpad_pairs(input_ids, attention_mask, texts["token_type_ids"])
     elif paired and offsets is not None and offsets.numel() % 2 == 0:
         raise InputError("For pairs, offsets must be (2 * pairs + 1,): each text is followed by its pair.")
-    return to_ragged(input_ids, mask, offsets, vocab_size)
-
-
-def to_ragged(
-    input_ids: Tensor, attention_mask: Tensor | None, offsets: Tensor | None, vocab_size: int
-) -> tuple[Tensor, Tensor]:
-    """Flat ids (tokens,) and offsets (texts + 1,) that are safe to hand to the kernels, which check no bounds."""
     if is_recording():  # which uses no kernel
         return unpad(input_ids, attention_mask) if offsets is None else (input_ids, offsets)
     if offsets is None:

@@ -23,18 +23,19 @@ from lightning_swem.core.hardware import processor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
 from lightning_swem.inference.predictor import Predictor
+from lightning_swem.modeling.networks import Classifier, Model
 from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.training.builder import Model, has_head
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.upload import Commit, Destination
 
-_TIMED_ROWS, _TIMED_SECONDS = 2048, 0.1
+_TIMED_ROWS = 2048
+_TIMED_SECONDS = 0.1
 
 
-def bare_artifact(model: Model, tokenizer: Tokenizer | None) -> Artifact:
-    """The weights in float32, the config, the tokenizer and the code."""
+def model_files(model: Model, tokenizer: Tokenizer | None) -> Artifact:
+    """Return an artifact without a card: the weights in float32, the config, the tokenizer and the code."""
     weights = {
         name: tensor.to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype).contiguous()
         for name, tensor in model.state_dict().items()
@@ -43,7 +44,7 @@ def bare_artifact(model: Model, tokenizer: Tokenizer | None) -> Artifact:
         if not tensor.isfinite().all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
-    architecture = "SWEMForSequenceClassification" if has_head(model) else "SWEMModel"
+    architecture = "SWEMForSequenceClassification" if isinstance(model, Classifier) else "SWEMModel"
     config.update({"architectures": [architecture], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
     if config.pair_features and not task_of(config.problem_type).has_classes:
         # Otherwise `CrossEncoder` would squeeze a number into 0 to 1.
@@ -54,7 +55,7 @@ def bare_artifact(model: Model, tokenizer: Tokenizer | None) -> Artifact:
 
 
 def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact:
-    """With its card, and any scores and plan."""
+    """Add the card, and any scores and plan."""
     parameters = sum(parameter.numel() for parameter in model.parameters())
     card = model_card(artifact.config, parameters, len(artifact.files[folder.WEIGHTS_FILE]), report)
     notes = {
@@ -67,7 +68,7 @@ def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact
 
 
 def push(artifact: Artifact, destination: "Destination") -> "Commit":
-    """From a temporary folder, which stays if the upload fails."""
+    """Upload from a temporary folder, which stays if the upload fails."""
     scratch = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
     write_model(scratch / "model", artifact.files)
     commit = destination.upload(scratch / "model")
@@ -76,23 +77,32 @@ def push(artifact: Artifact, destination: "Destination") -> "Commit":
 
 
 def timed_rows(corpus: Corpus) -> Split:
+    """Return an even sample of the test rows, or else of the next best split."""
     split = next(corpus.splits[name] for name in ("test", "validation", *corpus.splits) if name in corpus.splits)
     return split.take(range(0, len(split), 1 + len(split) // _TIMED_ROWS))
 
 
 def scoring_speed(artifact: Artifact, corpus: Corpus) -> Speed | None:
-    """From raw texts, in batches that double until the time or the rows run out."""
-    sample, predictor = timed_rows(corpus), Predictor(artifact, threads=1)
+    """Time a `Predictor` from raw texts, in batches that double until the time or the rows run out."""
+    sample = timed_rows(corpus)
+    predictor = Predictor(artifact, threads=1)
     if not sample or (sample.pairs is not None) != predictor.takes_pairs:
         return None
 
-    def score(rows: Split) -> None:
-        predictor.logits(rows.texts, rows.pairs) if predictor.labels else predictor.encode(rows.texts)
+    def score(start: int, stop: int) -> None:
+        rows = sample.take(range(start, stop))
+        if predictor.labels:
+            predictor.logits(rows.texts, rows.pairs)
+        else:
+            predictor.encode(rows.texts)
 
-    score(sample.take([0]))  # loads the kernels
-    start, done = perf_counter(), 0
-    while done < len(sample) and (not done or perf_counter() - start < _TIMED_SECONDS):
-        first, done = done, min(2 * done + 16, len(sample))
-        score(sample.take(list(range(first, done))))
-    seconds = perf_counter() - start
-    return Speed(done / seconds, sum(map(len, sample.take(list(range(done))).sides())) / done, processor())
+    score(0, 1)  # loads the kernels
+    started = perf_counter()
+    done = 0
+    while done < len(sample) and (not done or perf_counter() - started < _TIMED_SECONDS):
+        stop = min(2 * done + 16, len(sample))
+        score(done, stop)
+        done = stop
+    seconds = perf_counter() - started
+    characters = sum(map(len, sample.take(range(done)).sides()))
+    return Speed(done / seconds, characters / done, processor())

@@ -1,4 +1,4 @@
-"""The checkpoints from which a command goes on, if it is killed and then run again."""
+"""The checkpoints from which a command resumes, if it is killed and then run again."""
 
 import hashlib
 import json
@@ -9,14 +9,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 import numpy as np
 
 from lightning_swem import __version__
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.files import OWNER_ONLY, make_private_folder, move, naming
-from lightning_swem.data.corpus import Corpus
+from lightning_swem.runs.fit import Fit
 from lightning_swem.runs.output import CHECKPOINTS
 from lightning_swem.runs.settings import DELIVERY, Settings
 from lightning_swem.text.vectors import WordVectors
@@ -27,40 +26,43 @@ _WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes a
 class CheckpointFile:
     """One checkpoint in the output folder, named by all that decides the run, so no other run will take it."""
 
-    def __init__(self, settings: Settings, corpus: Corpus, vectors: Any) -> None:
-        self._settings, self._corpus, self._vectors = settings, corpus, vectors
-        self.folder = Path(settings.output or "", CHECKPOINTS)
-        self._choices = _choices(settings)  # now, before training changes the callbacks among them
-        self._writer: int | str = 1
+    def __init__(self, fit: Fit, writer: int | str) -> None:
+        """The `writer` is the number of a Trainer's ranks, or a name."""
+        self._fit = fit
+        self._settings = settings = fit.settings
+        self._identity = [__version__, writer, _choices(settings)]  # now, before training changes the callbacks in them
         self._due = 0.0
+        self.folder = Path(settings.output or "", CHECKPOINTS)
+        # A search ends by the clock, so it would not resume to the same result.
+        self.is_enabled = bool(settings.output) and not settings.search
 
-    def find(self, writer: int | str) -> Path | None:
-        """The checkpoint that this very run has left, if any. Its `writer` is so many ranks of a Trainer, or a name."""
-        self._writer = writer
-        return self._path if self.folder.is_dir() and zipfile.is_zipfile(self._path) else None
+    def exists(self) -> bool:
+        return self.is_enabled and self.folder.is_dir() and zipfile.is_zipfile(self.path)
 
     @cached_property
-    def _path(self) -> Path:
-        given = self._corpus.given_tokenizer
-        facts = [__version__, self._writer, self._choices, given and given.definition]
-        digest = hashlib.sha256(json.dumps(facts).encode())
-        for name, split in sorted(self._corpus.splits.items()):
+    def path(self) -> Path:
+        corpus = self._fit.corpus
+        vectors = self._fit.vectors
+        tokenizer = corpus.given_tokenizer
+        digest = hashlib.sha256(json.dumps([*self._identity, tokenizer and tokenizer.definition]).encode())
+        for name, split in sorted(corpus.splits.items()):
             digest.update(name.encode() + split.digest())
         if self._settings.from_model is not None:
             digest.update(repr(Artifact.open(self._settings.from_model).checksum).encode())
-        if isinstance(self._vectors, WordVectors):
-            digest.update(json.dumps(self._vectors.words).encode())
-            digest.update(np.ascontiguousarray(self._vectors.table).data)
+        if isinstance(vectors, WordVectors):
+            digest.update(json.dumps(vectors.words).encode())
+            digest.update(np.ascontiguousarray(vectors.table).data)
         return self.folder / f"{digest.hexdigest()[:24]}.ckpt"
 
     def start_clock(self) -> None:
         self._due = monotonic() + self._settings.checkpoint_seconds
 
     def is_due(self) -> bool:
-        return monotonic() >= self._due
+        return self.is_enabled and monotonic() >= self._due
 
     def save(self, write: Callable[[Path], object], is_first_rank: bool = True) -> None:
-        start, partial = monotonic(), self.folder / "partial"  # a killed write must not spoil the last checkpoint
+        start = monotonic()
+        partial = self.folder / "partial"  # a killed write must not spoil the last checkpoint
         with naming(self.folder):
             if is_first_rank:
                 make_private_folder(self.folder)
@@ -70,16 +72,19 @@ class CheckpointFile:
                     partial.chmod(OWNER_ONLY)
                 with partial.open("r+b") as file:
                     os.fsync(file.fileno())
-                move(partial, self._path)
-        seconds, now = self._settings.checkpoint_seconds, monotonic()
+                move(partial, self.path)
+        seconds = self._settings.checkpoint_seconds
+        now = monotonic()
         self._due = now + (seconds and max(seconds, _WORK_PER_SAVE * (now - start)))
 
 
 def _choices(settings: Settings) -> str:
-    def described(value: Any) -> Any:
+    """Return the settings that decide what is learned, as JSON."""
+
+    def describe(value: object) -> object:
         facts = getattr(value, "__dict__", {}).items()
         return [type(value).__name__, {name: fact for name, fact in facts if isinstance(fact, str | int | float)}]
 
     choices = {name: value for name, value in vars(settings).items() if name not in DELIVERY}
     choices["trainer"] = {name: value for name, value in settings.trainer.items() if name != "logger"}
-    return json.dumps(choices, sort_keys=True, default=described)
+    return json.dumps(choices, sort_keys=True, default=describe)

@@ -1,0 +1,159 @@
+"""Choosing the model that a run keeps: by a search, cross-validation, or a refit on the held-out rows too."""
+
+import gc
+import math
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from lightning_swem.artifact.report import Evaluation, TeacherReport
+from lightning_swem.config.plan import Plan
+from lightning_swem.config.resolve import lead_standard_error
+from lightning_swem.core.labels import Label
+from lightning_swem.core.notices import notice, without_notices
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.splits import Split
+from lightning_swem.distillation.pseudo_labels import PseudoLabeller
+from lightning_swem.modeling.model_config import Calibration, ModelConfig
+from lightning_swem.runs.fit import Fit, Fold
+from lightning_swem.runs.loop import LoopFit
+from lightning_swem.runs.materials import Vectors
+from lightning_swem.runs.settings import Settings
+from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
+from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.training.evaluation import new_metric_state
+from lightning_swem.training.publishing import timed_rows
+
+_WEIGHTS_WORTH_COLLECTING = 1 << 23  # a collection takes a few tenths of a second
+
+
+def new_fit(settings: Settings, corpus: Corpus, vectors: Vectors, plan: Plan | None = None) -> Fit:
+    """Return a `Fit` by the plain loop if that can do it, or else by the Trainer."""
+    if LoopFit.suits(settings):
+        return LoopFit(settings, corpus, vectors, plan)
+    from lightning_swem.runs.trainer import TrainerFit
+
+    return TrainerFit(settings, corpus, vectors, plan)
+
+
+def fit_final_model(settings: Settings, corpus: Corpus, vectors: Vectors, plan: Plan | None = None) -> Fit:
+    """Train the model to keep. Self-training is set aside if validation shows that it did harm."""
+    fit = _fit_all_rows(new_fit(settings, corpus, vectors, plan))
+    is_self_trained = corpus.labeller is not None and not corpus.labeller.name
+    validation = fit.validation() if is_self_trained else None
+    if validation is None:
+        return fit
+    with without_notices():
+        plain_fit = _fit_all_rows(new_fit(settings, corpus.without_teaching(), vectors))
+    accuracy = validation.scores["accuracy"]
+    plain_accuracy = (plain_fit.validation() or validation).scores["accuracy"]
+    if accuracy < plain_accuracy - lead_standard_error(validation.rows):
+        fit = plain_fit
+        outcome = "so they are set aside"
+    else:
+        outcome = "so they are kept" if accuracy > plain_accuracy else "which may be chance"
+    notice(
+        f"Validation accuracy is {accuracy:.1%} with the unlabelled texts and {plain_accuracy:.1%} without, {outcome}."
+    )
+    return fit
+
+
+def _fit_all_rows(first: Fit) -> Fit:
+    """Run a `Fit`, or cross-validate in its place. A refit takes its settings, share of the epochs, and calibration."""
+    if first.plan.schedule.folds:
+        return _cross_validate(first)
+    if first.settings.search:
+        from lightning_swem.runs.search import search
+
+        first = search(first)
+    else:
+        first.run()
+    if not first.plan.schedule.refit:
+        return first
+
+    corpus = first.corpus
+    plan = first.plan
+    second = new_fit(first.settings, corpus.with_nothing_held_out(), first.vectors)
+    second.first_validation = first.evaluate("validation")
+    second.folds = [Fold(corpus.given_rows, corpus.splits["validation"])]
+    second.seconds = first.seconds
+    second.search = first.search
+    calibration = Calibration.of(first.state.model.config)
+    is_large = sum(weight.numel() for weight in first.state.model.parameters()) > _WEIGHTS_WORTH_COLLECTING
+    share = first.best_epoch / plan.schedule.epochs
+    resumed_step = first.resumed_step
+    vars(first).clear()  # frees its model, though the caller may still hold it
+    if is_large:  # a module and its Trainer hold each other
+        gc.collect()
+    with without_notices():
+        second.run(last_epoch=math.ceil(share * second.plan.schedule.epochs) if share < 1 else None)
+    second.state.model.config.update(vars(calibration))
+    second.plan = plan
+    second.resumed_step = second.resumed_step or resumed_step
+    return second
+
+
+def _cross_validate(planned: Fit) -> Fit:
+    """Train a model of all rows, and calibrate it on each fold's logits from a model that has not seen them."""
+    corpus = planned.corpus
+    count = planned.plan.schedule.folds
+    final = new_fit(planned.settings, corpus.with_nothing_held_out(), planned.vectors).run()
+    folds = []
+    parts = []
+    with without_notices():
+        for fold_corpus, held in corpus.folds(count):
+            fit = new_fit(planned.settings, fold_corpus, planned.vectors).run()
+            folds.append(Fold(fold_corpus.given_rows, held))
+            parts.append(fit.logits(held))
+            final.seconds += fit.seconds
+            final.resumed_step = fit.resumed_step or final.resumed_step
+    if not folds:
+        notice(f"{corpus.given_rows.name} has too few different texts to hold any out, so the model is not validated.")
+        return final
+
+    config = final.state.model.config
+    labels = final.state.builder.labels or []
+    rows = reduce(add, (fold.held for fold in folds))
+    logits = np.concatenate(parts)
+    if len(rows) >= MIN_CALIBRATION_ROWS:
+        calibration, logits = rows.task.calibrate(config, _scored_rows(logits, rows, labels, rows.relative_weights()))
+        config.update(vars(calibration))
+    final.plan = final.plan.with_schedule(folds=count, refit=True)
+    final.first_validation = _evaluation(logits, rows, labels, config)
+    final.folds = folds
+    return final
+
+
+def teacher_report(labeller: PseudoLabeller, fit: Fit) -> TeacherReport:
+    """Score the teacher on the rows that the student was scored on, after it has learned from the same ones."""
+    corpus = fit.corpus
+    scorer = labeller.scorer_after(corpus.given_rows)
+    config = ModelConfig(problem_type=fit.state.task.problem_type, positive_label=fit.state.model.config.positive_label)
+    jobs = {"validation": [(labeller.scorer_after(kept), held) for kept, held in fit.folds]} if fit.folds else {}
+    for name, split in corpus.splits.items():
+        if corpus.has_labels(name) and name.startswith(("validation", "test")):
+            jobs[name] = [(scorer, split)]
+    scores = {}
+    for name, parts in jobs.items():
+        rows = reduce(add, (held for _, held in parts))
+        if not rows.is_pseudo_labelled:
+            logits = np.concatenate([score(part) for score, held in parts for part in labeller.parts(held)])
+            scores[name] = _evaluation(logits, rows, labeller.teacher.classes, config).scores
+    model = labeller.model
+    assert model is not None
+    sample = timed_rows(corpus)
+    before = model.seconds
+    scorer(sample)
+    return TeacherReport(scores, len(sample) / (model.seconds - before), model.hardware)
+
+
+def _scored_rows(logits: np.ndarray, rows: Split, labels: list[Label], weights: np.ndarray | None = None) -> ScoredRows:
+    targets = rows.targets(labels)[np.arange(len(rows))]
+    return ScoredRows(logits, targets, np.ones(len(rows)) if weights is None else weights)
+
+
+def _evaluation(logits: np.ndarray, rows: Split, labels: list[Label], config: ModelConfig) -> Evaluation:
+    """Each row counts once, whatever its weight."""
+    state = new_metric_state(config, labels).update(_scored_rows(logits, rows, labels), rows.group_indices())
+    return Evaluation(None, len(rows), state.scores(), state.class_counts.tolist())

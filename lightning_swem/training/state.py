@@ -1,0 +1,250 @@
+"""The training state, which the plain loop calls and the LightningModules wrap. It knows nothing of Lightning."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.report import Evaluation, RunReport
+from lightning_swem.config.defaults import DEFAULTS
+from lightning_swem.config.plan import Learning, Plan
+from lightning_swem.core.errors import InputError
+from lightning_swem.core.options import plain
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_loss
+from lightning_swem.modeling.networks import Classifier, Encoder, Model, encoder_of
+from lightning_swem.tasks import Task, task_of
+from lightning_swem.tasks.classes import resolve_class_weights
+from lightning_swem.tasks.metrics import PassScores, ScoredRows
+from lightning_swem.training import devices, fused, inputs, learners, publishing
+from lightning_swem.training.batches import Batches
+from lightning_swem.training.builder import Builder
+from lightning_swem.training.eager import uncompiled
+from lightning_swem.training.evaluation import Evaluator
+from lightning_swem.training.history import Environment, History, weights_checksum
+from lightning_swem.training.optimizer import RowOptimizer
+from lightning_swem.training.pruning import without_masks
+
+_MAX_DENSE_WEIGHTS = 200_000  # below it, torch has so little to do that the kernels are better off with its threads
+_SHOWN_OPTIONS = {"positive_label", "task", "class_weights", "embedding_dim", "ngram_buckets", "char_ngrams"}
+
+
+class TrainingState:
+    """A model in training: it gives a batch's loss, scores a split, and is checkpointed and published."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.history = History()
+        self._class_weights: Tensor | None = None  # the user's, or the plan's
+        self._task_weights: Tensor | None = None
+
+    @property
+    def encoder(self) -> Encoder:
+        if self.builder.model is None:
+            raise InputError(
+                "The module has no vocabulary; fit it on a TextDataModule, or pass vocab_size or tokenizer."
+            )
+        return encoder_of(self.builder.model)
+
+    @property
+    def classifier(self) -> Classifier:
+        model = self.builder.model or self.encoder
+        if not isinstance(model, Classifier):
+            raise InputError("The module has no head; pass num_labels or labels, or use encode() for features.")
+        return model
+
+    @property
+    def model(self) -> Model:
+        """The model that is trained and saved."""
+        return self.encoder if self.builder.is_embedder else self.classifier
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.encoder.config.problem_type)
+
+    # Batches.
+
+    @uncompiled
+    def unpack(self, batch: object) -> tuple[inputs.Texts, Tensor | None]:
+        """Return a batch's arguments for `forward`, and any labels."""
+        return inputs.unpack(batch, self.builder.tokenizer, self.builder.labels, self.builder.is_paired)
+
+    @uncompiled
+    def unpack_labelled(self, batch: object) -> tuple[inputs.Texts, Tensor]:
+        texts, labels = self.unpack(batch)
+        unseen = inputs.column(batch, "unseen_labels") or 0
+        return texts, self.task.checked_batch(labels, self.classifier.config.num_labels, unseen)
+
+    def ragged(self, texts: inputs.Texts) -> tuple[Tensor, Tensor]:
+        """Return checked ids (tokens,) and offsets (texts + 1,)."""
+        return inputs.ragged(texts, self.builder.is_paired, self.encoder.config.vocab_size)
+
+    def logits(self, texts: inputs.Texts, sparse_gradients: bool = False) -> Tensor:
+        """Return (rows, labels)."""
+        model = self.classifier
+        ids, offsets = self.ragged(texts)
+        return model.total_logits(learners.channel_logits(model, ids, offsets, sparse_gradients), ids, offsets)
+
+    # Training.
+
+    def make_optimizer(self, parameters: Iterable[Tensor], learning: Learning, corpus: Corpus | None) -> RowOptimizer:
+        if self.builder.options.from_model:
+            corpus = None  # its rows may be few, or lack classes, so they must not size the steps
+        return learners.make_optimizer(self.model, parameters, learning, corpus)
+
+    def start(self, plan: Plan, corpus: Corpus | None, environment: Environment) -> None:
+        self.history.start(self.builder, plan, corpus, environment)
+        self.weigh_classes(corpus)
+        fused.keep_freed_memory()
+
+    def weigh_classes(self, corpus: Corpus | None) -> None:
+        choice = self.builder.plan.learning.class_weights
+        if self.builder.is_embedder or not self.task.has_classes:
+            if choice is not None:
+                raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")
+            return
+        targets = corpus and corpus.targets("train")
+        labels = self.builder.labels or range(self.classifier.config.num_labels)
+        weights = None if choice is None else resolve_class_weights(choice, labels, targets and targets.counts())
+        self._class_weights = _float_tensor(weights)
+        self._task_weights = _float_tensor(targets and self.task.loss_weights(targets))
+
+    def step(self, batch: object, sparse_gradients: bool, forward: Callable[..., Tensor] | None = None) -> Tensor:
+        """Return a training batch's loss. A subclass's own `forward` is trained as one channel."""
+        model = self.classifier
+        texts, labels = self.unpack_labelled(batch)
+        weights = inputs.column(batch, "sample_weight")
+        if self.builder.rehearsal:
+            ids, offsets, labels, weights = self.builder.rehearsal.extend(*self.ragged(texts), labels, weights)
+            texts = {"input_ids": ids, "offsets": offsets}
+        targets = LossTargets(labels, weights, self._class_weights, self._task_weights)
+        targets = devices.sent_goal(targets, model.swem.embed_tokens.weight.device)
+        if forward is None:
+            return model.loss_of(learners.channel_logits(model, *self.ragged(texts), sparse_gradients), targets)
+        logits = forward(**texts)
+        logits = (logits - logits.new_tensor(model.config.target_offsets or 0)) / model.config.target_scale
+        return channel_loss(model.config, [logits], [ChannelLoss()], targets)
+
+    def can_lend_threads(self, owner: nn.Module) -> bool:
+        """Whether the kernels should have torch's threads. `owner` holds all the weights that are trained."""
+        encoder = self.encoder
+        if encoder.composition is not None or encoder.projection is not None:  # torch has matrix products to make
+            return False
+        tables = {name.removeprefix("model.") for name in learners.table_names()}
+        dense = [weight for name, weight in owner.named_parameters() if name.removeprefix("model.") not in tables]
+        return fused.suits_kernels(encoder.embed_tokens.weight) and sum(map(torch.numel, dense)) <= _MAX_DENSE_WEIGHTS
+
+    # Scoring.
+
+    def score_batch(self, batch: object, forward: Callable[..., Tensor]) -> tuple[ScoredRows, np.ndarray | None]:
+        """Return a labelled batch's scored rows, and any groups."""
+        texts, labels = self.unpack_labelled(batch)
+        weights = inputs.column(batch, "sample_weight")
+        weights = np.ones(len(labels)) if weights is None else to_numpy(weights).astype(float)
+        groups = inputs.column(batch, "groups")
+        return ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights), None if groups is None else to_numpy(
+            groups
+        )
+
+    @torch.no_grad()
+    def evaluate(self, batches: Batches, split: str, calibrates: bool = False) -> PassScores:
+        """Score these batches in this process."""
+        model = self.classifier.eval()
+        evaluator = Evaluator(model.config, self.builder.labels, calibrates)
+        for batch in batches:
+            evaluator.update(*self.score_batch(batch, lambda **texts: self.logits(texts)))
+        result = evaluator.compute()
+        self.record(split, batches, result, weights_checksum(model))
+        return result
+
+    def record(self, split: str, loader: object, result: PassScores, checksum: int) -> None:
+        """Note a pass's scores for the card."""
+        scores = result.scores or {"reconstruction_loss": result.loss}
+        evaluation = Evaluation(getattr(loader, "data_name", None), result.rows, scores, result.class_counts.tolist())
+        if getattr(loader, "is_pseudo_labelled", False):
+            evaluation = evaluation.as_agreement(self.task.agreement)
+        self.history.evaluations[split] = checksum, evaluation
+
+    # Saving.
+
+    def state_dict(self) -> dict[str, Any]:
+        """A module's checkpoint holds the same three parts, under the keys that Lightning gives them."""
+        return {
+            "builder": self.builder.to_json(),
+            "weights": self.model.state_dict(),
+            "history": self.history.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.builder.load_json(state["builder"])
+        self.model.load_state_dict(state["weights"])
+        self.history.load_state_dict(state["history"])
+
+    def report(self, module_name: str | None = None) -> RunReport:
+        """Return the report of the last training, with the scores of the weights that the model has now."""
+        report = self.history.report(self.builder.model or self.encoder)
+        return replace(report, construction=self._construction(module_name), is_embedder=self.builder.is_embedder)
+
+    def to_artifact(self, report: RunReport, timed_on: Corpus | None = None) -> Artifact:
+        """Return the files of the model's folder. The card tells how fast they scored some rows of `timed_on`."""
+        artifact = publishing.model_files(without_masks(self.model), self.builder.tokenizer)
+        if timed_on and self.history.speed is None:
+            self.history.speed = publishing.scoring_speed(artifact, timed_on)
+        return publishing.with_report(artifact, self.model, replace(report, speed=self.history.speed))
+
+    def _construction(self, module_name: str | None) -> str:
+        """Return the call that makes such a module, without its default arguments."""
+        options = self.builder.options
+        defaults = plain(vars(DEFAULTS[options.encoder]))
+        shown = _SHOWN_OPTIONS | defaults.keys()
+        arguments = {name: plain(value) for name, value in vars(options).items() if name in shown and value is not None}
+        arguments = {name: value for name, value in arguments.items() if value != defaults.get(name)}
+        name = f"{options.encoder.upper()}Module"
+        if self.builder.is_paired:
+            name = "PairMatchingModule"
+            arguments = {"encoder": options.encoder, "features": self.encoder.config.pair_features} | arguments
+        return f"{module_name or name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+
+class LinearDecay(LambdaLR):
+    """Lowers the learning rates to zero over so many steps. A group that joins later keeps its own rate."""
+
+    def __init__(self, optimizer: Optimizer, steps: float) -> None:
+        # Checkpoints leave `steps` out, so a run that is resumed with more epochs decays to its new end.
+        super().__init__(optimizer, partial(_remaining_share, steps))
+
+    def get_lr(self) -> list[float | Tensor]:
+        rates = super().get_lr()
+        return [*rates, *(group["lr"] for group in self.optimizer.param_groups[len(rates) :])]
+
+
+def make_scheduler(optimizer: Optimizer, learning: Learning, count_steps: Callable[[], float]) -> LinearDecay | None:
+    """Under the papers' optimizer, or with no end in sight, the learning rates stay constant."""
+    steps = count_steps() if learning.optimizer == "adagrad" else math.inf
+    return LinearDecay(optimizer, steps) if 0 < steps < math.inf else None
+
+
+def check_finite(loss: Tensor, step: int) -> None:
+    if not loss.isfinite():
+        raise InputError(f"Training diverged: the loss is {loss} by step {step}; lower the learning rate.")
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """Floats become float32, since NumPy has no bfloat16."""
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
+def _remaining_share(steps: float, step: int) -> float:
+    return max(0.0, 1 - step / steps)
+
+
+def _float_tensor(array: np.ndarray | None) -> Tensor | None:
+    return None if array is None else torch.tensor(array, dtype=torch.float32)
