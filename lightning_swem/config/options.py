@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_swem.config.defaults import options_for, paper_preset
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.core.options import char_ngrams, check_options, plain
+from lightning_swem.core.options import char_ngrams, check_options, pair_features, plain
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.config import Config
@@ -57,7 +57,7 @@ class Options:
     """None leaves a choice to the plan."""
 
     task: str | None = EVERYDAY(str, "one class a row, several labels, or a number (default: guessed)")
-    vectors: object = EVERYDAY(
+    vectors: Any = EVERYDAY(
         str, "word vectors to start from: a file, glove-840b, a model's Hub id or folder, or word2vec to train them"
     )
     epochs: int | None = EVERYDAY(int, "passes over the data; the best one is kept (default: by its size)")
@@ -141,7 +141,7 @@ class Options:
 
     def _apply_paper_preset(self) -> None:
         preset = paper_preset(self.encoder, self.paper)
-        if str(self.vectors or preset.get("vectors")).lower() == "none":
+        if self.encoder != "vlae" and str(self.vectors or preset["vectors"]).lower() == "none":
             preset.update(embedding_dim=300, embedding_mode="finetune")  # there is nothing to freeze
         if self.tokenizer is not None:
             preset.update(keep_case=None, drop=None, normalize=None)
@@ -168,6 +168,8 @@ def warm_start_options(config: "Config", given: Mapping[str, object]) -> dict[st
     chosen = {name: plain(value) for name, value in given.items() if value is not None}
     if "char_ngrams" in chosen:
         chosen["char_ngrams"] = char_ngrams(chosen["char_ngrams"])
+    if "pair_features" in chosen:
+        chosen["pair_features"] = pair_features(chosen["pair_features"])
     for name, value in chosen.items():
         is_fixed = name in ("tokenizer", "vocab_size", "labels", "num_labels", "codebook")
         if is_fixed or (name not in free and value != saved.get(name, value)):

@@ -1,5 +1,8 @@
 """The callbacks that our modules add to the stock Trainer, and `PushToHub`."""
 
+# Only our modules get these callbacks, so their hooks take a narrower type than Lightning's.
+# mypy: disable-error-code="override, assignment"
+
 import os
 from functools import partial
 from pathlib import Path

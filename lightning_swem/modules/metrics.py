@@ -1,11 +1,12 @@
 """The modules' scores as torchmetrics metrics, which also sync them across processes."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
@@ -41,7 +42,7 @@ class TaskMetric(Metric):
         batch = self._empty_state.empty_copy().update(rows, groups)
         # The sums are float64 only during a pass, so that the module can still move to a device that lacks that type.
         totals = [self.totals.double(), torch.from_numpy(batch.totals)]
-        self.totals = torch.nn.utils.rnn.pad_sequence(totals, batch_first=True).sum(0)
+        self.totals = nn.utils.rnn.pad_sequence(totals, batch_first=True).sum(0)
         self.kept_rows += map(torch.from_numpy, batch.kept_rows)
 
     def compute(self) -> PassScores:
@@ -61,7 +62,7 @@ class ModuleEvaluator(Evaluator):
         self,
         config: ModelConfig,
         labels: Sequence[Label] | None,
-        user_metrics: Mapping[str, Metric],
+        user_metrics: nn.ModuleDict,
         loader: object,
         world_size: int,
         *,
@@ -75,7 +76,7 @@ class ModuleEvaluator(Evaluator):
         self._unseen = getattr(loader, "unseen_labels", 0)
         self._rows_left = distinct_rows(loader)
         super().__init__(config, labels, calibrates)
-        self._user_metrics = {name: metric.clone() for name, metric in user_metrics.items()}
+        self._user_metrics: dict[str, Metric] = copy.deepcopy(dict(user_metrics.items()))  # type: ignore[arg-type]
         for metric in self._user_metrics.values():
             metric.reset()
             # After calibrating, every rank has all rows, so there is nothing to sync.
@@ -91,7 +92,7 @@ class ModuleEvaluator(Evaluator):
 
     def user_scores(self) -> dict[str, Tensor]:
         """Compute the user's metrics. One that gives a dict has a score for each key."""
-        scores = {}
+        scores: dict[str, Tensor] = {}
         for name, metric in self._user_metrics.items():
             value = metric.compute()
             scores |= (

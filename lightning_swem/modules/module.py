@@ -30,7 +30,7 @@ from lightning_swem.config.options import Options, warm_start_options
 from lightning_swem.config.plan import Plan
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
-from lightning_swem.core.options import ENCODER_OPTIONS, check_options, pair_features, plain
+from lightning_swem.core.options import ENCODER_OPTIONS, check_options, plain
 from lightning_swem.modeling.model_config import Shape
 from lightning_swem.modeling.modeling_swem import new_pretrained_model
 from lightning_swem.modeling.networks import Encoder
@@ -281,7 +281,7 @@ class TextModule(lightning.LightningModule):
         if bool(saved.config.pair_features) != cls.is_paired:
             raise InputError(f"{model} holds a model for {'single texts' if cls.is_paired else 'pairs'}.")
         if "features" in options:
-            options["pair_features"] = pair_features(options.pop("features"))
+            options["pair_features"] = options.pop("features")
         module = cls.from_options(warm_start_options(saved.config, options), given=options)
         warm_options = replace(module._builder.options, from_model=os.fspath(model))
         builder = WarmStartBuilder(warm_options, new_pretrained_model, vectors=options.get("vectors"))
@@ -415,7 +415,7 @@ class TextModule(lightning.LightningModule):
         """Check and log the loss, and weigh it by this rank's share of the batch."""
         trainer = self._stock_trainer
         if not self._is_tuning and not callbacks_of(trainer, callbacks.WithoutWaiting):  # the rate finder diverges
-            check_finite(loss, self.global_step)
+            check_finite(loss, getattr(trainer, "global_step", 0))
         # Logging costs a tenth of a step, so it is done only when the logger would take the value, or an epoch ends.
         interval = getattr(trainer, "log_every_n_steps", 0)
         if interval and ((self.global_step + 1) % interval == 0 or self.trainer.is_last_batch):
@@ -508,7 +508,8 @@ class TextModule(lightning.LightningModule):
             if not result.rows:
                 continue
             suffix = f"/dataloader_idx_{dataloader}" if len(dataloaders) > 1 else ""
-            for name, value in {"loss": result.loss, **result.scores, **evaluator.user_scores()}.items():
+            scores: dict[str, float | Tensor] = {"loss": result.loss, **result.scores, **evaluator.user_scores()}
+            for name, value in scores.items():
                 is_shown = name in ("accuracy", "map", "r2")
                 self.log(f"{prefix}_{name}{suffix}", value, prog_bar=is_shown, sync_dist=True, add_dataloader_idx=False)
             if dataloaders == [0] and trainer and not trainer.sanity_checking:

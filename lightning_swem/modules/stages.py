@@ -4,6 +4,9 @@ Both end before the first validation. So every epoch is the classifier's, whatev
 and early stopping never see another stage.
 """
 
+# Only our modules get these callbacks, so their hooks take a narrower type than Lightning's.
+# mypy: disable-error-code="override, assignment"
+
 import math
 from collections.abc import Iterator
 from itertools import islice

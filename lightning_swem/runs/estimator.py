@@ -167,7 +167,7 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         write_model(Path(folder), self._predictor.artifact.files)
 
 
-def _sides(X: object) -> tuple[list[str], list[str] | None]:
+def _sides(X: Any) -> tuple[list[str], list[str] | None]:
     """Return the texts, and each one's pair if there is a second column."""
     is_table = getattr(X, "ndim", 1) == 2 or (isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple))
     if not is_table:

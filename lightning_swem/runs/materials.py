@@ -62,13 +62,13 @@ class Materials:
         tokenizer = resolve_tokenizer(settings.tokenizer)
         if wants_word2vec(settings.vectors):
             vectors = None
-            name = "word2vec"
+            name: str | None = "word2vec"
         elif labeller and settings.vectors is None and settings.embedding_dim is None:
             vectors = labeller.vectors()
-            name = vectors and labeller.name
+            name = labeller.name if vectors else None
         else:
             vectors = resolve_vectors(settings.vectors)
-            name = vectors and vectors_name(str(settings.vectors))
+            name = vectors_name(str(settings.vectors)) if vectors else None
         materials = cls(splits, tokenizer, vectors, name, labeller)
         if is_labelled and settings.cut:
             parts = cut(materials.labelled_rows(), settings.cut, materials.tokenizing(settings))

@@ -1,6 +1,6 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +46,7 @@ def _train(
     settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None]
 ) -> Outcome:
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
-    test_folds = []
+    test_folds: Iterable[tuple[Split, Split]] = ()
     with first_process_first():
         splits, data_name = read_data()
         materials = Materials.of(settings, splits)

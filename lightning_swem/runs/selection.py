@@ -4,6 +4,7 @@ import gc
 import math
 from functools import reduce
 from operator import add
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice, without_notices
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
-from lightning_swem.distillation.pseudo_labels import PseudoLabeller
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.runs.fit import Fit, Fold
 from lightning_swem.runs.loop import LoopFit
@@ -24,6 +24,9 @@ from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.training.evaluation import new_metric_state
 from lightning_swem.training.publishing import timed_rows
+
+if TYPE_CHECKING:
+    from lightning_swem.distillation.pseudo_labels import PseudoLabeller
 
 _WEIGHTS_WORTH_COLLECTING = 1 << 23  # a collection takes a few tenths of a second
 
@@ -125,7 +128,7 @@ def _cross_validate(planned: Fit) -> Fit:
     return final
 
 
-def teacher_report(labeller: PseudoLabeller, fit: Fit) -> TeacherReport:
+def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     """Score the teacher on the rows that the student was scored on, after it has learned from the same ones."""
     corpus = fit.corpus
     scorer = labeller.scorer_after(corpus.given_rows)

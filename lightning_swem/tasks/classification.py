@@ -42,7 +42,7 @@ class Classification(ClassTask):
         if any(isinstance(value, tuple) for value in distinct):
             return super().parse_column(values, distinct, separator)
         if set(map(type, values)) - {type(None)} == {int, float}:  # JSON writers differ on 1 and 1.0
-            return [value if value is None else float(value) for value in values]
+            return [float(value) if isinstance(value, int) else value for value in values]
         return values
 
     def from_soft_label(self, soft_label: SoftLabel) -> tuple[Cell, SoftLabel]:
@@ -91,7 +91,7 @@ class Classification(ClassTask):
         best = probabilities.argmax(1)
         return best if threshold is None else np.where(probabilities.max(1) >= threshold, best, -1)
 
-    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> Sequence[Answer]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         if threshold is None:
             return list(map(decisions.labels.__getitem__, logits.argmax(1).tolist()))
         chosen = self.chosen(self.probabilities(logits), decisions, threshold)

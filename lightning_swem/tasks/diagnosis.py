@@ -74,6 +74,6 @@ class Diagnosis:
 
 
 def _count_reaching(confidence: np.ndarray) -> np.ndarray:
-    """Count the values that reach each threshold (thresholds,). They are compared in their own type, as `predict` does."""
+    """Count the values that reach each threshold, comparing them in their own type as `predict` does."""
     steps = np.searchsorted(np.array(_THRESHOLDS, confidence.dtype), confidence, "right") - 1
     return np.bincount(steps, minlength=len(_THRESHOLDS))[::-1].cumsum()[::-1]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class MultiLabel(ClassTask):
         """Return the one usual separator that the labels hold, unless any row has a real list."""
         if any(not isinstance(value, str) or _is_written_list(value) for value in distinct):
             return None
-        used = [separator for separator in SEPARATORS if any(separator in value for value in distinct)]
+        used = [separator for separator in SEPARATORS if any(separator in str(value) for value in distinct)]
         return used[0] if len(used) == 1 else None
 
     def parse(self, value: Cell, separator: str | None) -> tuple[Label, ...]:
@@ -65,12 +65,12 @@ class MultiLabel(ClassTask):
     def from_soft_label(self, soft_label: SoftLabel) -> tuple[Cell, SoftLabel]:
         return tuple(label for label, probability in soft_label if probability >= 0.5), soft_label
 
-    def strata(self, labels: Sequence[Cell]) -> Sequence[Cell]:
+    def strata(self, labels: Sequence[Any]) -> Sequence[Cell]:
         """A row counts for its rarest label."""
         counts = Counter(every_label(labels))
         return [min(row, key=counts.__getitem__, default=None) for row in labels]
 
-    def targets(self, labels: Sequence[Cell], classes: Sequence[Label]) -> Targets:
+    def targets(self, labels: Sequence[Any], classes: Sequence[Label]) -> Targets:
         flat = super().targets(labels, classes)
         return replace(flat, values=Ragged(np.asarray(flat.values), offsets_of(list(map(len, labels)))))
 
@@ -110,7 +110,7 @@ class MultiLabel(ClassTask):
         """Return booleans (rows, labels)."""
         return probabilities >= (decisions.thresholds if threshold is None else threshold)
 
-    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> Sequence[Answer]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         given = self._given(_sigmoid(logits), decisions, threshold)
         return [[decisions.labels[index] for index in row] for row in given]
 

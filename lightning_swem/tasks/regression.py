@@ -50,7 +50,7 @@ class Regression(Task):
         return [None] * len(labels)
 
     def outputs(self, labels: Sequence[Cell], source: str, column: str, at_least: int) -> list[Label]:
-        if at_least and min(labels) == max(labels):
+        if at_least and len(set(labels)) == 1:
             raise InputError(f"Every row of {source} has the target {labels[0]:g}; there is nothing to learn.")
         return [column]
 
@@ -81,7 +81,7 @@ class Regression(Task):
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         raise InputError("This model predicts a number, so it has no probabilities, top labels or threshold.")
 
-    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> Sequence[Answer]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         return (logits if threshold is None else self.probabilities(logits))[:, 0].tolist()
 
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, object]]:

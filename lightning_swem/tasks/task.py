@@ -104,7 +104,7 @@ class Task(ABC):
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> Sequence[Answer]:
+    def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         """Return what `Predictor.predict` gives for each row."""
 
     @abstractmethod

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from operator import call
+from typing import Any
 from uuid import UUID
 
 import torch
@@ -37,7 +38,7 @@ VectorMaker = Callable[[], WordVectors]
 DROPOUTS = ("embedding_dropout", "head_dropout")  # the options override those of the weights that are loaded
 
 
-def encoder_options(config: ModelConfig) -> dict[str, object]:
+def encoder_options(config: ModelConfig) -> dict[str, Any]:
     """Return the options that an encoder's weights have fixed."""
     names = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder])
     names = names - {"head_layers", "char_ngrams"} | {"embedding_dim", "pooling"}
@@ -81,7 +82,7 @@ class Builder:
             self.tokenizer = self.tokenizer.without_template()
         if self.tokenizer and vocab_size is not None and vocab_size < self.tokenizer.vocab_size:
             raise InputError(f"vocab_size is {vocab_size:,}, but the tokenizer has {self.tokenizer.vocab_size:,} ids.")
-        self.vectors = vectors  # until they are in the model
+        self.vectors: Any = vectors  # until they are in the model
         self.vectors_name = vectors_name(vectors) if isinstance(vectors, str | os.PathLike) else None
         self.vector_coverage: dict[str, float] | None = None
         self.model: Model | None = None

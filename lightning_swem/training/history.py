@@ -112,13 +112,13 @@ class History:
 
 def weights_checksum(model: Model) -> int:
     """Return a checksum of a few weights that every step changes."""
-    weights = model.head.output.weight if isinstance(model, Classifier) else model.composition.weight[0]
+    weights = model.head.output.weight if isinstance(model, Classifier) else model.composition.weight[0]  # type: ignore[index, union-attr]
     return zlib.crc32(weights.detach().float().cpu().contiguous().numpy().tobytes())
 
 
 def _with_row_counts(training: Training, corpus: Corpus, reads_unlabeled: bool) -> Training:
     train = corpus.splits["train"]
-    teacher = corpus.labeller and corpus.labeller.name
+    teacher = corpus.labeller.name if corpus.labeller else None
     unlabeled = len(corpus.splits.get("unlabeled", ())) if reads_unlabeled else 0
     if corpus.labeller and not teacher:  # self-training, whose rows count as unlabeled
         unlabeled = len(train) - len(corpus.given_rows)

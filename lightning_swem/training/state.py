@@ -106,16 +106,20 @@ class TrainingState:
         fused.keep_freed_memory()
 
     def weigh_classes(self, corpus: Corpus | None) -> None:
+        self._class_weights = self._task_weights = None
         choice = self.builder.plan.learning.class_weights
         if self.builder.is_embedder or not self.task.has_classes:
             if choice is not None:
                 raise InputError("There are no classes to weigh; weigh the rows with --weight (weight=).")
             return
-        targets = corpus and corpus.targets("train")
-        labels = self.builder.labels or range(self.classifier.config.num_labels)
-        weights = None if choice is None else resolve_class_weights(choice, labels, targets and targets.counts())
-        self._class_weights = _float_tensor(weights)
-        self._task_weights = _float_tensor(targets and self.task.loss_weights(targets))
+        targets = corpus.targets("train") if corpus else None
+        if choice is not None:
+            labels = self.builder.labels or range(self.classifier.config.num_labels)
+            weights = resolve_class_weights(choice, labels, targets.counts() if targets else None)
+            self._class_weights = torch.tensor(weights, dtype=torch.float32)
+        task_weights = self.task.loss_weights(targets) if targets else None
+        if task_weights is not None:
+            self._task_weights = torch.tensor(task_weights, dtype=torch.float32)
 
     def step(self, batch: object, sparse_gradients: bool, forward: Callable[..., Tensor] | None = None) -> Tensor:
         """Return a training batch's loss. A subclass's own `forward` is trained as one channel."""
@@ -239,12 +243,8 @@ def check_finite(loss: Tensor, step: int) -> None:
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Floats become float32, since NumPy has no bfloat16."""
-    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    return (tensor.float() if tensor.is_floating_point() else tensor).detach().cpu().numpy()
 
 
 def _remaining_share(steps: float, step: int) -> float:
     return max(0.0, 1 - step / steps)
-
-
-def _float_tensor(array: np.ndarray | None) -> Tensor | None:
-    return None if array is None else torch.tensor(array, dtype=torch.float32)

@@ -1,23 +1,22 @@
-"""What `make_plan` chooses. None of this needs a model."""
+"""What `resolve` chooses. None of this needs a model."""
 
 from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.config.choosing import make_plan
 from lightning_swem.config.options import Options
-from lightning_swem.config.statistics import Statistics
+from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.tasks import MULTI_LABEL, TASKS
 
 SMALL = Statistics(rows=900, characters=1e5, class_rows={"a": 500, "b": 400}, validation_rows=100, has_held_out=True)
-SMALL = replace(SMALL, vocab_size=1000, outputs=2)
+SMALL = replace(SMALL, outputs=2)
 AMPLE = replace(SMALL, rows=50_000, characters=3e7, class_rows={"a": 25_000, "b": 25_000})
 PRETRAINED = {"vectors": "pretrained", "vector_width": 50}
 
 
 def plan(data=SMALL, **options):
-    return make_plan(Options(**options), data)
+    return resolve(Options(**options), data)
 
 
 def test_the_same_input_gives_the_same_frozen_value():
@@ -75,7 +74,8 @@ def test_the_task_has_a_say_unless_the_encoder_or_the_user_has():
 
 
 @pytest.mark.parametrize(
-    "options", [{"refit": False}, {"has_own_trainer": True}, {"train_rows": 5}, {"encoder": "cnn"}, {"preset": "paper"}]
+    "options",
+    [{"refit": False}, {"trainer": {"max_steps": 9}}, {"train_rows": 5}, {"encoder": "cnn"}, {"preset": "paper"}],
 )
 def test_only_the_plain_default_refits_unasked(options):
     assert not plan(**options).schedule.refit
@@ -86,12 +86,12 @@ def test_only_the_plain_default_refits_unasked(options):
 def test_the_papers_preset_has_none_of_the_refinements():
     shape, learning = (paper := plan(preset="paper", vectors="none")).shape, paper.learning
     assert (shape.ngram_order, shape.standardised, shape.embedding_dim, learning.optimizer) == (0, False, 300, "adam")
-    assert (paper.schedule.epochs, paper.schedule.patience, paper.schedule.slack, paper.reasons) == (15, 3, 0, ())
+    assert (paper.schedule.epochs, paper.schedule.patience, paper.schedule.slack, paper.reasons) == (15, 3, 0, {})
 
 
 def test_a_built_model_keeps_its_shape_and_gets_no_false_reason():
     built = plan().shape
-    kept = make_plan(Options(), AMPLE, built)
+    kept = resolve(Options(), AMPLE, built)
     assert kept.shape == built
     assert "small model" in str(plan(AMPLE))
     assert "small model" not in str(kept)
@@ -99,7 +99,7 @@ def test_a_built_model_keeps_its_shape_and_gets_no_false_reason():
 
 def test_it_is_told_in_two_lines():
     assert str(plan(replace(SMALL, is_paired=True), epochs=4)).splitlines() == [
-        "Plan: classification of pairs by SWEM, with word vectors of 64 numbers, comparing the texts' words; "
+        "Plan: classification of pairs by SWEM, with word vectors of 64 dimensions, word overlap; "
         "4 epochs in batches of 8, keeping the best by accuracy, then a refit.",
         "Why: on little data, the held-out rows are worth training on too.",
     ]
@@ -110,7 +110,7 @@ def test_options_that_the_data_contradicts_are_refused():
         plan(replace(SMALL, **PRETRAINED), embedding_dim=9)
 
 
-def test_letters_are_read_unless_whole_words_say_enough():
+def test_character_ngrams_are_learned_unless_whole_words_say_enough():
     def letters(data=SMALL, **options):
         return plan(data, **options).shape.char_ngrams
 

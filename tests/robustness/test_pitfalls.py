@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
-from lightning_swem.tasks.decisions import Decisions
+from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.metrics import ScoredRows
 from tests.helpers import (
     LABELS,
@@ -59,14 +59,15 @@ def test_perfect_predictions_score_one(labels, written, command, tmp_path):
 def test_logits_between_zero_and_one_are_still_logits():
     metric_state = MULTI_LABEL.metric_state(Decisions.of(Calibration(), ["a", "b"]))
     assert (
-        metric_state.add(ScoredRows(np.array([[0.2, 0.3]]), np.array([[1, 1]]), np.ones(1))).scores()["accuracy"] == 1
+        metric_state.update(ScoredRows(np.array([[0.2, 0.3]]), np.array([[1, 1]]), np.ones(1))).scores()["accuracy"]
+        == 1
     )
 
 
 def test_accuracy_is_over_rows():
     metric_state = CLASSIFICATION.metric_state(Decisions.of(Calibration(), ["a", "b"]))
     rows = ScoredRows(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1]), np.ones(4))
-    assert metric_state.add(rows).scores()["accuracy"] == 0.75
+    assert metric_state.update(rows).scores()["accuracy"] == 0.75
 
 
 def test_separable_data_gives_no_probability_above_one(tmp_path):

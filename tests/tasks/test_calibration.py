@@ -46,7 +46,7 @@ def test_a_few_rows_without_an_error_promise_no_certainty():
 
 
 def test_a_large_validation_split_is_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(calibration, "_NUMBERS_KEPT", 0)
+    monkeypatch.setattr(calibration, "_MAX_SAMPLED_LOGITS", 0)
     sample = calibration.Sample()
     for rows in np.array_split(np.arange(3000), 41):
         sample.add(ScoredRows(np.zeros((len(rows), 2)), rows, np.ones(len(rows))))

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.tasks import CLASSIFICATION
-from lightning_swem.tasks.ranking import ranking_scores
+from lightning_swem.tasks.metrics import ranking_scores
 from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import (
     REVIEWS,
@@ -98,7 +98,7 @@ def test_a_module_lends_its_options_and_a_copy_of_its_weights(tmp_path):
         trainer.save_checkpoint(tmp_path / "last.ckpt")
         loaded = PairMatchingModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True)
         assert loaded.labels == ["answer", "other"]
-        assert loaded.model.head.hidden.weight.shape == (5, 3 * {"swem": 8, "lstm": 3, "cnn": 6}[lender.encoder_name])
+        assert loaded.model.head.hidden.weight.shape == (5, 3 * {"swem": 8, "lstm": 3, "cnn": 6}[lender.plan.shape.encoder])
     assert trained.model.swem.embed_tokens.weight.equal(before)
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 import torch
+import torchmetrics
 from lightning.pytorch.callbacks import BackboneFinetuning
 from lightning.pytorch.plugins import MixedPrecision
 from torch import distributed
@@ -54,6 +55,17 @@ CASES = {
 }
 
 
+def metrics_for(case):
+    """The user's own: one with list states, and one with sums."""
+    if case == "multi-label":
+        return {"hamming": torchmetrics.HammingDistance(task="multilabel", num_labels=3)}
+    if case == "regression":
+        return {"error": torchmetrics.MeanAbsoluteError()}
+    if case == "default":
+        return {"auroc": torchmetrics.AUROC(task="multiclass", num_classes=2), "hits": torchmetrics.Accuracy("binary")}
+    return None
+
+
 def splits_for(case):
     # Odd numbers of rows, and with one test row, a rank that has none.
     # There are enough validation rows to calibrate on.
@@ -80,7 +92,7 @@ def train(case, devices):
     data = TextDataModule(splits_for(case), batch_size=24 // devices, group="group" if "ranking" in case else None)
     trainer = quiet_trainer(devices=devices, max_epochs=2, **trainer_options)
     torch.manual_seed(trainer.global_rank)  # the first rank's weights must reach the others
-    module, sparse = module_class(head_dropout=0, **options), set()
+    module, sparse = module_class(head_dropout=0, metrics=metrics_for(case), **options), set()
     module.on_after_backward = lambda: sparse.update(
         w.grad.is_sparse for w in module.parameters() if w.grad is not None
     )

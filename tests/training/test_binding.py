@@ -29,7 +29,7 @@ def test_binding_once_or_four_times_gives_the_same_model(is_saved, model_folder,
         return module
 
     often = trained(BindingAgain())
-    monkeypatch.setattr(callbacks, "attach", lambda trainer: False)  # which leaves the module's own `setup`
+    monkeypatch.delattr(callbacks.BindData, "setup")  # which leaves the module's own `setup`
     assert_same_weights(often, trained(), atol=0, rtol=0)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
-from lightning_swem.config import choosing
+from lightning_swem.config import resolve
 from lightning_swem.text.vectors import WordVectors
 from tests.helpers import (
     LABELS,
@@ -33,7 +33,7 @@ def test_the_scale_of_pretrained_vectors_changes_no_prediction(mode, tmp_path):
 
 
 def test_an_ample_corpus_gets_a_smaller_model_and_two_passes(monkeypatch, tmp_path):
-    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", 1000)
+    monkeypatch.setattr(resolve, "_LARGE_CHARACTERS", 1000)
     SWEMClassifier().fit(TEXTS, LABELS).save_pretrained(tmp_path)
     config, card = read_json(tmp_path / "config.json"), (tmp_path / "README.md").read_text()
     assert (config["embedding_dim"], config["head_width"]) == (32, 64)
@@ -53,7 +53,7 @@ def test_an_ample_corpus_gets_a_smaller_model_and_two_passes(monkeypatch, tmp_pa
     ],
 )
 def test_a_small_corpus_leaves_pretrained_vectors_frozen(options, large, mode, monkeypatch):
-    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", large)
+    monkeypatch.setattr(resolve, "_LARGE_CHARACTERS", large)
     vectors = toy_vectors()
     module = fitted(**{"vectors": vectors} | options)
     row = module.model.swem.embed_tokens.weight[module.tokenizer.words.index("food")]

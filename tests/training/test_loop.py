@@ -1,14 +1,14 @@
 """A plain run's own loop, against Lightning's Trainer."""
 
-import inspect
 import io
 import re
+from unittest import mock
 
+import lightning
 import pytest
 
-from lightning_swem import Recipe, SWEMClassifier, SWEMModule, train
-from lightning_swem.runs import loop
-from lightning_swem.runs.arguments import SWEM_DEFAULTS
+from lightning_swem import Recipe, SWEMClassifier, train
+from lightning_swem.runs.loop import LoopFit
 from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, contents, python, toy_pairs, toy_vectors, write_vectors
 from tests.training.gpu import visible_gpu
@@ -43,38 +43,33 @@ def timeless(folder):
 def test_both_print_and_save_the_same(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_vectors(tmp_path / "vectors.txt", toy_vectors())
-    (data, flags), fits, real = RUNS[name], [], loop.fit
-    monkeypatch.setattr(loop, "fit", lambda *arguments, **named: fits.append(1) or real(*arguments, **named))
-    train(data, "model", **flags)
-    ours, printed, count = timeless(tmp_path / "model"), capsys.readouterr(), len(fits)
-    monkeypatch.setattr(loop, "suits", lambda settings: False)
-    train(data, "model", **flags)
-    assert len(fits) == count > 0
+    data, flags = RUNS[name]
+    with mock.patch.object(lightning.Trainer, "fit", autospec=True, side_effect=lightning.Trainer.fit) as trainer_fit:
+        train(data, "model", **flags)
+        ours, printed = timeless(tmp_path / "model"), capsys.readouterr()
+        assert not trainer_fit.called
+        monkeypatch.setattr(LoopFit, "suits", lambda settings: False)
+        train(data, "model", **flags)
+        assert trainer_fit.called
     assert capsys.readouterr() == printed
     for file, content in timeless(tmp_path / "model").items():
         assert ours[file] == content, file
     assert name != "patience" or "of 30" not in printed.out
 
 
-def test_it_knows_the_modules_arguments():
-    defaults = {name: its.default for name, its in inspect.signature(SWEMModule).parameters.items()}
-    settable = vars(Settings()).keys() - {"vectors", "tokenizer", "task"}
-    assert list(SWEM_DEFAULTS.items()) == [(name, value) for name, value in defaults.items() if name in settable]
-
-
 def test_recipes_and_runs_that_need_more_keep_to_the_trainer(model_folder, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    assert loop.suits(Settings())
+    assert LoopFit.suits(Settings())
     more = [{"trainer": {"devices": 1}}, {"encoder": "cnn"}, {"search": 5}, {"from_model": str(model_folder)}]
-    assert not any(loop.suits(Settings(**its)) for its in more)
-    assert not loop.suits(Recipe(name="name", hub_id="me/name").settings_with({}))
+    assert not any(LoopFit.suits(Settings(**options)) for options in more)
+    assert not LoopFit.suits(Recipe(name="name", hub_id="me/name").settings_with({}))
 
 
 def test_a_gpu_that_works_takes_the_trainer_unless_the_cpu_is_asked_for():
     with visible_gpu():
-        assert not loop.suits(Settings())
-        assert not loop.suits(Settings(trainer={"accelerator": "gpu"}))
-        assert loop.suits(Settings(trainer={"accelerator": "cpu"}))
+        assert not LoopFit.suits(Settings())
+        assert not LoopFit.suits(Settings(trainer={"accelerator": "gpu"}))
+        assert LoopFit.suits(Settings(trainer={"accelerator": "cpu"}))
 
 
 def test_a_terminal_is_shown_the_epochs(monkeypatch):
@@ -90,7 +85,8 @@ IMPORTS = """if True:
     import sys
     from lightning_swem.cli.main import main
     main(sys.argv[1:])
-    print(sys.modules.keys() & {"lightning", "transformers", "torch._dynamo", "sympy", "sklearn", "httpx2"})"""
+    slow = {"lightning", "transformers", "torchmetrics", "torch._dynamo", "sympy", "sklearn", "httpx2"}
+    print(sys.modules.keys() & slow)"""
 
 
 @pytest.mark.parametrize("device", [[], ["--trainer.accelerator", "cpu"]])
@@ -111,11 +107,3 @@ COMPILED_LATER = """if True:
 @pytest.mark.slow
 def test_a_compiler_that_is_imported_later_still_leaves_our_code_alone():
     assert python(COMPILED_LATER).stdout == "(True, False)\n"
-
-
-def test_the_models_file_names_each_that_it_needs():
-    """Of a local folder, transformers 4 copies no others."""
-    folder = ROOT / "lightning_swem" / "modeling"
-    sources = "".join((folder / name).read_text() for name in ("modeling_swem.py", "configuration_swem.py"))
-    named = {"__init__", "modeling_swem", *re.findall(r"^from \.(\w+) import", sources, re.MULTILINE)}
-    assert {path.stem for path in folder.glob("*.py")} == named

@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+import lightning
 import numpy as np
 import pytest
 
@@ -33,15 +34,15 @@ def test_patience_ends_a_run_that_has_stopped_gaining(command, tmp_path):
 @pytest.fixture
 def clock(monkeypatch):
     """Each fit takes a second, so that the tests do not depend on the machine's speed."""
-    fits, fit = [], search.fit
+    fits, fit = [], lightning.Trainer.fit
 
-    def counted(settings, *arguments):
+    def counted(trainer, module, data, **options):
         try:
-            return fit(settings, *arguments)
+            return fit(trainer, module, data, **options)
         finally:
-            fits.append(settings)
+            fits.append(data.batch_size)
 
-    monkeypatch.setattr(search, "fit", counted)
+    monkeypatch.setattr(lightning.Trainer, "fit", counted)
     monkeypatch.setattr(search, "monotonic", lambda: len(fits))
     return fits
 
@@ -60,7 +61,7 @@ def test_the_search_keeps_to_its_grid_and_budget_and_never_looks_at_the_test_row
     assert results[0]["test"] != results[1]["test"]
 
     best, (usual, *trials) = results[0]["search"].values()
-    assert (len(clock), {settings.batch_size for settings in clock}, usual["settings"]) == (14, {100}, {})
+    assert (len(clock), set(clock), usual["settings"]) == (14, {100}, {})
     for trial in trials:
         assert trial["settings"].keys() == search.GRID.keys() - {"batch_size"}
         assert all(value in search.GRID[name] for name, value in trial["settings"].items())

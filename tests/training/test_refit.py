@@ -5,8 +5,8 @@ from itertools import chain, repeat
 import pytest
 
 from lightning_swem import Predictor, SWEMClassifier
-from lightning_swem.config import choosing
-from lightning_swem.training.scorekeeper import Figures, Scorekeeper
+from lightning_swem.config import resolve
+from lightning_swem.tasks.classes import ClassMetricState
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -35,8 +35,8 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
 
 @pytest.mark.parametrize("flags", [[], ["--trainer.devices=1"]], ids=["loop", "trainer"])
 def test_a_refit_stops_where_the_first_model_was_best(flags, command, tmp_path, monkeypatch):
-    scores = chain([0.5, 1.0], repeat(0.5))
-    monkeypatch.setattr(Scorekeeper, "finish", lambda _: {0: Figures(1, 1.0, {"accuracy": next(scores)}, [])})
+    scores = chain([0.5, 0.5, 1.0, 1.0], repeat(0.5))  # each validation scores before and after calibrating
+    monkeypatch.setattr(ClassMetricState, "scores", lambda _: {"accuracy": next(scores)})
     printed = command("train", REVIEWS, "--epochs=4", "--batch-size=100", "--output", tmp_path, *flags).out
     assert "400 rows and kept epoch 2 of 2" in printed
 
@@ -50,7 +50,7 @@ def test_given_validation_rows_are_never_trained_on(command, tmp_path):
 
 
 def test_a_refit_has_the_first_models_shape_even_if_its_rows_would_count_as_large(monkeypatch, tmp_path):
-    monkeypatch.setattr(choosing, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
+    monkeypatch.setattr(resolve, "_LARGE_CHARACTERS", 0.96 * sum(map(len, TEXTS)))
     SWEMClassifier(epochs=1).fit(TEXTS, LABELS).save_pretrained(tmp_path)
     assert read_json(tmp_path / "metrics.json")["refit"]
     assert read_json(tmp_path / "config.json")["embedding_dim"] == 64

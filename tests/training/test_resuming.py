@@ -11,8 +11,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_swem.modules.module import TextModule
-from lightning_swem.runs import loop, resuming
+from lightning_swem.training.state import TrainingState
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -63,27 +62,19 @@ def test_from_any_of_lightnings_checkpoints(kind, options, tmp_path):
 def kill_at(monkeypatch):
     """Call it with a place in a run, and that training step raises. It returns the list of the places reached.
 
-    A place is the number of the fit, the epoch, and the batch.
+    A place is the number of the fit, and the ids of the batch.
     """
-    step, learn = TextModule.training_step, loop._Loop._learn
+    step = TrainingState.step
 
     def kill_at(place):
-        def reach(fit, epoch, index):
-            reached.append((fits.setdefault(fit, len(fits)), epoch, index))
+        def watched(state, batch, *arguments, **named):
+            reached.append((fits.setdefault(state, len(fits)), batch["input_ids"].tolist()))
             if reached[-1] == place:
                 raise KilledError
-
-        def on_the_trainer(module, batch, index):
-            reach(module, module.current_epoch, index)
-            return step(module, batch, index)
-
-        def in_the_loop(its, batch):
-            reach(its, *divmod(its.step, len(its._batches)))
-            return learn(its, batch)
+            return step(state, batch, *arguments, **named)
 
         fits, reached = {}, []
-        monkeypatch.setattr(TextModule, "training_step", on_the_trainer)
-        monkeypatch.setattr(loop._Loop, "_learn", in_the_loop)
+        monkeypatch.setattr(TrainingState, "step", watched)
         return reached
 
     return kill_at
@@ -102,7 +93,7 @@ def kill_at(monkeypatch):
     ],
     ids=lambda flags: flags[0],
 )
-def test_a_command_that_is_run_again_goes_on(flags, command, kill_at, tmp_path, monkeypatch):
+def test_a_command_that_is_run_again_resumes(flags, command, kill_at, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_vectors(tmp_path / "vectors.txt", toy_vectors())
     write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS[:120], "label": LABELS[:120]})
@@ -111,7 +102,9 @@ def test_a_command_that_is_run_again_goes_on(flags, command, kill_at, tmp_path, 
         train.append("--batch-size=20")
     steps = kill_at(None)
     command(*train, "--output=whole")
-    for place in sorted({steps[0], *steps[1::3], steps[-1]}):  # one run, so a fault at any of them shows at its end
+    for place in [
+        steps[index] for index in sorted({0, *range(1, len(steps), 3), len(steps) - 1})
+    ]:  # one run, so a fault at any of them shows at its end
         kill_at(place)
         with pytest.raises(KilledError):
             command(*train, "--output=out")
@@ -134,7 +127,9 @@ def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_pa
         command("train", "rows.jsonl", "--output=out", *flags, *["--head-dropout=0.1"] * (changed == "flag"))
 
     monkeypatch.chdir(tmp_path)
-    kill_at((0, 0, 2))
+    whole = kill_at(None)
+    train(None)
+    kill_at(whole[2])
     with pytest.raises(KilledError):
         train(None)
     (checkpoint,) = (tmp_path / "out" / ".resume").glob("*.ckpt")
@@ -142,12 +137,17 @@ def test_only_the_same_run_takes_the_checkpoint(change, command, kill_at, tmp_pa
         checkpoint.write_bytes(checkpoint.read_bytes()[:999])
     steps = kill_at(None)
     train(change)
-    assert [batch for *_, batch in steps] == ([0, 1, 2, 3] if change else [2, 3])
+    assert len(steps) == len(whole) == 4 if change else steps == whole[2:]
 
 
-def test_a_short_run_writes_no_checkpoint(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(resuming.CheckpointFile, "save", lambda *arguments, **options: pytest.fail("saved"))
-    assert "Saved to" in command("train", REVIEWS, "--output", tmp_path, "--epochs=1").out
+def test_a_short_run_writes_no_checkpoint(command, kill_at, tmp_path):
+    train = ["train", REVIEWS, "--output", tmp_path, "--epochs=1", "--no-refit"]
+    steps = kill_at(None)
+    command(*train)
+    kill_at(steps[-1])
+    with pytest.raises(KilledError):
+        command(*train)
+    assert not (tmp_path / ".resume").exists()
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import json
 import random
 import sys
 
+import lightning
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule, VLAEModule
 from lightning_swem.runs import search
+from lightning_swem.runs.inputs import read_tables
 from lightning_swem.runs.materials import Materials
 from lightning_swem.runs.recipes import find_recipe
 from tests.helpers import (
@@ -251,8 +253,8 @@ def test_word2vec_without_gensim_names_the_extra(monkeypatch):
 
 
 def test_k_and_m_are_chosen_on_validation_from_the_cheapest_up(command, vectors, tmp_path, monkeypatch):
-    fits, fit = [], search.fit
-    monkeypatch.setattr(search, "fit", lambda *arguments: fits.append(fit(*arguments)) or fits[-1])
+    fits, fit = [], lightning.Trainer.fit
+    monkeypatch.setattr(lightning.Trainer, "fit", lambda *given, **named: fits.append(fit(*given, **named)))
     monkeypatch.setattr(search, "monotonic", lambda: len(fits))
     command("train", REVIEWS, "--output", tmp_path, *SMALL, vectors, "--epochs=1", "--search=6", "--metric=macro_f1")
     metrics, config = read_json(tmp_path / "metrics.json"), read_json(tmp_path / "config.json")
@@ -270,7 +272,7 @@ def test_the_imdb_recipe_cuts_as_the_paper_does_and_only_under_its_preset(vector
     recipe, order = find_recipe("imdb"), TEXTS[:300]
     random.Random(0).shuffle(order)
     settings = recipe.settings_with({"preset": "paper", "vectors": vectors.partition("=")[2], "seed": 5})
-    splits = Materials.read(settings, recipe.open(str(tmp_path))[0]).corpus(settings).splits
+    splits = Materials.of(settings, read_tables(settings, recipe.open(str(tmp_path))[0])).corpus(settings).splits
     expected = {"train": order[:240], "validation": order[240:270], "test": order[270:], "unlabeled": TEXTS[300:]}
     assert {name: split.texts for name, split in splits.items()} == expected
 
