@@ -1,1 +1,1 @@
-"""The measurements behind docs/results.md, and what writes that page."""
+"""The measurements behind docs/results.md and docs/papers.md, and the code that writes those pages."""

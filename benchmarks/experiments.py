@@ -1,6 +1,6 @@
-"""Run the recipes and studies of the results page as a user would, and store what they write in benchmarks/results.
+"""Run the recipes and studies as a user would, and store what they write in benchmarks/results.
 
-All of them take about three hours on two cores, with the samples that the page describes.
+All of them take about three hours on two cores, with the samples that docs/results.md describes.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from benchmarks.stored import RESULTS
+from benchmarks.stored import RESULTS, JsonObject
 from lightning_swem.core.hardware import processor
 from lightning_swem.runs.recipes import find_recipe, recipe_files
 
@@ -45,8 +45,8 @@ class Experiment:
     recipe: str
     flags: str = ""
     study: str | None = None
-    alone: bool = False  # it is timed or starts processes, so it gets the whole machine; the others get one thread
-    seeds: tuple[int, ...] = (0, 1, 2)  # of a recipe; a study counts its own
+    alone: bool = False  # a timed or multi-process run gets the whole machine, and any other one thread
+    seeds: tuple[int, ...] = (0, 1, 2)  # for a recipe; a study has --seeds
 
     def command(self, vectors: str) -> list[str]:
         start = f"lightning-swem study {self.study} {{recipe}}" if self.study else "lightning run recipes/{recipe}.py"
@@ -92,10 +92,11 @@ EXPERIMENTS = {
 }
 
 
-def measure(experiment: Experiment, vectors: str) -> dict[str, Any]:
+def measure(experiment: Experiment, vectors: str) -> JsonObject:
     threads = (os.cpu_count() or 1) if experiment.alone else 1
 
-    def written(file: str, *flags: str) -> dict[str, Any]:
+    def run(file: str, *flags: str) -> JsonObject:
+        """Run the command, and return the JSON file that it writes, with its costs if it ran alone."""
         program, *arguments = experiment.command(vectors)
         with tempfile.TemporaryDirectory() as output:
             command = [str(Path(sys.executable).with_name(program)), *arguments, *flags, "--output", output]
@@ -108,18 +109,18 @@ def measure(experiment: Experiment, vectors: str) -> dict[str, Any]:
             costs = {"seconds": round(time.perf_counter() - start, 1), "peak_bytes": 1024 * usage.ru_maxrss}
             return json.loads(Path(output, file).read_text()) | (costs if experiment.alone else {})
 
-    result: dict[str, Any] = {
+    result: JsonObject = {
         "command": shlex.join(experiment.command(Path(vectors).name)),
         "machine": {"processor": processor(), "threads": threads, "idle": experiment.alone},
     }
     if experiment.study:
-        study = written(f"{experiment.study}.json")
-        study.pop("flipped", None)  # rows of the dataset, which may not be passed on
+        study = run(f"{experiment.study}.json")
+        study.pop("flipped", None)  # rows of the dataset, which may not be redistributed
         return result | {"study": study}
     recipe: Any = find_recipe(experiment.recipe)
     return result | {
         "rows": {split: sum(1 for _ in table.select(["label"])) for split, table in recipe.open()[0].items()},
-        "runs": [{"seed": seed, **written("metrics.json", f"--seed={seed}")} for seed in experiment.seeds],
+        "runs": [{"seed": seed, **run("metrics.json", f"--seed={seed}")} for seed in experiment.seeds],
     }
 
 

@@ -1,4 +1,4 @@
-"""The job of `filter` as a Python loop over fastText, a shard to a process. It imports nothing of ours.
+"""Do the job of `filter` in a Python loop over fastText, with a process per shard and none of our code.
 
     python fasttext_loop.py MODEL INPUT OUTPUT LABEL MIN_SCORE WORKERS [tuned]
 
@@ -23,9 +23,10 @@ _BATCH_ROWS = 1000
 
 def scores_of(texts: list[str]) -> list[float]:
     lines = [text.replace("\n", " ") for text in texts]
-    results = (
-        zip(*MODEL.predict(lines, k=-1), strict=True) if IS_TUNED else (MODEL.predict(line, k=-1) for line in lines)
-    )
+    if IS_TUNED:
+        results = list(zip(*MODEL.predict(lines, k=-1), strict=True))
+    else:
+        results = [MODEL.predict(line, k=-1) for line in lines]
     return [float(probabilities[labels.index(LABEL)]) for labels, probabilities in results]
 
 
@@ -35,7 +36,7 @@ def filter_lines(path: Path) -> None:
     with xopen(path, "rb", threads=0) as lines, xopen(Path(OUTPUT, path.name), "wb", threads=0) as output:
         while rows := list(map(loads, islice(lines, _BATCH_ROWS))):
             scored = zip(rows, scores_of([row["text"] for row in rows]), strict=True)
-            output.write(b"".join(dumps(row | {"score": score}) + b"\n" for row, score in scored if score >= LEAST))
+            output.write(b"".join(dumps(row | {"score": score}) + b"\n" for row, score in scored if score >= MIN_SCORE))
 
 
 def filter_parquet(path: Path) -> None:
@@ -47,14 +48,16 @@ def filter_parquet(path: Path) -> None:
     with parquet.ParquetWriter(Path(OUTPUT, path.name), schema) as writer:
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             scores = scores_of(batch["text"].to_pylist())
-            writer.write(
-                batch.append_column("score", pyarrow.array(scores)).filter([score >= LEAST for score in scores])
-            )
+            scored = batch.append_column("score", pyarrow.array(scores))
+            writer.write(scored.filter([score >= MIN_SCORE for score in scores]))
 
 
 if __name__ == "__main__":
-    MODEL, OUTPUT, LABEL, LEAST = fasttext.load_model(sys.argv[1]), sys.argv[3], sys.argv[4], float(sys.argv[5])
-    IS_TUNED, shards = sys.argv[7:] == ["tuned"], sorted(Path(sys.argv[2]).iterdir())
+    model_path, corpus, OUTPUT, LABEL, min_score, workers, *options = sys.argv[1:]
+    MODEL = fasttext.load_model(model_path)
+    MIN_SCORE = float(min_score)
+    IS_TUNED = options == ["tuned"]
+    shards = sorted(Path(corpus).iterdir())
     Path(OUTPUT).mkdir()
-    with multiprocessing.get_context("fork").Pool(int(sys.argv[6])) as pool:
+    with multiprocessing.get_context("fork").Pool(int(workers)) as pool:
         pool.map(filter_parquet if shards[0].suffix == ".parquet" else filter_lines, shards, chunksize=1)

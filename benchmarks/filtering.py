@@ -4,16 +4,13 @@ Both models are trained on IMDB's training reviews. The corpus is all its 100,00
 """
 
 import argparse
-import gzip
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import orjson
 import pyarrow
@@ -21,15 +18,15 @@ from pyarrow import parquet
 from xopen import xopen
 
 from benchmarks.peers import rivals
-from benchmarks.peers.sets import train_and_test
-from benchmarks.stored import RESULTS
+from benchmarks.peers.sets import add_data_argument, read_split, train_and_test
+from benchmarks.stored import RESULTS, JsonObject
 from lightning_swem import Predictor, train
 from lightning_swem.core.hardware import processor
 from lightning_swem.kernels.runtime import available_threads
-from lightning_swem.runs.recipes import DATA_VARIABLE
 
-_SHARDS, _MIN_SCORE = 8, 0.5
-# The format, the copies of the corpus, and who runs.
+_SHARDS = 8
+_MIN_SCORE = 0.5
+# The format, the copies of the corpus, and the jobs to time.
 _CASES = (
     ("jsonl", 1, ("ours", "loop", "tuned")),
     ("jsonl.gz", 1, ("ours", "loop")),
@@ -49,22 +46,23 @@ print(json.dumps({"seconds": seconds, "cpu_seconds": cpu_seconds, "peak_bytes": 
 """
 
 
-def _reviews(folder: Path) -> Iterator[dict[str, Any]]:
+def _reviews(folder: Path) -> Iterator[JsonObject]:
     for split in ("train", "test", "unlabeled"):
-        with gzip.open(folder / f"{split}.jsonl.gz") as file:
-            yield from ({"id": f"{split}/{at}", "text": orjson.loads(line)["text"]} for at, line in enumerate(file))
+        for index, row in enumerate(read_split(folder, split)):
+            yield {"id": f"{split}/{index}", "text": row["text"]}
 
 
-def _write_shards(folder: Path, rows: list[dict[str, Any]], suffix: str, copies: int) -> int:
-    """More copies make the shards longer, not more. Gives their size as plain JSON Lines."""
+def _write_shards(folder: Path, rows: list[JsonObject], suffix: str, copies: int) -> int:
+    """Write the shards, each `copies` times over, and return their size as plain JSON Lines."""
     folder.mkdir()
     size = 0
     for index in range(_SHARDS):
-        path, own = folder / f"part-{index}.{suffix}", rows[index::_SHARDS]
-        lines = b"".join(orjson.dumps(row) + b"\n" for row in own)
+        path = folder / f"part-{index}.{suffix}"
+        shard = rows[index::_SHARDS]
+        lines = b"".join(orjson.dumps(row) + b"\n" for row in shard)
         size += copies * len(lines)
         if suffix == "parquet":
-            parquet.write_table(pyarrow.concat_tables([pyarrow.Table.from_pylist(own)] * copies), path)
+            parquet.write_table(pyarrow.concat_tables([pyarrow.Table.from_pylist(shard)] * copies), path)
         else:
             with xopen(path, "wb", threads=0) as file:
                 file.writelines([lines] * copies)
@@ -81,14 +79,14 @@ def _rows_in(folder: Path) -> int:
     return sum(map(count, folder.glob("part-*")))
 
 
-def _watched(command: list[Any], output: Path) -> dict[str, float]:
+def _run_and_measure(command: Sequence[object], output: Path) -> dict[str, float]:
     run = subprocess.run([sys.executable, "-c", _WATCHER, *map(str, command)], check=True, stdout=subprocess.PIPE)
-    figures = {name: round(value, 2) for name, value in json.loads(run.stdout).items()} | {"kept": _rows_in(output)}
+    costs = {name: round(value, 2) for name, value in json.loads(run.stdout).items()} | {"kept": _rows_in(output)}
     shutil.rmtree(output)
-    return figures
+    return costs
 
 
-def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
+def measure(data: Path, scratch: Path, cores: int) -> list[JsonObject]:
     ours, theirs, shards, output = (scratch / name for name in ("model", "model.bin", "shards", "output"))
     labels = train(data / "train.jsonl.gz", ours).labels
     Predictor.from_pretrained(ours).logits(["This compiles the kernels, which is done once on a machine."] * 1000)
@@ -100,10 +98,11 @@ def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
         "loop": [*loop, _MIN_SCORE, cores],
         "tuned": [*loop, _MIN_SCORE, cores, "tuned"],
     }
-    rows, cases = list(_reviews(data)), []
+    rows = list(_reviews(data))
+    cases = []
     for suffix, copies, names in _CASES:
         case = {"format": suffix, "rows": copies * len(rows), "bytes": _write_shards(shards, rows, suffix, copies)}
-        cases.append(case | {name: _watched(commands[name], output) for name in names})
+        cases.append(case | {name: _run_and_measure(commands[name], output) for name in names})
         print(json.dumps(cases[-1]), flush=True)
         shutil.rmtree(shards)
     return cases
@@ -111,9 +110,9 @@ def measure(data: Path, scratch: Path, cores: int) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    root = os.environ.get(DATA_VARIABLE)
-    parser.add_argument("--data", type=Path, default=root, required=not root, help="the folder that holds imdb/")
-    data, cores = parser.parse_args().data / "imdb", available_threads()
+    add_data_argument(parser)
+    data = parser.parse_args().data / "imdb"
+    cores = available_threads()
     with tempfile.TemporaryDirectory() as scratch:
         cases = measure(data, Path(scratch), cores)
     results = {"processor": processor(), "cores": cores, "shards": _SHARDS, "cases": cases}

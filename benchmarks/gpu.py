@@ -9,11 +9,11 @@ import os
 import time
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
+from benchmarks.stored import JsonObject
 from lightning_swem import InputError, SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.core.hardware import processor
@@ -23,33 +23,40 @@ _EPOCHS = 2  # the first also loads the kernels of Numba and CUDA
 
 
 class Clock(Callback):
-    """Each epoch's seconds, until the device has done all its work."""
+    """Records each epoch's seconds, synchronising the device at both ends."""
 
     def __init__(self) -> None:
         self.seconds: list[float] = []
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start = _when_idle(pl_module.device)
+        self._start = _synchronised_time(pl_module.device)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.seconds.append(round(_when_idle(pl_module.device) - self._start, 3))
+        self.seconds.append(round(_synchronised_time(pl_module.device) - self._start, 3))
 
 
-def _when_idle(device: torch.device) -> float:
+def _synchronised_time(device: torch.device) -> float:
     torch.get_device_module(device).synchronize(device)
     return time.perf_counter()
 
 
-def measure(source: str, rows: int, accelerator: str, batch_size: int | None = None) -> dict[str, Any]:
+def measure(source: str, rows: int, accelerator: str, batch_size: int | None = None) -> JsonObject:
     if accelerator == "cuda" and not torch.cuda.is_available():
         raise InputError("There is no CUDA GPU; --accelerator cpu times the kernels instead.")
     train = TextDataModule(source, validation_fraction=0).corpus.labelled("train")
     texts, labels = (list(islice(cycle(column), rows)) for column in (train.texts, train.require_labels()))
     torch.manual_seed(0)
-    module, clock = SWEMModule(), Clock()
-    quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    module = SWEMModule()
+    clock = Clock()
     trainer = Trainer(
-        accelerator=accelerator, devices=1, max_epochs=_EPOCHS, callbacks=[clock], enable_model_summary=False, **quiet
+        accelerator=accelerator,
+        devices=1,
+        max_epochs=_EPOCHS,
+        callbacks=[clock],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
     )
     trainer.fit(module, TextDataModule(texts, labels, validation_fraction=0, batch_size=batch_size))
     return {

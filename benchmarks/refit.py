@@ -2,22 +2,20 @@
 
 import argparse
 import json
-import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
-from benchmarks.peers.sets import train_and_test
+from benchmarks.peers.sets import add_data_argument, train_and_test
+from benchmarks.stored import JsonObject
 from lightning_swem import train
 from lightning_swem.config.options import whole_numbers
-from lightning_swem.runs.recipes import DATA_VARIABLE
 
 SETS = ("trec", "mr", "subj", "waimai", "ag_news")  # none has a validation split, or too much text for a refit
 REFITS = {"refit": None, "no_refit": False}  # None leaves it to the plan
 
 
-def measure(folder: Path, seeds: list[int]) -> dict[str, Any]:
+def measure(folder: Path, seeds: list[int]) -> JsonObject:
     rows, test = train_and_test(folder)
 
     def accuracy(seed: int, refit: bool | None) -> float:
@@ -31,8 +29,7 @@ def measure(folder: Path, seeds: list[int]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    root = os.environ.get(DATA_VARIABLE)
-    parser.add_argument("--data", type=Path, default=root, required=not root, help="a folder for each dataset")
+    add_data_argument(parser)
     parser.add_argument("--seeds", type=whole_numbers, default=[0, 1, 2])
     arguments = parser.parse_args()
     sets = {name: measure(arguments.data / name, arguments.seeds) for name in SETS}

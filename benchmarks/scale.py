@@ -12,9 +12,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from benchmarks.stored import JsonObject
 from lightning_swem import TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.config.options import whole_numbers
@@ -25,19 +26,25 @@ _WORD = re.compile(r"\w+")
 _POLL_SECONDS = 0.02
 
 
-def write_copies(path: Path, rows: list[tuple[str, Any]], copies: int) -> None:
+def write_copies(path: Path, rows: Sequence[tuple[str, object]], copies: int) -> None:
     counts = Counter(word for text, _ in rows for word in _WORD.findall(text.lower()))
-    marked = [_WORD.sub(lambda word: word[0] + "\0" * (counts[word[0].lower()] == 1), text) for text, _ in rows]
+
+    def mark_if_unique(word: re.Match[str]) -> str:
+        return word[0] + "\0" if counts[word[0].lower()] == 1 else word[0]
+
+    marked = [_WORD.sub(mark_if_unique, text) for text, _ in rows]
     with path.open("w", encoding="utf-8") as file:
         for copy in range(copies):
+            suffix = f"x{copy}" if copy else ""
             for text, (_, label) in zip(marked, rows, strict=True):
-                file.write(json.dumps({"text": text.replace("\0", f"x{copy}" * (copy > 0)), "label": label}) + "\n")
+                file.write(json.dumps({"text": text.replace("\0", suffix), "label": label}) + "\n")
 
 
-def watched(*arguments: object, cache: Path) -> dict[str, float]:
-    """A command's seconds, and its peaks of anonymous memory and of all that is resident, mapped files included."""
+def run_and_measure(*arguments: object, cache: Path) -> dict[str, float]:
+    """Run a command, and return its seconds and its peaks of anonymous and of all resident memory."""
     command = [str(Path(sys.executable).with_name("lightning-swem")), *map(str, arguments)]
-    start, peaks = time.perf_counter(), Counter[str]()
+    peaks = Counter[str]()
+    start = time.perf_counter()
     environment = os.environ | {"LIGHTNING_SWEM_CACHE": str(cache)}
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -50,11 +57,12 @@ def watched(*arguments: object, cache: Path) -> dict[str, float]:
     return {"seconds": seconds, "private_bytes": 1024 * peaks["RssAnon"], "resident_bytes": 1024 * peaks["VmHWM"]}
 
 
-def measure(rows: list[tuple[str, Any]], copies: int, folder: Path) -> dict[str, Any]:
-    """Every size is scored by the first size's model, so that only the input differs."""
-    data, model = folder / "rows.jsonl", folder / f"model-{copies}"
+def measure(rows: Sequence[tuple[str, object]], copies: int, folder: Path) -> JsonObject:
+    """Time one size. `predict` always uses the first size's model, so that only its input differs."""
+    data = folder / "rows.jsonl"
+    model = folder / f"model-{copies}"
     write_copies(data, rows, copies)
-    training = watched("train", data, "--output", model, cache=folder / "cache")
+    training = run_and_measure("train", data, "--output", model, cache=folder / "cache")
     first = min(folder.glob("model-*"), key=lambda path: path.stat().st_mtime)
     return {
         "copies": copies,
@@ -62,7 +70,7 @@ def measure(rows: list[tuple[str, Any]], copies: int, folder: Path) -> dict[str,
         "file_bytes": data.stat().st_size,
         "vocabulary": json.loads((model / "config.json").read_text())["vocab_size"],
         "train": training,
-        "predict": watched("predict", first, data, cache=folder / "cache"),
+        "predict": run_and_measure("predict", first, data, cache=folder / "cache"),
     }
 
 

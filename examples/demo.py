@@ -34,7 +34,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         model.save_pretrained(folder)
         predictor = Predictor.from_pretrained(folder)
-        labels, scores = predictor.predict(NEW_REVIEWS), predictor.predict_proba(NEW_REVIEWS).max(axis=1)
+        labels = predictor.predict(NEW_REVIEWS)
+        scores = predictor.predict_proba(NEW_REVIEWS).max(axis=1)
         results = pipeline("text-classification", folder)(NEW_REVIEWS)
 
     print(f"\nExported, and reloaded in two ways:\n\n{'Predictor':17}{'pipeline':17}Review")

@@ -22,7 +22,7 @@ recipe = Recipe(
     hub_config="mrpc",
     from_hub=from_hub,
     settings={"positive_label": "paraphrase", "pair_features": "symmetric"},
-    # Chosen on validation, with spaCy's vectors for GloVe.
+    # Chosen on validation, with spaCy's vectors in place of GloVe.
     paper={"embedding_mode": "frozen"},
 )
 

@@ -25,7 +25,7 @@ recipe = Recipe(
     hub_config="qqp",
     from_hub=from_hub,
     settings={"positive_label": "duplicate", "pair_features": "symmetric"},
-    # Chosen on validation, with spaCy's vectors for GloVe, on a tenth of the training pairs.
+    # Chosen on validation, with spaCy's vectors in place of GloVe, on a tenth of the training pairs.
     paper={"embedding_mode": "frozen"},
 )
 

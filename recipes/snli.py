@@ -22,7 +22,7 @@ recipe = Recipe(
     name="snli",
     hub_id="stanfordnlp/snli",
     from_hub=from_hub,
-    # Chosen on validation, with spaCy's vectors for GloVe, on 5% of the training pairs.
+    # Chosen on validation, with spaCy's vectors in place of GloVe, on 5% of the training pairs.
     paper={"pooling": "max", "embedding_mode": "frozen"},
 )
 

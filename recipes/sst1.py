@@ -18,7 +18,7 @@ recipe = Recipe(
     name="sst1",
     hub_id="SetFit/sst5",
     from_hub=from_hub,
-    # Chosen on validation, with spaCy's vectors for GloVe.
+    # Chosen on validation, with spaCy's vectors in place of GloVe.
     paper={"pooling": "aver", "embedding_mode": "frozen", "head_dropout": 0.5, "batch_size": 32},
 )
 

@@ -18,7 +18,7 @@ recipe = Recipe(
     name="sst2",
     hub_id="stanfordnlp/sst2",
     from_hub=from_hub,
-    # Chosen on validation, with spaCy's vectors for GloVe.
+    # Chosen on validation, with spaCy's vectors in place of GloVe.
     paper={"pooling": "aver", "embedding_mode": "frozen", "embedding_dropout": 0.5, "head_dropout": 0.5},
 )
 

@@ -21,9 +21,9 @@ recipe = Recipe(
     hub_id="CogComp/trec",
     hub_revision="refs/convert/parquet",  # its main branch holds a script, which `datasets` no longer runs
     from_hub=from_hub,
-    # Chosen on validation, with spaCy's vectors for GloVe. So much dropout needs many epochs.
+    # Chosen on validation, with spaCy's vectors in place of GloVe. So much dropout needs many epochs.
     paper={
-        "keep_case": True,  # a capital tells a question's first word from the others
+        "keep_case": True,  # a capital marks the question's first word
         "pooling": "aver",
         "embedding_dropout": 0.7,
         "head_width": 1000,

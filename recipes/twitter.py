@@ -3,7 +3,7 @@
     lightning run recipes/twitter.py --preset paper --vectors FILE --output out
 
 It is a stand-in for the VLAE paper's Twitter churn set, which is not available, so its scores cannot be compared with
-the paper's. It has about as many labelled rows, but no unlabeled ones.
+the paper's. It has about as many labelled rows, but no unlabelled ones.
 """
 
 from typing import Any

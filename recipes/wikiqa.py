@@ -22,8 +22,8 @@ recipe = Recipe(
     hub_id="microsoft/wiki_qa",
     from_hub=from_hub,
     settings={"positive_label": "answer", "group": "group"},
-    # Chosen with spaCy's vectors for GloVe, on thirds of the training and validation questions: the 126 answered ones
-    # of the validation split are too few to tell settings apart.
+    # Chosen with spaCy's vectors in place of GloVe, on thirds of the training and validation questions. The validation
+    # split's 126 answered questions are too few to tell settings apart.
     paper={"pooling": "aver", "embedding_mode": "frozen", "pair_features": "u,v,product,distance"},
 )
 

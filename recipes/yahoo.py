@@ -25,7 +25,7 @@ LABELS = (
 
 def from_hub(row: dict[str, Any]) -> dict[str, Any]:
     text = "\n".join(row[part] or "" for part in ("question_title", "question_content", "best_answer"))
-    # Line breaks are spelled out, twice over.
+    # The Hub's copy writes line breaks both as escapes and as HTML.
     return {"text": text.replace("\\n", "\n").replace("<br />", "\n"), "label": LABELS[row["topic"]]}
 
 

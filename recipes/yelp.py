@@ -11,8 +11,8 @@ from lightning_swem import Recipe
 
 
 def from_hub(row: dict[str, Any]) -> dict[str, Any]:
-    # The Hub's copy spells a line break as a backslash and an n, which would join the next word ("ngreat"), and puts a
-    # backslash before quotes. It calls its classes "1" and "2".
+    # The Hub's copy escapes line breaks and quotes. Left as it is, "\n" would join the next word ("ngreat").
+    # Its classes are called "1" and "2".
     text = row["text"].replace("\\n", "\n").replace('\\""', '"').replace('\\"', '"')
     return {"text": text, "label": ("negative", "positive")[row["label"]]}
 
@@ -21,7 +21,7 @@ recipe = Recipe(
     name="yelp_polarity",
     hub_id="fancyzhx/yelp_polarity",
     from_hub=from_hub,
-    # Of the paper's rates, 0.5 beat 0.2 on validation (on a sample of the data, with spaCy's vectors for GloVe).
+    # Chosen on validation, on a sample of the data, with spaCy's vectors in place of GloVe.
     paper={"embedding_dropout": 0.5, "head_dropout": 0.5},
 )
 

@@ -13,7 +13,7 @@ LABELS = ("1 star", "2 stars", "3 stars", "4 stars", "5 stars")
 
 
 def from_hub(row: dict[str, Any]) -> dict[str, Any]:
-    # The Hub's copy spells a line break as a backslash and an n, and puts a backslash before quotes.
+    # The Hub's copy escapes line breaks and quotes.
     text = row["text"].replace("\\n", "\n").replace('\\""', '"').replace('\\"', '"')
     return {"text": text, "label": LABELS[row["label"]]}
 

@@ -1,4 +1,4 @@
-"""The docs' examples run and print what they show, their links work, and their figures are the stored ones."""
+"""The docs' examples run and print what they show, their links work, and their measurements are the stored ones."""
 
 import io
 import json
@@ -14,16 +14,15 @@ import pytest
 import torch
 
 import lightning_swem
-from benchmarks import spelling_page
-from benchmarks.claims import ahead, verdict
+from benchmarks import page as generated
 from benchmarks.experiments import EXPERIMENTS
-from benchmarks.page import PAGE, render
-from benchmarks.peers_page import headline
+from benchmarks.page.claims import ahead, verdict
+from benchmarks.page.peers import command_headline, headline, spelling_headline
 from benchmarks.stored import RESULTS, load
 from benchmarks.teaching import PARTS
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main
-from tests.helpers import ROOT, run, snippets
+from tests.helpers import REVIEWS, ROOT, run, snippets
 
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PEERS = (
@@ -38,8 +37,8 @@ PEERS = (
 # A block of `text` that comes straight after an example is its output.
 EXAMPLE = re.compile(r"^```(sh|python)\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```\n)?", re.MULTILINE)
 OUR_COMMAND = re.compile(r"(?:(?P<feeder>.*?) \| )?lightning-swem (?P<arguments>.*?)(?: > (?P<file>\S+))?(?: +# .*)?")
-FIGURE = re.compile(r"(\d+\.\d+%?)")
-DRIFT = 0.03  # processors round differently, and training carries that into a model's figures
+NUMBER = re.compile(r"(\d+\.\d+%?)")
+DRIFT = 0.03  # processors round differently, and training carries that into a model's scores
 
 
 def text_of(page):
@@ -47,11 +46,13 @@ def text_of(page):
 
 
 def shell(line):
-    """What a terminal would show. Our own command runs in this process, which saves importing torch each time."""
-    if not (ours := OUR_COMMAND.fullmatch(line)):
+    """Return what a terminal would show. Our command runs in this process, which saves importing torch each time."""
+    ours = OUR_COMMAND.fullmatch(line)
+    if not ours:
         return run("sh", "-ec", line).stdout
     fed = run("sh", "-ec", ours["feeder"]).stdout if ours["feeder"] else ""
-    screen = io.TextIOWrapper(shown := io.BytesIO(), encoding="utf-8", write_through=True)
+    shown = io.BytesIO()
+    screen = io.TextIOWrapper(shown, encoding="utf-8", write_through=True)
     stdin = io.TextIOWrapper(io.BytesIO(fed.encode()))
     with redirect_stdout(screen), redirect_stderr(sys.stderr if ours["file"] else screen), patch("sys.stdin", stdin):
         main(shlex.split(ours["arguments"]))
@@ -62,7 +63,7 @@ def shell(line):
 
 
 def output_of(language, code, names):
-    """Of Python, only what the example itself prints. `names` carry over from a page's earlier examples."""
+    """Run an example, and return its output. For Python, that is only what the example itself prints."""
     if language == "sh":
         lines = (line for line in code.splitlines() if not line.startswith(("pip ", "make ")))
         return "".join(map(shell, lines))
@@ -73,44 +74,50 @@ def output_of(language, code, names):
 
 
 def comparable(output):
-    """Its words and its figures, without what depends on the machine."""
+    """Split an output into its words and its decimal numbers, without what depends on the machine."""
     output = re.sub(r"(?m)^It ran on .*$|(?<=^Pushed to )http://[^/]+|(?<=/commit/)\w+|(?<=kept epoch )\d+", "", output)
-    parts = FIGURE.split(output)
+    parts = NUMBER.split(output)
     return parts[::2], parts[1::2]
 
 
-def value_of(figure):
-    return float(figure.rstrip("%")) / (100 if figure.endswith("%") else 1)
+def value_of(number):
+    return float(number.rstrip("%")) / (100 if number.endswith("%") else 1)
 
 
-def near(figure):
-    """Within the drift, or one in the last digit that it shows."""
-    last_digit = value_of(re.sub(r"\d(?=%?$)", "1", re.sub(r"\d", "0", figure)))
-    return pytest.approx(value_of(figure), rel=DRIFT, abs=max(DRIFT, 1.01 * last_digit))
+def near(number):
+    """Match a value within the drift, or within one in the last digit shown."""
+    last_digit = value_of(re.sub(r"\d(?=%?$)", "1", re.sub(r"\d", "0", number)))
+    return pytest.approx(value_of(number), rel=DRIFT, abs=max(DRIFT, 1.01 * last_digit))
 
 
 def assert_shows(output, shown):
     if shown.startswith("...\n"):  # only its last lines are shown
         shown = shown.removeprefix("...\n")
         output = "".join(output.splitlines(keepends=True)[-shown.count("\n") :])
-    (words, figures), (shown_words, shown_figures) = (comparable(re.sub(" +", " ", its)) for its in (output, shown))
+    words, numbers = comparable(re.sub(" +", " ", output))
+    shown_words, shown_numbers = comparable(re.sub(" +", " ", shown))
     assert words == shown_words, output
-    assert list(map(value_of, figures)) == list(map(near, shown_figures)), output
+    assert list(map(value_of, numbers)) == list(map(near, shown_numbers)), output
 
 
-def without_figures(output):
+def without_numbers(output):
     return re.sub(r"\d[\d,.]*", "N", re.sub(" +", " ", output))
 
 
 def follow(page, has_steady_figures=True):
-    """Run a page's examples in order, as its reader would. Gives what each printed."""
+    """Run a page's examples in order, as its reader would. Return what each printed."""
     torch.manual_seed(0)
-    names, outputs, checked = {"__name__": "example"}, [], 0
+    names = {"__name__": "example"}  # shared by the page's Python examples
+    outputs = []
+    checked = 0
     for language, code, shown in EXAMPLE.findall(text_of(page)):
         outputs.append(output_of(language, code, names))
         shown += "".join(re.findall(r"^print\(.*\)  # (.*\n)", code, re.MULTILINE))
         if shown or language == "python":
-            assert_shows(*(its if has_steady_figures else without_figures(its) for its in (outputs[-1], shown)))
+            if has_steady_figures:
+                assert_shows(outputs[-1], shown)
+            else:
+                assert_shows(without_numbers(outputs[-1]), without_numbers(shown))
         checked += bool(shown)
     assert checked >= text_of(page).count("```text")
     assert outputs
@@ -124,10 +131,23 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_readme(checkout):
+def test_the_readme(checkout, monkeypatch):
+    """The example reviews stand in for Yelp, as the recipe's local copy."""
+    shutil.copytree(ROOT / "recipes", checkout / "recipes")
+    (checkout / "yelp_polarity").mkdir()
+    shutil.copy(REVIEWS, checkout / "yelp_polarity" / "train.csv")
+    monkeypatch.setenv("LIGHTNING_SWEM_DATA", str(checkout))
     follow("README.md")
-    vectors = [json.loads(line)["embedding"] for line in (checkout / "vectors.jsonl").read_text().splitlines()]
-    assert (len(vectors), len(vectors[0])) == (400, Predictor.from_pretrained("out").encode([""]).shape[1])
+    for folder in ("out", "yelp", "reviews"):
+        assert Predictor.from_pretrained(folder).predict(["Great food, friendly staff."]) == ["positive"]
+
+
+@pytest.mark.parametrize(
+    "use", ["lightning run recipes/yelp.py", "from lightning_swem import SWEMModule", "AutoModel.from_pretrained"]
+)
+def test_the_readme_opens_with_an_example_of_each_main_use(use):
+    opening = text_of("README.md").partition("\n## ")[0]
+    assert any(use in code for _, code, _ in EXAMPLE.findall(opening))
 
 
 @pytest.mark.parametrize("guide", ["tickets", "tags", "pairs", "duplicates", "lightning"])
@@ -194,8 +214,9 @@ def test_the_demo(checkout):
     assert [path.name for path in checkout.iterdir()] == ["examples"]
 
 
-def test_the_results_page_is_written_from_the_stored_runs():
-    assert PAGE.read_text(encoding="utf-8") == render(), "run python -m benchmarks.page"
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_a_generated_page_is_written_from_the_stored_runs(name):
+    assert text_of(f"docs/{name}") == generated.render(name), "run python -m benchmarks.page"
 
 
 def test_the_stored_runs_are_those_of_todays_commands():
@@ -206,9 +227,9 @@ def test_the_stored_runs_are_those_of_todays_commands():
     assert stored == commands | dict.fromkeys((*others, *PEERS, *(f"teaching-{part}" for part in PARTS)))
 
 
-def test_the_readmes_figures_are_the_stored_ones():
-    assert headline() in text_of("README.md")
-    assert spelling_page.headline() in text_of("README.md")
+@pytest.mark.parametrize("part", [headline, command_headline, spelling_headline])
+def test_the_readmes_measurements_are_the_stored_ones(part):
+    assert part() in text_of("README.md")
 
 
 def test_a_claim_is_judged_on_each_dataset():

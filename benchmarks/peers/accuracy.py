@@ -1,22 +1,23 @@
-"""Test accuracy on every set."""
+"""Measure every classifier's test accuracy on every dataset."""
 
 import sys
 from pathlib import Path
-from typing import Any
 
 from benchmarks.peers import rivals
 from benchmarks.peers.sets import OTHERS, TWELVE, train_and_test
+from benchmarks.stored import JsonObject
 from lightning_swem import SWEMClassifier
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 
 _SEEDS = (0, 1, 2)
 
 
-def of_rivals(data: Path, static: str, scratch: Path) -> dict[str, Any]:
+def of_rivals(data: Path, static: str, scratch: Path) -> JsonObject:
     results = {}
     for name in (*TWELVE, *OTHERS):
         train, test = train_and_test(data / name)
-        texts, settings = rivals.cleaned(test.texts), rivals.FastText.tuned_settings(train, scratch)
+        texts = rivals.cleaned(test.texts)
+        settings = rivals.FastText.tuned_settings(train, scratch)
         results[name] = {
             "fasttext": test.accuracy(rivals.FastText(train, scratch).fit(**settings).predict(texts)),
             "fasttext_settings": settings,
@@ -27,9 +28,9 @@ def of_rivals(data: Path, static: str, scratch: Path) -> dict[str, Any]:
     return {"sets": results}
 
 
-def of_ours(data: Path, vectors: str) -> dict[str, Any]:
+def of_ours(data: Path, vectors: str) -> JsonObject:
     sources = {"none": None, "vectors": resolve_vectors(vectors), "distilled": resolve_vectors(rivals.TRANSFORMER)}
-    results: dict[str, Any] = {}
+    results: JsonObject = {}
     for name in (*TWELVE, *OTHERS):
         train, test = train_and_test(data / name)
         results[name] = {}

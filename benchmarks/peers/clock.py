@@ -1,4 +1,4 @@
-"""Timing several things in turn, so that a change in the machine's speed touches them alike."""
+"""Time several jobs in turn, so that a change in the machine's speed affects them equally."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from statistics import median
 
 
 def in_turn(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each job's median seconds."""
+    """Return each job's median seconds."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():

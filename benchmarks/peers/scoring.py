@@ -1,4 +1,4 @@
-"""Scoring beside fastText, and a new process's first prediction beside importing NumPy. All figures are seconds."""
+"""Time scoring against fastText, and a new process's first prediction against importing NumPy, in seconds."""
 
 import os
 import subprocess
@@ -6,31 +6,36 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from fasttext.FastText import _FastText as FastTextModel
 
 from benchmarks.peers import rivals
 from benchmarks.peers.clock import in_turn
 from benchmarks.peers.sets import TIMED, train_and_test
-from benchmarks.stored import load
+from benchmarks.stored import JsonObject, load
 from lightning_swem import Predictor, train
 from lightning_swem.fasttext import load_model
 
-SHORT_TEXT, CALLS = "the food was great , but the staff were slow .", 5000
-_SETS = (*TIMED, "trec")  # on so little text, the default model is wider and reads letters too
+SHORT_TEXT = "the food was great , but the staff were slow ."
+CALLS = 5000  # single-text calls in one timing
+_SETS = (*TIMED, "trec")  # on so little text, the default model is wider and has character n-grams
 
 
-def measure(data: Path, scratch: Path) -> dict[str, Any]:
-    tuned, sets = load("peers-rivals")["sets"], {}
+def measure(data: Path, scratch: Path) -> JsonObject:
+    tuned = load("peers-rivals")["sets"]
+    sets = {}
     for name in _SETS:
         rows, test = train_and_test(data / name)
         theirs = rivals.FastText(rows, scratch).fit(**tuned[name]["fasttext_settings"]).model
-        train(data / name / "train.jsonl.gz", folder := scratch / name)
+        folder = scratch / name
+        train(data / name / "train.jsonl.gz", folder)
         sets[name] = _warm(folder, theirs, test.texts) | {"start": _start(folder, scratch)}
     return sets
 
 
-def _warm(folder: Path, theirs: Any, texts: list[str]) -> dict[str, Any]:
-    ours, module = Predictor.from_pretrained(folder, threads=1), load_model(folder)
+def _warm(folder: Path, theirs: FastTextModel, texts: list[str]) -> JsonObject:
+    ours = Predictor.from_pretrained(folder, threads=1)
+    module = load_model(folder)
     batch = {"ours": partial(ours.predict, texts), "fasttext": partial(theirs.predict, rivals.cleaned(texts))}
     single = {
         "predict_proba": lambda: [ours.predict_proba([SHORT_TEXT]) for _ in range(CALLS)],
@@ -44,7 +49,7 @@ def _warm(folder: Path, theirs: Any, texts: list[str]) -> dict[str, Any]:
 
 
 def _start(folder: Path, scratch: Path) -> dict[str, float]:
-    """Each process has an empty cache of kernels. Python's own bytecode is cached, as it is after `pip install`."""
+    """Time new processes that have no cached kernels, but cached bytecode, as after `pip install`."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
 

@@ -1,4 +1,4 @@
-"""Speed and size on one dataset. All figures are seconds, unless their names say otherwise."""
+"""Measure speed and size on one dataset. Values are seconds, unless their names say otherwise."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from benchmarks.peers import rivals
 from benchmarks.peers.clock import busy_process, in_turn
 from benchmarks.peers.scoring import CALLS, SHORT_TEXT
 from benchmarks.peers.sets import Rows, train_and_test
+from benchmarks.stored import JsonObject
 from lightning_swem import Predictor, SWEMClassifier
 from lightning_swem.inference.predictor import checked_network
 from lightning_swem.kernels.pooling import pool
@@ -39,10 +40,11 @@ def _run(*command: object) -> None:
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
 
-def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, scratch: Path) -> dict[str, Any]:
-    """`settings` are fastText's tuned ones."""
+def measure(folder: Path, settings: JsonObject, vectors: Any, static: str, scratch: Path) -> JsonObject:
+    """Time every classifier. `settings` are fastText's tuned arguments."""
     train, test = train_and_test(folder)
-    fasttext, fitted = rivals.FastText(train, scratch), dict[str, Any]()
+    fasttext = rivals.FastText(train, scratch)
+    fitted: dict[str, Any] = {}
 
     def fit(name: str, **options: Any) -> None:
         fitted[name] = SWEMClassifier(threads=rivals.THREADS, **options).fit(train.texts, train.labels)
@@ -51,7 +53,7 @@ def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, s
         with busy_process():
             fit("ours")
 
-    fit("ours")  # imports and kernels
+    fit("ours")  # warms up the imports and kernels
     quick: dict[str, Any] = {
         "ours": partial(fit, "ours"),
         "fasttext": partial(fasttext.fit, **settings),
@@ -78,9 +80,10 @@ def measure(folder: Path, settings: dict[str, Any], vectors: Any, static: str, s
     }
 
 
-def _scoring(test: Rows, fasttext: rivals.FastText, fitted: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def _scoring(test: Rows, fasttext: rivals.FastText, fitted: dict[str, Any], scratch: Path) -> JsonObject:
     one, two = (Predictor.from_pretrained(scratch / "ours", threads=threads) for threads in (1, 2))
-    wide, cleaned = Predictor.from_pretrained(scratch / "vectors", threads=1), rivals.cleaned(test.texts)
+    wide = Predictor.from_pretrained(scratch / "vectors", threads=1)
+    cleaned = rivals.cleaned(test.texts)
     quick = {
         "ours": partial(one.predict, test.texts),
         "two_threads": partial(two.predict, test.texts),
@@ -111,7 +114,7 @@ def _first_prediction(scratch: Path) -> dict[str, float]:
     return in_turn({name: partial(start, name) for name in _FIRST_PREDICTION}, 5)
 
 
-def _compressed(model: Path, test: Rows) -> dict[str, Any]:
+def _compressed(model: Path, test: Rows) -> JsonObject:
     small = model.with_name(f"{model.name}-compressed")
     _run(_COMMAND, "export", model, "--compress", "--output", small)
     return {
@@ -121,11 +124,12 @@ def _compressed(model: Path, test: Rows) -> dict[str, Any]:
 
 
 def _subwords(name: str, texts: list[str]) -> dict[str, float]:
-    """On one thread. "first" has met no word before."""
+    """Time a subword tokenizer on one thread. Our word cache is empty for "first", and full for "again"."""
     ours: Any = resolve_tokenizer(name)
-    theirs, results = tokenizers.Tokenizer.from_str(json.dumps(ours.definition)), dict[str, Any]()
-    Tokenizer.from_dict(ours.to_dict()).encode(texts[:9])  # the kernels
-    ours.encode([""])  # loading, which is not timed for `tokenizers` either
+    theirs = tokenizers.Tokenizer.from_str(json.dumps(ours.definition))
+    results: dict[str, Any] = {}
+    Tokenizer.from_dict(ours.to_dict()).encode(texts[:9])  # loads the kernels
+    ours.encode([""])  # loads the tokenizer, which is not timed for `tokenizers` either
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     jobs = {
         "first": lambda: results.update(ours=ours.encode(texts)),
@@ -140,14 +144,15 @@ def _subwords(name: str, texts: list[str]) -> dict[str, float]:
 
 
 def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
-    """On one thread: a plain read of 1 GB, and pooling real texts and random rows of a table of that size."""
-    table, texts = checked_network(predictor.artifact).encoder.table, predictor.artifact.tokenizer.encode(test.texts)
+    """Return the bytes per second of reading 1 GB, pooling real texts, and pooling random rows of a 1 GB table."""
+    table = checked_network(predictor.artifact).encoder.table
+    texts = predictor.artifact.tokenizer.encode(test.texts)
     large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
-    anywhere = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
+    random_ids = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)
     jobs: dict[str, Any] = {
         "memory": large.max,
         "real_texts": partial(pool, table, texts.ids, texts.offsets, "concat", 1),
-        "random_rows": partial(pool, large, anywhere, texts.offsets, "concat", 1),
+        "random_rows": partial(pool, large, random_ids, texts.offsets, "concat", 1),
     }
-    read = {"memory": large.nbytes} | dict.fromkeys(("real_texts", "random_rows"), len(anywhere) * table[0].nbytes)
+    read = {"memory": large.nbytes} | dict.fromkeys(("real_texts", "random_rows"), len(random_ids) * table[0].nbytes)
     return {name: read[name] / seconds for name, seconds in in_turn(jobs, 5).items()}

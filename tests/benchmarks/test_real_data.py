@@ -29,10 +29,11 @@ def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, command, tmp_p
     assert reported["accuracy"] >= 0.943
     evaluated = json.loads(command("evaluate", tmp_path, real_data / "yelp_polarity", "--json").out)
     assert_includes(evaluated, {"rows": 8589, **reported})
-    if devices > 1:  # the routes from a folder do not depend on how it was trained
+    if devices > 1:  # the backends that load a folder do not depend on how it was trained
         return
 
-    texts, predictor = texts_of(real_data / "yelp_polarity" / "test.jsonl.gz"), Predictor.from_pretrained(tmp_path)
+    texts = texts_of(real_data / "yelp_polarity" / "test.jsonl.gz")
+    predictor = Predictor.from_pretrained(tmp_path)
     results = pipeline("text-classification", str(tmp_path))(texts, batch_size=256)
     assert [result["label"] for result in results] == predictor.predict(texts)
     np.testing.assert_allclose(
@@ -56,7 +57,8 @@ def test_recipes_give_their_stored_scores(real_data, tmp_path):
     command = [sys.executable, "-m", "benchmarks.experiments", *metrics, "--output", tmp_path]
     run(*command, cwd=ROOT, env={"LIGHTNING_SWEM_DATA": str(real_data)})
     for name, metric in metrics.items():
-        fresh, stored = read_json(tmp_path / f"{name}.json"), load(name)
+        fresh = read_json(tmp_path / f"{name}.json")
+        stored = load(name)
         assert (fresh["command"], fresh["rows"]) == (stored["command"], stored["rows"])
         mean = np.mean([seeded["test"][metric] for seeded in fresh["runs"]])
         assert mean == pytest.approx(recipe_score(name, metric)["mean"], abs=0.02)  # processors round differently
@@ -90,6 +92,9 @@ def test_the_tasks_hold_on_real_data(real_data):
     assert shape(fresh) == shape(load("tasks")["runs"][0])
     assert fresh["multi_label"]["no vectors"]["macro_f1"] > 0.465
     assert all(errors["after"] < 0.03 for errors in fresh["calibration"].values())
+    # The model is accurate enough in scope (92.4%) to reach 95% validation precision at a low threshold. There it
+    # abstains on 69.3% to 70.2% of the out-of-scope rows, by seed, so a bound of 0.7 would pass or fail by rounding.
+    assert fresh["abstention"]["0.95"]["unseen_abstained"] > 0.67
     assert fresh["abstention"]["0.98"]["unseen_abstained"] > 0.85
     assert min(fresh["continuing"]["alone"].values()) > 0.65
 

@@ -1,4 +1,4 @@
-"""The papers' figures. SWEM's are from "On the Use of Word Embeddings Alone to Represent Natural Language Sequences".
+"""The papers' results. SWEM's are from "On the Use of Word Embeddings Alone to Represent Natural Language Sequences".
 
 Scores are in percent. SWEM-hier's are from the later version (Shen et al., ACL 2018), at second hand.
 """

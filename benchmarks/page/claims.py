@@ -1,18 +1,17 @@
-"""Which of the SWEM paper's claims hold in the stored results."""
+"""Judge the SWEM paper's claims by the stored results."""
 
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Any
 
-from benchmarks import published
-from benchmarks.stored import percent, study
+from benchmarks.page import published
+from benchmarks.stored import JsonObject, percent, study
 
 MARGIN = 1.0  # points; about what seeds and test rows move a difference by
 Row = tuple[str, str, str]  # the claim, the verdict, and what was measured
 
 
 def verdict(outcomes: dict[str, str]) -> str:
-    """From "held", "too close" or "did not hold" for each dataset."""
+    """Sum up each dataset's outcome: "held", "too close" or "did not hold"."""
     kinds = [kind for kind in ("held", "too close", "did not hold") if kind in outcomes.values()]
     if len(kinds) == 1:
         return kinds[0].capitalize()
@@ -21,7 +20,9 @@ def verdict(outcomes: dict[str, str]) -> str:
 
 
 def ahead(lead: float) -> str:
-    return "held" if lead >= MARGIN else "did not hold" if lead <= -MARGIN else "too close"
+    if abs(lead) < MARGIN:
+        return "too close"
+    return holds(lead > 0)
 
 
 def holds(condition: bool) -> str:
@@ -32,18 +33,19 @@ def _signed(values: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:+.1f}" for name, value in values.items())
 
 
-def _chosen(results: dict[str, Any], names: Iterable[str], metric: str) -> float:
-    """The test score of the model that is best on validation."""
+def _selected_score(results: JsonObject, names: Iterable[str], metric: str) -> float:
+    """Return the test score of the model that is best on validation."""
     best = max(names, key=lambda name: fmean(run["scores"]["validation"][metric] for run in results[name]["runs"]))
     return percent(results[best], metric)
 
 
 def _leads(recipes: Iterable[str], ours: Iterable[str], rivals: Iterable[str]) -> dict[str, float]:
-    studies = {recipe: study(f"compare-{recipe}") for recipe in recipes}
-    return {
-        recipe: _chosen(found["encoders"], ours, found["metric"]) - _chosen(found["encoders"], rivals, found["metric"])
-        for recipe, found in studies.items()
-    }
+    leads = {}
+    for recipe in recipes:
+        result = study(f"compare-{recipe}")
+        our_score = _selected_score(result["encoders"], ours, result["metric"])
+        leads[recipe] = our_score - _selected_score(result["encoders"], rivals, result["metric"])
+    return leads
 
 
 def _accuracy(compared: list[str]) -> list[Row]:
@@ -67,13 +69,13 @@ def _costs() -> list[Row]:
     sizes = {name: encoder["parameters"]["without_tables"] for name, encoder in encoders.items()}
     times = {name: encoder["seconds"] for name, encoder in encoders.items()}
     rows = []
-    for claim, values, least in (
-        ("SWEM has an order of magnitude fewer parameters, embeddings aside", sizes, 8),  # its own CNN has 8.9 times
+    for claim, values, minimum_ratio in (
+        ("SWEM has an order of magnitude fewer parameters, embeddings aside", sizes, 8),  # 8.9 in the paper
         ("SWEM trains in a fraction of the time", times, 2),
     ):
         cnn, lstm = (values[name] / values["swem-concat"] for name in ("cnn", "lstm"))
         measured = f"Against SWEM-concat on yahoo: CNN {cnn:.1f} times, LSTM {lstm:.1f} times"
-        rows.append((claim, holds(min(cnn, lstm) >= least).capitalize(), measured))
+        rows.append((claim, holds(min(cnn, lstm) >= minimum_ratio).capitalize(), measured))
     return rows
 
 
@@ -87,25 +89,28 @@ def _word_order() -> list[Row]:
     ]
 
 
-def few_rows(recipe: str) -> dict[str, Any]:
-    """Each encoder's point of the low-data study that has about as many rows as the paper's 0.1%."""
+def smallest_published_size(recipe: str) -> JsonObject:
+    """Return each encoder's point of the low-data study that is nearest to the paper's 0.1% of the rows."""
     rows = published.TRAINING_ROWS[recipe] / 1000
     curves = study(f"low-data-{recipe}")["encoders"]
     return {name: min(curves[name], key=lambda point: abs(point["runs"][0]["training_rows"] - rows)) for name in curves}
 
 
 def _low_data() -> Row:
-    points = {recipe: few_rows(recipe) for recipe in ("yahoo", "snli")}
-    leads = {name: percent(at["swem"]) - _chosen(at, ["cnn", "lstm"], "accuracy") for name, at in points.items()}
+    leads = {}
+    for recipe in ("yahoo", "snli"):
+        results = smallest_published_size(recipe)
+        leads[recipe] = percent(results["swem"]) - _selected_score(results, ["cnn", "lstm"], "accuracy")
     measured = f"SWEM's lead, at the paper's smallest size: {_signed(leads)}"
     return "With few rows, SWEM beats both", verdict({name: ahead(lead) for name, lead in leads.items()}), measured
 
 
 def _embeddings() -> list[Row]:
     by_width = {point["width"]: percent(point) for point in study("dimensions-yahoo")["dimensions"]}
-    loss, found = by_width[1000] - by_width[10], study("interpret-yahoo")
-    learned, pretrained = (found["values"][kind]["near_zero"] for kind in ("learned", "pretrained"))
-    share = fmean(dimension["share"] for dimension in found["dimensions"])
+    loss = by_width[1000] - by_width[10]
+    result = study("interpret-yahoo")
+    learned, pretrained = (result["values"][kind]["near_zero"] for kind in ("learned", "pretrained"))
+    share = fmean(dimension["share"] for dimension in result["dimensions"])
     rows = [
         ("10 dimensions do about as well as 1,000", loss < MARGIN, f"Their lead: {-loss:+.1f}"),
         (
@@ -119,5 +124,5 @@ def _embeddings() -> list[Row]:
 
 
 def claims(compared: list[str]) -> list[Row]:
-    """`compared` names the recipes that have a compare study."""
+    """Return the table's rows. `compared` names the recipes that have a compare study."""
     return [*_accuracy(compared), *_costs(), *_word_order(), _low_data(), *_embeddings()]
