@@ -9,10 +9,6 @@ from pathlib import Path
 
 import fasttext
 import numpy as np
-from benchbinarizer.peers import rivals
-from benchbinarizer.peers.clock import in_turn
-from benchbinarizer.peers.sets import SPELLING, SPELLING_TIMED, read_split
-from benchbinarizer.stored import JsonObject
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_union
@@ -21,6 +17,10 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 import lightning_swem
+from benchmarks.peers import rivals
+from benchmarks.peers.clock import in_turn
+from benchmarks.peers.sets import SPELLING, SPELLING_TIMED, read_split
+from benchmarks.stored import JsonObject
 from lightning_swem import Predictor
 
 _SEEDS = (0, 1, 2)
