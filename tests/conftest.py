@@ -4,7 +4,9 @@ import json
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -49,9 +51,9 @@ def pytest_collection_finish():
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The seconds between our attempts to reach the Hub, which do not really pass."""
-    monkeypatch.setattr("lightning_swem.artifact.hub.sleep", (pauses := []).append)
-    monkeypatch.setattr("lightning_swem.artifact.downloads._served_from_cache", {})
+    """The seconds between the Hub client's attempts, which do not really pass."""
+    pauses = []
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": pauses.append}))
     return pauses
 
 

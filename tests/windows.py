@@ -6,13 +6,9 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import filelock  # noqa: F401, which must find fcntl while it is imported
-
-from lightning_swem.core import files
-
 
 def as_on_windows(monkeypatch):
-    """No fcntl, chown or swap of folders, and an open file is neither replaced nor deleted.
+    """No chown and no swap of folders, and an open file is neither replaced nor deleted.
 
     Returns, by path, for how many more tries another program has that file open.
     """
@@ -33,10 +29,8 @@ def as_on_windows(monkeypatch):
     for name in ("replace", "rename", "unlink"):
         monkeypatch.setattr(os, name, guarded(getattr(os, name)))
     monkeypatch.delattr(os, "chown", raising=False)
-    monkeypatch.setitem(sys.modules, "fcntl", None)
     for module in ("artifact.saving", "cli.console"):
         on_windows = SimpleNamespace(**vars(sys) | {"platform": "win32"})
         monkeypatch.setattr(f"lightning_swem.{module}.sys", on_windows)
-    monkeypatch.setattr(files.move.retry, "stop", lambda state: state.attempt_number > 3)
-    monkeypatch.setattr(files.move.retry, "sleep", lambda seconds: None)
+    monkeypatch.setattr("lightning_swem.core.files.sleep", lambda seconds: None)
     return in_use

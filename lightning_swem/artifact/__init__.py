@@ -1,1 +1,1 @@
-"""A saved model: reading, writing and compressing its folder, its card, and the Hub. It needs no torch."""
+"""Saved models: reading, writing and compressing a folder, its card, and the Hub. None of it needs torch."""

@@ -1,14 +1,24 @@
 """What is known of a model's training and scores, for the console, the card and `metrics.json`."""
 
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any
 
 METRIC_TITLES = {
-    **{"accuracy": "accuracy", "macro_f1": "macro-F1", "micro_f1": "micro-F1", "f1": "F1"},
-    **{"map": "MAP", "mrr": "MRR", "rmse": "RMSE", "mae": "MAE", "r2": "R2"},
-    **{"pearson": "correlation", "spearman": "Spearman's correlation"},
-    **{f"{name}_at_{count}": f"{name} at {count}" for name in ("precision", "recall") for count in (1, 5)},
+    "accuracy": "accuracy",
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "f1": "F1",
+    "map": "MAP",
+    "mrr": "MRR",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+    "pearson": "correlation",
+    "spearman": "Spearman's correlation",
+    "precision_at_1": "precision at 1",
+    "precision_at_5": "precision at 5",
+    "recall_at_1": "recall at 1",
+    "recall_at_5": "recall at 5",
     "reconstruction_loss": "reconstruction loss",  # an embedder's
     "agreement": "agreement with the teacher",
 }
@@ -17,13 +27,8 @@ METRIC_TITLES = {
 def format_metric(name: str, value: float) -> str:
     if name in ("rmse", "mae"):  # in the target's own unit
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-    return f"{value:.2%}" if name in ("accuracy", "agreement") or name.endswith(("f1", "_1", "_5")) else f"{value:.4f}"
-
-
-def class_figures(correct: float, predicted: float, actual: float) -> dict[str, float | None]:
-    """A class's precision, recall and F1, or None for one that is over no rows."""
-    parts = {"precision": (correct, predicted), "recall": (correct, actual), "f1": (2 * correct, predicted + actual)}
-    return {name: part / whole if whole else None for name, (part, whole) in parts.items()}
+    is_percentage = name.endswith(("accuracy", "agreement", "f1", "_1", "_5"))
+    return f"{value:.2%}" if is_percentage else f"{value:.4f}"
 
 
 def format_share(share: float | None) -> str:
@@ -34,7 +39,16 @@ def describe_scores(scores: dict[str, float]) -> str:
     return ", ".join(f"{METRIC_TITLES[name]} {format_metric(name, value)}" for name, value in scores.items())
 
 
-# Checkpoints hold the fields of these two classes, so a new field needs a default.
+def class_scores(correct: float, predicted: float, actual: float) -> dict[str, float | None]:
+    """Return a class's precision, recall and F1 from its counts of rows. A score over no rows is None."""
+    return {
+        "precision": correct / predicted if predicted else None,
+        "recall": correct / actual if actual else None,
+        "f1": 2 * correct / (predicted + actual) if predicted + actual else None,
+    }
+
+
+# Checkpoints and `card_data.json` hold the fields of these classes, so none is renamed, and a new one needs a default.
 @dataclass(frozen=True)
 class Training:
     data: str | None  # a Hub id, or a name without its local path
@@ -46,26 +60,26 @@ class Training:
     world_size: int
     vectors: str | None = None
     vector_coverage: dict[str, float] | None = None  # the share of training "tokens"
-    base_model: str | None = None  # the one that it went on from
+    base_model: str | None = None  # the one that it was warm-started from
     teacher: str | None = None
-    taught_rows: int = 0  # those of the `rows` whose labels are a teacher's
+    taught_rows: int = 0  # how many of the `rows` are pseudo-labelled
 
 
 @dataclass(frozen=True)
 class Evaluation:
     data: str | None
-    rows: int
+    rows: int  # 0 if that was not saved
     scores: dict[str, float]
-    class_counts: list[list[float]] = field(default_factory=list)  # each class's correct, predicted and actual rows
+    class_counts: list[list[float]] = field(default_factory=list)  # (classes, 3): correct, predicted and actual rows
 
     def as_agreement(self, score: str) -> "Evaluation":
-        """For rows with a teacher's labels, which show nothing of how often a model is right."""
+        """Keep one score, as agreement. Pseudo-labelled rows show nothing of how often a model is right."""
         return Evaluation(self.data, self.rows, {"agreement": self.scores[score]})
 
 
 @dataclass(frozen=True)
 class Speed:
-    """`Predictor`'s, on one thread."""
+    """The throughput of `Predictor` on one thread."""
 
     rows_per_second: float
     characters_per_row: float
@@ -90,39 +104,60 @@ class RunReport:
     resumed_step: int = 0
     folds: list[dict[str, float]] = field(default_factory=list)  # each one's test scores; "test" is then their mean
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
-    plan: dict[str, Any] | None = None  # the content of `plan.json`
+    plan: dict[str, object] | None = None  # the content of `plan.json`
     is_embedder: bool = False
     is_refitted: bool = False  # "validation" is then the score of a first model, which did not train on those rows
-    validation_folds: int = (
-        0  # if so, "validation" is the score of so many models, each on the rows that it did not see
-    )
+    validation_folds: int = 0  # "validation" is then the score of so many models, each on rows that it did not see
     teacher: TeacherReport | None = None
+    calibration: Evaluation | None = None  # the rows that `calibrate` fitted the saved model on
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "RunReport":
+        """Undo `asdict`."""
+        kinds = {"training": Training, "speed": Speed, "teacher": TeacherReport, "calibration": Evaluation}
+        parts = {name: kind(**saved[name]) for name, kind in kinds.items() if saved.get(name)}
+        parts["evaluations"] = {split: Evaluation(**fields) for split, fields in saved["evaluations"].items()}
+        return cls(**saved | parts)
+
+    @classmethod
+    def from_metrics(cls, metrics: dict[str, Any]) -> "RunReport":
+        """Recover what `metrics.json` tells of a run, for a folder that was saved without its report."""
+        splits = [key for key in metrics if key == "validation" or key.startswith("test")]
+        return cls(
+            evaluations={split: Evaluation(None, 0, metrics[split]) for split in splits},
+            folds=metrics.get("folds", []),
+            is_refitted="refit" in metrics,
+            validation_folds=metrics.get("validation_folds", 0),
+        )
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, object]:
         """The content of `metrics.json`."""
         scores = {split: evaluation.scores for split, evaluation in self.evaluations.items()}
-        extras = {name: value for name in ("folds", "search") if (value := getattr(self, name))}
-        extras |= {"refit": True} if self.is_refitted else {}
-        extras |= {"validation_folds": self.validation_folds} if self.validation_folds else {}
-        extras |= {"teacher": asdict(self.teacher)} if self.teacher else {}
-        return {**scores, **({"world_size": self.training.world_size} if self.training else {}), **extras}
+        optional = {
+            "world_size": self.training and self.training.world_size,
+            "folds": self.folds,
+            "search": self.search,
+            "refit": self.is_refitted,
+            "validation_folds": self.validation_folds,
+            "teacher": self.teacher and asdict(self.teacher),
+        }
+        return scores | {name: value for name, value in optional.items() if value}
 
     @property
     def has_only_agreement(self) -> bool:
-        """Whether the validation labels were a teacher's, which calibrate nothing."""
+        """Whether the validation rows were pseudo-labelled, and so calibrated nothing."""
         return "validation" in self.evaluations and "agreement" in self.evaluations["validation"].scores
 
     def beside_teacher(self) -> list[list[str]]:
-        """A table's rows, the header first: each split's first score and the speed, of the teacher and of our model."""
-        assert self.teacher is not None
+        """Return a table, header first, of the teacher's and the model's main score on each split, and their speeds."""
+        assert self.teacher
         rows = [["", "Teacher", "This model"]]
-        for split, theirs in self.teacher.scores.items():
-            name = next(name for name in ("map", "micro_f1", "pearson", "accuracy") if name in theirs)
-            values = theirs[name], self.evaluations[split].scores[name]
-            rows.append(
-                [f"{self.title(split).capitalize()} {METRIC_TITLES[name]}", *map(partial(format_metric, name), values)]
-            )
+        for split, scores in self.teacher.scores.items():
+            name = next(name for name in ("map", "micro_f1", "pearson", "accuracy") if name in scores)
+            title = f"{self.title(split).capitalize()} {METRIC_TITLES[name]}"
+            own_scores = self.evaluations[split].scores
+            rows.append([title, format_metric(name, scores[name]), format_metric(name, own_scores[name])])
         if self.speed:
             rows.append(["Rows a second", f"{self.teacher.rows_per_second:,.0f}", f"{self.speed.rows_per_second:,.0f}"])
             rows.append(["On", self.teacher.hardware, "one thread"])
@@ -130,3 +165,6 @@ class RunReport:
 
     def title(self, split: str) -> str:
         return f"test (mean of {len(self.folds)} folds)" if self.folds and split == "test" else split.replace("_", " ")
+
+
+class_figures = class_scores  # SHIM

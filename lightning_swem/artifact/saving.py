@@ -1,8 +1,12 @@
-"""Replacing the model in a folder so that neither the earlier nor the new one is lost, wherever that stops."""
+"""Replaces the model in a folder so that neither the earlier nor the new one is lost, wherever the save stops.
+
+Both models first lie whole in a stage inside the folder. The config then gives way to a marker that every loader
+refuses, the other files move in, and the new config comes last. Where Linux allows it, a copy of the folder takes its
+name meanwhile, so that nobody sees the marker.
+"""
 
 import ctypes
 import filecmp
-import json
 import os
 import shutil
 import sys
@@ -10,31 +14,35 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from lightning_swem.artifact.folder import (
     CARD_FILE,
     CONFIG_FILE,
     EARLIER,
+    IMPORTED_FILE,
     NEW,
     OWN_FILES,
     UNFINISHED_TYPE,
     UnfinishedModelError,
+    config_value,
+    holds_model,
+    is_edited,
+    json_file,
     outdated_by,
     read_config,
 )
-from lightning_swem.artifact.markdown import is_generated
+from lightning_swem.artifact.remote_code import MODEL_CODE, read_code
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.files import cause_of, check_writable, created, held, move, reworded, unique_name
+from lightning_swem.core.files import cause_of, check_writable, create_file, move, reword, staged_folder, unique_name
 from lightning_swem.core.notices import notice
 
 _STAGE = ".saving-model"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_MOST_LINKED_FILES = 10_000
-_LOCK_SECONDS = 30  # the lock may also be that of a `flock` command that is waiting for us
+_LOCK_SECONDS = 300  # saves to one folder take turns
+_MOST_LINKED_FILES = 10_000  # a larger folder would take too long to copy
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
@@ -45,207 +53,156 @@ def check_destination(folder: Path, names: Iterable[str] = OWN_FILES) -> None:
             with suppress(UnfinishedModelError):
                 read_config(folder, may_be_imported=True)
         except InputError as error:
-            message = f"Saving would overwrite {folder / clashes[0]}, which is not part of a model that we can replace"
-            raise InputError(f"{message}; choose another folder.") from error
+            problem = f"Saving would overwrite {folder / clashes[0]}, which is not part of a model that we can replace"
+            raise InputError(f"{problem}; choose another folder.") from error
 
 
-def write_model(folder: Path, files: Mapping[str, Any], *, amends_card: bool = False) -> None:
-    """Write these bytes by their names, in place of any earlier model's. The folder's other files stay.
+def write_model(folder: Path, files: Mapping[str, bytes], *, keep_card: bool = False) -> None:
+    """Write these files in place of any earlier model's. The folder's other files stay.
 
     If that fails, the earlier model is put back and the new one is kept elsewhere, and the error says where both are.
 
     Args:
-        amends_card: Whether the new card was made from the folder's own, and so has its edits.
+        keep_card: Whether to keep the earlier card under another name even if nobody has edited it.
     """
     check_destination(folder, files)
-    edited = {} if amends_card else _edited_card(folder, files)
-    save = _Save(folder.resolve(), {**files, **edited})
-    with _locked(save.folder.parent):
+    backup = None
+    if CARD_FILE in files and (folder / CARD_FILE).is_file():
+        card = (folder / CARD_FILE).read_bytes()
+        if card != files[CARD_FILE] and (keep_card or is_edited(card)):
+            backup = f"README.{zlib.crc32(card):08x}.md"
+            files = {**files, backup: card}
+    with ExitStack() as stages:
         try:
-            save.run()
-        except OSError as error:
-            problem = f"The model was not saved to {folder} ({cause_of(error)})"
-            raise reworded(error, f"{problem}; {save.recover()}.") from error
+            _save(folder.resolve(), files, stages)
         except BaseException as error:
-            error.add_note(f"The save to {folder} was cut short; {save.recover()}.")
+            stages.close()  # which makes room for the copy that is kept
+            outcome = keep_elsewhere(files, folder.resolve())
+            if stage := config_value(folder, "stage"):
+                outcome += f", and what the folder held is in {folder / stage / EARLIER}"
+            elif holds_model(folder):
+                outcome = f"the earlier model is still there, and {outcome}"
+            if isinstance(error, OSError):
+                raise reword(error, f"The model was not saved to {folder} ({cause_of(error)}); {outcome}.") from error
+            error.add_note(f"The save to {folder} was cut short; {outcome}.")
             raise
-    for name in edited:
-        notice(f"{folder / CARD_FILE} may have been edited, so it is kept as {name} beside the new card.")
+    if backup:
+        notice(f"{folder / CARD_FILE} may say things that the new card does not, so it is kept as {backup}.")
 
 
-def _edited_card(folder: Path, files: Mapping[str, Any]) -> dict[str, bytes]:
-    """By a new name, a card that these files would replace, unless it is still as it was generated."""
-    if CARD_FILE not in files or not (folder / CARD_FILE).is_file():
-        return {}
-    card = (folder / CARD_FILE).read_bytes()
-    return {} if is_generated(card) or card == files[CARD_FILE] else {f"README.{zlib.crc32(card):08x}.md": card}
+def keep_elsewhere(files: Mapping[str, bytes], folder: Path | None = None) -> str:
+    """Write a model that could not be saved to a new folder, and return a clause that says where.
+
+    That lies in or beside the `folder` that it was meant for or, failing that, in the system's temporary folder.
+    """
+    name = folder.name[:50] if folder else "lightning-swem"
+    for parent in (folder, folder and folder.parent, None):
+        with suppress(OSError), ExitStack() as undo:
+            kept = Path(tempfile.mkdtemp(prefix=f"{name}-unsaved-", dir=parent))
+            undo.callback(shutil.rmtree, kept)
+            _write_files(kept, files, like=kept)
+            undo.pop_all()
+            return f"the new model is in {kept}"
+    return "the new model could not be written to the temporary folder either"
 
 
-def keep_elsewhere(files: Mapping[str, Any]) -> str:
-    """For a model that cannot go where it should. Returns a clause that says what became of it."""
-    try:
-        folder = Path(tempfile.mkdtemp(prefix="lightning-swem-unsaved-"))
-        try:
-            _write_files(folder, files, like=folder)
-        except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-    except OSError:
-        return "the new model could not be written to the temporary folder either"
-    return f"the new model is in {folder}"
+def _save(folder: Path, files: Mapping[str, bytes], stages: ExitStack) -> None:
+    """Stage the files and install them, or put the earlier ones back. Closing `stages` cleans up and unlocks."""
 
+    def new_stage(home: Path, name: str) -> Path:
+        # While the config is a marker, the stage that it names holds the only whole models.
+        staging = staged_folder(home, name, "save", _LOCK_SECONDS, 0o777, keep=lambda: config_value(folder, "stage"))
+        stage = stages.enter_context(staging) / unique_name("save")
+        _write_files(stage / NEW, files, like=folder)
+        return stage
 
-class _Save:
-    """The new model is written to a stage first, which keeps it whole until the folder has it."""
-
-    def __init__(self, folder: Path, files: Mapping[str, Any]) -> None:
-        self.folder, self._files = folder, files
-        self._stand_in = folder.with_name(f".{folder.name[:50]}{_STAGE}")
-        self._stage = self._new = self._stand_in.with_name(unique_name(self._stand_in.name))
-        self._replaced = list(files)
-        self._is_staged = self._is_moving = self._is_done = False
-
-    def run(self) -> None:
-        folder, is_first = self.folder, not self.folder.exists()
-        if not is_first:
-            self._stage = folder / unique_name(_STAGE)
-            self._new = self._stage / NEW
-            self._replaced += outdated_by(self._files) if (folder / CONFIG_FILE).exists() else ()
-        self._new.mkdir(parents=True)
-        _write_files(self._new, self._files, like=folder)
-        self._is_staged = True
-        _remove_stages(folder.parent, self._stand_in.name, but=self._stage)
-        if is_first:
-            move(self._new, folder)
+    if not folder.exists():
+        stage = new_stage(folder.parent, f".{folder.name[:50]}{_STAGE}")
+        if not folder.exists():  # another save may have made it meanwhile
+            move(stage / NEW, folder)
             return
-        if not self._swapped_in():
-            _link(folder, self._stage / EARLIER, self._replaced)
-            self._is_moving = True
-            _move_in(self._stage, self._replaced)
-        self._is_done = True
-        _remove_stages(folder, _STAGE)  # only now, since that of a killed save may hold the only whole models
-
-    def _swapped_in(self) -> bool:
-        """Have a finished copy of the folder, made of hard links, take its name while the folder gets the new files.
-
-        The folder itself comes back afterwards, so that shells and mounts that hold it stay valid. Returns False where
-        the two cannot be swapped: off Linux, on NFS, at a mount point, around the working directory or very many files.
-        """
-        folder, stand_in, sizes = self.folder, self._stand_in, []
-
-        def left_out(directory: str, names: list[str]) -> list[str]:
-            sizes.append(len(names))
-            if sum(sizes) > _MOST_LINKED_FILES:
-                raise OSError("The folder is too large to link.")
-            return [self._stage.name, *self._replaced] if Path(directory) == folder else []
-
-        try:
-            with suppress(OSError):  # once they are swapped, the copy can stay: it is whole
-                if sys.platform == "linux" and not folder.is_mount() and not Path.cwd().is_relative_to(folder):
-                    shutil.copytree(folder, stand_in, symlinks=True, ignore=left_out, copy_function=os.link)
-                    for name in self._files:
-                        os.link(self._new / name, stand_in / name)
-                    self._is_done = _swap(folder, stand_in)
-                if self._is_done:
-                    _move_in(stand_in / self._stage.name, self._replaced)
-                    _swap(folder, stand_in)
-        finally:
-            shutil.rmtree(stand_in, ignore_errors=True)
-        return self._is_done
-
-    def recover(self) -> str:
-        """After an error. Returns a clause that says where the models are."""
-        folder, stage, earlier = self.folder, self._stage, self._stage / EARLIER
-        if self._is_done:
-            return "the new model is in place all the same"
-        if self._is_moving:
-            try:  # a file that could not be replaced, since Windows has it open, needs no putting back
-                changed = [name for name in self._replaced if not _is_same(earlier / name, folder / name)]
-                _put(_link(earlier, stage / "returning", changed), folder, changed)
-            except OSError:
-                return f"the new model is in {self._new}, and what the folder held is in {earlier}"
-        unchanged = "the earlier model is still there, and " * os.path.exists(folder / CONFIG_FILE)  # noqa: PTH110
-        kept = stage.with_name(unique_name(f"{folder.name[:50]}-unsaved"))
-        if self._is_staged:
-            try:
-                move(self._new, kept)
-            except OSError:
-                return f"{unchanged}the new model is in {self._new}"
-        shutil.rmtree(stage, ignore_errors=True)
-        return unchanged + (f"the new model is in {kept}" if self._is_staged else keep_elsewhere(self._files))
+    stage = new_stage(folder, _STAGE)
+    names = set(files)
+    if (folder / CONFIG_FILE).exists():
+        names |= outdated_by(files)
+        if MODEL_CODE in files or IMPORTED_FILE in files:
+            names.update(read_code(folder))
+    _link_files(folder, stage / EARLIER, names)
+    try:
+        with _hide_behind_copy(folder) as hidden:
+            _install(hidden, stage.relative_to(folder), NEW, names)
+    except BaseException:
+        with suppress(OSError):
+            # A file that could not be replaced, because Windows has it open, needs no putting back.
+            unchanged = filecmp.cmpfiles(stage / EARLIER, folder, names, shallow=False)[0]
+            if CONFIG_FILE not in unchanged:
+                _install(folder, stage.relative_to(folder), EARLIER, names.difference(unchanged))
+        raise
 
 
-def _write_files(folder: Path, files: Mapping[str, Any], like: Path) -> None:
-    """Each gets the mode of its namesake in `like`, or else of the config there."""
-    for name, content in files.items():
-        with created(folder / name, like / (name if (like / name).exists() else CONFIG_FILE)) as file:
-            file.write(content)
+def _install(folder: Path, stage: Path, model: str, names: set[str]) -> None:
+    """Give the folder these files of the `NEW` or `EARLIER` model, and delete those that the model lacks.
 
-
-def _remove_stages(folder: Path, start: str, but: Path | None = None) -> None:
-    with suppress(OSError):
-        for stage in [path for path in folder.iterdir() if path.name.startswith(start) and path != but]:
-            shutil.rmtree(stage, ignore_errors=True)
-
-
-def _link(source: Path, target: Path, names: Iterable[str]) -> Path:
-    """Make a folder with those of these files that `source` has."""
-    target.mkdir()
-    for name in {name for name in names if (source / name).exists()}:
-        try:
-            os.link((source / name).resolve(), target / name)
-        except OSError:  # FAT and many network drives have no hard links
-            shutil.copy(source / name, target / name)
-    return target
-
-
-def _move_in(stage: Path, names: list[str]) -> None:
-    """Into the stage's parent. Until the last file has moved, the config keeps any loader from taking a mixture."""
-    folder, moving = stage.parent, _link(stage / NEW, stage / "moving", names)
-    with created(stage / UNFINISHED_TYPE, like=folder / CONFIG_FILE) as file:
-        file.write(json.dumps({"model_type": UNFINISHED_TYPE, "stage": stage.name}).encode())
-    move(stage / UNFINISHED_TYPE, folder / CONFIG_FILE)
-    _put(moving, folder, names)
-
-
-def _put(source: Path, folder: Path, names: list[str]) -> None:
-    """Move these files, the config last. One that `source` lacks is deleted."""
-    for name in sorted(dict.fromkeys(names), key=lambda name: name == CONFIG_FILE):
-        if (source / name).exists():
-            move(source / name, folder / name)
+    The `stage` is relative to the folder, and keeps the model whole.
+    """
+    links = folder / stage / unique_name("moving")
+    _link_files(folder / stage / model, links, names)
+    marker = json_file({"model_type": UNFINISHED_TYPE, "stage": str(stage)})
+    _write_files(links, {UNFINISHED_TYPE: marker}, like=folder)
+    move(links / UNFINISHED_TYPE, folder / CONFIG_FILE)
+    for name in (*sorted(names - {CONFIG_FILE}), CONFIG_FILE):
+        if (links / name).exists():
+            move(links / name, folder / name)
         else:
             (folder / name).unlink(missing_ok=True)
 
 
-def _is_same(one: Path, other: Path) -> bool:
-    return filecmp.cmp(one, other, shallow=False) if one.exists() and other.exists() else one.exists() == other.exists()
+def _write_files(folder: Path, files: Mapping[str, bytes], like: Path) -> None:
+    """Write each file with the mode of its namesake in `like`, or else of the config there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        namesake = like / name
+        with create_file(folder / name, namesake if namesake.exists() else like / CONFIG_FILE) as file:
+            file.write(content)
 
 
-def _swap(one: Path, other: Path) -> bool:
-    """Exchange two names in one step, which Python has no function for. Returns whether the system could."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return rename is not None and rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
+def _link_files(source: Path, target: Path, names: set[str]) -> None:
+    """Make the folder `target`, with those of these files that `source` has."""
+    target.mkdir()
+    for name in names:
+        path = (source / name).resolve()
+        if path.exists():
+            try:
+                os.link(path, target / name)
+            except OSError:  # FAT and many network drives have no hard links
+                shutil.copy(path, target / name)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Have saves within this folder take turns, where the system can lock one."""
-    with ExitStack() as stack:
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            _take_lock(folder, stack)
-        yield
+def _hide_behind_copy(folder: Path) -> Iterator[Path]:
+    """Swap a folder with a copy of hard links, and yield where the folder now lies. Its changes then show all at once.
 
-
-def _take_lock(folder: Path, stack: ExitStack) -> None:
+    The folder itself comes back, so that shells and mounts that hold it stay valid. After an error the copy stays.
+    There is no swap off Linux, on NFS, at a mount point, around the working directory or with very many files.
+    """
+    hidden = folder.parent / f"{_STAGE}-{zlib.crc32(os.fsencode(folder.name)):08x}"
+    shutil.rmtree(hidden, ignore_errors=True)  # a killed save's
+    is_swapped = False
     try:
-        import fcntl
-    except ImportError:  # Windows locks no folder
-        stack.enter_context(held(folder / f"{_STAGE}.lock", _LOCK_SECONDS))
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    stack.callback(os.close, descriptor)
-    is_held, stop = retry_if_exception_type(BlockingIOError), stop_after_delay(_LOCK_SECONDS)
-    retrying = Retrying(stop=stop, wait=wait_fixed(0.01), retry=is_held, reraise=True)
-    retrying(fcntl.flock, descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child may still hold the descriptor
+        with suppress(OSError, AttributeError):  # an old C library lacks `renameat2`
+            is_huge = any(islice(folder.rglob("*"), _MOST_LINKED_FILES, None))
+            if sys.platform == "linux" and not is_huge and not Path.cwd().is_relative_to(folder):
+                shutil.copytree(folder, hidden, symlinks=True, copy_function=os.link)
+                _swap(folder, hidden)
+                is_swapped = True
+        yield hidden if is_swapped else folder
+        if is_swapped:
+            _swap(folder, hidden)
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _swap(one: Path, other: Path) -> None:
+    """Exchange two names in one step, which Python has no function for."""
+    if ctypes.CDLL(None).renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE):
+        raise OSError("Two folders could not be swapped")

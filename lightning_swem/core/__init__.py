@@ -1,1 +1,1 @@
-"""What every layer shares: errors, limits, notices and the values that options may take. It imports nothing heavy."""
+"""What every layer shares: errors, limits, notices, safe writes and the cache. Importing it loads nothing heavy."""

@@ -1,80 +1,78 @@
-"""Datasets on the Hub, with their configs and splits."""
+"""Loads datasets from the Hub, by their configs and splits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
-from lightning_swem.artifact.downloads import fetch
-from lightning_swem.artifact.names import DatasetName
-from lightning_swem.core.errors import InputError, first_line, listing
+from lightning_swem.artifact.hub import DatasetName, fetch
+from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.notices import notice
 
-_MOST_CHOICES = 40
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+
+_MOST_CHOICES = 40  # of the configs or splits that an error lists
 
 
-def load_splits(name: DatasetName, advice: str, revision: str | None = None) -> Mapping[str, Any]:
-    """All the splits of its config by their own names, from the Hub or else from the cache of `datasets`."""
+def load_splits(name: DatasetName, advice: str, revision: str | None = None) -> "DatasetDict":
+    """Return all the splits of a dataset's config, from the Hub or else from the cache of `datasets`."""
+    import datasets
 
-    def load(offline: bool) -> Any:
-        import datasets
-
+    def load(offline: bool) -> "DatasetDict":
         # `load_dataset` has no argument for this, and without it retries for minutes before it looks in its cache.
-        before = datasets.config.HF_HUB_OFFLINE
-        datasets.config.HF_HUB_OFFLINE = before or offline
+        was_offline = datasets.config.HF_HUB_OFFLINE
+        datasets.config.HF_HUB_OFFLINE = was_offline or offline
         try:
             return datasets.load_dataset(name.repo_id, name.config, revision=revision)
         except ValueError:
             if not offline:
-                _check_config(name, revision)
+                check_config()
             raise
-        except datasets.exceptions.DatasetsError as error:  # some are of no built-in kind
-            raise RuntimeError(first_line(error.__cause__ or error)) from error
         finally:
-            datasets.config.HF_HUB_OFFLINE = before
+            datasets.config.HF_HUB_OFFLINE = was_offline
+
+    def check_config() -> None:
+        configs = datasets.get_dataset_config_names(name.repo_id, revision)
+        if (name.config or datasets.get_dataset_default_config_name(name.repo_id, revision)) not in configs:
+            problem = f"has no config {listing([name.config])}, only" if name.config else "has the configs"
+            example = replace(name, config=configs[0])
+            remedy = f"name one as in {example}, and any split as in {example.with_splits('SPLIT')}"
+            raise InputError(f"{name.repo_id} {problem} {listing(configs, _MOST_CHOICES)}; {remedy}.")
 
     return fetch(name.repo_id, "dataset", load, advice, revision=revision)
 
 
-def _check_config(name: DatasetName, revision: str | None) -> None:
-    import datasets
-
-    configs = datasets.get_dataset_config_names(name.repo_id, revision)
-    if (name.config or datasets.get_dataset_default_config_name(name.repo_id, revision)) not in configs:
-        problem = f"has no config {listing([name.config])}, only" if name.config else "has the configs"
-        example = replace(name, config=configs[0])
-        advice = f"name one as in {example}, and any split as in {example.with_splits('SPLIT')}"
-        raise InputError(f"{name.repo_id} {problem} {listing(configs, _MOST_CHOICES)}; {advice}.")
-
-
-def hub_parts(name: DatasetName, roles: Mapping[str, str], only: str | None) -> dict[str, Any]:
-    """Its splits by their roles. One that is named alone stands for the whole dataset, as a file would.
+def hub_parts(name: DatasetName, roles: Mapping[str, str], only: str | None) -> dict[str, "Dataset"]:
+    """Return a dataset's splits by their roles. A split that is named alone stands for the dataset, as a file would.
 
     Args:
         roles: The role of each usual name of a split.
         only: The one role that is needed, if so.
     """
-    is_alone = name.splits is not None and "=" not in name.splits
+    is_alone = name.splits and "=" not in name.splits
     named = {only or "train": str(name.splits)} if is_alone else _named_roles(name, roles)
     splits = load_splits(name, "give the path of a local file or folder")
-    whole, choices = name.with_splits(None), listing(map(str, splits), _MOST_CHOICES)
-    if missing := [split for split in named.values() if split not in splits]:
-        raise InputError(f"{whole} has no split {listing(missing)}, only {choices}.")
-    others = [] if is_alone else [str(split) for split in splits if split not in named.values()]
+    available = list(map(str, splits))
+    dataset = name.with_splits(None)
+    choices = listing(available, _MOST_CHOICES)
+    if missing := [split for split in named.values() if split not in available]:
+        raise InputError(f"{dataset} has no split {listing(missing)}, only {choices}.")
+    others = [] if is_alone else [split for split in available if split not in named.values()]
     chosen = {roles[split]: split for split in others if split in roles} | named
     unused = [split for split in others if split not in roles]
-    example = next(iter(unused), str(list(splits)[-1]))
+    example = unused[0] if unused else available[-1]
     if not chosen or (only and only not in chosen):
-        wanted = only or "train, validation or test"
-        advice = f"name one, as in {name.with_splits(example)}"
-        raise InputError(f"{whole} has no {wanted} split, only {choices}; {advice}.")
+        problem = f"{dataset} has no {only or 'train, validation or test'} split, only {choices}"
+        raise InputError(f"{problem}; name one, as in {name.with_splits(example)}.")
     if unused and not only and not named:
         role = "test" if "train" in chosen else "train"
         advice = f"to give one a role, write {name.with_splits(f'{role}={example}')}"
-        notice(f"{whole} also has {listing(unused, _MOST_CHOICES)}, which will not be used; {advice}.")
+        notice(f"{dataset} also has {listing(unused, _MOST_CHOICES)}, which will not be used; {advice}.")
     return {role: splits[split] for role, split in chosen.items()}
 
 
 def _named_roles(name: DatasetName, roles: Mapping[str, str]) -> dict[str, str]:
+    """Parse `role=split,role=split` into each role's split."""
     pairs = [pair.partition("=") for pair in name.splits.split(",")] if name.splits else []
     named = {roles[role]: split for role, _, split in pairs if role in roles and split}
     if len(set(named.values())) < len(pairs):  # one split in two roles would be scored on its own training rows

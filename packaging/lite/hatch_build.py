@@ -2,7 +2,6 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -10,7 +9,7 @@ _COPIES = "whole"
 
 
 class WholeSource(BuildHookInterface):
-    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+    def initialize(self, version: str, build_data: dict[str, dict[str, str]]) -> None:
         here = Path(self.root)
         root = here / _COPIES if (here / _COPIES).is_dir() else here.parents[1]
         whole = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))

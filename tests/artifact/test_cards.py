@@ -10,7 +10,10 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import precision_recall_fscore_support
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact.names import source_name
+from lightning_swem.artifact.card import with_report
+from lightning_swem.artifact.hub import source_name
+from lightning_swem.artifact.report import Evaluation, RunReport, Speed, TeacherReport, Training
+from lightning_swem.artifact.saving import write_model
 from tests.helpers import (
     BRIEFLY,
     LABELS,
@@ -217,21 +220,71 @@ def test_a_sources_name(source, name):
     assert source_name(source) == source_name(name) == name
 
 
-@pytest.mark.parametrize("is_calibrated", [False, True])
 @pytest.mark.parametrize("edit", [b"", b"Ask Support before you use it.\n"], ids=["as generated", "edited"])
-def test_an_edited_card_is_kept_aside_when_its_model_is_replaced(edit, is_calibrated, command, model_folder, tmp_path):
+def test_an_edited_card_is_kept_aside_when_its_model_is_replaced(edit, command, model_folder, tmp_path):
     folder = shutil.copytree(model_folder, tmp_path / "model")
-    (card := folder / "README.md").write_bytes(card.read_bytes().replace(b"## Use\n", edit + b"## Use\n"))
-    if is_calibrated:
-        command("calibrate", folder, REVIEWS)
-        assert list(folder.glob("README.*.md")) == []
-    before = card.read_bytes()
+    card = folder / "README.md"
+    before = card.read_bytes().replace(b"## Use\n", edit + b"## Use\n")
+    card.write_bytes(before)
     notes = command("train", REVIEWS, "--output", folder, *BRIEFLY).err
     kept = {path.name: path.read_bytes() for path in folder.glob("README.*.md")}
     assert list(kept.values()) == ([before] if edit else [])
     assert all(f"kept as {name}" in notes for name in kept)
     assert edit in before
     assert b"Ask Support" not in card.read_bytes()
+
+
+@pytest.fixture
+def reported(model_folder, tmp_path):
+    """A model with a report that has every part."""
+    data = "/confidential/rows.csv"
+    report = RunReport(
+        training=Training(
+            data, 90, 0, 3, 1.5, "a CPU", 1, base_model="/confidential/base", teacher="/confidential/big"
+        ),
+        evaluations={"validation": Evaluation(data, 10, {"accuracy": 0.9}, [[4, 4, 5], [5, 6, 5]])},
+        speed=Speed(1000.0, 20.0, "a CPU"),
+        command="lightning-swem train rows.csv --output out",
+        construction="SWEMModule(vectors='/confidential/vectors.txt')",
+        teacher=TeacherReport({"validation": {"accuracy": 1.0}}, 10.0, "a GPU"),
+        is_refitted=True,
+    )
+    model = with_report(Predictor.from_pretrained(model_folder).artifact, 1234, report)
+    write_model(tmp_path / "model", model.files)
+    return tmp_path / "model"
+
+
+def test_calibrating_renders_the_card_again_from_the_saved_report(reported, command):
+    before = (reported / "README.md").read_text().splitlines()
+    assert_tells_no_path(reported)
+    command("calibrate", reported, REVIEWS)
+    after = (reported / "README.md").read_text().splitlines()
+    dropped = [line for line in before if line not in after]
+    assert [line for line in dropped if "calibrat" not in line and "checksum" not in line] == []
+    assert "calibrat" not in "".join(after[: after.index("## Calibration")])
+    assert list(reported.glob("README.*.md")) == []
+    command("train", REVIEWS, "--output", reported, *BRIEFLY)
+    assert list(reported.glob("README.*.md")) == [], "the calibrated card counts as generated"
+
+
+def test_calibrating_keeps_an_edited_card_aside(reported, command):
+    edited = (reported / "README.md").read_bytes() + b"\n## Contact\n\nCaf\xe9 Rossi"
+    (reported / "README.md").write_bytes(edited)
+    notes = command("calibrate", reported, REVIEWS).err
+    (kept,) = reported.glob("README.*.md")
+    assert kept.read_bytes() == edited
+    assert f"kept as {kept.name}" in notes
+
+
+def test_without_a_saved_report_the_card_has_the_scores_and_the_earlier_one_is_kept(reported, command):
+    (reported / "card_data.json").unlink()
+    before = (reported / "README.md").read_bytes()
+    for _ in range(2):
+        command("calibrate", reported, REVIEWS)
+        assert [path.read_bytes() for path in reported.glob("README.*.md")] == [before]
+        text = card_of(reported).text
+        assert tables(text) == [[["validation", "", "", "90.00%"]]]
+        assert "The validation scores are those of a first model" in text
 
 
 def test_a_labels_control_characters_are_spelled_out(tmp_path):

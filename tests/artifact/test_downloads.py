@@ -1,14 +1,10 @@
 """Downloads from a Hub that is busy, silent or refuses: the real client, against a server on this machine."""
 
-import shutil
 import traceback
-from itertools import count
 
 import pytest
-from huggingface_hub import get_session
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact import downloads
 from lightning_swem.pretrained.tokenizers import resolve_tokenizer
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import REVIEWS, contents
@@ -21,7 +17,6 @@ CACHE_NOTE = "using the copy in the cache"
 def empty_caches(hub, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
-    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
 
 
 @pytest.fixture(scope="module")
@@ -53,30 +48,13 @@ def read(request, hub, versions):
     return READERS[request.param]
 
 
-@pytest.mark.slow
-def test_one_failed_request_never_brings_the_old_commit(read, hub, caplog, tmp_path):
-    """Each request of a download fails in turn."""
-    caches = {cache: shutil.copytree(cache, f"{cache}.old", symlinks=True) for cache in [*tmp_path.iterdir()]}
-    for step in count():
-        for cache, old in caches.items():
-            shutil.rmtree(cache)
-            shutil.copytree(old, cache, symlinks=True)
-        hub.faults = {"me/repo": [*[None] * step, 503]}
-        assert "new" in read(), step
-        if hub.faults["me/repo"]:
-            break
-    assert step > 2
-    assert CACHE_NOTE not in caplog.text
-
-
-def test_the_cache_serves_after_three_tries_with_one_note(read, hub, pauses, caplog):
-    hub.faults = {"/api/": [503] * 4}
+def test_the_cache_serves_with_a_note_only_while_the_hub_fails(read, hub, pauses, caplog):
+    hub.faults = {"/api/": [503]}
     assert "old" in read()
-    assert "old" in read()
-    assert (pauses, hub.faults) == ([1, 2], {"/api/": []})
+    assert "new" in read()
     (note,) = [message for message in caplog.messages if CACHE_NOTE in message]
     assert note.startswith("me/repo could not be downloaded: the Hub answered 503")
-    assert "new" in read()
+    assert pauses == []
 
 
 def test_offline_mode_takes_the_cache_at_once_and_without_a_note(hub, model_folder, monkeypatch, pauses, caplog):
@@ -106,20 +84,18 @@ def test_a_wrong_revision_is_never_served_from_the_cache(hub, model_folder, refu
     assert "me/repo has no branch, tag or commit 'v2'" in refusal("evaluate", "me/repo", REVIEWS, "--revision=v2")
 
 
-def test_a_short_rate_limit_is_sat_out_and_a_long_one_is_told(hub, model_folder, pauses):
-    hub.repos["me/repo"], hub.faults = contents(model_folder), {"/api/": [(429, 200), (429, 4)]}
-    with pytest.raises(InputError, match=r"rate limit is reached \(429\) for the next 201 s.*hf auth login"):
+def test_the_client_sits_out_a_rate_limit_on_a_file(hub, model_folder, pauses):
+    hub.repos["me/repo"], hub.faults = contents(model_folder), {"/api/": [429], "model.safetensors": [None, (429, 4)]}
+    with pytest.raises(InputError, match="could not be downloaded: the Hub answered 429"):
         READERS["model"]()
     assert (READERS["model"](), pauses) == (["negative", "positive"], [5])
 
 
-@pytest.mark.parametrize(("step", "limits"), [("/api/", downloads._LOOK_UP), ("/tree/", downloads._DOWNLOAD)])
-def test_a_silent_hub_is_not_waited_for(step, limits, hub, model_folder, monkeypatch):
-    monkeypatch.setitem(limits, "patience", 0.05)
-    hub.repos["me/repo"], hub.silent = contents(model_folder), step
+def test_a_silent_hub_is_not_waited_for(hub, model_folder, monkeypatch):
+    monkeypatch.setattr("lightning_swem.artifact.hub.TIMEOUT_SECONDS", 0.05)
+    hub.repos["me/repo"], hub.silent = contents(model_folder), "/api/"
     with pytest.raises(InputError, match=r"cannot be reached \(.*timed out"):
         READERS["model"]()
-    assert len(get_session().event_hooks["request"]) == 1, "only the client's own hook may stay"
 
 
 def test_a_token_that_the_server_quotes_is_not_shown(hub):

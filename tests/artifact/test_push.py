@@ -13,7 +13,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from transformers import pipeline
 
 from lightning_swem import InputError, Predictor, PushToHub, SWEMModule, TextDataModule
-from lightning_swem.artifact import upload
 from lightning_swem.inference import predictor as serving
 from tests.helpers import BRIEFLY, REVIEWS, TEXTS, contents, fitted, printed_by, quiet_trainer, snippets
 from tests.kinds import data, make
@@ -23,10 +22,9 @@ WRITER, READER = "hf_writer0123456789", "hf_reader0123456789"
 
 @pytest.fixture(autouse=True)
 def logged_in(hub, monkeypatch):
-    """The hub wants tokens, we hold one that may write, and the client's own retries do not really wait."""
+    """The hub wants tokens, and we hold one that may write."""
     hub.tokens = {WRITER: "write", READER: "read"}
     monkeypatch.setenv("HF_TOKEN", WRITER)
-    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
 
 
 def scores(model, **options):
@@ -76,9 +74,10 @@ def test_a_private_repository_and_a_branch(hub, command, model_folder, monkeypat
 def test_only_the_models_files_go_and_an_earlier_models_scores_leave(hub, command, model_folder, tmp_path):
     folder = shutil.copytree(model_folder, tmp_path / "model", ignore=lambda *_: ["metrics.json"])
     (folder / "customers.csv").write_text("secret")
+    (folder / "networks.py").write_text("# the user's own")
     hub.repos["me/model"] = {"metrics.json": b"{}", "model.onnx": b"old", "LICENSE": b"MIT"}
     assert "Pushed to" in command("push", folder, "me/model").out
-    assert hub.repos["me/model"].keys() == contents(folder).keys() - {"customers.csv"} | {"LICENSE"}
+    assert hub.repos["me/model"].keys() == contents(folder).keys() - {"customers.csv", "networks.py"} | {"LICENSE"}
 
 
 def test_training_pushes_what_it_saves_and_no_token_is_left_anywhere(hub, command, tmp_path, caplog):
@@ -128,17 +127,19 @@ def test_a_mistake_in_the_data_creates_no_repository(hub, command, capsys, tmp_p
 
 
 @pytest.mark.parametrize("step", ["repos/create", "validate-yaml", "commit"])
-def test_a_busy_hub_is_asked_again(step, hub, command, model_folder, pauses):
-    hub.faults[step] = [500, 429, 503]
-    command("push", model_folder, "me/model")
+def test_a_busy_hub_ends_a_push_with_the_command_that_completes_it(step, hub, command, capsys, model_folder):
+    hub.faults[step] = [503]
+    line = refusal(command, capsys, "push", model_folder, "me/model")
+    assert hub.commits == []
+    command(*shlex.split(line.partition("run: ")[2])[1:])
     assert hub.commits == ["me/model"]
-    assert pauses == [1, 2 if step == "validate-yaml" else 7, 4]  # there, the client does not pass on the headers
 
 
-def test_a_large_file_is_sent_again_after_the_client_has_given_up(hub, command, model_folder):
-    hub.faults["large-files"] = [502] * 8
+def test_the_client_sends_a_large_file_again(hub, command, model_folder, pauses):
+    hub.faults["large-files"] = [502, 503]
     command("push", model_folder, "me/model")
     assert hub.repos["me/model"]["model.safetensors"] == (model_folder / "model.safetensors").read_bytes()
+    assert len(pauses) == 2
 
 
 def test_a_failed_push_keeps_the_folder_and_says_how_to_retry(hub, command, capsys, tmp_path):
@@ -153,15 +154,13 @@ def test_a_failed_push_keeps_the_folder_and_says_how_to_retry(hub, command, caps
     np.testing.assert_array_equal(scores("me/model", revision="v2"), scores(folder))
 
 
-@pytest.mark.parametrize("statuses", [[503] * 9, [400]])
-def test_a_module_that_cannot_push_keeps_its_model_and_its_token(statuses, hub, command, monkeypatch, tmp_path):
+@pytest.mark.parametrize("status", [503, 400])
+def test_a_module_that_cannot_push_keeps_its_model_and_its_token(status, hub, command, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    hub.tokens["hf_given0123456789"], hub.faults["commit"] = "write", list(statuses)
-    with pytest.raises(InputError, match=rf"answered {statuses[0]} \(No luck for \*\*\*") as caught:
+    hub.tokens["hf_given0123456789"], hub.faults["commit"] = "write", [status]
+    with pytest.raises(InputError, match=rf"answered {status} \(No luck for \*\*\*") as caught:
         fitted().push_to_hub("me/model", token="hf_given" + "0123456789")
     assert "hf_given0" not in "".join(traceback.format_exception(caught.value))
-    assert sum("/commit/" in path for path in hub.requests) == min(len(statuses), 6)
-    hub.faults.clear()
     command(*shlex.split(str(caught.value).partition("run: ")[2])[1:])
     assert Predictor.from_pretrained("me/model").labels == ["negative", "positive"]
 
@@ -199,25 +198,27 @@ def test_a_pickled_predictor_fetches_its_very_commit_on_another_machine(hub, com
     np.testing.assert_array_equal(pickle.loads(sent).predict_proba(TEXTS[:5]), scores(model_folder))
 
 
-def test_a_push_sits_out_the_rate_limit_but_training_does_not_wait_for_it(hub, command, tmp_path, pauses):
-    hub.faults["repos/create"] = [(429, 280), (429, 270)]
-    with pytest.warns(UserWarning, match=r"rate limit is reached \(429\) for the next 281 s"):
+def test_training_does_not_wait_for_a_rate_limit(hub, command, tmp_path, pauses):
+    hub.faults["repos/create"] = [(429, 280)]
+    with pytest.warns(UserWarning, match="could not be checked, because the Hub answered 429"):
         command("train", REVIEWS, "--output", tmp_path, "--push-to-hub=me/model", *BRIEFLY)
-    assert (pauses, hub.commits) == ([271], ["me/model"])
+    assert (pauses, hub.commits) == ([], ["me/model"])
 
 
-def test_a_commit_that_gets_no_answer_is_given_up(hub, command, capsys, model_folder, monkeypatch):
-    monkeypatch.setattr(upload, "_PUSH", upload._PUSH | {"patience": 0.5, "attempts": 2})
-    hub.silent = "/commit/"
+def test_a_silent_hub_is_given_up(hub, command, capsys, model_folder, monkeypatch):
+    monkeypatch.setattr("lightning_swem.artifact.hub.TIMEOUT_SECONDS", 0.2)
+    hub.silent = "/api/"
     assert "cannot be reached (timed out)" in refusal(command, capsys, "push", model_folder, "me/model")
 
 
 @pytest.mark.parametrize("step", ["xet-write-token", "xet-store"])
-@pytest.mark.parametrize(("status", "message"), [(401, "no valid token"), (403, "may not write")])
-def test_a_refusal_by_xet_is_no_outage(step, status, message, hub, command, capsys, model_folder, monkeypatch, pauses):
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refusal_by_xet_names_its_status(step, status, hub, command, capsys, model_folder, monkeypatch, pauses):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
     hub.faults[step] = [status] * 100
-    assert message in refusal(command, capsys, "push", model_folder, "me/model")
+    line = refusal(command, capsys, "push", model_folder, "me/model")
+    assert f"({status}" in line
+    assert "cannot be reached" not in line
     assert any(step in path for path in hub.requests)
     assert (pauses, hub.commits) == ([], [])
 

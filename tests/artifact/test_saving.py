@@ -41,6 +41,11 @@ def thinned(folder):
     return kept
 
 
+def shown(folder):
+    """Without the lock file that a save may leave if it is killed, or can delete nothing."""
+    return {name: content for name, content in contents(folder).items() if not name.startswith(".")}
+
+
 @pytest.fixture(scope="module")
 def new(tmp_path_factory):
     folder = tmp_path_factory.mktemp("new")
@@ -74,8 +79,6 @@ KILLED_SAVES = """if True:
 
     case, root = sys.argv[1], pathlib.Path(sys.argv[2])
     files, os.fsync = pickle.loads((root / "new.pickle").read_bytes()), lambda descriptor: None
-    if case == "in place":
-        saving._swap = lambda one, other: False
 
     def die(event, arguments):
         if event.startswith(("open", "os.", "ctypes.dlsym")) and next(count) == operation:
@@ -86,6 +89,8 @@ KILLED_SAVES = """if True:
         if case != "first":
             shutil.copytree(root / "model", target, copy_function=os.link)
         if not os.fork():
+            if case == "in place":
+                os.chdir(target)  # around the working directory, there is no swap
             sys.addaudithook(die)
             saving.write_model(target, files)
             os._exit(0)
@@ -98,14 +103,12 @@ KILLED_SAVES = """if True:
 @pytest.mark.parametrize("case", ["swapped", "in place", "first"])
 def test_a_kill_at_any_moment_leaves_no_mixture(case, folder, new, monkeypatch, tmp_path):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # a kill does not need it, and it is slow
-    if case == "in place":
-        monkeypatch.setattr(saving, "_swap", lambda one, other: False)
-    monkeypatch.setattr("lightning_swem.artifact.model._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("lightning_swem.artifact.model.sleep", lambda seconds: None)
     new, old, seen = few(new), thinned(folder), []
     (tmp_path / "new.pickle").write_bytes(pickle.dumps(new))
     for operation in range(int(python(KILLED_SAVES, case, tmp_path).stdout)):
         target = tmp_path / str(operation) / "model"
-        found = contents(target) if target.exists() else None
+        found = shown(target) if target.exists() else None
         seen.append("none" if found is None else "old" if found == old else "new" if found == new else "unfinished")
         if seen[-1] == "unfinished":
             with pytest.raises(ValueError, match="unfinished-swem"):
@@ -116,9 +119,12 @@ def test_a_kill_at_any_moment_leaves_no_mixture(case, folder, new, monkeypatch, 
             assert [contents(Path(path)) for path in named] == [new, old]
         saving.write_model(target, new)
         assert contents(target) == new
-        assert list(target.parent.rglob(".*")) == []
+        leftovers = [path for path in target.parent.rglob("*") if "/." in str(path.relative_to(tmp_path))]
+        if (case, seen[-1]) == ("first", "new"):  # the kill came while the empty stage beside it was being removed
+            leftovers = [path for path in leftovers if path.is_file() and path.stat().st_size]
+        assert leftovers == []
         assert case == "first" or (target / "logs" / "notes.txt").read_text() == "mine"
-    expected = {"swapped": ["old", "new"], "in place": ["old", "unfinished", "new"], "first": ["none"]}
+    expected = {"swapped": ["old", "new"], "in place": ["old", "unfinished", "new"], "first": ["none", "new"]}
     assert [state for state, _ in itertools.groupby(seen)] == expected[case]
 
 
@@ -134,16 +140,41 @@ def test_two_writers_and_a_reader_never_meet(folder, new):
 
 
 @on_linux
-def test_a_huge_folder_and_a_lock_that_never_ends_do_not_stop_a_save(folder, new, monkeypatch):
-    import fcntl
+def test_two_writers_of_a_new_folder_take_turns(folder, new, tmp_path):
+    models = [contents(folder), new]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(saving.write_model, [tmp_path / "fresh"] * 4, models * 2))
+    assert contents(tmp_path / "fresh") in models
+    assert list(tmp_path.rglob(".*")) == []
 
-    monkeypatch.setattr(saving, "_MOST_LINKED_FILES", 3)
-    monkeypatch.setattr(saving, "_LOCK_SECONDS", 0.05)
-    monkeypatch.setattr(saving, "_swap", lambda one, other: pytest.fail("it linked the whole folder"))
-    fcntl.flock(held := os.open(folder.parent, os.O_RDONLY), fcntl.LOCK_EX)
+
+def test_a_huge_folder_is_not_copied(folder, new, monkeypatch):
+    for number in range(10_000):
+        (folder / "logs" / str(number)).touch()
+    monkeypatch.setattr(shutil, "copytree", lambda *paths, **options: pytest.fail("it linked the whole folder"))
     saving.write_model(folder, new)
-    os.close(held)
     assert contents(folder) == new
+
+
+def test_a_failed_save_after_an_unfinished_one_keeps_both_of_its_models(folder, new, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    def replace(source, target, real=os.replace):
+        return fail() if next(moves) > 3 else real(source, target)
+
+    old, moves = contents(folder), itertools.count()
+    monkeypatch.chdir(folder)
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(os, "replace", replace)
+        saving.write_model(folder, new)
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(os, "fsync", fail)
+        saving.write_model(folder, new)
+    with pytest.raises(InputError, match="has not finished") as refused:
+        Predictor.from_pretrained(folder)
+    named = re.findall(r"model is in (\S+?)\.?(?: |$)", str(refused.value))
+    assert [contents(Path(path)) for path in named] == [new, old]
 
 
 def test_saving_into_the_working_directory(folder, monkeypatch):
@@ -205,15 +236,15 @@ def test_a_failure_at_any_step_loses_neither_model(case, lasting, folder, new, m
             for name in ("mkdir", "fsync", "link", "replace", "unlink", "rmdir"):
                 patch.setattr(os, name, failing(name))
             if case == "in place":
-                patch.setattr(saving, "_swap", lambda one, other: False)
+                patch.chdir(target)
             try:
                 saving.write_model(target, new)
             except OSError as error:
                 said = str(error)
         named = {what: Path(path) for what, path in re.findall(r"(model|held) is in (\S+?)[,.](?: |$)", said)}
-        assert contents(named["model"] if said else target) == new
+        assert shown(named["model"] if said else target) == new
         if said and case != "first":
-            assert contents(named.get("held", target)) == old
+            assert shown(named.get("held", target)) == old
             assert ("the earlier model is still there" in said) == ("held" not in named)
         assert case == "first" or (target / "logs" / "notes.txt").read_text() == "mine"
         outcomes.add(len(named))
@@ -223,14 +254,14 @@ def test_a_failure_at_any_step_loses_neither_model(case, lasting, folder, new, m
 
 
 def test_ctrl_c_puts_the_earlier_model_back_and_keeps_the_new_one(folder, new, monkeypatch):
-    def move(source, target):
-        if target.name == "tokenizer.json" and not next(count):
+    def replace(source, target, real=os.replace):
+        if Path(target).name == "tokenizer.json" and not next(count):
             raise KeyboardInterrupt
-        source.replace(target)
+        real(source, target)
 
     old, count = contents(folder), itertools.count()
     monkeypatch.chdir(folder)  # where there is no swap
-    monkeypatch.setattr(saving, "move", move)
+    monkeypatch.setattr(os, "replace", replace)
     with pytest.raises(KeyboardInterrupt) as stopped:
         saving.write_model(folder, new)
     (kept,) = folder.glob("model-unsaved-*")
@@ -252,7 +283,9 @@ def test_a_private_model_stays_private(swaps, folder, new, monkeypatch):
     os.chown(folder / "model.safetensors", -1, group)
     saving.write_model(folder, new)
     paths = [folder, *(folder / name for name in new)]
-    assert {path: stat.S_IMODE(path.stat().st_mode) for path in paths} == {its: modes.get(its, 0o600) for its in paths}
+    assert {path: stat.S_IMODE(path.stat().st_mode) for path in paths} == {
+        path: modes.get(path, 0o600) for path in paths
+    }
     assert (folder / "model.safetensors").stat().st_gid == group
 
 

@@ -62,9 +62,9 @@ def ctrl_c():
 @pytest.mark.parametrize(
     ("hook", "call", "flags"), [("step", 3, []), ("validation", 2, []), ("step", 3, ["--trainer.devices=1"])]
 )
-def test_ctrl_c_says_how_to_go_on_and_that_works(hook, call, flags, during, ctrl_c, ending, command, tmp_path):
+def test_ctrl_c_says_how_to_resume_and_that_works(hook, call, flags, during, ctrl_c, ending, command, tmp_path):
     during(hook, call, ctrl_c)
-    advice = f"Run the same command again to go on from the checkpoint in {tmp_path / '.resume'}."
+    advice = f"Run the same command again to resume from the checkpoint in {tmp_path / '.resume'}."
     assert ending(*TRAIN, *flags, "--output", tmp_path) == (130, f"Interrupted. {advice}\n")
     assert "resumed from the checkpoint" in command(*TRAIN, *flags, "--output", tmp_path).out
 

@@ -23,7 +23,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from xopen import xopen
 
-from lightning_swem.core.libraries import REMEDIES
+from lightning_swem.core.environment import REMEDIES
 from tests.formats import keep
 from tests.helpers import LABELS, REVIEWS, ROOT, TEXTS, contents, python, read_json, run, write_jsonl
 
@@ -209,9 +209,8 @@ def check_compiled_pairs(environment):
 DOWNLOADING = """
 import sys
 from lightning_swem import InputError, Predictor
-from lightning_swem.artifact import downloads, hub
-hub.sleep = lambda seconds: print("pause", seconds)
-downloads._LOOK_UP["patience"] = 1
+from lightning_swem.artifact import hub
+hub.TIMEOUT_SECONDS = 1
 for name in sys.argv[1:]:
     try:
         print(*Predictor.from_pretrained(name).predict(["so rude"]))
@@ -223,11 +222,12 @@ for name in sys.argv[1:]:
 def check_downloads(environment, model_folder, predictor, hub):
     """The Hub's client has changed its HTTP library with each major release."""
     hub.repos["me/small"] = contents(model_folder)
-    hub.faults, hub.silent = {"/api/models/me/small": [(429, 4)]}, "me/silent"
-    names = ["me/small", "me/small:none.bin", "me/none", "me/silent"]
+    hub.faults, hub.silent = {"/api/models/me/small": [429]}, "me/silent"
+    names = ["me/small", "me/small", "me/small:none.bin", "me/none", "me/silent"]
     printed = environment.use("python", "-c", DOWNLOADING, *names).stdout
-    pause, label, no_file, no_model, *_, silence = printed.splitlines()
-    assert (pause, [label]) == ("pause 5.0", predictor.predict(["so rude"]))
+    rate_limit, label, no_file, no_model, silence = printed.splitlines()
+    assert "the Hub answered 429" in rate_limit
+    assert [label] == predictor.predict(["so rude"])
     assert no_file == "me/small has no file none.bin on the Hub."
     assert "neither a local path nor a model" in no_model
     assert "cannot be reached" in silence

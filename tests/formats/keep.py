@@ -1,7 +1,7 @@
 """Saves a tiny folder and checkpoint of each kind, with their outputs: `python -m tests.formats.keep NAME`.
 
 Run it with a new NAME when a release changes what is saved. Never change what an earlier release left here. The folders
-lack their cards and their copies of `modeling/`, which no loader reads while the package is installed.
+lack their cards and their code, which no loader reads while the package is installed.
 """
 
 import json
@@ -57,7 +57,7 @@ def data(kind, texts=ROWS, **options):
     elif texts is ROWS:  # the rows that format 1's runs held out, although they repeat others
         numbered = TextDataModule(table | {"text": list(map(str, range(len(ROWS))))}).corpus.splits
         rows = {name: list(map(int, numbered[name].texts)) for name in numbered.keys() - {"whole"}}
-        table = {name: {key: [its[row] for row in rows[name]] for key, its in table.items()} for name in rows}
+        table = {name: {key: [values[row] for row in rows[name]] for key, values in table.items()} for name in rows}
     return TextDataModule(table, batch_size=4, **options)
 
 
@@ -87,7 +87,7 @@ def keep(kind, folder):
         main(["export", str(folder / "model"), "--compress", "--output", str(folder / "compressed")])
         logits = Predictor.from_pretrained(folder / "compressed").logits(PROBES)
         (folder / "compressed.json").write_text(json.dumps({"logits": logits.tolist()}) + "\n")
-    for path in [*folder.glob("*/*.py"), *folder.glob("*/README.md")]:
+    for path in [*folder.glob("*/*.py"), *folder.glob("*/README.md"), *folder.glob("*/card_data.json")]:
         path.unlink()
     predictor = Predictor.from_pretrained(folder / "model")
     expected = {

@@ -1,5 +1,6 @@
 import json
 import shutil
+from fnmatch import fnmatch
 
 import numpy as np
 import pytest
@@ -10,7 +11,12 @@ from lightning_swem import Predictor
 from tests.helpers import ROOT, contents, python, read_json, records, write_jsonl
 from tests.labelling.toys import KINDS, spoiled, toy_columns
 
-CHANGED = {"config.json", "README.md", "metrics.json"}
+CHANGED = {"config.json", "README.md", "card_data.json", "metrics.json"}
+
+
+def changed(before, after):
+    """The names of the files that differ. `test_cards.py` covers the earlier card's backup."""
+    return {name for name, _ in before.items() ^ after.items() if not fnmatch(name, "README.*.md")}
 
 
 @pytest.fixture
@@ -37,7 +43,7 @@ def test_a_clean_file_restores_the_precision_that_noisy_labels_hid(command, refu
     assert min(after["at_threshold"]["coverage"], after["at_threshold"]["precision"]) > 0.95
     assert after["calibration_error"] < before["calibration_error"] / 3
     assert after["confusions"] == before["confusions"]
-    assert {name for name, _ in contents(model).items() ^ files.items()} == {*CHANGED, "notes.txt"}
+    assert changed(files, contents(model)) == {*CHANGED, "notes.txt"}
 
     card, metrics = (model / "README.md").read_text(), read_json(model / "metrics.json")
     assert "fitted it on 250 rows of `clean.jsonl`" in card
@@ -54,7 +60,7 @@ def test_the_result_does_not_depend_on_the_earlier_calibration(kind, command, to
     assert "the calibration is rough" in command("calibrate", toy_models / kind, clean, "--output", copy).err
     assert contents(toy_models / kind) == original
     first = contents(copy)
-    assert {name for name, _ in first.items() ^ original.items()} == CHANGED
+    assert changed(original, first) == CHANGED
 
     command("calibrate", copy, write_jsonl(tmp_path / "other.jsonl", spoiled(columns, range(40))), "--output", copy)
     assert contents(copy)["config.json"] != first["config.json"]
@@ -85,7 +91,7 @@ def test_a_folder_of_an_earlier_release_gives_transformers_the_same_scores(comma
     scores = Predictor.from_pretrained(copy).predict_proba(texts).max(1)
     assert np.abs(scores - before.predict_proba(texts).max(1)).max() > 0.01
     theirs = pipeline("text-classification", str(copy), trust_remote_code=True)(texts)
-    np.testing.assert_allclose([its["score"] for its in theirs], scores, atol=1e-5)
+    np.testing.assert_allclose([result["score"] for result in theirs], scores, atol=1e-5)
     assert "## Calibration" in (copy / "README.md").read_text()
 
 
@@ -97,14 +103,11 @@ def test_a_model_on_the_hub_needs_an_output(command, refusal, hub, model, clean,
     assert read_json(tmp_path / "copy" / "config.json") == read_json(model / "config.json")
 
 
-def test_it_says_what_the_file_lacks_and_keeps_an_authors_words(command, model, tmp_path):
-    with (model / "README.md").open("ab") as card:
-        card.write(b"\n## Contact\n\nCaf\xe9 Rossi")
+def test_it_says_what_the_file_lacks(command, model, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", {"text": ["owl", "saw"] * 15, "label": ["bird", "tool"] * 15})
     notes = command("calibrate", model, path).err
     assert "may not hold for them: 'fruit'" in notes
     assert "knows every word" in notes
-    assert b"\n## Contact\n\nCaf\xe9 Rossi\n\n## Calibration\n" in (model / "README.md").read_bytes()
 
 
 def test_refusals_change_nothing(refusal, model, clean, tmp_path):
@@ -119,12 +122,12 @@ def test_refusals_change_nothing(refusal, model, clean, tmp_path):
     assert "has no label" in with_labels([None] * 30)
     (tmp_path / "README.md").write_text("mine")
     assert "not part of a model" in refusal("calibrate", model, clean, "--output", tmp_path)
-    assert "is a file" in refusal("calibrate", clean, clean)
+    assert "is no model folder" in refusal("calibrate", clean, clean)
     assert contents(model) == files
     (model / "metrics.json").write_text("[")
     assert "metrics.json" in refusal("calibrate", model, clean)
     (model / "config.json").write_text('{"model_type": "other"}')
-    assert "is of the type 'other'" in refusal("calibrate", model, clean)
+    assert "is of another type" in refusal("calibrate", model, clean)
 
 
 @pytest.mark.slow

@@ -34,7 +34,8 @@ def parameters(function):
     """In order, each as Python writes it, after its kind."""
     listed = inspect.signature(function).parameters.values()
     return [
-        re.sub("<function .*>", "<function>", f"{its.kind.name} {its.replace(annotation=its.empty)}") for its in listed
+        re.sub("<function .*>", "<function>", f"{item.kind.name} {item.replace(annotation=item.empty)}")
+        for item in listed
     ]
 
 
@@ -113,7 +114,7 @@ def saved_names(kind, folder):
     }
     if kind == keep.COMPRESSED:
         names["compressed tensors"] = load_file(folder / "compressed" / "model.safetensors")
-    return {part: " ".join(sorted(its)) for part, its in names.items()}
+    return {part: " ".join(sorted(item)) for part, item in names.items()}
 
 
 def fit_by_lightning_cli(*arguments):
@@ -132,10 +133,10 @@ def record_interface(objects):
     named = named - {"name"} | {"forward", "main", "classes_"}  # a chance match, and what it uses without saying so
     public = {name: getattr(lightning_swem, name) for name in lightning_swem.__all__}
     names = {name: {} for name in public}
-    for name, its in public.items():
+    for name, item in public.items():
         with suppress(ValueError):  # an exception has no signature
-            names[name]["parameters"] = parameters(its)
-    return {"names": names, "members": {name: members(its, named) for name, its in objects.items()}}
+            names[name]["parameters"] = parameters(item)
+    return {"names": names, "members": {name: members(item, named) for name, item in objects.items()}}
 
 
 def record_files(objects):

@@ -10,18 +10,18 @@ from tests.released import record
 def recorded(part):
     releases = {path.parent.name: read_json(path)[part] for path in sorted(record.HERE.glob("*/interface.json"))}
     assert releases
-    entries = [pytest.param(*its, id=f"{name}/{its[0]}") for name, one in releases.items() for its in one.items()]
+    entries = [pytest.param(*item, id=f"{name}/{item[0]}") for name, one in releases.items() for item in one.items()]
     return pytest.mark.parametrize(("name", "released"), entries)
 
 
 def broken_calls(released, today):
     """The parameters that are gone, moved or changed, or that are new and must be given."""
-    optional = {its.partition("=")[0]: its for its in today if "=" in its}
-    released = [optional.get(its, its) for its in released]  # one that had to be given may have gained a default
-    by_place = [[its for its in listed if its.startswith("POSITIONAL")] for listed in (released, today)]
-    moved = [its for place, its in enumerate(by_place[0]) if by_place[1][place : place + 1] != [its]]
-    changed = [its for its in released if its not in today and its not in moved]
-    return moved + changed + [its for its in today if its not in released and not {"=", "*"} & set(its)]
+    optional = {item.partition("=")[0]: item for item in today if "=" in item}
+    released = [optional.get(item, item) for item in released]  # one that had to be given may have gained a default
+    by_place = [[item for item in listed if item.startswith("POSITIONAL")] for listed in (released, today)]
+    moved = [item for place, item in enumerate(by_place[0]) if by_place[1][place : place + 1] != [item]]
+    changed = [item for item in released if item not in today and item not in moved]
+    return moved + changed + [item for item in today if item not in released and not {"=", "*"} & set(item)]
 
 
 @pytest.mark.parametrize(
