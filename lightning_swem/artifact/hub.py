@@ -29,7 +29,7 @@ from lightning_swem.artifact.folder import (
     refuse_imported,
 )
 from lightning_swem.artifact.remote_code import read_code
-from lightning_swem.core.errors import InputError, error_chain, first_line, listing
+from lightning_swem.core.errors import InputError, first_line, listing
 from lightning_swem.core.notices import notice
 
 Result = TypeVar("Result")
@@ -339,11 +339,9 @@ def _check_token(token: str | None) -> None:
 
 
 def _status(error: Exception) -> int | None:
-    """Return the HTTP status behind an error, if there is one."""
-    for cause in error_chain(error):
-        if status := getattr(getattr(cause, "response", None), "status_code", None):
-            return status
-    return None
+    """Return the HTTP status behind an error, if there is one. The client wraps the failure of a file's transfer."""
+    response = getattr(error, "response", getattr(error.__cause__, "response", None))
+    return getattr(response, "status_code", None)
 
 
 def _is_network_error(error: Exception) -> bool:

@@ -32,7 +32,7 @@ def first_line(error: BaseException) -> str:
     return lines[0].rstrip(".") if lines else type(error).__name__
 
 
-def error_chain(error: BaseException | None) -> Iterator[BaseException]:
+def _error_chain(error: BaseException | None) -> Iterator[BaseException]:
     """Yield an error and then those that led to it. Libraries often wrap the one that matters."""
     while error is not None:
         yield error
@@ -44,7 +44,7 @@ def is_lack_of_memory(error: BaseException) -> bool:
         isinstance(cause, MemoryError)
         or getattr(cause, "errno", None) == errno.ENOMEM
         or (isinstance(cause, RuntimeError | ImportError | OSError) and re.search(_NO_MEMORY, str(cause)))
-        for cause in error_chain(error)
+        for cause in _error_chain(error)
     )
 
 
@@ -58,7 +58,7 @@ def interruptible() -> Iterator[None]:
     try:
         yield
     except (SystemExit, SystemError) as error:
-        for cause in error_chain(error):
+        for cause in _error_chain(error):
             if isinstance(cause, KeyboardInterrupt):
                 if handler is not None and threading.current_thread() is threading.main_thread():
                     signal.signal(signal.SIGINT, handler)
