@@ -1,68 +1,76 @@
-"""Keeping a saved model's classes alive while it trains on rows that lack them.
+"""Pseudo-rehearsal: keeps a warm-started model from forgetting the classes that its new training rows lack.
 
-Without rows of its own, a class is forgotten within an epoch. So each batch gets stand-ins: copies of its texts in
-which all but the commonest words give way to words that the saved model took for that class.
+Without rows of its own, a class is forgotten within an epoch. So each batch gets synthetic rows: copies of its texts in
+which all but the most frequent words are replaced by words that the saved model associates with an absent class.
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lightning_swem.modeling.networks import Classifier
 from lightning_swem.modeling.words import whole_words
 
-_WORDS, _WORDS_AT_ONCE = 20_000, 512  # the first ids, which are the commonest words
-_MOST_WEIGHTS = 1 << 24
-_COMMON_WORDS = 50
-_MOST_COPIES = 2  # of each row
+_MAX_WORDS = 20_000  # are sampled from: the first ids, which are the most frequent words
+_MAX_TABLE_SIZE = 1 << 24  # words times absent classes
+_BATCH_WORDS = 512
+_KEPT_WORDS = 50  # the most frequent, which are never replaced
+_MAX_COPIES = 2  # of each row
 _SHARPNESS = 0.5  # a lone word's logits overstate how much it says
 
 
 class Rehearsal:
-    """Makes the stand-ins.
+    """Makes the synthetic rows.
 
     Args:
-        model: The saved one, before it has grown.
-        absent: The indices of its classes that have no rows.
-        present: How many classes have.
+        model: The saved model, before it gains new words or classes.
+        absent: The indices of its classes that have no training rows.
+        present: The number of classes that have some.
     """
 
-    def __init__(self, model: Any, absent: list[int], present: int) -> None:
+    def __init__(self, model: Classifier, absent: list[int], present: int) -> None:
         self._config = model.config
-        count = max(2, min(_WORDS, model.config.vocab_size, _MOST_WEIGHTS // len(absent)))
-        self._absent, self._copies = torch.tensor(absent), min(_MOST_COPIES, len(absent) / max(present, 1))
-        leanings, was_training = [], model.training
+        self._absent = torch.tensor(absent)
+        self._copies = min(_MAX_COPIES, len(absent) / max(present, 1))
+        words = torch.arange(max(2, min(_MAX_WORDS, model.config.vocab_size, _MAX_TABLE_SIZE // len(absent))))
+        log_probabilities = []
+        was_training = model.training
+        model.eval()
         with torch.no_grad():
-            for words in torch.arange(count).split(_WORDS_AT_ONCE):
-                logits = torch.stack(model.eval().channels(words, torch.arange(len(words) + 1))).sum(0)
-                leanings.append((_SHARPNESS * logits).log_softmax(1)[:, absent])
+            for batch in words.split(_BATCH_WORDS):  # each word is a text
+                logits = torch.stack(model.channels(batch, torch.arange(len(batch) + 1))).sum(0)
+                log_probabilities.append((_SHARPNESS * logits).log_softmax(1)[:, absent])
         model.train(was_training)
-        odds = torch.cat(leanings).T.exp() / (torch.arange(count) + 10)  # by Zipf's law; (absent, words)
-        self._common = min(_COMMON_WORDS, (model.config.first_byte_id or count) // 8)
-        odds[:, : self._common] = 0
-        if (first_byte := model.config.first_byte_id) is not None:
-            odds[:, first_byte : first_byte + 256] = 0
-        # Class i's cumulative shares run from i to i + 1, so that one search serves all classes.
-        shares = (odds.double() + 1e-30).cumsum(1)
-        self._shares = shares / shares[:, -1:] + torch.arange(len(absent))[:, None]
 
-    def extend(self, ids: Tensor, offsets: Tensor, labels: Tensor, weights: Tensor | None) -> tuple[Any, ...]:
-        """A ragged batch, with stand-ins after its own rows."""
-        if not len(labels):
+        # (absent, words): P(class | word) times P(word), which Zipf's law gives from the word's rank.
+        weights = torch.cat(log_probabilities).T.exp() / (words + 10)
+        first_byte = model.config.first_byte_id
+        self._kept_words = min(_KEPT_WORDS, (first_byte or len(words)) // 8)
+        weights[:, : self._kept_words] = 0
+        if first_byte is not None:
+            weights[:, first_byte : first_byte + 256] = 0
+        # Class i's cumulative distribution runs from i to i + 1, so that one search serves all classes.
+        cumulative = (weights.double() + 1e-30).cumsum(1)
+        self._cumulative = cumulative / cumulative[:, -1:] + torch.arange(len(absent))[:, None]
+
+    def extend(self, ids: Tensor, offsets: Tensor, labels: Tensor, weights: Tensor | None) -> tuple:
+        """Return the same four parts of a ragged batch, with synthetic rows after its own."""
+        size = len(labels)
+        if not size:
             return ids, offsets, labels, weights
-        rows = torch.arange(round(self._copies * len(labels) + 0.49)) % len(labels)
-        own_words, word_offsets = whole_words(self._config, ids.cpu().long(), offsets.cpu().long())
-        classes, lengths = torch.randint(len(self._absent), rows.shape), word_offsets.diff()[rows]
-        copied = own_words.repeat(len(rows) // len(labels) + 1)[: int(lengths.sum())]
+        rows = torch.arange(round(self._copies * size + 0.49)) % size  # those to copy
+        word_ids, word_offsets = whole_words(self._config, ids.cpu().long(), offsets.cpu().long())
+        lengths = word_offsets.diff()[rows]
+        copied = word_ids.repeat(len(rows) // size + 1)[: int(lengths.sum())]
+        classes = torch.randint(len(self._absent), rows.shape)
         draws = classes.repeat_interleave(lengths) + torch.rand(len(copied), dtype=torch.float64)
-        words = torch.searchsorted(self._shares.flatten(), draws) % self._shares.shape[1]
-        is_common = (copied < self._common) & (copied != self._config.unknown_id)
+        sampled = torch.searchsorted(self._cumulative.flatten(), draws) % self._cumulative.shape[1]
+        is_kept = (copied < self._kept_words) & (copied != self._config.unknown_id)
         targets = self._absent[classes]
         if labels.dim() == 2:
             targets = functional.one_hot(targets, labels.shape[1])
         return (
-            torch.cat([ids, torch.where(is_common, copied, words).to(ids)]),
+            torch.cat([ids, copied.where(is_kept, sampled).to(ids)]),
             torch.cat([offsets, offsets[-1] + lengths.cumsum(0).to(offsets)]),
             torch.cat([labels, targets.to(labels)]),
             None if weights is None else functional.pad(weights, (0, len(rows)), value=1.0),
