@@ -8,31 +8,30 @@ from pathlib import Path
 from lightning_swem.cli.training import parse
 from lightning_swem.cli.writing import say
 from lightning_swem.config.options import numbers, whole_numbers
+from lightning_swem.core.launch import is_first_process
 from lightning_swem.core.options import CHOICES
 from lightning_swem.runs.settings import DELIVERY
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.usage = "%(prog)s NAME DATA [options]"
-    parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help=", ".join(CHOICES["study"]))
+    parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help="%(choices)s")
     parser.add_argument("data", metavar="DATA", help="any data that `train` takes, or a recipe's name or file")
     parser.add_argument("--output", metavar="DIR", default="out", help="for NAME.json, .md and .png (default: out)")
     parser.add_argument("--seeds", type=int, metavar="N", default=3, help="runs of each model (default: 3)")
-    models = "swem-aver, swem-max, swem-concat, swem-hier, swem (the default), cnn, lstm, vlae, avg-small, avg-large"
-    parser.add_argument("--encoders", metavar="NAME,NAME", help=f"for compare, low-data and convergence: {models}")
+    parser.add_argument(
+        "--encoders",
+        metavar="NAME,NAME",
+        help="for compare, low-data and convergence: "
+        "swem-aver, swem-max, swem-concat, swem-hier, swem (the default), cnn, lstm, vlae, avg-small, avg-large",
+    )
     parser.add_argument("--fractions", type=numbers, metavar="X,X", help="for low-data (default: 0.001 to 1)")
     parser.add_argument("--dimensions", type=whole_numbers, metavar="N,N", help="for dimensions (default: 3 to 1000)")
     parsed, given = parse(parser, arguments, without=["folds", "refit", "teacher", "classes", *DELIVERY])
-    own = {name: getattr(parsed, name) for name in ("output", "seeds", "encoders", "fractions", "dimensions")}
 
     from lightning_swem.studies.study import describe, study
 
-    lines: list[str] = []
-
-    def announce(line: str) -> None:
-        lines.append(line)
-        say(line, sys.stderr)
-
-    result = study(parsed.name, parsed.data, announce=announce, **own, **given)
-    if lines:  # only the first rank announces
+    # Each argument has the name of a parameter or option of `study`, which ignores those that are None.
+    result = study(**vars(parsed) | given, announce=lambda line: say(line, sys.stderr))
+    if is_first_process():
         say(f"{describe(result)}\n\nSaved to {Path(parsed.output, parsed.name)}.json, .md and .png")

@@ -1,1 +1,1 @@
-"""The SWEM paper's analyses, on any data. Each has `measure`, to JSON values, and `describe` and `draw`, from them."""
+"""The analyses of the SWEM and VLAE papers, on any data."""

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from lightning_swem import TextDataModule, study
-from lightning_swem.studies.word_order import ShuffledCorpus
+from lightning_swem.studies.swem import ShuffledCorpus
 from tests.helpers import REVIEWS, read_json, toy_pairs, write_jsonl
 
 SMALL = {"embedding_dim": 8, "head_width": 16}

@@ -6,8 +6,7 @@ from scipy.spatial.distance import cosine
 from sklearn.metrics import f1_score, silhouette_score
 
 from lightning_swem import study
-from lightning_swem.studies.information_loss import divergences
-from lightning_swem.studies.significance import describe_test, macro_f1, paired_bootstrap
+from lightning_swem.studies.vlae import describe_test, divergences, macro_f1, paired_bootstrap
 from lightning_swem.text.ragged import Ragged
 from tests.helpers import LABELS, TEXTS, toy_vectors, write_vectors
 from tests.modeling.test_vlae import topic_vectors
@@ -31,7 +30,7 @@ def test_the_bootstrap_agrees_with_the_normal_approximation_and_needs_the_pairin
     truths = np.arange(2000) % 2
     good, fair = truths.copy(), truths.copy()
     good[:420], fair[20:460] = 1 - truths[:420], 1 - truths[20:460]  # they share 400 errors; 20 and 40 are their own
-    assert macro_f1(truths, good) == pytest.approx(f1_score(truths, good, average="macro"))
+    assert macro_f1((truths, good), np.arange(2000)) == pytest.approx(f1_score(truths, good, average="macro"))
     test = paired_bootstrap({"poor": [(truths, 1 - truths)], "fair": [(truths, fair)], "good": [(truths, good)]})
     error = (20 + 40) ** 0.5 / 2000  # unpaired, it would be over three times that
     assert (test["systems"], test["lead"]) == (["good", "fair"], pytest.approx(0.01))
@@ -74,7 +73,11 @@ def test_convergence_gives_avg_large_the_width_of_vlae_and_tests_the_top_two(tmp
     vectors = write_vectors(tmp_path / "vectors.txt", toy_vectors())
     result = study("convergence", SPLITS, output=tmp_path, seeds=1, vectors=vectors, code_size=2, epochs=4, **SMALL)
     encoders = result["encoders"]
-    assert {name: its["features"] for name, its in encoders.items()} == {"avg-small": 6, "avg-large": 12, "vlae": 12}
+    assert {name: encoder["features"] for name, encoder in encoders.items()} == {
+        "avg-small": 6,
+        "avg-large": 12,
+        "vlae": 12,
+    }
     for encoder in encoders.values():
         (run,) = encoder["runs"]
         scores = [point["macro_f1"] for point in run["curve"]]
