@@ -1,1 +1,1 @@
-"""Having a larger model label the texts that have no labels, for ours to learn from."""
+"""Knowledge distillation and self-training: a teacher pseudo-labels unlabelled texts, and our model trains on them."""

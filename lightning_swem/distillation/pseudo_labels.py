@@ -1,11 +1,10 @@
-"""From the user's rows and a teacher, the rows that our model learns from."""
+"""Chooses the texts for a teacher to pseudo-label, and adds them to the user's labelled rows."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,13 @@ from lightning_swem.core.notices import notice
 from lightning_swem.core.options import class_names
 from lightning_swem.data.repeats import first_equals
 from lightning_swem.data.splits import Split
-from lightning_swem.distillation.teachers import Borrowed, Entailment, Scorer, Teacher, teacher_for
+from lightning_swem.distillation.teachers import (
+    EntailmentTeacher,
+    NaiveBayesTeacher,
+    Teacher,
+    choose_teacher,
+    subsample,
+)
 from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.pretrained.vector_models import model_vectors
 from lightning_swem.tasks import Task
@@ -24,146 +29,189 @@ from lightning_swem.tasks.labels import ClassIndex
 from lightning_swem.text.rules import DEFAULT_RULES
 from lightning_swem.text.vectors import WordVectors
 
-_WORD_STARTS, _WIDTH = ("Ġ", "▁"), 128  # the principal components after those add nothing
-_MOST_ROWS_A_CLASS, _LEAST_TEXTS_A_ROW = 100, 2
-_FEWEST_TEXTS, _TEXTS_COUNTED = 500, 50_000
-_LOGITS_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 1 << 17, 2048
+Splits = dict[str, Split]
+
+_WORD_START_MARKS = ("Ġ", "▁")  # byte-level BPE's and SentencePiece's
+_VECTOR_WIDTH = 128  # later principal components add nothing
+_BATCH_LOGITS = 1 << 17
+_MIN_BATCH_ROWS = 2048
+# Self-training without a transformer has been found to help only within these limits.
+_MAX_ROWS_PER_CLASS = 100
+_MIN_TEXTS_PER_ROW = 2
+_MIN_TEXTS = 500
+_MAX_TEXTS = 50_000  # any more are left out
 
 
 @dataclass
 class PseudoLabeller:
-    teacher: Teacher
-    texts: Split | None  # those to label after any of the user's rows; None if they are labelled already
+    """A teacher, and the texts that it pseudo-labels once it has been fitted to the training rows."""
 
-    @property
-    def model(self) -> Transformer | None:
-        return self.teacher.model if isinstance(self.teacher, Borrowed) else None
+    teacher: Teacher
+    texts: Split | None  # None if the user has no labelled training rows, so that all are pseudo-labelled already
+    model: Transformer | None = None  # None under self-training
 
     @property
     def name(self) -> str | None:
         return self.model.name if self.model else None
 
     def rows_after(self, rows: Split) -> Split:
+        """Return these labelled rows, followed by the texts as a teacher fitted to only these rows labels them."""
         if not self.texts:
             return rows
-        taught = self.labelled(self.texts, self.scorer_after(rows))
-        return rows + (taught if rows.groups is None else replace(taught, groups=[""] * len(taught)))
+        added = self.pseudo_label(self.texts, rows)
+        if rows.groups is not None:
+            added = replace(added, groups=[""] * len(added))
+        return rows + added
+
+    def scorer_after(self, rows: Split) -> Callable[[Split], np.ndarray]:
+        """Fit the teacher to these training rows, unless it labelled them itself, and return its `predict_logits`."""
+        return self.teacher.fit(None if self.texts is None else rows).predict_logits
+
+    def pseudo_label(self, texts: Split, training_rows: Split) -> Split:
+        task = self.teacher.task
+        classes = self.teacher.classes
+        predict_logits = self.scorer_after(training_rows)
+        results = (
+            result for batch in self.parts(texts) for result in task.from_teacher(predict_logits(batch), classes)
+        )
+        labels, soft_labels = map(list, zip(*results, strict=True))
+        if not task.has_classes:  # a regression's output is named after its label column
+            texts = replace(texts, columns={**texts.columns, "label": list(map(str, classes))})
+        return replace(texts, labels=labels, soft_labels=soft_labels, task=task, declared_classes=classes)
+
+    def parts(self, texts: Split) -> Iterator[Split]:
+        """Yield the texts in batches, so that memory does not grow with their number."""
+        size = max(_MIN_BATCH_ROWS, _BATCH_LOGITS // max(len(self.teacher.classes), 4))
+        rows = range(len(texts))
+        return (texts.take(rows[start : start + size]) for start in rows[::size])
 
     def vectors(self) -> WordVectors | None:
-        """Those of its whole words. Our own tokenizer is faster than the teacher's, and spells the others out."""
-        if self.model is None or self.model.config.model_type == MODEL_TYPE or isinstance(self.teacher, Entailment):
+        """Distil the teacher into vectors of whole words, for a student that keeps our own, faster tokenizer."""
+        if not self.model or self.model.config.model_type == MODEL_TYPE or isinstance(self.teacher, EntailmentTeacher):
             return None  # these make little of a lone word
         try:
             vectors = model_vectors(self.model.folder, self.name)
-        except InputError:  # nobody asked for them, and they need more than teaching does, such as a fast tokenizer
+        except InputError:  # nobody asked for them, and they need more than labelling does, such as a fast tokenizer
             notice(f"{self.name} cannot be distilled into word vectors, so the student starts without them.")
             return None
-        # Of a word's two tokens, the one that follows a space counts.
-        rows = sorted(range(len(vectors.words)), key=lambda row: not vectors.words[row].startswith(_WORD_STARTS))
-        words = [vectors.words[row].lstrip("".join(_WORD_STARTS)) for row in rows]
-        return WordVectors(words, vectors.table[rows, :_WIDTH])
-
-    def scorer_after(self, rows: Split) -> Scorer:
-        return self.teacher.knowing(None if self.texts is None else rows)
-
-    def labelled(self, texts: Split, scorer: Scorer) -> Split:
-        task, classes = self.teacher.task, self.teacher.classes
-        answers = (answer for part in self.parts(texts) for answer in task.from_teacher(scorer(part), classes))
-        labels, soft_labels = map(list, zip(*answers, strict=True))
-        columns = {**texts.columns, **({} if task.has_classes else {"label": list(map(str, classes))})}
-        return replace(
-            texts, labels=labels, soft_labels=soft_labels, task=task, declared_classes=classes, columns=columns
-        )
-
-    def parts(self, texts: Split) -> Iterator[Split]:
-        """So that memory does not grow with the texts."""
-        size = max(_FEWEST_ROWS_AT_ONCE, _LOGITS_AT_ONCE // max(len(self.teacher.classes), 4))
-        return (texts.take(np.arange(start, min(start + size, len(texts)))) for start in range(0, len(texts), size))
+        # A word may have two tokens. The one that follows a space comes first, and so wins.
+        rows = np.argsort([not word.startswith(_WORD_START_MARKS) for word in vectors.words], kind="stable")
+        words = [vectors.words[row].lstrip("".join(_WORD_START_MARKS)) for row in rows]
+        return WordVectors(words, vectors.table[rows, :_VECTOR_WIDTH])
 
 
-def with_teacher(
-    splits: dict[str, Split],
+def prepare_distillation(
+    splits: Splits,
     source: str | os.PathLike[str],
-    named: str | Sequence[Label] | None,
+    named_classes: str | Sequence[Label] | None,
     task: Task | None,
-    accelerator: Any = "cpu",
-) -> tuple[dict[str, Split], PseudoLabeller]:
-    """The labelled splits, and what adds to their training rows. If there are none, the teacher's take their place."""
+    accelerator: object = "cpu",
+) -> tuple[Splits, PseudoLabeller]:
+    """Load the teacher at `source`. Return the labelled splits, and the labeller that adds to their training rows.
+
+    If the user has no labelled training rows, the teacher's pseudo-labelled ones take their place at once.
+    """
+    train = splits.get("train")
+    no_texts = "The teacher has no texts to label"
+    if train is None or (train.labels is None and train.expects_labels):
+        problem = None if train is None else train.why_unlabelled
+        raise InputError(problem or f"{no_texts}; give them with --unlabeled (unlabeled=).")
     labelled = {name: split for name, split in splits.items() if split.labels is not None}
-    own, first = labelled.get("train"), next(iter(labelled.values()), None)
-    if "train" not in splits or (own is None and splits["train"].expects_labels):
-        problem = splits["train"].why_unlabelled if "train" in splits else None
-        raise InputError(problem or "The teacher has no texts to label; give them with --unlabeled (unlabeled=).")
-    task, classes = first.task if first else task, _classes(first, class_names(named))
-    piles = [splits["train"] if own is None else own.unlabelled, splits.get("unlabeled")]
-    texts = _new_texts([pile for pile in piles if pile], list(labelled.values()), splits["train"])
-    if own is None and not texts:
-        raise InputError(f"The teacher has no texts to label: those of {texts.name} are empty, or have labels.")
+    has_rows = "train" in labelled
+    first = next(iter(labelled.values()), None)
+    classes = _resolve_classes(first, class_names(named_classes))
+
+    sources = filter(None, [train.unlabelled if has_rows else train, splits.get("unlabeled")])
+    texts = _new_texts(list(sources) or [train.take([])], list(labelled.values()))
     if not texts:
-        notice("The teacher has no texts to label, so it gives only its word vectors; add some with --unlabeled.")
-    seen = texts if own is None else _bare(own) + texts
+        if not has_rows:
+            raise InputError(f"{no_texts}: those of {texts.name} are empty, or have labels.")
+        notice(f"{no_texts}, so it gives only its word vectors; add some with --unlabeled.")
     model = Transformer(source, accelerator)
-    teacher = teacher_for(model, seen, task, classes, is_named=named is not None, has_rows=bool(own), labelled=first)
-    if own is not None:
-        return labelled | {"train": replace(own, declared_classes=teacher.classes)}, PseudoLabeller(teacher, texts)
-    labeller = PseudoLabeller(teacher, None)
-    taught = labeller.labelled(texts, teacher.knowing(None))
-    if len(labels := set(taught.require_labels())) < 2:
-        problem = f"{labeller.name} gives every text of {texts.name} the label {listing(labels)}"
-        raise InputError(f"{problem}; there is nothing to learn.")
-    return labelled | {"train": taught}, labeller
+    teacher = choose_teacher(
+        model,
+        _without_labels(train) + texts if has_rows else texts,
+        first.task if first else task,
+        classes,
+        has_named_classes=named_classes is not None,
+        has_training_rows=bool(labelled.get("train")),
+        labelled=first,
+    )
+    if has_rows:
+        labelled["train"] = replace(train, declared_classes=teacher.classes)
+        return labelled, PseudoLabeller(teacher, texts, model)
+    labeller = PseudoLabeller(teacher, None, model)
+    labelled["train"] = labeller.pseudo_label(texts, train)
+    labels = set(labelled["train"].require_labels())
+    if len(labels) < 2:
+        raise InputError(
+            f"{model.name} gives every text of {texts.name} the label {listing(labels)}; there is nothing to learn."
+        )
+    return labelled, labeller
 
 
-def without_teacher(splits: dict[str, Split]) -> tuple[dict[str, Split], PseudoLabeller | None]:
-    """The same for the unlabeled split, by its words' counts, in the cases where that has been found to help."""
-    labelled = {name: split for name, split in splits.items() if name != "unlabeled"}
-    if (own := labelled.get("train")) is None or own.labels is None or "unlabeled" not in splits:
+def prepare_self_training(splits: Splits) -> tuple[Splits, PseudoLabeller | None]:
+    """Return the labelled splits and, where that is known to help, a naive-Bayes labeller of the unlabeled one."""
+    train = splits.get("train")
+    if train is None or train.labels is None or "unlabeled" not in splits:
         return splits, None
-    if not own.task.is_exclusive or own.pairs is not None:
-        return _unused(labelled, "on single texts with one label each")
-    if len(own) > _MOST_ROWS_A_CLASS * len(classes := own.classes()):
-        return _unused(labelled, f"with up to {_MOST_ROWS_A_CLASS} labelled rows a class")
-    texts = _new_texts([splits["unlabeled"]], [its for its in labelled.values() if its.pairs is None], own)
-    if len(texts) < max(_LEAST_TEXTS_A_ROW * len(own), _FEWEST_TEXTS):
-        return _unused(labelled, f"if they are {_FEWEST_TEXTS} or more, and {_LEAST_TEXTS_A_ROW} for each labelled row")
-    from lightning_swem.distillation.counts import WordCounts  # scikit-learn is slow to import
-
-    texts = texts.take(np.arange(0, len(texts), 1 + len(texts) // _TEXTS_COUNTED))
-    return labelled, PseudoLabeller(WordCounts(own.task, classes, texts), texts)
-
-
-def _unused(splits: dict[str, Split], condition: str) -> tuple[dict[str, Split], None]:
+    labelled = dict(splits)
+    unlabelled = labelled.pop("unlabeled")
+    if not train.task.is_exclusive or train.pairs is not None:
+        condition = "on single texts with one label each"
+    elif len(train) > _MAX_ROWS_PER_CLASS * len(train.classes()):
+        condition = f"with up to {_MAX_ROWS_PER_CLASS} labelled rows a class"
+    else:
+        texts = _new_texts([unlabelled], [split for split in labelled.values() if split.pairs is None])
+        if len(texts) >= max(_MIN_TEXTS_PER_ROW * len(train), _MIN_TEXTS):
+            texts = subsample(texts, _MAX_TEXTS)
+            return labelled, PseudoLabeller(NaiveBayesTeacher(train.task, train.classes(), texts), texts)
+        condition = f"if they are {_MIN_TEXTS} or more, and {_MIN_TEXTS_PER_ROW} for each labelled row"
     notice(f"The unlabelled texts are not used: without --teacher, they help only {condition}.")
-    return splits, None
+    return labelled, None
 
 
-def _classes(rows: Split | None, named: list[Label] | None) -> list[Label] | None:
+def _resolve_classes(rows: Split | None, named: list[Label] | None) -> list[Label] | None:
+    """Return the classes in the order that the user named them, and spelled as in the rows if those have them all."""
     if rows is None or named is None:
-        return named or (rows.classes() if rows else None)
+        return rows.classes() if rows else named
     if not rows.task.has_classes:
         raise InputError(f"The labels of {rows.name} are numbers to predict, so there are no --classes to name.")
-    index, found = ClassIndex(named), rows.classes(at_least=0)
-    places = {index[label]: label for label in found}
+    index = ClassIndex(named)
+    found = rows.classes(at_least=0)
+    spellings = {index[label]: label for label in found}
     if index.unseen:
-        ours, theirs = listing(named, len(named)), listing(found, len(found))
-        raise InputError(f"--classes names {ours}, but the classes of {rows.name} are {theirs}.")
-    return [places[place] for place in range(len(named))] if len(places) == len(named) else named
+        raise InputError(
+            f"--classes names {listing(named, len(named))}, "
+            f"but the classes of {rows.name} are {listing(found, len(found))}."
+        )
+    return [spellings[place] for place in sorted(spellings)] if len(spellings) == len(named) else named
 
 
-def _bare(rows: Split) -> Split:
+def _without_labels(rows: Split) -> Split:
     return Split(rows.name, rows.texts, None, rows.pairs, columns=rows.columns)
 
 
-def _new_texts(piles: list[Split], labelled: list[Split], like: Split) -> Split:
-    """Each once. One that a labelled row has too would be taught against its label, or make its score too good."""
-    if not piles:
-        return _bare(like).take([])
-    texts = reduce(add, map(_bare, piles))
-    every = reduce(add, [*map(_bare, labelled), texts])
-    rows = np.arange(len(every) - len(texts), len(every))
-    is_new = first_equals(every, DEFAULT_RULES)[rows] == rows
-    is_new &= np.fromiter((bool(text.strip()) for text in texts.texts), bool, len(texts))
-    if not is_new.all():
-        counts = f"{len(texts) - is_new.sum():,} of the {len(texts):,} unlabelled texts"
-        notice(f"{counts} are empty, or repeat each other or a labelled row, so they are left out.")
-    return texts.take(np.flatnonzero(is_new))
+def _new_texts(unlabelled: list[Split], labelled: list[Split]) -> Split:
+    """Join the unlabelled texts, leaving out blanks, repeats, and any that a labelled row has too.
+
+    A pseudo-label for such a row could contradict its real label, or make its score too good.
+    """
+    texts = reduce(add, map(_without_labels, unlabelled))
+    if not texts:
+        return texts
+    combined = reduce(add, [*map(_without_labels, labelled), texts])
+    rows = np.arange(len(combined) - len(texts), len(combined))
+    is_new = first_equals(combined, DEFAULT_RULES)[rows] == rows
+    is_new &= [bool(text.strip()) for text in texts.texts]
+    kept = texts.take(np.flatnonzero(is_new))
+    if len(kept) < len(texts):
+        notice(
+            f"{len(texts) - len(kept):,} of the {len(texts):,} unlabelled texts are empty, "
+            "or repeat each other or a labelled row, so they are left out."
+        )
+    return kept
+
+
+with_teacher = prepare_distillation  # SHIM
+without_teacher = prepare_self_training  # SHIM

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule, train
-from lightning_swem.distillation.counts import WordCounts
+from lightning_swem.distillation.teachers import NaiveBayesTeacher
 from tests.helpers import LABELS, TEXTS, quiet_trainer, read_json
 
 BRIEFLY = {"epochs": 3, "batch_size": 32}
@@ -64,11 +64,11 @@ def test_unlabelled_texts_teach_the_words_that_the_labelled_rows_lack(tmp_path, 
 
 
 def test_they_are_set_aside_if_they_do_harm(monkeypatch, caplog):
-    knowing = WordCounts.knowing
-    monkeypatch.setattr(WordCounts, "knowing", lambda self, rows: lambda texts: -knowing(self, rows)(texts))
+    predict_logits = NaiveBayesTeacher.predict_logits
+    monkeypatch.setattr(NaiveBayesTeacher, "predict_logits", lambda self, texts: -predict_logits(self, texts))
     few, pile = topics(240, 0), topics(900, 1)["text"]
     models = [
-        SWEMClassifier(unlabeled=its, refit=False, **BRIEFLY).fit(few["text"], few["label"]) for its in (pile, None)
+        SWEMClassifier(unlabeled=texts, refit=False, **BRIEFLY).fit(few["text"], few["label"]) for texts in (pile, None)
     ]
     assert "so they are set aside" in caplog.text
     np.testing.assert_array_equal(*(model.predict_proba(pile) for model in models))

@@ -36,7 +36,7 @@ ARCHITECTURES = {
 }
 
 
-def as_questions(texts):
+def as_inputs(texts):
     return [(text,) for text in texts]
 
 
@@ -78,7 +78,7 @@ def with_dense(teachers, folder):
 @pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken", "max", "weightedmean", ("mean", "max")], ids=str)
 def test_an_encoders_pooling(pooling, teachers, tmp_path):
     reference = encoder(teachers, tmp_path / "model", modules.Pooling(16, pooling))
-    found = Transformer(tmp_path / "model")(as_questions(SAMPLE))
+    found = Transformer(tmp_path / "model")(as_inputs(SAMPLE))
     np.testing.assert_allclose(found, reference.encode(SAMPLE), atol=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_an_encoders_pooling(pooling, teachers, tmp_path):
 def test_an_encoders_default_prompt(include_prompt, teachers, tmp_path):
     pooling = modules.Pooling(16, "mean", include_prompt=include_prompt)
     reference = encoder(teachers, tmp_path / "model", pooling, prompts={"a": "so rude: "}, default_prompt_name="a")
-    found = Transformer(tmp_path / "model")(as_questions(SAMPLE))
+    found = Transformer(tmp_path / "model")(as_inputs(SAMPLE))
     np.testing.assert_allclose(found, reference.encode(SAMPLE), atol=1e-4)
     assert not np.allclose(found, reference.encode(SAMPLE, prompt=""), atol=1e-3)
 
@@ -95,15 +95,15 @@ def test_an_encoders_dense_module_comes_from_the_hub_too(teachers, hub, tmp_path
     reference, folder = with_dense(teachers, tmp_path / "model"), tmp_path / "model"
     files = [path for path in folder.rglob("*") if path.is_file()]
     hub.repos["them/dense"] = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-    np.testing.assert_allclose(Transformer("them/dense")(as_questions(SAMPLE)), reference.encode(SAMPLE), atol=1e-4)
+    np.testing.assert_allclose(Transformer("them/dense")(as_inputs(SAMPLE)), reference.encode(SAMPLE), atol=1e-4)
 
 
 def test_a_changed_module_is_asked_again(teachers, tmp_path):
     with_dense(teachers, folder := tmp_path / "model")
-    before = Transformer(folder)(as_questions(SAMPLE))
+    before = Transformer(folder)(as_inputs(SAMPLE))
     path = folder / "2_Dense" / "model.safetensors"
     save_file({name: -weight for name, weight in load_file(path).items()}, path)
-    np.testing.assert_allclose(Transformer(folder)(as_questions(SAMPLE)), -before, atol=1e-5)
+    np.testing.assert_allclose(Transformer(folder)(as_inputs(SAMPLE)), -before, atol=1e-5)
 
 
 def test_no_module_runs_code_or_a_pickle(teachers, tmp_path):
@@ -112,7 +112,7 @@ def test_no_module_runs_code_or_a_pickle(teachers, tmp_path):
     torch.save(load_file(weights), weights.with_name("pytorch_model.bin"))
     weights.rename(tmp_path / "aside")
     with pytest.raises(InputError, match=r"its 2_Dense has no model\.safetensors"):
-        Transformer(folder)(as_questions(SAMPLE))
+        Transformer(folder)(as_inputs(SAMPLE))
 
     (tmp_path / "aside").rename(weights)
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
@@ -120,7 +120,7 @@ def test_no_module_runs_code_or_a_pickle(teachers, tmp_path):
     listed[-1]["type"] = "custom.Module"
     (folder / "modules.json").write_text(json.dumps(listed))
     with pytest.raises(InputError, match="it needs code of its own"):
-        Transformer(folder)(as_questions(SAMPLE))
+        Transformer(folder)(as_inputs(SAMPLE))
     assert not (tmp_path / "ran").exists()
 
 
@@ -129,11 +129,11 @@ def test_an_encoder_may_lack_only_its_pooler(teachers, tmp_path):
     weights = load_file(path := folder / "model.safetensors")
     weights = {name: weight.clone() for name, weight in weights.items() if not name.startswith("pooler.")}
     save_file(weights, path)
-    assert Transformer(folder)(as_questions(SAMPLE)).shape == (12, 16)
+    assert Transformer(folder)(as_inputs(SAMPLE)).shape == (12, 16)
     del weights["encoder.layer.0.output.dense.weight"]
     save_file(weights, path)
     with pytest.raises(InputError, match=r"its weights lack 'encoder\.layer\.0\.output"):
-        Transformer(folder)(as_questions(SAMPLE))
+        Transformer(folder)(as_inputs(SAMPLE))
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
@@ -141,8 +141,8 @@ def test_a_classifier_on_short_and_long_texts(model_type, tmp_path, caplog):
     config, limit = ARCHITECTURES[model_type]
     folder, texts = tiny(model_type, tmp_path / "model", **config), [LONG, *SAMPLE]
     expected = pipelines_scores(folder, texts, function_to_apply="none", max_length=limit)
-    np.testing.assert_allclose(Transformer(folder)(as_questions(texts)), expected, atol=1e-4)
-    assert ("1 of 13 texts were cut" in caplog.text) == (model_type != "xlnet")
+    np.testing.assert_allclose(Transformer(folder)(as_inputs(texts)), expected, atol=1e-4)
+    assert ("1 of 13 texts were truncated" in caplog.text) == (model_type != "xlnet")
 
 
 @pytest.mark.parametrize("model_type", ["camembert", "xlnet"])
@@ -152,20 +152,20 @@ def test_an_encoder_on_short_and_long_texts(model_type, tmp_path):
     reference = SentenceTransformer(str(folder), device="cpu")
     reference.max_seq_length = limit
     expected = reference.encode(texts, batch_size=1)
-    np.testing.assert_allclose(Transformer(folder)(as_questions(texts)), expected, atol=1e-4)
+    np.testing.assert_allclose(Transformer(folder)(as_inputs(texts)), expected, atol=1e-4)
 
 
 def test_bart_on_texts_that_spell_its_end_token(tmp_path):
     sizes = {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
     folder, texts = tiny("bart", tmp_path / "model", eos_token_id=3, **sizes), ["so [SEP] rude", *SAMPLE]
     expected = pipelines_scores(folder, texts, function_to_apply="none")
-    np.testing.assert_allclose(Transformer(folder)(as_questions(texts)), expected, atol=1e-4)
+    np.testing.assert_allclose(Transformer(folder)(as_inputs(texts)), expected, atol=1e-4)
 
 
 def test_a_t5_encoder(tmp_path):
     folder = tiny("t5", tmp_path / "model", transformers.AutoModelForTextEncoding, d_ff=16, d_kv=8)
     expected = SentenceTransformer(str(folder), device="cpu").encode([LONG, *SAMPLE])
-    np.testing.assert_allclose(Transformer(folder)(as_questions([LONG, *SAMPLE])), expected, atol=1e-4)
+    np.testing.assert_allclose(Transformer(folder)(as_inputs([LONG, *SAMPLE])), expected, atol=1e-4)
     assert train(PILE, teacher=folder, classes="food,staff", epochs=1, refit=False).labels == ["food", "staff"]
 
 
@@ -181,8 +181,8 @@ def test_a_python_tokenizer(hub, tmp_path, caplog):
     assert not reference.tokenizer.is_fast
 
     hub.repos["them/bertweet"] = contents(folder)
-    np.testing.assert_allclose(Transformer("them/bertweet")(as_questions(texts)), reference.encode(texts), atol=1e-4)
-    assert "1 of 13 texts were cut" in caplog.text
+    np.testing.assert_allclose(Transformer("them/bertweet")(as_inputs(texts)), reference.encode(texts), atol=1e-4)
+    assert "1 of 13 texts were truncated" in caplog.text
     assert train(PILE, teacher=folder, classes="food,staff", epochs=1, refit=False).labels == ["food", "staff"]
     assert "the student starts without them" in caplog.text
 
@@ -193,7 +193,7 @@ def one_output(folder, name="LABEL_0", **config):
     return save(model, folder)
 
 
-def taught(teacher, labels=None, pile=PILE, **options):
+def pseudo_labelled(teacher, labels=None, pile=PILE, **options):
     """The rows that the teacher has labelled, beside any of the user's."""
     rows = None
     if labels:
@@ -209,7 +209,7 @@ def taught(teacher, labels=None, pile=PILE, **options):
 def test_one_output_teaches_the_pipelines_score(problem_type, labels, tmp_path):
     folder = one_output(tmp_path / "model", problem_type=problem_type)
     expected = pipelines_scores(folder, PILE)[:, 0]
-    np.testing.assert_allclose(taught(folder, labels, task="regression").labels, expected, atol=1e-5)
+    np.testing.assert_allclose(pseudo_labelled(folder, labels, task="regression").labels, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_one_output_teaches_the_pipelines_score(problem_type, labels, tmp_path):
 )
 def test_one_output_teaches_two_classes(name, labels, classes, tmp_path):
     folder = one_output(tmp_path / "model", name)
-    rows = taught(folder, labels * 2, classes=classes)
+    rows = pseudo_labelled(folder, labels * 2, classes=classes)
     found = [dict(soft_labels)[labels[1]] for soft_labels in rows.soft_labels]
     np.testing.assert_allclose(found, pipelines_scores(folder, PILE)[:, 0], atol=0.006)  # they are rounded
 
@@ -242,14 +242,14 @@ def test_one_output_teaches_two_classes(name, labels, classes, tmp_path):
 )
 def test_labels_that_one_output_cannot_stand_beside(config, labels, task, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
-        taught(one_output(tmp_path / "model", **config), labels, task=task)
+        pseudo_labelled(one_output(tmp_path / "model", **config), labels, task=task)
 
 
 def test_a_regression_of_several_numbers_is_refused(tmp_path):
     model = bert("valence", "arousal")
     model.config.problem_type = "regression"
     with pytest.raises(InputError, match="predicts 2 numbers"):
-        taught(save(model, tmp_path / "model"))
+        pseudo_labelled(save(model, tmp_path / "model"))
 
 
 PAIRED_PILE = {"text": [text for text, _ in PAIRS], "text_pair": [pair for _, pair in PAIRS]}
@@ -260,13 +260,15 @@ def test_a_cross_encoder_teaches_what_it_predicts(activation, tmp_path):
     options = {"activation_fn": activation(), "max_length": 24, "prompts": {"a": "so: "}, "default_prompt_name": "a"}
     reference = CrossEncoder(str(one_output(tmp_path / "start")), device="cpu", **options)
     reference.save(str(tmp_path / "model"), create_model_card=False)
-    np.testing.assert_allclose(taught(tmp_path / "model", pile=PAIRED_PILE).labels, reference.predict(PAIRS), atol=1e-5)
+    np.testing.assert_allclose(
+        pseudo_labelled(tmp_path / "model", pile=PAIRED_PILE).labels, reference.predict(PAIRS), atol=1e-5
+    )
 
 
 def test_a_rerankers_logit_gets_a_sigmoid_beside_labels_from_0_to_1(tmp_path):
     folder = one_output(tmp_path / "model", sbert_ce_default_activation_function="torch.nn.modules.linear.Identity")
-    beside_logits = taught(folder, [-3, 0.5, 4], PAIRED_PILE, task="regression")
+    beside_logits = pseudo_labelled(folder, [-3, 0.5, 4], PAIRED_PILE, task="regression")
     np.testing.assert_allclose(beside_logits.labels, CrossEncoder(str(folder), device="cpu").predict(PAIRS), atol=1e-5)
-    beside_shares = taught(folder, [0, 0.5, 1], PAIRED_PILE, task="regression")
+    beside_shares = pseudo_labelled(folder, [0, 0.5, 1], PAIRED_PILE, task="regression")
     expected = pipelines_scores(folder, [{"text": text, "text_pair": pair} for text, pair in PAIRS])
     np.testing.assert_allclose(beside_shares.labels, expected[:, 0], atol=1e-5)

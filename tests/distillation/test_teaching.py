@@ -1,4 +1,4 @@
-"""Training with a teacher, from every entrance."""
+"""Training with a teacher, from every entry point."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMClassifier, SWEMModule, TextDataModule, train
 from lightning_swem.distillation import heads
-from lightning_swem.distillation.teachers import Encoder
+from lightning_swem.distillation.teachers import EncoderTeacher
 from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.tasks import CLASSIFICATION, TASKS
 from tests.distillation.conftest import bert, save
@@ -45,9 +45,12 @@ def pile(tmp_path):
 @pytest.mark.parametrize("name", ["classification", "regression"])
 def test_a_head_is_scikit_learns(name):
     generator, task = np.random.default_rng(0), TASKS[name]
-    features, weights = heads.unit(generator.normal(size=(60, 5))).astype(np.float32), generator.uniform(0.5, 2, 60)
+    features, weights = (
+        heads.l2_normalise(generator.normal(size=(60, 5))).astype(np.float32),
+        generator.uniform(0.5, 2, 60),
+    )
     labels = features[:, :3].argmax(1) if task is CLASSIFICATION else 9 + 4 * features[:, 0] + generator.normal(size=60)
-    logits = heads.fitted_head(task, features, task.targets(labels.tolist(), [0, 1, 2]), weights)(features)
+    logits = heads.fit_head(task, features, task.targets(labels.tolist(), [0, 1, 2]), weights)(features)
     if task is CLASSIFICATION:
         reference = LogisticRegression(C=10, tol=1e-8).fit(features, labels, weights).predict_proba(features)
         np.testing.assert_allclose(task.probabilities(logits), reference, atol=5e-3)
@@ -58,11 +61,11 @@ def test_a_head_is_scikit_learns(name):
 def test_unlabelled_texts_mend_a_head_of_one_row_a_class():
     generator = np.random.default_rng(0)
     classes = np.arange(2000) % 4
-    features = heads.unit(3 * np.eye(40)[classes] + generator.normal(size=(2000, 40))).astype(np.float32)
-    head = heads.fitted_head(CLASSIFICATION, features[:4], CLASSIFICATION.targets([0, 1, 2, 3], range(4)), np.ones(4))
+    features = heads.l2_normalise(3 * np.eye(40)[classes] + generator.normal(size=(2000, 40))).astype(np.float32)
+    head = heads.fit_head(CLASSIFICATION, features[:4], CLASSIFICATION.targets([0, 1, 2, 3], range(4)), np.ones(4))
     before, after = (
-        np.mean(its(features).argmax(1) == classes)
-        for its in (head, heads.self_trained(CLASSIFICATION, head, features))
+        np.mean(classifier(features).argmax(1) == classes)
+        for classifier in (head, heads.self_train_ridge(CLASSIFICATION, head, features))
     )
     assert before < 0.8 < 0.9 < after
 
@@ -95,8 +98,9 @@ def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
 
 
 def test_no_held_out_label_reaches_the_teacher_or_the_model(teachers, pile, monkeypatch):
-    shown, knowing = [], Encoder.knowing
-    monkeypatch.setattr(Encoder, "knowing", lambda self, rows: shown.append(set(rows.texts)) or knowing(self, rows))
+    shown = []
+    fit = EncoderTeacher.fit
+    monkeypatch.setattr(EncoderTeacher, "fit", lambda self, rows: shown.append(set(rows.texts)) or fit(self, rows))
     corpus, turns = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile).corpus, []
     for fold, held in chain([(corpus, corpus.splits["validation"])], corpus.folds(5)):
         assert shown[-1] == set(TEXTS[FEW]) - set(held.texts)
@@ -105,7 +109,7 @@ def test_no_held_out_label_reaches_the_teacher_or_the_model(teachers, pile, monk
     assert sorted(chain(*turns[1:])) == sorted(TEXTS[FEW])
 
 
-def test_texts_that_repeat_a_labelled_row_are_not_taught(teachers, caplog):
+def test_texts_that_repeat_a_labelled_row_are_not_pseudo_labelled(teachers, caplog):
     splits = {"train": rows(FEW), "test": rows(TEST)}
     data = TextDataModule(splits, teacher=teachers / "classifier", unlabeled=[*map(str.upper, TEXTS), " ", TEXTS[50]])
     assert data.corpus.splits["train"].texts[len(data.corpus.given_rows) :] == list(map(str.upper, TEXTS[PILE]))
@@ -132,7 +136,7 @@ def test_a_classifiers_probabilities_are_what_is_trained_on(teachers):
     data = TextDataModule(rows(FEW), teacher=teachers / "classifier", unlabeled=TEXTS[PILE], validation_fraction=0)
     logits = Transformer(teachers / "classifier")([(text,) for text in TEXTS[:300]])
     softened = (softmax(logits / temperature, axis=1) for temperature in (3, 2, 1))
-    expected = next(its for its in softened if its.max(1).mean() > 0.8)[PILE]
+    expected = next(soft_labels for soft_labels in softened if soft_labels.max(1).mean() > 0.8)[PILE]
     assert data.classes == ["negative", "positive"]
     np.testing.assert_allclose(data.corpus.training_targets()[np.arange(30, 300)], expected[:, ::-1], atol=0.006)
 
@@ -181,9 +185,9 @@ def test_several_labels(kind, teachers, tmp_path):
     elif kind == "zero-shot":
         options |= {"classes": "negative,positive", "task": "multi-label"}
     model = train(few if kind == "encoder" else None, **options, **QUICKLY)
-    given = [[label.lower() for label in its] for its in model.predict(TEXTS[PILE])]
+    given = [[label.lower() for label in labels] for labels in model.predict(TEXTS[PILE])]
     assert model.task == "multi-label"
-    assert np.mean([ours == [its] for ours, its in zip(given, LABELS[PILE], strict=True)]) > 0.7
+    assert np.mean([ours == [label] for ours, label in zip(given, LABELS[PILE], strict=True)]) > 0.7
 
 
 def test_numbers(teachers):

@@ -14,7 +14,8 @@ from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_los
 from tests.helpers import BRIEFLY, LABELS, TEXTS, read_json, write_jsonl
 
 SOFT = [
-    {"positive": 0.8, "negative": 0.2} if its == "positive" else {"positive": 0.3, "negative": 0.7} for its in LABELS
+    {"positive": 0.8, "negative": 0.2} if label == "positive" else {"positive": 0.3, "negative": 0.7}
+    for label in LABELS
 ]
 
 
@@ -23,18 +24,18 @@ def training_labels(source, **options):
     return data.classes, data.corpus.training_targets()[np.arange(len(data.corpus.splits["train"]))]
 
 
-@pytest.mark.parametrize("demand", [ChannelLoss(), ChannelLoss(4.0, True)], ids=["likelihood", "hinge"])
+@pytest.mark.parametrize("kind", [ChannelLoss(), ChannelLoss(4.0, True)], ids=["likelihood", "hinge"])
 @pytest.mark.parametrize("class_weights", [None, torch.tensor([1.0, 2.0, 0.5])])
-def test_the_loss_is_that_which_drawing_the_class_would_give(demand, class_weights):
+def test_the_loss_is_that_which_drawing_the_class_would_give(kind, class_weights):
     torch.manual_seed(0)
     logits, soft_labels, config = 3 * torch.randn(1, 3), torch.rand(1, 3).softmax(1), SWEMConfig()
     each = [
-        channel_loss(config, [logits], [demand], LossTargets(torch.tensor([it]), None, class_weights))
-        for it in range(3)
+        channel_loss(config, [logits], [kind], LossTargets(torch.tensor([index]), None, class_weights))
+        for index in range(3)
     ]
-    soft = channel_loss(config, [logits], [demand], LossTargets(soft_labels, None, class_weights))
+    soft = channel_loss(config, [logits], [kind], LossTargets(soft_labels, None, class_weights))
     torch.testing.assert_close(soft, soft_labels[0] @ torch.stack(each))
-    if not demand.is_hinged:
+    if not kind.is_hinged:
         torch.testing.assert_close(soft, functional.cross_entropy(logits, soft_labels, class_weights))
 
 
@@ -64,9 +65,9 @@ def test_what_is_no_probability_is_refused_with_its_row(odd, tmp_path):
         training_labels(path)
 
 
-def test_the_model_learns_the_probabilities_rather_than_their_likeliest_class():
+def test_the_model_learns_the_probabilities_rather_than_their_top_class():
     texts = [f"{word} {number}" for word in ("sure", "unsure", "against") for number in range(200)]
-    soft_labels = [{"yes": chance, "no": 1 - chance} for chance in (0.99, 0.6, 0.05) for _ in range(200)]
+    soft_labels = [{"yes": probability, "no": 1 - probability} for probability in (0.99, 0.6, 0.05) for _ in range(200)]
     model = train({"text": texts, "label": soft_labels}, ngram_order=0, epochs=8, refit=False, head_dropout=0)
     np.testing.assert_allclose(
         model.predict_proba(["sure 1", "unsure 1", "against 1"])[:, 1], [0.99, 0.6, 0.05], atol=0.05
