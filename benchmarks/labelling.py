@@ -20,36 +20,44 @@ from lightning_swem.core.hardware import processor
 from lightning_swem.core.notices import without_notices
 from lightning_swem.runs.recipes import DATA_VARIABLE
 
-FLIPPED, PRECISION, CLEAN_ROWS = 0.05, 0.95, 1000
-AUDITED, CALIBRATED = ("clinc150", "trec"), ("clinc150", "ag_news")
+FLIPPED = 0.05  # the share of rows that get a wrong label
+PRECISION = 0.95
+CLEAN_ROWS = 1000  # to calibrate on
+AUDITED = ("clinc150", "trec")
+CALIBRATED = ("clinc150", "ag_news")
 SUGGESTED = {"clinc150": 600, "ag_news": 300, "dbpedia": 200}  # rows at the start, and as many are added
-SEEDS, FLIP_SEEDS = range(5), range(3)
+SEEDS = range(5)
+FLIP_SEEDS = range(3)
 
 
 def command(*arguments: object) -> list[dict[str, Any]]:
-    """Run it as a user would, and give the JSON lines that it prints."""
-    with redirect_stdout(io.TextIOWrapper(printed := io.BytesIO(), write_through=True)), without_notices():
+    """Run a command as a user would, and return the JSON lines that it prints."""
+    printed = io.BytesIO()
+    with redirect_stdout(io.TextIOWrapper(printed, write_through=True)), without_notices():
         lightning_swem(list(map(str, arguments)))
         return [json.loads(line) for line in printed.getvalue().splitlines() if line.startswith(b"{")]
 
 
-def saved(name: str, rows: Rows) -> str:
+def save_rows(name: str, rows: Rows) -> str:
     lines = (json.dumps({"text": text, "label": label}) for text, label in zip(rows.texts, rows.labels, strict=True))
-    Path(path := f"{name}.jsonl").write_text("\n".join(lines))
+    path = f"{name}.jsonl"
+    Path(path).write_text("\n".join(lines))
     return path
 
 
-def taken(rows: Rows, places: list[int]) -> Rows:
-    return Rows([rows.texts[place] for place in places], [rows.labels[place] for place in places])
+def take(rows: Rows, indices: list[int]) -> Rows:
+    return Rows([rows.texts[index] for index in indices], [rows.labels[index] for index in indices])
 
 
-def shuffled(rows: Rows, seed: int) -> list[int]:
+def permutation(rows: Rows, seed: int) -> list[int]:
     return random.Random(seed).sample(range(len(rows.texts)), len(rows.texts))
 
 
 def with_flips(rows: Rows, seed: int) -> tuple[Rows, set[int]]:
-    """Some rows get another class, at random. Also gives those rows."""
-    generator, classes, labels = random.Random(seed), sorted(set(rows.labels)), list(rows.labels)
+    """Give some rows another class at random, and return the rows and which of them changed."""
+    generator = random.Random(seed)
+    classes = sorted(set(rows.labels))
+    labels = list(rows.labels)
     flipped = generator.sample(range(len(labels)), round(FLIPPED * len(labels)))
     for row in flipped:
         labels[row] = generator.choice([label for label in classes if label != labels[row]])
@@ -58,14 +66,15 @@ def with_flips(rows: Rows, seed: int) -> tuple[Rows, set[int]]:
 
 def audit(rows: Rows, seed: int) -> dict[str, float]:
     noisy, flipped = with_flips(rows, seed)
-    path, start = saved("noisy", noisy), perf_counter()
+    path = save_rows("noisy", noisy)
+    start = perf_counter()
     listed = command("audit", path, "--seed", seed)
-    found = [its for its in listed[: len(flipped)] if its["row"] in flipped]
+    found = [entry for entry in listed[: len(flipped)] if entry["row"] in flipped]
     return {
         "rows": len(rows.texts),
         "flipped": len(flipped),
         "found": len(found),
-        "mended": sum(its["suggested"] == rows.labels[its["row"]] for its in found),
+        "mended": sum(entry["suggested"] == rows.labels[entry["row"]] for entry in found),
         "seconds": perf_counter() - start,
     }
 
@@ -73,15 +82,19 @@ def audit(rows: Rows, seed: int) -> dict[str, float]:
 def suggest(rows: Rows, test: Rows, count: int, seed: int) -> dict[str, float]:
     """Test accuracy from `count` random rows, and with as many more of the others."""
 
-    def accuracy(places: list[int]) -> float:
-        path = saved("labelled", taken(rows, places))
+    def accuracy(indices: list[int]) -> float:
+        path = save_rows("labelled", take(rows, indices))
         command("train", path, "--output", "model", "--seed", seed, "--validation-fraction", 0)  # one fit, for speed
         return test.accuracy(Predictor.from_pretrained("model").predict(test.texts))
 
-    order = shuffled(rows, seed)
-    first, pile = order[:count], order[count:]
-    start, unlabelled = accuracy(first), Rows(taken(rows, pile).texts, [""] * len(pile))
-    chosen = [pile[its["row"]] for its in command("suggest", "model", saved("pile", unlabelled), "--rows", count)]
+    order = permutation(rows, seed)
+    first = order[:count]
+    pile = order[count:]
+    start = accuracy(first)
+    unlabelled = Rows(take(rows, pile).texts, [""] * len(pile))
+    chosen = [
+        pile[entry["row"]] for entry in command("suggest", "model", save_rows("pile", unlabelled), "--rows", count)
+    ]
     return {"start": start, "random": accuracy(first + pile[:count]), "suggested": accuracy(first + chosen)}
 
 
@@ -93,23 +106,25 @@ def calibrate(rows: Rows, test: Rows, seed: int) -> dict[str, Any]:
             threshold = ["--threshold", Predictor.from_pretrained("model").threshold_for(PRECISION)]
         except InputError:  # none reached it, so no row is answered
             threshold = []
-        (result,) = command("evaluate", "model", saved("test", test), "--json", *threshold)
-        figures = result.get("at_threshold", {"coverage": 0.0, "precision": None})
-        return {"calibration_error": result["calibration_error"]} | {
-            its: figures[its] for its in ("coverage", "precision")
+        (result,) = command("evaluate", "model", save_rows("test", test), "--json", *threshold)
+        point = result.get("at_threshold", {"coverage": 0.0, "precision": None})
+        return {
+            "calibration_error": result["calibration_error"],
+            "coverage": point["coverage"],
+            "precision": point["precision"],
         }
 
-    order = shuffled(rows, seed)
-    noisy, _ = with_flips(taken(rows, order[CLEAN_ROWS:]), seed)
-    command("train", saved("noisy", noisy), "--output", "model", "--seed", seed)
+    order = permutation(rows, seed)
+    noisy, _ = with_flips(take(rows, order[CLEAN_ROWS:]), seed)
+    command("train", save_rows("noisy", noisy), "--output", "model", "--seed", seed)
     before = effect()
-    command("calibrate", "model", saved("clean", taken(rows, order[:CLEAN_ROWS])))
+    command("calibrate", "model", save_rows("clean", take(rows, order[:CLEAN_ROWS])))
     return {"before": before, "after": effect()}
 
 
 def in_scope(rows: Rows) -> Rows:
     """Without CLINC150's `oos`, which is under 1% of its training rows but 18% of its test rows."""
-    return taken(rows, [row for row, label in enumerate(rows.labels) if label != "oos"])
+    return take(rows, [row for row, label in enumerate(rows.labels) if label != "oos"])
 
 
 def main() -> None:

@@ -1,8 +1,8 @@
-"""A model for each fold of the rows, which did not train on that fold and so cannot have learned its mistakes."""
+"""Trains a model for each fold of the rows. It has not seen that fold, and so cannot have learned its wrong labels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import cast
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError, listing
@@ -14,40 +14,42 @@ from lightning_swem.runs.quiet import quiet_lightning
 from lightning_swem.runs.settings import Settings
 
 
-@dataclass(frozen=True)
-class Part(Split):
-    """Some rows of a split, which know their indices there."""
+@dataclass(frozen=True, kw_only=True)
+class IndexedSplit(Split):
+    """A split whose rows keep their original indices when some are taken."""
 
-    rows: list[int] = field(default_factory=list)
+    indices: list[int]
 
-    def _columns(self) -> dict[str, Any]:
-        return super()._columns() | {"rows": self.rows}
+    def _columns(self) -> dict:
+        return super()._columns() | {"indices": self.indices}
 
 
-def fold_models(settings: Settings, split: Split, count: int) -> Iterator[tuple[Artifact, Part]]:
-    """Each model, and the rows that it has not seen. Repeats of a text are in one fold."""
+def fold_models(settings: Settings, split: Split, count: int) -> Iterator[tuple[Artifact, IndexedSplit]]:
+    """Yield each model with the rows that it has not seen. Repeats of a text are in one fold."""
     # Validation rows would be lost to training, and the epoch that they choose finds no more mistakes.
     settings = replace(settings, validation_fraction=0, trainer={**settings.trainer, "enable_progress_bar": False})
     materials = Materials.of(settings, {"train": split})
-    if split.task.has_classes:  # so that a model has an output even for a class that its own rows lack
-        split = replace(split, declared_classes=split.classes())
-        _remark_on_lone_labels(split)
-    whole = Part(**vars(split), rows=list(range(len(split))))
-    parts = folds(whole, count, settings.seed, materials.tokenizing(settings))
+    if split.task.has_classes:
+        classes = split.classes()
+        split = replace(split, declared_classes=classes)  # so that each model has an output for every class
+        counts = split.targets(classes).counts()
+        singletons = [label for label, rows in zip(classes, counts, strict=True) if rows == 1]
+        if singletons:
+            notice(
+                f"{len(singletons):,} of the labels of {split.name} are in one row each, "
+                f"which no other row can confirm, so those rows are listed: {listing(singletons)}."
+            )
+    split = IndexedSplit(**vars(split), indices=list(range(len(split))))
+    for train, held_out in folds(split, count, settings.seed, materials.tokenizing(settings)):
+        if len(set(train.require_labels())) < 2:
+            raise InputError(f"{split.name} cannot be audited: without one fold, all its rows have the same label.")
+        yield _train(settings, materials.with_splits({"train": train})), cast(IndexedSplit, held_out)
 
+
+def _train(settings: Settings, materials: Materials) -> Artifact:
     from lightning_swem.runs.fit import fit
 
-    for kept, held in parts:
-        if len(set(kept.require_labels())) < 2:
-            raise InputError(f"{split.name} cannot be audited: without one fold, all its rows have the same label.")
-        with quiet_lightning(), without_notices():
-            corpus = materials.with_splits({"train": kept}).corpus(settings)
-            module = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus)).module
-        yield module.to_artifact(timed=False), cast(Part, held)
-
-
-def _remark_on_lone_labels(split: Split) -> None:
-    counts = split.targets(classes := split.classes()).counts()
-    if lone := [label for label, rows in zip(classes, counts, strict=True) if rows == 1]:
-        labels = f"{len(lone):,} of the labels of {split.name} are in one row each"
-        notice(f"{labels}, which no other row can confirm, so those rows are listed: {listing(lone)}.")
+    with quiet_lightning(), without_notices():
+        corpus = materials.corpus(settings)
+        trained = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus))
+    return trained.module.to_artifact(timed=False)

@@ -1,67 +1,100 @@
-"""The rows on which a model and their labels disagree, and how much. `audit` and `evaluate --errors` list them."""
+"""Finds the rows on which a model disagrees with the labels, and their positions in the user's file.
+
+`audit` and `evaluate --errors` list them.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
 
+from lightning_swem.core.notices import without_notices
+from lightning_swem.data.parsing import Schema, read_split
 from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Rows, Table
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.tools.rows import sides_by_row, text_fields
 
-_USUAL_ERRORS = 2  # a number counts as wrong if it is off by more than so many times the RMSE
+_RMSE_MULTIPLE = 2  # a number counts as wrong if it is off by more than so many times the RMSE
 
 
 class Mistake(NamedTuple):
-    row: int  # of the split
-    answer: Any  # these two are the "label" and "score" of `predict`
-    confidence: Any
-    gap: float  # the probability that the label is wrong; for a number, how far it is off
+    row: int  # its index in the split
+    severity: float  # the probability that the row's label is wrong or, for a number, the absolute error
+    label: object  # these two are what `predict` prints
+    score: object
 
 
 class Mistakes:
-    """Collects them batch by batch, from one model or several."""
+    """Collects the mistakes batch by batch, from one model or several."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._found = task, list[Mistake]()
-        self._rows, self._squares = 0, 0.0
+        self._task = task
+        self._mistakes: list[Mistake] = []
+        self._rows = 0
 
     def add(self, rows: np.ndarray, scored: ScoredRows, decisions: Decisions) -> None:
-        is_wrong, gaps = _disagreement(self._task, scored, decisions)
-        self._rows, self._squares = self._rows + len(gaps), self._squares + float(gaps @ gaps)
-        records = self._task.records(scored.logits[is_wrong], decisions, None)
-        for row, record, gap in zip(rows[is_wrong].tolist(), records, gaps[is_wrong].tolist(), strict=True):
-            self._found.append(Mistake(row, record["label"], record["score"], gap))
+        is_wrong, severities = _disagreement(self._task, scored, decisions)
+        predictions = self._task.records(scored.logits[is_wrong], decisions, None)
+        for index, prediction in zip(np.flatnonzero(is_wrong), predictions, strict=True):
+            self._mistakes.append(Mistake(int(rows[index]), float(severities[index]), **prediction))
+        self._rows += len(rows)
 
     def in_file_order(self) -> list[Mistake]:
-        least = 0 if self._task.has_classes else _USUAL_ERRORS * (self._squares / self._rows) ** 0.5
-        return sorted((its for its in self._found if its.gap >= least), key=lambda its: its.row)
-
-    def worst_first(self) -> list[Mistake]:
-        return sorted(self.in_file_order(), key=lambda its: -its.gap)
-
-
-def rows_of(mistakes: Sequence[Mistake], split: Split, places: Sequence[int]) -> Iterator[dict[str, Any]]:
-    """For each, its "row", text and "label" in the file."""
-    rows = split.take([its.row for its in mistakes])
-    for mistake, sides, label in zip(mistakes, sides_by_row(rows), rows.require_labels(), strict=True):
-        given = list(label) if isinstance(label, tuple) else label
-        yield {"row": places[mistake.row], **text_fields(sides), "label": given}
+        threshold = 0.0
+        if not self._task.has_classes:
+            rmse = np.sqrt(sum(mistake.severity**2 for mistake in self._mistakes) / self._rows)
+            threshold = _RMSE_MULTIPLE * rmse
+        return sorted(mistake for mistake in self._mistakes if mistake.severity >= threshold)
 
 
 def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray]:
-    """Whether the model's answer differs from the label, and the gap; each (rows,)."""
-    logits, targets = rows.logits.astype(float), rows.targets  # in float32, the worst gaps would all round to 1
+    """Return whether each prediction differs from its label, and the severity; both are (rows,)."""
+    logits = rows.logits.astype(float)  # in float32, the highest severities would all round to 1
+    targets = rows.targets
     if not isinstance(task, ClassTask):
-        gaps = np.abs(logits[:, 0] - targets)
-        return gaps > 0, gaps
+        errors = abs(logits[:, 0] - targets)
+        return errors > 0, errors
     counts, is_right, _ = task.judge(rows, decisions)
-    unseen = ((0, 0), (0, len(counts) - logits.shape[1]))  # a label that the model lacks has no probability
-    probabilities = np.pad(known := task.probabilities(logits), unseen)
+    unseen = (0, 0), (0, len(counts) - logits.shape[1])  # a label that the model lacks has the probability 0
+    known = task.probabilities(logits)
+    probabilities = np.pad(known, unseen)
     if task.is_exclusive:
         return ~is_right, 1 - probabilities[np.arange(len(targets)), targets]
     is_disputed = np.pad(task.chosen(known, decisions), unseen) != (targets > 0.5)
-    return ~is_right, (np.abs(probabilities - targets) * is_disputed).max(1)
+    return ~is_right, (abs(probabilities - targets) * is_disputed).max(1)
+
+
+def sides_by_row(split: Split) -> Iterator[tuple[str, ...]]:
+    """Give each row's text, with its pair if it has one."""
+    return zip(split.texts, split.pairs, strict=True) if split.pairs else zip(split.texts)
+
+
+class _TableOfPositions(Table):
+    """A table that gives each row's position in place of its text."""
+
+    def text(self, number: int, values: object) -> str:
+        return str(number)
+
+
+def positions_in_file(split: Split, table: Table, schema: Schema) -> Sequence[int]:
+    """Return each row's position in the table that it was read from, counting the rows that were left out."""
+    if split.all_rows is None:
+        return range(len(split))
+
+    def read(columns: list[str]) -> Rows:
+        return ((position, values) for position, (_, values) in enumerate(table.select(columns)))
+
+    # The table is read again, because the same text may be in a row that was used and in one that was left out.
+    attributes: dict = {field.name: getattr(table, field.name) for field in fields(Table)} | {"read": read}
+    with without_notices():
+        positions = list(map(int, read_split(_TableOfPositions(**attributes), schema).texts))
+    if len(positions) == len(split):
+        return positions
+    firsts: dict[int, int] = {}  # under multi-label, the rows of each text were merged into its first
+    for position, sides in zip(positions, sides_by_row(split.all_rows.take(positions)), strict=True):
+        firsts.setdefault(hash(sides), position)
+    return list(firsts.values())

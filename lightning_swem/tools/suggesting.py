@@ -1,11 +1,11 @@
-"""Choosing rows to label: those that a model is unsure of, and that are unlike each other.
+"""Active learning: chooses rows to label that a model is uncertain about, and that are unlike each other.
 
-The least sure rows are clustered, and the one in the middle of each cluster is taken, as in Zhdanov's "Diverse
-mini-batch Active Learning" (2019). On validation rows that did better than taking the least sure ones alone.
+The most uncertain rows are clustered, and the one nearest to each centre is taken, as in Zhdanov's "Diverse mini-batch
+Active Learning" (2019). On validation rows, that did better than uncertainty alone.
 """
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,73 +13,89 @@ from lightning_swem.core.notices import without_notices
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks import Task
 
-_ROWS_IN_A_CLUSTER, _MOST_CLUSTERED, _LARGEST_SHARE = 10, 20_000, 0.5  # the last is of the pile
-_ITERATIONS = 20
+_ROWS_PER_CLUSTER = 10
+_MAX_CLUSTERED_ROWS = 20_000
+_MAX_CLUSTERED_SHARE = 0.5  # of all rows
+_KMEANS_ITERATIONS = 20
 
 
 class Candidate(NamedTuple):
+    uncertainty: float
     row: int
     sides: tuple[str, ...]  # its text, and any pair
-    id: Any
-    doubt: float
+    id: object
+    prediction: dict[str, object]  # the "label" and "score" that `predict` prints
 
 
 class Shortlist:
-    """Keeps the least sure rows of a pile of any size, from which `count` are to be chosen."""
+    """Keeps the most uncertain rows of a stream of any size, and chooses `count` of them."""
 
     def __init__(self, predictor: Predictor, count: int) -> None:
-        self.rows = 0  # those seen so far
-        self._predictor, self._count = predictor, count
-        self._size = max(count, min(_ROWS_IN_A_CLUSTER * count, _MOST_CLUSTERED))
-        self._kept: dict[tuple[str, ...], Candidate] = {}  # by their texts, so that a repeat is passed over
-        self._least_doubt = -1.0
+        self.rows = 0  # seen so far
+        self._predictor = predictor
+        self._count = count
+        self._capacity = max(count, min(_ROWS_PER_CLUSTER * count, _MAX_CLUSTERED_ROWS))
+        self._candidates: dict[tuple, Candidate] = {}  # by their normalised texts, so that a repeat is skipped
+        self._threshold = -1.0  # the uncertainty that a new row must exceed
 
-    def add(self, texts: list[str], pairs: list[str] | None, ids: list[Any] | None) -> None:
-        doubts = _doubts(self._predictor.artifact.config.task, self._predictor.logits(texts, pairs))
-        for index in np.flatnonzero(doubts > self._least_doubt).tolist():
+    def add(self, texts: list[str], pairs: list[str] | None, ids: list | None) -> None:
+        predictor = self._predictor
+        task = predictor.artifact.config.task
+        logits = predictor.logits(texts, pairs)
+        uncertainties = _uncertainty(task, logits)
+        indices = np.flatnonzero(uncertainties > self._threshold).tolist()
+        predictions = task.records(logits[indices], predictor.decisions, None)
+        for index, prediction in zip(indices, predictions, strict=True):
             sides = (texts[index], pairs[index]) if pairs else (texts[index],)
-            if any(key := tuple(" ".join(side.casefold().split()) for side in sides)):
-                candidate = Candidate(self.rows + index, sides, ids[index] if ids else None, float(doubts[index]))
-                self._kept.setdefault(key, candidate)
+            key = tuple(" ".join(side.casefold().split()) for side in sides)
+            if any(key):
+                candidate = Candidate(uncertainties[index], self.rows + index, sides, ids and ids[index], prediction)
+                self._candidates.setdefault(key, candidate)
         self.rows += len(texts)
-        if len(self._kept) > self._size:
-            self._kept = dict(sorted(self._kept.items(), key=lambda item: -item[1].doubt)[: self._size])
-            self._least_doubt = min(its.doubt for its in self._kept.values())
+        if len(self._candidates) > self._capacity:
+            self._keep(self._capacity)
+            self._threshold = min(candidate.uncertainty for candidate in self._candidates.values())
 
-    def chosen(self, seed: int) -> list[Candidate]:
-        """The least sure first. There are fewer only if the pile has no more different texts."""
-        candidates = sorted(self._kept.values(), key=lambda its: -its.doubt)
-        candidates = candidates[: max(self._count, round(_LARGEST_SHARE * self.rows))]
+    def _keep(self, count: int) -> None:
+        """Keep so many candidates, sorted with the most uncertain first."""
+        self._candidates = dict(sorted(self._candidates.items(), key=lambda item: -item[1].uncertainty)[:count])
+
+    def choose(self, seed: int) -> list[Candidate]:
+        """Return `count` rows, the most uncertain first; fewer only if there are no more distinct texts."""
+        self._keep(max(self._count, round(_MAX_CLUSTERED_SHARE * self.rows)))
+        candidates = list(self._candidates.values())
         if len(candidates) <= self._count:
             return candidates
-        sides = zip(*(its.sides for its in candidates), strict=True)
-        with without_notices():  # a pair model's would warn of using them for search
-            vectors = np.hstack([self._predictor.encode(texts) for texts in sides])
-        middles = _middles(vectors, np.array([its.doubt for its in candidates]), self._count, seed)
-        # Equal vectors leave some clusters empty, and the least sure rows stand in for those.
-        others = np.setdiff1d(np.arange(len(candidates)), middles)[: self._count - len(middles)]
-        return [candidates[index] for index in np.union1d(middles, others).tolist()]
+        sides = zip(*(candidate.sides for candidate in candidates), strict=True)
+        with without_notices():  # a pair model would warn against using its vectors for search
+            vectors = np.hstack(list(map(self._predictor.encode, sides)))
+        weights = np.array([candidate.uncertainty for candidate in candidates])
+        central = _central_rows(vectors, weights, self._count, seed)
+        # Equal vectors leave some clusters empty, and the most uncertain rows fill their places.
+        others = np.setdiff1d(np.arange(len(candidates)), central)[: self._count - len(central)]
+        return [candidates[index] for index in np.union1d(central, others)]
 
 
-def _doubts(task: Task, logits: np.ndarray) -> np.ndarray:
-    """(rows,), from 0 to 1, where 1 is a tie: of the two likeliest classes, or of having some label and lacking it."""
+def _uncertainty(task: Task, logits: np.ndarray) -> np.ndarray:
+    """Return (rows,) from 0 to 1, where 1 is a tie: between the top two classes, or for and against some label."""
     probabilities = task.probabilities(logits.astype(float))
     if not task.is_exclusive:
         return 2 * np.minimum(probabilities, 1 - probabilities).max(1)
-    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    second, first = np.partition(probabilities, -2)[:, -2:].T
     return 1 - (first - second)
 
 
-def _middles(vectors: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """For each of up to `count` clusters of the `vectors` (rows, width), the row that is nearest to its centre."""
+def _central_rows(vectors: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Cluster the `vectors` (rows, width) into at most `count` clusters, and return the row nearest to each centre."""
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
     directions = normalize(vectors - vectors.mean(0))
-    means = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed % 2**32)
-    with warnings.catch_warnings(action="ignore"):  # of fewer distinct vectors than clusters
-        clusters = means.fit_predict(
-            directions, sample_weight=weights + 1e-9
-        )  # it cannot start at a row without weight
-    nearest_first = np.argsort(np.linalg.norm(directions - means.cluster_centers_[clusters], axis=1), kind="stable")
-    return nearest_first[np.unique(clusters[nearest_first], return_index=True)[1]]
+    kmeans = KMeans(count, init="random", n_init=1, max_iter=_KMEANS_ITERATIONS, random_state=seed % 2**32)
+    with warnings.catch_warnings(action="ignore"):  # there may be fewer distinct vectors than clusters
+        # k-means cannot start from a row whose weight is 0.
+        clusters = kmeans.fit_predict(directions, sample_weight=weights + 1e-9)
+    distances = np.linalg.norm(directions - kmeans.cluster_centers_[clusters], axis=1)
+    nearest_first = distances.argsort(kind="stable")
+    _, firsts = np.unique(clusters[nearest_first], return_index=True)
+    return nearest_first[firsts]

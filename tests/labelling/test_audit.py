@@ -15,19 +15,19 @@ def test_the_spoiled_rows_come_first_with_their_right_labels(kind, rows, command
     clean = toy_columns(kind, rows)
     columns = spoiled(clean, WRONG)
     listed = records(command("audit", write_jsonl(tmp_path / "a.jsonl", columns), *QUICKLY))
-    assert {its["row"] for its in listed[:5]} == WRONG
+    assert {entry["row"] for entry in listed[:5]} == WRONG
     assert len(listed) < rows / 10
-    assert [its["score"] for its in listed] == sorted((its["score"] for its in listed), reverse=True)
-    for its in listed[:5]:
-        assert list(its) == ["row", "text", *["text_pair"] * (kind == "pair"), "label", "suggested", "score"]
-        assert {name: its[name] for name in columns} == {name: cells[its["row"]] for name, cells in columns.items()}
-        right = clean["label"][its["row"]]
+    assert [entry["score"] for entry in listed] == sorted((entry["score"] for entry in listed), reverse=True)
+    for entry in listed[:5]:
+        assert list(entry) == ["row", "text", *["text_pair"] * (kind == "pair"), "label", "suggested", "score"]
+        assert {name: entry[name] for name in columns} == {name: cells[entry["row"]] for name, cells in columns.items()}
+        right = clean["label"][entry["row"]]
         if kind == "number":
-            assert its["suggested"] == pytest.approx(right, abs=6)
-            assert its["score"] == pytest.approx(its["label"] - its["suggested"], abs=1e-3)
+            assert entry["suggested"] == pytest.approx(right, abs=6)
+            assert entry["score"] == pytest.approx(entry["label"] - entry["suggested"], abs=1e-3)
         else:
-            assert (sorted(its["suggested"]) if kind == "several" else its["suggested"]) == right
-            assert 0.5 < its["score"] <= 1
+            assert (sorted(entry["suggested"]) if kind == "several" else entry["suggested"]) == right
+            assert 0.5 < entry["score"] <= 1
 
 
 def test_a_repeated_mistake_does_not_vouch_for_itself(command, tmp_path):
@@ -35,7 +35,7 @@ def test_a_repeated_mistake_does_not_vouch_for_itself(command, tmp_path):
     columns["text"] += ["zebra quartz apple vexing jumbo", "Zebra  quartz apple vexing JUMBO"] * 6
     columns["label"] += ["tool"] * 12
     listed = records(command("audit", write_jsonl(tmp_path / "a.jsonl", columns), *QUICKLY))
-    assert {its["row"] for its in listed if its["suggested"] == "fruit"} == set(range(200, 212))
+    assert {entry["row"] for entry in listed if entry["suggested"] == "fruit"} == set(range(200, 212))
 
 
 def test_a_sheet_with_gaps_and_a_mistyped_label(command, tmp_path):

@@ -7,7 +7,7 @@ from tests.labelling.toys import FILLERS, KINDS, toy_columns
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "number"])
-def test_it_gives_unsure_rows_with_what_predict_says(kind, command, toy_models, tmp_path):
+def test_it_gives_uncertain_rows_with_what_predict_says(kind, command, toy_models, tmp_path):
     columns = toy_columns(kind, 40, seed=1)
     del columns["label"]
     side, unclear = list(columns)[-1], range(0, 40, 2)
@@ -16,23 +16,23 @@ def test_it_gives_unsure_rows_with_what_predict_says(kind, command, toy_models, 
     path = write_jsonl(tmp_path / "a.jsonl", columns)
     listed = records(command("suggest", toy_models / kind, path, "--rows=5"))
     said = records(command("predict", toy_models / kind, path))
-    assert len({its["row"] for its in listed}) == 5
-    for its in listed:
-        row = its["row"]
+    assert len({entry["row"] for entry in listed}) == 5
+    for entry in listed:
+        row = entry["row"]
         assert row in unclear
-        assert its == {"row": row, **{name: cells[row] for name, cells in columns.items()}, **said[row]}
+        assert entry == {"row": row, **{name: cells[row] for name, cells in columns.items()}, **said[row]}
     assert records(command("suggest", toy_models / kind, path, "--rows=5")) == listed
 
 
-def test_near_copies_do_not_crowd_out_other_doubts(command, toy_models, tmp_path):
+def test_near_copies_do_not_crowd_out_other_uncertain_rows(command, toy_models, tmp_path):
     ties = ["apple hammer", "owl saw", "plum wren"]
     texts = [f"{tie} {tie} {filler}" for tie in ties for filler in FILLERS[:10]] + toy_columns("one", 30)["text"]
     listed = records(
         command("suggest", toy_models / "one", write_jsonl(tmp_path / "a.jsonl", {"text": texts}), "--rows=3")
     )
-    assert sorted(its["row"] // 10 for its in listed) == [0, 1, 2]
-    likeliest = Predictor.from_pretrained(toy_models / "one").predict_proba(texts).max(1)
-    assert len(set(likeliest.argsort()[:3] // 10)) < 3, "the least sure rows alone would not have done"
+    assert sorted(entry["row"] // 10 for entry in listed) == [0, 1, 2]
+    confidence = Predictor.from_pretrained(toy_models / "one").predict_proba(texts).max(1)
+    assert len(set(confidence.argsort()[:3] // 10)) < 3, "the most uncertain rows alone would not have done"
 
 
 def test_the_batches_of_a_pile_do_not_matter(command, toy_models, tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_the_batches_of_a_pile_do_not_matter(command, toy_models, tmp_path, monk
 def test_blanks_and_repeats_count_as_rows_but_are_not_listed(command, toy_models, stdin):
     stdin(b"\nowl\n \nOWL \nsaw\n")
     printed = command("suggest", toy_models / "one", "--rows=9")
-    assert {(its["row"], its["text"]) for its in records(printed)} == {(1, "owl"), (4, "saw")}
+    assert {(entry["row"], entry["text"]) for entry in records(printed)} == {(1, "owl"), (4, "saw")}
     assert "only 2 different texts" in printed.err
     stdin(b"")
     assert not command("suggest", toy_models / "one").out
@@ -53,7 +53,7 @@ def test_blanks_and_repeats_count_as_rows_but_are_not_listed(command, toy_models
 
 def test_texts_that_look_the_same_to_the_model_still_fill_the_list(command, toy_models, stdin):
     stdin("".join(f"{number}\n" for number in range(1000, 1040)).encode())
-    assert len({its["row"] for its in records(command("suggest", toy_models / "one", "--rows=6"))}) == 6
+    assert len({entry["row"] for entry in records(command("suggest", toy_models / "one", "--rows=6"))}) == 6
 
 
 def test_its_sheet_can_be_read_as_labelled_data(command, toy_models, tmp_path):
