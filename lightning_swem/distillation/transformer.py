@@ -53,8 +53,9 @@ class Transformer:
         if not any(self.folder.glob("model*.safetensors")):
             raise InputError(f"{source} has no model.safetensors, so it cannot teach; other weights could run code.")
         with self._library_call():
-            self.config = config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-            activation = self._saved_activation()
+            config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            activation = _cross_encoder_activation(self.folder, config)
+        self.config = config
         self._is_cross_encoder = bool(activation)
         self._suits_pipeline = any(name.endswith("SequenceClassification") for name in config.architectures or ())
         self.activation = activation or ("Sigmoid" if task_of(config.problem_type).has_classes else None)
@@ -69,17 +70,6 @@ class Transformer:
         self._cache = OutputCache((_CACHE_VERSION, stamps_of(self.folder), self.hardware))
         self._truncated: set[bytes] = set()  # the inputs that a notice has counted
         self._runner: Any = None  # a pipeline, a CrossEncoder or a SentenceTransformer
-
-    def _saved_activation(self) -> str | None:
-        """Return the class name of a cross-encoder's activation. sentence-transformers has saved it in three places."""
-        path = self.folder / "config_sentence_transformers.json"
-        saved = json.loads(path.read_bytes()) if path.exists() else {}
-        name = (
-            saved.get("activation_fn")
-            or getattr(self.config, "sentence_transformers", {}).get("activation_fn")
-            or getattr(self.config, "sbert_ce_default_activation_function", None)
-        )
-        return name and name.rpartition(".")[2]
 
     def __call__(self, inputs: Sequence[Input]) -> np.ndarray:
         """Return (inputs, outputs) float32."""
@@ -202,6 +192,18 @@ class Transformer:
 def _is_ownerless_id(source: object) -> bool:
     """Tell whether this is an id such as bert-base-uncased. The Hub's oldest models need no owner's name."""
     return isinstance(source, str) and bool(re.fullmatch(r"\w+(-[\w.]+)+", source)) and not Path(source).exists()
+
+
+def _cross_encoder_activation(folder: Path, config: object) -> str | None:
+    """Return the activation's class name, if sentence-transformers has saved one. Its releases use three places."""
+    path = folder / "config_sentence_transformers.json"
+    saved = json.loads(path.read_bytes()) if path.exists() else {}
+    name = (
+        saved.get("activation_fn")
+        or getattr(config, "sentence_transformers", {}).get("activation_fn")
+        or getattr(config, "sbert_ce_default_activation_function", None)
+    )
+    return name and name.rpartition(".")[2]
 
 
 def _require_weights(model: torch.nn.Module, optional: tuple[str, ...]) -> None:

@@ -86,7 +86,11 @@ def study(
     sources = protect_inputs([data, recipe and local_data(recipe, None)], options, *paths, recipe=recipe)
     if paths:
         _check_writable(paths[0].parent)
-    tables, data_name = recipe.open(None, reading) if recipe else (open_source(data, reading=reading), name_of(data))
+    if recipe:
+        tables, data_name = recipe.open(None, reading)
+    else:
+        tables = open_source(data, reading=reading)
+        data_name = name_of(data)
 
     lab = Lab(tables, options, seeds, announce)
     with quiet_lightning(), interruptible():

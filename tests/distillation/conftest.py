@@ -29,7 +29,7 @@ def bert(*names):
 @pytest.fixture(autouse=True)
 def in_float32(monkeypatch):
     """So that the references hold to many digits on every processor."""
-    monkeypatch.setattr("lightning_swem.distillation.transformer._has_bfloat16", lambda device: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False}, raising=False)
 
 
 @pytest.fixture
@@ -39,7 +39,8 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def teachers(tmp_path_factory):
-    root, model = tmp_path_factory.mktemp("teachers"), bert("POSITIVE", "NEGATIVE")
+    root = tmp_path_factory.mktemp("teachers")
+    model = bert("POSITIVE", "NEGATIVE")
     tokenizer = AutoTokenizer.from_pretrained(save(model, root / "classifier"))
     batch = tokenizer([*TEXTS, *["positive", "negative"] * 9], padding=True, truncation=True, return_tensors="pt")
     labels = torch.tensor([label == "negative" for label in [*LABELS, *["positive", "negative"] * 9]]).long()

@@ -15,7 +15,8 @@ BRIEFLY = {"epochs": 3, "batch_size": 32}
 
 def topics(rows, seed):
     """Texts of six words, each mostly from its own topic's hundred."""
-    generator, labels = random.Random(seed), [row % 3 for row in range(rows)]
+    generator = random.Random(seed)
+    labels = [row % 3 for row in range(rows)]
 
     def word(label):
         return str(hash((label if generator.random() < 0.7 else generator.randrange(3), generator.randrange(100))))
@@ -25,7 +26,8 @@ def topics(rows, seed):
 
 def test_few_rows_are_each_validated_once_by_a_model_that_did_not_see_them(tmp_path, capsys):
     rows = {"text": TEXTS[:60] * 2, "label": np.random.default_rng(0).permutation(LABELS[:60]).tolist() * 2}
-    model, metrics = train(rows, tmp_path, epochs=8), read_json(tmp_path / "metrics.json")
+    model = train(rows, tmp_path, epochs=8)
+    metrics = read_json(tmp_path / "metrics.json")
     printed = capsys.readouterr().out
     assert ("checked by 5 folds" in printed, "on 120 rows" in printed, metrics["validation_folds"]) == (True, True, 5)
     assert metrics["validation"]["accuracy"] < 0.7 < 0.95 < accuracy_score(rows["label"], model.predict(rows["text"]))
@@ -52,8 +54,11 @@ def test_every_task_and_a_lone_row_of_a_class(labels, tmp_path):
 
 
 def test_unlabelled_texts_teach_the_words_that_the_labelled_rows_lack(tmp_path, capsys):
-    few, pile, test = topics(24, 0), topics(900, 1)["text"], topics(600, 2)
-    alone, helped = train(few, **BRIEFLY), train(few, tmp_path, unlabeled=pile, **BRIEFLY)
+    few = topics(24, 0)
+    pile = topics(900, 1)["text"]
+    test = topics(600, 2)
+    alone = train(few, **BRIEFLY)
+    helped = train(few, tmp_path, unlabeled=pile, **BRIEFLY)
     module = SWEMModule()
     quiet_trainer(max_epochs=3).fit(module, TextDataModule(few, unlabeled=pile, batch_size=32))
     models = (alone, helped, Predictor(module.to_artifact()))
@@ -66,7 +71,8 @@ def test_unlabelled_texts_teach_the_words_that_the_labelled_rows_lack(tmp_path, 
 def test_they_are_set_aside_if_they_do_harm(monkeypatch, caplog):
     predict_logits = NaiveBayesTeacher.predict_logits
     monkeypatch.setattr(NaiveBayesTeacher, "predict_logits", lambda self, texts: -predict_logits(self, texts))
-    few, pile = topics(240, 0), topics(900, 1)["text"]
+    few = topics(240, 0)
+    pile = topics(900, 1)["text"]
     models = [
         SWEMClassifier(unlabeled=texts, refit=False, **BRIEFLY).fit(few["text"], few["label"]) for texts in (pile, None)
     ]

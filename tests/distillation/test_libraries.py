@@ -19,7 +19,8 @@ from tests.helpers import TEXTS, contents, read_json, subword_tokenizer
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
-SAMPLE, PILE = TEXTS[:12], TEXTS[30:70]
+SAMPLE = TEXTS[:12]
+PILE = TEXTS[30:70]
 PAIRS = list(zip(TEXTS[30:70], TEXTS[70:110], strict=True))
 LONG = " ".join(TEXTS[:70])  # over 600 tokens
 SIZES = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -92,7 +93,8 @@ def test_an_encoders_default_prompt(include_prompt, teachers, tmp_path):
 
 
 def test_an_encoders_dense_module_comes_from_the_hub_too(teachers, hub, tmp_path):
-    reference, folder = with_dense(teachers, tmp_path / "model"), tmp_path / "model"
+    reference = with_dense(teachers, tmp_path / "model")
+    folder = tmp_path / "model"
     files = [path for path in folder.rglob("*") if path.is_file()]
     hub.repos["them/dense"] = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
     np.testing.assert_allclose(Transformer("them/dense")(as_inputs(SAMPLE)), reference.encode(SAMPLE), atol=1e-4)
@@ -139,7 +141,8 @@ def test_an_encoder_may_lack_only_its_pooler(teachers, tmp_path):
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
 def test_a_classifier_on_short_and_long_texts(model_type, tmp_path, caplog):
     config, limit = ARCHITECTURES[model_type]
-    folder, texts = tiny(model_type, tmp_path / "model", **config), [LONG, *SAMPLE]
+    folder = tiny(model_type, tmp_path / "model", **config)
+    texts = [LONG, *SAMPLE]
     expected = pipelines_scores(folder, texts, function_to_apply="none", max_length=limit)
     np.testing.assert_allclose(Transformer(folder)(as_inputs(texts)), expected, atol=1e-4)
     assert ("1 of 13 texts were truncated" in caplog.text) == (model_type != "xlnet")
@@ -148,7 +151,8 @@ def test_a_classifier_on_short_and_long_texts(model_type, tmp_path, caplog):
 @pytest.mark.parametrize("model_type", ["camembert", "xlnet"])
 def test_an_encoder_on_short_and_long_texts(model_type, tmp_path):
     config, limit = ARCHITECTURES[model_type]
-    folder, texts = tiny(model_type, tmp_path / "model", AutoModel, **config), [LONG, *SAMPLE]
+    folder = tiny(model_type, tmp_path / "model", AutoModel, **config)
+    texts = [LONG, *SAMPLE]
     reference = SentenceTransformer(str(folder), device="cpu")
     reference.max_seq_length = limit
     expected = reference.encode(texts, batch_size=1)
@@ -157,7 +161,8 @@ def test_an_encoder_on_short_and_long_texts(model_type, tmp_path):
 
 def test_bart_on_texts_that_spell_its_end_token(tmp_path):
     sizes = {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
-    folder, texts = tiny("bart", tmp_path / "model", eos_token_id=3, **sizes), ["so [SEP] rude", *SAMPLE]
+    folder = tiny("bart", tmp_path / "model", eos_token_id=3, **sizes)
+    texts = ["so [SEP] rude", *SAMPLE]
     expected = pipelines_scores(folder, texts, function_to_apply="none")
     np.testing.assert_allclose(Transformer(folder)(as_inputs(texts)), expected, atol=1e-4)
 
@@ -176,7 +181,8 @@ def test_a_python_tokenizer(hub, tmp_path, caplog):
     (tmp_path / "vocab.txt").write_text("".join(f"{letter} 1\n{letter}@@ 1\n" for letter in string.ascii_letters))
     (tmp_path / "bpe.codes").write_text("q z 1\n")
     transformers.BertweetTokenizer(str(tmp_path / "vocab.txt"), str(tmp_path / "bpe.codes")).save_pretrained(folder)
-    reference, texts = SentenceTransformer(str(folder), device="cpu"), [LONG, *SAMPLE]
+    reference = SentenceTransformer(str(folder), device="cpu")
+    texts = [LONG, *SAMPLE]
     reference.max_seq_length = 512
     assert not reference.tokenizer.is_fast
 

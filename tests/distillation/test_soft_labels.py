@@ -28,7 +28,9 @@ def training_labels(source, **options):
 @pytest.mark.parametrize("class_weights", [None, torch.tensor([1.0, 2.0, 0.5])])
 def test_the_loss_is_that_which_drawing_the_class_would_give(kind, class_weights):
     torch.manual_seed(0)
-    logits, soft_labels, config = 3 * torch.randn(1, 3), torch.rand(1, 3).softmax(1), SWEMConfig()
+    logits = 3 * torch.randn(1, 3)
+    soft_labels = torch.rand(1, 3).softmax(1)
+    config = SWEMConfig()
     each = [
         channel_loss(config, [logits], [kind], LossTargets(torch.tensor([index]), None, class_weights))
         for index in range(3)
@@ -75,7 +77,8 @@ def test_the_model_learns_the_probabilities_rather_than_their_top_class():
 
 
 def test_with_only_probabilities_there_is_agreement_and_no_calibration(command, refusal, tmp_path):
-    path, out = write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS, "label": SOFT}), tmp_path / "out"
+    path = write_jsonl(tmp_path / "rows.jsonl", {"text": TEXTS, "label": SOFT})
+    out = tmp_path / "out"
     printed = command("train", path, "--output", out, *BRIEFLY).out
     assert "Validation: agreement with the teacher" in printed
     assert list(read_json(out / "metrics.json")["validation"]) == ["agreement"]

@@ -21,7 +21,9 @@ from tests.distillation.conftest import bert, save
 from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
 from tests.training.gpu import NO_KERNELS, visible_gpu
 
-FEW, PILE, TEST = slice(0, 30), slice(30, 300), slice(300, 400)
+FEW = slice(0, 30)
+PILE = slice(30, 300)
+TEST = slice(300, 400)
 QUICKLY = {"epochs": 3, "batch_size": 16}
 FLAGS = ["--epochs=3", "--batch-size=16"]
 
@@ -44,11 +46,10 @@ def pile(tmp_path):
 
 @pytest.mark.parametrize("name", ["classification", "regression"])
 def test_a_head_is_scikit_learns(name):
-    generator, task = np.random.default_rng(0), TASKS[name]
-    features, weights = (
-        heads.l2_normalise(generator.normal(size=(60, 5))).astype(np.float32),
-        generator.uniform(0.5, 2, 60),
-    )
+    generator = np.random.default_rng(0)
+    task = TASKS[name]
+    features = heads.l2_normalise(generator.normal(size=(60, 5))).astype(np.float32)
+    weights = generator.uniform(0.5, 2, 60)
     labels = features[:, :3].argmax(1) if task is CLASSIFICATION else 9 + 4 * features[:, 0] + generator.normal(size=60)
     logits = heads.fit_head(task, features, task.targets(labels.tolist(), [0, 1, 2]), weights)(features)
     if task is CLASSIFICATION:
@@ -71,18 +72,17 @@ def test_unlabelled_texts_mend_a_head_of_one_row_a_class():
 
 
 def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
-    teacher, out = shutil.copytree(teachers / "encoder", tmp_path / "tiny-encoder"), tmp_path / "out"
+    teacher = shutil.copytree(teachers / "encoder", tmp_path / "tiny-encoder")
+    out = tmp_path / "out"
     for name, part in {"train": FEW, "test": TEST}.items():
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", rows(part))
     printed = command(
         "train", tmp_path / "data", "--teacher", teacher, "--unlabeled", pile, "--output", out, *FLAGS
     ).out
     shutil.rmtree(teacher)
-    model, metrics, card = (
-        Predictor.from_pretrained(out),
-        read_json(out / "metrics.json"),
-        (out / "README.md").read_text(),
-    )
+    model = Predictor.from_pretrained(out)
+    metrics = read_json(out / "metrics.json")
+    card = (out / "README.md").read_text()
 
     assert metrics["test"]["accuracy"] == pytest.approx(accuracy(model, TEST))
     assert accuracy(model) > max(0.85, 0.05 + accuracy(train(rows(FEW), refit=False)))
@@ -101,7 +101,8 @@ def test_no_held_out_label_reaches_the_teacher_or_the_model(teachers, pile, monk
     shown = []
     fit = EncoderTeacher.fit
     monkeypatch.setattr(EncoderTeacher, "fit", lambda self, rows: shown.append(set(rows.texts)) or fit(self, rows))
-    corpus, turns = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile).corpus, []
+    corpus = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile).corpus
+    turns = []
     for fold, held in chain([(corpus, corpus.splits["validation"])], corpus.folds(5)):
         assert shown[-1] == set(TEXTS[FEW]) - set(held.texts)
         assert set(fold.splits["train"].texts) == set(TEXTS[:300]) - set(held.texts)
@@ -222,7 +223,8 @@ def test_ranked_pairs_keep_their_groups(teachers, tmp_path):
 
 
 def test_under_the_users_own_trainer(teachers, pile, tmp_path):
-    module, data = SWEMModule(), TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile, batch_size=16)
+    module = SWEMModule()
+    data = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile, batch_size=16)
     quiet_trainer(max_epochs=3).fit(module, data)
     module.save_pretrained(tmp_path / "out")
     assert accuracy(Predictor.from_pretrained(tmp_path / "out")) > 0.85
@@ -240,7 +242,8 @@ def test_the_estimator(teachers, pile):
 
 @pytest.mark.slow
 def test_a_recipe_on_two_devices(teachers, pile, tmp_path):
-    data, out = write_jsonl(tmp_path / "few.jsonl", rows(FEW)), tmp_path / "out"
+    data = write_jsonl(tmp_path / "few.jsonl", rows(FEW))
+    out = tmp_path / "out"
     flags = ["--teacher", teachers / "encoder", "--unlabeled", pile, "--trainer.devices=2", "--epochs=2"]
     run("lightning", "run", ROOT / "recipes" / "yelp.py", "--data", data, "--output", out, *flags, "--batch-size=16")
     assert (read_json(out / "metrics.json")["world_size"], accuracy(Predictor.from_pretrained(out)) > 0.85) == (2, True)

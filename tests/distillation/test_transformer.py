@@ -28,7 +28,8 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 @pytest.fixture
 def batches(monkeypatch):
     """The attention mask of each batch that a teacher has run."""
-    seen, forward = [], BertModel.forward
+    seen = []
+    forward = BertModel.forward
 
     @wraps(forward)
     def recorded(self, *arguments, **named):
@@ -41,10 +42,10 @@ def batches(monkeypatch):
 
 def test_bfloat16_gives_the_pipelines_logits_in_bfloat16(teachers, monkeypatch, tmp_path):
     in_float32 = Transformer(teachers / "classifier")(INPUTS)
-    monkeypatch.setattr(transformer, "_has_bfloat16", lambda device: True)
-    monkeypatch.setitem(transformer._BATCH_TOKENS, "cpu", 1)  # as the pipeline does: padding would round otherwise
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "other"))
-    found = Transformer(teachers / "classifier")(INPUTS)
+    model = Transformer(teachers / "classifier")
+    found = np.concatenate([model([texts]) for texts in INPUTS])  # as the pipeline does: padding would round otherwise
     classify = pipeline("text-classification", str(teachers / "classifier"), device="cpu", dtype=torch.bfloat16)
     answers = classify(TEXTS[:60], top_k=None, function_to_apply="none", truncation=True)
     expected = [
@@ -57,7 +58,8 @@ def test_bfloat16_gives_the_pipelines_logits_in_bfloat16(teachers, monkeypatch, 
 
 @pytest.mark.parametrize("task", [CLASSIFICATION, MULTI_LABEL], ids=lambda task: task.name)
 def test_an_entailment_model_gives_the_zero_shot_pipelines_probabilities(task, teachers):
-    texts, classes = Split("texts", TEXTS[:4], None), ["food", "slow_service", "price"]
+    texts = Split("texts", TEXTS[:4], None)
+    classes = ["food", "slow_service", "price"]
     model = Transformer(teachers / "entailment")
     teacher = choose_teacher(model, texts, task, classes, has_named_classes=True, has_training_rows=False)
     classify = pipeline("zero-shot-classification", str(teachers / "entailment"), device="cpu")
@@ -67,10 +69,9 @@ def test_an_entailment_model_gives_the_zero_shot_pipelines_probabilities(task, t
     np.testing.assert_allclose(task.probabilities(teacher.predict_logits(texts)), expected, atol=1e-5)
 
 
-def test_batches_are_of_like_length(teachers, batches, monkeypatch):
-    monkeypatch.setitem(transformer._BATCH_TOKENS, "cpu", 200)
-    Transformer(teachers / "encoder")([(text,) for text in TEXTS])
-    assert max(mask.numel() for mask in batches) <= 200
+def test_batches_are_of_like_length(teachers, batches):
+    Transformer(teachers / "encoder")([(f"{text} {copy}",) for copy in range(5) for text in TEXTS])
+    assert max(mask.numel() for mask in batches) <= 1024
     assert sum(mask.sum() for mask in batches) > 0.95 * sum(mask.numel() for mask in batches)
 
 
@@ -120,7 +121,8 @@ def test_a_cache_that_cannot_be_used_costs_only_time(fault, teachers, batches, t
     if fault == "no folder":
         shutil.rmtree(tmp_path / "cache")
         (tmp_path / "cache").touch()
-    model, count = Transformer(teachers / "encoder"), len(batches)
+    model = Transformer(teachers / "encoder")
+    count = len(batches)
     np.testing.assert_array_equal(model(INPUTS), expected)
     np.testing.assert_array_equal(model(INPUTS), expected)
     assert len(batches) == 2 * count

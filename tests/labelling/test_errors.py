@@ -21,7 +21,8 @@ def lines_of(path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_errors_are_the_wrong_rows_with_what_predict_says(kind, command, toy_models, tmp_path):
     columns = spoiled(toy_columns(kind, 60, seed=1), WRONG)
-    path, errors = write_jsonl(tmp_path / "a.jsonl", columns), tmp_path / "errors.jsonl"
+    path = write_jsonl(tmp_path / "a.jsonl", columns)
+    errors = tmp_path / "errors.jsonl"
     (result,) = records(command("evaluate", toy_models / kind, path, "--errors", errors, "--json"))
     said = records(command("predict", toy_models / kind, path))
     assert lines_of(errors) == [
@@ -52,9 +53,11 @@ def test_rows_that_are_left_out_or_joined_still_count(kind, rows, wrong, command
 def test_each_point_of_the_curve_is_what_its_threshold_does(kind, command, toy_models, tmp_path):
     columns = toy_columns(kind, 200, seed=1)
     columns["text"] = [f"{text} {other}" for text, other in zip(columns["text"], columns["text"][::-1], strict=True)]
-    path, predictor = write_jsonl(tmp_path / "a.jsonl", columns), Predictor.from_pretrained(toy_models / kind)
+    path = write_jsonl(tmp_path / "a.jsonl", columns)
+    predictor = Predictor.from_pretrained(toy_models / kind)
     (result,) = records(command("evaluate", toy_models / kind, path, "--json", "--plot", tmp_path / "a.svg"))
-    truths, curve = [set(np.atleast_1d(label)) for label in columns["label"]], result["precision_coverage"]
+    truths = [set(np.atleast_1d(label)) for label in columns["label"]]
+    curve = result["precision_coverage"]
     assert len({point["precision"] for point in curve}) > 3
     for point in curve:
         answers = predictor.predict(columns["text"], threshold=point["threshold"])
@@ -74,7 +77,8 @@ def test_each_point_of_the_curve_is_what_its_threshold_does(kind, command, toy_m
 
 
 def test_refusals(refusal, toy_models, tmp_path):
-    path, model = write_jsonl(tmp_path / "a.jsonl", toy_columns("one", 5)), toy_models / "one"
+    path = write_jsonl(tmp_path / "a.jsonl", toy_columns("one", 5))
+    model = toy_models / "one"
     assert "is an input" in refusal("evaluate", model, path, "--errors", path)
     assert "is an input" in refusal("evaluate", model, path, "--errors", model / "config.json")
     assert "both name" in refusal("evaluate", model, path, "--errors", tmp_path / "a.png", "--plot", tmp_path / "a.png")

@@ -33,7 +33,8 @@ def test_suggested_rows_are_those_of_the_pile(command, toy_models, tmp_path):
 
 @pytest.mark.parametrize("name", ["wrong.html", "wrong.XLSX", "wrong.csv.zst", "wrong.md", "wrong.png"])
 def test_a_name_of_another_format_is_refused(name, refusal, toy_models, tmp_path):
-    model, path = toy_models / "one", write_jsonl(tmp_path / "a.jsonl", {"text": ["owl"], "label": ["tool"]})
+    model = toy_models / "one"
+    path = write_jsonl(tmp_path / "a.jsonl", {"text": ["owl"], "label": ["tool"]})
     for *line, flag in (
         ["evaluate", model, path, "--errors"],
         ["suggest", model, path, "--output"],

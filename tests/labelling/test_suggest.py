@@ -10,7 +10,8 @@ from tests.labelling.toys import FILLERS, KINDS, toy_columns
 def test_it_gives_uncertain_rows_with_what_predict_says(kind, command, toy_models, tmp_path):
     columns = toy_columns(kind, 40, seed=1)
     del columns["label"]
-    side, unclear = list(columns)[-1], range(0, 40, 2)
+    side = list(columns)[-1]
+    unclear = range(0, 40, 2)
     for row in unclear:  # without the words that tell
         columns[side][row] = " ".join(columns[side][row].split()[-4:])
     path = write_jsonl(tmp_path / "a.jsonl", columns)
@@ -35,11 +36,14 @@ def test_near_copies_do_not_crowd_out_other_uncertain_rows(command, toy_models, 
     assert len(set(confidence.argsort()[:3] // 10)) < 3, "the most uncertain rows alone would not have done"
 
 
-def test_the_batches_of_a_pile_do_not_matter(command, toy_models, tmp_path, monkeypatch):
-    path = write_jsonl(tmp_path / "a.jsonl", {"text": toy_columns("one", 300, seed=1)["text"] * 2})
-    whole = records(command("suggest", toy_models / "one", path, "--rows=4"))
-    monkeypatch.setattr("lightning_swem.cli.scoring._BATCH_ROWS", 7)
-    assert records(command("suggest", toy_models / "one", path, "--rows=4")) == whole
+def test_the_batches_of_a_pile_do_not_matter(command, toy_models, tmp_path):
+    texts = toy_columns("one", 300, seed=1)["text"] * 2
+    gap = 50  # blank rows, which spread the texts over many batches
+    dense = write_jsonl(tmp_path / "dense.jsonl", {"text": texts})
+    spread = write_jsonl(tmp_path / "spread.jsonl", {"text": [row for text in texts for row in [text, *[" "] * gap]]})
+    listed = records(command("suggest", toy_models / "one", dense, "--rows=4"))
+    expected = [entry | {"row": entry["row"] * (gap + 1)} for entry in listed]
+    assert records(command("suggest", toy_models / "one", spread, "--rows=4")) == expected
 
 
 def test_blanks_and_repeats_count_as_rows_but_are_not_listed(command, toy_models, stdin):
@@ -58,7 +62,8 @@ def test_texts_that_look_the_same_to_the_model_still_fill_the_list(command, toy_
 
 def test_its_sheet_can_be_read_as_labelled_data(command, toy_models, tmp_path):
     columns = toy_columns("several", 50, seed=1) | {"key": [f"k{row}" for row in range(50)]}
-    path, sheet = write_jsonl(tmp_path / "a.jsonl", columns), tmp_path / "next.csv"
+    path = write_jsonl(tmp_path / "a.jsonl", columns)
+    sheet = tmp_path / "next.csv"
     command("suggest", toy_models / "several", path, "--rows=10", "--id=key", "--output", sheet)
     table = pandas.read_csv(sheet)
     assert table.id.tolist() == [f"k{row}" for row in table.row]

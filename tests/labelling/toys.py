@@ -8,7 +8,8 @@ KINDS = ["one", "several", "number", "pair"]
 
 
 def toy_columns(kind, rows=300, seed=0):
-    generator, columns = random.Random(seed), {"text": [], "label": []}
+    generator = random.Random(seed)
+    columns = {"text": [], "label": []}
 
     def about(topics):
         return " ".join([*(generator.choice(TOPICS[topic]) for topic in topics), *generator.sample(FILLERS, 4)])

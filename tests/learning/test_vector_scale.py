@@ -32,7 +32,9 @@ CASES += [(kind, task) for kind in ("swem", "frozen", "pairs") for task in ("mul
 
 @pytest.mark.parametrize(("kind", "task"), CASES)
 def test_vectors_times_a_hundred_or_a_hundredth_give_the_same_logits(kind, task):
-    vectors, pairs, logits = toy_vectors(), ROWS[::-1] if "pairs" in kind else None, []
+    vectors = toy_vectors()
+    pairs = ROWS[::-1] if "pairs" in kind else None
+    logits = []
     for factor in (1, 100, 0.01):
         columns = {"text": ROWS, "label": TARGETS[task]} | ({"text_pair": pairs} if pairs else {})
         data = TextDataModule(columns, task=task, batch_size=30)

@@ -24,7 +24,8 @@ def who_bites(rows):
 
 def topics(rows):
     """Each text has one word of its topic among common ones."""
-    generator, labels = random.Random(0), ["food", "sport"] * (rows // 2)
+    generator = random.Random(0)
+    labels = ["food", "sport"] * (rows // 2)
     words = [[f"{label}{generator.randrange(12)}", *generator.choices(range(40), k=5)] for label in labels]
     return {"text": [" ".join(map(str, text)) for text in words], "label": labels}
 

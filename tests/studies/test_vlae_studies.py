@@ -28,7 +28,8 @@ def test_divergence_is_equation_1_within_each_cluster():
 
 def test_the_bootstrap_agrees_with_the_normal_approximation_and_needs_the_pairing():
     truths = np.arange(2000) % 2
-    good, fair = truths.copy(), truths.copy()
+    good = truths.copy()
+    fair = truths.copy()
     good[:420], fair[20:460] = 1 - truths[:420], 1 - truths[20:460]  # they share 400 errors; 20 and 40 are their own
     assert macro_f1((truths, good), np.arange(2000)) == pytest.approx(f1_score(truths, good, average="macro"))
     test = paired_bootstrap({"poor": [(truths, 1 - truths)], "fair": [(truths, fair)], "good": [(truths, good)]})
