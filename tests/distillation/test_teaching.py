@@ -1,4 +1,4 @@
-"""Training with a teacher, from every entrance."""
+"""Training with a teacher, from every entry point."""
 
 import json
 import re
@@ -14,14 +14,16 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMClassifier, SWEMModule, TextDataModule, train
 from lightning_swem.distillation import heads
-from lightning_swem.distillation.teachers import Encoder
+from lightning_swem.distillation.teachers import EncoderTeacher
 from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.tasks import CLASSIFICATION, TASKS
 from tests.distillation.conftest import bert, save
 from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
 from tests.training.gpu import NO_KERNELS, visible_gpu
 
-FEW, PILE, TEST = slice(0, 30), slice(30, 300), slice(300, 400)
+FEW = slice(0, 30)
+PILE = slice(30, 300)
+TEST = slice(300, 400)
 QUICKLY = {"epochs": 3, "batch_size": 16}
 FLAGS = ["--epochs=3", "--batch-size=16"]
 
@@ -44,10 +46,12 @@ def pile(tmp_path):
 
 @pytest.mark.parametrize("name", ["classification", "regression"])
 def test_a_head_is_scikit_learns(name):
-    generator, task = np.random.default_rng(0), TASKS[name]
-    features, weights = heads.unit(generator.normal(size=(60, 5))).astype(np.float32), generator.uniform(0.5, 2, 60)
+    generator = np.random.default_rng(0)
+    task = TASKS[name]
+    features = heads.l2_normalise(generator.normal(size=(60, 5))).astype(np.float32)
+    weights = generator.uniform(0.5, 2, 60)
     labels = features[:, :3].argmax(1) if task is CLASSIFICATION else 9 + 4 * features[:, 0] + generator.normal(size=60)
-    logits = heads.fitted_head(task, features, task.targets(labels.tolist(), [0, 1, 2]), weights)(features)
+    logits = heads.fit_head(task, features, task.targets(labels.tolist(), [0, 1, 2]), weights)(features)
     if task is CLASSIFICATION:
         reference = LogisticRegression(C=10, tol=1e-8).fit(features, labels, weights).predict_proba(features)
         np.testing.assert_allclose(task.probabilities(logits), reference, atol=5e-3)
@@ -58,28 +62,27 @@ def test_a_head_is_scikit_learns(name):
 def test_unlabelled_texts_mend_a_head_of_one_row_a_class():
     generator = np.random.default_rng(0)
     classes = np.arange(2000) % 4
-    features = heads.unit(3 * np.eye(40)[classes] + generator.normal(size=(2000, 40))).astype(np.float32)
-    head = heads.fitted_head(CLASSIFICATION, features[:4], CLASSIFICATION.targets([0, 1, 2, 3], range(4)), np.ones(4))
+    features = heads.l2_normalise(3 * np.eye(40)[classes] + generator.normal(size=(2000, 40))).astype(np.float32)
+    head = heads.fit_head(CLASSIFICATION, features[:4], CLASSIFICATION.targets([0, 1, 2, 3], range(4)), np.ones(4))
     before, after = (
-        np.mean(its(features).argmax(1) == classes)
-        for its in (head, heads.self_trained(CLASSIFICATION, head, features))
+        np.mean(classifier(features).argmax(1) == classes)
+        for classifier in (head, heads.self_train_ridge(CLASSIFICATION, head, features))
     )
     assert before < 0.8 < 0.9 < after
 
 
 def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
-    teacher, out = shutil.copytree(teachers / "encoder", tmp_path / "tiny-encoder"), tmp_path / "out"
+    teacher = shutil.copytree(teachers / "encoder", tmp_path / "tiny-encoder")
+    out = tmp_path / "out"
     for name, part in {"train": FEW, "test": TEST}.items():
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", rows(part))
     printed = command(
         "train", tmp_path / "data", "--teacher", teacher, "--unlabeled", pile, "--output", out, *FLAGS
     ).out
     shutil.rmtree(teacher)
-    model, metrics, card = (
-        Predictor.from_pretrained(out),
-        read_json(out / "metrics.json"),
-        (out / "README.md").read_text(),
-    )
+    model = Predictor.from_pretrained(out)
+    metrics = read_json(out / "metrics.json")
+    card = (out / "README.md").read_text()
 
     assert metrics["test"]["accuracy"] == pytest.approx(accuracy(model, TEST))
     assert accuracy(model) > max(0.85, 0.05 + accuracy(train(rows(FEW), refit=False)))
@@ -95,9 +98,11 @@ def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
 
 
 def test_no_held_out_label_reaches_the_teacher_or_the_model(teachers, pile, monkeypatch):
-    shown, knowing = [], Encoder.knowing
-    monkeypatch.setattr(Encoder, "knowing", lambda self, rows: shown.append(set(rows.texts)) or knowing(self, rows))
-    corpus, turns = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile).corpus, []
+    shown = []
+    fit = EncoderTeacher.fit
+    monkeypatch.setattr(EncoderTeacher, "fit", lambda self, rows: shown.append(set(rows.texts)) or fit(self, rows))
+    corpus = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile).corpus
+    turns = []
     for fold, held in chain([(corpus, corpus.splits["validation"])], corpus.folds(5)):
         assert shown[-1] == set(TEXTS[FEW]) - set(held.texts)
         assert set(fold.splits["train"].texts) == set(TEXTS[:300]) - set(held.texts)
@@ -105,7 +110,7 @@ def test_no_held_out_label_reaches_the_teacher_or_the_model(teachers, pile, monk
     assert sorted(chain(*turns[1:])) == sorted(TEXTS[FEW])
 
 
-def test_texts_that_repeat_a_labelled_row_are_not_taught(teachers, caplog):
+def test_texts_that_repeat_a_labelled_row_are_not_pseudo_labelled(teachers, caplog):
     splits = {"train": rows(FEW), "test": rows(TEST)}
     data = TextDataModule(splits, teacher=teachers / "classifier", unlabeled=[*map(str.upper, TEXTS), " ", TEXTS[50]])
     assert data.corpus.splits["train"].texts[len(data.corpus.given_rows) :] == list(map(str.upper, TEXTS[PILE]))
@@ -132,7 +137,7 @@ def test_a_classifiers_probabilities_are_what_is_trained_on(teachers):
     data = TextDataModule(rows(FEW), teacher=teachers / "classifier", unlabeled=TEXTS[PILE], validation_fraction=0)
     logits = Transformer(teachers / "classifier")([(text,) for text in TEXTS[:300]])
     softened = (softmax(logits / temperature, axis=1) for temperature in (3, 2, 1))
-    expected = next(its for its in softened if its.max(1).mean() > 0.8)[PILE]
+    expected = next(soft_labels for soft_labels in softened if soft_labels.max(1).mean() > 0.8)[PILE]
     assert data.classes == ["negative", "positive"]
     np.testing.assert_allclose(data.corpus.training_targets()[np.arange(30, 300)], expected[:, ::-1], atol=0.006)
 
@@ -181,9 +186,9 @@ def test_several_labels(kind, teachers, tmp_path):
     elif kind == "zero-shot":
         options |= {"classes": "negative,positive", "task": "multi-label"}
     model = train(few if kind == "encoder" else None, **options, **QUICKLY)
-    given = [[label.lower() for label in its] for its in model.predict(TEXTS[PILE])]
+    given = [[label.lower() for label in labels] for labels in model.predict(TEXTS[PILE])]
     assert model.task == "multi-label"
-    assert np.mean([ours == [its] for ours, its in zip(given, LABELS[PILE], strict=True)]) > 0.7
+    assert np.mean([ours == [label] for ours, label in zip(given, LABELS[PILE], strict=True)]) > 0.7
 
 
 def test_numbers(teachers):
@@ -218,7 +223,8 @@ def test_ranked_pairs_keep_their_groups(teachers, tmp_path):
 
 
 def test_under_the_users_own_trainer(teachers, pile, tmp_path):
-    module, data = SWEMModule(), TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile, batch_size=16)
+    module = SWEMModule()
+    data = TextDataModule(rows(FEW), teacher=teachers / "encoder", unlabeled=pile, batch_size=16)
     quiet_trainer(max_epochs=3).fit(module, data)
     module.save_pretrained(tmp_path / "out")
     assert accuracy(Predictor.from_pretrained(tmp_path / "out")) > 0.85
@@ -236,7 +242,8 @@ def test_the_estimator(teachers, pile):
 
 @pytest.mark.slow
 def test_a_recipe_on_two_devices(teachers, pile, tmp_path):
-    data, out = write_jsonl(tmp_path / "few.jsonl", rows(FEW)), tmp_path / "out"
+    data = write_jsonl(tmp_path / "few.jsonl", rows(FEW))
+    out = tmp_path / "out"
     flags = ["--teacher", teachers / "encoder", "--unlabeled", pile, "--trainer.devices=2", "--epochs=2"]
     run("lightning", "run", ROOT / "recipes" / "yelp.py", "--data", data, "--output", out, *flags, "--batch-size=16")
     assert (read_json(out / "metrics.json")["world_size"], accuracy(Predictor.from_pretrained(out)) > 0.85) == (2, True)

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from lightning_swem import TextDataModule, study
-from lightning_swem.studies.word_order import ShuffledCorpus
+from lightning_swem.studies.swem import ShuffledCorpus
 from tests.helpers import REVIEWS, read_json, toy_pairs, write_jsonl
 
 SMALL = {"embedding_dim": 8, "head_width": 16}
@@ -24,7 +24,8 @@ def who_bites(rows):
 
 def topics(rows):
     """Each text has one word of its topic among common ones."""
-    generator, labels = random.Random(0), ["food", "sport"] * (rows // 2)
+    generator = random.Random(0)
+    labels = ["food", "sport"] * (rows // 2)
     words = [[f"{label}{generator.randrange(12)}", *generator.choices(range(40), k=5)] for label in labels]
     return {"text": [" ".join(map(str, text)) for text in words], "label": labels}
 
