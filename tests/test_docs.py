@@ -171,7 +171,7 @@ def test_the_tasks_page(checkout, model_folder):
     shutil.copytree(model_folder, checkout / "out")
     follow("docs/reference/tasks.md")
     assert {"confusions.png", "labels.csv", "reviews.html"} < {path.name for path in checkout.iterdir()}
-    assert "went on from" in (checkout / "out" / "README.md").read_text()
+    assert "warm-started from" in (checkout / "out" / "README.md").read_text()
 
 
 @pytest.mark.slow

@@ -70,7 +70,3 @@ def _schema(settings: Settings) -> Schema:
         has_teacher=has_teacher,
     )
     return schema.or_that_of(settings.base_config)
-
-
-def local_data(recipe: DatasetChoices, data: str | None) -> Path | str | None:  # TEMP
-    return recipe.local_data(data)

@@ -7,6 +7,7 @@ from operator import add
 from typing import TYPE_CHECKING, Self
 
 from lightning_swem.artifact.downloads import resolve_model
+from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
@@ -98,6 +99,11 @@ class Materials:
             return cache(partial(train_word2vec, corpus, settings.embedding_dim, settings.seed))
         return None if settings.vectors == "none" else self.vectors
 
+    def loaded_vectors(self, settings: Settings, corpus: Corpus) -> WordVectors | None:
+        """Return `vectors_for`, with word2vec trained now."""
+        vectors = self.vectors_for(settings, corpus)
+        return vectors() if callable(vectors) else vectors
+
     def corpus(self, settings: Settings) -> Corpus:
         """Return the splits, with validation rows, and with no more training rows than asked."""
         rules = Rules.chosen(settings.keep_case, settings.drop, settings.normalize)
@@ -116,11 +122,15 @@ def resolve_for(settings: Settings, corpus: Corpus, vectors: Vectors) -> Plan:
         data = replace(data, vectors="pretrained", vector_width=vectors.width)
     elif vectors:
         data = replace(data, vectors="trained", vector_width=settings.embedding_dim or WORD2VEC_WIDTH)
-    options = SavedCodebook.load(settings.codebook).imposed_on(settings) if settings.codebook else settings
     base = settings.base_config
-    plan = resolve(options, data, Shape.of(base) if base and not base.is_embedder else None)
+    plan = resolve(with_codebook(settings), data, Shape.of(base) if base and not base.is_embedder else None)
     max_epochs = settings.trainer.get("max_epochs")
     return plan if max_epochs is None else plan.with_schedule(epochs=max_epochs)
+
+
+def with_codebook(options: Options) -> Options:
+    """Return the options with the clusters of any saved codebook that they name."""
+    return SavedCodebook.load(options.codebook).imposed_on(options) if options.codebook else options
 
 
 def _with_labeller(settings: Settings, splits: dict[str, Split]) -> tuple[dict[str, Split], "PseudoLabeller | None"]:

@@ -31,7 +31,7 @@ VLAE_GRID: Grid = {"clusters": CLUSTER_GRID, "code_size": (1, 2, 3, 4)}
 _LONGEST_TRIAL = 5  # times the first: otherwise one trial with batches of 2 could take the whole budget
 
 
-def search(first: Fit) -> Fit:
+def search(first: Fit) -> TrainerFit:
     """Run this `Fit` and then, for what is left of `settings.search` seconds, points of the grid. Return the best.
 
     A setting that the user gave is not searched. The first fit always runs to its end.

@@ -11,7 +11,7 @@ import torch
 from matplotlib.axes import Axes
 
 from lightning_swem.artifact.report import METRIC_TITLES, describe_scores
-from lightning_swem.config.choosing import make_plan
+from lightning_swem.config.resolve import resolve
 from lightning_swem.config.presets import options_for
 from lightning_swem.config.statistics import Statistics
 from lightning_swem.core.errors import InputError, listing
@@ -20,10 +20,10 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
 from lightning_swem.modeling.networks import Classifier
-from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, wants_word2vec
-from lightning_swem.runs.materials import Materials
+from lightning_swem.prefit.word2vec import WORD2VEC_WIDTH, wants_word2vec
+from lightning_swem.runs.materials import Materials, with_codebook
+from lightning_swem.runs.inputs import read_tables
 from lightning_swem.runs.settings import Settings
-from lightning_swem.training.codebook import SavedCodebook
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -102,9 +102,8 @@ class Lab:
 
     def _vlae_width(self) -> int:
         """Return the dimensions of VLAE's vector for a text, under the user's options."""
-        settings = self._settings_of("vlae").with_preset()
-        options = SavedCodebook.load(settings.codebook).imposed_on(settings) if settings.codebook else settings
-        shape = make_plan(options, Statistics()).shape
+        settings = self._settings_of("vlae")
+        shape = resolve(with_codebook(settings), Statistics()).shape
         vectors = self.materials.vectors
         width = vectors.width if vectors else settings.embedding_dim or WORD2VEC_WIDTH
         return width * (shape.code_size or shape.clusters)
@@ -112,7 +111,8 @@ class Lab:
     @cached_property
     def materials(self) -> Materials:
         self.refuse("from_model", because="it trains new models")
-        materials = Materials.read(self._settings_of("swem"), self.tables)
+        settings = self._settings_of("swem")
+        materials = Materials.of(settings, read_tables(settings, self.tables))
         task = materials.splits["train"].task
         if not task.is_exclusive:
             raise InputError(f"The studies need one class for each row, but this data's task is {task.name}.")
@@ -146,26 +146,28 @@ class Lab:
     ) -> Run:
         """Train and score one model, and announce it if it has a title. Every study trains through this method."""
         corpus = corpus or self.corpus(settings)
-        vectors = self.materials.vectors_for(settings, corpus)  # before the slow imports, since it may refuse
+        vectors = self.materials.loaded_vectors(settings, corpus)  # before the clock starts
 
-        from lightning_swem.runs.fit import fit
-        from lightning_swem.runs.search import fit_best
+        from lightning_swem.runs.search import search
+        from lightning_swem.runs.trainer import TrainerFit
 
-        trained = fit(settings, corpus, vectors, callbacks) if callbacks else fit_best(settings, corpus, vectors)
-        self.is_first_rank = trained.is_first_rank
+        fit = TrainerFit(settings, corpus, vectors)
+        fit.callbacks = callbacks
+        fit = search(fit) if settings.search and not callbacks else fit.run()
+        self.is_first_rank = fit.is_first_rank
         record: Json = {
             "seed": settings.seed,
             "training_rows": len(corpus.splits["train"]),
-            "epochs": trained.epochs,
-            "best_epoch": trained.best_epoch,
-            "seconds": round(trained.seconds, 3),
-            "scores": trained.scores(),
+            "epochs": fit.epochs,
+            "best_epoch": fit.best_epoch,
+            "seconds": round(fit.seconds, 3),
+            "scores": {split: evaluation.scores for split, evaluation in fit.evaluations().items()},
         }
-        if trained.search:
-            record["searched"] = trained.search["best"]
+        if fit.search:
+            record["searched"] = fit.search["best"]
         if title and self.is_first_rank:
             self.announce(f"{title}, seed {settings.seed}: {describe_scores(record['scores']['test'])}")
-        return Run(trained.module.model.cpu().eval(), corpus, record)
+        return Run(fit.state.classifier.cpu().eval(), corpus, record)
 
     def repeat(self, title: str, settings: Settings) -> Json:
         """Train one model under each seed, and `summarise` the runs."""

@@ -17,7 +17,7 @@ from lightning_swem.core.interruptions import interruptible
 from lightning_swem.core.options import check_options, plain
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
-from lightning_swem.runs.inputs import local_data, protect_inputs
+from lightning_swem.runs.inputs import protect_inputs
 from lightning_swem.runs.quiet import quiet_lightning
 from lightning_swem.runs.recipes import find_recipe
 from lightning_swem.runs.settings import DELIVERY, FLAGS
@@ -83,7 +83,7 @@ def study(
     paths = []
     if output is not None:
         paths = [Path(output, f"{name}.{suffix}") for suffix in ("json", "md", "png")]
-    sources = protect_inputs([data, recipe and local_data(recipe, None)], options, *paths, recipe=recipe)
+    sources = protect_inputs([data, recipe and recipe.local_data(None)], options, *paths, recipe=recipe)
     if paths:
         _check_writable(paths[0].parent)
     if recipe:

@@ -138,7 +138,7 @@ class ShuffledCorpus(Corpus):
 def measure_word_order(lab: Lab) -> Json:
     """Measure what an encoder loses when it is trained on shuffled words (tables 7 and 8)."""
     settings = lab.settings(encoder="lstm")
-    _require_word_order(settings.with_preset())
+    _require_word_order(settings)
     originals = []
     shuffles = []
     drops = []

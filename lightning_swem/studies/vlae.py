@@ -295,7 +295,7 @@ def measure_clusters(lab: Lab) -> Json:
     from sklearn.metrics import silhouette_score
 
     lab.refuse("clusters", "codebook", "search", because="it fits a codebook of every size")
-    settings = lab.model_settings(["vlae"])["vlae"].with_preset()
+    settings = lab.model_settings(["vlae"])["vlae"]
     distance = settings.cluster_distance or VLAE.cluster_distance
     methods = [settings.clustering] if settings.clustering else CHOICES["clustering"]
     scores: dict[str, dict[int, list]] = {method: defaultdict(list) for method in methods}
@@ -320,7 +320,7 @@ def measure_clusters(lab: Lab) -> Json:
 def _codebook_vectors(lab: Lab, settings: Settings) -> np.ndarray:
     """Return (words, width): the word vectors that a VLAE model would cluster."""
     corpus = lab.corpus(settings)
-    vectors = lab.materials.vectors_for(settings, corpus)
+    vectors = lab.materials.loaded_vectors(settings, corpus)
     if vectors is None:
         raise InputError(NO_VECTORS)
     rows = vectors.rows_for(corpus.own_tokenizer(vectors))

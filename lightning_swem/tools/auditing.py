@@ -47,9 +47,9 @@ def fold_models(settings: Settings, split: Split, count: int) -> Iterator[tuple[
 
 
 def _train(settings: Settings, materials: Materials) -> Artifact:
-    from lightning_swem.runs.fit import fit
+    from lightning_swem.runs.selection import new_fit
 
     with quiet_lightning(), without_notices():
         corpus = materials.corpus(settings)
-        trained = fit(settings, corpus, materials.lazy_vectors_for(settings, corpus))
-    return trained.module.to_artifact(timed=False)
+        state = new_fit(settings, corpus, materials.vectors_for(settings, corpus)).run().state
+    return state.to_artifact(state.report())

@@ -54,19 +54,6 @@ def model_files(model: Model, tokenizer: Tokenizer | None) -> Artifact:
     return Artifact(files | add_fingerprint(json.loads(json.dumps(values, sort_keys=True)), save(weights), tokenizer))
 
 
-def with_report(artifact: Artifact, model: Model, report: RunReport) -> Artifact:
-    """Add the card, and any scores and plan."""
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    card = model_card(artifact.config, parameters, len(artifact.files[folder.WEIGHTS_FILE]), report)
-    notes = {
-        folder.METRICS_FILE: report.metrics if report.evaluations or report.command else None,
-        folder.PLAN_FILE: report.plan,
-    }
-    files = {name: json.dumps(its, indent=2).encode() + b"\n" for name, its in notes.items() if its is not None}
-    files[folder.CARD_FILE] = card
-    return Artifact({**artifact.files, **files})
-
-
 def push(artifact: Artifact, destination: "Destination") -> "Commit":
     """Upload from a temporary folder, which stays if the upload fails."""
     scratch = Path(tempfile.mkdtemp(prefix="lightning-swem-"))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from lightning_swem.artifact.card import with_report
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.config.defaults import DEFAULTS
@@ -202,7 +203,8 @@ class TrainingState:
         artifact = publishing.model_files(without_masks(self.model), self.builder.tokenizer)
         if timed_on and self.history.speed is None:
             self.history.speed = publishing.scoring_speed(artifact, timed_on)
-        return publishing.with_report(artifact, self.model, replace(report, speed=self.history.speed))
+        parameters = sum(map(torch.numel, self.model.parameters()))
+        return with_report(artifact, parameters, replace(report, speed=self.history.speed))
 
     def _construction(self, module_name: str | None) -> str:
         """Return the call that makes such a module, without its default arguments."""

@@ -35,4 +35,4 @@ def test_from_a_pile_to_a_model(tmp_path, monkeypatch):
         "delivery",
     ]
     assert read_json(tmp_path / "tickets" / "metrics.json")["calibration"]["accuracy"] >= 0.85
-    assert "taught by `all-MiniLM-L6-v2`" in (tmp_path / "tickets" / "README.md").read_text()
+    assert "distilled from `all-MiniLM-L6-v2`" in (tmp_path / "tickets" / "README.md").read_text()

@@ -92,7 +92,7 @@ def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
     assert re.search(
         rf"Test accuracy +{theirs:.2%} +{accuracy(model, TEST):.2%}\nRows a second +[\d,]+ +[\d,]+\n", printed
     )
-    assert all(part in card for part in ("It was taught by `tiny-encoder`", "Rows a second", "--teacher tiny-encoder"))
+    assert all(part in card for part in ("It was distilled from `tiny-encoder`", "Rows a second", "--teacher tiny-encoder"))
     assert str(tmp_path) not in card + str(metrics)
     assert 0 < model.threshold_for(0.8) <= 1
 
@@ -229,7 +229,7 @@ def test_under_the_users_own_trainer(teachers, pile, tmp_path):
     module.save_pretrained(tmp_path / "out")
     assert accuracy(Predictor.from_pretrained(tmp_path / "out")) > 0.85
     assert module.vector_coverage["tokens"] > 0.5
-    assert "It was taught by `encoder`" in (tmp_path / "out" / "README.md").read_text()
+    assert "It was distilled from `encoder`" in (tmp_path / "out" / "README.md").read_text()
 
 
 def test_the_estimator(teachers, pile):

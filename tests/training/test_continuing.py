@@ -50,7 +50,7 @@ def test_a_new_label_is_learned_and_the_old_ones_are_kept(old_rows, command, mod
     assert accuracy(tmp_path / "new", telling, "spam") == 1
     assert accuracy(tmp_path / "new", TEXTS[20:], LABELS[20:]) > 0.9
     card = (tmp_path / "new" / "README.md").read_text()
-    assert f"went on from the saved model `{model_folder.name}`" in card
+    assert f"warm-started from the saved model `{model_folder.name}`" in card
     assert str(model_folder) not in card
 
 

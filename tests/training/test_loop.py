@@ -36,6 +36,7 @@ def timeless(folder):
     files = contents(folder)
     lines = files["README.md"].splitlines()
     timed = re.compile(rb"rows a second|validation took|checksum")
+    del files["card_data.json"]  # the card shows it
     return files | {"README.md": [line for line in lines if not timed.search(line)]}
 
 
