@@ -21,21 +21,23 @@ from lightning_swem import Predictor
 from lightning_swem.artifact.markdown import table
 from lightning_swem.core.hardware import processor
 
-_LID, _ROUNDS, _TOLERANCE = "lid.176.ftz", 5, 1e-4
-_LETTERS = {"minn": 2, "maxn": 4, "dim": 32, "bucket": 200_000}
+_LID = "lid.176.ftz"
+_ROUNDS = 5
+_TOLERANCE = 1e-4
+_CHARACTERS = {"minn": 2, "maxn": 4, "dim": 32, "bucket": 200_000}
 _TAGS = {"wordNgrams": 2, "dim": 50, "bucket": 200_000, "epoch": 25}  # as in fastText's tutorial
 _SMALL = {"wordNgrams": 2, "dim": 16, "bucket": 200_000}
 # By title: the dataset, and the arguments of `train_supervised` and of any `quantize`.
 _MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "Softmax, words": ("ag_news", {}, None),
     "Softmax, word pairs": ("yelp_polarity", {"wordNgrams": 2}, None),
-    "Softmax, letters": ("langid_tatoeba", _LETTERS, None),
-    "Hierarchical, letters": ("langid_tatoeba", _LETTERS | {"loss": "hs"}, None),
+    "Softmax, letters": ("langid_tatoeba", _CHARACTERS, None),
+    "Hierarchical, letters": ("langid_tatoeba", _CHARACTERS | {"loss": "hs"}, None),
     "Hierarchical, word pairs": ("cooking", _TAGS | {"loss": "hs"}, None),
     "One-vs-all": ("cooking", _TAGS | {"loss": "ova"}, None),
     "Negative sampling": ("cooking", _TAGS | {"loss": "ns"}, None),
     "Quantised": ("ag_news", _SMALL, {"qnorm": True}),
-    "Quantised and pruned": ("langid_tatoeba", _LETTERS, {"qnorm": True, "cutoff": 20_000, "dsub": 4}),
+    "Quantised and pruned": ("langid_tatoeba", _CHARACTERS, {"qnorm": True, "cutoff": 20_000, "dsub": 4}),
 }
 
 
@@ -46,10 +48,8 @@ def lid_path() -> Path:
 
 def by_label(answers: tuple[list[Any], list[Any]], labels: list[str]) -> np.ndarray:
     """(texts, labels), from what `predict` gives for a list. A label that was not given has 0."""
-    places, probabilities = (
-        {label: place for place, label in enumerate(labels)},
-        np.zeros((len(answers[0]), len(labels))),
-    )
+    places = {label: place for place, label in enumerate(labels)}
+    probabilities = np.zeros((len(answers[0]), len(labels)))
     for row, given, values in zip(probabilities, *answers, strict=True):
         row[[places[label] for label in given]] = values
     return probabilities
@@ -86,13 +86,16 @@ def _microseconds(jobs: dict[str, Any], texts: int) -> dict[str, float]:
             start = time.process_time()
             job()
             times[name].append(1e6 * (time.process_time() - start) / texts)
-    return {name: round(median(its[1:]), 3) for name, its in times.items()}
+    return {name: round(median(rounds[1:]), 3) for name, rounds in times.items()}
 
 
 def _compare(path: Path, dataset: str) -> dict[str, Any]:
-    texts, theirs = [row["text"] for row in _rows(dataset, "test")], fasttext.load_model(str(path))
-    ours, predictor = lightning_swem.fasttext.load_model(path), Predictor.from_pretrained(path, threads=1)
-    wanted, best = by_label(theirs.predict(texts, k=-1), theirs.labels), theirs.predict(texts)[0]
+    texts = [row["text"] for row in _rows(dataset, "test")]
+    theirs = fasttext.load_model(str(path))
+    ours = lightning_swem.fasttext.load_model(path)
+    predictor = Predictor.from_pretrained(path, threads=1)
+    wanted = by_label(theirs.predict(texts, k=-1), theirs.labels)
+    best = theirs.predict(texts)[0]
     gaps = np.abs(by_label(ours.predict(texts, k=-1), theirs.labels) - wanted)
     gaps = np.maximum(gaps, np.abs(predictor.predict_proba(texts) - wanted.clip(max=1)))
     is_edge = (gaps > _TOLERANCE) & (ours.f.getArgs().loss in ("ova", "ns") and on_edges(theirs, texts))
@@ -123,7 +126,8 @@ def measure() -> dict[str, Any]:
             model = fasttext.train_supervised(lines, lr=0.5, thread=2, verbose=0, **arguments)
             if quantising is not None:
                 model.quantize(**quantising)
-            model.save_model(str(path := Path(scratch, "model.bin")))
+            path = Path(scratch, "model.bin")
+            model.save_model(str(path))
             del model
             models[title] = _compare(path, dataset)
             print(title, models[title], flush=True)
@@ -132,19 +136,23 @@ def measure() -> dict[str, Any]:
 
 
 def parts() -> dict[str, str]:
-    def row(title: str, its: dict[str, Any]) -> list[str]:
-        times, edges = its["microseconds"], f" ({its['on_edges']:,} on an edge)" * bool(its["on_edges"])
+    def row(title: str, result: dict[str, Any]) -> list[str]:
+        times = result["microseconds"]
+        edges = f" ({result['on_edges']:,} on an edge)" if result["on_edges"] else ""
         pairs = (("fasttext", "module"), ("fasttext", "predictor"), ("fasttext_single", "module_single"))
         return [
-            *(title, its["dataset"], f"{its['same_top']:,} of {its['rows']:,}"),
-            *(f"{its['largest_difference']:.0e}{edges}", f"{round(1e6 / times['fasttext'], -3):,.0f}"),
+            title,
+            result["dataset"],
+            f"{result['same_top']:,} of {result['rows']:,}",
+            f"{result['largest_difference']:.0e}{edges}",
+            f"{round(1e6 / times['fasttext'], -3):,.0f}",
             *(f"{times[theirs] / times[ours]:.1f}" for theirs, ours in pairs),
         ]
 
     results = load("imported")
     header = ["Model", "Texts", "Same top label", "Largest difference", "fastText, texts a second"]
     header += ["Our `predict`, times as fast", "`Predictor`", "One text a call"]
-    rows = [row(title, its) for title, its in results["models"].items()]
+    rows = [row(title, result) for title, result in results["models"].items()]
     return {"imported_models": table(header, rows), "imported_processor": results["processor"]}
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from lightning_swem.core.options import check_options
 if TYPE_CHECKING:
     from lightning_swem.artifact.model import Artifact
 
-_MEGABYTES = 2
+_MEGABYTES = 2  # the default size of a compressed folder
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -37,7 +36,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.onnx and parsed.megabytes is not None:
         raise InputError("--megabytes goes with --compress.")
 
-    from lightning_swem.artifact.imported import open_model
+    from lightning_swem.fasttext.artifact import open_model
 
     saved = open_model(parsed.model, parsed.revision)
     saved.require_own("--onnx" if parsed.onnx else "--compress")
@@ -52,14 +51,14 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megabytes: float) -> None:
     from lightning_swem.artifact.compressing import compressed
     from lightning_swem.data.overwriting import refuse_overwriting
-    from lightning_swem.inference.predictor import checked_network
+    from lightning_swem.inference.engine import load_network
 
     output = output or Path(f"{model.resolve()}-compressed")
     if output.resolve() == model.resolve():
         raise InputError("Compressing loses weights, so it does not replace the model; choose another --output.")
     refuse_overwriting(models=[saved.folder], new_model=output)
     check_destination(output)
-    checked_network(saved)
+    load_network(saved)  # which refuses a damaged model
     files = compressed(saved, round(megabytes * 1e6)).files
     write_model(output, files)
     size = sum(map(len, files.values())) / 1e6
@@ -67,13 +66,12 @@ def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megab
 
 
 def _write_onnx(saved: "Artifact", output: Path) -> None:
-    if find_spec("onnx") is None:
-        raise InputError("Writing ONNX needs the onnx package; install lightning-swem with its extra, as in .[onnx].")
-
     from lightning_swem.data.overwriting import refuse_overwriting
     from lightning_swem.onnx.model import to_onnx
 
-    path, files = (output, {}) if output.suffix == ".onnx" else (output / ONNX_FILE, _missing_tokenizer(output, saved))
+    is_file = output.suffix == ".onnx"
+    path = output if is_file else output / ONNX_FILE
+    files = {} if is_file else _missing_tokenizer_files(output, saved)
     refuse_overwriting(path, *files, models=[saved.folder])
     files[path] = to_onnx(saved)
     for target, content in files.items():
@@ -82,11 +80,14 @@ def _write_onnx(saved: "Artifact", output: Path) -> None:
     say(f"Saved to {path}")
 
 
-def _missing_tokenizer(folder: Path, saved: "Artifact") -> dict[Path, bytes]:
-    """The tokenizer's files that the folder lacks. Another model's are replaced only in an earlier export."""
-    files = {folder / name: saved.files[name] for name in TOKENIZER_FILES}
-    changed = {path: content for path, content in files.items() if not path.exists() or path.read_bytes() != content}
+def _missing_tokenizer_files(folder: Path, saved: "Artifact") -> dict[Path, bytes]:
+    """Return the tokenizer's files that the folder lacks. Another model's are replaced only in an earlier export."""
     is_export = (folder / ONNX_FILE).exists() and not (folder / CONFIG_FILE).exists()
-    if not is_export and (clash := next((path for path in changed if path.exists()), None)):
-        raise InputError(f"The export would overwrite {clash}, which is another model's; choose another folder.")
-    return changed
+    files = {}
+    for name in TOKENIZER_FILES:
+        path = folder / name
+        if is_export or not path.exists():
+            files[path] = saved.files[name]
+        elif path.read_bytes() != saved.files[name]:
+            raise InputError(f"The export would overwrite {path}, which is another model's; choose another folder.")
+    return files

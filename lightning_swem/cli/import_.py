@@ -18,16 +18,15 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     check_destination(parsed.output)
 
     from lightning_swem.artifact.archive import NOTES_FILE
-    from lightning_swem.artifact.imported import ImportedArtifact, open_model
-    from lightning_swem.artifact.importing import imported_files
     from lightning_swem.data.overwriting import refuse_overwriting
+    from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
     from lightning_swem.inference.predictor import Predictor
 
     saved = open_model(parsed.model, parsed.revision)
     if saved.folder and saved.folder.is_dir():
         raise InputError(f"{parsed.model} is a model folder already, which every command takes as it is.")
     refuse_overwriting(models=[saved.folder], new_model=parsed.output)
-    Predictor(saved).encode([""])  # a damaged model should replace no other
-    files = imported_files(saved) if isinstance(saved, ImportedArtifact) else saved.files
+    Predictor(saved).encode([""])  # a damaged model must not replace another
+    files = saved.folder_files() if isinstance(saved, ImportedArtifact) else saved.files
     write_model(parsed.output, {name: content for name, content in files.items() if name != NOTES_FILE})
     say(f"Saved to {parsed.output}")

@@ -17,7 +17,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_threads_argument(parser)
     parser.epilog = 'POST / takes {"inputs": "a text"} or a list of texts. GET /health answers once the model is ready.'
     parsed = parser.parse_args(arguments)
-    if not 0 <= parsed.port < 1 << 16:
+    if not 0 <= parsed.port <= 65_535:
         raise InputError(f"port must be a whole number from 0 to 65,535, not {parsed.port}.")
     if not parsed.host:  # as from a variable that is not set; it would mean every address
         raise InputError("host is empty; name an address, such as 127.0.0.1.")
@@ -29,5 +29,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         host, port = listener.getsockname()[:2]
         if not ip_address(host).is_loopback:
             notice("Other machines may reach this address, and the service asks for no password.")
-        say(f"Serving {parsed.model} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        if ":" in host:
+            host = f"[{host}]"
+        say(f"Serving {parsed.model} at http://{host}:{port}")
         service.server(app).run([listener])

@@ -1,95 +1,86 @@
 """Precision and recall over a labelled file, counted as fastText counts them."""
 
 import math
-import os
-from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import notice
-from lightning_swem.fasttext.models import OurModel, TheirModel
+from lightning_swem.fasttext.models import Model, existing_file
 
 _BATCH_ROWS = 256
-_MISSED = -1.0  # the score of a true label that was not given
-
-
-class _Batch(NamedTuple):
-    rows: int
-    given: np.ndarray  # (answers,): the labels that were given, row by row
-    scores: np.ndarray
-    is_right: np.ndarray
-    wanted: np.ndarray  # the rows' true labels
-
-
-def _batches(model: TheirModel | OurModel, path: str | os.PathLike[str], k: int, threshold: float) -> Iterator[_Batch]:
-    rows, left_out, width = model.rows(path), 0, len(model.artifact.config.labels)
-    while run := list(islice(rows, _BATCH_ROWS)):
-        usable = [row for row in run if row[0]]
-        left_out += len(run) - len(usable)
-        labels, scores, counts = model.rank([text for _, text in usable], k, threshold)
-        is_given = np.arange(labels.shape[1]) < counts[:, None]
-        # A row's label as one number, so that true and given ones are matched all at once.
-        wanted = np.array([row * width + label for row, (its, _) in enumerate(usable) for label in its], np.int64)
-        is_right = np.isin((np.arange(len(usable))[:, None] * width + labels)[is_given], wanted)
-        yield _Batch(len(usable), labels[is_given], scores[is_given].clip(max=1), is_right, wanted % width)
-    if left_out:
-        notice(f"As in fastText, lines with no label that the model knows are left out: {left_out:,} of {path}.")
-
-
-def count_answers(
-    model: TheirModel | OurModel, path: str | os.PathLike[str], k: int, threshold: float
-) -> tuple[int, np.ndarray]:
-    """The rows, and (labels, 3): how often each label was rightly given, given, and wanted."""
-    rows, counts = 0, np.zeros((len(model.artifact.config.labels), 3), np.int64)
-    for batch in _batches(model, path, k, threshold):
-        rows += batch.rows
-        for column, labels in enumerate((batch.given[batch.is_right], batch.given, batch.wanted)):
-            counts[:, column] += np.bincount(labels, minlength=len(counts))
-    return rows, counts
-
-
-def figures(right: int, given: int, wanted: int) -> dict[str, float]:
-    shares = {"precision": (right, given), "recall": (right, wanted), "f1score": (2 * right, given + wanted)}
-    return {name: part / whole if whole else math.nan for name, (part, whole) in shares.items()}
+_MISSED = -1.0  # the score of a true label that was not predicted
 
 
 class Meter:
-    """What `get_meter` gives. Without a `label`, a method counts all labels together."""
+    """Holds a model's predictions for a file. Without a `label`, a method counts all labels together."""
 
-    def __init__(self, model: TheirModel | OurModel, path: str | os.PathLike[str], k: int) -> None:
-        if not (batches := list(_batches(model, path, k, 0.0))):
-            raise InputError(f"{path} has no lines.")
-        columns = zip(*(batch[1:] for batch in batches), strict=True)
-        self._given, self._scores, self._is_right, self._wanted = map(np.concatenate, columns)
-        self._model = model
+    def __init__(self, model: Model, path: str | Path, k: int, threshold: float = 0.0) -> None:
+        self._label_ids = {label: index for index, label in enumerate(model.labels)}
+        self._label_count = len(model.labels)
+        self.rows = skipped = 0
+        lines = model.read_rows(existing_file(path))
+        batches = [self._score(model, [], k, threshold)]  # so that an empty file has its arrays too
+        while batch := list(islice(lines, _BATCH_ROWS)):
+            rows = []
+            for words, text in batch:
+                if labels := [self._label_ids[word] for word in words if word in self._label_ids]:
+                    rows.append((labels, text))
+            self.rows += len(rows)
+            skipped += len(batch) - len(rows)
+            batches.append(self._score(model, rows, k, threshold))
+        if skipped:
+            notice(f"As in fastText, lines with no label that the model knows are left out: {skipped:,} of {path}.")
+        self._predicted, self._scores, self._is_correct, self._gold = map(np.concatenate, zip(*batches, strict=True))
 
-    def _answers(self, label: str | None) -> tuple[np.ndarray, np.ndarray, int]:
-        """Their scores in rising order, whether each is right, and how many were wanted."""
-        place = self._model.label_id(label) if label else None
-        if place == -1:
-            raise InputError(f"The model has no label {label!r}.")
-        is_its = slice(None) if place is None else self._given == place
-        scores, is_right = self._scores[is_its].astype(float), self._is_right[is_its]
-        order = np.lexsort((is_right, scores))
-        return scores[order], is_right[order], len(self._wanted) if place is None else int(sum(self._wanted == place))
+    def _score(self, model: Model, rows: list[tuple[list[int], str]], k: int, threshold: float) -> tuple:
+        """Return flat arrays of the predicted labels, their scores, whether each is correct, and the true labels."""
+        predicted, scores, sizes = model.rank([text for _, text in rows], k, threshold)
+        is_valid = np.arange(k + 1) < sizes[:, None]
+        # A row and a label make one number, so that true and predicted labels are matched all at once.
+        count = self._label_count
+        gold = np.array([row * count + label for row, (labels, _) in enumerate(rows) for label in labels], np.int64)
+        is_correct = np.isin((np.arange(len(rows))[:, None] * count + predicted)[is_valid], gold)
+        return predicted[is_valid], scores[is_valid].clip(max=1), is_correct, gold % count
+
+    def overall_metrics(self) -> dict[str, float]:
+        return _metrics(int(self._is_correct.sum()), len(self._predicted), len(self._gold))
+
+    def label_metrics(self) -> list[dict[str, float]]:
+        columns = (self._predicted[self._is_correct], self._predicted, self._gold)
+        return list(map(_metrics, *(np.bincount(labels, minlength=self._label_count).tolist() for labels in columns)))
+
+    def _predictions(self, label: str | None) -> tuple[np.ndarray, np.ndarray, int]:
+        """Return the label's scores in rising order, whether each is correct, and how often the label is true."""
+        scores = self._scores
+        is_correct = self._is_correct
+        gold = len(self._gold)
+        if label:
+            if label not in self._label_ids:
+                raise InputError(f"The model has no label {label!r}.")
+            is_label = self._predicted == self._label_ids[label]
+            scores = scores[is_label]
+            is_correct = is_correct[is_label]
+            gold = int(np.sum(self._gold == self._label_ids[label]))
+        order = np.lexsort((is_correct, scores))
+        return scores[order].astype(float), is_correct[order], gold
 
     def score_vs_true(self, label: str) -> tuple[np.ndarray, np.ndarray]:
-        scores, is_right, wanted = self._answers(label)
-        missed = wanted - is_right.sum()
-        return np.r_[np.full(missed, _MISSED), scores], np.r_[np.ones(missed), is_right]
+        scores, is_correct, gold = self._predictions(label)
+        missed = gold - is_correct.sum()
+        return np.r_[np.full(missed, _MISSED), scores], np.r_[np.ones(missed), is_correct]
 
     def precision_recall_curve(self, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """A point for each distinct score, from the highest until the recall is full, and then (1, 0)."""
-        scores, is_right, wanted = self._answers(label)
+        """Return a point for each distinct score, from the highest until the recall is full, and then (1, 0)."""
+        scores, is_correct, gold = self._predictions(label)
         if not len(scores):
             return np.empty(0), np.empty(0)
         ends = np.flatnonzero(np.diff(scores[::-1], append=_MISSED))
-        right = is_right[::-1].cumsum()[ends]
-        points = np.searchsorted(right, wanted) + 1
-        return np.r_[(right / (ends + 1))[:points], 1], np.r_[right[:points] / (wanted or math.nan), 0]
+        correct = is_correct[::-1].cumsum()[ends]
+        points = np.searchsorted(correct, gold) + 1
+        return np.r_[(correct / (ends + 1))[:points], 1], np.r_[correct[:points] / (gold or math.nan), 0]
 
     def precision_at_recall(self, recall: float, label: str | None = None) -> float:
         precisions, recalls = self.precision_recall_curve(label)
@@ -98,3 +89,11 @@ class Meter:
     def recall_at_precision(self, precision: float, label: str | None = None) -> float:
         precisions, recalls = self.precision_recall_curve(label)
         return float(np.nanmax(recalls[precisions >= precision], initial=0))
+
+
+def _metrics(correct: int, predicted: int, gold: int) -> dict[str, float]:
+    return {
+        "precision": correct / (predicted or math.nan),
+        "recall": correct / (gold or math.nan),
+        "f1score": 2 * correct / (predicted + gold or math.nan),
+    }

@@ -1,78 +1,101 @@
-"""What `Predictor` asks of a model, and how one of ours answers. `imported.py` answers for fastText's."""
+"""What `Predictor` asks of a model, and the answers for our own models. `fasttext/engine.py` has fastText's."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.core.errors import InputError
-from lightning_swem.inference.clusters import typical_words
+from lightning_swem.artifact.weights import Weights
 from lightning_swem.inference.encoders import Aggregation
-from lightning_swem.inference.explanation import weigh_words
-from lightning_swem.inference.matches import Matches, find_matches
+from lightning_swem.inference.explanation import typical_words
+from lightning_swem.inference.matches import find_matches
 from lightning_swem.inference.network import Network
 from lightning_swem.inference.shortcut import Shortcut
 from lightning_swem.kernels.runtime import can_interpret
-
-NO_CLUSTERS = "This model has no clusters, because its encoder is not vlae."
-
-Evidence = Callable[[np.ndarray], np.ndarray]  # from logits (rows, labels) to what is explained (rows,)
-Weighted = list[tuple[str, float]]
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.tokenizer import Tokens
 
 
 class Engine(Protocol):
-    """Its texts have been checked. Those of `logits` and `vectors` are one thread's piece of work."""
+    """A model's forward pass, for texts that have been checked. `logits` and `vectors` get one thread's chunk."""
 
     def logits(self, texts: list[str]) -> np.ndarray:
-        """(rows, labels), where a row is one text or, in a pair model, two."""
+        """Return (rows, labels), where a row is one text or, in a pair model, two."""
 
     def best(self, texts: list[str]) -> list[int] | None:
-        """Each text's likeliest class, if it has a way to these that is quicker than by their logits."""
+        """Return each text's most probable class, or None if there is no quicker way than by its logits."""
 
     def probabilities(self, text: str) -> np.ndarray | None:
-        """Likewise one text's probabilities (1, labels)."""
+        """Return one text's probabilities (1, labels), or None if there is no quicker way than by its logits."""
 
-    def vectors(self, texts: list[str]) -> np.ndarray: ...
+    def vectors(self, texts: list[str]) -> np.ndarray:
+        """Return (texts, features)."""
 
-    def unknown_rate(self, texts: list[str]) -> float: ...
+    def unknown_rate(self, texts: list[str]) -> float:
+        """Return the share of the tokens that are out of vocabulary."""
 
-    def familiarity(self, texts: list[str]) -> float: ...
+    def ngram_coverage(self, texts: list[str]) -> float:
+        """Return how well the model knows the words by their character n-grams, from 0 to 1."""
 
-    def weigh_words(self, sides: list[str], evidence: Evidence) -> tuple[Weighted, Weighted]:
-        """An `Explanation`'s words and pieces."""
+    def locate(self, text: str) -> Tokens:
+        """Tokenize a text that is to be explained."""
 
-    def match_words(self, sides: list[str]) -> Matches: ...
+    def token_logits(self, variants: Ragged, text: str) -> np.ndarray:
+        """Return the logits of subsets of the tokens that `locate` found in this text and any pair."""
 
-    def typical_words(self, count: int) -> list[list[str]]: ...
+    def match_words(self, sides: list[str]) -> tuple:
+        """Return an `Explanation`'s `matched` and `unmatched`."""
+
+    def typical_words(self, count: int) -> list[list[str]] | None:
+        """Return words for each cluster, or None if the model has no clusters."""
+
+
+def load_network(artifact: Artifact) -> Network:
+    """Build a model's network, which checks its config against its weights and its tokenizer."""
+    with artifact.blamed():
+        config = artifact.config
+        tokenizer = artifact.tokenizer
+        network = Network(config, Weights(artifact.arrays()))
+        if tokenizer.vocab_size > config.vocab_size:
+            raise ValueError(f"its tokenizer has {tokenizer.vocab_size:,} ids for {config.vocab_size:,} rows")
+        agrees = config.first_byte_id == tokenizer.first_byte_id and config.unknown_id == tokenizer.unknown_id
+        if not agrees and (config.first_byte_id is not None or config.doubts):
+            raise ValueError("its tokenizer reads unknown words otherwise than its config says")
+    return network
 
 
 class OwnEngine:
-    def __init__(self, saved: Artifact, network: Network, threads: int) -> None:
-        self.network, self._config, self._threads = network, saved.config, threads
-        self.tokenizer = saved.tokenizer.without_template() if saved.config.pair_features else saved.tokenizer
+    """The `Engine` of a model that was trained here."""
+
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        self.artifact = artifact
+        self.network = load_network(artifact)
+        self.tokenizer = artifact.tokenizer.without_template() if artifact.config.pair_features else artifact.tokenizer
+        self._threads = threads
 
     @cached_property
     def shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self._config, self.network, self.tokenizer)
+        return Shortcut.of(self.artifact.config, self.network, self.tokenizer)
 
     def logits(self, texts: list[str]) -> np.ndarray:
         if self.shortcut is None:
             return self.network.logits(self.tokenizer.encode_chunk(texts))
         while (logits := self.shortcut.logits(texts)) is None:
-            self.tokenizer.encode_chunk(texts)  # for the new characters only: the long way rounds differently
+            self.tokenizer.encode_chunk(texts)  # only to learn the new characters: `network` would round differently
         return logits
 
     def best(self, texts: list[str]) -> list[int] | None:
         if len(texts) != 1 or can_interpret() or not self.shortcut:
             return None
-        return [best] if (best := self.shortcut.one(texts[0])[0]) >= 0 else None
+        best, _ = self.shortcut.one(texts[0])
+        return [best] if best >= 0 else None
 
     def probabilities(self, text: str) -> np.ndarray | None:
         if can_interpret() or not self.shortcut:
             return None
-        if (task := self._config.task).is_exclusive:
+        task = self.artifact.config.task
+        if task.is_exclusive:
             return self.shortcut.softmax(text)
         best, logits = self.shortcut.one(text)
         return task.probabilities(logits) if best >= 0 else None
@@ -85,16 +108,21 @@ class OwnEngine:
         ids = self.network.encoder.words(self.tokenizer.encode(texts, self._threads)).ids
         return float(np.mean(ids == self.tokenizer.unknown_id)) if len(ids) else 0.0
 
-    def familiarity(self, texts: list[str]) -> float:
+    def ngram_coverage(self, texts: list[str]) -> float:
         return self.network.familiarity(self.tokenizer.encode(texts * self.network.sides))
 
-    def weigh_words(self, sides: list[str], evidence: Evidence) -> tuple[Weighted, Weighted]:
-        return weigh_words(sides, self.tokenizer.locate, lambda ids: evidence(self.network.logits(ids)))
+    def locate(self, text: str) -> Tokens:
+        return self.tokenizer.locate(text)
 
-    def match_words(self, sides: list[str]) -> Matches:
-        return find_matches(sides, self.tokenizer.locate, self.network.channels.values())
+    def token_logits(self, variants: Ragged, text: str) -> np.ndarray:
+        return self.network.logits(variants)
 
-    def typical_words(self, count: int) -> list[list[str]]:
-        if not isinstance(vlae := (encoder := self.network.encoder).composition, Aggregation):
-            raise InputError(NO_CLUSTERS)
+    def match_words(self, sides: list[str]) -> tuple:
+        return find_matches(sides, self.locate, self.network.channels.values())
+
+    def typical_words(self, count: int) -> list[list[str]] | None:
+        encoder = self.network.encoder
+        vlae = encoder.composition
+        if not isinstance(vlae, Aggregation):
+            return None
         return typical_words(self.tokenizer.words, encoder.table, vlae.word_clusters, vlae.codebook, count)

@@ -1,81 +1,101 @@
-"""From UTF-8 bytes to a fastText model's sentence vectors: its words, their hashes, and the mean of their rows."""
+"""Kernels that give a fastText model's sentence vectors: they find words and n-grams, and average their rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lightning_swem.kernels.inner import inner
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import F32, I32, I64, U8, kernel
+from lightning_swem.kernels.runtime import F32, I64, U8, kernel
 
-END_OF_LINE, LABEL_PREFIX = b"</s>", b"__label__"
-ENTRY_TAIL = 10  # the bytes after an entry's letters: a zero, its count and its type
-LONGEST_RUN = 100  # of letters or of words. The work grows with it, and models use under ten
-CENTRES = 256
+EOS = "</s>"
+LABEL_PREFIX = "__label__"
+ENTRY_TAIL = 10  # the bytes after a dictionary entry's name: a zero, its count and its type
+MAX_NGRAM = 100  # characters or words; the work grows with it, and models use under ten
+CENTROIDS = 256  # of each subvector
 
-# The numbers that describe a word. Its tail is its last eight bytes, which spare most look-ups a visit to the letters.
-_START, _STOP, _HASH, _TAIL, _ENTRY = range(_FIELDS := 5)
-_END_OF_LINE, _PREFIX = (np.frombuffer(word, np.uint8) for word in (END_OF_LINE, LABEL_PREFIX))
-_END_TAIL = int.from_bytes(END_OF_LINE)
+# A word's record. Its tail is its last eight bytes, which spare most look-ups a comparison of names.
+_FIELDS = 5
+_START, _STOP, _HASH, _TAIL, _ENTRY = range(_FIELDS)
+_EOS = np.frombuffer(EOS.encode(), np.uint8)
+_EOS_TAIL = int.from_bytes(EOS.encode())
+_PREFIX = np.frombuffer(LABEL_PREFIX.encode(), np.uint8)
 _IS_SPACE = np.isin(np.arange(256), list(b" \n\r\t\v\f\0"))
-_OPENING, _CLOSING = b"<>"
-_FIRST_HASH, _WORD_FACTOR = 2166136261, 116049371
-_WAITING_ROWS, _AHEAD, _LINE_NUMBERS = 512, 16, 16
+_BOW, _EOW = b"<>"
+_FNV_OFFSET = 2166136261
+_WORD_NGRAM_FACTOR = 116049371
+_QUEUED_ROWS = 512  # rows are added in batches, so that they can be prefetched
+_PREFETCH_ROWS = 16
+_CACHE_LINE = 16  # floats
 
 
 class Dictionary(NamedTuple):
-    """The kernels take this and the next as plain tuples, which Numba unpacks sooner."""
+    """A model's words and labels, and how it hashes n-grams."""
 
-    letters: U8  # the entries as they are saved, read-only
+    entries: U8  # as they are saved
     starts: I64  # (entries + 1,)
-    slots: I64  # (slots, 2): a hash table of the entry << 32 | its hash, and its tail; or -1
-    kept: I64  # likewise for the buckets that pruning has left: the row << 32 | its bucket
-    words: int  # the entries after these are labels
+    slots: I64  # (slots, 2): a hash table of `entry << 32 | hash` and the tail, or -1
+    kept_buckets: I64  # a hash table of `row << 32 | bucket` for the buckets that pruning has left, or -1
+    word_count: int  # the entries after these are labels
     buckets: int
     is_pruned: bool
-    shortest: int  # of the runs of letters
-    longest: int
-    word_order: int
+    minn: int
+    maxn: int
+    word_ngrams: int
 
 
-class Matrix(NamedTuple):
-    dense: F32  # (rows, width), or no rows if they are to be decoded. Mapped from a file, it may start at any byte
-    codes: U8  # (rows, parts)
-    centres: F32  # (width * 256,): part by part, and in each centre by centre
-    part_width: int  # the last part may be narrower
+class QuantisedMatrix(NamedTuple):
+    """A product-quantised matrix, in which a row is a centroid for each subvector, times a norm."""
+
+    codes: U8  # (rows, subvectors)
+    centroids: F32  # (dim * CENTROIDS,): by subvector, and then by centroid
+    dsub: int  # a subvector's dimensions; the last may have fewer
     norms: F32  # (rows,)
-    folded: F32  # (the commonest words, width): the sum of a word's row and those of its runs of letters
-    folded_rows: I64  # how many rows each of those sums has
+
+
+class InputMatrix(NamedTuple):
+    """The words' rows, and then the buckets'."""
+
+    dense: F32  # (rows, dim), or empty if rows are decoded as they are used; it may be unaligned
+    quantised: QuantisedMatrix
+    word_sums: F32  # (commonest words, dim): the sum of a word's row and its character n-grams' rows
+    word_rows: I64  # (commonest words,): the number of rows in each sum
 
 
 @kernel
-def entry_starts(content: U8, count: int) -> np.ndarray:
-    """(count + 1,): where each entry starts, and the last ends. No numbers, if the content ends first."""
-    starts, at = np.empty(count + 1, np.int64), 0
-    starts[0] = 0
+def entry_starts(content: U8, count: int) -> I64:
+    """Return (count + 1,): where each entry starts and the last ends, which is past the content if that is cut."""
+    starts = np.zeros(count + 1, np.int64)
+    at = 0
     for entry in range(count):
         while at < len(content) and content[at]:
             at += 1
         at += ENTRY_TAIL
-        if at > len(content):
-            return starts[:0]
         starts[entry + 1] = at
     return starts
 
 
 @inner
-def _mixed(hashed: int, byte: int) -> Any:
-    """A step of 32-bit FNV-1a, except that fastText takes the byte as signed."""
-    return np.int64(np.uint32((hashed ^ np.int64(np.int8(byte))) * 16777619))
+def _fnv_step(state: int, byte: int) -> int:
+    """Take a step of 32-bit FNV-1a, except that fastText reads the byte as signed."""
+    return (state ^ np.int64(np.int8(byte))) * 16777619 & 0xFFFFFFFF  # type: ignore[return-value]
+
+
+@kernel
+def fnv_hash(data: U8) -> int:
+    state = _FNV_OFFSET
+    for byte in data:
+        state = _fnv_step(state, byte)
+    return state
 
 
 @inner
-def _first_slot(key: int, count: int) -> int:
-    return (key * 0x9E3779B1 & 0xFFFFFFFF) * count >> 32
+def _first_slot(key: int, size: int) -> int:
+    return (key * 0x9E3779B1 & 0xFFFFFFFF) * size >> 32
 
 
 @inner
-def _is_at(data: U8, at: int, other: U8, start: int, length: int) -> bool:
+def _equal_bytes(data: U8, at: int, other: U8, start: int, length: int) -> bool:
     same = 0
     while same < length and data[np.uint64(at + same)] == other[np.uint64(start + same)]:
         same += 1
@@ -83,210 +103,239 @@ def _is_at(data: U8, at: int, other: U8, start: int, length: int) -> bool:
 
 
 @inner
-def _read_word(data: U8, at: int, stop: int, splits: bool, word: I64) -> int:
-    """Describe the word that starts at `at`, all but its entry. Returns where it stops."""
-    word[_START], hashed, tail = at, _FIRST_HASH, 0
-    while at < stop and not (splits and _IS_SPACE[data[np.uint64(at)]]):
+def _read_word(data: U8, at: int, stop: int, stops_at_space: bool, word: I64) -> int:
+    """Write the record of the word at `at`, all but its entry, and return where the word stops."""
+    word[_START] = at
+    state = _FNV_OFFSET
+    tail = 0
+    while at < stop and not (stops_at_space and _IS_SPACE[data[np.uint64(at)]]):
         byte = data[np.uint64(at)]
-        hashed, tail, at = _mixed(hashed, byte), tail << 8 | byte, at + 1
-    word[_STOP], word[_HASH], word[_TAIL] = at, hashed, tail
+        state = _fnv_step(state, byte)
+        tail = tail << 8 | byte
+        at += 1
+    word[_STOP] = at
+    word[_HASH] = state
+    word[_TAIL] = tail
     return at
 
 
 @inner
-def _slot_of(data: U8, word: I64, letters: U8, starts: I64, slots: I64) -> int:
-    """The word's slot, or the empty one that would be its own."""
-    slot, length = _first_slot(word[_HASH], len(slots)), word[_STOP] - word[_START]
+def _word_slot(data: U8, word: I64, entries: U8, starts: I64, slots: I64) -> int:
+    """Return the word's slot, or the empty slot where it belongs."""
+    slot = _first_slot(word[_HASH], len(slots))
+    length = word[_STOP] - word[_START]
     while slots[slot, 0] >= 0:
         if slots[slot, 0] & 0xFFFFFFFF == word[_HASH] and slots[slot, 1] == word[_TAIL]:
-            if length < 8:  # so its tail is all of it
+            if length < 8:  # the tail is the whole word
                 break
-            start, stop = starts[slots[slot, 0] >> 32], starts[(slots[slot, 0] >> 32) + 1] - ENTRY_TAIL
-            if stop - start == length and _is_at(data, word[_START], letters, start, length):
+            entry = slots[slot, 0] >> 32
+            start = starts[entry]
+            has_length = starts[entry + 1] - ENTRY_TAIL - start == length
+            if has_length and _equal_bytes(data, word[_START], entries, start, length):
                 break
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
 
 
 @inner
-def _bucket_slot(bucket: Any, kept: I64) -> int:
-    slot = _first_slot(bucket, len(kept))
-    while kept[slot] >= 0 and kept[slot] & 0xFFFFFFFF != bucket:
-        slot = slot + 1 if slot + 1 < len(kept) else 0
+def _bucket_slot(bucket: int, table: I64) -> int:
+    slot = _first_slot(bucket, len(table))
+    while table[slot] >= 0 and table[slot] & 0xFFFFFFFF != bucket:
+        slot = slot + 1 if slot + 1 < len(table) else 0
     return slot
 
 
 @kernel
-def fill_tables(letters: U8, starts: I64, slots: I64, pairs: I32, kept: I64) -> None:
-    """Fill the hash tables of a `Dictionary`, from its entries and any (bucket, row) `pairs`."""
+def fill_tables(entries: U8, starts: I64, slots: I64, pairs: I64, kept_buckets: I64) -> None:
+    """Fill the hash tables of a `Dictionary`, from its entries and a pruned model's (bucket, row) `pairs`."""
     word = np.empty(_FIELDS, np.int64)
     for entry in range(len(starts) - 1):
-        _read_word(letters, starts[entry], starts[entry + 1] - ENTRY_TAIL, False, word)
-        slot = _slot_of(letters, word, letters, starts, slots)
-        slots[slot, 0], slots[slot, 1] = entry << 32 | word[_HASH], word[_TAIL]
-    for pair in range(len(pairs)):
-        kept[_bucket_slot(np.int64(pairs[pair, 0]), kept)] = np.int64(pairs[pair, 1]) << 32 | pairs[pair, 0]
-
-
-@kernel
-def look_up(data: U8, letters: U8, starts: I64, slots: I64) -> tuple:
-    """One word's entry or -1, and its hash."""
-    word = np.empty(_FIELDS, np.int64)
-    _read_word(data, 0, len(data), False, word)
-    return slots[_slot_of(data, word, letters, starts, slots), 0] >> 32, word[_HASH]
+        _read_word(entries, starts[entry], starts[entry + 1] - ENTRY_TAIL, False, word)
+        slot = _word_slot(entries, word, entries, starts, slots)
+        slots[slot, 0] = entry << 32 | word[_HASH]
+        slots[slot, 1] = word[_TAIL]
+    for bucket, row in pairs:
+        kept_buckets[_bucket_slot(bucket, kept_buckets)] = row << 32 | bucket
 
 
 @inner
-def _find_words(data: U8, at: int, stop: int, is_word: bool, dictionary: tuple, found: I64) -> int:
-    """Describe each word that is no label, up to and with the first end of line. Returns how many there are."""
-    letters, starts, slots, _, words = dictionary[:5]
-    count, has_ended = 0, False
+def _find_words(data: U8, at: int, stop: int, is_one_word: bool, dictionary: Dictionary, words: I64) -> int:
+    """Write the records of the words that are not labels, through the first `EOS`, and return their count."""
+    slots = dictionary.slots
+    count = 0
+    has_ended = False
     while not has_ended:
-        word = found[count]
-        while at < stop and not is_word and _IS_SPACE[data[np.uint64(at)]]:
+        word = words[count]
+        while at < stop and not is_one_word and _IS_SPACE[data[np.uint64(at)]]:
             at += 1
-        if at < stop or is_word:
-            at = _read_word(data, at, stop, not is_word, word)
+        if at < stop or is_one_word:
+            at = _read_word(data, at, stop, not is_one_word, word)
         else:
-            _read_word(_END_OF_LINE, 0, len(_END_OF_LINE), False, word)
+            _read_word(_EOS, 0, len(_EOS), False, word)
         prefetch(slots, 2 * _first_slot(word[_HASH], len(slots)))
-        count, has_ended = count + 1, is_word or word[_TAIL] == _END_TAIL
+        count += 1
+        has_ended = is_one_word or word[_TAIL] == _EOS_TAIL
 
     kept = 0
-    for place in range(count):
-        word = found[place]
-        entry, length = slots[_slot_of(data, word, letters, starts, slots), 0] >> 32, word[_STOP] - word[_START]
-        is_label = entry >= words or (
-            entry < 0 and length >= len(_PREFIX) and _is_at(data, word[_START], _PREFIX, 0, len(_PREFIX))
-        )
+    for index in range(count):
+        word = words[index]
+        entry = slots[_word_slot(data, word, dictionary.entries, dictionary.starts, slots), 0] >> 32
+        is_label = entry >= dictionary.word_count
+        if entry < 0 and word[_STOP] - word[_START] >= len(_PREFIX):
+            is_label = _equal_bytes(data, word[_START], _PREFIX, 0, len(_PREFIX))
         for field in range(_ENTRY):
-            found[kept, field] = word[field]
-        found[kept, _ENTRY] = -1 if is_label else entry
-        kept += is_word or not is_label
+            words[kept, field] = word[field]
+        words[kept, _ENTRY] = -1 if is_label else entry
+        kept += is_one_word or not is_label
     return kept
 
 
 @inner
 def _add_dense(rows: I64, count: int, dense: F32, total: F32) -> None:
-    width = len(total)
-    for place in range(-_AHEAD, count):  # a large table's rows are far apart, so they are sent for early
-        if place + _AHEAD < count:
-            for column in range(0, width + _LINE_NUMBERS - 1, _LINE_NUMBERS):
-                prefetch(dense, rows[place + _AHEAD] * width + min(column, width - 1))
-        if place >= 0:
-            row = np.uint64(rows[place])
-            for column in range(width):
+    dim = len(total)
+    for index in range(-_PREFETCH_ROWS, count):
+        if index + _PREFETCH_ROWS < count:
+            for column in range(0, dim + _CACHE_LINE - 1, _CACHE_LINE):
+                prefetch(dense, rows[index + _PREFETCH_ROWS] * dim + min(column, dim - 1))
+        if index >= 0:
+            row = np.uint64(rows[index])
+            for column in range(dim):
                 total[column] += dense[row, column]
 
 
 @inner
-def _add_decoded(row: int, codes: U8, centres: F32, part_width: int, norms: F32, total: F32) -> None:
+def _add_quantised(row: int, matrix: QuantisedMatrix, total: F32) -> None:
+    codes, centroids, dsub, norms = matrix
     norm = norms[row]
-    for part in range(codes.shape[1] if part_width == 2 else 0):  # fastText's default, which unrolled is much faster
-        if 2 * part + 1 < len(total):
-            centre = np.uint64(2 * (part * CENTRES + codes[row, part]))
-            total[2 * part] += norm * centres[centre]
-            total[2 * part + 1] += norm * centres[centre + np.uint64(1)]
-    for part in range(len(total) // 2 if part_width == 2 else 0, codes.shape[1]):
-        first = part * part_width
-        width = min(part_width, len(total) - first)
-        start = first * CENTRES + np.int64(codes[row, part]) * width
+    unrolled = len(total) // 2 if dsub == 2 else 0  # fastText's default is much faster unrolled
+    for part in range(unrolled):
+        centroid = np.uint64(2 * (part * CENTROIDS + codes[row, part]))
+        total[2 * part] += norm * centroids[centroid]
+        total[2 * part + 1] += norm * centroids[centroid + np.uint64(1)]
+    for part in range(unrolled, codes.shape[1]):
+        first = part * dsub
+        width = min(dsub, len(total) - first)
+        start = first * CENTROIDS + np.int64(codes[row, part]) * width
         for column in range(width):
-            total[np.uint64(first + column)] += norm * centres[np.uint64(start + column)]
+            total[np.uint64(first + column)] += norm * centroids[np.uint64(start + column)]
 
 
 @kernel
-def decode(codes: U8, centres: F32, part_width: int, norms: F32, dense: F32) -> None:
-    """Add a quantised matrix to `dense` (rows, width)."""
+def dequantise(matrix: QuantisedMatrix) -> F32:
+    """Return the dense matrix (rows, dim)."""
+    dense = np.zeros((len(matrix.codes), len(matrix.centroids) // CENTROIDS), np.float32)
     for row in range(len(dense)):
-        _add_decoded(row, codes, centres, part_width, norms, dense[row])
+        _add_quantised(row, matrix, dense[row])
+    return dense
 
 
 @inner
-def _add(rows: I64, count: int, dictionary: tuple, matrix: tuple, total: F32) -> int:
-    """A number past the words' stands for a bucket, which may have lost its row. Returns how many rows it added."""
-    kept, words, _, is_pruned = dictionary[3:7]
-    dense, codes, centres, part_width, norms = matrix[:5]
-    if is_pruned:
-        waiting, count = count, 0
-        for place in range(waiting):
-            row = rows[place] if rows[place] < words else words + (kept[_bucket_slot(rows[place] - words, kept)] >> 32)
-            is_kept = rows[place] < words or row >= words
-            rows[count], count = row, count + is_kept
-    if len(dense):
-        _add_dense(rows, count, dense, total)
+def _add_rows(rows: I64, queued: int, dictionary: Dictionary, matrix: InputMatrix, total: F32) -> int:
+    """Add the queued `rows` to `total`, except for buckets that pruning has dropped. Returns how many it added."""
+    count = queued
+    if dictionary.is_pruned:
+        table = dictionary.kept_buckets
+        word_count = dictionary.word_count
+        count = 0
+        for index in range(queued):
+            row = rows[index]
+            is_word = row < word_count
+            if not is_word:
+                row = word_count + (table[_bucket_slot(row - word_count, table)] >> 32)
+            rows[count] = row
+            count += is_word or row >= word_count
+    if len(matrix.dense):
+        _add_dense(rows, count, matrix.dense, total)
         return count
-    for place in range(count):
-        prefetch(codes, rows[min(place + _AHEAD, count - 1)] * codes.shape[1])
-        _add_decoded(rows[place], codes, centres, part_width, norms, total)
+    codes = matrix.quantised.codes
+    for index in range(count):
+        prefetch(codes, rows[min(index + _PREFETCH_ROWS, count - 1)] * codes.shape[1])
+        _add_quantised(rows[index], matrix.quantised, total)
     return count
 
 
 @inner
-def _runs_from(data: U8, begin: int, start: int, stop: int, dictionary: tuple, rows: I64, waiting: int) -> int:
-    """Append the buckets of <word>'s runs of letters from `begin`. Its marks stand at `start - 1` and at `stop`."""
-    words, buckets, _, shortest, longest = dictionary[4:9]
-    hashed, at = _FIRST_HASH, begin
-    for length in range(1, longest + 1):
-        hashed = _mixed(hashed, _OPENING if at < start else _CLOSING if at == stop else data[np.uint64(at)])
+def _queue_ngrams(data: U8, begin: int, start: int, stop: int, dictionary: Dictionary, rows: I64, queued: int) -> int:
+    """Queue the rows of the character n-grams of <word> that start at `begin`, and return the queue's new length.
+
+    The word is `data[start:stop]`, so its marks stand at `start - 1` and at `stop`.
+    """
+    state = _FNV_OFFSET
+    at = begin
+    for length in range(1, dictionary.maxn + 1):
+        state = _fnv_step(state, _BOW if at < start else _EOW if at == stop else data[np.uint64(at)])
         at += 1
-        while at < stop and data[np.uint64(at)] & 0xC0 == 0x80:  # within a letter
-            hashed, at = _mixed(hashed, data[np.uint64(at)]), at + 1
-        if length >= shortest and (length > 1 or begin >= start):
-            rows[waiting], waiting = words + np.int64(np.uint32(hashed) % np.uint32(buckets)), waiting + 1
+        while at < stop and data[np.uint64(at)] & 0xC0 == 0x80:  # a character's trailing bytes
+            state = _fnv_step(state, data[np.uint64(at)])
+            at += 1
+        if length >= dictionary.minn and (length > 1 or begin >= start):
+            rows[queued] = dictionary.word_count + np.int64(np.uint32(state) % np.uint32(dictionary.buckets))
+            queued += 1
         if at > stop:
             break
-    return waiting
+    return queued
 
 
 @inner
-def _sum_words(data: U8, found: I64, dictionary: tuple, matrix: tuple, rows: I64, total: F32) -> int:
-    """Add the rows of these words and of their n-grams to `total`. Returns how many there are."""
-    words, buckets, _, _, longest, word_order = dictionary[4:]
-    folded, folded_rows, waiting, added = matrix[5], matrix[6], 0, 0
-    for word in range(len(found)):
-        start, stop, entry = found[word, _START], found[word, _STOP], found[word, _ENTRY]
-        if waiting >= _WAITING_ROWS:
-            added, waiting = added + _add(rows, waiting, dictionary, matrix, total), 0
-        hashed = np.uint64(np.int64(np.int32(found[word, _HASH])))  # fastText widens a word's hash as signed
-        for following in range(word + 1, min(word + word_order, len(found))):
-            hashed = hashed * np.uint64(_WORD_FACTOR) + np.uint64(np.int64(np.int32(found[following, _HASH])))
-            rows[waiting], waiting = words + np.int64(hashed % np.uint64(buckets)), waiting + 1
-        if 0 <= entry < len(folded):
+def _sum_rows(data: U8, words: I64, dictionary: Dictionary, matrix: InputMatrix, rows: I64, total: F32) -> int:
+    """Add the rows of these words and of their n-grams to `total`, and return their count."""
+    queued = added = 0
+    for word in range(len(words)):
+        if queued >= _QUEUED_ROWS:
+            added += _add_rows(rows, queued, dictionary, matrix, total)
+            queued = 0
+        state = np.uint64(np.int64(np.int32(words[word, _HASH])))  # fastText widens a word's hash as signed
+        for following in range(word + 1, min(word + dictionary.word_ngrams, len(words))):
+            state = state * np.uint64(_WORD_NGRAM_FACTOR) + np.uint64(np.int64(np.int32(words[following, _HASH])))
+            rows[queued] = dictionary.word_count + np.int64(state % np.uint64(dictionary.buckets))
+            queued += 1
+        entry = words[word, _ENTRY]
+        if 0 <= entry < len(matrix.word_sums):
             for column in range(len(total)):
-                total[column] += folded[np.uint64(entry), column]
-            added += folded_rows[entry]
+                total[column] += matrix.word_sums[np.uint64(entry), column]
+            added += matrix.word_rows[entry]
             continue
         if entry >= 0:
-            rows[waiting], waiting = entry, waiting + 1
-        for begin in range(start - 1, stop if longest and found[word, _TAIL] != _END_TAIL else -1):
-            if waiting >= _WAITING_ROWS:
-                added, waiting = added + _add(rows, waiting, dictionary, matrix, total), 0
+            rows[queued] = entry
+            queued += 1
+        if not dictionary.maxn or words[word, _TAIL] == _EOS_TAIL:
+            continue
+        start = words[word, _START]
+        stop = words[word, _STOP]
+        for begin in range(start - 1, stop):
+            if queued >= _QUEUED_ROWS:
+                added += _add_rows(rows, queued, dictionary, matrix, total)
+                queued = 0
             if begin < start or data[np.uint64(begin)] & 0xC0 != 0x80:
-                waiting = _runs_from(data, begin, start, stop, dictionary, rows, waiting)
-    return added + _add(rows, waiting, dictionary, matrix, total)
+                queued = _queue_ngrams(data, begin, start, stop, dictionary, rows, queued)
+    return added + _add_rows(rows, queued, dictionary, matrix, total)
 
 
 @kernel
-def mean_rows(data: U8, firsts: I64, lasts: I64, are_words: Any, dictionary: tuple, matrix: tuple) -> tuple:
-    """For each text `data[first:last]`, the mean of its rows (texts, width), and (texts, 3) counts.
+def mean_rows(
+    data: U8, starts: I64, stops: I64, are_words: bool, dictionary: Dictionary, matrix: InputMatrix
+) -> tuple[F32, I64]:
+    """Return the mean of the rows (texts, dim) of each text `data[start:stop]`, and counts (texts, 3).
 
-    Those are of its rows, its words, and its unknown words. If they `are_words`, each is one word, with no end of line.
+    The counts are of its rows, its words and its unknown words. With `are_words`, a text is one word, without `EOS`.
     """
-    vectors, counts = np.empty((len(firsts), matrix[5].shape[1]), np.float32), np.empty((len(firsts), 3), np.int64)
-    most_bytes = 0
-    for text in range(len(firsts)):
-        most_bytes = max(most_bytes, lasts[text] - firsts[text])
-    found = np.empty((most_bytes // 2 + 2, _FIELDS), np.int64)
-    rows = np.empty(_WAITING_ROWS + LONGEST_RUN + 1, np.int64)
-    for text in range(len(firsts)):
-        count, total = _find_words(data, firsts[text], lasts[text], are_words, dictionary, found), vectors[text]
-        for column in range(len(total)):
-            total[column] = 0
-        added, unknown = _sum_words(data, found[:count], dictionary, matrix, rows, total), 0
+    vectors = np.zeros((len(starts), matrix.word_sums.shape[1]), np.float32)
+    counts = np.empty((len(starts), 3), np.int64)
+    longest = 0
+    for text in range(len(starts)):
+        longest = max(longest, stops[text] - starts[text])
+    words = np.empty((longest // 2 + 2, _FIELDS), np.int64)
+    rows = np.empty(_QUEUED_ROWS + MAX_NGRAM + 1, np.int64)
+    for text in range(len(starts)):
+        total = vectors[text]
+        count = _find_words(data, starts[text], stops[text], are_words, dictionary, words)
+        added = _sum_rows(data, words[:count], dictionary, matrix, rows, total)
         for column in range(len(total)):
             total[column] *= np.float32(1 / max(added, 1))
+        unknown = 0
         for word in range(count - 1):
-            unknown += found[word, _ENTRY] < 0
-        counts[text, 0], counts[text, 1], counts[text, 2] = added, count - 1, unknown
+            unknown += words[word, _ENTRY] < 0
+        counts[text, 0] = added
+        counts[text, 1] = count - 1
+        counts[text, 2] = unknown
     return vectors, counts

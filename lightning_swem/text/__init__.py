@@ -1,1 +1,1 @@
-"""From strings to ragged token ids, and word vectors for them."""
+"""Tokenizers, which turn strings into ragged token ids, and pretrained word vectors."""

@@ -1,18 +1,19 @@
-"""Token ids of many texts, without padding."""
+"""The token ids of many texts, stored without padding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Self
 
 import numpy as np
 
 from lightning_swem.kernels.ragged import copy_texts
 
-_COUNTED_AT_ONCE = 1 << 22
+_COUNTED_AT_ONCE = 1 << 22  # ids; `bincount` copies its input to int64
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
-    """(items + 1,) int64: where each item starts, then where the last one ends."""
+    """Return (items + 1,) int64: where each item starts, and then where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     offsets[1:] = lengths
     return offsets.cumsum()
@@ -20,22 +21,22 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Ragged:
-    """Text `i` is `ids[offsets[i]:offsets[i + 1]]`. Both arrays are flat and only read, so may be memory maps."""
+    """Text `i` is `ids[offsets[i]:offsets[i + 1]]`. Both arrays are only read, so they may be memory maps."""
 
     ids: np.ndarray  # (tokens,) int32
     offsets: np.ndarray  # (texts + 1,) int64
 
     @classmethod
-    def from_lists(cls, texts: Sequence[Sequence[int]]) -> "Ragged":
-        offsets = offsets_of([len(text) for text in texts])
+    def from_lists(cls, texts: Sequence[Sequence[int]]) -> Self:
+        offsets = offsets_of(list(map(len, texts)))
         return cls(np.fromiter(chain.from_iterable(texts), np.int32, offsets[-1]), offsets)
 
     @classmethod
-    def from_arrays(cls, texts: Sequence[np.ndarray]) -> "Ragged":
-        return cls(np.concatenate(texts), offsets_of([len(text) for text in texts]))
+    def from_arrays(cls, texts: Sequence[np.ndarray]) -> Self:
+        return cls(np.concatenate(texts), offsets_of(list(map(len, texts))))
 
     @classmethod
-    def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
+    def join(cls, parts: Sequence[Self]) -> Self:
         if len(parts) <= 1:
             return parts[0] if parts else cls.from_lists([])
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
@@ -45,15 +46,14 @@ class Ragged:
         return len(self.offsets) - 1
 
     def counts(self, size: int) -> np.ndarray:
-        """How often each id occurs, for at least `size` ids. In blocks, because `bincount` copies to int64."""
+        """Count how often each id occurs, for at least `size` ids."""
         counts = np.zeros(max(size, int(self.ids.max(initial=-1)) + 1), np.int64)
         for start in range(0, len(self.ids), _COUNTED_AT_ONCE):
             counts += np.bincount(self.ids[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
         return counts
 
     def take(self, texts: np.ndarray) -> "Ragged":
-        """A copy of the texts at these positions, in this order."""
+        """Copy the texts at these positions, in this order."""
         starts = self.offsets[texts]
-        lengths = self.offsets[texts + 1] - starts
-        offsets = offsets_of(lengths)
+        offsets = offsets_of(self.offsets[texts + 1] - starts)
         return Ragged(copy_texts(np.asarray(self.ids), starts, offsets), offsets)

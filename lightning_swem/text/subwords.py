@@ -1,160 +1,197 @@
-"""The fast route for subword tokenizers: `tokenizers` sees each distinct word once, and a kernel finds it again."""
+"""The fast path for subword tokenizers.
+
+A kernel cuts texts into pieces, which are words or parts of words that the tokenizer encodes independently of their
+neighbours. `tokenizers` encodes each distinct piece once, and a cache holds its ids.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
-from typing import Any
+from array import array
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import tokenizers
 
-from lightning_swem.kernels.pieces import FIRST_PIECE, SOFT, cut_pieces, spell_pieces
-from lightning_swem.kernels.scan import SLACK
-from lightning_swem.text.cuts import CharacterKinds, can_be_cut
-from lightning_swem.text.ragged import Ragged, offsets_of
-from lightning_swem.text.room import check_room
-from lightning_swem.text.scanner import WordTable
-from lightning_swem.text.strings import joined_utf8, to_utf8
+from lightning_swem.kernels.pieces import ALONE, FIRST_PIECE, SOFT, SOLID, cut_pieces, join_pieces
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.rules import JsonObject
+from lightning_swem.text.scanner import WordTable, apply_normalizer, check_memory, to_cells
+from lightning_swem.text.strings import to_utf8
 
-_MOST_PIECES, _MOST_BYTES = 1 << 19, 1 << 23  # a memory that has grown past either starts afresh
+# A cache that has grown past either limit is dropped.
+_MAX_PIECES = 1 << 19
+_MAX_BYTES = 1 << 23
 _ANCHOR = "a"  # stands for all that comes before a piece
-_WHOLE_TEXT = -1  # in place of a piece's ids: it holds an added token, which may change what is around it
+_ADDED_TOKEN = -1  # in place of its id: it may change the tokens around it, so its text is encoded whole
 _PROBES = ["", " a b", "It's 10 a.m.,  isn't it ?\n\n Yes\t- no ", "Ünï 我要 e\u0301 \u00a0x \u200b y ¨ z", "a . b 1 2"]
 
+# These normalizers see one character at a time, with its marks, or only the ends of a text.
+_LOCAL_NORMALIZERS = (
+    "BertNormalizer",
+    "Lowercase",
+    "NFC",
+    "NFD",
+    "NFKC",
+    "NFKD",
+    "Nmt",
+    "Precompiled",
+    "Prepend",
+    "Strip",
+    "StripAccents",
+)
+_SPACE_SPLITTERS = ("BertPreTokenizer", "Whitespace", "WhitespaceSplit", "Metaspace", "ByteLevel")
+_SPLITTERS = (*_SPACE_SPLITTERS, "Digits", "Punctuation")
 
-def encode_slowly(backend: tokenizers.Tokenizer, text: str, *, framed: bool = True) -> list[int]:
+
+def encode_with_backend(backend: tokenizers.Tokenizer, text: str) -> list[int]:
+    """Encode one text by `tokenizers` itself."""
+    text = to_utf8(text).decode()
+    check_memory(text, backend)
     # A batch of one stays on this thread, without the GIL. A larger one would go to a pool that we cannot limit.
-    check_room(backend, text := to_utf8(text).decode())
-    return backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
+    return backend.encode_batch_fast([text])[0].ids
 
 
 def template_ids(backend: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
-    framed = backend.encode(_ANCHOR)
-    own = [at for at, side in enumerate(framed.sequence_ids) if side is not None]
-    return framed.ids[: own[0]], framed.ids[own[-1] + 1 :]
+    """Return the special ids that stand before every text, and those after it."""
+    encoding = backend.encode(_ANCHOR)
+    inside = [index for index, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+    return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
 
 
-class _Memory:
-    """The pieces that have been met, and their ids. For one thread at a time."""
+def subword_scanner(backend: tokenizers.Tokenizer, definition: JsonObject, unknown_id: int) -> "SubwordScanner | None":
+    """Return the fast path of this tokenizer, or None if a word's ids may depend on its neighbours."""
+    if not _can_be_cut(definition):
+        return None
+    try:
+        scanner = SubwordScanner(backend, definition, unknown_id)
+        agrees = all(scanner([text]).ids.tolist() == encode_with_backend(backend, text) for text in _PROBES)
+    except Exception:  # `tokenizers` raises the bare class for a character that it cannot encode
+        return None
+    return scanner if agrees else None
+
+
+def _can_be_cut(definition: JsonObject) -> bool:
+    """Tell whether the two sides of a space between solid characters are tokenized independently."""
+    model = definition["model"]
+    splitters = _steps(definition.get("pre_tokenizer"), "pretokenizers")
+    if (
+        model.get("dropout")
+        or any(" " in token["content"] for token in definition.get("added_tokens", []))
+        or not all(map(_is_local, _steps(definition.get("normalizer"), "normalizers")))
+        or any(step.get("type") not in _SPLITTERS for step in splitters)
+    ):
+        return False
+    if splitters and splitters[0].get("split", True) and splitters[0].get("use_regex", True):
+        return splitters[0]["type"] in _SPACE_SPLITTERS
+    # The model sees a whole text as one word, as Llama's does. No merge may then reach over the start of a word.
+    is_plain_bpe = model.get("type") == "BPE" and not model.get("end_of_word_suffix") and not model.get("ignore_merges")
+    return is_plain_bpe and "▁" in model["vocab"] and not any(map(re.compile("[^▁]▁").search, model["vocab"]))
+
+
+def _steps(stage: JsonObject | None, key: str) -> list[JsonObject]:
+    """Flatten a normalizer or pre-tokenizer into its steps."""
+    if stage is None:
+        return []
+    if stage.get("type") == "Sequence":
+        return [step for part in stage[key] for step in _steps(part, key)]
+    return [stage]
+
+
+def _is_local(step: JsonObject) -> bool:
+    if step.get("type") != "Replace":
+        return step.get("type") in _LOCAL_NORMALIZERS
+    pattern = step["pattern"]
+    return len(pattern.get("String", "")) == 1 or pattern.get("Regex") in (" {2,}", r"\s+")
+
+
+class _PieceCache:
+    """Holds the pieces seen so far, for one thread at a time. Piece `i` has the ids `ids[bounds[i]:bounds[i + 1]]`."""
 
     def __init__(self) -> None:
-        self.pieces = WordTable()
-        self.ids, self.bounds, self.known = np.empty(0, np.int32), np.zeros(1, np.int64), 0
-
-    def add(self, spelled: Ragged) -> None:
-        used = self.bounds[self.known]
-        self.ids = _with(self.ids, used, spelled.ids)
-        self.bounds = _with(self.bounds, self.known + 1, used + spelled.offsets[1:])
-        self.known += len(spelled)
-
-
-def _with(array: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
-    if start + len(values) > len(array):
-        array = np.pad(array, (0, len(array) + len(values)))
-    array[start : start + len(values)] = values
-    return array
+        self.table = WordTable()
+        self.ids = array("i")
+        self.bounds = array("q", [0])
 
 
 class SubwordScanner:
-    """Gives the ids that `backend` gives. Make one with `of`; threads may share it."""
+    """Gives the ids that `backend` gives. Threads may share it."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, definition: dict[str, Any], unknown_id: int) -> None:
-        self._backend, self._characters = backend, CharacterKinds(backend, definition)
-        self._idle: list[_Memory] = []
+    def __init__(self, backend: tokenizers.Tokenizer, definition: JsonObject, unknown_id: int) -> None:
+        self._backend = backend
+        self._idle_caches: list[_PieceCache] = []
+        self._template = [np.array(ids, np.int32) for ids in template_ids(backend)]
+        self._anchor_length = len(backend.encode(_ANCHOR, add_special_tokens=False))
+
         added = {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
-        self._unknown_id, self._unknown_token = unknown_id, added.pop(unknown_id, None)
-        self._is_added = np.zeros(max(added, default=-1) + 2, bool)
-        self._is_added[list(added)] = True
+        self._added_characters = set("".join(added.values()))
+        self._unknown_id = unknown_id
+        self._unknown_token = added.pop(unknown_id, None)
+        self._added_ids = np.array(list(added), np.int32)
 
-        self._frame = [np.array(ids, np.int32) for ids in template_ids(backend)]
-        self._anchor_ids = len(self._encode(_ANCHOR, framed=False))
-        # A rare word with an id of its own parts the pieces that are encoded in one call.
-        tokens = (backend.id_to_token(index) or "" for index in reversed(range(backend.get_vocab_size())))
-        words = (" " + token.lstrip("▁Ġ") for token in tokens if re.fullmatch("[▁Ġ]?[a-z]+", token))
-        self._parting = next(word for word in islice(words, 1000) if self._can_part(word))
-        (self._parting_id,) = self._after_anchor(self._parting)
-
-    @classmethod
-    def of(cls, backend: tokenizers.Tokenizer, definition: dict[str, Any], unknown_id: int) -> "SubwordScanner | None":
-        """None for a tokenizer whose ids may depend on more than a word."""
-        if not can_be_cut(definition):
-            return None
-        try:
-            scanner = cls(backend, definition, unknown_id)
-            ours, theirs = scanner(_PROBES), Ragged.from_lists([encode_slowly(backend, text) for text in _PROBES])
-        except Exception:  # no word can part pieces, or `tokenizers` raises the bare class for a character
-            return None
-        return scanner if np.array_equal(ours.ids, theirs.ids) and (ours.offsets == theirs.offsets).all() else None
+        stages = [(definition.get(stage) or {}).get("type") for stage in ("normalizer", "pre_tokenizer")]
+        self._is_bert = stages == ["BertNormalizer", "BertPreTokenizer"]
+        self._classes = np.zeros(0x110000, np.uint8)  # by code point, filled as characters are seen
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
-        data, offsets = joined_utf8(texts)
-        cells, ends = np.empty(len(data) + len(texts) + SLACK, np.uint16), np.empty(len(texts), np.int64)
-        new = np.empty(len(data), np.int32)
-        while missing := cut_pieces(data, offsets, self._characters.kinds, cells, ends, new):
-            self._characters.learn(np.unique(new[:missing]).tolist())
-        with self._memory() as memory:
-            pieces = memory.pieces.scan(cells, ends)
-            if len(memory.pieces) > memory.known:
-                memory.add(self._learn(memory.pieces.spellings(memory.known)))
-            spelled = Ragged(*spell_pieces(pieces.ids, pieces.offsets, memory.ids, memory.bounds, *self._frame))
-        if spelled.ids.min(initial=0) != _WHOLE_TEXT:
-            return spelled
-        each = zip(texts, np.split(spelled.ids, spelled.offsets[1:-1]), strict=True)
-        return Ragged.from_arrays([self._encode(text) if _WHOLE_TEXT in ids else ids for text, ids in each])
-
-    @contextmanager
-    def _memory(self) -> Iterator[_Memory]:
-        """One that no other thread has. After an error it is dropped, since it may be half written."""
+        cells, ends = to_cells(texts, cut_pieces, self._classes, self._learn_characters)
         try:
-            memory = self._idle.pop()
+            cache = self._idle_caches.pop()
         except IndexError:
-            memory = _Memory()
-        yield memory
-        if memory.known < _MOST_PIECES and memory.pieces.size < _MOST_BYTES:
-            self._idle.append(memory)
+            cache = _PieceCache()
+        known = cache.table.count
+        pieces = cache.table.look_up(cells, ends)
+        if cache.table.count > known:
+            new = self._encode_pieces(cache.table.words(known))
+            cache.bounds.frombytes((new.offsets[1:] + len(cache.ids)).tobytes())
+            cache.ids.frombytes(new.ids.tobytes())
+        ids, offsets = join_pieces(
+            pieces.ids,
+            pieces.offsets,
+            np.frombuffer(cache.ids, np.int32),
+            np.frombuffer(cache.bounds, np.int64),
+            *self._template,
+        )
+        # An error skips this, since the cache may then be half written.
+        if cache.table.count < _MAX_PIECES and cache.table.total_bytes < _MAX_BYTES:
+            self._idle_caches.append(cache)
 
-    def _encode(self, text: str, *, framed: bool = True) -> np.ndarray:
-        return np.array(encode_slowly(self._backend, text, framed=framed), np.int32)
+        if ids.min(initial=0) != _ADDED_TOKEN:
+            return Ragged(ids, offsets)
+        rows = np.split(ids, offsets[1:-1])
+        for index, row in enumerate(rows):
+            if _ADDED_TOKEN in row:
+                rows[index] = np.array(encode_with_backend(self._backend, texts[index]), np.int32)
+        return Ragged.from_arrays(rows)
 
-    def _after_anchor(self, text: str) -> np.ndarray:
-        return self._encode(_ANCHOR + text, framed=False)[self._anchor_ids :]
+    def _learn_characters(self, code_points: Iterable[int]) -> None:
+        for point in code_points:
+            self._classes[point] = self._class_of(chr(point))
 
-    def _can_part(self, word: str) -> bool:
-        ids = self._after_anchor(word)
-        return len(ids) == 1 and ids[0] != self._unknown_id and not self._is_added.take(ids[0], mode="clip")
+    def _class_of(self, character: str) -> int:
+        text = apply_normalizer(self._backend, f"a{character}a")
+        middle = text[len(apply_normalizer(self._backend, "a")) : -1]
+        if self._is_bert and len(self._backend.pre_tokenizer.pre_tokenize_str(text)) == 3:
+            return SOLID if self._added_characters & {character, *middle} else ALONE
+        return SOLID if middle and not re.search(r"[\s▁]", middle) else SOFT
 
-    def _learn(self, spellings: list[bytes]) -> Ragged:
-        """Each new piece's ids."""
-        texts, apart, inner, kinds = [], {}, [], self._characters.kinds
-        for place, spelling in enumerate(spellings):
-            if spelling[0] == FIRST_PIECE:
-                texts.append(spelling[1:].decode())
-                apart[place] = self._encode(texts[-1], framed=False)
-                continue
-            texts.append(text := spelling.decode() if spelling[0] == 0x20 else " " + spelling.decode())
-            if not 0x20 < spelling[-1] < 0x7F and kinds[ord(text[-1])] == SOFT:  # so nothing may follow it
-                apart[place] = self._after_anchor(text)
-            else:
-                inner.append(place)
-        parts = [self._together([texts[place] for place in inner])]
-        parts += [Ragged.from_arrays(list(apart.values()))] if apart else []
-        return self._without_added_tokens(Ragged.join(parts).take(np.argsort([*inner, *apart])), texts)
+    def _encode_pieces(self, pieces: list[bytes]) -> Ragged:
+        """Encode new pieces in one call. Each follows the anchor, unless it starts its text."""
+        is_first = [piece[0] == FIRST_PIECE for piece in pieces]
+        texts = [
+            piece[1:].decode() if first else f"{_ANCHOR} " + piece.decode().removeprefix(" ")
+            for piece, first in zip(pieces, is_first, strict=True)
+        ]
+        check_memory("".join(texts), self._backend)
+        (encoding,) = self._backend.encode_batch([texts], is_pretokenized=True, add_special_tokens=False)
+        owners = np.array(encoding.word_ids, np.int64)  # (tokens,): the piece that each is from
+        starts = owners.searchsorted(np.arange(len(texts))) + np.where(is_first, 0, self._anchor_length)
+        is_kept = np.arange(len(owners)) >= starts[owners]
+        owners = owners[is_kept]
+        ids = np.array(encoding.ids, np.int32)[is_kept]
 
-    def _together(self, pieces: list[str]) -> Ragged:
-        if len(pieces) <= 1:
-            return Ragged.from_lists([self._after_anchor(piece).tolist() for piece in pieces])
-        ids = self._after_anchor(self._parting.join(pieces))
-        partings = np.flatnonzero(ids == self._parting_id)
-        if len(partings) != len(pieces) - 1:  # a piece holds that very word
-            half = len(pieces) // 2
-            return Ragged.join([self._together(pieces[:half]), self._together(pieces[half:])])
-        return Ragged(np.delete(ids, partings), offsets_of(np.diff(partings, prepend=-1, append=len(ids)) - 1))
-
-    def _without_added_tokens(self, spelled: Ragged, texts: list[str]) -> Ragged:
-        spelled.ids[self._is_added.take(spelled.ids, mode="clip")] = _WHOLE_TEXT
-        for at in np.flatnonzero(spelled.ids == self._unknown_id).tolist() if self._unknown_token else ():
-            text = texts[np.searchsorted(spelled.offsets, at, "right") - 1]
-            if self._unknown_token in text + self._characters.normalised(text):
-                spelled.ids[at] = _WHOLE_TEXT
-        return spelled
+        ids[np.isin(ids, self._added_ids)] = _ADDED_TOKEN
+        if self._unknown_token:  # its id stands for the added token only where the text spells it
+            for index in np.flatnonzero(ids == self._unknown_id):
+                text = texts[owners[index]]
+                if self._unknown_token in text + apply_normalizer(self._backend, text):
+                    ids[index] = _ADDED_TOKEN
+        return Ragged(ids, owners.searchsorted(np.arange(len(texts) + 1)))

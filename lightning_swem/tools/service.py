@@ -1,4 +1,4 @@
-"""A model behind HTTP, by Starlette and uvicorn."""
+"""Serves a model over HTTP, by Starlette and uvicorn, in Hugging Face's protocol for text classification."""
 
 import asyncio
 import json
@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -18,38 +17,126 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from lightning_swem.core.errors import InputError
+from lightning_swem.core.errors import InputError, first_line, listing
 from lightning_swem.core.files import cause_of
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.kernels.runtime import compile_from_now_on
-from lightning_swem.tools.protocol import MOST_BYTES, RequestError, answer
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 
-_AT_ONCE = 4  # requests of each order of magnitude that are being scored, which bounds their memory
+MAX_BYTES = 10_000_000  # of a request
+MAX_TEXTS = 10_000  # of a request
+MAX_SCORES = 1_000_000  # of an answer
+_BATCH_LOGITS = 1 << 22
+_SCORES_PER_DUMP = 1 << 12  # `json.dumps` holds the GIL, and other requests wait for it
+_CONCURRENT_REQUESTS = 4  # of each order of magnitude, which bounds their memory
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, or they could send into one that is closing
 _GRACE_SECONDS = 10  # for a request that is under way to end
 
+_TASKS = {"softmax": CLASSIFICATION, "sigmoid": MULTI_LABEL}  # whose probabilities apply that function
+_FUNCTIONS = (*_TASKS, "none", "default")
+_PARAMETERS = ("top_k", "function_to_apply", "truncation", "padding")  # clients send the last two, which we ignore
+
+
+class _RequestError(InputError):
+    """A fault of the request. Any other error is the server's."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def answer(predictor: Predictor, body: bytes) -> bytes:
+    """Return JSON that lists the labels and scores of each input, even of a lone one, with the highest first."""
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise _RequestError(f"The request is not valid JSON: {first_line(error)}.") from error
+    if not isinstance(request, dict) or "inputs" not in request:
+        raise _RequestError('The request must be a JSON object with "inputs", as in {"inputs": "a text"}.')
+    rows = _parse_inputs(request["inputs"], predictor.takes_pairs)
+    top_k, function = _parse_parameters(request.get("parameters"), len(predictor.labels))
+    if len(rows) * top_k > MAX_SCORES:
+        problem = f"The answer would hold {len(rows) * top_k:,} scores, and the limit is {MAX_SCORES:,}"
+        raise _RequestError(f"{problem}; send fewer texts, or a smaller top_k.", 413)
+
+    wants_probabilities = function == "default" and predictor.artifact.config.task.has_classes
+    score = predictor.predict_proba if wants_probabilities else predictor.logits
+    batch_size = _BATCH_LOGITS // len(predictor.labels) + 1
+    dump_size = _SCORES_PER_DUMP // top_k + 1
+    dumps = []
+    for start in range(0, len(rows), batch_size):
+        scores = score(*zip(*rows[start : start + batch_size], strict=True))
+        if function in _TASKS:
+            scores = _TASKS[function].probabilities(scores)
+        for first in range(0, len(scores), dump_size):
+            ranking = predictor.decisions.top(scores[first : first + dump_size], top_k)
+            answers = [[{"label": str(label), "score": value} for label, value in row] for row in ranking]
+            dumps.append(json.dumps(answers)[1:-1])
+    return f"[{', '.join(dumps)}]".encode()
+
+
+def _parse_inputs(inputs: object, takes_pairs: bool) -> list[list[str]]:
+    """Return each input's text or, for a pair model, its two texts."""
+    if not isinstance(inputs, list):
+        return [_parse_input(inputs, "inputs", takes_pairs)]
+    if len(inputs) > MAX_TEXTS:
+        raise _RequestError(f"The request has {len(inputs):,} inputs, and the limit is {MAX_TEXTS:,}.", 413)
+    return [_parse_input(value, f"inputs[{index}]", takes_pairs) for index, value in enumerate(inputs)]
+
+
+def _parse_input(value: object, name: str, takes_pairs: bool) -> list[str]:
+    sides: list = value if isinstance(value, list) else [value]
+    if isinstance(value, dict):
+        sides = [value.get("text")]
+        if value.get("text_pair") is not None:
+            sides.append(value["text_pair"])
+    if len(sides) == (2 if takes_pairs else 1) and all(isinstance(side, str) for side in sides):
+        return sides
+    needs = 'pairs, as in {"text": "one", "text_pair": "other"}' if takes_pairs else "single texts, each a string"
+    raise _RequestError(f"This model classifies {needs}, but {name} is {listing([value])}.")
+
+
+def _parse_parameters(parameters: object, label_count: int) -> tuple[int, str]:
+    """Return how many labels to give, and the function to apply."""
+    if parameters is None:
+        parameters = {}
+    if not isinstance(parameters, dict):
+        raise _RequestError(f"parameters must be a JSON object, not {listing([parameters])}.")
+    if unknown := [name for name in parameters if name not in _PARAMETERS]:
+        raise _RequestError(f"There is no parameter {listing(unknown)}, only top_k and function_to_apply.")
+    top_k = parameters.get("top_k")
+    if top_k is not None and (type(top_k) is not int or top_k < 1):
+        raise _RequestError(f"top_k must be a whole number from 1, not {listing([top_k])}.")
+    function = parameters.get("function_to_apply")
+    if function not in (None, *_FUNCTIONS):
+        raise _RequestError(f"function_to_apply must be one of {', '.join(_FUNCTIONS)}, not {listing([function])}.")
+    return min(top_k or label_count, label_count), function or "default"
+
 
 def application(predictor: Predictor) -> Starlette:
-    """It has scored once already, so no request waits for the kernels to compile."""
+    """Make the app. It scores a text first, so that no request waits for the kernels to compile."""
     compile_from_now_on()
-    first = ["A first text, naïve as it is."] * (1 + predictor.takes_pairs)
-    answer(predictor, json.dumps({"inputs": [first], "parameters": {"top_k": 1}}).encode())
-    # A pool for each order of magnitude, so that no request queues behind much larger ones.
-    pools = defaultdict[int, ThreadPoolExecutor](lambda: ThreadPoolExecutor(_AT_ONCE, "lightning-swem-serve"))
+    text = "A first text, naïve as it is."
+    row = [text, text] if predictor.takes_pairs else text
+    answer(predictor, json.dumps({"inputs": [row], "parameters": {"top_k": 1}}).encode())
+    # Each order of magnitude has a pool, so that no request queues behind much larger ones.
+    pools: dict = defaultdict(lambda: ThreadPoolExecutor(_CONCURRENT_REQUESTS, "lightning-swem-serve"))
 
     async def classify(request: Request) -> Response:
-        pieces, body = request.stream(), bytearray()
-        if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-            return _TooLarge(pieces)
+        stream = request.stream()
+        if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+            return _TooLarge(stream)
+        body = bytearray()
         try:
-            async for piece in pieces:
+            async for piece in stream:
                 body += piece
-                if len(body) > MOST_BYTES:
-                    return _TooLarge(pieces)
-            pool = pools[_magnitude(body, len(predictor.labels))]
-            content = await asyncio.wrap_future(pool.submit(answer, predictor, bytes(body)))
+                if len(body) > MAX_BYTES:
+                    return _TooLarge(stream)
+            texts = body.count(b'"') // 2  # parsing would block the event loop
+            magnitude = int(math.log10(1 + len(body) + texts * len(predictor.labels)))
+            content = await asyncio.wrap_future(pools[magnitude].submit(answer, predictor, bytes(body)))
         except InputError as error:  # unless it is about the request, the model is damaged
-            return JSONResponse({"error": str(error)}, error.status if isinstance(error, RequestError) else 500)
+            return JSONResponse({"error": str(error)}, error.status if isinstance(error, _RequestError) else 500)
         except ClientDisconnect:
             return Response(status_code=400)
         return Response(content, media_type="application/json")
@@ -61,12 +148,6 @@ def application(predictor: Predictor) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _wrong_route})
 
 
-def _magnitude(body: bytearray, labels: int) -> int:
-    """Of the bytes to read and the scores to compute. Parsing would block the event loop, so quotes count the texts."""
-    texts = body.count(b'"') // 2
-    return int(math.log10(1 + len(body) + texts * labels))
-
-
 async def _wrong_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     problem = f"{error.detail}: this service answers POST / and GET /health."
@@ -74,10 +155,10 @@ async def _wrong_route(request: Request, error: Exception) -> Response:
 
 
 class _TooLarge(JSONResponse):
-    """It is sent at once, but ends only with the request: many clients read nothing until they have sent all."""
+    """This response is sent at once, but ends only with the request: many clients read nothing until they have sent."""
 
     def __init__(self, rest: AsyncIterator[bytes]) -> None:
-        super().__init__({"error": f"The request is over the limit of {MOST_BYTES:,} bytes."}, 413)
+        super().__init__({"error": f"The request is over the limit of {MAX_BYTES:,} bytes."}, 413)
         self._rest = rest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +172,7 @@ class _TooLarge(JSONResponse):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """uvicorn could do this, but would not say which port it got for 0, and would end the process on an error."""
+    """Open the socket. uvicorn would not say which port it got for 0, and would end the process on an error."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -101,6 +182,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def server(app: Starlette) -> uvicorn.Server:
-    """Its `run([listener])` answers until Ctrl-C or SIGTERM, and then ends the requests that are under way."""
-    limits: dict[str, Any] = {"timeout_keep_alive": _IDLE_SECONDS, "timeout_graceful_shutdown": _GRACE_SECONDS}
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", **limits))
+    """Make a server whose `run([listener])` answers until Ctrl-C or SIGTERM, and then finishes its open requests."""
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    return uvicorn.Server(config)

@@ -40,7 +40,7 @@ def _lines(name):
             "tags": ([label, f"t{topic}"], f"topic{topic}"),
             "many": ([f"n{row % 300}"], f"word{row % 300}"),
         }[name]
-        yield " ".join([*(f"__label__{its}" for its in labels), text, words]) + "\n"
+        yield " ".join([*(f"__label__{label}" for label in labels), text, words]) + "\n"
 
 
 @pytest.fixture(scope="session")

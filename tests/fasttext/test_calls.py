@@ -57,7 +57,7 @@ def test_our_model_answers_in_fasttexts_types(trained, theirs, lines, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["softmax", "ova", "pruned"])
-def test_their_model_gives_the_same_figures(kind, theirs, lines, tmp_path, caplog):
+def test_their_model_gives_the_same_scores(kind, theirs, lines, tmp_path, caplog):
     reference, model = fasttext.load_model(str(theirs(kind))), ours.load_model(theirs(kind))
     odd = "no label\n\n__label__new a text\n__label__t1 __label__t1 twice\nlast __label__t0 word\r\n"
     (path := tmp_path / "test.txt").write_text(Path(lines("tags" if kind == "ova" else "topics")).read_text() + odd)
@@ -67,11 +67,11 @@ def test_their_model_gives_the_same_figures(kind, theirs, lines, tmp_path, caplo
     assert f"left out: 2 of {path}" in caplog.text
     meters = model.get_meter(path, k=2), reference.get_meter(str(path), k=2)
     for label in (None, "__label__t1"):
-        figures = [(its.precision_at_recall(0.5, label), its.recall_at_precision(0.8, label)) for its in meters]
-        np.testing.assert_allclose(*figures, atol=0.01)
+        scores = [(meter.precision_at_recall(0.5, label), meter.recall_at_precision(0.8, label)) for meter in meters]
+        np.testing.assert_allclose(*scores, atol=0.01)
     if kind == "softmax":  # under the table of the sigmoid, a score on an edge would move a point
-        np.testing.assert_allclose(*(its.score_vs_true("__label__t1") for its in meters), atol=1e-5)
-        np.testing.assert_allclose(*(its.precision_recall_curve("__label__t1") for its in meters))
+        np.testing.assert_allclose(*(meter.score_vs_true("__label__t1") for meter in meters), atol=1e-5)
+        np.testing.assert_allclose(*(meter.precision_recall_curve("__label__t1") for meter in meters))
 
 
 def official_word_vector(model, word):
@@ -98,14 +98,14 @@ def test_their_model_shows_the_same_insides(kind, theirs, tmp_path):
         np.testing.assert_equal(getattr(model, name)(*arguments), getattr(reference, name)(*arguments), name)
     np.testing.assert_allclose(model.get_input_vector(7), reference.get_input_vector(7), atol=1e-6)
     for name, words in (("get_nearest_neighbors", reference.words[5:6]), ("get_analogies", reference.words[5:8])):
-        found, wanted = ([cosine for cosine, _ in getattr(its, name)(*words)] for its in (model, reference))
+        found, wanted = ([cosine for cosine, _ in getattr(each, name)(*words)] for each in (model, reference))
         assert found == pytest.approx(wanted, abs=1e-5)
     model.save_model(tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == theirs(kind).read_bytes()
 
 
 @pytest.mark.parametrize("ending", [b"\r\n", b"\r"])
-def test_any_line_ending_gives_the_same_figures(ending, trained, theirs, lines, tmp_path):
+def test_any_line_ending_gives_the_same_scores(ending, trained, theirs, lines, tmp_path):
     (path := tmp_path / "test.txt").write_bytes(Path(lines("reviews")).read_bytes().replace(b"\n", ending))
     for model in (trained, ours.load_model(theirs("words"))):
         assert model.test(path) == model.test(lines("reviews"))
@@ -118,10 +118,9 @@ def test_our_model_is_one_file_that_predictor_opens_too(trained, tmp_path, comma
     wanted = [list(zip(*answer, strict=True)) for answer in zip(*trained.predict(TEXTS, k=2), strict=True)]
     for model in (ours.load_model(path), pickle.loads(pickle.dumps(trained)), ours.load_model(tmp_path / "folder")):
         np.testing.assert_equal(model.predict(TEXTS, k=2), trained.predict(TEXTS, k=2))
-    for top, its in zip(
-        pickle.loads(pickle.dumps(Predictor.from_pretrained(path))).top_k(TEXTS, 2), wanted, strict=True
-    ):
-        assert {f"__label__{label}": score for label, score in top} == pytest.approx(dict(its), abs=1e-6)
+    predictor = pickle.loads(pickle.dumps(Predictor.from_pretrained(path)))
+    for top, answer in zip(predictor.top_k(TEXTS, 2), wanted, strict=True):
+        assert {f"__label__{label}": score for label, score in top} == pytest.approx(dict(answer), abs=1e-6)
 
 
 def test_our_model_learns_and_skips_labels_in_a_text(trained, lines):
@@ -183,6 +182,8 @@ def test_mistakes_raise_what_fasttext_raises(theirs, lines, tmp_path):
         (lambda: ours.train_supervised(plain), ValueError, "No line of .* has a label"),
         (lambda: ours.train_supervised(data, epochs=1), TypeError, "unexpected keyword argument 'epochs'"),
         (lambda: ours.train_supervised(data, 0.1, lr=0.1), TypeError, "multiple values"),
+        (lambda: ours.train_supervised(data, label="#", label_prefix="#"), TypeError, "multiple values"),
+        (lambda: model.quantize(cut=1), TypeError, "unexpected keyword argument 'cut'"),
         (lambda: ours.train_supervised(data, loss="hinge"), ValueError, "loss must be"),
         (lambda: ours.train_supervised(data, autotuneModelSize="big"), ValueError, "such as 2M"),
         (lambda: ours.train_unsupervised(data), InputError, "no train_unsupervised"),
@@ -208,6 +209,23 @@ for path in sys.argv[1:]:
     assert python(code, theirs("words"), tmp_path / "ours.bin").stdout.split() == ["__label__positive"] * 2
 
 
+def test_a_predictor_of_their_model_imports_neither_the_calls_nor_training_nor_the_commands(theirs):
+    code = """
+import sys
+from lightning_swem import Predictor
+Predictor.from_pretrained(sys.argv[1]).predict(["great"])
+print(*(name for name in ("fasttext.FastText", "training", "cli", "data") if f"lightning_swem.{name}" in sys.modules))
+"""
+    assert python(code, theirs("words")).stdout.split() == []
+
+
+def test_an_empty_file_has_no_scores(trained, theirs, tmp_path):
+    (path := tmp_path / "empty.txt").write_text("\n")
+    for model in (trained, ours.load_model(theirs("hs"))):
+        np.testing.assert_equal(model.test(path), (0, np.nan, np.nan))
+        assert model.get_meter(path).precision_at_recall(0.5) == 0
+
+
 @pytest.mark.parametrize("whose", ["theirs", "ours"])
 def test_datatroves_own_filter(whose, theirs, trained, tmp_path, monkeypatch):
     from datatrove.data import Document
@@ -220,7 +238,8 @@ def test_datatroves_own_filter(whose, theirs, trained, tmp_path, monkeypatch):
     def kept():
         step = FastTextClassifierFilter(str(path), keep_labels=("positive", 0.6))
         documents = step.run(Document(text, str(row)) for row, text in enumerate(TEXTS))
-        return type(step.model).__module__, {int(its.id): its.metadata["__label__positive"] for its in documents}
+        scores = {int(document.id): document.metadata["__label__positive"] for document in documents}
+        return type(step.model).__module__, scores
 
     if whose == "theirs":
         module, wanted = kept()

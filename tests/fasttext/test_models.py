@@ -75,14 +75,14 @@ def test_the_language_identifier_on_every_test_row(lid, real_data):
 
 
 @pytest.mark.parametrize("kind", ["quantised", "pruned"])
-def test_a_model_too_large_to_unpack_fold_or_read_whole(kind, theirs, monkeypatch):
-    monkeypatch.setattr("lightning_swem.inference.imported._UNPACKED_BYTES", 0)
-    monkeypatch.setattr("lightning_swem.inference.imported._FOLDED_BYTES", 400)
+def test_a_model_too_large_to_dequantise_sum_or_read_whole(kind, theirs, monkeypatch):
+    monkeypatch.setattr("lightning_swem.fasttext.engine._MAX_DEQUANTISED_BYTES", 0)
+    monkeypatch.setattr("lightning_swem.fasttext.engine._MAX_WORD_SUM_BYTES", 400)
     monkeypatch.setattr("lightning_swem.artifact.snapshot._SHARED_BYTES", 0)
     assert_same_answers(theirs(kind), PROBES)
 
 
-def test_version_11_has_no_runs_of_letters(theirs, tmp_path):
+def test_version_11_has_no_character_ngrams(theirs, tmp_path):
     assert_same_answers(edited(theirs("softmax"), tmp_path / "old.bin", version=11), PROBES)
 
 

@@ -12,7 +12,7 @@ from tests.kinds import alone_and_paired, data, each_encoder, make
 
 
 def without(text, words):
-    return " ".join(word for word in re.findall(r"\w+|\S", text) if word.lower() not in {its.lower() for its in words})
+    return " ".join(word for word in re.findall(r"\w+|\S", text) if word.lower() not in set(map(str.lower, words)))
 
 
 def test_removing_the_words_that_drove_a_decision_lowers_it_more_than_removing_others(predictor):

@@ -28,7 +28,7 @@ def test_it_imports_no_training_stack(model_folder):
     assert python(code, model_folder).stdout.splitlines() == ["['positive']", "[]"]
 
 
-def test_predictions_are_the_likeliest_labels(predictor):
+def test_predictions_are_the_most_probable_labels(predictor):
     probabilities = predictor.predict_proba(TEXTS + AWKWARD_TEXTS)
     np.testing.assert_allclose(probabilities, softmax(predictor.logits(TEXTS + AWKWARD_TEXTS), axis=1), atol=1e-6)
     predictions = predictor.predict(TEXTS)

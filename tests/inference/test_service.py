@@ -24,7 +24,7 @@ from scipy.special import expit, softmax
 from transformers import pipeline
 
 from lightning_swem import InputError, Predictor
-from lightning_swem.tools import protocol, service
+from lightning_swem.tools import service
 from tests.helpers import AWKWARD_TEXTS, LABELS, ROOT, TEXTS
 from tests.test_docs import follow, text_of
 
@@ -63,8 +63,8 @@ def post(url, body):
 
 def ranked(labels, scores):
     """What the answer should be for these scores (texts, labels)."""
-    rows = (sorted(zip(labels, row, strict=True), key=lambda its: -its[1]) for row in scores.tolist())
-    return [[{"label": str(label), "score": pytest.approx(its, abs=1e-5)} for label, its in row] for row in rows]
+    rows = (sorted(zip(labels, row, strict=True), key=lambda pair: -pair[1]) for row in scores.tolist())
+    return [[{"label": str(label), "score": pytest.approx(score, abs=1e-5)} for label, score in row] for row in rows]
 
 
 def test_the_hubs_client(url, predictor):
@@ -72,7 +72,9 @@ def test_the_hubs_client(url, predictor):
     assert InferenceClient(url, provider="hf-inference").health_check()
     for function, scores in {None: softmax(logits), "softmax": softmax(logits), "sigmoid": expit(logits)}.items():
         found = client.text_classification("so rude", function_to_apply=function)
-        assert [{"label": its.label, "score": its.score} for its in found] == ranked(predictor.labels, scores)[0]
+        assert [{"label": answer.label, "score": answer.score} for answer in found] == ranked(predictor.labels, scores)[
+            0
+        ]
     (best,) = client.text_classification("so rude", top_k=1, function_to_apply="none")
     assert (best.label, best.score) == ("negative", pytest.approx(logits.max()))
     assert len(client.text_classification("", top_k=99)) == 2
@@ -88,7 +90,8 @@ def test_each_task_is_answered_as_by_the_pipeline(kind):
     )
     inputs = [{"text": text, "text_pair": "so tea"} for text in TEXTS[:3]] if kind == "pair" else TEXTS[:3]
     expected = [
-        [its | {"score": pytest.approx(its["score"], abs=1e-4)} for its in row] for row in reference(inputs, top_k=None)
+        [answer | {"score": pytest.approx(answer["score"], abs=1e-4)} for answer in row]
+        for row in reference(inputs, top_k=None)
     ]
     with serving(predictor) as url:
         assert post(url, {"inputs": inputs}) == (200, expected)
@@ -105,12 +108,13 @@ def test_a_model_of_fasttexts_is_answered_as_by_fasttext(loss, tmp_path):
     theirs = fasttext.train_supervised(str(lines), dim=10, loss=loss, thread=1, verbose=0)
     theirs.save_model(str(tmp_path / "model.bin"))
     with serving(Predictor.from_pretrained(tmp_path / "model.bin")) as url:
-        found = {f"__label__{its.label}": its.score for its in InferenceClient(url).text_classification("so rude")}
+        found = {
+            f"__label__{answer.label}": answer.score for answer in InferenceClient(url).text_classification("so rude")
+        }
     assert found == pytest.approx(dict(zip(*theirs.predict("so rude", k=2), strict=True)), abs=1e-4)
 
 
-def test_any_texts_and_what_other_clients_add(url, predictor, monkeypatch):
-    monkeypatch.setattr(protocol, "_BATCH_LOGITS", 5)
+def test_any_texts_and_what_other_clients_add(url, predictor):
     texts = [*AWKWARD_TEXTS, "rude \ud83d", "\0"]
     body = {"inputs": texts, "parameters": {"truncation": True, "top_k": None}, "options": {"wait_for_model": True}}
     assert post(url, body) == (200, ranked(predictor.labels, predictor.predict_proba(texts)))
@@ -150,15 +154,15 @@ def test_a_wrong_path_or_method_is_told_the_right_one(url):
 
 
 def test_the_limits_hold_to_the_last_byte_and_text(url, monkeypatch):
-    largest = b'{"inputs": "great"}'.ljust(protocol.MOST_BYTES)
-    assert post(url, largest)[0] == post(url, {"inputs": ["a"] * protocol.MOST_TEXTS})[0] == 200
+    largest = b'{"inputs": "great"}'.ljust(service.MAX_BYTES)
+    assert post(url, largest)[0] == post(url, {"inputs": ["a"] * service.MAX_TEXTS})[0] == 200
     too_large = (413, {"error": "The request is over the limit of 10,000,000 bytes."})
     assert post(url, largest + b" ") == post(url, iter([largest] * 3)) == too_large  # the second states no length
     assert post(url, {"inputs": ["a"] * 10_001}) == (
         413,
         {"error": "The request has 10,001 inputs, and the limit is 10,000."},
     )
-    monkeypatch.setattr(protocol, "MOST_SCORES", 3)
+    monkeypatch.setattr(service, "MAX_SCORES", 3)
     assert post(url, {"inputs": ["a", "b"]})[0] == 413
     assert post(url, {"inputs": ["a", "b", "c"], "parameters": {"top_k": 1}})[0] == 200
 
@@ -180,7 +184,7 @@ def as_utf8(body):
 
 def test_the_limits_hold_for_text_that_is_not_ascii(url, wide_url):
     largest = as_utf8({"inputs": "rude… " * 1_249_998 + "é"})
-    assert len(largest) == protocol.MOST_BYTES
+    assert len(largest) == service.MAX_BYTES
     status, ((best, _),) = post(url, largest)
     assert (status, best["label"]) == (200, "negative")
     assert post(url, largest.replace("é".encode(), "…".encode()))[0] == 413
@@ -190,18 +194,26 @@ def test_the_limits_hold_for_text_that_is_not_ascii(url, wide_url):
     assert post(url, as_utf8({"inputs": ["très bon…"] * 10_001}))[0] == 413
 
     status, answers = post(wide_url, as_utf8({"inputs": ["café…"] * 200}))
-    assert (status, sum(map(len, answers))) == (200, protocol.MOST_SCORES)
+    assert (status, sum(map(len, answers))) == (200, service.MAX_SCORES)
     status, refusal = post(wide_url, as_utf8({"inputs": ["café…"] * 9901, "parameters": {"top_k": 101}}))
     assert (status, "1,000,001 scores" in refusal["error"]) == (413, True)
 
 
+def test_a_request_that_is_scored_in_several_batches(wide_url):
+    texts = [f"café{number}" for number in range(7)]
+    _, answers = post(wide_url, {"inputs": texts, "parameters": {"top_k": 6}})
+    assert post(wide_url, {"inputs": texts * 300, "parameters": {"top_k": 6}}) == (200, answers * 300)
+
+
 def test_a_small_request_overtakes_large_ones(wide_url, monkeypatch):
     """It is sent once four requests of a million scores each have begun."""
-    begun, ended = threading.Semaphore(0), []
+    begun = threading.Semaphore(0)
+    ended = []
+    real_answer = service.answer
 
     def answer(predictor, body):
         begun.release()
-        content = protocol.answer(predictor, body)
+        content = real_answer(predictor, body)
         ended.append(len(json.loads(body)["inputs"]))
         return content
 
@@ -225,7 +237,7 @@ def test_a_client_that_stalls_or_leaves_troubles_no_other(length, url, capfd):
     with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
         connection.request("POST", "/", b'{"inputs": ', {"Content-Length": str(length)})
         assert post(url, {"inputs": "great"})[0] == 200
-        if length > protocol.MOST_BYTES:
+        if length > service.MAX_BYTES:
             response = connection.getresponse()
             assert (response.status, "over the limit" in json.load(response)["error"]) == (413, True)
     assert post(url, {"inputs": "great"})[0] == 200
@@ -284,5 +296,5 @@ def test_the_guide(url, tmp_path, monkeypatch):
     guide = text_of("docs/guides/serving.md")
     monkeypatch.setattr("tests.test_docs.text_of", lambda page: guide.replace("http://127.0.0.1:8000", url))
     follow("docs/guides/serving.md")
-    assert f"{protocol.MOST_BYTES // 10**6} MB or {protocol.MOST_TEXTS:,} inputs" in guide
-    assert f"{protocol.MOST_SCORES:,} scores" in guide
+    assert f"{service.MAX_BYTES // 10**6} MB or {service.MAX_TEXTS:,} inputs" in guide
+    assert f"{service.MAX_SCORES:,} scores" in guide

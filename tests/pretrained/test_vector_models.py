@@ -10,7 +10,6 @@ from sklearn.decomposition import PCA
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel
 
 from lightning_swem import InputError, Predictor, TextDataModule
-from lightning_swem.pretrained import vector_models
 from lightning_swem.pretrained.vectors import resolve_vectors
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, subword_tokenizer
 
@@ -57,16 +56,15 @@ def test_model2vecs_shared_rows_and_weights(tokenizer, tmp_path):
     np.testing.assert_allclose(resolve_vectors(tmp_path).table, rows[mapping] * weights[:, None], rtol=1e-5)
 
 
-def test_a_transformer_is_distilled_once(transformer, tokenizer, monkeypatch):
+def test_a_transformer_is_distilled_once(transformer, tokenizer, caplog):
     ids = torch.tensor([[2, token, 3] for token in range(len(tokenizer))])
     states = AutoModel.from_pretrained(transformer)(ids).last_hidden_state.mean(1).detach().numpy()
     expected, before = PCA(8).fit_transform(states), torch.get_rng_state()
     table = resolve_vectors(transformer).table
     np.testing.assert_allclose(abs(table[:, :3]) / table.std(), abs(expected[:, :3]) / expected.std(), atol=0.01)
     assert torch.equal(before, torch.get_rng_state())
-    with monkeypatch.context() as patch:
-        patch.delattr(vector_models, "_token_states")
-        assert np.array_equal(resolve_vectors(transformer).table, table)
+    assert np.array_equal(resolve_vectors(transformer).table, table)
+    assert caplog.text.count("Distilling") == 1
     BertModel(BertConfig.from_pretrained(transformer)).save_pretrained(transformer)
     assert not np.array_equal(resolve_vectors(transformer).table, table)
 

@@ -19,7 +19,7 @@ from lightning_swem.data.readers.files import read_file
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.data.tables import Reading
 from lightning_swem.kernels.ngrams import ngram_logits
-from lightning_swem.text.vector_formats import VectorFile
+from lightning_swem.text.vectors import VectorFile
 from tests.data.test_readers import CLEAN, separated
 from tests.formats.keep import HERE, KINDS, PROBES
 from tests.helpers import every_word

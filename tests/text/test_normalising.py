@@ -1,4 +1,4 @@
-"""Text that looks the same has the same ids, and unknown words are spelled out, exactly as in `tokenizers`."""
+"""Text that looks the same has the same ids, and unknown words fall back to bytes, exactly as in `tokenizers`."""
 
 import json
 import sys
@@ -9,8 +9,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from lightning_swem.kernels.words import whole_words
-from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import every_word
@@ -30,14 +28,13 @@ def test_the_scanner_normalises_and_spells_as_tokenizer_json_does(corpus, others
     assert lists(ids) == reference_ids(spelling, corpus)
     spelled = spelling.encode(both)
     assert lists(spelled) == reference_ids(spelling, both)
-    words = Ragged(*whole_words(spelled.ids, spelled.offsets, spelling.first_byte_id, spelling.unknown_id))
-    assert lists(words) == reference_ids(plain, both)
+    assert lists(spelling.whole_words(spelled)) == reference_ids(plain, both)
 
 
 @pytest.mark.slow
 def test_every_character():
     points = (chr(point) for point in range(sys.maxunicode + 1))
-    rows = [f"a{its}\u0301 {its}" for its in points if unicodedata.category(its) not in ("Cs", "Cn", "Co")]
+    rows = [f"a{point}\u0301 {point}" for point in points if unicodedata.category(point) not in ("Cs", "Cn", "Co")]
     tokenizer = Tokenizer.from_words(["a"]).spelling_out()
     assert lists(tokenizer.encode(rows)) == reference_ids(tokenizer, rows)
 

@@ -1,6 +1,7 @@
-"""The fast route gives the ids of `tokenizers`, for each family of subword tokenizers."""
+"""The fast path gives the ids of `tokenizers`, for each family of subword tokenizers."""
 
 from functools import cache
+from unittest.mock import Mock
 
 import pytest
 import tokenizers
@@ -11,7 +12,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers, processo
 from lightning_swem.text import subwords
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import TEXTS
-from tests.text.test_tokenizer import TRICKY, lists, reference_ids
+from tests.text.test_tokenizer import TRICKY, lists, reference, reference_ids
 
 SPACES = normalizers.Replace(tokenizers.Regex(" {2,}"), " ")
 FAMILIES = {  # the model, the normalizers and the pre-tokenizer
@@ -52,6 +53,10 @@ def trained(kind, normalizer, pre_tokenizer):
     return backend
 
 
+def fast_path(tokenizer, backend=None):
+    return subwords.subword_scanner(backend or reference(tokenizer), tokenizer.definition, tokenizer.unknown_id)
+
+
 @cache
 def of_family(family):
     return Tokenizer.from_hugging_face(trained(*FAMILIES[family]))
@@ -63,26 +68,28 @@ def of_family(family):
 @example(texts=["", " ", " a", "a ", "a <mask> b", "a <unk> b", "a \u0301 b ¨ c \u200b", "ｅ-mail e-mail"])
 def test_the_ids_are_those_of_tokenizers(family, texts):
     tokenizer = of_family(family)
-    assert tokenizer._subwords is not None
     assert lists(tokenizer.encode(texts)) == reference_ids(tokenizer, texts)
 
 
-@pytest.mark.parametrize("family", ["bert", "gpt2", "xlm"])
-def test_tokenizers_sees_a_word_once(family, monkeypatch):
-    tokenizer = Tokenizer.from_hugging_face(trained(*FAMILIES[family]))
-    corpus = [*TEXTS, f"so{tokenizer._subwords._parting}, and{tokenizer._subwords._parting} too"]
-    expected = reference_ids(tokenizer, corpus)
-    assert lists(tokenizer.encode(corpus)) == expected
-    monkeypatch.delattr(subwords, "encode_slowly")
-    assert lists(tokenizer.encode(corpus[::-1])) == expected[::-1]
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tokenizers_sees_a_word_once(family):
+    tokenizer = of_family(family)
+    backend = reference(tokenizer)
+    spy = Mock(wraps=backend, normalizer=backend.normalizer, pre_tokenizer=backend.pre_tokenizer)
+    scanner = fast_path(tokenizer, spy)
+    expected = reference_ids(tokenizer, TEXTS)
+    assert lists(scanner(TEXTS)) == expected
+    spy.reset_mock()
+    assert lists(scanner(TEXTS[::-1])) == expected[::-1]
+    assert not spy.mock_calls
 
 
-def test_threads_and_a_full_memory_change_nothing(monkeypatch):
-    monkeypatch.setattr(subwords, "_MOST_PIECES", 1500)
+def test_threads_and_a_full_cache_change_nothing(monkeypatch):
+    monkeypatch.setattr(subwords, "_MAX_PIECES", 1500)
     tokenizer = Tokenizer.from_hugging_face(trained(*FAMILIES["gpt2"]))
     corpus = [f"{text} no{row}" for row, text in enumerate(TEXTS * 20)]
     assert lists(tokenizer.encode(corpus, threads=3)) == reference_ids(tokenizer, corpus)
-    assert not tokenizer._subwords._idle  # each memory has outgrown the limit, and was dropped
+    assert not tokenizer._subwords._idle_caches  # each has outgrown the limit, and was dropped
 
 
 @pytest.mark.parametrize(
@@ -93,8 +100,8 @@ def test_threads_and_a_full_memory_change_nothing(monkeypatch):
         (None, pre_tokenizers.Metaspace(split=False)),  # whose merges span words
     ],
 )
-def test_a_tokenizer_that_looks_past_a_word_takes_the_slow_route(normalizer, pre_tokenizer):
+def test_a_tokenizer_that_looks_past_a_word_takes_the_slow_path(normalizer, pre_tokenizer):
     tokenizer = Tokenizer.from_hugging_face(trained("bpe", normalizer, pre_tokenizer))
     corpus = ["it is not good at all", *TEXTS[:20]]
-    assert tokenizer._subwords is None
+    assert fast_path(tokenizer) is None
     assert lists(tokenizer.encode(corpus)) == reference_ids(tokenizer, corpus)

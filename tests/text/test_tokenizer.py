@@ -69,8 +69,8 @@ long_texts = st.lists(st.lists(RUNS | st.text(st.characters(codec="ascii")), max
 def test_a_token_may_lie_anywhere_among_the_blocks_that_are_read_at_once(corpus, others, keep_case, normalize):
     tokenizer, ids = every_word(corpus, rules=Rules(keep_case, normalize=normalize))
     assert lists(ids) == reference_ids(tokenizer, corpus)
-    for its in (tokenizer, tokenizer.spelling_out()):
-        assert lists(its.encode(corpus + others)) == reference_ids(its, corpus + others)
+    for variant in (tokenizer, tokenizer.spelling_out()):
+        assert lists(variant.encode(corpus + others)) == reference_ids(variant, corpus + others)
 
 
 PIECES = ["http://", "HTTPS://", "htt", "www.", "wWw", "@", "u/", "U/", "/", "the", "The", "THE", " ", *TRICKY]

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_swem import InputError, SWEMModule, TextDataModule
 from lightning_swem.pretrained.vectors import resolve_vectors
-from lightning_swem.text import vector_formats
+from lightning_swem.text.vectors import VectorFile
 from tests.helpers import fitted, quiet_trainer
 
 WORDS = ["the", "café", ",", "#", "42", "nan", '"']
@@ -50,15 +50,30 @@ def zipped(path, **members):
 
 @pytest.mark.parametrize("packing", ["plain", "gzip", "zip"])
 @pytest.mark.parametrize("name", FORMATS)
-def test_formats(name, packing, load, tmp_path, monkeypatch):
-    monkeypatch.setattr(vector_formats, "_BLOCK_BYTES", 17)  # so that records and lines cross the blocks' ends
-    monkeypatch.setattr(vector_formats, "_BLOCK_LINES", 3)
+def test_formats(name, packing, load, tmp_path):
     content = FORMATS[name]
     vectors = load(
         {"plain": content, "gzip": gzip.compress(content), "zip": zipped(tmp_path / "z", v=content)}[packing]
     )
     assert vectors.words == WORDS
     np.testing.assert_array_equal(vectors.table, TABLE)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_a_binary_file_of_several_blocks(ending, load):
+    table = np.random.default_rng(0).normal(size=(9000, 300)).astype(np.float32)  # 11 MB
+    vectors = load(b"9000 300\n" + b"".join(b"w%d %b%b" % (row, table[row].tobytes(), ending) for row in range(9000)))
+    assert vectors.words == [f"w{row}" for row in range(9000)]
+    np.testing.assert_array_equal(vectors.table, table)
+
+
+def test_a_text_file_of_several_blocks(load):
+    content = b"".join(b"w%d %d 1\n\n" % (row, row) for row in range(5000))
+    vectors = load(content)
+    assert vectors.words == [f"w{row}" for row in range(5000)]
+    assert vectors.table[:, 0].tolist() == list(range(5000))
+    with pytest.raises(InputError, match="Line 10,001 of"):
+        load(content + b"last 1\n")
 
 
 @pytest.mark.parametrize("first", range(4))
@@ -117,7 +132,7 @@ def test_a_text_file_is_parsed_once(load, tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
     load(b"a 1 2\n")
     with monkeypatch.context() as patch:
-        patch.setattr(vector_formats.VectorFile, "blocks", None)
+        patch.setattr(VectorFile, "blocks", None)
         assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]
     next((tmp_path / "cache").rglob("*.bin")).write_bytes(b"cut")
     assert resolve_vectors(tmp_path / "vectors").table.tolist() == [[1, 2]]

@@ -1,0 +1,172 @@
+"""A fastText model as an `Artifact`, and the folder that `import` writes for it."""
+
+import json
+import os
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from lightning_swem.artifact.config import Config
+from lightning_swem.artifact.downloads import find_model
+from lightning_swem.artifact.folder import (
+    CARD_FILE,
+    CONFIG_FILE,
+    IMPORTED_FILE,
+    IMPORTED_TYPE,
+    is_imported,
+    read_config,
+    refuse_imported,
+)
+from lightning_swem.artifact.markdown import code, table, with_checksum
+from lightning_swem.artifact.model import Artifact, read_part
+from lightning_swem.artifact.names import source_name
+from lightning_swem.artifact.snapshot import snapshot
+from lightning_swem.core.errors import InputError
+from lightning_swem.fasttext.format import FastTextFile
+from lightning_swem.kernels.fasttext_words import LABEL_PREFIX
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task
+from lightning_swem.tasks.classification import Classification
+
+_LABELS_ON_CARD = 200
+_LOSS_NAMES = {"softmax": "Softmax", "hs": "Hierarchical softmax", "ns": "Negative sampling", "ova": "One-vs-all"}
+_CARD = """---
+library_name: lightning-swem
+pipeline_tag: text-classification
+tags:
+- lightning-swem
+- fasttext
+---
+
+# A fastText classifier
+
+This model was trained with fastText, and `lightning-swem import` copied it unchanged from {source}.
+That file does not say what it was trained on, how well it does, or what its licence is: those of the original hold.
+
+```python
+from lightning_swem import Predictor
+
+predictor = Predictor.from_pretrained(".")
+print(predictor.top_k(["Your text here."], 2))
+```
+
+It splits a text at white space and does not lower-case it, so prepare your texts as those of its training were.
+fastText's own `load_model` opens `{file}`. `transformers` cannot load this model.
+
+{facts}
+
+Labels: {labels}.
+"""
+
+
+class _Unnormalised(Classification):
+    """The logits are log-probabilities that do not sum to 1, so a softmax would change them."""
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(logits, 0))
+
+
+_TASKS = {"softmax": CLASSIFICATION, "hs": _Unnormalised(), "ns": _Unnormalised(), "ova": MULTI_LABEL}
+
+
+@dataclass(kw_only=True)
+class _ImportedConfig(Config):
+    loss: str = "softmax"
+
+    @property
+    def task(self) -> Task:
+        return _TASKS[self.loss]
+
+
+class ImportedArtifact(Artifact):
+    """Holds fastText's file, byte for byte, and derives the `config` from it."""
+
+    _weights = "matrix of weights"
+
+    @staticmethod
+    def _read(folder: Path, needs_tokenizer: bool) -> dict:
+        if folder.is_file():
+            return {IMPORTED_FILE: snapshot(folder)}
+        read_config(folder, may_be_imported=True)
+        return {IMPORTED_FILE: read_part(folder, IMPORTED_FILE, snapshot)}
+
+    def _of_one_model(self) -> Artifact:
+        if len(set(self.config.labels)) < len(self.config.labels):
+            raise self._load_error("two of its labels have the same name")
+        return self
+
+    def _load_error(self, cause: object) -> InputError:
+        return InputError(f"The fastText model {self.folder} cannot be loaded: {cause}.")
+
+    @cached_property
+    def file(self) -> FastTextFile:
+        try:
+            return FastTextFile(self.files[IMPORTED_FILE])
+        except ValueError as error:
+            raise self._load_error(error) from error
+
+    @cached_property
+    def config(self) -> Config:
+        """fastText does not save its label prefix, so labels lose only the default one."""
+        names = self.file.names(slice(self.file.word_count, None), "backslashreplace")
+        id2label = {index: name.removeprefix(LABEL_PREFIX) for index, name in enumerate(names)}
+        loss = self.file.arguments.loss
+        return _ImportedConfig(id2label=id2label, problem_type=_TASKS[loss].problem_type, loss=loss)
+
+    @cached_property
+    def checksum(self) -> tuple[int, ...]:
+        return (zlib.crc32(self.files[IMPORTED_FILE]),)
+
+    def require_own(self, route: str) -> NoReturn:
+        raise refuse_imported(self.repo_id or self.folder, route)
+
+    @property
+    def tokenizer(self) -> NoReturn:
+        self.require_own("this")
+
+    def arrays(self) -> NoReturn:
+        self.require_own("this")
+
+    def folder_files(self) -> dict[str, bytes]:
+        """Return the files of its model folder: fastText's file, a config and a card."""
+        config = {"model_type": IMPORTED_TYPE, "format_version": 1, "arguments": self.file.arguments._asdict()}
+        return {
+            IMPORTED_FILE: self.files[IMPORTED_FILE],
+            CONFIG_FILE: json.dumps(config, indent=2).encode() + b"\n",
+            CARD_FILE: with_checksum(self._card()),
+        }
+
+    def _card(self) -> str:
+        file = self.file
+        arguments = file.arguments
+        lengths = arguments.character_ngrams
+        facts = {
+            "Loss": _LOSS_NAMES[arguments.loss],
+            "Words": f"{file.word_count:,}",
+            "Dimensions": arguments.dim,
+            "Word n-grams": f"Up to {arguments.wordNgrams} words" if arguments.wordNgrams > 1 else "None",
+            "Character n-grams": f"{lengths[0]} to {lengths[-1]} characters" if lengths else "None",
+            "Quantised": "Yes" if file.is_quantised else "No",
+            "Pruned": "Yes" if file.is_pruned else "No",
+        }
+        labels = [code(str(label)) for label in self.config.labels]
+        if len(labels) > _LABELS_ON_CARD:
+            labels[_LABELS_ON_CARD:] = [f"and {len(labels) - _LABELS_ON_CARD:,} more"]
+        return _CARD.format(
+            source=code(self.repo_id or source_name(str(self.folder))),
+            file=IMPORTED_FILE,
+            facts=table(["Setting", "Value"], facts.items()),
+            labels=", ".join(labels),
+        )
+
+
+def open_model(
+    source: str | os.PathLike, revision: str | None = None, token: str | None = None, *, needs_tokenizer: bool = True
+) -> Artifact:
+    """Open a model of ours or of fastText's, which is a folder or a file, by its path or Hub id."""
+    path = find_model(source, revision, token)
+    artifact_class = ImportedArtifact if is_imported(path) else Artifact
+    return artifact_class.at(path, source, needs_tokenizer)
