@@ -59,10 +59,13 @@ class ImportedEngine:
         activation = _ACTIVATIONS[file.arguments.loss]
         children = huffman_tree(file.counts[file.word_count :]) if activation == TREE else np.empty((0, 2), np.int32)
         self._output = OutputLayer(file.output, children, activation)
+        # Numba would take microseconds to check the types of the named tuples, on every call.
+        example = (file.entries, file.starts, file.starts, False, self._dictionary, self._matrix)
+        self._mean_rows_kernel = without_dispatch(mean_rows, *example)
 
     def _mean_rows(self, texts: list[str], are_words: bool = False) -> tuple[np.ndarray, np.ndarray]:
         data, offsets = joined_utf8(texts, as_bytes)
-        return mean_rows(data, offsets[:-1], offsets[1:], are_words, self._dictionary, self._matrix)
+        return self._mean_rows_kernel(data, offsets[:-1], offsets[1:], are_words, self._dictionary, self._matrix)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return self._mean_rows(texts)[0]

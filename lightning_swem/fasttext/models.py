@@ -130,8 +130,8 @@ class OwnModel(OwnEngine):
             labels, probabilities, size = self._rank_text(data, *fast_path.tables, self._activation, k, threshold)
             if size != NOT_FINITE:
                 return labels, probabilities
-        (labels,), (probabilities,), (size,) = small_job(partial(self.rank, [text], k, threshold), len(text))
-        return labels[:size], probabilities[:size].astype(float)
+        labels, probabilities, sizes = small_job(partial(self.rank, [text], k, threshold), len(text))
+        return labels[0, : sizes[0]], probabilities[0, : sizes[0]].astype(float)
 
     @cached_property
     def _rank_text(self) -> Callable:

@@ -21,7 +21,7 @@ from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.fasttext.models import existing_file, read_lines
 from lightning_swem.kernels.fasttext_words import LABEL_PREFIX
 
-DEFAULTS = {  # of `train_supervised`, in the order of their positions
+DEFAULTS: dict = {  # of `train_supervised`, in the order of their positions
     "input": "",
     "lr": 0.1,
     "dim": 100,

@@ -154,7 +154,7 @@ class WordTable:
         return self._bounds[self.count]
 
     @property
-    def arrays(self) -> tuple:
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
         """The table, as the kernel `scan` takes it."""
         return self._slots, self._spelling, self._bounds, self.count
 

@@ -7,6 +7,7 @@ neighbours. `tokenizers` encodes each distinct piece once, and a cache holds its
 import re
 from array import array
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import tokenizers
@@ -20,7 +21,9 @@ from lightning_swem.text.strings import to_utf8
 # A cache that has grown past either limit is dropped.
 _MAX_PIECES = 1 << 19
 _MAX_BYTES = 1 << 23
-_ANCHOR = "a"  # stands for all that comes before a piece
+# An anchor stands for all that comes before a piece. It doubles the work, and only a tokenizer that strips or marks
+# the start of a text needs one.
+_ANCHORS = ("", "a")
 _ADDED_TOKEN = -1  # in place of its id: it may change the tokens around it, so its text is encoded whole
 _PROBES = ["", " a b", "It's 10 a.m.,  isn't it ?\n\n Yes\t- no ", "Ünï 我要 e\u0301 \u00a0x \u200b y ¨ z", "a . b 1 2"]
 
@@ -52,7 +55,7 @@ def encode_with_backend(backend: tokenizers.Tokenizer, text: str) -> list[int]:
 
 def template_ids(backend: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
     """Return the special ids that stand before every text, and those after it."""
-    encoding = backend.encode(_ANCHOR)
+    encoding = backend.encode("a")
     inside = [index for index, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
     return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
 
@@ -61,12 +64,12 @@ def subword_scanner(backend: tokenizers.Tokenizer, definition: JsonObject, unkno
     """Return the fast path of this tokenizer, or None if a word's ids may depend on its neighbours."""
     if not _can_be_cut(definition):
         return None
-    try:
-        scanner = SubwordScanner(backend, definition, unknown_id)
-        agrees = all(scanner([text]).ids.tolist() == encode_with_backend(backend, text) for text in _PROBES)
-    except Exception:  # `tokenizers` raises the bare class for a character that it cannot encode
-        return None
-    return scanner if agrees else None
+    for anchor in _ANCHORS:
+        with suppress(Exception):  # `tokenizers` raises the bare class for a character that it cannot encode
+            scanner = SubwordScanner(backend, definition, unknown_id, anchor)
+            if all(scanner([text]).ids.tolist() == encode_with_backend(backend, text) for text in _PROBES):
+                return scanner
+    return None
 
 
 def _can_be_cut(definition: JsonObject) -> bool:
@@ -115,11 +118,12 @@ class _PieceCache:
 class SubwordScanner:
     """Gives the ids that `backend` gives. Threads may share it."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, definition: JsonObject, unknown_id: int) -> None:
+    def __init__(self, backend: tokenizers.Tokenizer, definition: JsonObject, unknown_id: int, anchor: str) -> None:
         self._backend = backend
         self._idle_caches: list[_PieceCache] = []
         self._template = [np.array(ids, np.int32) for ids in template_ids(backend)]
-        self._anchor_length = len(backend.encode(_ANCHOR, add_special_tokens=False))
+        self._anchor = anchor
+        self._anchor_length = len(backend.encode(anchor, add_special_tokens=False))
 
         added = {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
         self._added_characters = set("".join(added.values()))
@@ -177,7 +181,7 @@ class SubwordScanner:
         """Encode new pieces in one call. Each follows the anchor, unless it starts its text."""
         is_first = [piece[0] == FIRST_PIECE for piece in pieces]
         texts = [
-            piece[1:].decode() if first else f"{_ANCHOR} " + piece.decode().removeprefix(" ")
+            piece[1:].decode() if first else f"{self._anchor} " + piece.decode().removeprefix(" ")
             for piece, first in zip(pieces, is_first, strict=True)
         ]
         check_memory("".join(texts), self._backend)
