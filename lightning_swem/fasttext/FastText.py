@@ -36,7 +36,7 @@ class _FastText:
         self._label_ids = {label: index for index, label in enumerate(self._model.labels)}
         self._labels = _decode(self._model.labels)
         self.labels = self._labels.copy()  # which a program may change
-        self._settings = self._arguments | {"label": self._model.prefix} | self._model.settings
+        self._settings: dict = self._arguments | {"label": self._model.prefix} | self._model.settings
         vars(self).update(self._settings)  # `model.dim`, `model.epoch` and so on
         for name in ("words", "_entry_ids", "_unit_word_vectors"):  # an earlier model's cached properties
             vars(self).pop(name, None)
