@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -20,7 +20,15 @@ from lightning_swem.data.tables import Reading
 from lightning_swem.fasttext.artifact import ImportedArtifact
 from lightning_swem.fasttext.engine import WORD, ImportedEngine, as_bytes
 from lightning_swem.inference.engine import OwnEngine
-from lightning_swem.kernels.fasttext_labels import NOT_FINITE, SIGMOID, SOFTMAX, Ranking, rank_own_text, rank_scores
+from lightning_swem.kernels.fasttext_labels import (
+    NOT_FINITE,
+    SIGMOID,
+    SOFTMAX,
+    Ranking,
+    rank_own_logits,
+    rank_own_text,
+    rank_scores,
+)
 from lightning_swem.kernels.fasttext_words import EOS, LABEL_PREFIX, QuantisedMatrix, dequantise, fnv_hash
 from lightning_swem.kernels.runtime import can_interpret, small_job, without_dispatch
 
@@ -124,14 +132,20 @@ class OwnModel(OwnEngine):
         return ranking
 
     def rank_one(self, text: str, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        if self.prefix in text:
+            (text,) = self._strip_labels([text])
+        size = NOT_FINITE
         fast_path = not can_interpret() and self.shortcut
         if fast_path:
-            data = fast_path.utf8(self._strip_labels([text])[0] if self.prefix in text else text)
+            data = fast_path.utf8(text)
             labels, probabilities, size = self._rank_text(data, *fast_path.tables, self._activation, k, threshold)
-            if size != NOT_FINITE:
-                return labels, probabilities
-        labels, probabilities, sizes = small_job(partial(self.rank, [text], k, threshold), len(text))
-        return labels[0, : sizes[0]], probabilities[0, : sizes[0]].astype(float)
+        if size == NOT_FINITE:  # which the fast path also gives for a character that it has not seen
+            labels, probabilities, size = small_job(
+                lambda: rank_own_logits(self.logits([text]), self._activation, k, threshold), len(text)
+            )
+        if size == NOT_FINITE:
+            raise self.artifact.not_finite()
+        return labels, probabilities
 
     @cached_property
     def _rank_text(self) -> Callable:

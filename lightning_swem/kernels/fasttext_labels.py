@@ -251,6 +251,12 @@ def rank_own_text(
     logits = np.empty((1, len(model[OFFSET])), np.float32)
     if score_text(text, model, lexicon, frozen, logits, np.bool_(False)) < 0:
         logits[0, 0] = np.nan
+    return rank_own_logits(logits, activation, k, threshold)
+
+
+@kernel
+def rank_own_logits(logits: F32, activation: int, k: int, threshold: float) -> tuple:
+    """Do as `rank_own_text` from one text's `logits` (1, labels)."""
     return _first_row(rank_scores(logits, activation, np.float64(0), k, threshold))
 
 
