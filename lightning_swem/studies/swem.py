@@ -231,13 +231,12 @@ def measure_low_data(
 def _limit_rows(settings: Settings, rows: int) -> Settings:
     """Train on so many rows. The paper's batch size and epochs would leave too few steps, so they are scaled."""
     settings = replace(settings, train_rows=rows)
-    preset = settings.with_preset()
-    if settings.batch_size or settings.epochs or not (preset.batch_size and preset.epochs):
+    if not {"batch_size", "epochs"} <= set(settings.from_preset) or not (settings.batch_size and settings.epochs):
         return settings
-    batch_size = min(preset.batch_size, max(8, rows // _MIN_STEPS))
+    batch_size = min(settings.batch_size, max(8, rows // _MIN_STEPS))
     interval = math.ceil(_MIN_STEPS / math.ceil(rows / batch_size))  # in epochs
-    paper = {**settings.paper, "batch_size": batch_size, "epochs": preset.epochs * interval}
-    return replace(settings, paper=paper, trainer={"check_val_every_n_epoch": interval, **settings.trainer})
+    trainer = {"check_val_every_n_epoch": interval, **settings.trainer}
+    return replace(settings, batch_size=batch_size, epochs=settings.epochs * interval, trainer=trainer)
 
 
 def low_data_table(result: Json) -> str:
