@@ -14,7 +14,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     predictor = scoring.load_predictor(parsed)
     sources = scoring.protect_inputs(predictor, parsed.file, parsed.output)
     batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    with writing.opened(parsed.output, writing.JSON_SUFFIXES, sources) as file:
+    with writing.open_output(parsed.output, writing.JSON_SUFFIXES, sources) as file:
         for batch in batches:
             vectors = predictor.encode(batch.texts).astype(float).round(8)  # more digits would be noise from float32
             records = batch.with_nulls({"embedding": vector.tolist()} for vector in vectors)

@@ -13,7 +13,6 @@ from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import notice
-from lightning_swem.data.tables import COLUMN_HELP
 
 if TYPE_CHECKING:
     from lightning_swem.tools.filtering.corpus import Shard
@@ -22,15 +21,14 @@ if TYPE_CHECKING:
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.add_model_argument(parser)
-    kinds = "a file, glob or folder of shards: JSON Lines or plain lines, packed or not, or Parquet"
+    kinds = "a file, glob or folder of shards: JSON Lines or plain lines, compressed or not, or Parquet"
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help=kinds)
     parser.add_argument("--output", metavar="DIR", type=Path, required=True, help="the folder for the new shards")
-    keep = "add this label's probability, in place of the likeliest label; repeat it for that of any of several"
+    keep = "add this label's probability, in place of the top label; repeat it for that of any of several"
     parser.add_argument("--keep", metavar="LABEL", action="append", default=[], help=keep)
     parser.add_argument("--min-score", metavar="P", type=float, help="drop the rows whose score is below this")
     parser.add_argument("--workers", metavar="N", type=int, help="cores to use (default: all)")
-    parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
-    parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text's column")
+    scoring.add_text_arguments(parser)
     parser.add_argument("--prefix", metavar="TEXT", default="", help="to put before the added columns' names")
     parsed = parser.parse_intermixed_args(arguments)
     if parsed.workers is not None and parsed.workers < 1:
@@ -38,7 +36,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if parsed.min_score is not None and not math.isfinite(parsed.min_score):
         raise InputError(f"--min-score must be a number, not {parsed.min_score}.")
 
-    with _starting_up():
+    with _without_garbage_collection():
         from lightning_swem.inference.predictor import Predictor
         from lightning_swem.kernels.runtime import usable_cpus
         from lightning_swem.tools.filtering.job import filter_corpus
@@ -57,8 +55,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 
 @contextmanager
-def _starting_up() -> Iterator[None]:
-    """Collecting garbage among the libraries' objects slows the start, and copies the pages that workers share."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Freezes the libraries' objects. Collecting among them slows the start, and copies pages that workers share."""
     gc.disable()
     try:
         yield
@@ -68,20 +66,19 @@ def _starting_up() -> Iterator[None]:
 
 
 def _log(shard: "Shard", outcome: "Outcome") -> None:
-    """A terminal has a bar instead."""
+    """Reports a shard that has ended. A terminal has a progress bar in place of the counts."""
     if shard in outcome.failed and outcome.shards > 1:
         notice(str(outcome.failed[shard]))
     if shard in outcome.done and not sys.stderr.isatty():
-        counts, ended = outcome.done[shard], len(outcome.done) + len(outcome.failed)
-        say(
-            f"Shard {ended:,} of {outcome.shards:,}, {shard.name}: kept {counts.kept:,} of {counts.rows:,}.", sys.stderr
-        )
+        counts = outcome.done[shard]
+        place = f"Shard {len(outcome.done) + len(outcome.failed):,} of {outcome.shards:,}"
+        say(f"{place}, {shard.name}: kept {counts.kept:,} of {counts.rows:,}.", sys.stderr)
 
 
 def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
     from lightning_swem.tools.filtering.output import REJECTED
 
-    counts, shards = outcome.counts, len(outcome.done)
+    counts = outcome.counts
     for fault in counts.faults:
         notice(fault)
     if counts.renamed:
@@ -89,6 +86,11 @@ def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
         notice(f"In {counts.renamed:,} of the rows the name of an added key was taken, {effect}.")
     if parsed.keep and parsed.min_score is None:
         notice("Without --min-score, --keep only adds its label's score, and drops no row.")
-    read = f"Read {counts.rows:,} row{'s' * (counts.rows != 1)} in {shards:,} shard{'s' * (shards != 1)}"
+    read = f"Read {_count_of(counts.rows, 'row')} in {_count_of(len(outcome.done), 'shard')}"
     say(f"{read}: kept {counts.kept:,}, dropped {counts.dropped:,}, set aside {counts.bad:,} as bad.")
-    say(f"Saved to {parsed.output}" + f"; the bad rows are in {parsed.output / REJECTED}" * (counts.bad > 0))
+    bad_rows = f"; the bad rows are in {parsed.output / REJECTED}" if counts.bad else ""
+    say(f"Saved to {parsed.output}{bad_rows}")
+
+
+def _count_of(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

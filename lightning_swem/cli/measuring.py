@@ -1,7 +1,7 @@
-"""Scoring labelled rows a batch at a time, for `evaluate`, `audit` and `calibrate`."""
+"""Scores labelled rows a batch at a time, for `evaluate`, `audit` and `calibrate`."""
 
+import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from lightning_swem.cli import scoring
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.corpus import unseen_notice
 from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Record
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
@@ -21,53 +22,63 @@ _ROWS_FOR_UNKNOWN_RATE = 10_000
 
 
 def targets_for(predictor: Predictor, split: Split) -> Targets:
-    if (targets := split.targets(predictor.labels)).unseen:
+    """Returns the split's targets under the model's labels, with a notice about labels that the model lacks."""
+    targets = split.targets(predictor.labels)
+    if targets.unseen:
         notice(unseen_notice(split, targets))
     return targets
 
 
 def scored_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
-    """Each batch's rows, as indices into the split, and their logits and targets."""
-    numbered = zip(sides_by_row(split), range(len(split)), strict=True)
+    """Yields each batch's rows, as indices into the split, with their logits and targets."""
+    numbered_rows = zip(sides_by_row(split), range(len(split)), strict=True)
     with progress("Scoring", len(split)) as bar:
-        for run in scoring.runs(numbered, scoring.batch_rows(predictor)):
-            texts, numbers = zip(*run, strict=True)
-            logits, rows = predictor.logits(*zip(*texts, strict=True)), np.array(numbers)
+        for batch in scoring.make_batches(numbered_rows, scoring.batch_rows(predictor)):
+            texts, numbers = zip(*batch, strict=True)
+            logits = predictor.logits(*zip(*texts, strict=True))
+            rows = np.array(numbers)
             yield rows, ScoredRows(logits, targets[rows], np.ones(len(rows)))
-            bar.update(len(run))
+            bar.update(len(batch))
 
 
 class Measurement:
-    """The object of `evaluate --json`, counted from the split's `scored_batches`."""
+    """Accumulates the split's `scored_batches` into the object that `evaluate --json` prints."""
 
     def __init__(
         self, predictor: Predictor, split: Split, targets: Targets, positive: int | None, threshold: float | None
     ) -> None:
-        self._predictor, self._split, self._threshold = predictor, split, threshold
-        self._labels, self._groups = [*predictor.labels, *targets.unseen], split.group_indices()
-        task, decisions = split.task, predictor.decisions
-        self._tally = task.metric_state(decisions, positive)
-        self._diagnosis = Diagnosis(task, decisions, threshold) if isinstance(task, ClassTask) else None
+        task = split.task
+        self._predictor = predictor
+        self._texts = split.texts
+        self._threshold = threshold
+        self._labels = [*predictor.labels, *targets.unseen]
+        self._groups = split.group_indices()
+        self._metrics = task.metric_state(predictor.decisions, positive)
+        self._diagnosis = Diagnosis(task, predictor.decisions, threshold) if isinstance(task, ClassTask) else None
 
     def add(self, rows: np.ndarray, scored: ScoredRows) -> None:
-        self._tally.add(scored, None if self._groups is None else self._groups[rows])
+        self._metrics.add(scored, None if self._groups is None else self._groups[rows])
         if self._diagnosis:
             self._diagnosis.add(scored.logits, scored.targets)
 
-    def result(self) -> dict[str, Any]:
-        split, diagnosis, labels = self._split, self._diagnosis, self._labels
-        unknown_rate = self._predictor.unknown_rate(split.texts[:: -(-len(split) // _ROWS_FOR_UNKNOWN_RATE)])
-        result: dict[str, Any] = {"rows": len(split), **self._tally.scores(), "unknown_rate": unknown_rate}
+    def result(self) -> Record:
+        step = math.ceil(len(self._texts) / _ROWS_FOR_UNKNOWN_RATE)
+        unknown_rate = self._predictor.unknown_rate(self._texts[::step])
+        result: Record = {"rows": len(self._texts), **self._metrics.scores(), "unknown_rate": unknown_rate}
+        diagnosis = self._diagnosis
         if diagnosis is None:
             return result
-        classes = zip(labels, self._tally.class_counts.tolist(), strict=True)
-        wrong = [(*pair, rows) for pair, rows in diagnosis.confusions.most_common() if pair[0] != pair[1]]
-        return result | {
-            "calibration_error": diagnosis.calibration_error(),
-            **({} if self._threshold is None else {"at_threshold": diagnosis.at_threshold()}),
-            "classes": [{"label": label, "rows": int(its[2]), **class_figures(*its)} for label, its in classes],
-            "confusions": [
-                {"label": labels[one], "predicted": labels[other], "rows": rows} for one, other, rows in wrong
-            ],
-            "precision_coverage": diagnosis.precision_coverage(),
-        }
+        result["calibration_error"] = diagnosis.calibration_error()
+        if self._threshold is not None:
+            result["at_threshold"] = diagnosis.at_threshold()
+        result["classes"] = [
+            {"label": label, "rows": int(counts[2]), **class_figures(*counts)}
+            for label, counts in zip(self._labels, self._metrics.class_counts.tolist(), strict=True)
+        ]
+        result["confusions"] = [
+            {"label": self._labels[actual], "predicted": self._labels[predicted], "rows": rows}
+            for (actual, predicted), rows in diagnosis.confusions.most_common()
+            if actual != predicted
+        ]
+        result["precision_coverage"] = diagnosis.precision_coverage()
+        return result

@@ -1,4 +1,4 @@
-"""Writing results, in UTF-8 whatever the locale. Users' text never becomes a formula or a terminal's command."""
+"""Writes results, in UTF-8 whatever the locale. Users' text never becomes a formula or a terminal's command."""
 
 import argparse
 import csv
@@ -10,22 +10,27 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.escaping import escape_controls, escape_formula
 from lightning_swem.core.files import naming, replacing
 from lightning_swem.core.labels import is_missing
+from lightning_swem.data.tables import Cells, Record
 
-JSON_SUFFIXES, TABLE_SUFFIXES, HTML_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv"), (".html", ".htm")
-_TEXT_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, *HTML_SUFFIXES)
-_OTHER_FORMATS = """xlsx xlsm xlsb xls ods parquet pq arrow feather orc avro npy npz pt pkl pickle safetensors h5 db
-    sqlite gz bz2 xz zst zip tar tgz 7z tab psv xml yaml yml md tex rtf doc docx pdf png svg jpg jpeg"""
-_FORMAT_SUFFIXES = {*_TEXT_SUFFIXES, *(f".{name}" for name in _OTHER_FORMATS.split())}  # unlike .txt or .out
+FORMATS_HELP = "; a name that ends in .json, .csv or .tsv gives that format"
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+LIST_SUFFIXES = (*JSON_SUFFIXES, *SEPARATORS)
+HTML_SUFFIXES = (".html", ".htm")
+# The names that promise a format, unlike .txt or .out.
+_FORMATS = """jsonl ndjson json csv tsv html htm xlsx xlsm xlsb xls ods parquet pq arrow feather orc avro npy npz pt pkl
+    pickle safetensors h5 db sqlite gz bz2 xz zst zip tar tgz 7z tab psv xml yaml yml md tex rtf doc docx pdf png svg
+    jpg jpeg"""
 _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # a terminal obeys these, or a reader ends a line
-_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_encode_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def add_output_argument(parser: argparse.ArgumentParser, more: str = "") -> None:
@@ -33,13 +38,13 @@ def add_output_argument(parser: argparse.ArgumentParser, more: str = "") -> None
 
 
 def shows_progress(parsed: argparse.Namespace) -> bool:
-    """Not if the results go to the terminal too."""
+    """Tells whether a progress bar may show, which it must not if the results go to the terminal too."""
     return parsed.output is not None or not sys.stdout.isatty()
 
 
 @contextmanager
-def opened(output: Path | None, suffixes: Sequence[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
+def open_output(output: Path | None, suffixes: Iterable[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
+    """Yields standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
 
     Args:
         suffixes: Those of the formats that the caller writes. A name that promises another format is refused. In a
@@ -48,45 +53,49 @@ def opened(output: Path | None, suffixes: Sequence[str], sources: Iterable[Path]
     """
     if output is None or _is_standard_output(output):  # replacing that would lose what `>>` is to keep
         yield sys.stdout.buffer
-    elif output.is_dir():
+        return
+    if output.is_dir():
         raise InputError(f"{output} is a folder; name a file for the results.")
-    elif output.exists() and not output.is_file():  # a device or a pipe
-        with naming(output), output.open("wb") as file:
-            yield file
-    elif output.suffix.lower() in _FORMAT_SUFFIXES.difference(suffixes):
+    if output.exists() and not output.is_file():  # a device or a pipe
+        with naming(output), output.open("wb") as device:
+            yield device
+        return
+    suffix = output.suffix.lower()
+    if suffix[1:] in _FORMATS.split() and suffix not in suffixes:
         advice = f"end the name of {output} in one of {', '.join(suffixes)}"
         raise InputError(f"These results are not written as {output.suffix}; {advice}.")
-    else:
-        with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output, sources) as file:
-            is_document = output.suffix.lower() == ".json"
-            with _as_json_list(file) if is_document else nullcontext(file) as stream:
-                yield stream
+    with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output, sources) as file:
+        if suffix != ".json":
+            yield file
+            return
+        with tempfile.TemporaryFile() as lines:
+            yield lines
+            lines.seek(0)
+            file.write(b"[")
+            for index, line in enumerate(lines):
+                file.write((b",\n" if index else b"\n") + line.rstrip(b"\n"))
+            file.write(b"\n]\n")
 
 
-@contextmanager
-def _as_json_list(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() as lines:
-        yield lines
-        lines.seek(0)
-        file.write(b"[")
-        for number, line in enumerate(lines):
-            file.write((b",\n" if number else b"\n") + line.rstrip(b"\n"))
-        file.write(b"\n]\n")
+opened = open_output  # SHIM
 
 
 def _is_standard_output(output: Path) -> bool:
     with suppress(OSError):
-        return (status := output.stat()).st_ino != 0 and os.path.samestat(status, os.fstat(sys.stdout.fileno()))
+        status = output.stat()
+        return status.st_ino != 0 and os.path.samestat(status, os.fstat(sys.stdout.fileno()))
     return False
 
 
 def write(file: IO[bytes], text: str, *, is_printable: bool = False) -> None:
-    """Only a file on disk gets control characters as they are: even a pipe may end at a terminal.
+    """Writes and flushes. Only a file on disk gets control characters as they are: even a pipe may end at a terminal.
 
     Args:
-        is_printable: Whether users' text in it is `printable` already, so that those that are left are our own.
+        is_printable: Whether users' text in it is `printable` already, so that any control characters are our own.
     """
-    file.write((text if is_printable or _is_on_disk(file) else escape_controls(text)).encode(errors="backslashreplace"))
+    if not is_printable and not _is_on_disk(file):
+        text = escape_controls(text)
+    file.write(text.encode(errors="backslashreplace"))
     file.flush()
 
 
@@ -97,38 +106,67 @@ def _is_on_disk(file: IO[bytes]) -> bool:
 
 
 def say(text: object, stream: IO[str] | None = None) -> None:
-    """Print for a person, in what the stream can encode: on Windows, a pipe has a code page of 256 characters."""
+    """Prints for a person, in what the stream can encode: on Windows, a pipe has a code page of 256 characters."""
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def json_lines(records: Iterable[Any]) -> str:
-    text = "".join(_encode(record) + "\n" for record in records)
+def printable(text: object) -> str:
+    """Escapes control characters, except tabs and line ends."""
+    return escape_controls(str(text).replace("\r\n", "\n"))
+
+
+def json_lines(records: Iterable[object]) -> str:
+    text = "".join(_encode_json(record) + "\n" for record in records)
     is_plain = text.isascii() and "\x7f" not in text
     return text if is_plain else _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def with_ids(records: Iterable[dict[str, Any]], ids: list[Any] | None) -> Iterable[dict[str, Any]]:
+def with_ids(records: Iterable[Record], ids: Cells | None) -> Iterable[Record]:
     if ids is None:
         return records
-    return ({"id": None if is_missing(its) else its, **record} for its, record in zip(ids, records, strict=True))
+    return ({"id": None if is_missing(key) else key, **record} for key, record in zip(ids, records, strict=True))
 
 
-def csv_lines(rows: Iterable[Sequence[Any]], separator: str) -> str:
-    """All text is quoted, so that no other separator can cut a cell in two and expose a formula."""
+def csv_lines(rows: Iterable[Iterable[object]], separator: str) -> str:
+    """Quotes all text, so that no other separator can cut a cell in two and expose a formula."""
     buffer = io.StringIO()
-    csv.writer(buffer, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    writer = csv.writer(buffer, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_csv_cell, row) for row in rows)
     return buffer.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def _csv_cell(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return escape_formula(text)
+    return escape_formula(",".join(map(str, value)) if isinstance(value, list) else str(value))
 
 
-def printable(text: object) -> str:
-    """With control characters spelled out, but for tabs and line ends."""
-    return escape_controls(str(text).replace("\r\n", "\n"))
+def list_as_json(value: object) -> object:
+    """Spells several labels as a JSON list, which `train` reads back whatever characters they hold."""
+    return json_lines([value]).removesuffix("\n") if isinstance(value, list) else value
+
+
+def separator_for(path: Path | None) -> str | None:
+    return SEPARATORS.get(path.suffix.lower()) if path else None
+
+
+def write_rows(file: IO[bytes], path: Path | None, columns: Sequence[str], rows: Iterable[Record]) -> None:
+    """Writes rows for a person to go through, in the format of the file's `path`. A table always has its header."""
+    if separator := separator_for(path):
+        cells = ([list_as_json(row[name]) for name in columns] for row in rows)
+        write(file, csv_lines([columns, *cells], separator))
+    else:
+        write(file, json_lines(rows), is_printable=True)
+
+
+def text_columns(has_pairs: bool) -> list[str]:
+    """Returns the first columns of a list of rows."""
+    return ["row", "text", "text_pair"] if has_pairs else ["row", "text"]
+
+
+def check_rows(count: int | None) -> None:
+    """Checks the value of `--rows`."""
+    if count is not None and count < 1:
+        raise InputError(f"rows must be a whole number from 1, not {count}.")

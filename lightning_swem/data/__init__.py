@@ -1,1 +1,1 @@
-"""Reading labelled texts from files, the Hub and memory, and batching them."""
+"""Reads labelled texts from files, the Hub and memory, and divides them into splits."""

@@ -1,147 +1,155 @@
-"""The exports of annotation tools, as ordinary tables: a column for each text field, and one for each question.
+"""Turns the exports of annotation tools into ordinary tables, with a column for each text field and each question.
 
-Only what annotators submitted counts. Where they disagree, the commonest answer does. No row is dropped here, since
-each gets a prediction: a row that is no example has a `LeftOut` for its label.
+Only what annotators submitted counts, and where they disagree the majority wins. No row is dropped here, since each
+gets a prediction: a row that is no example has a `LeftOut` for its label.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import is_missing
-from lightning_swem.data.label_cells import one_or_list
-from lightning_swem.data.tables import LeftOut, Rows, Table, simplified
+from lightning_swem.data.labels import one_or_list
+from lightning_swem.data.tables import Cells, LeftOut, Record, Rows, Table, normalise_name
 from lightning_swem.tasks.labels import literal
 
-Record = dict[str, Any]
-Unwrapper = Callable[[Record], tuple[Record, Record]]  # gives a row's fields, and by question its answers
+Annotated = tuple[Record, Record]  # a row's fields, and its answers by question
 
 _UNANSWERED = LeftOut("has no submitted annotation")
 _DISPUTED = LeftOut("has annotations that disagree, with no majority")
 _VERDICTS = {"accept": None, "reject": LeftOut("was rejected"), "ignore": LeftOut("was ignored")}
-_NO_VERDICT = LeftOut("has an answer other than accept, reject or ignore")
-_ARGILLA_1_OWN = ("annotation", "annotation_agent", "multi_label", "status")
+_UNKNOWN_VERDICT = LeftOut("has an answer other than accept, reject or ignore")
 
 
-def unwrapped(table: Table) -> Table:
-    """The table itself, unless it has the marks of a tool's export."""
-    has = set(table.columns).issuperset
+def unwrap_annotations(table: Table) -> Table:
+    """Returns the table itself, unless its columns are those of a tool's export."""
     if table.questions is not None:
         return table
-    if has({"data"}) and (has({"annotations"}) or has({"completions"})) and _holds_mappings(table, "data"):
-        return _through(table, _label_studio)
-    if has({"answer"}) and (has({"label"}) or has({"accept"})) and _holds_verdicts(table):
-        return _through(table, _prodigy)
-    if has({"fields", "responses"}) and _holds_mappings(table, "fields"):
-        return _through(table, _argilla)
-    if any(name.endswith(".responses") for name in table.columns):
-        return _through(table, _argilla_flat)
-    if has(_ARGILLA_1_OWN):
-        return _through(table, _argilla_1)
-    if has({"id", "label", "Comments"}):
-        return _through(table, _doccano)
-    return replace(table, questions=["cats"]) if has({"cats"}) and not table.named("label") else table
+    if parse := _find_parser(table):
+        return _unwrap(table, parse)
+    is_spacy = "cats" in table.columns and not table.find_name("label")
+    return replace(table, questions=["cats"]) if is_spacy else table
 
 
-def _holds_mappings(table: Table, column: str) -> bool:
-    return any(isinstance(value, Mapping) for value in table.sample[column])
+unwrapped = unwrap_annotations  # SHIM
 
 
-def _holds_verdicts(table: Table) -> bool:
-    verdicts = [simplified(value) for value in table.sample["answer"] if value]
-    return sum(verdict in _VERDICTS for verdict in verdicts) > len(verdicts) / 2
+def _find_parser(table: Table) -> Callable[[Record], Annotated] | None:
+    names = set(table.columns)
+
+    def holds_mappings(column: str) -> bool:
+        return column in names and any(isinstance(value, Mapping) for value in table.sample[column])
+
+    if names & {"annotations", "completions"} and holds_mappings("data"):
+        return _parse_label_studio
+    if "answer" in names and names & {"label", "accept"}:
+        answers = [normalise_name(value) for value in table.sample["answer"] if value]
+        if sum(answer in _VERDICTS for answer in answers) > len(answers) / 2:
+            return _parse_prodigy
+    if "responses" in names and holds_mappings("fields"):
+        return _parse_argilla
+    if any(name.endswith(".responses") for name in names):
+        return _parse_flat_argilla
+    if names >= {"annotation", "annotation_agent", "multi_label", "status"}:
+        return _parse_argilla_1
+    return _parse_doccano if names >= {"id", "label", "Comments"} else None
 
 
-def _through(table: Table, unwrap: Unwrapper) -> Table:
-    names = list(dict.fromkeys(table.columns))
+def _unwrap(table: Table, parse: Callable[[Record], Annotated]) -> Table:
+    def annotated_rows() -> Iterator[tuple[int, Record, Record]]:
+        for number, record in table.records():
+            try:
+                fields, answers = parse(record)
+            except (TypeError, KeyError, AttributeError, ValueError) as error:
+                place = table.notices.place(number)
+                raise InputError(f"{place} has annotations in a form that is not known.") from error
+            yield number, fields, answers
 
-    def parts(number: int, values: Any) -> tuple[Record, Record]:
-        try:
-            return unwrap(dict(zip(names, values, strict=True)))
-        except (TypeError, KeyError, AttributeError, ValueError) as error:
-            raise InputError(f"{table.notices.place(number)} has annotations in a form that is not known.") from error
+    all_fields: Record = {}
+    questions: Record = {}
+    for _, fields, answers in annotated_rows():  # all rows, since the annotated ones may come late
+        all_fields |= fields
+        questions |= answers
 
-    fields, questions = dict[str, None](), dict[str, None]()
-    for number, values in table.select(names):  # all rows, since the annotated ones may come late
-        for known, part in zip((fields, questions), parts(number, values), strict=True):
-            known.update(dict.fromkeys(part))
-
-    def select(columns: list[str]) -> Rows:
-        for number, values in table.select(names):
-            row, answers = parts(number, values)
+    def read(columns: list[str]) -> Rows:
+        for number, fields, answers in annotated_rows():
             unanswered = None if answers else _UNANSWERED  # beside other answers, a skipped question is a blank
-            yield number, [answers.get(name, unanswered) if name in questions else row.get(name) for name in columns]
+            yield number, [answers.get(name, unanswered) if name in questions else fields.get(name) for name in columns]
 
-    return replace(table, columns=list(fields | questions), read=select, questions=list(questions), in_memory=False)
+    return replace(table, columns=list(all_fields | questions), read=read, questions=list(questions), in_memory=False)
 
 
-def _agreed(answers: list[Any]) -> Any:
-    """A list is a set of labels, whose order does not count."""
+def _majority(answers: Cells) -> object:
+    """Returns the commonest answer. A list is a set of labels, whose order does not count."""
     forms = [repr(sorted(map(str, answer)) if isinstance(answer, list) else answer) for answer in answers]
-    (form, votes), *others = Counter(forms).most_common(2)
-    answer = answers[forms.index(form)]
-    return _DISPUTED if others and others[0][1] == votes else answer
+    (winner, votes), *runner_up = Counter(forms).most_common(2)
+    return _DISPUTED if runner_up and runner_up[0][1] == votes else answers[forms.index(winner)]
 
 
-def _listed(cell: Any) -> list[Any]:
-    """A CSV file holds a list as its text."""
-    cell = literal(cell) if isinstance(cell, str) else cell
-    return [] if is_missing(cell) else list(cell)
+def _majorities(answers: Mapping[str, Cells]) -> Record:
+    return {question: _majority(values) for question, values in answers.items() if values}
 
 
-def _label_studio(task: Record) -> tuple[Record, Record]:
-    made = _listed(task.get("annotations") or task.get("completions"))
-    kept = [annotation for annotation in made if not (annotation.get("was_cancelled") or annotation.get("skipped"))]
-    answers: dict[str, list[Any]] = {}
-    for annotation in [annotation for annotation in kept if annotation.get("ground_truth")] or kept:
+def _as_list(cell: Iterable[object] | None) -> Cells:
+    """Also parses a list that a CSV file holds as text."""
+    items = literal(cell) if isinstance(cell, str) else cell
+    return [] if items is None or is_missing(items) else list(items)
+
+
+def _parse_label_studio(task: Record) -> Annotated:
+    annotations = _as_list(task.get("annotations") or task.get("completions"))
+    annotations = [item for item in annotations if not (item.get("was_cancelled") or item.get("skipped"))]
+    ground_truths = [item for item in annotations if item.get("ground_truth")]
+    answers: dict[str, Cells] = {}
+    for annotation in ground_truths or annotations:
         for result in annotation.get("result") or ():
             value = result.get("value") or {}
-            paths = value.get("taxonomy") and [" > ".join(path) for path in value["taxonomy"]]
-            labels, number = value.get("choices") or paths, value.get("rating", value.get("number"))
+            labels = value.get("choices") or [" > ".join(path) for path in value.get("taxonomy") or ()]
+            number = value.get("rating", value.get("number"))
             if (labels or number is not None) and "start" not in value:  # which would be about a span
                 answers.setdefault(result.get("from_name", "label"), []).append(one_or_list(labels or [number]))
-    return {"id": task.get("id"), **(task["data"] or {})}, {name: _agreed(its) for name, its in answers.items()}
+    return {"id": task.get("id"), **(task["data"] or {})}, _majorities(answers)
 
 
-def _prodigy(task: Record) -> tuple[Record, Record]:
-    """`answer` stays a column, so that `--label answer` learns accept against reject."""
-    chosen = task.get("accept")
-    label = task.get("label") if is_missing(chosen) or chosen == "" else one_or_list(_listed(chosen)) or None
-    verdict = _VERDICTS.get(answer := simplified(task["answer"] or "accept"), _NO_VERDICT)
-    return task | {"answer": answer if answer in ("accept", "reject") else verdict}, {"label": verdict or label}
+def _parse_prodigy(task: Record) -> Annotated:
+    """Keeps `answer` as a column, so that `--label answer` learns accept against reject."""
+    choices = task.get("accept")
+    label = task.get("label") if is_missing(choices) or choices == "" else one_or_list(_as_list(choices)) or None
+    answer = normalise_name(task["answer"] or "accept")
+    left_out = _VERDICTS.get(answer, _UNKNOWN_VERDICT)
+    return task | {"answer": answer if answer in ("accept", "reject") else left_out}, {"label": left_out or label}
 
 
-def _argilla(record: Record) -> tuple[Record, Record]:
-    responses = {name: _submitted(its or ()) for name, its in (record["responses"] or {}).items()}
-    fields = {"id": record.get("id"), **(record.get("metadata") or {}), **(record["fields"] or {})}
-    return fields, {name: _agreed(values) for name, values in responses.items() if values}
+def _parse_argilla(record: Record) -> Annotated:
+    answers = {
+        question: [item["value"] for item in responses or () if item.get("status") in (None, "submitted")]
+        for question, responses in (record["responses"] or {}).items()
+    }
+    return {"id": record.get("id"), **(record.get("metadata") or {}), **(record["fields"] or {})}, _majorities(answers)
 
 
-def _argilla_flat(record: Record) -> tuple[Record, Record]:
+def _parse_flat_argilla(record: Record) -> Annotated:
     answers = {}
-    for name in (name for name in record if name.endswith(".responses")):
-        values, states = _listed(record[name]), _listed(record.get(f"{name}.status"))
-        responses = zip(values, states or [None] * len(values), strict=True)
-        if submitted := _submitted({"value": value, "status": state} for value, state in responses):
-            answers[name.removesuffix(".responses")] = _agreed(submitted)
-    return record, answers
+    for name in record:
+        if name.endswith(".responses"):
+            values = _as_list(record[name])
+            if statuses := _as_list(record.get(f"{name}.status")):
+                responses = zip(values, statuses, strict=True)
+                values = [value for value, status in responses if status in (None, "submitted")]
+            answers[name.removesuffix(".responses")] = values
+    return record, _majorities(answers)
 
 
-def _submitted(responses: Any) -> list[Any]:
-    return [response["value"] for response in responses if response.get("status") in (None, "submitted")]
-
-
-def _argilla_1(record: Record) -> tuple[Record, Record]:
+def _parse_argilla_1(record: Record) -> Annotated:
     label = record["annotation"] if record["status"] == "Validated" else _UNANSWERED
-    return {**(inputs if isinstance(inputs := record.get("inputs"), dict) else {}), **record}, {"annotation": label}
+    inputs = record.get("inputs")
+    return inputs | record if isinstance(inputs, dict) else record, {"annotation": label}
 
 
-def _doccano(row: Record) -> tuple[Record, Record]:
-    """Its CSV joins labels with #, and "C#" is still one."""
+def _parse_doccano(row: Record) -> Annotated:
     label = row["label"]
     if isinstance(label, str) and label:
-        label = re.split("#(?!#|$)", label)
+        label = re.split("#(?!#|$)", label)  # its CSV joins labels with #, and "C#" is still one
     return row, {"label": (one_or_list(label) or None) if isinstance(label, list) else label}

@@ -1,45 +1,50 @@
-"""A dataset's splits, tokenized once."""
+"""Tokenizes a dataset's splits once. The ids of large splits are cached on disk."""
 
-from collections.abc import Iterator, Sequence
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import IO, Protocol
 from uuid import uuid4
 
 import numpy as np
 
+from lightning_swem import __version__
+from lightning_swem.core.cache import Extras, Writer, cached
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
-from lightning_swem.core.notices import notice
-from lightning_swem.data import token_cache
-from lightning_swem.data.repeats import Tokenizing, count_repeats
-from lightning_swem.data.sampling import hold_out, rotations
+from lightning_swem.core.notices import notice, progress
+from lightning_swem.data.sampling import Tokenizing, count_repeats, hold_out, rotations
 from lightning_swem.data.splits import Split
-from lightning_swem.data.texts import joined, taken
+from lightning_swem.data.texts import StoredTexts, blocks, concatenate, digest_of, take
+from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.tasks.soft_labels import SoftTargets
-from lightning_swem.text.ragged import Ragged
+from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
-_SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 1000, 200
+_SAMPLED_TEXTS = 1000
+_SAMPLED_CHARACTERS = 200  # of each
+_BLOCK_BYTES = 1 << 24
 
 
 class Labeller(Protocol):
-    """What `distillation/pseudo_labels.py` is to a corpus."""
+    """Pseudo-labels rows for a corpus. `distillation/pseudo_labels.py` implements it."""
 
     @property
     def name(self) -> str | None:
-        """None if the texts' own word counts are the teacher."""
+        """The teacher's name, or None if the texts' own word counts are the teacher."""
 
     def rows_after(self, rows: Split) -> Split:
-        """These labelled rows, and then those that the teacher labels, knowing only them."""
+        """Returns these labelled rows, followed by those that the teacher labels after being fitted to them."""
 
     def vectors(self) -> WordVectors | None:
-        """Those for a new model to start from."""
+        """Returns the word vectors for a new model to start from."""
 
 
 class Corpus:
@@ -57,6 +62,10 @@ class Corpus:
         tokenizing: Tokenizing | None = None,
     ) -> None:
         """`tokenizing` tells which rows are repeats, if the model is not to read by these `rules`."""
+        self._rules = rules
+        self._validation_fraction = validation_fraction
+        self._seed = seed
+        self._tokenizing = tokenizing or rules
         self.splits = {name: split if name == "train" else split.for_scoring() for name, split in splits.items()}
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if splits.keys() - {"unlabeled"} == {"train"}:
@@ -68,20 +77,19 @@ class Corpus:
         if validation_fraction and splits.get("train") and "validation" not in splits:
             train = self.splits["train"]
             self.spare_rows = int(train.is_own().sum()) if train.labels else 0
-            self.splits["train"], validation = hold_out(train, validation_fraction, seed, tokenizing or rules)
+            self.splits["train"], validation = hold_out(train, validation_fraction, seed, self._tokenizing)
             if validation:
-                self.splits["validation"], self.has_held_out = validation, True
-        self._rules, self._validation_fraction = rules, validation_fraction
-        self._seed, self._tokenizing = seed, tokenizing or rules
+                self.splits["validation"] = validation
+                self.has_held_out = True
         self.labeller: Labeller | None = None
-        self._untaught: Split | None = None  # the training rows before a teacher added to them
+        self._given_rows: Split | None = None  # the training rows before a teacher added to them
         self.given_tokenizer: Tokenizer | None = None
         self._tokenizer: Tokenizer | None = None
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
-        self._targets: dict[str, tuple[list[Label], Targets]] = {}  # each after the classes that it counts in
-        self._said: set[str] = set()
-        self._checked: set[str] = set()  # names of splits
+        self._targets: dict[str, tuple[list[Label], Targets]] = {}  # with the classes that they index
+        self._given_notices: set[str] = set()
+        self._checked_splits: set[str] = set()
         self.key = uuid4()  # by which a module knows it again, without keeping it alive
 
     @property
@@ -97,35 +105,38 @@ class Corpus:
 
     @cached_property
     def characters(self) -> float:
-        """Those of the training rows, as a sample shows them."""
+        """The number of characters in the training rows, estimated from a sample."""
         sample = self._sample()
         return sum(map(len, sample)) * len(self.split("train").sides()) / max(len(sample), 1)
 
     @cached_property
     def is_unspaced(self) -> bool:
-        """Whether most of those are of a script in which each character is a token, such as Chinese."""
+        """Whether most of the training text is in a script whose every character is a token, such as Chinese."""
         text = "".join(text[:_SAMPLED_CHARACTERS] for text in self._sample())
         return not text.isascii() and len(UNSPACED_CHARACTER.findall(text)) > len(text) / 2
 
     def _sample(self) -> Sequence[str]:
         texts = self.split("train").sides()
-        return taken(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
+        return take(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
 
     def learn_from(self, labeller: Labeller | None) -> None:
-        """Add a teacher's rows, before anything is tokenized. It comes this late so that it sees no held-out label."""
+        """Adds pseudo-labelled rows. Call it before tokenizing; the teacher then sees no held-out label."""
         if labeller is not None:
-            self.labeller, self._untaught = labeller, self.splits["train"]
-            self.splits["train"] = labeller.rows_after(self._untaught)
+            self.labeller = labeller
+            self._given_rows = self.splits["train"]
+            self.splits["train"] = labeller.rows_after(self._given_rows)
 
     @property
     def given_rows(self) -> Split:
         """The training rows, without those that `learn_from` added."""
-        return self._untaught or self.split("train")
+        return self._given_rows or self.split("train")
 
     def without_teaching(self) -> "Corpus":
+        """Returns a corpus with the same held-out rows, and without the pseudo-labelled ones."""
         splits = {name: split for name, split in self.splits.items() if name != "whole"}
         corpus = Corpus(splits | {"train": self.given_rows}, 0, self._seed, self._rules, self._tokenizing)
-        corpus.has_held_out, corpus.spare_rows = self.has_held_out, self.spare_rows
+        corpus.has_held_out = self.has_held_out
+        corpus.spare_rows = self.spare_rows
         corpus.use_tokenizer(self.given_tokenizer)
         return corpus
 
@@ -133,11 +144,11 @@ class Corpus:
         return self.given_rows + self.splits["validation"] if self.has_held_out else self.given_rows
 
     def with_nothing_held_out(self) -> "Corpus":
-        """A corpus in which the validation rows are training rows again."""
-        return self._like(self._with_held_rows())
+        """Returns a corpus in which the validation rows are training rows again."""
+        return self._with_training_rows(self._with_held_rows())
 
     def folds(self, count: int) -> Iterator[tuple["Corpus", Split]]:
-        """For cross-validation: each a corpus without validation rows, and the rows that were held out of it."""
+        """Yields each fold of a cross-validation: a corpus without validation rows, and the rows held out of it."""
         rows = self._with_held_rows()
         rows = replace(rows, declared_classes=rows.classes())
         for kept, held in rotations(rows, count, self._seed, self._tokenizing):
@@ -145,15 +156,16 @@ class Corpus:
                 kept.classes()
             except InputError:  # nothing is left to learn, as when all other numbers are the same
                 continue
-            yield self._like(kept), held
+            yield self._with_training_rows(kept), held
 
-    def _like(self, train: Split) -> "Corpus":
+    def _with_training_rows(self, train: Split) -> "Corpus":
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": train}, 0, rules=self._rules)
         corpus.learn_from(self.labeller)
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
-        corpus.characters, corpus.is_unspaced = self.characters, self.is_unspaced
+        corpus.characters = self.characters
+        corpus.is_unspaced = self.is_unspaced
         return corpus
 
     def split(self, name: str) -> Split:
@@ -162,7 +174,7 @@ class Corpus:
         return self.splits[name]
 
     def labelled(self, name: str) -> Split:
-        """The split, or an error that says why it cannot be trained or scored on."""
+        """Returns the split, or raises an error that says why it has no labels."""
         self.split(name).require_labels()
         return self.splits[name]
 
@@ -174,22 +186,24 @@ class Corpus:
         return self._tokenizer is not None
 
     def use_tokenizer(self, tokenizer: Tokenizer | None) -> None:
-        """Give new models this tokenizer, rather than one that is learned."""
+        """Gives new models this tokenizer, rather than one that is learned."""
         tokenizer = tokenizer.without_template() if tokenizer and self.is_paired else tokenizer
         self.given_tokenizer = tokenizer or self.given_tokenizer
         self.adopt(tokenizer, None)
 
     def adopt(self, tokenizer: Tokenizer | None, classes: list[Label] | None) -> None:
+        """Encodes the texts and labels by these from now on. None changes nothing."""
         if tokenizer is not None and tokenizer is not self._tokenizer:
-            self._tokenizer, self._ids = tokenizer, {}
+            self._tokenizer = tokenizer
+            self._ids = {}
         self._classes = classes or self._classes
 
     def own_classes(self) -> list[Label]:
-        """Those of the training rows, whatever an earlier model imposed."""
+        """Returns the classes of the training rows, whatever an earlier model imposed."""
         return self.labelled("train").classes()
 
     def own_tokenizer(self, vectors: WordVectors | None = None) -> Tokenizer:
-        """Adopt the tokenizer for a new model, whatever an earlier one imposed."""
+        """Adopts the tokenizer for a new model, whatever an earlier one imposed."""
         if self.given_tokenizer is not None:
             self.adopt(self.given_tokenizer, None)
             return self.given_tokenizer
@@ -201,10 +215,10 @@ class Corpus:
         return vectors.tokenizer
 
     def learn(self, vectors: WordVectors | None, base: Tokenizer | None = None) -> Tokenizer:
-        """Adopt a tokenizer of the training rows' words, after any that `base` has."""
+        """Adopts a tokenizer of the training rows' words, after any that `base` has."""
         vocabulary = Vocabulary(vectors, self._rules, base, sides=1 + self.is_paired)
-        self._tokenizer, ids = token_cache.learned(vocabulary, self.split("train").sides())
-        # These ids have one unknown id for a word that the tokenizer would spell out.
+        self._tokenizer, ids = _learn_cached(vocabulary, self.split("train").sides())
+        # These ids have one unknown id where the tokenizer would use its byte fallback.
         self._ids = {"train": ids} if self._tokenizer.first_byte_id is None else {}
         if not len(ids.ids):
             self.split("train").require_texts()
@@ -219,31 +233,33 @@ class Corpus:
         return self._tokenizer or self.own_tokenizer()
 
     def ids(self, name: str) -> Ragged:
-        """Those of each row's text, followed by those of its pair if it has one."""
+        """Returns the token ids of each row's text, followed by those of its pair if it has one."""
         tokenizer = self.tokenizer()
         if name not in self._ids:
-            self._ids[name] = token_cache.encoded(tokenizer, self.splits[name].sides())
+            self._ids[name] = encode_cached(tokenizer, self.splits[name].sides())
         return self._ids[name]
 
     def word_ids(self, name: str) -> Ragged:
-        """`ids`, with the unknown id for each word that the tokenizer spells out."""
+        """Returns `ids`, with the unknown id in place of each word's byte fallback."""
         return self.tokenizer().whole_words(self.ids(name))
 
     def _training_texts(self) -> Sequence[str]:
-        """Those of the training rows, and then the unlabeled ones."""
+        """Returns the texts of the training rows, and then the unlabeled ones."""
         texts = self.splits["train"].sides()
-        return joined(texts, self.splits["unlabeled"].sides()) if "unlabeled" in self.splits else texts
+        return concatenate(texts, self.splits["unlabeled"].sides()) if "unlabeled" in self.splits else texts
 
     def training_ids(self) -> Ragged:
+        """Returns the word ids of the training texts and of any unlabeled ones."""
         if "unlabeled" not in self.splits:
             return self.word_ids("train")
         return self.running_text(self.tokenizer())[1]
 
     def running_text(self, tokenizer: Tokenizer | None) -> tuple[Tokenizer, Ragged]:
-        """A tokenizer and its `training_ids`. If none is given, one is learned that covers the unlabeled texts too."""
-        if tokenizer := tokenizer or self.given_tokenizer:
-            return tokenizer, tokenizer.whole_words(token_cache.encoded(tokenizer, self._training_texts()))
-        return token_cache.learned(Vocabulary(rules=self._rules, sides=1 + self.is_paired), self._training_texts())
+        """Returns a tokenizer and its `training_ids`. Without one, learns one that covers the unlabeled texts too."""
+        tokenizer = tokenizer or self.given_tokenizer
+        if tokenizer:
+            return tokenizer, tokenizer.whole_words(encode_cached(tokenizer, self._training_texts()))
+        return _learn_cached(Vocabulary(rules=self._rules, sides=1 + self.is_paired), self._training_texts())
 
     def targets(self, name: str) -> Targets:
         split = self.labelled(name)
@@ -252,29 +268,30 @@ class Corpus:
         targets = self._targets[name][1]
         if targets.unseen and name == "train":
             advice = "to add labels to a saved model, load it with from_pretrained"
-            unseen, classes = listing(targets.unseen), listing(self.classes())
-            raise InputError(f"{split.name} has the label {unseen}, which is not one of {classes}; {advice}.")
+            problem = f"has the label {listing(targets.unseen)}, which is not one of {listing(self.classes())}"
+            raise InputError(f"{split.name} {problem}; {advice}.")
         if targets.unseen:
             self.notice_once(unseen_notice(split, targets))
-        if name not in self._checked and "train" in self._ids:
-            self._checked.add(name)
+        if name not in self._checked_splits and "train" in self._ids:
+            self._checked_splits.add(name)
             self._check(name, targets)
         return targets
 
     def training_targets(self) -> Targets | SoftTargets:
-        """With the probabilities of any row that has them."""
+        """Returns soft targets if any training row has a soft label."""
         targets = self.targets("train")
         return self.splits["train"].soft_targets(self.classes()) or targets
 
     def _check(self, name: str, targets: Targets) -> None:
-        """Say where the scores will tell less than they seem to."""
+        """Says where the scores will tell less than they seem to."""
         split = self.splits[name]
-        is_cut_from_train = name == "whole" or (name == "validation" and self.has_held_out)
+        is_from_train = name in ("train", "whole") or (name == "validation" and self.has_held_out)
         if name == "train":
             split.require_texts()
             if self._validation_fraction * len(split) >= 1 and "validation" not in self.splits:
                 notice(f"{split.name} has too few different texts to hold any out, so the model is not validated.")
-        elif not is_cut_from_train and (repeats := count_repeats(split, self.splits["train"], self._tokenizing)):
+        repeats = 0 if is_from_train else count_repeats(split, self.splits["train"], self._tokenizing)
+        if repeats:
             rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"
             effect = "its scores and --precision" if name == "validation" else "its scores"
             notice(f"{rows} of {split.name} repeat a training row, so {effect} may be too good for new texts.")
@@ -285,12 +302,61 @@ class Corpus:
             notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
 
     def notice_once(self, message: str) -> None:
-        """Lightning sets a run up more than once."""
-        if message not in self._said:
-            self._said.add(message)
+        """Gives the notice only once, although Lightning sets a run up several times."""
+        if message not in self._given_notices:
+            self._given_notices.add(message)
             notice(message)
 
 
 def unseen_notice(split: Split, targets: Targets) -> str:
     rows = int(targets.counts()[-len(targets.unseen) :].sum())
     return f"The model never saw the labels {listing(targets.unseen)} of {split.name}; they count as wrong ({rows:,})."
+
+
+def encode_cached(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
+    """Tokenizes the texts. Only stored texts are cached, since it is as quick to tokenize the others again."""
+
+    def encode(block: Sequence[str]) -> Ragged:
+        return tokenizer.encode(block, available_threads())
+
+    if not isinstance(texts, StoredTexts):
+        return encode(texts)
+    return _cached_ids(texts, tokenizer.to_dict(), lambda file: {"offsets": _write_ids(file, texts, encode)})[0]
+
+
+def _learn_cached(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Tokenizer, Ragged]:
+    """Learns a tokenizer from the texts, and returns it with their ids."""
+    if not isinstance(texts, StoredTexts):
+        return vocabulary.learn(texts)
+
+    def write(file: IO[bytes]) -> Extras:
+        offsets = _write_ids(file, texts, vocabulary.scan)
+        file.flush()
+        provisional = np.memmap(file, np.int32, "r") if offsets[-1] else np.empty(0, np.int32)
+        tokenizer, final_ids = vocabulary.settle(Ragged(provisional, offsets))
+        file.seek(0)
+        while block := file.read(_BLOCK_BYTES):  # replaces the provisional ids in place
+            file.seek(-len(block), os.SEEK_CUR)
+            file.write(final_ids[np.frombuffer(block, np.int32)].data)
+        return {"offsets": offsets, "tokenizer": json.dumps(tokenizer.to_dict()).encode()}
+
+    ids, extras = _cached_ids(texts, vocabulary.settings(), write)
+    return Tokenizer.from_dict(json.loads(extras["tokenizer"].item())), ids
+
+
+def _write_ids(file: IO[bytes], texts: Sequence[str], encode: Callable[[list[str]], Ragged]) -> np.ndarray:
+    """Writes the ids a block at a time, and returns their offsets, as (texts + 1,)."""
+    lengths = []
+    with progress("Tokenizing", len(texts)) as bar:
+        for block in blocks(texts):
+            encoded = encode(block)
+            file.write(encoded.ids.data)
+            lengths.append(np.diff(encoded.offsets))
+            bar.update(len(block))
+    return offsets_of(np.concatenate(lengths))
+
+
+def _cached_ids(texts: StoredTexts, settings: object, write: Writer) -> tuple[Ragged, Extras]:
+    key = digest_of(texts) + json.dumps([__version__, settings]).encode()
+    data, extras = cached("tokens", key, write, checksum=True)  # the kernels trust every id
+    return Ragged(np.asarray(data.view(np.int32)), extras["offsets"]), extras

@@ -1,30 +1,29 @@
-"""From tables to splits, row by row. A row is never left out or changed without a notice."""
+"""Turns tables into splits, row by row. A row is never left out or changed without a notice."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import combinations, cycle, islice
-from typing import Any
+from itertools import chain, combinations, cycle, islice
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.core.errors import InputError
+from lightning_swem.core.errors import InputError, listing
+from lightning_swem.core.labels import is_missing
 from lightning_swem.core.notices import notice, progress
-from lightning_swem.data.annotations import unwrapped
+from lightning_swem.data.annotations import unwrap_annotations
 from lightning_swem.data.guessing import Remembered, label_columns, text_columns
-from lightning_swem.data.label_column import Cells, LabelColumn
-from lightning_swem.data.long_form import with_a_row_for_each_text
+from lightning_swem.data.labels import LabelColumn, ValueColumn, merge_long_form
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import Columns, Table, flag_for, is_list
+from lightning_swem.data.tables import Cells, Columns, Table, flag_for, is_list
 from lightning_swem.data.texts import TextCollector
 from lightning_swem.tasks import Task
 
-_ROWS_A_TICK, _FIRST_ROWS = 1024, 20
-_OTHER_ROLES = ("group", "weight")
+Roles = dict[str, list[str]]  # the names of the columns, by role
+_ROWS_PER_UPDATE = 1024  # of the progress bar
+_CHECKED_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Schema:
-    """What to make of a table. The task and the remembered columns come from the training rows, or from a model."""
+    """Says what to make of a table. The task and the remembered columns come from the training rows or a model."""
 
     columns: Columns = field(default_factory=Columns)
     task: Task | None = None
@@ -35,7 +34,7 @@ class Schema:
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
 
     def or_that_of(self, config: Config | None) -> "Schema":
-        """For data that a model with this config is to read. An embedder's changes nothing."""
+        """Returns the schema for data that a model with this config is to read. An embedder's changes nothing."""
         if config is None or config.is_embedder:
             return self
         if self.task is not None and self.task != config.task:
@@ -43,143 +42,168 @@ class Schema:
         separator = self.label_separator or config.label_separator
         return replace(self, task=config.task, label_separator=separator, remembered=config.columns or {})
 
-    def text_roles(self, table: Table, taken: Sequence[str] = ()) -> dict[str, list[str]]:
-        """The columns of the text and of any pair. A guess passes over those that are `taken`."""
-        may_be_pairs = self.has_pairs is None and self.columns.text_pair is None and not table.named("text_pair")
+    def text_roles(self, table: Table, taken: Sequence[str] = ()) -> Roles:
+        """Returns the columns of the text and of any pair. A guess passes over those that are `taken`."""
+        is_pair_given = self.columns.text_pair is not None
+        pair_column = table.find_name("text_pair")
+        may_be_pairs = self.has_pairs is None and not is_pair_given and not pair_column
         roles = {"text": text_columns(table, self.columns, self.remembered, taken=taken, may_be_pairs=may_be_pairs)}
-        paired = self.has_pairs
-        if paired is None:
-            paired = self.columns.text_pair is not None or table.named("text_pair") not in (None, *roles["text"])
-        if paired:
+        has_pairs = self.has_pairs
+        if has_pairs is None:
+            has_pairs = is_pair_given or pair_column not in (None, *roles["text"])
+        if has_pairs:
             roles["text_pair"] = text_columns(table, self.columns, self.remembered, "text_pair")
         if table.has_own_names:
-            _refuse_collections(table, roles)
+            for role, names in roles.items():
+                for name in names:
+                    _check_holds_texts(table, role, name)
         return roles
 
 
-def _refuse_collections(table: Table, roles: dict[str, list[str]]) -> None:
-    """A list may hold a class's examples, a pair or tokens. One odd row is only a dirty one."""
-    for role, name in ((role, name) for role, names in roles.items() for name in names):
-        with closing(table.select([name])) as rows:
-            cells = [values[0] for _, values in islice(rows, _FIRST_ROWS)]
-        if sum(isinstance(cell, Mapping) for cell in cells) > len(cells) / 2:
-            raise InputError(f"The column {name!r} of {table.name} holds objects, not texts; {table.choices(role)}.")
-        if sum(map(is_list, cells)) > len(cells) / 2:
-            advice = f"give each text a row of its own, or name another column with {flag_for(role)}"
-            raise InputError(f"The column {name!r} of {table.name} holds lists, not texts; {advice}.")
+def _check_holds_texts(table: Table, role: str, name: str) -> None:
+    """Refuses a column of objects or lists, which may hold a class's examples, a pair or tokens."""
+    cells = [values[0] for _, values in islice(table.select([name]), _CHECKED_ROWS)]
+    if sum(isinstance(cell, Mapping) for cell in cells) > len(cells) / 2:
+        raise InputError(f"The column {name!r} of {table.name} holds objects, not texts; {table.choices(role)}.")
+    if sum(map(is_list, cells)) > len(cells) / 2:
+        advice = f"give each text a row of its own, or name another column with {flag_for(role)}"
+        raise InputError(f"The column {name!r} of {table.name} holds lists, not texts; {advice}.")
+
+
+def text_rows(
+    table: Table, roles: Roles, others: Sequence[str] = (), title: str | None = "Reading", needs_texts: bool = False
+) -> Iterator[tuple[list[str], int, Cells]]:
+    """Yields each row's text or two, its number, and its values in the `others` columns.
+
+    Args:
+        title: That of the progress bar, if one is wanted.
+        needs_texts: Whether a row that lacks a text gives none, rather than an empty one.
+    """
+    names = list(chain(*roles.values()))
+    boundary = len(roles["text"])
+    spans = [slice(boundary), slice(boundary, len(names))][: len(roles)]
+    with progress(title) as bar:
+        for count, (number, values) in enumerate(table.select([*names, *others]), 1):
+            texts: list[str] = []
+            for span in spans:
+                cells = values[span]
+                if needs_texts and type(cells[0]) is not str and all(map(is_missing, cells)):
+                    table.notices.add(number, f"has no text in {listing(names[span])}, so it gets no answer")
+                    texts = []
+                    break
+                texts.append(table.text(number, cells))
+            yield texts, number, values[len(names) :]
+            if not count % _ROWS_PER_UPDATE:
+                bar.update(_ROWS_PER_UPDATE)
+    table.notices.sum_up()
 
 
 def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
-    """The other splits follow the training split. Alone, the unlabeled one is the training split."""
-    splits, tables = {}, {name: unwrapped(table) for name, table in tables.items()}
+    """Reads the other splits as the training split was read. Alone, the unlabeled one is the training split."""
+    tables = {name: unwrap_annotations(table) for name, table in tables.items()}
     if schema.has_pairs is None and schema.columns.text is None:
         deciding = [table for name, table in tables.items() if name != "unlabeled" or schema.has_teacher]
-        is_paired = any(table.named("text_pair") for table in deciding)
-        schema = replace(schema, has_pairs=is_paired or None)
-    for name in sorted(tables.keys() - {"unlabeled"}, key=lambda name: (name != "train", list(tables).index(name))):
-        is_weighted = name == "train" or (name == "validation" and tables[name].find(schema.columns.weight or ""))
-        its = schema if is_weighted else replace(schema, columns=replace(schema.columns, weight=None))
-        splits[name] = split = read_split(tables[name], its if name == "train" else replace(its, has_teacher=False))
-        if len(splits) == 1:
+        schema = replace(schema, has_pairs=any(table.find_name("text_pair") for table in deciding) or None)
+    unlabeled = tables.pop("unlabeled", None)
+    splits = {}
+    for name in sorted(tables, key=lambda name: name != "train"):
+        table = tables[name]
+        is_weighted = name == "train" or (name == "validation" and table.find(schema.columns.weight or ""))
+        columns = schema.columns if is_weighted else replace(schema.columns, weight=None)
+        split = read_split(table, replace(schema, columns=columns, has_teacher=schema.has_teacher and name == "train"))
+        if not splits:
             schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False)
             if split.labels:
                 schema = replace(schema, task=split.task, label_separator=split.label_separator)
-    if "unlabeled" in tables:
-        splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(tables["unlabeled"], schema)
+        splits[name] = split
+    if unlabeled:
+        splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(unlabeled, schema)
     return splits
 
 
 def _read_unlabeled(table: Table, schema: Schema) -> Split:
-    """Its texts, one by one unless a teacher is to label them as pairs. Any labels are ignored."""
-    columns = Columns() if table.columns == ["text"] else schema.columns  # a list, or plain lines
-    pair = columns.text_pair if columns.text_pair is not None else "text_pair"
-    has_pairs = schema.has_pairs if schema.has_teacher else bool(schema.has_pairs and table.find(pair))
+    """Reads the texts one by one, unless a teacher is to label them as pairs. Any labels are ignored."""
+    is_text_only = table.columns == ["text"]  # a list, or plain lines
+    columns = Columns() if is_text_only else schema.columns
+    has_pairs = schema.has_pairs
+    if not schema.has_teacher:
+        has_pairs = bool(has_pairs and table.find(columns.given().get("text_pair", "text_pair")))
     if has_pairs and len(table.columns) < 2:
-        raise InputError(
-            f"The data has pairs of texts, so the teacher needs pairs too, but {table.name} has one column."
-        )
+        problem = "The data has pairs of texts, so the teacher needs pairs too"
+        raise InputError(f"{problem}, but {table.name} has one column.")
     roles = replace(schema, columns=columns, has_pairs=has_pairs).text_roles(table)
-    texts = [TextCollector() for _ in range(len(roles) if schema.has_teacher else 1)]
-    for _, sides, _ in text_rows(table, roles):
-        for collector, text in zip(cycle(texts), sides):
+    collectors = [TextCollector() for _ in roles] if schema.has_teacher else [TextCollector()]
+    for texts, _, _ in text_rows(table, roles):
+        for collector, text in zip(cycle(collectors), texts):
             collector.append(text)
-    first, *second = (collector.finish() for collector in texts)
     problem = f"{table.name} has no labels, and there is no train split."
-    kept = roles if schema.has_teacher and table.columns != ["text"] else {}
-    return Split(table.name, first, None, second[0] if second else None, why_unlabelled=problem, columns=kept)
+    return _unlabelled_split(table, collectors, problem, roles if schema.has_teacher and not is_text_only else {})
 
 
-def text_rows(
-    table: Table, roles: dict[str, list[str]], others: list[str] | None = None, title: str | None = "Reading"
-) -> Iterator[tuple[int, list[str], list[Any]]]:
-    """Each row's number, its text or two, and its values in the `others` columns. `title` is for a progress bar."""
-    names = [name for role in roles.values() for name in role]
-    first, count, text = len(roles["text"]), len(names), table.text
-    with progress(title) as bar:
-        for done, (number, values) in enumerate(table.select(names + (others or [])), 1):
-            sides = [text(number, values[:first])]
-            if count > first:
-                sides.append(text(number, values[first:count]))
-            yield number, sides, values[count:]
-            if not done % _ROWS_A_TICK:
-                bar.update(_ROWS_A_TICK)
-    table.notices.sum_up()
+def _unlabelled_split(table: Table, collectors: list[TextCollector], problem: str, columns: Roles) -> Split:
+    texts, *pairs = map(TextCollector.finish, collectors)
+    return Split(table.name, texts, None, pairs[0] if pairs else None, why_unlabelled=problem, columns=columns)
 
 
 def read_split(table: Table, schema: Schema) -> Split:
-    """Read the table whole. It may have no label column, or an empty one."""
-    columns, roles, problem = schema.columns, schema.text_roles(table), ""
-    others = {role: [table.require(column, role)] for role, column in columns.given().items() if role in _OTHER_ROLES}
+    """Reads the whole table. It may have no label column, or an empty one."""
+    text_roles = schema.text_roles(table)
+    given = schema.columns.given()
+    extra_roles = {role: [table.require(given[role], role)] for role in ("group", "weight") if role in given}
+    label_role = {}
+    problem = ""
     try:
-        taken = [name for names in (others | roles).values() for name in names]
-        others["label"] = label_columns(table, columns, schema.remembered, taken, schema.task)
+        taken = list(chain(*text_roles.values(), *extra_roles.values()))
+        label_role["label"] = label_columns(table, schema.columns, schema.remembered, taken, schema.task)
     except InputError as error:
         if schema.needs_labels:
             raise
         problem = str(error)
-    named = roles | others
-    for one, other in combinations(named, 2):
-        if named[one] == named[other] and "group" not in (one, other):  # a question's text may well be its group
-            raise InputError(f"The column {named[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
+    roles = text_roles | extra_roles | label_role
+    for one, other in combinations(roles, 2):
+        if roles[one] == roles[other] and "group" not in (one, other):  # a question's text may well be its group
+            raise InputError(f"The column {roles[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
-    texts = [TextCollector() for _ in roles]
-    cells = {role: Cells(table, role, names) for role, names in others.items() if role != "label"}
-    labels = LabelColumn(table, others["label"], schema.task, schema.has_teacher) if "label" in others else None
-    for number, sides, values in text_rows(table, roles, [name for names in others.values() for name in names]):
-        for collector, text in zip(texts, sides, strict=True):
+    collectors = [TextCollector() for _ in text_roles]
+    extras = {role: ValueColumn(table, role, names) for role, names in extra_roles.items()}
+    labels = LabelColumn(table, roles["label"], schema.task, schema.has_teacher) if label_role else None
+    for texts, number, values in text_rows(table, text_roles, list(chain(*extra_roles.values(), *label_role.values()))):
+        for collector, text in zip(collectors, texts, strict=True):
             collector.append(text)
-        for column, value in zip(cells.values(), values, strict=False):
+        for column, value in zip(extras.values(), values, strict=False):
             column.add(number, value)
         if labels:
-            labels.add_row(number, values[len(cells) :])
-    first, *second = (collector.finish() for collector in texts)
-    if not first and labels:
+            labels.add_row(number, values[len(extras) :])
+
+    split = replace(
+        _unlabelled_split(table, collectors, problem, text_roles | label_role),
+        expects_labels="label" in given,
+        groups=list(map(str, extras["group"].values)) if "group" in extras else None,
+        weights=extras["weight"].values if "weight" in extras else None,
+    )
+    if not labels:
+        return split
+    if not split:
         raise InputError(f"{table.name} has no rows.")
-    kept = {role: names for role, names in named.items() if role not in _OTHER_ROLES}
-    split = Split(table.name, first, None, second[0] if second else None, why_unlabelled=problem, columns=kept)
-    split = replace(split, expects_labels=columns.label is not None)
-    if "group" in cells:
-        split = replace(split, groups=list(map(str, cells["group"].values)))
-    if "weight" in cells:
-        split = replace(split, weights=cells["weight"].values)
-    if (
-        not labels
-        or (split := labels.label(split, schema.label_separator, is_first=not schema.remembered)).labels is None
-    ):
+    split = labels.label(split, schema.label_separator, is_first=not schema.remembered)
+    if split.labels is None:
         return split
-    split = _without_unusable_rows(split)
-    is_long = split.task.has_classes and not (split.label_separator or labels.has_lists or split.soft_labels)
-    return with_a_row_for_each_text(split) if is_long else split
+    split = _drop_unusable_rows(split)
+    may_be_long_form = split.task.has_classes and not (split.label_separator or labels.has_lists or split.soft_labels)
+    return merge_long_form(split) if may_be_long_form else split
 
 
-def _without_unusable_rows(split: Split) -> Split:
-    if split.weights and (unweighted := split.weights.count(0)):
-        if unweighted == len(split):
-            raise InputError(f"Every row of {split.name} has the weight 0.")
-        notice(f"Rows with the weight 0 are left out: {unweighted:,} of {split.name}.")
-    elif None not in split.require_labels():
+def _drop_unusable_rows(split: Split) -> Split:
+    """Leaves out the rows without a label or with the weight 0, and keeps them in `all_rows`."""
+    labels = split.require_labels()
+    zero_weights = split.weights.count(0) if split.weights else 0
+    if zero_weights == len(split):
+        raise InputError(f"Every row of {split.name} has the weight 0.")
+    if zero_weights:
+        notice(f"Rows with the weight 0 are left out: {zero_weights:,} of {split.name}.")
+    elif None not in labels:
         return split
-    labels, whole = split.require_labels(), Split(split.name, split.texts, None, split.pairs)
+    all_rows = Split(split.name, split.texts, None, split.pairs)
     weighted = [row for row in range(len(split)) if not split.weights or split.weights[row]]
     kept = split.take([row for row in weighted if labels[row] is not None])
-    return replace(kept, all_rows=whole, unlabelled=whole.take([row for row in weighted if labels[row] is None]))
+    return replace(kept, all_rows=all_rows, unlabelled=all_rows.take([row for row in weighted if labels[row] is None]))

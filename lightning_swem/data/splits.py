@@ -1,17 +1,16 @@
-"""Texts with their labels."""
+"""Defines `Split`, the texts of one part of a dataset with their labels."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
-from lightning_swem.data.tables import flag_for
-from lightning_swem.data.texts import digest_of, interleaved, joined, taken
+from lightning_swem.data.tables import Cells, flag_for
+from lightning_swem.data.texts import concatenate, digest_of, interleave, take
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, Targets, without_twins
 from lightning_swem.tasks.soft_labels import SoftLabel, SoftTargets
@@ -21,9 +20,11 @@ _ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels")
 
 @dataclass(frozen=True)
 class Split:
+    """Holds rows column by column. It is immutable: `take` and `+` make new splits."""
+
     name: str
     texts: Sequence[str]
-    labels: list[Any] | None  # by the task: a label, a tuple of labels, or a float
+    labels: Cells | None  # by the task: a label, a tuple of labels, or a float
     pairs: Sequence[str] | None = None  # each row's second text
     groups: list[str] | None = None  # rows that are ranked together, such as the answers to one question
     declared_classes: Sequence[Label] | None = None  # the order that the source gives them, if any
@@ -35,32 +36,33 @@ class Split:
     label_separator: str | None = None
     all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
     unlabelled: "Split | None" = None  # those of them that lack only a label
-    soft_labels: list[SoftLabel | None] | None = None  # behind each label that is a teacher's; None for the user's own
+    soft_labels: list[SoftLabel | None] | None = None  # a teacher's probabilities; None for a user's label
 
     def __len__(self) -> int:
         return len(self.texts)
 
     @property
     def is_pseudo_labelled(self) -> bool:
-        """Whether all its labels are a teacher's."""
+        """Whether a teacher gave all the labels."""
         return bool(self.soft_labels) and None not in (self.soft_labels or ())
 
     def is_own(self) -> np.ndarray:
-        """(rows,) bool: whether the label is the user's own."""
-        return (
-            np.array([its is None for its in self.soft_labels], bool) if self.soft_labels else np.ones(len(self), bool)
-        )
+        """Tells whether each label is the user's own rather than a teacher's, as (rows,) bool."""
+        if not self.soft_labels:
+            return np.ones(len(self), bool)
+        return np.array([soft_label is None for soft_label in self.soft_labels])
 
     def for_scoring(self) -> "Split":
-        """Without the rows that a teacher labelled, unless there are no others."""
+        """Returns the split without its pseudo-labelled rows, unless there are no others."""
         return self.take(np.flatnonzero(self.is_own())) if self.soft_labels and not self.is_pseudo_labelled else self
 
-    def require_labels(self) -> list[Any]:
+    def require_labels(self) -> Cells:
         if self.labels is None:
             raise InputError(self.why_unlabelled)
         return self.labels
 
     def require_texts(self) -> None:
+        """Raises if all the texts, or all the pairs, are blank."""
         for role, texts in (("text", self.texts), ("text_pair", self.pairs)):
             if texts and not any(map(str.strip, texts)):
                 column = f" in the column {listing(self.columns[role])}" if role in self.columns else ""
@@ -68,68 +70,69 @@ class Split:
                 raise InputError(f"Every text{column} of {self.name} is empty{advice}.")
 
     def sides(self) -> Sequence[str]:
-        """Every text, in the order of a ragged batch."""
-        return self.texts if self.pairs is None else interleaved(self.texts, self.pairs)
+        """Returns every text, each followed by any pair, as a ragged batch has them."""
+        return self.texts if self.pairs is None else interleave(self.texts, self.pairs)
 
     def group_indices(self) -> np.ndarray | None:
-        """(rows,) int64: the groups, numbered as they first appear."""
-        return None if self.groups is None else numbered(self.groups)
+        """Returns the groups, numbered as they first appear, as (rows,) int64."""
+        return None if self.groups is None else factorise(self.groups)
 
     def relative_weights(self) -> np.ndarray | None:
-        """(rows,) float32, with a mean of 1. None if all rows count the same."""
+        """Returns (rows,) float32 with a mean of 1, or None if all rows count the same."""
         if not self.weights or min(self.weights) == max(self.weights):
             return None
         weights = np.array(self.weights) / max(self.weights)
         return (weights / weights.mean()).astype(np.float32)
 
     def classes(self, *, at_least: int = 2) -> list[Label]:
-        """The distinct labels, in their declared order or else sorted. A number takes its column's name."""
+        """Returns the distinct labels, in their declared order or else sorted, or a numeric target's column name."""
         column = self.columns.get("label", ["target"])[0]
         distinct = self.task.outputs(self.require_labels(), self.name, column, at_least)
         return without_twins(self.declared_classes) if self.declared_classes and self.task.has_classes else distinct
 
     def classes_after(self, known: list[Label]) -> list[Label]:
-        """A saved model's classes, and then those that only these rows have."""
+        """Returns a saved model's classes, and then those that only these rows have."""
         if not self.task.has_classes:
             return known
         index = ClassIndex(known)
         for label in self.classes(at_least=0):
-            _ = index[label]
+            _ = index[label]  # which lists it in `unseen` if it matches no class
         new = index.unseen
         if isinstance(known[0], int) and all(re.fullmatch("0|-?[1-9][0-9]{0,17}", str(label)) for label in new):
             new = list(map(int, new))  # a CSV file cannot say that they are numbers
-        return [*known, *new] if len(set(map(type, [*known, *new]))) == 1 else list(map(str, [*known, *new]))
+        classes = known + new
+        return classes if len(set(map(type, classes))) == 1 else list(map(str, classes))
 
     def targets(self, classes: Sequence[Label]) -> Targets:
         return self.task.targets(self.require_labels(), classes)
 
     def soft_targets(self, classes: Sequence[Label]) -> SoftTargets | None:
-        """What to train on instead, if any row has probabilities."""
-        return (
-            SoftTargets(self.require_labels(), self.soft_labels, classes)
-            if self.soft_labels and any(self.soft_labels)
-            else None
-        )
+        """Returns the targets to train on instead, if any row has a soft label."""
+        if not self.soft_labels or not any(self.soft_labels):
+            return None
+        return SoftTargets(self.require_labels(), self.soft_labels, classes)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Split":
         places = np.asarray(rows, np.int64)
-        return replace(self, **{name: taken(values, places) for name, values in self._columns().items()})
+        return replace(self, **{name: take(values, places) for name, values in self._columns().items()})
 
     def __add__(self, other: "Split") -> "Split":
         if self.weights and not other.weights:  # test rows have none
             other = replace(other, weights=[fmean(self.weights)] * len(other))
         if self.soft_labels or other.soft_labels:
-            self, other = (replace(its, soft_labels=its.soft_labels or [None] * len(its)) for its in (self, other))
-        return replace(self, **{name: joined(values, getattr(other, name)) for name, values in self._columns().items()})
+            self = replace(self, soft_labels=self.soft_labels or [None] * len(self))
+            other = replace(other, soft_labels=other.soft_labels or [None] * len(other))
+        columns = {name: concatenate(values, getattr(other, name)) for name, values in self._columns().items()}
+        return replace(self, **columns)
 
     def digest(self) -> bytes:
         return b"".join(name.encode() + digest_of(values) for name, values in self._columns().items())
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self) -> dict[str, Cells]:
         return {name: values for name in _ROW_FIELDS if (values := getattr(self, name)) is not None}
 
 
-def numbered(values: Sequence[Any]) -> np.ndarray:
-    """(rows,) int64: the values, numbered as they first appear."""
+def factorise(values: Sequence[object]) -> np.ndarray:
+    """Numbers the distinct values as they first appear, and returns each row's number as (rows,) int64."""
     numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
     return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main
-from lightning_swem.data.readers import pipes
+from lightning_swem.data.readers.files import Pipe
 from lightning_swem.data.tables import Reading
 from tests.cli.test_scoring import DIRTY
 from tests.helpers import ROOT, TEXTS, records, write_jsonl
@@ -105,7 +105,7 @@ def test_a_line_that_is_not_utf8_waits_for_no_more_evidence(conversation, model_
     with conversation("predict", model_folder) as send:
         for text in ["the café was rude", "great crêpes", "rude"]:
             assert send(f"{text}\n".encode("cp1252")) == results_for(predictor, [text])
-    assert "Line 1 of standard input goes beyond ASCII, and the file is taken for cp1252" in capsys.readouterr().err
+    assert "standard input is not UTF-8, and is read as cp1252" in capsys.readouterr().err
 
 
 def test_bad_bytes_in_one_line_spoil_no_later_one(conversation, model_folder, capsys):
@@ -173,7 +173,7 @@ SAVED = {
     "nothing": (b"", "--format=jsonl"),
     "dirty json lines": (DIRTY["a.jsonl"][0], "--format=jsonl"),
     "json lines with a mark": (f"\n{JSON_LINES}".encode("utf-8-sig"), "--id=id"),
-    "packed json lines": (gzip.compress(JSON_LINES.encode()), "--format=jsonl"),
+    "compressed json lines": (gzip.compress(JSON_LINES.encode()), "--format=jsonl"),
     "a list": (json.dumps(ROWS).encode() + b"\n", "--id=id"),
     "an indented list": (json.dumps(ROWS, indent=2).encode(), "--format=json"),
     "a document": (json.dumps({"status": "ok", "rows": ROWS}).encode() + b"\n", "--id=id"),
@@ -199,6 +199,9 @@ class Pieces:
     def __init__(self, pieces):
         self.pieces = list(pieces)
 
+    def peek(self):
+        return self.pieces[0]
+
     def read1(self, size):
         return self.pieces.pop(0) if self.pieces else b""
 
@@ -212,9 +215,9 @@ def test_however_the_bytes_are_cut_each_line_comes_once_and_with_its_last_byte(t
     content = ("\n".join(texts) + "\n" + "z" * (not is_ended)).encode()
     cuts = sorted(cut for cut in cuts if cut < len(content))
     stream = Pieces(content[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True))
-    pipe = pipes.Pipe(stream, Reading(format="lines"), "a pipe")
+    pipe = Pipe(stream, Reading(format="lines"), "a pipe")
     table, read = pipe.table(pairs=False), []
-    pipe.flow()
+    pipe.is_streaming = True
     for number, (text,) in table.select(["text"]):
         read.append(text)
         arrived = content[: len(content) - sum(map(len, stream.pieces))]
@@ -224,9 +227,9 @@ def test_however_the_bytes_are_cut_each_line_comes_once_and_with_its_last_byte(t
 
 def test_a_line_without_end_is_refused_while_the_pipe_is_open(refusal, model_folder, monkeypatch):
     monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", 1000)
-    with opened_pipe() as (reader, writer):
+    with ThreadPoolExecutor() as pool, opened_pipe() as (reader, writer), reader:
         monkeypatch.setattr("sys.stdin", reader)
-        writer.write(b"great\n" + b"a" * 5000)
+        pool.submit(writer.write, b"great\n" + b"a" * 10_000_000)
         assert "Line 2 of standard input is longer than the limit" in refusal("predict", model_folder)
 
 

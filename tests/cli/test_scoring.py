@@ -140,7 +140,7 @@ def test_results_replace_neither_the_input_nor_a_file_when_the_job_fails(refusal
     (source := tmp_path / "a.csv").write_text("text\ngreat\n")
     assert "would overwrite" in refusal("predict", model_folder, source, "--output", source)
     (tmp_path / "cut.txt.gz").write_bytes(gzip.compress("\n".join(TEXTS * 50).encode())[:-500])
-    assert "cannot be unpacked" in refusal("predict", model_folder, tmp_path / "cut.txt.gz", "--output", source)
+    assert "cannot be decompressed" in refusal("predict", model_folder, tmp_path / "cut.txt.gz", "--output", source)
     assert source.read_text() == "text\ngreat\n"
     assert len(list(tmp_path.iterdir())) == 2
 

@@ -10,8 +10,8 @@ import pytest
 
 from lightning_swem import TextDataModule
 from lightning_swem.core import cache as caching
+from lightning_swem.data import corpus
 from lightning_swem.data import texts as columns
-from lightning_swem.data import token_cache
 from lightning_swem.text import vocabulary
 from tests.helpers import (
     AWKWARD_TEXTS,
@@ -32,7 +32,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 3000)
     monkeypatch.setattr("lightning_swem.data.texts._BLOCK_CHARACTERS", 2000)
-    monkeypatch.setattr(token_cache, "_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(corpus, "_BLOCK_BYTES", 1024)
     return tmp_path / "cache" / "tokens"
 
 
@@ -48,7 +48,7 @@ def test_stored_texts_behave_as_a_list(cache):
     assert isinstance(stored, columns.StoredTexts)
     assert list(stored) == list(pickle.loads(pickle.dumps(stored))) == texts
     assert (stored[-1], stored[5:90:7]) == (texts[-1], texts[5:90:7])
-    both = columns.interleaved(columns.taken(stored, rows), list("abcd"))
+    both = columns.interleave(columns.take(stored, rows), list("abcd"))
     assert list(both) == [texts[8], "a", texts[0], "b", texts[300], "c", texts[8], "d"]
 
 
@@ -64,7 +64,7 @@ def test_the_model_is_the_one_that_memory_gives(kind, cache, command, tmp_path, 
 
     first, entries = weights(), sorted(cache.glob("*.bin"))
     assert len(entries) >= 2
-    monkeypatch.setattr(token_cache, "_write_ids", None)  # which would fail if it were called
+    monkeypatch.setattr(corpus, "_write_ids", None)  # which would fail if it were called
     assert weights() == first
     monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 10**9)
     assert weights() == first
@@ -98,7 +98,7 @@ def test_the_cache_is_bounded_and_may_be_missing(cache, monkeypatch):
 
 
 def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
-    blocks, faults = token_cache.blocks, [OSError("No space left on device")]
+    blocks, faults = corpus.blocks, [OSError("No space left on device")]
 
     def failing_once(texts):
         for at, block in enumerate(blocks(texts)):
@@ -106,7 +106,7 @@ def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
                 raise faults.pop()
             yield block
 
-    monkeypatch.setattr(token_cache, "blocks", failing_once)
+    monkeypatch.setattr(corpus, "blocks", failing_once)
     ids = training_ids().tolist()
     assert (faults, list(cache.glob("*.bin"))) == ([], [])
     monkeypatch.setattr(columns, "CHARACTERS_IN_MEMORY", 10**9)
@@ -115,15 +115,15 @@ def test_a_disk_that_fills_up_costs_only_time(cache, monkeypatch):
 
 RUN = """if True:
     import os, sys, time, zlib
-    from lightning_swem.data import corpus, parsing, sources, texts, token_cache
-    texts.CHARACTERS_IN_MEMORY, write = 3000, token_cache._write_ids
+    from lightning_swem.data import corpus, parsing, sources, texts
+    texts.CHARACTERS_IN_MEMORY, write = 3000, corpus._write_ids
     def slowly(file, *arguments):
         offsets = write(file, *arguments)
         file.flush()
         print("tokenized", flush=True)
         time.sleep(float(sys.argv[2]))
         return offsets
-    token_cache._write_ids = slowly
+    corpus._write_ids = slowly
     rows = corpus.Corpus(parsing.read_splits(sources.open_source(sys.argv[1]), parsing.Schema()))
     print(*rows.ids("train").ids)"""
 

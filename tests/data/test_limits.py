@@ -105,5 +105,5 @@ def test_the_limit_of_a_compressed_file(pack, monkeypatch, tmp_path):
     monkeypatch.setattr(limits, "_UNPACKED_BYTES", len(content))
     assert len(rows_of(path)) == 20
     monkeypatch.setattr(limits, "_UNPACKED_BYTES", len(content) - 1)
-    with pytest.raises(InputError, match="unpacks to over"):
+    with pytest.raises(InputError, match="decompresses to over"):
         rows_of(path)

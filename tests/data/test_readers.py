@@ -170,7 +170,7 @@ LEGACY = {
     "cp932": ["荷物が壊れて届きました", "返金をお願いします", "表示ソフトが動きません"],
     "gb18030": ["包裹到的时候已经坏了", "请给我退款", "谢谢你们的快速回复", "一"],
 }  # The bytes of "PÓŁ", "Её" and "一" are valid UTF-8 too; those of "表" and "ソ" end in a backslash.
-ASCII_ROWS = [(f"row {at}", "ab"[at % 2]) for at in range(8000)]
+ASCII_ROWS = [(f"this is the row with the number {at}", "ab"[at % 2]) for at in range(8000)]
 
 
 @pytest.mark.parametrize("before", [0, len(ASCII_ROWS)])
@@ -178,8 +178,8 @@ ASCII_ROWS = [(f"row {at}", "ab"[at % 2]) for at in range(8000)]
 def test_a_legacy_encoding_is_found_and_named_however_late_it_shows(encoding, before, read, caplog):
     rows = [*ASCII_ROWS[:before], *((text, "a") for text in LEGACY[encoding])]
     assert read(separated(rows).encode(encoding)) == rows
-    assert f"Line {before + 2:,} of" in caplog.messages[0]
-    assert f"taken for {encoding};" in caplog.messages[0]
+    (message,) = caplog.messages
+    assert f"is read as {encoding}; if that is wrong, name its encoding with --encoding" in message
 
 
 @pytest.mark.parametrize("encoding", LEGACY)
@@ -203,13 +203,26 @@ def test_utf8_is_never_taken_for_anything_else(text, before, read, caplog):
 
 
 @pytest.mark.parametrize("before", [0, len(ASCII_ROWS)])
-def test_a_line_in_another_encoding_is_named(before, read, caplog):
+def test_a_file_that_mixes_encodings_gets_a_note_that_names_the_flag(before, read, caplog):
     rows = [(text, "a") for text in LEGACY["cp1252"]] + ASCII_ROWS[:before]
     assert read(separated(rows).encode() + "né,b\n".encode("cp1252")) == [*rows, ("n\ufffd", "b")]
-    assert read(separated(rows).encode("cp1252") + "né,b\n".encode()) == [*rows, ("né", "b")]
-    stray, _, other = caplog.messages
-    assert all(message.startswith(f"Line {before + 5:,} of") for message in (stray, other))
-    assert ("not utf-8" in stray, "is UTF-8 among lines in cp1252" in other) == (True, True)
+    assert read(separated(rows).encode("cp1252") + "né,b\n".encode()) == [*rows, ("nÃ©", "b")]
+    stray, legacy = caplog.messages
+    assert stray.startswith(f"Line {before + 5:,} of")
+    assert "not utf-8; --encoding" in stray
+    assert "is read as cp1252; if that is wrong, name its encoding with --encoding" in legacy
+
+
+def test_a_character_may_straddle_any_two_chunks_of_a_file(read, caplog):
+    for padding in range(65_520, 65_528):
+        rows = [("a" * padding + "😀 é", "a"), ("上", "b")]
+        assert read(separated(rows)) == rows
+    assert not caplog.messages
+
+
+def test_late_nulls_make_no_file_binary(read):
+    rows = [*ASCII_ROWS, ("\0" * 9000, "a")]
+    assert read(separated(rows)) == rows
 
 
 def test_the_separator_of_a_table_whose_texts_all_have_a_comma(read):
@@ -219,7 +232,7 @@ def test_the_separator_of_a_table_whose_texts_all_have_a_comma(read):
     assert read(separated(rows, None, quoting=csv.QUOTE_ALL)) == rows
 
 
-def test_packing_is_told_by_the_content_whatever_the_name_says(read):
+def test_compression_is_told_by_the_content_whatever_the_name_says(read):
     assert read(CSV, "a.csv.gz") == read(bz2.compress(CSV), "a.csv.gz") == ROWS
 
 
@@ -338,9 +351,9 @@ def test_a_pipe_and_one_file_of_an_archive(tmp_path):
         ("a.csv", b"subject,body,label\nsome words,more words,a\n", "could be any of 'subject', 'body'"),
         ("a.csv", b"text,text,label\nx,y,a\n", "several columns"),
         ("a.csv", b'text,label\n"x\ny",a\nx,y,b\n', "Line 4 of .* has 3 fields"),
-        ("a.csv.gz", gzip.compress(CSV)[:30], "cannot be unpacked"),
-        ("a.csv.bz2", bz2.compress(CSV)[:-9], "cannot be unpacked"),
-        ("a.jsonl.zst", CLEAN["a.jsonl.zst"][:-9], "cannot be unpacked"),
+        ("a.csv.gz", gzip.compress(CSV)[:30], "cannot be decompressed"),
+        ("a.csv.bz2", bz2.compress(CSV)[:-9], "cannot be decompressed"),
+        ("a.jsonl.zst", CLEAN["a.jsonl.zst"][:-9], "cannot be decompressed"),
         ("a.jsonl", b'{"text": "x", "label": 1}\n{"text": \n', "Line 2 of .* is not a JSON object"),
         ("a.jsonl", b'{"text": "x", "label": [[0, 4, "ORG"]]}\n', "where a label should be"),
         ("a.json", b'[{"text": "x", "label": 1},\n', "not valid JSON"),
@@ -365,7 +378,7 @@ def test_the_limits(read, monkeypatch):
         _ = TextDataModule(["x"] * 200, range(200)).classes
     monkeypatch.setattr(limits, "_UNPACKED_BYTES", 1 << 20)
     for pack in (gzip.compress, bz2.compress, lambda content: zipped({"a.csv": content})):
-        with pytest.raises(InputError, match="unpacks to over"):
+        with pytest.raises(InputError, match="decompresses to over"):
             read(pack(b"text,label\na,b,c\n" + b"x,a\n" * 1_000_000))  # before its first row is parsed
 
 
@@ -381,13 +394,13 @@ def test_zstandard_may_start_with_a_skippable_frame(read):
 def test_a_cut_file_is_named_as_cut(name, size, refusal, model_folder, tmp_path):
     (cut := tmp_path / name).write_bytes(CLEAN[name][:size])
     (whole := tmp_path / "b.csv").write_bytes(CSV)
-    assert f"{name} cannot be unpacked, because it is cut short" in refusal("predict", model_folder, cut)
+    assert f"{name} cannot be decompressed, because it is cut short" in refusal("predict", model_folder, cut)
     for source in (cut, [whole, cut]):
-        with pytest.raises(InputError, match=f"{name} cannot be unpacked, because it is cut short"):
+        with pytest.raises(InputError, match=f"{name} cannot be decompressed, because it is cut short"):
             rows_of(source)
 
 
 def test_a_parquet_file_without_bytes_is_no_empty_shard(refusal, model_folder, tmp_path):
     (tmp_path / "0.parquet").write_bytes(PARQUET)
     (tmp_path / "1.parquet").touch()
-    assert "1.parquet cannot be unpacked, because it is cut short" in refusal("predict", model_folder, tmp_path)
+    assert "1.parquet cannot be decompressed, because it is cut short" in refusal("predict", model_folder, tmp_path)

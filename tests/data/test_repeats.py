@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lightning_swem
 from lightning_swem import InputError, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.data import sampling, texts
-from lightning_swem.data.repeats import first_equals
+from lightning_swem.data.sampling import first_occurrences
 from lightning_swem.data.splits import Split
 from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
@@ -51,7 +51,7 @@ def test_equals_are_those_of_the_tokenizers_library(tokenizing, endings):
         tokenizer = Tokenizer.from_words(["great", "Great", "food", "!", "rude", "the", "好", "x" * 40], tokenizing)
         tokenizer = tokenizer.with_words(["http", ":", "/", "a", ".", "b", "c"])
     ids = [tokenizer.locate(text)[0] for text in rows]
-    assert first_equals(Split("rows", rows, None), tokenizing).tolist() == list(map(ids.index, ids))
+    assert first_occurrences(Split("rows", rows, None), tokenizing).tolist() == list(map(ids.index, ids))
 
 
 def test_every_way_of_splitting_keeps_repeats_together():
@@ -75,7 +75,7 @@ def test_stored_texts_split_as_those_in_memory(monkeypatch):
 
 def test_a_pair_repeats_only_with_both_its_texts():
     rows = Split("rows", ["a", "A", "a", "b", "c"], None, ["b", "b", "c", "a", "c"])
-    assert first_equals(rows, DEFAULT_RULES).tolist() == [0, 0, 2, 0, 4]
+    assert first_occurrences(rows, DEFAULT_RULES).tolist() == [0, 0, 2, 0, 4]
 
 
 def test_groups_that_share_a_row_stay_together():

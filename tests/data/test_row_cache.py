@@ -107,7 +107,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_kept(dirty, cache):
         dirty.write_text(json.dumps({"text": "new", "label": "a"}))
         return {}
 
-    assert row_cache.parsed_once([dirty], [], parse) == {}
+    assert row_cache.parse_cached([dirty], [], parse) == {}
     assert not list(cache.glob("*.bin"))
 
 
@@ -136,8 +136,8 @@ def test_a_damaged_entry_is_made_again(dirty, cache):
 def test_an_entry_builds_nothing_but_rows(dirty, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(row_cache._Pickler, "reducer_override", lambda *_: NotImplemented)
-        row_cache.parsed_once([dirty], [], lambda: {"train": pickle.PickleError()})
-    assert row_cache.parsed_once([dirty], [], dict) == {}
+        row_cache.parse_cached([dirty], [], lambda: {"train": pickle.PickleError()})
+    assert row_cache.parse_cached([dirty], [], dict) == {}
 
 
 def test_it_is_bounded_in_bytes_and_may_be_missing(tmp_path, cache, parsed, monkeypatch):

@@ -106,7 +106,7 @@ def test_statistics_hide_no_row_from_a_query(name, filter_):
 
 
 def test_a_decimal_within_the_text_is_read_as_a_number(filter_, monkeypatch):
-    monkeypatch.setattr("lightning_swem.tools.filtering.judge.limits.TEXT_CHARACTERS", len("great\n1.10"))
+    monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", len("great\n1.10"))
     prices = pyarrow.array([decimal.Decimal("1.10"), decimal.Decimal("11.10")], pyarrow.decimal128(30, 2))
     parquet.write_table(pyarrow.table({"text": ["great"] * 2, "price": prices}), "a.parquet")
     filter_("a.parquet --text text,price")

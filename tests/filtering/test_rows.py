@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from lightning_swem import Predictor, TextDataModule
-from lightning_swem.text.packing import packing_of
+from lightning_swem.text.compressed_files import compression_of
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT, fitted, python, records
 from tests.test_docs import follow
@@ -34,9 +34,9 @@ def predicted(command):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr("lightning_swem.tools.filtering.lines._BLOCK_BYTES", 300)
-    monkeypatch.setattr("lightning_swem.tools.filtering.parquet._BATCH_ROWS", 7)
+    monkeypatch.setattr("lightning_swem.data.readers.columnar.BATCH_ROWS", 7)
     monkeypatch.setattr("lightning_swem.tools.filtering.parquet._GROUP_BYTES", 2000)
-    monkeypatch.setattr("lightning_swem.tools.filtering.judge._MOST_LOGITS", 6)
+    monkeypatch.setattr("lightning_swem.tools.filtering.judge._MAX_LOGITS", 6)
 
 
 @pytest.mark.parametrize("workers", [1, 5])
@@ -52,7 +52,7 @@ def test_shards_keep_their_names_format_and_rows(suffix, workers, filter_, predi
     assert shown("out").keys() == parts.keys()
     for name, part in parts.items():
         assert load(f"out/{name}") == [row for row in predicted[part] if row["score"] >= least]
-        assert packing_of(Path("out", name)) == packing_of(Path("in", name))
+        assert compression_of(Path("out", name)) == compression_of(Path("in", name))
     assert printed.out == "Read 91 rows in 3 shards: kept 85, dropped 6, set aside 0 as bad.\nSaved to out\n"
     assert "Shard 3 of 3" in printed.err
 
@@ -84,7 +84,7 @@ def test_keep_takes_several_labels(flags, filter_):
     assert load("out/a.jsonl") == expected
 
 
-def test_of_labels_that_do_not_exclude_each_other_the_likeliest_counts(filter_):
+def test_of_labels_that_do_not_exclude_each_other_the_most_probable_counts(filter_):
     predictor = Predictor.from_pretrained(model := ROOT / "tests" / "formats" / "v2" / "multi-label" / "model")
     first, second = predictor.labels[:2]
     filter_(f"{save('a.jsonl', ROWS)} --text text --keep {first} --keep {second}", model)
@@ -156,7 +156,7 @@ def test_so_is_a_key_that_only_a_late_row_has(filter_, predicted):
 
 
 def test_bad_rows_are_counted_and_set_aside_as_they_were(filter_, predicted, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 5000)
+    monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", 5000)
     bad = {
         b'{"text": "cut': "is not a JSON object",
         b'{"text": "' + b"long " * 3000 + b'"}': "is longer than 5,000 bytes",
@@ -195,7 +195,7 @@ ODD_ROWS = {
 @pytest.mark.parametrize("flags", ["", "--text id,text"])
 @pytest.mark.parametrize("kind", ODD_ROWS)
 def test_an_odd_first_row_spoils_no_other(kind, flags, filter_, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 220_000)
+    monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", 220_000)
     odd = ODD_ROWS[kind] + b"\n"
     Path("a.jsonl").write_bytes(odd + save("good.jsonl", ROWS[:3]).read_bytes())
     assert "kept 3, dropped 0, set aside 1" in filter_(f"a.jsonl {flags}").out
@@ -218,7 +218,7 @@ def test_nor_among_plain_lines(first, filter_):
 
 @pytest.mark.parametrize("before", [0, 1, 30])
 def test_the_limit_on_a_line_holds_to_the_byte(before, filter_, small_batches, monkeypatch):
-    monkeypatch.setattr("lightning_swem.tools.filtering.lines._LINE_BYTES", 3000)
+    monkeypatch.setattr("lightning_swem.core.limits.TEXT_CHARACTERS", 3000)
     kept = "great\n" * before + "…" * 1000 + "\n"
     Path("a.txt").write_text(kept + "…" * 1000 + "!\n" + kept, encoding="utf-8")
     assert f"Line {before + 2} of a.txt is longer than 3,000 bytes" in filter_("a.txt").err

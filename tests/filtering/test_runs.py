@@ -21,22 +21,22 @@ from lightning_swem.core.files import held
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT
 
-CUT = "cannot be unpacked, because it is cut short"
+CUT = "cannot be decompressed, because it is cut short"
 OTHER_MODEL = ROOT / "tests" / "formats" / "v2" / "swem" / "model"
 # The command, but a worker that has written part of c.jsonl notes its id and crawls on for ever.
 STALLING = """
 import os, pathlib, time
 from lightning_swem.cli.main import main
-from lightning_swem.tools.filtering import lines
+from lightning_swem.tools.filtering.lines import LinesShard
 
-def stalling(path, work, judge, real=lines._filter):
-    real(path, work, judge)
-    while path.name == "c.jsonl":
+def stalling(shard, work, real=LinesShard.filter):
+    real(shard, work)
+    while shard.sample[0]["id"] == 60:
         pathlib.Path(f"stalled-{os.getpid()}").touch()
         time.sleep(0.02)
         work.advance(0.5)
 
-lines._filter = stalling
+LinesShard.filter = stalling
 main("filter M in --output out --workers 2".split())
 """
 
@@ -68,7 +68,7 @@ def stalled_run(**streams):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the workers must be forked")
 @pytest.mark.parametrize("ending", ["killed", "worker killed", "interrupted"])
-def test_a_stopped_run_goes_on_where_it_was(ending, filter_, command):
+def test_a_stopped_run_resumes_where_it_was(ending, filter_, command):
     with stalled_run(stderr=subprocess.PIPE) as (process, worker):
         if ending == "interrupted":
             os.killpg(process.pid, signal.SIGINT)
@@ -77,7 +77,7 @@ def test_a_stopped_run_goes_on_where_it_was(ending, filter_, command):
         said = process.communicate(timeout=60)[1]  # which ends only once no worker holds the pipe
     assert process.returncode == {"killed": -9, "worker killed": 1, "interrupted": 130}[ending]
     assert "Traceback" not in said
-    assert ending == "killed" or said.endswith("The same command goes on from the shards that are done.\n")
+    assert ending == "killed" or said.endswith("The same command resumes after the shards that are done.\n")
     assert shown("out").keys() == (before := times()).keys() == {"a.jsonl", "b.jsonl"}
 
     printed = filter_("in")
@@ -101,7 +101,7 @@ def test_a_terminal_gets_a_bar():
 @pytest.mark.slow
 def test_workers_may_be_spawned_as_on_windows_and_macos(filter_, command, monkeypatch):
     command("filter", "M", "in", "--output", "forked")
-    monkeypatch.setattr("lightning_swem.tools.filtering.workers._START", "spawn")
+    monkeypatch.setattr("lightning_swem.tools.filtering.job._START_METHOD", "spawn")
     filter_("in --workers 1")
     assert shown("out") == shown("forked")
 

@@ -1,1 +1,1 @@
-"""A reader for each format. All give a `Table`, and none retypes a value."""
+"""Holds a reader for each format. Every reader gives a `Table`, and none changes the type of a value."""

@@ -1,132 +1,196 @@
-"""Telling a file's format, by its content first and by its name second."""
+"""Detects the format of a file or a pipe, by its content first and its name second, and calls that format's reader."""
 
 import io
+import select
+import time
 import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
 
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.notices import RowNotices
-from lightning_swem.data.readers import columnar, excel, json_files, lines
-from lightning_swem.data.readers.decoding import text_lines
-from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, Dialect, find_dialect, read_delimited
-from lightning_swem.data.readers.source import Source, suffix_of
-from lightning_swem.data.tables import Reading, Table, simplified, table_from_columns
-from lightning_swem.text.packing import (
-    PACKED_SUFFIXES,
+from lightning_swem.data.readers import json_files, lines, spreadsheets
+from lightning_swem.data.readers.source import Source, detect_encoding, suffix_of
+from lightning_swem.data.readers.spreadsheets import SUFFIX_SEPARATORS, Dialect
+from lightning_swem.data.tables import Reading, Table, normalise_name, table_from_columns
+from lightning_swem.text.compressed_files import (
+    COMPRESSED_SUFFIXES,
     archive_and_member,
-    is_packed,
-    open_unpacked,
-    refuse_cut,
-    unpacked,
+    check_decompressed_size,
+    decompress,
+    is_compressed,
+    truncation_error,
 )
 
-_FEWEST_REGULAR_LINES = 3
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_BINARY_SUFFIXES = {
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".feather"), "arrow"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
-}
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+ARROW_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+_BINARY_SUFFIXES = (*ARROW_SUFFIXES, ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (*SUFFIX_SEPARATORS, *JSON_SUFFIXES, *_BINARY_SUFFIXES)
 _MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"\xd0\xcf\x11\xe0": "excel"}
-_BINARY_READERS = {"parquet": columnar.read_parquet, "arrow": columnar.read_arrow, "excel": excel.read_excel}
-TABLE_SUFFIXES = (*SUFFIX_SEPARATORS, *_JSON_SUFFIXES, *_BINARY_SUFFIXES)
+_MIN_REGULAR_LINES = 3
+_BURST_BYTES = 1 << 22
+_READ_BYTES = 1 << 20
+_BURST_SECONDS = 0.02  # a pipe holds little, so even a busy writer needs a moment to fill it again
 
 
 def is_data_file(path: Path) -> bool:
-    """Whether it is a file, a pipe, or `archive.zip/member`."""
+    """Tells whether the path names a file, a pipe, or `archive.zip/member`."""
     return (path.exists() and not path.is_dir()) or archive_and_member(path)[1] is not None
 
 
 def is_blank(path: Path) -> bool:
-    """Whether it is a file that, unpacked, holds no more than some spaces and line ends."""
+    """Tells whether the path names a file that holds only some white space once it is decompressed."""
     if not path.is_file() or suffix_of(path.name) in _BINARY_SUFFIXES or zipfile.is_zipfile(path):  # as a workbook is
         return False
-    with open_unpacked(path, str(path)) as stream:
-        return not stream.read(1024).strip() and not stream.read(1)
+    return all(map(bytes.isspace, Source(path, Reading()).chunks()))
+
+
+def detect_format(source: Source) -> str | None:
+    """Returns "parquet", "arrow", "excel" or "json" from the file's first chunk, or None for any other text."""
+    if spreadsheets.is_workbook(source):
+        return "excel"
+    start = next(source.chunks(), b"")
+    for magic, file_format in _MAGIC.items():
+        if start.startswith(magic) and b"\0" in start:  # a text may start with the same letters
+            return file_format
+    if source.suffix in ARROW_SUFFIXES:
+        return ARROW_SUFFIXES[source.suffix]
+    if source.suffix == ".spacy":
+        raise InputError(f"{source.name} is spaCy's own format; save each Doc's text and cats as JSON Lines.")
+    is_json = source.suffix in JSON_SUFFIXES or json_files.looks_like_json(next(source.text_chunks()))
+    return "json" if is_json else None
 
 
 def read_file(path: Path, reading: Reading, *, pairs: bool = False) -> Table:
-    """With `pairs`, plain lines hold two texts each."""
+    """Opens a file of any format. With `pairs`, plain lines hold two texts each."""
     if not is_data_file(path):
         raise InputError(f"There is no file or folder at {path}.")
     archive, member = archive_and_member(path)
     if archive.is_file():
-        return _read(Source(archive, reading, member), pairs)
-    with path.open("rb") as pipe:
-        return read_stream(pipe, str(path), reading, pairs=pairs)
+        return _read_source(Source(archive, reading, member), pairs)
+    with path.open("rb") as pipe:  # it is copied, because most formats are read more than once
+        return _read_source(Source.from_chunks(_bursts(pipe), reading, str(path)), pairs)
 
 
-def read_stream(stream: IO[bytes], name: str, reading: Reading, *, pairs: bool = False) -> Table:
-    """Any format. The stream is copied to a temporary file, because most are read more than once."""
-    return _read(Source.copied(stream, reading, name), pairs)
-
-
-def stream_lines(stream: Any, name: str, reading: Reading, *, pairs: bool = False) -> Table:
-    """Plain lines, as they arrive. The table can be read once."""
-    notices, buffered = RowNotices(name), stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-    return _plain(lambda: text_lines(unpacked(buffered, name), reading.encoding, notices), notices, reading, pairs)
-
-
-def _plain(read: lines.Lines, notices: RowNotices, reading: Reading, pairs: bool) -> Table:
-    return lines.pair_table(read, notices, reading) if pairs else lines.plain_table(read, notices)
-
-
-def _read(source: Source, pairs: bool) -> Table:
+def _read_source(source: Source, pairs: bool) -> Table:
     reading = source.reading
     if not source.path.stat().st_size:
-        if source.name.lower().endswith((*PACKED_SUFFIXES, *_BINARY_SUFFIXES)):  # these have bytes even without rows
-            raise refuse_cut(source.name)
+        if source.name.lower().endswith(COMPRESSED_SUFFIXES + _BINARY_SUFFIXES):  # these have bytes even without rows
+            raise truncation_error(source.name)
         if not reading.is_lenient:
             raise InputError(f"{source.name} is empty.")
-        names = dict.fromkeys(map(str, ("text", "text_pair", "label", *reading.expected)), ())
-        return table_from_columns(source.name, names, has_own_names=False)
-    source.check_size()
-    kind = reading.format or _format_of(source)
-    if kind in _BINARY_READERS:
-        if is_packed(source.path) and not excel.is_workbook(source):  # they are read out of order
-            with source.open() as stream:
-                source = Source.copied(stream, reading, source.name)
-        return _BINARY_READERS[kind](source)
-    if kind in ("json", "jsonl"):
+        columns = dict.fromkeys(("text", "text_pair", "label", *reading.expected), ())
+        return table_from_columns(source.name, columns, has_own_names=False)
+    needs_decompressing = is_compressed(source.path) and not spreadsheets.is_workbook(source)
+    if needs_decompressing and not source.archive:  # a zip archive states its sizes
+        check_decompressed_size(source.path, source.name, source.member)
+
+    file_format = reading.format or detect_format(source)
+    if file_format in ("parquet", "arrow", "excel"):
+        if needs_decompressing:  # these formats are read out of order
+            source = Source.from_chunks(source.chunks(), reading, source.name)
+        if file_format == "excel":
+            return spreadsheets.read_excel(source)
+        from lightning_swem.data.readers import columnar
+
+        return columnar.read_parquet(source) if file_format == "parquet" else columnar.read_arrow(source)
+    if file_format in ("json", "jsonl"):
         return json_files.read_json(source)
-    if kind == "fasttext":
-        return lines.fasttext_table(source)
-    if kind != "lines":
-        dialect = find_dialect(source)
-        is_said = kind or reading.separator or reading.header is not None or source.suffix in SUFFIX_SEPARATORS
-        if is_said or _is_table(source, dialect, pairs):
-            return read_delimited(source, dialect)
-    return _plain(source.lines, source.notices, reading, pairs)
+    if file_format == "fasttext" or (file_format is None and lines.has_fasttext_labels(source)):
+        return lines.read_fasttext(source)
+    if file_format != "lines":
+        dialect = spreadsheets.find_dialect(source)
+        has_table_flags = file_format or reading.separator or reading.header is not None
+        if has_table_flags or source.suffix in SUFFIX_SEPARATORS or _is_table(source, dialect, pairs):
+            return spreadsheets.read_delimited(source, dialect)
+    return lines.read_plain(source, pairs)
 
 
 def _is_table(source: Source, dialect: Dialect, pairs: bool) -> bool:
-    """Lines of prose may all have one comma, so where they would do, it takes more to make a table of them."""
-    reading, is_text_file = source.reading, source.suffix == ".txt"
+    """Tells a table from plain lines. Lines of prose may all have one comma, so that alone makes no table."""
+    is_text_file = source.suffix == ".txt"
     if dialect.width <= 1:
-        names = map(simplified, ("text", *reading.expected))
-        return not is_text_file and dialect.header == 0 and simplified(source.sample[0]) in names
-    if reading.needs_columns or dialect.has_names:
+        names = map(normalise_name, ("text", *source.reading.expected))
+        return not is_text_file and dialect.header == 0 and normalise_name(source.sample[0]) in names
+    if source.reading.needs_columns or dialect.header is not None:
         return True
-    is_telling = not pairs if dialect.separator == "\t" else not is_text_file
-    return is_telling and dialect.regularity == 1 and len(source.sample) >= _FEWEST_REGULAR_LINES
+    is_separator_evidence = not pairs if dialect.separator == "\t" else not is_text_file
+    return is_separator_evidence and dialect.regularity == 1 and len(source.sample) >= _MIN_REGULAR_LINES
 
 
-def _format_of(source: Source) -> str | None:
-    """None for separated values or plain lines."""
-    if excel.is_workbook(source):
-        return "excel"
-    with source.open() as stream:
-        start = stream.read(8)
-    if kind := next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None):
-        return kind
-    if _BINARY_SUFFIXES.get(source.suffix) in ("parquet", "arrow"):
-        return _BINARY_SUFFIXES[source.suffix]
-    if source.suffix in _JSON_SUFFIXES or json_files.starts_as_json(source):
-        return "json"
-    if source.suffix == ".spacy":
-        raise InputError(f"{source.name} is spaCy's own format; save each Doc's text and cats as JSON Lines.")
-    has_labels = source.reading.separator is None and lines.has_labels(
-        source.sample, source.suffix in SUFFIX_SEPARATORS
-    )
-    return "fasttext" if has_labels else None
+class Pipe(Source):
+    """A stream that may stay open, whose lines are handed on as soon as they have arrived.
+
+    Until `is_streaming` is set, it gives only its first batch, so that the columns can be found without waiting.
+
+    Attributes:
+        is_streaming: Whether it gives all its lines, which can be done once.
+        is_drained: Whether the row just read is the last that has arrived, so that the next may be long in coming.
+        has_few_rows: Whether it is JSON Lines whose first batch has too few valid rows to show all the columns.
+    """
+
+    is_streaming = False
+    is_drained = False
+    has_few_rows = False
+
+    def __init__(self, stream: io.BufferedReader, reading: Reading, name: str) -> None:
+        super().__init__(Path(name), reading, name=name)
+        bursts = _bursts(decompress(stream, name) if reading.format in ("lines", "jsonl") else stream)
+        self._start = next(bursts, b"")
+        self._chunks = chain([self._start], bursts)
+        self._first_batch: list[str] = []
+        self._batches = super().line_batches()
+
+    def chunks(self) -> Iterator[bytes]:
+        return self._chunks
+
+    def table(self, pairs: bool) -> Table:
+        """Streams plain lines and JSON Lines. Any other format is copied to its end, and then read as a file."""
+        file_format = self.reading.format
+        if file_format in (None, "json") and json_files.starts_with_row(self._start, self.reading):
+            file_format = "jsonl"
+        if file_format not in ("lines", "jsonl"):
+            return _read_source(Source.from_chunks(self._chunks, self.reading, self.name), pairs)
+        if self._start.endswith(b"\n"):  # or else one bad byte of a later request would choose the encoding of the rest
+            self.encoding = self.encoding or detect_encoding(self._start, self.name)
+        if file_format == "lines":
+            return lines.read_plain(self, pairs)
+        while all(map(str.isspace, self._first_batch)) and (batch := next(self._batches, None)):
+            self._first_batch += batch
+        self.has_few_rows = len(list(filter(json_files.parse_record, self._first_batch[:100]))) < 2
+        return json_files.read_json_lines(self)
+
+    def line_batches(self, cut_at: int | None = None) -> Iterator[list[str]]:
+        """Gives the last row of each batch apart from the others, with `is_drained` set."""
+        later_batches: Iterable[list[str]] = self._batches if self.is_streaming else ()
+        for batch in chain([self._first_batch], later_batches):
+            last = len(batch) - 1
+            while last > 0 and self.reading.format != "lines" and batch[last].isspace():  # which is no row in JSON
+                last -= 1
+            self.is_drained = False
+            yield batch[:last]
+            self.is_drained = True
+            yield batch[last:]
+
+
+def _bursts(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Yields what has arrived, once that ends a line and the writer pauses."""
+    burst = bytearray()
+    deadline = 0.0
+    while piece := stream.read1(_READ_BYTES):
+        if not burst:
+            is_one_line = piece.find(b"\n") == len(piece) - 1  # whose writer may be waiting for the answer
+            deadline = time.monotonic() + (0 if is_one_line else _BURST_SECONDS)
+        burst += piece
+        if len(burst) >= _BURST_BYTES or (b"\n" in burst and not _has_more(stream, deadline)):
+            yield bytes(burst)
+            burst.clear()
+    if burst:
+        yield bytes(burst)
+
+
+def _has_more(stream: io.BufferedReader, deadline: float) -> bool:
+    with suppress(OSError):  # Windows can watch only sockets, so there a burst is what one read gives
+        return bool(select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0])
+    return False

@@ -1,124 +1,128 @@
-"""A row on each line: plain texts, pairs with a tab between them, or fastText's `__label__` lines."""
+"""Reads a row from each line: a plain text, a pair with a tab between its texts, or fastText's `__label__` format."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from statistics import fmean
 
 from lightning_swem.core.errors import listing
-from lightning_swem.core.notices import RowNotices
-from lightning_swem.data.readers.delimited import SUFFIX_SEPARATORS, unquoted
 from lightning_swem.data.readers.source import Source
-from lightning_swem.data.tables import Reading, Rows, Table
+from lightning_swem.data.readers.spreadsheets import SUFFIX_SEPARATORS, unquote
+from lightning_swem.data.tables import Record, Rows, Table, table_from_records
 
-_PREFIX = "__label__"
+LABEL_PREFIX = "__label__"
 # A label is a word of its own, but people also put commas between labels.
-_LABEL = re.compile(rf"(?<![^\s,;]){_PREFIX}(\S+?)(?:[,;]+(?={_PREFIX})|[,;]*(?:\s|$))")
-_JOINT = re.compile(rf"[,;|]*{_PREFIX}")  # between labels that no space parts
-_MARK, _MARK_NAMES = re.compile("[,;|]"), {",": "comma", ";": "semicolon", "|": "bar"}
-_LABEL_WORDS = 4  # on average; more are the start of a text
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"\s*')
-_COMMENT = " __comment__"  # Doccano ends a line with these
-
-Lines = Callable[[], Iterable[str]]
+_LABEL = re.compile(rf"(?<![^\s,;]){LABEL_PREFIX}(\S+?)(?:[,;]+(?={LABEL_PREFIX})|[,;]*(?:\s|$))")
+_UNSPACED_PREFIX = re.compile(rf"[,;|]*{LABEL_PREFIX}")  # between labels that no space parts
+_SEPARATOR = re.compile("[,;|]")
+_SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "|": "bar"}
+_MAX_LABEL_WORDS = 4  # on average; more are the start of a text
+_COMMENT = " __comment__"  # Doccano ends a line with comments
 
 
-def plain_table(lines: Lines, notices: RowNotices) -> Table:
-    """A blank line is a row too."""
+def read_plain(source: Source, pairs: bool) -> Table:
+    """Makes a row of each line, even a blank one."""
 
-    def select(columns: list[str]) -> Rows:
-        return ((number, [line.rstrip("\r\n")] * len(columns)) for number, line in enumerate(lines(), 1))
+    def read_texts(columns: list[str]) -> Rows:
+        for number, line in enumerate(source.lines(), 1):
+            yield number, [line.rstrip("\r\n")] * len(columns)
 
-    return Table(notices, ["text"], select, has_own_names=False)
-
-
-def pair_table(lines: Lines, notices: RowNotices, reading: Reading) -> Table:
-    def select(columns: list[str]) -> Rows:
-        for number, line in enumerate(lines(), 1):
+    def read_pairs(columns: list[str]) -> Rows:
+        for number, line in enumerate(source.lines(), 1):
             text, tab, pair = line.rstrip("\r\n").partition("\t")
             if not tab or "\t" in pair:
-                reading.reject(notices, number, "does not hold two texts with one tab between them")
+                source.reading.reject(source.notices, number, "does not hold two texts with one tab between them")
             yield number, [text if column == "text" else pair for column in columns]
 
-    return Table(notices, ["text", "text_pair"], select, has_own_names=False)
+    if pairs:
+        return Table(source.notices, ["text", "text_pair"], read_pairs, has_own_names=False)
+    return Table(source.notices, ["text"], read_texts, has_own_names=False)
 
 
 def split_labels(line: str) -> tuple[list[str], str]:
-    """The labels, wherever they stand, and the rest."""
-    if line.startswith('"') and (quoted := _QUOTED.fullmatch(line)):  # as a CSV writer leaves a lone column
-        line = quoted[1].replace('""', '"')
+    """Returns a line's labels, wherever they stand, and its text."""
+    if line.startswith('"') and unquote(line.rstrip()) != line.rstrip():  # as a CSV writer leaves a lone column
+        line = unquote(line.rstrip())
     line = line.partition(_COMMENT)[0].rstrip("\r\n")
-    if (last := line.rfind(_PREFIX)) < 0:
+    last_prefix = line.rfind(LABEL_PREFIX)
+    if last_prefix < 0:
         return [], line
-    end = match.end() if (match := _LABEL.match(line, last)) else len(line)  # which spares the search a long text
+    last_label = _LABEL.match(line, last_prefix)
+    end = last_label.end() if last_label else len(line)  # which spares the search a long text
     parts = _LABEL.split(line[:end])
     text = "".join(parts[::2]) + line[end:]
     return parts[1::2], text.strip() if parts[0] else text
 
 
-def has_labels(sample: list[str], is_named_table: bool) -> bool:
-    """A table may have a column of such labels, so there only those at a line's start or end tell."""
-    rows = [(line.split(), split_labels(line)[0]) for line in sample if line.strip()]
-    if rows and rows[0][1] and not is_named_table:
-        return sum(bool(labels) for _, labels in rows) > len(rows) / 2
-    ends = ((words[0].lstrip('"'), words[-1]) for words, labels in rows if labels)
-    return sum(any(word.startswith(_PREFIX) for word in words) for words in ends) > len(rows) / 2
+def has_fasttext_labels(source: Source) -> bool:
+    """Tells whether most lines have labels. A table may have a column of them, so there they must start or end it."""
+    lines = [line for line in source.sample if line.strip()]
+    labelled = [line for line in lines if split_labels(line)[0]]
+    if labelled[:1] != lines[:1] or source.suffix in SUFFIX_SEPARATORS:
+        labelled = [line for line in labelled if _starts_or_ends_with_label(line.split())]
+    return source.reading.separator is None and len(labelled) > len(lines) / 2
+
+
+def _starts_or_ends_with_label(words: list[str]) -> bool:
+    return words[0].lstrip('"').startswith(LABEL_PREFIX) or words[-1].startswith(LABEL_PREFIX)
 
 
 def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
-    """As `split_labels`, but a label runs to the end of its cell, spaces and all."""
+    """Works like `split_labels`, except that a label extends to the end of its cell, spaces and all."""
     cells = line.rstrip(f"\r\n{separator}").split(separator)
-    label_cells = "".join(cell for cell in cells if cell.lstrip().startswith(_PREFIX))
-    text = separator.join(cell for cell in cells if not cell.lstrip().startswith(_PREFIX))
-    return [label.strip(" ,;|") for label in label_cells.split(_PREFIX)[1:]], text
+    label_cells = "".join(cell for cell in cells if cell.lstrip().startswith(LABEL_PREFIX))
+    text = separator.join(cell for cell in cells if not cell.lstrip().startswith(LABEL_PREFIX))
+    return [label.strip(" ,;|") for label in label_cells.split(LABEL_PREFIX)[1:]], text
 
 
-def _cell_separator(sample: list[str]) -> tuple[str | None, bool]:
-    """The one that parts most lines' labels from their texts, and whether those labels are short and recur."""
-    labelled = [line for line in sample if _PREFIX in line]
+def _find_cell_separator(sample: list[str]) -> tuple[str | None, bool]:
+    """Returns the character that parts most lines' labels from their texts, and whether those labels look real."""
+    lines = [line for line in sample if LABEL_PREFIX in line]
     for separator in "\t,;|":
-        rows = [labels for labels, text in (_split_cells(line, separator) for line in labelled) if labels and text]
-        if len(rows) > 0.75 * len(labelled):
+        splits = (_split_cells(line, separator) for line in lines)
+        rows = [labels for labels, text in splits if labels and text]
+        if len(rows) > 0.75 * len(lines):
             labels = [label for row in rows for label in row]
-            are_short = fmean(len(label.split()) for label in labels) <= _LABEL_WORDS
+            are_short = fmean(len(label.split()) for label in labels) <= _MAX_LABEL_WORDS
             return separator, are_short and len(set(labels)) <= len(labels) / 2
     return None, False
 
 
-def fasttext_table(source: Source) -> Table:
-    """A label is a string, and several are a list. A blank line is a row only where plain lines would do.
+def read_fasttext(source: Source) -> Table:
+    """Gives one label as a string and several as a list. A blank line is a row only where plain lines would do.
 
     If the user names this format, a label is exactly one word, as it is to fastText.
     """
-    reading, notices = source.reading, source.notices
-    separator, are_cells = _cell_separator(source.sample)
+    notices = source.notices
+    is_detected = source.reading.format is None
+    separator, are_labels_cells = _find_cell_separator(source.sample)
     is_table = separator == "\t" or source.suffix in SUFFIX_SEPARATORS  # prose has commas too
 
-    def parsed(number: int, line: str) -> tuple[list[str], str]:
+    def parse(number: int, line: str) -> tuple[list[str], str]:
         labels, text = split_labels(line)
-        if reading.format is None and line.count(_PREFIX) > len(labels):
-            labels = [part for label in labels for part in _JOINT.split(label) if part]
-        if separator and (are_cells or separator == "\t"):
-            whole, rest = _split_cells(line, separator)
-            if rest and whole and all(whole) and whole != labels:
-                if are_cells and is_table and reading.format is None:
-                    flag = "--format fasttext ends a label at a space"
-                    notices.add_once(number, f"is read with the label {listing(whole)}, up to {separator!r}; {flag}")
-                    return whole, rest if separator == "\t" else unquoted(rest)
-                flag = f"if it is {listing(whole)}, --format tsv or csv reads the file as columns"
-                notices.add_once(number, f"is read with the label {listing(labels)}; {flag}")
-        if labels and (mark := _MARK.search(labels[0])):
-            flags = f"--label-separator {mark[0]!r} cuts it there, and --separator {mark[0]!r} reads columns"
-            notices.add_once(number, f"has a {_MARK_NAMES[mark[0]]} inside the label {listing(labels[:1])}; {flags}")
-        if labels and f"{_PREFIX}{labels[0]}\xa0" in line:
+        if is_detected and line.count(LABEL_PREFIX) > len(labels):
+            labels = [part for label in labels for part in _UNSPACED_PREFIX.split(label) if part]
+        if separator and (are_labels_cells or separator == "\t"):
+            cells, rest = _split_cells(line, separator)
+            if rest and cells and all(cells) and cells != labels:
+                if are_labels_cells and is_table and is_detected:
+                    advice = "--format fasttext ends a label at a space"
+                    notices.add_once(number, f"is read with the label {listing(cells)}, up to {separator!r}; {advice}")
+                    return cells, rest if separator == "\t" else unquote(rest)
+                advice = f"if it is {listing(cells)}, --format tsv or csv reads the file as columns"
+                notices.add_once(number, f"is read with the label {listing(labels)}; {advice}")
+        if labels and (match := _SEPARATOR.search(labels[0])):
+            problem = f"has a {_SEPARATOR_NAMES[match[0]]} inside the label {listing(labels[:1])}"
+            advice = f"--label-separator {match[0]!r} cuts it there, and --separator {match[0]!r} reads columns"
+            notices.add_once(number, f"{problem}; {advice}")
+        if labels and f"{LABEL_PREFIX}{labels[0]}\xa0" in line:
             advice = "a tab after each label keeps it whole"
             notices.add_once(number, f"has its label {listing(labels[:1])} cut at a no-break space; {advice}")
         return labels, text
 
-    def select(columns: list[str]) -> Rows:
+    def records() -> Iterator[tuple[int, Record]]:
         for number, line in enumerate(source.lines(), 1):
-            if not line.isspace() or not reading.needs_columns:
-                labels, text = parsed(number, line)
-                row = {"text": text, "label": labels[0] if len(labels) == 1 else labels or None}
-                yield number, [row[column] for column in columns]
+            if not line.isspace() or not source.reading.needs_columns:
+                labels, text = parse(number, line)
+                yield number, {"text": text, "label": labels[0] if len(labels) == 1 else labels or None}
 
-    return Table(notices, ["label", "text"], select, class_names={"label": []}, has_own_names=False)
+    return table_from_records(notices, ["label", "text"], records, class_column="label")

@@ -1,1 +1,1 @@
-"""Scoring a corpus of shards on every core, and keeping the rows that pass."""
+"""Scores a corpus of shards on every core, and keeps the rows that pass."""

@@ -1,8 +1,9 @@
-"""A Parquet file's footer, which is edited so that a shard keeps its schema.
+"""Edits a Parquet file's footer, so that a filtered shard keeps its schema.
 
 Arrow cannot hold every Parquet type. It wraps an INT96 timestamp around or cuts its nanoseconds, writes either all
 timestamps as INT96 or none, and forgets annotations such as ENUM and VARIANT. So it is told that such columns are plain
-bytes and integers, and the file that it writes gets the input's schema back.
+bytes and integers, and the file that it writes gets the input's schema back. pyarrow can read a footer but not change
+one, so this module has Thrift's compact protocol too, without an IDL: unknown fields are kept.
 """
 
 import base64
@@ -13,154 +14,207 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_swem.tools.filtering import thrift
-from lightning_swem.tools.filtering.thrift import Field, Struct
+import pyarrow
+from pyarrow import parquet
+from pyarrow.pandas_compat import get_logical_type
 
-# Field ids in the format's parquet.thrift.
-_SCHEMA, _ROW_GROUPS = 2, 4  # FileMetaData
-_TYPE, _TYPE_LENGTH, _NAME, _NUM_CHILDREN, _CONVERTED_TYPE, _LOGICAL_TYPE = 1, 2, 4, 5, 6, 10  # SchemaElement
-_COLUMNS, _META_DATA, _PATH_IN_SCHEMA = 1, 3, 3  # RowGroup, ColumnChunk, ColumnMetaData
-_INT96, _FIXED_LEN_BYTE_ARRAY = Field(thrift.I32, 3), Field(thrift.I32, 7)
+from lightning_swem.data.tables import Record
+
+# A Thrift struct has each field's type and value by its id. A list's value is its items' type and the items. Integers
+# stay zigzag-encoded, which doubles one that is not negative.
+Struct = dict[int, tuple[int, Any]]
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+_LONG_LIST = 15  # in place of a length that follows in full
+
+# The ids of fields in the format's parquet.thrift.
+_SCHEMA = 2  # of FileMetaData
+_ROW_GROUPS = 4
+_COLUMNS = 1  # of RowGroup
+_META_DATA = 3  # of ColumnChunk
+_PATH_IN_SCHEMA = 3  # of ColumnMetaData
+_TYPE = 1  # of ColumnMetaData and SchemaElement
+_TYPE_LENGTH = 2
+_NAME = 4
+_NUM_CHILDREN = 5
+_CONVERTED_TYPE = 6
+_LOGICAL_TYPE = 10
+
+_TWELVE_BYTES: Struct = {_TYPE: (_I32, 2 * 7), _TYPE_LENGTH: (_I32, 2 * 12)}  # 7 is FIXED_LEN_BYTE_ARRAY
 _MAGIC = b"PAR1"
-
 _LOSSLESS_TYPES = ("NONE", "STRING", "INT", "DATE", "TIME", "TIMESTAMP")  # Arrow writes their values as it read them
 _SPARK_TYPES = {"int64": "long", "bool": "boolean"}  # where its name is not Arrow's
 # Their readers fall back on the Parquet schema if these copies are absent, and miss columns if they are stale.
 _DROPPED_KEYS = (b"parquet.avro.schema", b"avro.schema", b"iceberg.schema", b"pig.schema")
 
 
-def is_opaque(column: Any) -> bool:
-    """Whether this leaf column is read as its physical type."""
-    return column.physical_type == "INT96" or column.logical_type.type not in _LOSSLESS_TYPES
+def is_opaque(leaf: parquet.ColumnSchema) -> bool:
+    """Tells whether the column must be read as its physical type to be copied exactly."""
+    return leaf.physical_type == "INT96" or leaf.logical_type.type not in _LOSSLESS_TYPES
 
 
-def is_stored_alike(original: Any, written: Any) -> bool:
-    """Whether the pages of the leaf column `written` are valid under the `original`'s schema."""
-    kind = "FIXED_LEN_BYTE_ARRAY" if original.physical_type == "INT96" else original.physical_type
-    levels = (original.max_definition_level, original.max_repetition_level)
-    return written.physical_type == kind and (written.max_definition_level, written.max_repetition_level) == levels
+def is_stored_alike(original: parquet.ColumnSchema, written: parquet.ColumnSchema) -> bool:
+    """Tells whether the pages of the column `written` are valid under the `original`'s schema."""
+    return (
+        written.physical_type == original.physical_type.replace("INT96", "FIXED_LEN_BYTE_ARRAY")
+        and written.max_definition_level == original.max_definition_level
+        and written.max_repetition_level == original.max_repetition_level
+    )
 
 
-def lossless_metadata(path: Path, metadata: Any) -> Any:
-    """The file's `metadata`, changed so that Arrow converts no value."""
-    from pyarrow import parquet
-
-    opaque = [index for index, column in enumerate(metadata.schema) if is_opaque(column)]
-    if not opaque:
+def lossless_metadata(path: Path, metadata: parquet.FileMetaData) -> parquet.FileMetaData:
+    """Returns the file's `metadata`, changed so that Arrow converts no value."""
+    if not any(map(is_opaque, metadata.schema)):
         return metadata
-    with path.open("rb") as file:
-        _seek_footer(file)
-        footer = thrift.read_struct(file)
-    leaves = list(_leaves(footer))
-    for index in opaque:
-        leaf, _ = leaves[index]
-        leaf.pop(_CONVERTED_TYPE, None)
-        leaf.pop(_LOGICAL_TYPE, None)
-        if leaf[_TYPE] == _INT96:  # which is encoded as 12 bytes are
-            leaf[_TYPE] = _FIXED_LEN_BYTE_ARRAY
-            leaf[_TYPE_LENGTH] = Field(thrift.I32, 12)
-    return parquet.read_metadata(io.BytesIO(_MAGIC + _encode(footer)))
+    footer, _ = _read_footer(path)
+    for column, (element, _) in zip(metadata.schema, _leaves(_items(footer, _SCHEMA)), strict=True):
+        if is_opaque(column):
+            element.pop(_CONVERTED_TYPE, None)
+            element.pop(_LOGICAL_TYPE, None)
+        if column.physical_type == "INT96":
+            element |= _TWELVE_BYTES
+    return parquet.read_metadata(io.BytesIO(_MAGIC + _encode_footer(footer)))
 
 
 def restore_schema(output: IO[bytes], source: Path) -> None:
-    """Give a finished file the schema of `source`, followed by the columns that it has added to those."""
-    with source.open("rb") as file:
-        _seek_footer(file)
-        root, *original = _items(thrift.read_struct(file, last=_SCHEMA)[_SCHEMA])
+    """Gives a finished file the schema of `source`, followed by the columns that it has added to those."""
+    root, *original = _items(_read_footer(source, last=_SCHEMA)[0], _SCHEMA)
     output.flush()
-    with Path(output.name).open("rb") as file:
-        start = _seek_footer(file)
-        footer = thrift.read_struct(file)
-
-    schema = _items(footer[_SCHEMA])
-    added = iter(schema[1:])
-    for _ in _subtree(added, root):  # skips the input's columns
-        pass
-    schema[:] = [root | {_NUM_CHILDREN: schema[0][_NUM_CHILDREN]}, *original, *added]
+    footer, start = _read_footer(Path(output.name))
+    schema = _items(footer, _SCHEMA)
+    rest = iter(schema[1:])
+    list(_leaves_below(root, rest))  # skips the input's columns
+    schema[:] = [root | {_NUM_CHILDREN: schema[0][_NUM_CHILDREN]}, *original, *rest]
     output.seek(start)
-    output.write(_encode(footer))
+    output.write(_encode_footer(footer))
     output.truncate()
 
 
-def _seek_footer(file: IO[bytes]) -> int:
-    file.seek(-8, io.SEEK_END)
-    length = int.from_bytes(file.read(4), "little")
-    return file.seek(-8 - length, io.SEEK_END)
+def _read_footer(path: Path, last: int | None = None) -> tuple[Struct, int]:
+    """Returns the footer, up to any field `last`, and its offset."""
+    with path.open("rb") as file:
+        file.seek(-8, io.SEEK_END)
+        start = file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
+        return _read_struct(file, last), start
 
 
-def _encode(footer: Struct) -> bytes:
-    """The end of a file. Each column chunk repeats its column's type and path, so those are set from the schema."""
-    leaves = list(_leaves(footer))
-    for group in _items(footer[_ROW_GROUPS]):
-        for chunk, (leaf, path) in zip(_items(group[_COLUMNS]), leaves, strict=True):
-            column = chunk[_META_DATA].value
-            column[_TYPE] = leaf[_TYPE]
-            column[_PATH_IN_SCHEMA] = Field(thrift.LIST, Field(thrift.BINARY, path))
-    encoded = thrift.encode(thrift.STRUCT, footer)
+def _encode_footer(footer: Struct) -> bytes:
+    """Returns the end of a file. Each column chunk repeats its column's type and path, so the schema sets those."""
+    leaves = list(_leaves(_items(footer, _SCHEMA)))
+    for group in _items(footer, _ROW_GROUPS):
+        for chunk, (element, path) in zip(_items(group, _COLUMNS), leaves, strict=True):
+            chunk[_META_DATA][1].update({_TYPE: element[_TYPE], _PATH_IN_SCHEMA: (_LIST, (_BINARY, path))})
+    encoded = _encode(_STRUCT, footer)
     return encoded + len(encoded).to_bytes(4, "little") + _MAGIC
 
 
-def _items(field: Field) -> list[Struct]:
-    return field.value.value
+def _items(struct: Struct, field: int) -> list[Struct]:
+    return struct[field][1][1]
 
 
-def _leaves(footer: Struct) -> Iterator[tuple[Struct, list[bytes]]]:
-    elements = iter(_items(footer[_SCHEMA]))
-    return _subtree(elements, next(elements))
+def _leaves(schema: list[Struct]) -> Iterator[tuple[Struct, list[bytes]]]:
+    return _leaves_below(schema[0], iter(schema[1:]))
 
 
-def _subtree(elements: Iterator[Struct], group: Struct) -> Iterator[tuple[Struct, list[bytes]]]:
-    """The leaves below `group`, with their paths. A schema is a tree, listed depth first."""
-    for _ in range(_children(group)):
+def _leaves_below(group: Struct, elements: Iterator[Struct]) -> Iterator[tuple[Struct, list[bytes]]]:
+    """Yields the leaves with their paths, and consumes their `elements`. A schema is a tree, listed depth first."""
+    for _ in range(group.get(_NUM_CHILDREN, (_I32, 0))[1] // 2):
         child = next(elements)
-        below = _subtree(elements, child) if _children(child) else [(child, [])]
-        for leaf, path in below:
-            yield leaf, [child[_NAME].value, *path]
+        for leaf, path in list(_leaves_below(child, elements)) or [(child, [])]:
+            yield leaf, [child[_NAME][1], *path]
 
 
-def _children(element: Struct) -> int:
-    return element[_NUM_CHILDREN].value if _NUM_CHILDREN in element else 0
+def _read_struct(stream: IO[bytes], last: int | None = None) -> Struct:
+    struct = {}
+    field = 0
+    while field != last and (header := stream.read(1)[0]):
+        delta, kind = divmod(header, 16)
+        field = field + delta if delta else _read_varint(stream) // 2
+        struct[field] = kind, b"" if kind in (_TRUE, _FALSE) else _read(stream, kind)  # a bool's value is its type
+    return struct
 
 
-def with_columns(metadata: dict[bytes, bytes] | None, fields: list[Any]) -> dict[bytes, bytes]:
-    """Key-value metadata, with these Arrow fields added to the copies of the schema that libraries keep there."""
-    import pyarrow
+def _read(stream: IO[bytes], kind: int) -> object:
+    """Reads one value. Parquet uses no maps or sets."""
+    if kind in (_I16, _I32, _I64):
+        return _read_varint(stream)
+    if kind == _BINARY:
+        return stream.read(_read_varint(stream))
+    if kind == _STRUCT:
+        return _read_struct(stream)
+    if kind == _LIST:
+        length, item_kind = divmod(stream.read(1)[0], 16)
+        if length == _LONG_LIST:
+            length = _read_varint(stream)
+        return item_kind, [_read(stream, item_kind) for _ in range(length)]
+    return stream.read(8 if kind == _DOUBLE else 1)
 
+
+def _read_varint(stream: IO[bytes]) -> int:
+    byte = stream.read(1)[0]
+    return byte if byte < 128 else byte - 128 + (_read_varint(stream) << 7)
+
+
+def _encode(kind: int, value: Any) -> bytes:
+    if kind in (_I16, _I32, _I64):
+        return _varint(value)
+    if kind == _BINARY:
+        return _varint(len(value)) + value
+    if kind == _LIST:
+        item_kind, items = value
+        header = bytes([min(len(items), _LONG_LIST) << 4 | item_kind])
+        if len(items) >= _LONG_LIST:
+            header += _varint(len(items))
+        return header + b"".join(_encode(item_kind, item) for item in items)
+    if kind != _STRUCT:
+        return value
+    parts = []
+    previous = 0
+    for field, (field_kind, content) in sorted(value.items()):
+        delta = field - previous
+        parts.append(bytes([delta << 4 | field_kind]) if delta < 16 else bytes([field_kind]) + _varint(2 * field))
+        parts.append(_encode(field_kind, content))
+        previous = field
+    return b"".join(parts) + b"\0"
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + _varint(number >> 7)
+
+
+def add_to_schema_copies(metadata: dict[bytes, bytes] | None, fields: list[pyarrow.Field]) -> dict[bytes, bytes]:
+    """Returns the key-value metadata, with the fields added to the copies of the schema that libraries keep there."""
     updated = {key: value for key, value in (metadata or {}).items() if key not in _DROPPED_KEYS or not fields}
     if b"ARROW:schema" in updated:
         schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(updated[b"ARROW:schema"])))
-        schema = pyarrow.schema([*schema, *fields], with_columns(schema.metadata, fields))
+        schema = pyarrow.schema([*schema, *fields], add_to_schema_copies(schema.metadata, fields))
         updated[b"ARROW:schema"] = base64.b64encode(schema.serialize())
-    for key in updated.keys() & _JSON_SCHEMAS.keys():
+    for key, add in _JSON_SCHEMAS.items():
         with suppress(ValueError, KeyError, TypeError, AttributeError):  # a form that we do not know stays as it is
-            copy = json.loads(updated[key])
             for field in fields:
-                _JSON_SCHEMAS[key](copy, field)
+                copy = json.loads(updated[key])
+                add(copy, field, str(getattr(field.type, "value_type", field.type)))
                 updated[key] = json.dumps(copy).encode()
     return updated
 
 
-def _add_to_spark(schema: Any, field: Any) -> None:
-    item = str(getattr(field.type, "value_type", field.type))
-    kind: Any = _SPARK_TYPES.get(item, item)
+def _add_to_spark(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
+    kind: object = _SPARK_TYPES.get(scalar_type, scalar_type)
     if field.type.num_fields:
         kind = {"type": "array", "elementType": kind, "containsNull": True}
     schema["fields"].append({"name": field.name, "type": kind, "nullable": True, "metadata": {}})
 
 
-def _add_to_pandas(schema: Any, field: Any) -> None:
-    from pyarrow.pandas_compat import get_logical_type
-
+def _add_to_pandas(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
     kind = get_logical_type(field.type)
     dtype = kind if kind in ("float64", "int64", "bool") else "object"
-    names = {"name": field.name, "field_name": field.name}
-    schema["columns"].append({**names, "pandas_type": kind, "numpy_type": dtype, "metadata": None})
+    column = {"name": field.name, "field_name": field.name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+    schema["columns"].append(column)
     if [level["pandas_type"] for level in schema["column_indexes"]] != ["unicode"]:
         schema["column_indexes"] = []  # or the new name would be parsed as a number or a tuple, as the others are
 
 
-def _add_to_datasets(schema: Any, field: Any) -> None:
-    feature = {"dtype": str(getattr(field.type, "value_type", field.type)), "_type": "Value"}
+def _add_to_datasets(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
+    feature = {"dtype": scalar_type, "_type": "Value"}
     schema["info"]["features"][field.name] = [feature] if field.type.num_fields else feature
 
 

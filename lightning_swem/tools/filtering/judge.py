@@ -1,23 +1,31 @@
-"""What is done with each row, whatever its format: which text is scored, what is added, and whether it is kept."""
+"""Decides for each row, whatever its format, which text is scored, what is added, and whether the row is kept."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import compress, count
-from typing import Any
+from itertools import chain, compress, count
+from typing import TYPE_CHECKING, TypeVar
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.labels import label_index
+from lightning_swem.data.readers.lines import LABEL_PREFIX
+from lightning_swem.data.tables import Cells
 from lightning_swem.inference.predictor import NO_LABELS, Predictor
 from lightning_swem.kernels.runtime import compile_from_now_on
 
-_MOST_LOGITS = 1 << 21  # at a time
-_PREFIX = "__label__"
+if TYPE_CHECKING:
+    from lightning_swem.tools.filtering.output import Draft
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+_MAX_LOGITS = 1 << 21  # at a time
 
 
 @dataclass(frozen=True)
 class Rule:
-    """The options that decide what is written."""
+    """Holds the options that decide what is written."""
 
     keep: tuple[str, ...] = ()
     min_score: float | None = None
@@ -27,139 +35,166 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Names the columns that are read and added."""
+
+    sides: list[list[str]]  # the columns of the text, and those of any pair
+    names: list[str]  # of the columns that are added, one for each of the judge's fields
+
+
+@dataclass(frozen=True)
 class Verdicts:
-    kept: list[int]  # rows, by their places in the batch
-    added: dict[str, list[Any]]  # "label" and "score", for each row that is kept
+    kept: list[int]  # rows, by their indices in the batch
+    added: list[Cells]  # for each of the judge's fields, a value for each row that is kept
     faults: dict[int, str]  # for each row that was not scored, what continues a sentence about it
 
 
 class Judge:
-    """It may be shared between threads.
+    """Scores batches of rows and applies the rule. Threads may share it.
 
     Attributes:
-        fields: What it adds to a row.
+        fields: What it adds to a row: "score", after any "label".
         kept_labels: The indices of the labels whose probability is the score, if any were named.
     """
 
     def __init__(self, predictor: Predictor, rule: Rule) -> None:
         if not predictor.labels:
             raise InputError(NO_LABELS)
-        self.predictor, self.rule, self._task = predictor, rule, predictor.artifact.config.task
+        task = predictor.artifact.config.task
         if rule.text_pair is not None and not predictor.takes_pairs:
             raise InputError("This model classifies single texts, so it takes no --text-pair.")
-        if rule.keep and not self._task.has_classes:
+        if rule.keep and not task.has_classes:
             raise InputError("This model predicts a number, so it takes no --keep; --min-score applies to that number.")
-        if rule.min_score is not None and self._task.has_classes and not 0 <= rule.min_score <= 1:
+        if rule.min_score is not None and task.has_classes and not 0 <= rule.min_score <= 1:
             raise InputError(f"--min-score must be a probability, from 0 to 1, not {rule.min_score:g}.")
-        self.kept_labels = sorted({index for given in rule.keep for index in _indices_of(given, predictor)})
-        self.fields = ("label", "score") if self._task.has_classes and not rule.keep else ("score",)
+        self.predictor = predictor
+        self.rule = rule
+        self.kept_labels = sorted({index for given in rule.keep for index in _label_indices(given, predictor)})
+        self.fields = ("label", "score") if task.has_classes and not rule.keep else ("score",)
+        self._task = task
+        self._adds_lists = "label" in self.fields and not task.is_exclusive
         compile_from_now_on()
-        self._scored(*[["A first text loads the kernels, once for all workers."] * 2] * (1 + predictor.takes_pairs))
+        warm_up = ["A first batch loads the kernels, once for all workers."] * 2
+        self._score(warm_up, warm_up if predictor.takes_pairs else None)
 
-    def __call__(self, sides: list[list[list[Any]]], faults: dict[int, str]) -> Verdicts:
-        """Judge a batch.
+    def __call__(self, sides: list[list[Cells]], faults: dict[int, str]) -> Verdicts:
+        """Judges a batch.
 
         Args:
             sides: For the text and any pair, the cells of each of its columns.
             faults: Those of the rows that could not be read. Their cells are None.
         """
-        texts: list[list[Any]] = [side[0] if len(side) == 1 else list(map(_joined, *side)) for side in sides]
+        texts = [columns[0] if len(columns) == 1 else list(map(_join_cells, *columns)) for columns in sides]
         for side in texts:
             if set(map(type, side)) != {str} or max(map(len, side)) > limits.TEXT_CHARACTERS:
                 faults = {row: fault for row, text in enumerate(side) if (fault := _fault_of(text))} | faults
+        added: list[Cells] = [[] for _ in self.fields]
+
+        def score(rows: list[int]) -> None:
+            """If the rows cannot be scored together, bisection finds those at fault."""
+            try:
+                results = self._score(*([side[row] for row in rows] for side in texts))
+                for column, values in zip(added, results, strict=True):
+                    column.extend(values)
+                return
+            except InputError:  # the model is damaged
+                raise
+            except Exception as error:  # such as a lack of memory, or a text that the model's tokenizer refuses
+                cause = first_line(error)
+            if len(rows) == 1:
+                faults[rows[0]] = f"cannot be scored: {cause}"
+            else:
+                score(rows[: len(rows) // 2])
+                score(rows[len(rows) // 2 :])
+
         rows = [row for row in range(len(texts[0])) if row not in faults]
-        added: dict[str, list[Any]] = {field: [] for field in self.fields}
-        step = max(1, _MOST_LOGITS // len(self.predictor.labels))
+        step = max(1, _MAX_LOGITS // len(self.predictor.labels))
         for start in range(0, len(rows), step):
-            self._score_into(added, faults, texts, rows[start : start + step])
+            score(rows[start : start + step])
         rows = [row for row in rows if row not in faults]
-        if (least := self.rule.min_score) is not None:
-            is_list = "label" in added and not self._task.is_exclusive
-            passes = [(max(score, default=0) if is_list else score) >= least for score in added["score"]]
-            rows, added = list(compress(rows, passes)), {key: list(compress(its, passes)) for key, its in added.items()}
+        if self.rule.min_score is not None:
+            scores = [max(values, default=0) for values in added[-1]] if self._adds_lists else added[-1]
+            passes = [value >= self.rule.min_score for value in scores]
+            rows = list(compress(rows, passes))
+            added = [list(compress(column, passes)) for column in added]
         return Verdicts(rows, added, dict(sorted(faults.items())))
 
-    def _score_into(
-        self, added: dict[str, list[Any]], faults: dict[int, str], texts: list[list[str]], rows: list[int]
-    ) -> None:
-        """If the rows cannot be scored together, bisection finds those at fault."""
-        try:
-            scored = self._scored(*([side[row] for row in rows] for side in texts))
-        except InputError:  # the model is damaged
-            raise
-        except Exception as error:  # such as a lack of memory, or a text that the model's tokenizer refuses
-            cause = first_line(error)
-        else:
-            for field, values in zip(added, scored, strict=True):
-                added[field] += values
-            return
-        if len(rows) == 1:
-            faults[rows[0]] = f"cannot be scored: {cause}"
-        else:
-            self._score_into(added, faults, texts, rows[: len(rows) // 2])
-            self._score_into(added, faults, texts, rows[len(rows) // 2 :])
-
-    def _scored(self, texts: list[str], pairs: list[str] | None = None) -> list[list[Any]]:
-        """The values of each field, as `predict` prints them."""
+    def _score(self, texts: list[str], pairs: list[str] | None = None) -> list[Cells]:
+        """Returns the values of each field, as `predict` prints them."""
         if self.kept_labels:
-            kept = self.predictor.predict_proba(texts, pairs)[:, self.kept_labels].astype(float)
-            scores = kept.sum(1) if self._task.is_exclusive else kept.max(1)
+            probabilities = self.predictor.predict_proba(texts, pairs)[:, self.kept_labels].astype(float)
+            scores = probabilities.sum(1) if self._task.is_exclusive else probabilities.max(1)
             return [scores.round(6).tolist()]
         records = self._task.records(self.predictor.logits(texts, pairs), self.predictor.decisions, None)
         labels = [record["label"] for record in records]
         return [labels, [record["score"] for record in records]] if self._task.has_classes else [labels]
 
-    def example(self) -> dict[str, Any]:
-        """A value of each field, of the type that they all have."""
+    def example(self) -> Cells:
+        """Returns a value of each field, which shows its type."""
         values = {"label": self.predictor.labels[0], "score": 0.5}
-        is_list = "label" in self.fields and not self._task.is_exclusive
-        return {field: [values[field]] if is_list else values[field] for field in self.fields}
+        return [[values[field]] if self._adds_lists else values[field] for field in self.fields]
 
 
-def _indices_of(given: str, predictor: Predictor) -> list[int]:
-    """Of one label, or of several with commas. fastText's users are used to writing its prefix."""
+@dataclass(frozen=True)
+class Work:
+    """Holds what a format needs to filter one shard."""
+
+    judge: Judge
+    layout: Layout
+    draft: "Draft"
+    threads: int
+    advance: Callable[[float], None]  # takes the share of the shard that has been read
+
+    def map(self, function: Callable[[Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
+        """Maps in order, and reads only so far ahead that each thread has a batch."""
+        if self.threads == 1:
+            yield from map(function, batches)
+            return
+        with ThreadPoolExecutor(self.threads) as pool:
+            pending = deque[Future[Result]]()
+            for batch in batches:
+                pending.append(pool.submit(function, batch))
+                if len(pending) > self.threads:
+                    yield pending.popleft().result()
+            yield from map(Future.result, pending)
+
+
+def free_names(wanted: Sequence[str], taken: Iterable[str]) -> list[str]:
+    """Keeps each name or, if it is taken, gives predicted_NAME, predicted_NAME_2 and so on. Spark ignores case."""
+    taken = set(map(str.lower, taken))
+
+    def free_name(name: str) -> str:
+        candidates = chain([name, f"predicted_{name}"], (f"predicted_{name}_{number}" for number in count(2)))
+        return next(candidate for candidate in candidates if candidate.lower() not in taken)
+
+    return list(map(free_name, wanted))
+
+
+def _label_indices(given: str, predictor: Predictor) -> list[int]:
+    """Finds one label, or several with commas between them. fastText's users are used to writing its prefix."""
     known = set(map(str, predictor.labels))
-    names = [given] if known & {given, given.removeprefix(_PREFIX)} else given.split(",")
-    names = [name if name in known else name.removeprefix(_PREFIX) for name in names]
+    names = [given] if known & {given, given.removeprefix(LABEL_PREFIX)} else given.split(",")
+    names = [name if name in known else name.removeprefix(LABEL_PREFIX) for name in names]
     return [label_index(name, predictor.labels, "label to keep") for name in names]
 
 
-def _joined(*cells: Any) -> Any:
-    """As in training. A cell that is no text is given back, for `_fault_of` to name."""
-    present = []
+def _join_cells(*cells: object) -> object:
+    """Joins them as training does. A cell that cannot be text is given back, for `_fault_of` to name."""
+    texts = []
     for cell in cells:
         if isinstance(cell, bytes):
             return cell
         try:
             if cell is not None:
-                present.append(str(cell))
+                texts.append(str(cell))
         except RecursionError:
             return cell
-    return "\n".join(present) if present else None
+    return "\n".join(texts) if texts else None
 
 
-def _fault_of(text: Any) -> str | None:
+def _fault_of(text: object) -> str | None:
     if isinstance(text, str):
         return f"has over {limits.TEXT_CHARACTERS:,} characters" if len(text) > limits.TEXT_CHARACTERS else None
     if isinstance(text, bytes):
         return "is not UTF-8"
     return "has no text" if text is None else f"has a value of type {type(text).__name__} for its text"
-
-
-@dataclass(frozen=True)
-class Layout:
-    sides: list[list[str]]  # for the text and any pair, its columns
-    names: list[str]  # of the columns that are added, one for each of the judge's fields
-
-
-def free_names(wanted: Sequence[str], taken: Iterable[str]) -> list[str]:
-    """Each as it is or, if that is taken, as predicted_NAME, predicted_NAME_2 and so on. Spark ignores their case."""
-    lowered = set(map(str.lower, taken))
-    return [_free_name(name, lowered) for name in wanted]
-
-
-def _free_name(name: str, taken: Container[str]) -> str:
-    if name.lower() not in taken:
-        return name
-    others = (f"predicted_{name}{f'_{number}' * (number > 1)}" for number in count(1))
-    return next(other for other in others if other.lower() not in taken)
