@@ -188,13 +188,13 @@ def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_p
     def batches() -> Iterator[Batch]:
         is_last = (lambda: pipe.is_drained) if pipe else None
         for index, batch in enumerate(make_batches(rows, batch_rows(predictor), is_last)):
-            sides, _, other_cells = zip(*batch, strict=True)
-            textless = {row for row, texts in enumerate(sides) if not texts}
-            texts, *pairs = map(list, zip(*(texts or [""] * len(roles) for texts in sides), strict=True))
+            textless = {row for row, (sides, _, _) in enumerate(batch) if not sides}
+            texts = [sides[0] if sides else "" for sides, _, _ in batch]
+            pairs = [sides[1] if sides else "" for sides, _, _ in batch] if "text_pair" in roles else None
             if index == 0:
                 _check_first_texts(texts, predictor, assumes_lines)
-            ids = [cells[0] for cells in other_cells] if id_columns else None
-            yield Batch(texts, pairs[0] if pairs else None, ids, textless)
+            ids = [cells[0] for _, _, cells in batch] if id_columns else None
+            yield Batch(texts, pairs, ids, textless)
 
     return batches()
 

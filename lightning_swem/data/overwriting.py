@@ -88,7 +88,7 @@ def _overwriting_error(output: object, file: object) -> InputError:
     name = file
     if not isinstance(file, Path):
         name = "the file on standard input" if file is sys.stdin else "the data's file"
-    if output is sys.stdout:
+    if not isinstance(output, Path):
         emptied = "" if os.fstat(sys.stdout.fileno()).st_size else ", and the shell's > has emptied it"
         return InputError(f"Standard output goes to {name}, which is an input{emptied}; choose another file.")
     subject = "The output" if output == file else f"Writing {output}"

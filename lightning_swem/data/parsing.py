@@ -81,7 +81,8 @@ def text_rows(
     """
     names = list(chain(*roles.values()))
     boundary = len(roles["text"])
-    spans = [slice(boundary), slice(boundary, len(names))][: len(roles)]
+    end = len(names)
+    spans = [slice(boundary), slice(boundary, end)][: len(roles)]
     with progress(title) as bar:
         for count, (number, values) in enumerate(table.select([*names, *others]), 1):
             texts: list[str] = []
@@ -92,7 +93,7 @@ def text_rows(
                     texts = []
                     break
                 texts.append(table.text(number, cells))
-            yield texts, number, values[len(names) :]
+            yield texts, number, values[end:]
             if not count % _ROWS_PER_UPDATE:
                 bar.update(_ROWS_PER_UPDATE)
     table.notices.sum_up()
@@ -105,7 +106,7 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
         deciding = [table for name, table in tables.items() if name != "unlabeled" or schema.has_teacher]
         schema = replace(schema, has_pairs=any(table.find_name("text_pair") for table in deciding) or None)
     unlabeled = tables.pop("unlabeled", None)
-    splits = {}
+    splits: dict[str, Split] = {}
     for name in sorted(tables, key=lambda name: name != "train"):
         table = tables[name]
         is_weighted = name == "train" or (name == "validation" and table.find(schema.columns.weight or ""))

@@ -59,7 +59,7 @@ def compress(file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
 def open_decompressed(path: Path, name: str, member: str | None = None) -> Iterator[io.BufferedReader]:
     """Yields the file's content. `member` picks one file of a zip archive that holds several."""
     with path.open("rb", _BUFFER_BYTES) as file:
-        yield decompress(file, name, limits.unpacked_bytes(path.stat().st_size), member)
+        yield decompress(file, name, limits.unpacked_bytes(path.stat().st_size), member)  # type: ignore[arg-type]
 
 
 def check_decompressed_size(path: Path, name: str, member: str | None) -> None:

@@ -29,7 +29,7 @@ _ENCODINGS = """ascii utf-8 utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-b
     cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5 euc_jp koi8-r"""
 _ENCODING_ADVICE = "name its encoding with --encoding (in Python, encoding=)"
 _UNDECODABLE = "\udcff"  # marks bytes that do not fit the encoding; unlike U+FFFD, no valid file holds it
-codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))
 
 
 def line_blocks(chunks: Iterable[AnyStr], newline: AnyStr, max_length: int) -> Iterator[tuple[AnyStr, bool]]:
@@ -44,13 +44,15 @@ def line_blocks(chunks: Iterable[AnyStr], newline: AnyStr, max_length: int) -> I
     for chunk in chunks:
         end = chunk.find(newline)
         if end >= 0 and length + end > max_length:
-            yield join([*pending, chunk[: end + 1]]), False
+            pending.append(chunk[: end + 1])
+            yield join(pending), False
             chunk = chunk[end + 1 :]
             pending = []
             length = 0
         lines, ending, rest = chunk.rpartition(newline)
         if ending:
-            yield join([*pending, lines, ending]), True
+            pending += lines, ending
+            yield join(pending), True
             pending = []
             length = 0
         pending.append(rest)

@@ -84,7 +84,9 @@ class Judge:
             sides: For the text and any pair, the cells of each of its columns.
             faults: Those of the rows that could not be read. Their cells are None.
         """
-        texts = [columns[0] if len(columns) == 1 else list(map(_join_cells, *columns)) for columns in sides]
+        texts: list[Cells] = [
+            columns[0] if len(columns) == 1 else list(map(_join_cells, *columns)) for columns in sides
+        ]
         for side in texts:
             if set(map(type, side)) != {str} or max(map(len, side)) > limits.TEXT_CHARACTERS:
                 faults = {row: fault for row, text in enumerate(side) if (fault := _fault_of(text))} | faults

@@ -21,6 +21,7 @@ from lightning_swem.tools.filtering.output import BAD_ROWS, SCORES
 
 _BLOCK_BYTES = 1 << 20
 _MIN_SAMPLE_LINES = 10  # so that no single row decides how a shard is read
+_DOCUMENT = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{\s*\n)")  # a list of objects, or an indented object
 _BLANK = object()
 _LENIENT_DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)  # int takes only 4,300 digits
 
@@ -51,28 +52,25 @@ class LinesShard:
             if len(lines) >= _MIN_SAMPLE_LINES:
                 break
         self._source = source
-        self._is_json = file_format == "json"
-        values = [value for value in _parse_lines(lines) if value is not _BLANK and self._is_json]
+        values = [value for value in _parse_lines(lines) if value is not _BLANK]
         self.sample = [value for value in values if isinstance(value, dict)]
+        # A damaged or very long first line may have hidden the objects from `detect_format`.
+        are_objects = len(self.sample) >= len(values) / 2 > 0
+        self._is_json = are_objects or file_format == "json"
+        if not self._is_json:
+            self.sample = []
         self.columns = list({key for record in self.sample for key in record})
 
-        is_other_format = file_format not in (None, "json") or source.archive
-        if not is_other_format and len(self.sample) >= len(values) / 2 > 0:
-            return
-        start = next(source.chunks(), b"")
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-            raise InputError(f"{source.name} is in UTF-16 or UTF-32; save it as UTF-8.")
-        if self._is_json:
-            is_other_format = is_other_format or re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{\s*\n)", start)  # a document
-        else:
-            nulls = sorted(line.count(0) for line in lines)
-            is_binary = sum(nulls[:-1] or nulls) > sum(map(len, lines)) / 100  # one damaged line does not make it so
-            is_other_format = is_other_format or is_binary or source.suffix in TABLE_SUFFIXES
-        if is_other_format:
-            advice = "convert it, or use `lightning-swem predict`"
-            raise InputError(f"{source.name} is not JSON Lines, Parquet or plain lines; {advice}.")
-        if len(lines) <= 1 and b"\r" in start.rstrip():
-            raise InputError(f"{source.name} ends its lines with a carriage return alone; save it with line feeds.")
+        is_binary_format = file_format not in (None, "json") or source.archive
+        if is_binary_format or not are_objects:
+            start = next(source.chunks(), b"")
+            if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+                raise InputError(f"{source.name} is in UTF-16 or UTF-32; save it as UTF-8.")
+            if is_binary_format or (_DOCUMENT.match(start) if self._is_json else not _are_plain_lines(source, lines)):
+                advice = "convert it, or use `lightning-swem predict`"
+                raise InputError(f"{source.name} is not JSON Lines, Parquet or plain lines; {advice}.")
+            if len(lines) <= 1 and b"\r" in start.rstrip():
+                raise InputError(f"{source.name} ends its lines with a carriage return alone; save it with line feeds.")
 
     def filter(self, work: Work) -> None:
         path = self._source.path
@@ -113,6 +111,12 @@ class LinesShard:
                 draft.counts.kept += len(result.verdicts.kept)
                 draft.counts.renamed += result.renamed_rows
                 number += len(result.lines)
+
+
+def _are_plain_lines(source: Source, lines: list[bytes]) -> bool:
+    """Rules out tables and binary files. One damaged line does not make a file binary."""
+    nulls = sorted(line.count(0) for line in lines)
+    return source.suffix not in TABLE_SUFFIXES and sum(nulls[:-1] or nulls) <= sum(map(len, lines)) / 100
 
 
 def _split_lines(block: bytes) -> list[bytes]:
