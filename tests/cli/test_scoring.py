@@ -120,7 +120,7 @@ def test_ids_top_labels_and_abstention(command, model_folder, predictor, tmp_pat
         == ["positive", None, "negative"]
     )
     for line, top, row in zip(lines, predictor.top_k(texts, 5), probabilities, strict=True):
-        assert top == sorted(zip(predictor.labels, row.tolist(), strict=True), key=lambda its: -its[1])
+        assert top == sorted(zip(predictor.labels, row.tolist(), strict=True), key=lambda item: -item[1])
         assert line["top"] == [{"label": label, "score": pytest.approx(score, abs=1e-6)} for label, score in top]
 
 
@@ -159,7 +159,7 @@ def test_evaluate_is_scikit_learns_and_an_unseen_label_is_wrong(command, model_f
     assert (result["accuracy"], result["macro_f1"]) == pytest.approx(
         (right.mean(), f1_score(truths, guesses, average="macro"))
     )
-    table = [[its[name] or 0 for its in result["classes"]] for name in ("precision", "recall", "f1", "rows")]
+    table = [[item[name] or 0 for item in result["classes"]] for name in ("precision", "recall", "f1", "rows")]
     np.testing.assert_allclose(table, precision_recall_fscore_support(truths, guesses, labels=names, zero_division=0))
     assert evaluation_report.confusion_matrix(result)[1] == confusion_matrix(truths, guesses, labels=names).tolist()
     bins = pandas.DataFrame({"gap": confidence - right}).groupby(np.minimum(confidence * 15 // 1, 14))
@@ -181,7 +181,7 @@ def test_evaluate_is_scikit_learns_and_an_unseen_label_is_wrong(command, model_f
     assert ["meh", str(truths.count("meh")), "-", "0.0%", "0.0%"] in lines
     worst = result["confusions"][0]
     assert lines[lines.index(["Class", "Taken", "for", "Rows"]) + 1] == [str(value) for value in worst.values()]
-    assert worst["rows"] == max(its["rows"] for its in result["confusions"])
+    assert worst["rows"] == max(item["rows"] for item in result["confusions"])
 
 
 def test_training_counts_an_unseen_test_label_as_evaluate_does(command, tmp_path):
@@ -222,7 +222,7 @@ def test_colour_is_for_a_terminal_which_obeys_only_ours(command, model_folder, p
     assert "for: rude +" in piped
     assert "\x1b" not in piped
     (line,) = records(command("explain", model_folder, text, "--json"))
-    assert [its["word"] for its in line["words"]] == [word for word, _ in predictor.explain(text).words]
+    assert [item["word"] for item in line["words"]] == [word for word, _ in predictor.explain(text).words]
 
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
@@ -245,7 +245,7 @@ def test_no_output_commands_a_terminal(line, command, hostile_model, tmp_path):
     printed = command(name, hostile_model, path, "--id=id", *flags)
     assert "]0;title" in printed.out
     assert all(map(str.isprintable, re.split("\r?\n", printed.out)))
-    assert not printed.out.startswith("{") or [its["id"] for its in records(printed)] == [odd, "\x7f"]
+    assert not printed.out.startswith("{") or [item["id"] for item in records(printed)] == [odd, "\x7f"]
 
 
 def test_nor_does_a_note_or_an_error(command, refusal, model_folder, tmp_path):

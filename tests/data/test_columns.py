@@ -166,7 +166,7 @@ DOCUMENTS = {
     "a list under text": {"intents": [{"intent": label, "text": texts} for label, texts in BY_CLASS.items()]},
     "by class": BY_CLASS,
     "by id": {f"t{row}": record for row, record in enumerate(RECORDS)},
-    "by column and id": {name: {f"t{row}": its[name] for row, its in enumerate(RECORDS)} for name in RECORDS[0]},
+    "by column and id": {name: {f"t{row}": item[name] for row, item in enumerate(RECORDS)} for name in RECORDS[0]},
     "columns, one of objects": {"text": TEXTS, "label": LABELS, "more": [{"a": 1}] * 6},
     "lists for rows": {"version": 1, "data": ROWS},
     "rasa": {"rasa_nlu_data": {"common_examples": RECORDS, "entity_synonyms": []}},

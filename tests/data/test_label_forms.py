@@ -149,7 +149,7 @@ def test_nan_among_names_may_be_a_language(saved, caplog):
 
 
 def test_a_row_for_each_label(caplog):
-    rows = [(text, label) for text, its in zip(WORDS, SETS, strict=True) for label in its]
+    rows = [(text, label) for text, item in zip(WORDS, SETS, strict=True) for label in item]
     assert len(labels(rows)) == 5
     assert "25% of the texts of the data come in several rows" in caplog.text
     assert read(rows, task="multi-label") == list(zip(WORDS, SETS, strict=True))
@@ -162,8 +162,8 @@ def choice(*values, name="topic", **annotation):
 
 def label_studio(*annotations):
     return [
-        {"id": row, "data": {"text": text}, "annotations": its, "predictions": [choice("guess")]}
-        for row, (text, its) in enumerate(zip(WORDS, annotations, strict=True))
+        {"id": row, "data": {"text": text}, "annotations": item, "predictions": [choice("guess")]}
+        for row, (text, item) in enumerate(zip(WORDS, annotations, strict=True))
     ]
 
 
@@ -175,8 +175,8 @@ def flat_label_studio(*topics):
 def argilla(*responses):
     return [
         {"id": str(row), "fields": {"text": text}, "metadata": {}, "suggestions": {"topic": {"value": "guess"}}}
-        | {"responses": {"topic": [{"value": value, "user_id": "u"} for value in its]} if its else {}}
-        for row, (text, its) in enumerate(zip(WORDS, responses, strict=True))
+        | {"responses": {"topic": [{"value": value, "user_id": "u"} for value in item]} if item else {}}
+        for row, (text, item) in enumerate(zip(WORDS, responses, strict=True))
     ]
 
 
@@ -236,14 +236,14 @@ def test_every_row_of_an_export_is_predicted(tool, saved, command, model_folder,
 @pytest.mark.parametrize(
     ("rows", "suffix"),
     [
-        (label_studio(*([choice(*its)] for its in SETS)), "json"),
+        (label_studio(*([choice(*item)] for item in SETS)), "json"),
         (flat_label_studio("billing", "bug", {"choices": ["billing", "bug"]}, "praise"), "json"),
         (flat_label_studio("billing", "bug", '{"choices": ["billing", "bug"]}', "praise"), "csv"),
         (columns(accept=list(map(list, SETS)), answer=["accept"] * 4), "jsonl"),
         (columns(id=range(4), label=list(map("#".join, SETS)), Comments=[""] * 4), "csv"),
-        (argilla(*([list(its)] for its in SETS)), "json"),
+        (argilla(*([list(item)] for item in SETS)), "json"),
         (columns(cats=[dict(zip(NAMES, row, strict=True)) for row in MARKS.astype(float).tolist()]), "jsonl"),
-        (columns(cats=[dict.fromkeys(its, 1.0) for its in SETS]), "parquet"),
+        (columns(cats=[dict.fromkeys(item, 1.0) for item in SETS]), "parquet"),
     ],
 )
 def test_several_labels_from_each_tool(rows, suffix, saved):

@@ -154,6 +154,6 @@ def test_a_class_weight_may_name_a_class_that_a_fold_lacks():
         return SWEMClassifier(epochs=1, refit=False, class_weight=weights).fit(TEXTS[:60], LABELS[:60])
 
     weights = {"positive": 1, "negative": 3}
-    np.testing.assert_array_equal(*(fitted(its).predict_proba(TEXTS) for its in (weights, weights | {"rare": 5})))
+    np.testing.assert_array_equal(*(fitted(item).predict_proba(TEXTS) for item in (weights, weights | {"rare": 5})))
     with pytest.raises(InputError, match="names 'negatve'"):
         fitted({"positive": 1, "negatve": 3})

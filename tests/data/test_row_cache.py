@@ -38,7 +38,7 @@ def dirty(tmp_path):
 def read(source, **options):
     def plain(value):
         if isinstance(value, Split):
-            return {name: plain(its) for name, its in vars(value).items()}
+            return {name: plain(item) for name, item in vars(value).items()}
         return list(value) if isinstance(value, texts.StoredTexts) else value
 
     return {name: plain(split) for name, split in read_source(Settings(**options), source).items()}
@@ -93,7 +93,7 @@ def test_so_are_other_options_a_new_shard_and_other_unlabeled_texts(tmp_path):
     file.write_bytes("text,label,other\ncafé,a|b,1\ntea,b,2\n".encode())
     options = [{}, {"encoding": "cp1251"}, {"label": "other"}, {"label_separator": "|"}, {"weight": "other"}]
     options += [{"header": False, "text": "0", "label": "1"}, {"label": "other", "task": "regression"}]
-    found = [read(file.parent, **its) for its in options]
+    found = [read(file.parent, **item) for item in options]
     file.with_name("train-1.csv").write_text("text,label\nmilk,a\n")
     found.append(read(file.parent))
     for text in ("one", "two"):

@@ -67,9 +67,9 @@ def test_empty_shards_stay_empty(filter_):
 def test_keep_gives_its_labels_probability(label, filter_, predictor):
     filter_(f"{save('a.jsonl', ROWS)} --keep {label} --min-score 0.2")
     scores = predictor.predict_proba(TEXTS)[:, predictor.labels.index("negative")]
-    scored = [row | {"score": pytest.approx(its, abs=1e-6)} for row, its in zip(ROWS, scores, strict=True)]
-    assert load("out/a.jsonl") == [row for row, its in zip(scored, scores, strict=True) if its >= 0.2]
-    assert any(0.2 <= its < 0.5 for its in scores)
+    scored = [row | {"score": pytest.approx(item, abs=1e-6)} for row, item in zip(ROWS, scores, strict=True)]
+    assert load("out/a.jsonl") == [row for row, item in zip(scored, scores, strict=True) if item >= 0.2]
+    assert any(0.2 <= item < 0.5 for item in scores)
 
 
 @pytest.mark.parametrize("flags", ["--keep billing --keep bug", "--keep bug,billing --keep bug"])
@@ -249,16 +249,16 @@ def test_bad_parquet_rows_too(filter_, predicted, small_batches):
 
 def test_no_line_is_lost_whatever_it_holds(filter_, small_batches):
     row = st.dictionaries(st.sampled_from(["text", "score", "x"]), st.text('a é\n}"') | st.none() | st.floats())
-    line = st.binary().filter(lambda its: b"\n" not in its and its.decode(errors="replace").strip("\ufeff").strip())
+    line = st.binary().filter(lambda item: b"\n" not in item and item.decode(errors="replace").strip("\ufeff").strip())
 
     @settings(max_examples=8)
-    @given(st.lists(line | row.map(lambda its: json.dumps(its).encode()), min_size=10))
+    @given(st.lists(line | row.map(lambda item: json.dumps(item).encode()), min_size=10))
     def check(lines):
         shutil.rmtree("out", ignore_errors=True)
         Path("a.jsonl").write_bytes(b"\n".join(lines := [b'{"text": ""}', *lines]))
         filter_("a.jsonl --prefix _ --workers 2")
         files = shown("out")
-        kept = [its.rpartition(b',"_label"')[0] + b"}" for its in files["a.jsonl"].split(b"\n")[:-1]]
+        kept = [item.rpartition(b',"_label"')[0] + b"}" for item in files["a.jsonl"].split(b"\n")[:-1]]
         assert sorted(kept + files.get("_rejected/a.jsonl.rows", b"").split(b"\n")[:-1]) == sorted(lines)
 
     check()
@@ -299,7 +299,7 @@ def test_every_task(kind, suffix, filter_, command):
     results = records(command("predict", model, path := save(f"a.{suffix}", rows), "--text=text"))
     if kind == "regression":
         results = [{"score": result["label"]} for result in results]
-    best = [max(its["score"], default=0) if kind == "multi-label" else its["score"] for its in results]
+    best = [max(item["score"], default=0) if kind == "multi-label" else item["score"] for item in results]
     least = sorted(best)[60]
     filter_(f"{path} --text=text --min-score={least}", model)
     expected = [row | result for row, result, score in zip(rows, results, best, strict=True) if score >= least]
