@@ -1,15 +1,15 @@
-"""A model's `config.json` as a typed value, without `transformers`."""
+"""Reads a model's `config.json` as a typed value, without `transformers`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from lightning_swem.core.labels import Label
 from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.tasks import Task, task_of
 
-_PARSERS: dict[str, Any] = {"int": int, "float": float, "bool": {"True": True, "False": False}.__getitem__}
+_PARSERS: dict[str, Callable] = {"int": int, "float": float, "bool": {"True": True, "False": False}.__getitem__}
 
 
 @dataclass(kw_only=True)
@@ -17,8 +17,8 @@ class Config(ModelConfig):
     """A saved model's config, which does not change."""
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        """A key that an earlier release did not write takes its default. So far, that is the only migration."""
+    def from_dict(cls, saved: Mapping) -> Self:
+        """Take the keys that we read. One that an earlier release did not write gets its default."""
         return cls(**{spec.name: saved[spec.name] for spec in fields(cls) if spec.name in saved})
 
     @property
@@ -27,17 +27,17 @@ class Config(ModelConfig):
 
     @property
     def is_embedder(self) -> bool:
-        """Whether it is an encoder without a head."""
+        """Whether the model is an encoder without a head."""
         return self.architectures == ["SWEMModel"]
 
     @property
     def encoder_prefix(self) -> str:
-        """What the names of the encoder's weights start with."""
+        """The prefix of the encoder's tensor names."""
         return "" if self.is_embedder else "swem."
 
     @cached_property
     def labels(self) -> list[Label]:
-        """As they were given, in the order of the logits."""
+        """The labels with the type that the user gave them, in the order of the logits."""
         if self.is_embedder:
             return []
         id2label = self.id2label or {0: "LABEL_0", 1: "LABEL_1"}  # `transformers` does not write this default
@@ -48,8 +48,8 @@ class Config(ModelConfig):
             return [*names]
 
 
-def labels_to_config(labels: list[Label]) -> dict[str, Any]:
-    """The config's keys for these labels, which are of one type."""
+def labels_to_config(labels: list[Label]) -> dict:
+    """Return the config's keys for these labels, which are of one type."""
     return {
         "id2label": {index: str(label) for index, label in enumerate(labels)},
         "label2id": {str(label): index for index, label in enumerate(labels)},

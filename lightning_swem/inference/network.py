@@ -1,58 +1,66 @@
-"""A saved model's forward pass, on the kernels."""
+"""Runs a saved model's forward pass with the kernels."""
 
 import numpy as np
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import Weights
-from lightning_swem.core.routes import channel_file
-from lightning_swem.inference.channels import ChannelScorer, Speller
+from lightning_swem.inference.channels import SCORERS, Batch, Scorer
 from lightning_swem.inference.encoders import Encoder
-from lightning_swem.kernels.dense import damp
-from lightning_swem.kernels.words import count_known, trust_by_row
+from lightning_swem.kernels.dense import add_channel, damp
+from lightning_swem.kernels.words import count_known
 from lightning_swem.tasks.decisions import per_label
 from lightning_swem.text.ragged import Ragged
 
+_MAX_FLOAT = np.finfo(np.float32).max
+
 
 class Network:
-    """The numbers of `SWEMForSequenceClassification` in eval mode. An embedder has only the `encoder`.
+    """Gives the numbers of `SWEMForSequenceClassification` in eval mode. An embedder has only the `encoder`.
 
     Attributes:
-        scales: What each channel's logits are multiplied by, calibration included.
+        channel_weights: The factor for each channel's logits, calibration included.
+        bias: What is added to their sum (labels,), however little of a text is covered.
+        shrinks: Whether the model has OOV shrinkage.
     """
 
     def __init__(self, config: Config, weights: Weights) -> None:
         self.encoder = Encoder(config, weights.under(config.encoder_prefix))
-        self.channels: dict[str, ChannelScorer] = {}
-        for name in () if config.is_embedder else config.channel_names:
-            if (file := channel_file("lightning_swem.inference.channels", name)) is None:
+        self.channels: dict[str, Scorer] = {}
+        names = config.channel_names
+        for name in () if config.is_embedder else names:
+            if name not in SCORERS:
                 raise ValueError(f"it has the unknown channel {name!r}; upgrade lightning-swem")
-            self.channels[name] = file.Scorer(config, weights.under(f"{name}."), self.encoder)
-        scale, self.damping = float(config.logit_scale), float(config.logit_damping or 0)
-        if not 0 < scale < np.finfo(np.float32).max or not 0 <= self.damping < np.finfo(np.float32).max:
+            self.channels[name] = SCORERS[name](config, weights.under(f"{name}."), self.encoder)
+
+        scale = float(config.logit_scale)
+        self.damping = float(config.logit_damping or 0)
+        if not (0 < scale < _MAX_FLOAT and 0 <= self.damping < _MAX_FLOAT):
             raise ValueError("its logit_scale and any logit_damping must be positive numbers")
-        factors = per_label(config.channel_factors, "channel_weights", len(config.channel_names), 1)
-        self.scales = dict(zip(config.channel_names, factors * np.float32(scale), strict=True))
+        factors = scale * per_label(config.channel_factors, "channel_weights", len(names), 1)
+        self.channel_weights = dict(zip(names, factors.tolist(), strict=True))
         self.bias = per_label(config.logit_bias, "logit_bias", len(config.labels), 0)
-        self.unknown = config.unknown_id if config.doubts else None  # without one, it has no doubt
         if config.doubts:
-            self.bias += np.float32(scale) * per_label(config.tie_breaks, "tie_breaks", len(config.labels), 0)
-        self.sides = 2 if config.pair_features else 1
-        self._spellers = {name: its for name, its in self.channels.items() if isinstance(its, Speller)}
+            self.bias += scale * per_label(config.tie_breaks, "tie_breaks", len(config.labels), 0)
+        self.shrinks = bool(config.doubts) and config.unknown_id is not None
+        self.sides = config.texts_per_row
 
     def logits(self, texts: Ragged) -> np.ndarray:
-        """(rows, labels), where a row is one text or, in a pair model, two."""
-        words, total = self.encoder.words(texts), self.bias
-        known = count_known(words.ids, words.offsets, -1 if self.unknown is None else self.unknown)
+        """Return (rows, labels), where a row is one text or, in a pair model, two."""
+        batch = self._batch(texts)
+        total = np.tile(self.bias, (len(texts) // self.sides, 1))
         for name, channel in self.channels.items():
-            logits, familiar = self._spellers[name].spell(texts) if name in self._spellers else (channel(words), known)
-            trust = 1 if self.unknown is None else trust_by_row(familiar, words.offsets, self.sides)
-            total = total + logits * (self.scales[name] * trust)
-        return self.damped(total)
+            logits, coverage = channel(batch)
+            add_channel(total, logits, self.channel_weights[name], coverage, batch.words.offsets, self.shrinks)
+        return damp(total, self.damping) if self.damping else total
 
     def familiarity(self, texts: Ragged) -> float:
-        """The mean over their words, by their spelling. 0 if no channel reads that."""
-        total = float(self._spellers["lexicon"].spell(texts)[1].sum()) if "lexicon" in self._spellers else 0.0
-        return total / max(len(self.encoder.words(texts).ids), 1)
+        """Return the sparse n-gram channel's mean coverage of the texts' words, or 0 without that channel."""
+        if "lexicon" not in self.channels:
+            return 0.0
+        batch = self._batch(texts)
+        _, coverage = self.channels["lexicon"](batch)
+        return float(coverage.sum()) / max(len(batch.words.ids), 1)
 
-    def damped(self, logits: np.ndarray) -> np.ndarray:
-        return damp(logits, self.damping) if self.damping else logits
+    def _batch(self, texts: Ragged) -> Batch:
+        words = self.encoder.words(texts)
+        return Batch(texts, words, count_known(words.ids, words.offsets, self.encoder.unknown))

@@ -1,53 +1,71 @@
-"""The soft matches of `modeling/alignment.py`."""
+"""Computes the attention of `modeling/alignment.py`, which gives each word its soft match in the other text."""
 
 import numpy as np
 
 from lightning_swem.kernels.dense import linear
-from lightning_swem.kernels.runtime import F32, I32, I64, kernel, twin_of
+from lightning_swem.kernels.runtime import F32, I32, I64, kernel, numpy_version_of
 
 
 @kernel
-def with_matches(table: F32, directions: F32, slots: I32, offsets: I64, sharpness: float) -> np.ndarray:
-    """What the comparing layer sees (words, 3 * width + 1). The `slots` count the rows (any, width) of both tables."""
+def alignment_features(table: F32, directions: F32, slots: I32, offsets: I64, sharpness: np.float32) -> F32:
+    """Return the comparison layer's inputs (words, 3 * width + 1). `slots` index both tables (distinct, width)."""
     width = table.shape[1]
-    features, no_bias = np.empty((offsets[-1], 3 * width + 1), np.float32), np.zeros(offsets[-1], np.float32)
+    features = np.empty((offsets[-1], 3 * width + 1), np.float32)
+    no_bias = np.zeros(offsets[-1], np.float32)
     match = np.empty(width, np.float32)
     for text in range(len(offsets) - 1):
-        own, others = slots[offsets[text] : offsets[text + 1]], slots[offsets[text ^ 1] : offsets[(text ^ 1) + 1]]
-        cosines = linear(_rows(directions, own), _rows(directions, others), no_bias)
-        for word in range(len(own)):
-            best, peak, total = np.float32(-1), np.float32(-np.inf), np.float32(0)
+        partner = text ^ 1
+        words = slots[offsets[text] : offsets[text + 1]]
+        others = slots[offsets[partner] : offsets[partner + 1]]
+        cosines = linear(_gather(directions, words), _gather(directions, others), no_bias)
+        for word in range(len(words)):
+            best = np.float32(-1)
+            peak = np.float32(-np.inf)
             for cosine in cosines[word]:
-                best, peak = max(best, cosine), max(peak, np.float32(sharpness) * cosine)
+                best = max(best, cosine)
+                peak = max(peak, sharpness * cosine)
+
+            total = np.float32(0)
             match[:] = 0
             for other in range(len(others)):
-                share, vector = np.exp(np.float32(sharpness) * cosines[word, other] - peak), table[others[other]]
-                total += share
+                attention = np.exp(sharpness * cosines[word, other] - peak)
+                total += attention
+                vector = table[others[other]]
                 for column in range(width):
-                    match[column] += share * vector[column]
-            row, vector, scale = features[offsets[text] + word], table[own[word]], 1 / max(total, np.float32(1))
+                    match[column] += attention * vector[column]
+
+            row = features[offsets[text] + word]
+            vector = table[words[word]]
+            scale = np.float32(1 / max(total, np.float32(1)))
             for column in range(width):
-                value, matched = vector[column], np.float32(scale) * match[column]
-                row[column], row[width + column], row[2 * width + column] = value, value - matched, value * matched
+                value = vector[column]
+                partner_value = scale * match[column]
+                row[column] = value
+                row[width + column] = value - partner_value
+                row[2 * width + column] = value * partner_value
             row[-1] = 4 * best - 2
     return features
 
 
-@twin_of(with_matches)
-def _with_matches_in_numpy(table: F32, directions: F32, slots: I32, offsets: I64, sharpness: float) -> np.ndarray:
-    texts, rows = np.split(slots[: offsets[-1]], offsets[1:-1]), []
-    for text, own in enumerate(texts):
-        others = texts[text ^ 1] if len(offsets) > 1 else own
-        cosines = np.einsum("wd,od->wo", directions[own], directions[others])
-        shares = np.exp(sharpness * cosines - (sharpness * cosines).max(1, keepdims=True, initial=-np.inf))
-        matches = np.einsum("wo,od->wd", shares / shares.sum(1, keepdims=True), table[others])
+@numpy_version_of(alignment_features)
+def _alignment_features(table: F32, directions: F32, slots: I32, offsets: I64, sharpness: np.float32) -> F32:
+    texts = np.split(slots[: offsets[-1]], offsets[1:-1])
+    rows = []
+    for text, words in enumerate(texts):
+        others = texts[text ^ 1] if len(offsets) > 1 else words  # an empty batch splits into one empty text
+        cosines = np.einsum("wd,od->wo", directions[words], directions[others])
+        scores = sharpness * cosines
+        attention = np.exp(scores - scores.max(1, keepdims=True, initial=-np.inf))
+        matches = np.einsum("wo,od->wd", attention / attention.sum(1, keepdims=True), table[others])
         best = cosines.max(1, keepdims=True, initial=-1)
-        rows.append(np.hstack([table[own], table[own] - matches, table[own] * matches, 4 * best - 2]))
+        vectors = table[words]
+        rows.append(np.hstack([vectors, vectors - matches, vectors * matches, 4 * best - 2]))
     return np.concatenate(rows, dtype=np.float32)
 
 
 @kernel
-def _rows(table: F32, slots: I32) -> np.ndarray:
+def _gather(table: F32, slots: I32) -> F32:
+    """Return `table[slots]`, which Numba is slower to compile and to run."""
     rows = np.empty((len(slots), table.shape[1]), np.float32)
     for at in range(len(slots)):
         for column in range(table.shape[1]):

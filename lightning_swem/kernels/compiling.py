@@ -1,4 +1,4 @@
-"""Turning functions into machine code, and keeping that on disk. Only this and `intrinsics.py` import Numba."""
+"""Compiles kernels, and caches their machine code on disk. Only this and `intrinsics.py` import Numba."""
 
 import glob
 import zlib
@@ -17,25 +17,25 @@ from lightning_swem.kernels import intrinsics
 _REORDERING = {"reassoc", "contract", "nsz"}  # which vectorises sums; NaN and infinity keep their meaning
 
 # Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 class _ForgivingCache(FunctionCache):
-    """Numba's own raises on a cut file or a full disk, on every run. Here they cost only the time to compile."""
+    """A cache in which a truncated file or a full disk costs only the time to compile. Numba's own raises."""
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: object) -> object:
         # Numba's own first imports all that a compiler needs, and SciPy. Machine code needs only the allocator.
         rtsys.initialize(target_context)
-        with self._cleared_on_error():
+        with self._clear_on_error():
             return self._load_overload(sig, target_context)
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with self._cleared_on_error():
+    def save_overload(self, sig: object, data: object) -> None:
+        with self._clear_on_error():
             super().save_overload(sig, data)
 
     @contextmanager
-    def _cleared_on_error(self) -> Iterator[None]:
-        """All of the kernel's files go: a new index could otherwise point to old code for other types."""
+    def _clear_on_error(self) -> Iterator[None]:
+        """Delete all the kernel's files on an error: a new index could otherwise point to code for other types."""
         try:
             yield
         except Exception:  # a damaged pickle can raise almost anything
@@ -44,25 +44,22 @@ class _ForgivingCache(FunctionCache):
                     path.unlink()
 
 
-def kernel(function: Any, fastmath: Any = _REORDERING) -> Any:
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+def compile_function(function: Callable, kind: str) -> Callable:
+    """Return Numba's version of a "kernel", an "exact" kernel, an "inner" function, or an "intrinsic" of `lanes.py`."""
+    if kind == "intrinsic":
+        return getattr(intrinsics, function.__name__)
+    if kind == "inner":
+        return register_jitable(_nrt=False, error_model="numpy", fastmath=_REORDERING)(function)
+    function.__qualname__ += f"_{_SOURCES_CHECKSUM:08x}"
+    options: dict = {"nogil": True, "error_model": "numpy", "fastmath": False if kind == "exact" else _REORDERING}
+    dispatcher = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no writable folder for the cache
-        compiled._cache = _ForgivingCache(function)  # all that `cache=True` does; it takes no class
-    return compiled
+        dispatcher._cache = _ForgivingCache(function)  # all that `cache=True` does; it takes no class
+    return dispatcher
 
 
-def exact_kernel(function: Any) -> Any:
-    return kernel(function, fastmath=False)
-
-
-def inner(function: Any) -> Any:
-    return register_jitable(_nrt=False, error_model="numpy", fastmath=_REORDERING)(function)
-
-
-def operation(function: Any) -> Any:
-    return getattr(intrinsics, function.__name__)
-
-
-def specialised(compiled: Any, example: tuple) -> Callable[..., Any]:
-    return compiled if numba.config.DISABLE_JIT else compiled.compile(tuple(map(numba.typeof, example)))  # type: ignore[attr-defined]
+def specialise(dispatcher: Any, example: tuple) -> Callable:
+    """Return a compiled kernel's entry point for arguments of the `example`'s types."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return dispatcher
+    return dispatcher.compile(tuple(map(numba.typeof, example)))

@@ -1,4 +1,4 @@
-"""Running a kernel's source in plain Python, with the whole numbers that Numba would give.
+"""Runs a kernel's source in plain Python, with the integer arithmetic that Numba would give.
 
 NumPy's scalars keep their width, so a product of two int32 overflows, where Numba widens them first. Here they are
 read as Python's ints, and wrap around only when they are stored or cast. A uint64 stays NumPy's, and wraps as it
@@ -11,84 +11,90 @@ from typing import Any
 import numpy as np
 
 _WIDENED = frozenset((np.int8, np.int16, np.int32, np.int64, np.longlong, np.uint8, np.uint16, np.uint32))
-_steps_left = 300_000  # reads, writes and calls of twins in a process; they take about as long as loading Numba
+_steps_left = 300_000  # reads, writes and NumPy calls in a process; they take about as long as importing Numba
 
 
 class OutOfStepsError(BaseException):
-    """No Exception, so that nothing takes it for a fault of a model's file."""
+    """The budget for interpreting is spent. It is no `Exception`, so that nothing blames a model's file for it."""
 
 
-def _step() -> None:
+def _count_step() -> None:
     global _steps_left
     _steps_left -= 1
     if _steps_left < 0:
         raise OutOfStepsError
 
 
-def _wrapped(number: Any, kind: Any) -> Any:
-    return np.uint64(int(number) % 2**64).astype(kind)
+def _wrap_around(number: int, dtype: np.dtype) -> np.generic:
+    return np.uint64(int(number) % 2**64).astype(dtype)
 
 
 class _Array(np.ndarray):
-    def __getitem__(self, place: Any) -> Any:
-        _step()
-        value = super().__getitem__(place)
+    """An array whose integers are widened when they are read, and wrap around when they are stored."""
+
+    def __getitem__(self, index: Any) -> Any:
+        _count_step()
+        value = super().__getitem__(index)
         return int(value) if type(value) in _WIDENED else value
 
-    def __setitem__(self, place: Any, value: Any) -> None:
-        _step()
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _count_step()
         try:
-            super().__setitem__(place, value)
+            super().__setitem__(index, value)
         except OverflowError:
-            super().__setitem__(place, _wrapped(value, self.dtype))
+            super().__setitem__(index, _wrap_around(value, self.dtype))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator:
         return map(self.__getitem__, range(len(self)))
 
 
-class _Cast:
-    """Stands for a type of whole number, such as `np.int32`."""
+class _IntegerType:
+    """Stands for a type such as `np.int32`, both as a cast and as a dtype."""
 
     def __init__(self, kind: type) -> None:
         self.dtype: np.dtype = np.dtype(kind)
 
-    def __call__(self, number: Any) -> Any:
-        return seen(_wrapped(number, self.dtype))
+    def __call__(self, number: int) -> object:
+        return wrap(_wrap_around(number, self.dtype))
 
 
 class _NumPy:
-    def __getattr__(self, name: str) -> Any:
+    """Stands for the `numpy` module inside a kernel, and wraps what its functions return."""
+
+    def __getattr__(self, name: str) -> object:
         value = getattr(np, name)
         if isinstance(value, type):
-            return _Cast(value) if issubclass(value, np.integer) else value
-        return (lambda *arguments, **named: seen(value(*arguments, **named))) if callable(value) else value
+            return _IntegerType(value) if issubclass(value, np.integer) else value
+        if callable(value):
+            return lambda *arguments, **keywords: wrap(value(*arguments, **keywords))
+        return value
 
 
-def seen(value: Any) -> Any:
-    """As a kernel is to see it."""
+def wrap(value: Any) -> Any:
+    """Convert a value to the form in which an interpreted kernel sees it."""
     if isinstance(value, np.ndarray):
         return value.view(_Array)
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map(seen, value))
+        return getattr(value, "_make", tuple)(map(wrap, value))
     if type(value) is float:
         return np.float64(value)  # Python's own would give way to a float32
-    return _NumPy() if value is np else int(value) if type(value) in _WIDENED else value
+    if value is np:
+        return _NumPy()
+    return int(value) if type(value) in _WIDENED else value
 
 
-def _plain(value: Any) -> Any:
-    return np.asarray(value) if type(value) is _Array else tuple(map(_plain, value)) if type(value) is tuple else value
+def unwrap(value: object) -> object:
+    """Convert an interpreted kernel's arrays, alone or in tuples, back to plain ones."""
+    if type(value) is tuple:
+        return tuple(map(unwrap, value))
+    return np.asarray(value) if type(value) is _Array else value
 
 
-def call(function: Callable[..., Any], arguments: tuple, named: dict[str, Any]) -> Any:
-    """A kernel, from ordinary code."""
-    return _plain(function(*seen(arguments), **{name: seen(value) for name, value in named.items()}))
+def wrap_function(function: Callable) -> Callable:
+    """Make ordinary NumPy code callable from an interpreted kernel."""
 
+    def call(*arguments: object) -> object:
+        _count_step()
+        return wrap(function(*map(unwrap, arguments)))
 
-def on_plain_arrays(twin: Callable[..., Any]) -> Callable[..., Any]:
-    """Ordinary code, for a kernel to call."""
-
-    def called(*arguments: Any, **named: Any) -> Any:
-        _step()
-        return seen(twin(*_plain(arguments), **{name: _plain(value) for name, value in named.items()}))
-
-    return called
+    return call

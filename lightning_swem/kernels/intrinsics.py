@@ -1,18 +1,24 @@
-"""The operations of `lanes.py` as LLVM's instructions, which fit any CPU."""
+"""Implements the operations of `lanes.py` as LLVM instructions, which fit any CPU."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, NamedTuple
 
-from llvmlite import ir
+from llvmlite.ir import Constant, FunctionType, IntType, IRBuilder, Value, VectorType, VoidType
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from lightning_swem.kernels.widths import LANES
+from lightning_swem.kernels.lanes import LANES
+
+_INT32 = IntType(32)
+_INT64 = IntType(64)
 
 
 class _Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    """Numba's type for a SIMD vector of `LANES` numbers."""
+
+    def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
         super().__init__(name=f"lanes({dtype})")
 
@@ -20,153 +26,156 @@ class _Lanes(types.Type):
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+        super().__init__(manager, kind, VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
 
 
-def _operation(typed: Callable[..., Any]) -> Any:
-    """`typed` gives the signature and the code for its arguments' types; callers leave out `typing`."""
-    return intrinsic(typed)
+class _Call(NamedTuple):
+    """One call of an operation, while Numba generates its code."""
+
+    context: Any  # Numba's target context
+    builder: IRBuilder
+    kinds: tuple  # the arguments' Numba types
+    values: tuple  # and their LLVM values
+
+    def cast(self, argument: int, kind: types.Type) -> Value:
+        return self.context.cast(self.builder, self.values[argument], self.kinds[argument], kind)
+
+    def address(self, count: int = LANES) -> Value:
+        """Point to `count` numbers of the array that is the first argument, at the indices that follow it."""
+        context, builder, (kind, *_), values = self
+        assert kind.layout == "C"
+        array = context.make_array(kind)(context, builder, values[0])
+        indices = [self.cast(axis + 1, types.intp) for axis in range(kind.ndim)]
+        first = cgutils.get_item_pointer(context, builder, kind, array, indices, boundscheck=context.enable_boundscheck)
+        if context.enable_boundscheck:
+            indices[-1] = builder.add(indices[-1], indices[-1].type(count - 1))
+            cgutils.get_item_pointer(context, builder, kind, array, indices, boundscheck=True)
+        return builder.bitcast(first, VectorType(context.get_value_type(kind.dtype), count).as_pointer())
+
+    def broadcast(self, argument: int, kind: types.Type = types.uint16) -> Value:
+        """Cast an argument, and put it in every lane."""
+        value = self.cast(argument, kind)
+        blank = Constant(VectorType(value.type, LANES), None)
+        first = self.builder.insert_element(blank, value, _INT32(0))
+        return self.builder.shuffle_vector(first, blank, Constant(VectorType(_INT32, LANES), None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: int = LANES) -> Any:
-    """Of so many numbers from a place on, where the array and its indices are the first arguments."""
-    kind, array = signature.args[0], context.make_array(signature.args[0])(context, builder, arguments[0])
-    place = [context.cast(builder, arguments[at], signature.args[at], types.intp) for at in range(1, kind.ndim + 1)]
-    first = cgutils.get_item_pointer(context, builder, kind, array, place, boundscheck=context.enable_boundscheck)
-    if context.enable_boundscheck:
-        last = [*place[:-1], builder.add(place[-1], place[-1].type(count - 1))]
-        cgutils.get_item_pointer(context, builder, kind, array, last, boundscheck=True)
-    return builder.bitcast(first, ir.VectorType(context.get_value_type(kind.dtype), count).as_pointer())
+def _returns(result: types.Type | Callable) -> Callable:
+    """Make an intrinsic of a function that emits code from a `_Call` and its arguments' LLVM values.
+
+    `result` is the type that the operation returns, or a function that gives it from the arguments' types.
+    """
+
+    def register(emit: Callable) -> Callable:
+        @wraps(emit)
+        def define(typing_context: object, *kinds: types.Type) -> tuple:
+            def generate(context: object, builder: IRBuilder, signature: object, values: tuple) -> Value:
+                return emit(_Call(context, builder, kinds, values), *values)
+
+            result_type = result if isinstance(result, types.Type) else result(*kinds)
+            return result_type(*kinds), generate
+
+        return intrinsic(define)
+
+    return register
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(value.type, LANES), None)
-    first = builder.insert_element(blank, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+_returns_like_first = _returns(lambda first, *_: first)
 
 
-def _as_cells(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """Each argument but the first, as uint16 in every lane."""
-    numbers = zip(arguments[1:], signature.args[1:], strict=True)
-    return [_spread(builder, context.cast(builder, *number, types.uint16)) for number in numbers]
+@_returns(lambda array, *_: _Lanes(array.dtype))
+def load(call: _Call, array: Value, row: Value, column: Value) -> Value:
+    return call.builder.load(call.address(), align=4)
 
 
-@_operation
-def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
-
-    return (_Lanes(array.dtype)(array, row, column), generate) if array.layout == "C" else None
+@_returns(types.void)
+def store(call: _Call, array: Value, row: Value, column: Value, lanes: Value) -> None:
+    call.builder.store(lanes, call.address(), align=4)
 
 
-@_operation
-def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
-
-    return (types.void(array, row, column, lanes), generate) if array.layout == "C" else None
+@_returns(_Lanes)
+def broadcast(call: _Call, value: Value) -> Value:
+    return call.broadcast(0, call.kinds[0])
 
 
-@_operation
-def filled(typing: Any, value: Any) -> Any:
-    return _Lanes(value)(value), lambda context, builder, _, arguments: _spread(builder, arguments[0])
+@_returns_like_first
+def add(call: _Call, left: Value, right: Value) -> Value:
+    return call.builder.fadd(left, right)
 
 
-@_operation
-def plus(typing: Any, one: Any, other: Any) -> Any:
-    return one(one, other), lambda context, builder, _, arguments: builder.fadd(*arguments)
+@_returns_like_first
+def multiply(call: _Call, left: Value, right: Value) -> Value:
+    return call.builder.fmul(left, right)
 
 
-@_operation
-def times(typing: Any, one: Any, other: Any) -> Any:
-    return one(one, other), lambda context, builder, _, arguments: builder.fmul(*arguments)
+@_returns(lambda *kinds: kinds[-1])
+def where_greater(call: _Call, left: Value, right: Value, then: Value, otherwise: Value) -> Value:
+    return call.builder.select(call.builder.fcmp_ordered(">", left, right), then, otherwise)
 
 
-@_operation
-def if_greater(typing: Any, one: Any, other: Any, then: Any, otherwise: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
-
-    return then(one, other, then, otherwise), generate
-
-
-@_operation
-def prefetch(typing: Any, array: Any, place: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data, whole = context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(32)
-        address = builder.gep(data, [context.cast(builder, arguments[1], place, types.intp)])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
-        for_reading_soon = [builder.bitcast(address, cgutils.voidptr_t), whole(0), whole(3), whole(1)]
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), for_reading_soon)
-
-    return types.void(array, place), generate
+@_returns(types.void)
+def prefetch(call: _Call, array: Value, index: Value) -> None:
+    context, builder, kinds, _ = call
+    data = context.make_array(kinds[0])(context, builder, array).data
+    address = builder.bitcast(builder.gep(data, [call.cast(1, types.intp)]), cgutils.voidptr_t)
+    signature = FunctionType(VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # for reading, into every level, as data
 
 
-@_operation
-def count_ones(typing: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, _, arguments: builder.ctpop(arguments[0])
+@_returns(types.int64)
+def count_ones(call: _Call, bits: Value) -> Value:
+    return call.builder.ctpop(call.cast(0, types.uint64))
 
 
-@_operation
-def load_cells(typing: Any, array: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        numbers = builder.load(_address(context, builder, signature, arguments), align=1)
-        return builder.zext(numbers, context.get_value_type(signature.return_type))
-
-    return (_Lanes(types.uint16)(array, at), generate) if array.layout == "C" else None
+@_returns(types.int64)
+def lowest_bit(call: _Call, bits: Value) -> Value:
+    return call.builder.cttz(call.cast(0, types.int64), cgutils.true_bit)
 
 
-@_operation
-def store_cells(typing: Any, array: Any, at: Any, cells: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=2)
-
-    return (types.void(array, at, cells), generate) if array.layout == "C" else None
+@_returns(_Lanes(types.uint16))
+def load_cells(call: _Call, array: Value, at: Value) -> Value:
+    return call.builder.zext(call.builder.load(call.address(), align=1), VectorType(IntType(16), LANES))
 
 
-@_operation
-def raised(typing: Any, cells: Any, first: Any, last: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        own, (low, high, more) = arguments[0], _as_cells(context, builder, signature, arguments)
-        is_within = builder.icmp_unsigned("<=", builder.sub(own, low), builder.sub(high, low))
-        return builder.select(is_within, builder.add(own, more), own)
-
-    return cells(cells, first, last, amount), generate
+@_returns(types.void)
+def store_cells(call: _Call, array: Value, at: Value, cells: Value) -> None:
+    call.builder.store(cells, call.address(), align=2)
 
 
-@_operation
-def at_least(typing: Any, cells: Any, least: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        truths = builder.icmp_unsigned(">=", arguments[0], *_as_cells(context, builder, signature, arguments))
-        return builder.zext(builder.bitcast(truths, ir.IntType(LANES)), ir.IntType(64))
-
-    return types.int64(cells, least), generate
-
-
-@_operation
-def eight_bytes(typing: Any, array: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        numbers = builder.load(_address(context, builder, signature, arguments, 8), align=1)
-        return builder.bitcast(builder.trunc(numbers, ir.VectorType(ir.IntType(8), 8)), ir.IntType(64))
-
-    return (types.int64(array, at), generate) if array.layout == "C" else None
+@_returns_like_first
+def add_in_range(call: _Call, cells: Value, first: Value, last: Value, amount: Value) -> Value:
+    builder = call.builder
+    first, last, amount = map(call.broadcast, (1, 2, 3))
+    is_within = builder.icmp_unsigned("<=", builder.sub(cells, first), builder.sub(last, first))
+    return builder.select(is_within, builder.add(cells, amount), cells)
 
 
-@_operation
-def lowest_bit(typing: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, arguments: builder.cttz(*arguments, cgutils.true_bit)
+@_returns(types.int64)
+def at_least(call: _Call, cells: Value, least: Value) -> Value:
+    mask = call.builder.icmp_unsigned(">=", cells, call.broadcast(1))
+    return call.builder.zext(call.builder.bitcast(mask, IntType(LANES)), _INT64)
 
 
-@_operation
-def borrowed(typing: Any, value: Any) -> Any:
-    def without_owners(context: Any, builder: Any, kind: Any, own: Any) -> Any:
+@_returns(types.int64)
+def eight_bytes(call: _Call, array: Value, at: Value) -> Value:
+    numbers = call.builder.load(call.address(8), align=1)
+    return call.builder.bitcast(call.builder.trunc(numbers, VectorType(IntType(8), 8)), _INT64)
+
+
+@_returns_like_first
+def borrow(call: _Call, value: Value) -> Value:
+    context, builder, kinds, _ = call
+
+    def drop_owners(kind: Any, value: Value) -> Value:
         if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, own)
+            array = context.make_array(kind)(context, builder, value)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        parts: Any = kind if isinstance(kind, types.BaseTuple) else ()
-        for at, part in enumerate(parts):
-            own = builder.insert_value(own, without_owners(context, builder, part, builder.extract_value(own, at)), at)
-        return own
+        if isinstance(kind, types.BaseTuple):
+            for index, item_kind in enumerate(kind.types):
+                item = drop_owners(item_kind, builder.extract_value(value, index))
+                value = builder.insert_value(value, item, index)
+        return value
 
-    return value(value), lambda context, builder, _, arguments: without_owners(context, builder, value, arguments[0])
+    return drop_owners(kinds[0], value)

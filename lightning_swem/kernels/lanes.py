@@ -1,102 +1,107 @@
-"""What Numba lacks: vectors that stay in registers across a loop, prefetching, and bit counts.
+"""Declares the operations that Numba lacks: SIMD vectors ("lanes") that stay in registers, prefetching and bit counts.
 
-These definitions serve a `small_job`. A compiled kernel gets those of the same names in `intrinsics.py`.
+These NumPy definitions serve interpreted kernels. Compiled ones get those of the same names in `intrinsics.py`.
 Arrays must be C-contiguous.
 """
 
-from typing import Any, cast
+from typing import SupportsInt, cast
 
 import numpy as np
 
-from lightning_swem.kernels.runtime import Function, Kernel, twin_of
-from lightning_swem.kernels.widths import LANES
+from lightning_swem.kernels.runtime import Function, Item, Kernel
+
+LANES = 32  # numbers in a vector
 
 
-def _operation(function: Function) -> Function:
-    twin_of(operation := Kernel(function, "operation"))(function)
+def _intrinsic(function: Function) -> Function:
+    operation = Kernel(function, "intrinsic")
+    operation.numpy_version = function
     return cast(Function, operation)
 
 
-@_operation
-def load(array: np.ndarray, row: Any, column: Any) -> Any:
+@_intrinsic
+def load(array: np.ndarray, row: int, column: int) -> np.ndarray:
     return array[row, column:][:LANES].copy()
 
 
-@_operation
-def store(array: np.ndarray, row: Any, column: Any, lanes: Any) -> None:
+@_intrinsic
+def store(array: np.ndarray, row: int, column: int, lanes: np.ndarray) -> None:
     array[row, column:][:LANES] = lanes
 
 
-@_operation
-def filled(value: Any) -> Any:
-    """This float32 or int32 in every lane."""
+@_intrinsic
+def broadcast(value: np.generic) -> np.ndarray:
+    """Put a float32 or an int32 in every lane."""
     return np.full(LANES, value)
 
 
-@_operation
-def plus(one: Any, other: Any) -> Any:
-    return one + other
+@_intrinsic
+def add(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return left + right
 
 
-@_operation
-def times(one: Any, other: Any) -> Any:
-    return one * other
+@_intrinsic
+def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return left * right
 
 
-@_operation
-def if_greater(one: Any, other: Any, then: Any, otherwise: Any) -> Any:
-    return np.where(one > other, then, otherwise)
+@_intrinsic
+def where_greater(left: np.ndarray, right: np.ndarray, then: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    return np.where(left > right, then, otherwise)
 
 
-@_operation
-def prefetch(array: np.ndarray, place: Any) -> Any:
-    """Start `array.flat[place]` on its way to the cache. It reads nothing, so any place is safe."""
+@_intrinsic
+def prefetch(array: np.ndarray, index: SupportsInt) -> None:
+    """Start `array.flat[index]` on its way to the cache. Nothing is read, so any index is safe."""
 
 
-@_operation
-def count_ones(bits: Any) -> int:
+@_intrinsic
+def count_ones(bits: SupportsInt) -> int:
     return int(bits).bit_count()
 
 
-@_operation
+@_intrinsic
 def lowest_bit(bits: int) -> int:
-    """The place of the lowest that is set. One must be."""
+    """Return the position of the lowest bit that is set. There must be one."""
     return (bits & -bits).bit_length() - 1
 
 
-@_operation
-def load_cells(array: np.ndarray, at: Any) -> Any:
-    """Lanes of uint16, from a flat array of those or of uint8."""
+@_intrinsic
+def load_cells(array: np.ndarray, at: int) -> np.ndarray:
+    """Load lanes of uint16 ("cells") from a flat array of uint16 or uint8."""
     return array[at:][:LANES].astype(np.uint16)
 
 
-@_operation
-def store_cells(array: np.ndarray, at: Any, cells: Any) -> None:
+@_intrinsic
+def store_cells(array: np.ndarray, at: int, cells: np.ndarray) -> None:
     array[at:][:LANES] = cells
 
 
-@_operation
-def raised(cells: Any, first: int, last: int, amount: int) -> Any:
-    """With `amount` added to those from `first` to `last`."""
+@_intrinsic
+def add_in_range(cells: np.ndarray, first: int, last: int, amount: int) -> np.ndarray:
+    """Add `amount` to the cells whose value lies from `first` to `last`."""
     return np.where((cells >= first) & (cells <= last), cells + amount, cells)
 
 
-@_operation
-def at_least(cells: Any, least: int) -> int:
-    """A bit for each lane."""
+raised = add_in_range  # SHIM
+
+
+@_intrinsic
+def at_least(cells: np.ndarray, least: int) -> int:
+    """Return a bit mask of the cells whose value is at least `least`."""
     return int.from_bytes(np.packbits(cells >= least, bitorder="little").tobytes(), "little")
 
 
-@_operation
-def eight_bytes(array: np.ndarray, at: Any) -> int:
-    """The lowest bytes of eight numbers, as one int64."""
+@_intrinsic
+def eight_bytes(array: np.ndarray, at: int) -> int:
+    """Pack the lowest bytes of eight numbers into one int64."""
     return int(array[at:][:8].astype(np.uint8).view("<i8")[0])
 
 
-@_operation
-def borrowed(value: Any) -> Any:
-    """An array, or a tuple with arrays, whose references are no longer counted. For a short text, that costs the most.
+@_intrinsic
+def borrow(value: Item) -> Item:
+    """Stop counting references to an array, or to those in a tuple. For a short text, that counting costs the most.
 
-    Python must hold them while the kernel runs, and the kernel must not return them.
+    Python must hold the arrays while the kernel runs, and the kernel must not return them.
     """
     return value

@@ -1,7 +1,7 @@
-"""How kernels are run, and spread over threads.
+"""Declares kernels, decides whether they are compiled or interpreted, and spreads them over threads.
 
-Loading Numba takes longer than a few short texts do in plain Python, and compiling takes seconds. So Numba is imported
-when a kernel is first called outside a `small_job`. `compiling.py` and `interpreting.py` hold the two ways to run one.
+Importing Numba takes longer than scoring a few short texts in plain Python, and compiling takes seconds. So a process's
+first `small_job`s are interpreted (`interpreting.py`), and any other call of a kernel compiles it (`compiling.py`).
 """
 
 import os
@@ -11,114 +11,130 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property, update_wrapper
 from types import FunctionType
-from typing import Any, Protocol, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightning_swem.kernels import interpreting
 
-# The arrays that kernels take. With any other type of number, Numba would compile a kernel anew.
+# The arrays that kernels take. With any other dtype, Numba would compile a kernel anew.
 F32 = NDArray[np.float32]
 I32 = NDArray[np.int32]
 I64 = NDArray[np.int64]
 U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SMALL_JOB = 10_000  # characters, or other items
+_SMALL_JOB_SIZE = 10_000  # characters, or other items
 _in_small_job = ContextVar("in_small_job", default=False)
 _small_jobs_left = 10  # a program that keeps asking is better off compiled, and should meet that pause early
 
 
 class Kernel:
-    """A function that Numba compiles and that Python can run as well. `kind` names its compiler in `compiling.py`."""
+    """A function that Numba can compile and Python can interpret. `compile_function` explains the `kind`s."""
 
-    def __init__(self, function: Any, kind: str) -> None:
+    numpy_version: Callable | None = None
+
+    def __init__(self, function: Callable, kind: str) -> None:
         update_wrapper(self, function)
-        self.function, self._kind, self.twin = function, kind, None
+        self._function = function
+        self._kind = kind
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, *arguments: object) -> object:
         if _in_small_job.get():
-            return interpreting.call(self.interpreted, arguments, named)
-        return self.compiled(*arguments, **named)
+            return interpreting.unwrap(self.interpreted(*interpreting.wrap(arguments)))
+        return self.compiled(*arguments)
 
     @cached_property
-    def compiled(self) -> Any:
-        from lightning_swem.kernels import compiling
+    def compiled(self) -> Callable:
+        from lightning_swem.kernels.compiling import compile_function
 
         compile_from_now_on()
-        return getattr(compiling, self._kind)(self._bound("compiled", lambda value: value))
+        return compile_function(self._bind("compiled", lambda value: value), self._kind)
 
     @cached_property
-    def interpreted(self) -> Callable[..., Any]:
-        return interpreting.on_plain_arrays(self.twin) if self.twin else self._bound("interpreted", interpreting.seen)
+    def interpreted(self) -> Callable:
+        if self.numpy_version:
+            return interpreting.wrap_function(self.numpy_version)
+        return self._bind("interpreted", interpreting.wrap)
 
-    def _bound(self, route: str, convert: Callable[[Any], Any]) -> Any:
-        """A copy of the function, in which the kernels that it calls are those of the same route."""
-        code, names = self.function.__code__, dict(self.function.__globals__)
+    def _bind(self, mode: str, convert: Callable) -> Callable:
+        """Copy the function, so that the kernels that it calls run in the same `mode`. Convert its other globals."""
+        code = self._function.__code__
+        names = dict(self._function.__globals__)
         for name in names.keys() & code.co_names:
-            names[name] = getattr(names[name], route) if isinstance(names[name], Kernel) else convert(names[name])
-        return FunctionType(code, names, argdefs=self.function.__defaults__)
+            value = names[name]
+            names[name] = getattr(value, mode) if isinstance(value, Kernel) else convert(value)
+        return FunctionType(code, names, argdefs=self._function.__defaults__)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, without the GIL, and keep the machine code on disk. Sums may be reordered."""
+    """Compile a function on first use, without the GIL, and cache it on disk. Its sums may be reordered."""
     return cast(Function, Kernel(function, "kernel"))
 
 
 def exact_kernel(function: Function) -> Function:
-    """One that rounds each step as it is written, so that a `small_job` gives the very same bits."""
-    return cast(Function, Kernel(function, "exact_kernel"))
+    """Declare a kernel that rounds each step as written, so that it gives the same bits when it is interpreted."""
+    return cast(Function, Kernel(function, "exact"))
 
 
-def twin_of(original: Any) -> Callable[[Function], Function]:
-    """What a `small_job` runs in place of a kernel whose loops Python would take too long over."""
+def inner(function: Function) -> Function:
+    """Declare a function that only kernels call, and that neither allocates nor returns an array.
 
-    def register(twin: Function) -> Function:
-        original.twin = twin
-        return twin
+    It skips reference counting, which can cost more than hashing a word.
+    """
+    return cast(Function, Kernel(function, "inner"))
+
+
+def numpy_version_of(original: Callable) -> Callable[[Function], Function]:
+    """Register the function that a `small_job` runs in place of a kernel whose loops are too slow to interpret."""
+
+    def register(function: Function) -> Function:
+        cast(Kernel, original).numpy_version = function
+        return function
 
     return register
 
 
 def small_job(job: Callable[[], Result], size: int) -> Result:
-    """Do it without Numba, if it is one of a process's first and small enough. It must be safe to stop and repeat."""
+    """Run a job without Numba, if it is small and among the process's first. It must be safe to stop and repeat."""
     global _small_jobs_left
-    if size <= _SMALL_JOB and can_interpret() and not _in_small_job.get():
+    if size <= _SMALL_JOB_SIZE and can_interpret() and not _in_small_job.get():
         _small_jobs_left -= 1
-        outside = _in_small_job.set(True)
+        token = _in_small_job.set(True)
         try:
             # Python's numbers raise where Numba's give infinity or wrap around.
             with suppress(interpreting.OutOfStepsError, ArithmeticError), np.errstate(all="ignore"):
                 return job()
         finally:
-            _in_small_job.reset(outside)
+            _in_small_job.reset(token)
     return job()
 
 
 def can_interpret() -> bool:
+    """Return whether the next `small_job` may still run without Numba."""
     return _small_jobs_left > 0
 
 
 def compile_from_now_on() -> None:
-    """For a process that is going to need its kernels anyway."""
+    """Stop interpreting, in a process that is going to need its compiled kernels anyway."""
     global _small_jobs_left
     _small_jobs_left = 0
 
 
-def without_dispatch(function: Any, *example: object) -> Callable[..., Any]:
-    """A kernel for arguments of exactly these types, which it no longer checks. That saves a microsecond a call."""
-    from lightning_swem.kernels.compiling import specialised
+def without_dispatch(function: Callable, *example: object) -> Callable:
+    """Compile a kernel for exactly the `example`'s types, which it no longer checks. That saves microseconds a call."""
+    from lightning_swem.kernels.compiling import specialise
 
-    return specialised(function.compiled, example)
+    return specialise(cast(Kernel, function).compiled, example)
 
 
 def available_threads() -> int:
-    """The default for `map_threads`: `OMP_NUM_THREADS`, or else one for each CPU."""
+    """Return the default number of threads: `OMP_NUM_THREADS`, or else one for each CPU."""
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list a count for each level
     if outermost.isdecimal() and int(outermost) > 0:
         return int(outermost)
@@ -126,7 +142,7 @@ def available_threads() -> int:
 
 
 def usable_cpus() -> int:
-    """The CPUs that this process may use, by its affinity and its container's quota."""
+    """Count the CPUs that this process may use, by its affinity and its container's quota."""
     return _usable_cpus(os.getpid())
 
 
@@ -138,15 +154,15 @@ def _usable_cpus(process_id: int) -> int:
 
 
 @cache
-def _workers(process_id: int, count: int | None) -> ThreadPoolExecutor:
+def _pool(process_id: int, size: int | None) -> ThreadPoolExecutor:
     # Plain threads, unlike Numba's OpenMP pool, survive a fork: the child has a new id and so a new pool.
-    return ThreadPoolExecutor(count, thread_name_prefix="lightning-swem")
+    return ThreadPoolExecutor(size, thread_name_prefix="lightning-swem")
 
 
-def start_beside(work: Callable[[], Result]) -> Callable[[], Result]:
-    """Queue `work` for one other thread. Returns what waits for its result or, if it has not begun, does it."""
-    helper = _workers(os.getpid(), 1).submit(work)
-    return lambda: work() if helper.cancel() else helper.result()
+def start_in_background(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Queue `work` for one other thread. The returned function waits for it or, if it has not begun, does it."""
+    future = _pool(os.getpid(), 1).submit(work)
+    return lambda: work() if future.cancel() else future.result()
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
@@ -156,33 +172,27 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threa
         return [function(item) for item in items]
     threads = min(threads, usable_cpus())
     results: dict[int, Result] = {}
-    waiting = iter(range(len(items)))
+    queue = iter(range(len(items)))
 
     def work() -> None:
-        for index in waiting:
+        for index in queue:
             results[index] = function(items[index])
 
-    helpers = [_workers(os.getpid(), os.cpu_count()).submit(work) for _ in range(threads - 1)]
+    futures = [_pool(os.getpid(), os.cpu_count()).submit(work) for _ in range(threads - 1)]
     try:
         work()
     finally:
-        # A helper that never got a core has nothing left to do, so there is no need to wait for it.
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        # A thread that never got a core has nothing left to do, so there is no need to wait for it.
+        futures = [future for future in futures if not future.cancel()]
+        wait(futures)
+    for future in futures:
+        future.result()
     return [results[index] for index in range(len(items))]
 
 
-class Runner(Protocol):
-    """Calls `loop(first, last, *arguments)` on runs of items that together cover them all.
+def run_serially(loop: Callable, offsets: I64, width: int, *arguments: object) -> None:
+    """Call `loop(first, last, *arguments)` on all the items of a ragged batch, on this thread.
 
-    Item `i` reads `offsets[i + 1] - offsets[i]` rows of `width` numbers.
+    Kernels that take a `run` argument default to this. Training passes `training.threads.run_in_parallel` instead.
     """
-
-    def __call__(self, loop: Callable[..., None], offsets: np.ndarray, width: int, *arguments: object) -> None: ...
-
-
-def run_whole(loop: Callable[..., None], offsets: np.ndarray, width: int, *arguments: object) -> None:
-    """The `Runner` that stays on this thread."""
     loop(0, len(offsets) - 1, *arguments)

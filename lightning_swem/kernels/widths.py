@@ -1,3 +1,1 @@
-"""What `lanes.py` and `intrinsics.py` must agree on."""
-
-LANES = 32
+from lightning_swem.kernels.lanes import LANES as LANES  # SHIM

@@ -1,4 +1,4 @@
-"""The models' definition, in plain torch. The kernels and `Predictor` are faster routes to the same numbers.
+"""Defines the models in plain torch. The kernels and the ONNX graph are other backends that give the same numbers.
 
-These files are copied into every model folder, so they import only torch, transformers and `from .sibling import x`.
+This code travels with every saved model, so it imports only torch, transformers and `from .sibling import name`.
 """

@@ -1,4 +1,4 @@
-"""The config, as `transformers` wants it."""
+"""Defines the config in the form that `transformers` needs."""
 
 from typing import Any
 
@@ -21,12 +21,12 @@ class SWEMConfig(PreTrainedConfig, ModelConfig):  # type: ignore[misc]
 
     model_type = "swem"
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
         super().__post_init__(**kwargs)
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"This model has the newer format {self.format_version}; upgrade lightning-swem.")
 
-    def saved_values(self) -> dict[str, Any]:
+    def saved_values(self) -> dict:
         return self.to_diff_dict()
 
     @property

@@ -1,4 +1,4 @@
-"""The one-layer CNN of the SWEM paper's section 3.3 (Kim 2014), over ragged batches."""
+"""Defines the one-layer CNN of the SWEM paper's section 3.3 (Kim 2014), over ragged batches."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .pooling import bag
+from .pooling import bag, indices_of, sliding_windows, with_zero_row
 
 
 class Convolution(nn.Module):
-    """For each width and filter, the ReLU of the maximum over a text's windows.
+    """Gives, for each width and filter, the ReLU of the maximum over a text's windows.
 
-    A text that is shorter than a filter is one window, filled up with zero vectors. An empty text gives zeros.
+    A text that is shorter than a filter is one window, padded with zero vectors. An empty text gives zeros.
     """
 
     def __init__(self, embedding_dim: int, widths: Sequence[int], filters: int) -> None:
@@ -21,18 +21,12 @@ class Convolution(nn.Module):
         self.filters = nn.ModuleList(nn.Linear(width * embedding_dim, filters) for width in widths)
 
     def forward(self, vectors: Tensor, offsets: Tensor) -> Tensor:
-        """(texts, widths * filters) from the words' vectors (tokens, embedding_dim) and offsets (texts + 1,)."""
-        tokens, lengths = vectors.shape[0], offsets.diff()
-        table = functional.pad(vectors, (0, 0, 0, 1))  # row `tokens` is the zero vector
-        peaks = []
+        """Return (texts, widths * filters) for the words' vectors (tokens, embedding_dim) and offsets (texts + 1,)."""
+        table = with_zero_row(vectors)
+        maxima = []
         for width, layer in zip(self.widths, self.filters, strict=True):
-            counts = torch.where(lengths > 0, (lengths - width + 1).clamp(min=1), 0)
-            window_offsets = functional.pad(counts.cumsum(0), (1, 0))  # (texts + 1,)
-            texts = torch.repeat_interleave(counts)  # (windows,)
-            windows = torch.arange(texts.shape[0], device=vectors.device)
-            starts = windows - window_offsets[texts] + offsets[texts]
-            positions = starts[:, None] + torch.arange(width, device=vectors.device)  # (windows, width)
-            positions = torch.where(positions < offsets[texts + 1, None], positions, tokens)
-            features = layer(functional.embedding(positions, table).flatten(1))  # (windows, filters)
-            peaks.append(bag(features, windows, window_offsets, "max"))
-        return functional.relu(torch.cat(peaks, dim=1))
+            positions, is_inside, window_offsets = sliding_windows(offsets, width)
+            windows = functional.embedding(torch.where(is_inside, positions, vectors.shape[0]), table)
+            features = layer(windows.flatten(1))  # (windows, filters)
+            maxima.append(bag(features, indices_of(features), window_offsets, "max"))
+        return torch.cat(maxima, dim=1).relu()

@@ -1,15 +1,15 @@
-"""The keys of `config.json`, for every route: this file imports neither torch nor transformers.
+"""Declares the keys of `config.json` for every backend, so this file imports neither torch nor transformers.
 
 The defaults say what a missing key means in an older model, so never change them.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
-FORMAT_VERSION = 3  # 2 had no `hashed_words`; 1 had no spelling channel, and no doubt
-# What a head may see of a pair's two vectors, whether they are tensors or arrays.
-PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
+FORMAT_VERSION = 3  # 2 had no `hashed_words`; 1 had no sparse n-gram channel, and no OOV shrinkage
+# What a head may see of a pair's two vectors, in any backend.
+PAIR_FEATURES: dict[str, Callable] = {
     "u": lambda u, v: u,
     "v": lambda u, v: v,
     "difference": lambda u, v: u - v,
@@ -17,33 +17,35 @@ PAIR_FEATURES: dict[str, Callable[[Any, Any], Any]] = {
     "product": lambda u, v: u * v,
     "distance": lambda u, v: abs(u - v),
 }
-MEASURES, OVERLAP_UNITS = 24, 32  # what the overlap channel's network sees of each text, and its hidden units
+OVERLAP_MEASURES = 24  # what the overlap channel's MLP sees of each text
+OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
+CENTRES = 256  # in each group of a quantised table, so that a code is one byte
 
 
 @dataclass(kw_only=True)
 class _Part:
     @classmethod
-    def of(cls, whole: "ModelConfig") -> Self:
-        """A copy of this part of a config."""
-        return cls(**{spec.name: getattr(whole, spec.name) for spec in fields(cls)})
+    def of(cls, config: "ModelConfig") -> Self:
+        """Copy this part of a config."""
+        return cls(**{spec.name: getattr(config, spec.name) for spec in fields(cls)})
 
 
 @dataclass(kw_only=True)
 class Shape(_Part):
-    """What is chosen before training."""
+    """The settings that are chosen before training."""
 
     vocab_size: int = 2
     embedding_dim: int = 300
     encoder: str = "swem"  # or "vlae", "cnn" or "lstm"
     pooling: str = "concat"  # each encoder has its own kinds, which its file explains
-    window: int = 5  # words in a run, under "hier" pooling
+    window: int = 5  # words in a window, under "hier" pooling
     clusters: int = 0  # the centres in VLAE's codebook
     code_size: int = 0  # the width of VLAE's code, in word vectors; 0 leaves out the autoencoder
     cluster_distance: str = "cosine"  # or "euclidean": what made a centre a word's nearest
     filter_widths: list[int] | None = None  # words that the CNN's filters span
     filters: int = 0  # of each width
-    state_dim: int = 0  # numbers in the LSTM's state, in each direction
+    state_dim: int = 0  # the dimensions of the LSTM's state, in each direction
     bidirectional: bool = False
     pair_features: list[str] | None = None  # what the head sees of a pair's two vectors; None for single texts
     embedding_mode: str = "finetune"  # "frozen" trains a ReLU layer over each word instead, or under VLAE nothing
@@ -52,23 +54,37 @@ class Shape(_Part):
     head_layers: int = 1
     head_dropout: float = 0.0  # after each hidden layer, or before a linear head
     standardised: bool = False  # the head first shifts and scales the text's vector
-    ngram_order: int = 0  # the longest run of tokens that has weights of its own; 0 for none
-    ngram_buckets: int = 0  # rows that those runs are hashed into
-    sparse_ngrams: bool = False  # they are in the spelling channel instead
-    hashed_words: bool = False  # there, a word outside the vocabulary counts by a hash of its spelling
-    char_ngrams: list[int] | None = None  # the shortest and longest runs of letters in that channel
+    ngram_order: int = 0  # the length of the longest word n-gram; 0 for none
+    ngram_buckets: int = 0  # rows that the word n-grams are hashed into
+    sparse_ngrams: bool = False  # they are in the sparse n-gram channel instead
+    hashed_words: bool = False  # there, an out-of-vocabulary (OOV) word counts by a hash of its bytes
+    char_ngrams: list[int] | None = None  # the shortest and longest character n-grams in that channel
     ngram_edges: bool = False  # a text's first and last tokens also count as such
-    ngram_margin: float = 0.0  # by how much that channel's loss asks the true class to lead
+    ngram_margin: float = 0.0  # by how much the hashed n-gram channel's loss asks the true class to lead
     naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
     overlap_buckets: int = 0  # rows in the table of a pair model's overlap channel; 0 leaves that out
-    alignment_dim: int = 0  # numbers that its alignment channel has for a word; likewise
-    doubts: bool = False  # outside training, a channel counts for less in a text that is mostly new to it
+    alignment_dim: int = 0  # the dimensions of a word in its alignment channel; likewise
+    doubts: bool = False  # OOV shrinkage: outside training, a channel counts less in a text that is mostly new to it
     channel_weights: list[float] | None = None  # what each channel's logits are multiplied by; 1 if it is not listed
 
     @property
+    def uses_codebook(self) -> bool:
+        """Whether the encoder is VLAE, which clusters fixed word vectors, and marks a word without one by zeros."""
+        return self.encoder == "vlae"
+
+    @property
+    def has_projection(self) -> bool:
+        """Whether a ReLU layer over each word trains in place of the word vectors."""
+        return self.embedding_mode == "frozen" and not self.uses_codebook
+
+    @property
+    def texts_per_row(self) -> int:
+        return 2 if self.pair_features else 1
+
+    @property
     def pooled_dim(self) -> int:
-        """Numbers in a text's vector."""
-        if self.encoder == "vlae":
+        """The dimensions of a text's vector."""
+        if self.uses_codebook:
             return self.embedding_dim * (self.code_size or self.clusters)
         if self.encoder == "cnn":
             return self.filters * len(self.filter_widths or ())
@@ -78,33 +94,34 @@ class Shape(_Part):
 
     @property
     def has_ngram_table(self) -> bool:
+        """Whether the model has the hashed n-gram channel."""
         is_elsewhere = self.sparse_ngrams or (self.overlap_buckets and not self.ngram_buckets)
         return self.ngram_order > 0 and not is_elsewhere
 
     @property
     def has_lexicon(self) -> bool:
-        """Whether it has the spelling channel."""
+        """Whether the model has the sparse n-gram channel."""
         return bool(self.sparse_ngrams or self.char_ngrams)
 
     @property
     def reads_letters(self) -> bool:
-        """Whether its tokenizer should spell out unknown words."""
+        """Whether the model's tokenizer should have byte fallback."""
         return bool(self.char_ngrams or self.hashed_words or self.overlap_buckets)
 
     @property
     def ngram_sides(self) -> int:
-        """A pair's texts have their own columns in the n-gram table, unless no feature tells them apart."""
+        """The sets of columns in an n-gram table: one for each text of a pair, if a feature tells them apart."""
         return 2 if {"u", "v", "difference"}.intersection(self.pair_features or ()) else 1
 
     @property
     def side_features(self) -> list[str]:
-        """What the channels that compare words see of the two texts' summaries."""
+        """The `PAIR_FEATURES` that the overlap and alignment channels see of the two texts' summaries."""
         return ["u", "v"] if self.ngram_sides == 2 else ["sum", "distance"]
 
 
 @dataclass(kw_only=True)
 class Calibration(_Part):
-    """What is fitted on the validation rows, and applied outside training."""
+    """The settings that are fitted on the validation rows, and applied outside training."""
 
     logit_scale: float = 1.0  # the channels' sum is multiplied by this,
     logit_bias: list[float] | None = None  # and these are added, one for each label;
@@ -122,13 +139,13 @@ class ModelConfig(Shape, Calibration):
     label2id: dict[str, int] | None = None
     problem_type: str | None = None
     extra_channels: list[str] | None = None  # the names of any beyond those of `channel_names`
-    lexicon_size: tuple[int, ...] | list[int] = (1, 1, 1)  # the spelling channel's rows, weights and bytes of letters
+    lexicon_size: tuple[int, ...] | list[int] = (1, 1, 1)  # the sparse n-gram channel's rows, weights and letter bytes
     overlap_letters: int = 1  # the overlap channel's bytes of letters; 1 if it knows words only by their ids
     unknown_id: int | None = None  # these two are the tokenizer's, if it has them; `words.py` explains the second
     first_byte_id: int | None = None
     tie_breaks: list[float] | None = None  # tiny logits, so that a text without evidence gets the commonest class
     word_scale: float = 1.0  # the size of the pretrained word vectors, in units of which our optimizer steps
-    compression: dict[str, list[int]] | None = None  # the arguments of each `PackedTable`, such as "words"
+    compression: dict[str, list[int]] | None = None  # the arguments of each `QuantisedTable`, such as "words"
     label_type: str = "str"  # or "int", "float" or "bool": the labels', before `id2label` made text of them
     positive_label: str | None = None  # the class that F1 and rankings are about
     target_offsets: list[float] | None = None  # added to logits in training: prior log-odds, or the mean target
@@ -141,12 +158,12 @@ class ModelConfig(Shape, Calibration):
     def num_labels(self) -> int:
         return len(self.id2label or ())
 
-    def update(self, values: Mapping[str, Any]) -> None:
+    def update(self, values: Mapping[str, object]) -> None:
         for name, value in values.items():
             setattr(self, name, value)
 
-    def saved_values(self) -> dict[str, Any]:
-        """The keys and values of `config.json`."""
+    def saved_values(self) -> dict:
+        """Return the keys and values of `config.json`."""
         values = dict(vars(self))
         if self.problem_type is None:
             del values["problem_type"]  # as `transformers` does
@@ -154,24 +171,24 @@ class ModelConfig(Shape, Calibration):
 
     @property
     def channel_names(self) -> list[str]:
-        """In the order of their logits. A channel's tensors, and its file in each route, have its name."""
-        return [
-            "head",
-            *["ngrams"] * self.has_ngram_table,
-            *["lexicon"] * self.has_lexicon,
-            *["overlap"] * (self.overlap_buckets > 0),
-            *["alignment"] * (self.alignment_dim > 0),
-            *(self.extra_channels or ()),
-        ]
+        """The model's channels, in the order of their logits. A channel's tensors are named after it."""
+        has_channel = {
+            "head": True,
+            "ngrams": self.has_ngram_table,
+            "lexicon": self.has_lexicon,
+            "overlap": self.overlap_buckets > 0,
+            "alignment": self.alignment_dim > 0,
+        }
+        return [name for name in has_channel if has_channel[name]] + list(self.extra_channels or ())
 
     @property
     def hashes_words(self) -> bool:
-        """Whether `hashed_words` has an effect: a given tokenizer may spell nothing out."""
+        """Whether `hashed_words` has an effect: a given tokenizer may lack byte fallback."""
         return self.hashed_words and self.first_byte_id is not None
 
     @property
     def channel_factors(self) -> list[float]:
-        """`channel_weights`, with a number for each channel."""
+        """The `channel_weights`, padded with ones to a weight for each channel."""
         count = len(self.channel_names)
         return [*(self.channel_weights or ()), *[1.0] * count][:count]
 

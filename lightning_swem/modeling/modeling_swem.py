@@ -1,4 +1,4 @@
-"""The `transformers` models. `networks.py` has their layers and arithmetic."""
+"""Wraps the models of `encoder.py` and `networks.py` as `transformers` models."""
 
 import os
 from pathlib import Path
@@ -12,22 +12,19 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceCl
 from .aggregation import Autoencoder  # noqa: F401
 from .alignment import Alignment  # noqa: F401
 from .channel import Channel  # noqa: F401
-from .compatibility import init  # noqa: F401
-from .compression import PackedTable  # noqa: F401
 from .configuration_swem import SWEMConfig
 from .convolution import Convolution  # noqa: F401
-from .heads import ClassifierHead  # noqa: F401
-from .letters import letter_runs  # noqa: F401
-from .lexicon import Lexicon  # noqa: F401
+from .encoder import Encoder
 from .losses import LossTargets
 from .model_config import ModelConfig
-from .networks import CHANNELS, Classifier, Encoder, initialise
+from .networks import CHANNELS, Classifier, initialise
 from .ngrams import NgramChannel  # noqa: F401
 from .overlap import Overlap  # noqa: F401
 from .pairs import unpad_pairs
 from .pooling import unpad
 from .recurrence import Recurrence  # noqa: F401
 from .sentence_files import SENTENCE_FILES
+from .sparse_ngrams import SparseNgramChannel  # noqa: F401
 from .words import whole_words  # noqa: F401
 
 
@@ -39,7 +36,7 @@ class SWEMPreTrainedModel(PreTrainedModel):
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *arguments: Any, **options: Any
     ) -> None:
-        """As in `transformers`, with the files that sentence-transformers needs to give the same vector."""
+        """Save as `transformers` does, with the files that sentence-transformers needs to give the same vector."""
         if is_main_process and not Path(save_directory).is_file():
             Path(save_directory).mkdir(parents=True, exist_ok=True)
             for name, content in SENTENCE_FILES.items():
@@ -60,11 +57,11 @@ class SWEMModel(Encoder, SWEMPreTrainedModel):  # type: ignore[misc]
         self.post_init()
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool | None = None, **unused: Any
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool | None = None, **unused: object
     ) -> BaseModelOutputWithPooling | tuple[Tensor, ...]:
-        """`last_hidden_state` (texts, length, embedding_dim) and `pooler_output` (texts, pooled_dim)."""
+        """Return `last_hidden_state` (texts, length, embedding_dim) and `pooler_output` (texts, pooled_dim)."""
         pooled = self.encode(*unpad(input_ids, attention_mask))
-        fields: dict[str, Any] = {"last_hidden_state": self.word_vectors(input_ids.long()), "pooler_output": pooled}
+        fields: dict = {"last_hidden_state": self.word_vectors(input_ids.long()), "pooler_output": pooled}
         output = BaseModelOutputWithPooling(**fields)
         return output.to_tuple() if return_dict is False else output
 
@@ -85,21 +82,21 @@ class SWEMForSequenceClassification(Classifier, SWEMPreTrainedModel):  # type: i
         token_type_ids: Tensor | None = None,
         labels: Tensor | None = None,
         return_dict: bool | None = None,
-        **unused: Any,
+        **unused: object,
     ) -> SequenceClassifierOutput | tuple[Tensor, ...]:
-        """`logits` (rows, labels) from padded ids (rows, length), and the `loss` if given the task's `labels`."""
+        """Return `logits` (rows, labels) for padded ids (rows, length), and the `loss` if given `labels`."""
         if self.config.pair_features:
             texts = unpad_pairs(input_ids, attention_mask, token_type_ids)
         else:
             texts = unpad(input_ids, attention_mask)
         channels = self.channels(*texts)
         loss = None if labels is None else self.loss_of(channels, LossTargets(labels))
-        fields: dict[str, Any] = {"loss": loss, "logits": self.total_logits(channels, *texts)}
+        fields: dict = {"loss": loss, "logits": self.total_logits(channels, *texts)}
         output = SequenceClassifierOutput(**fields)
         return output.to_tuple() if return_dict is False else output
 
 
 def new_pretrained_model(config: ModelConfig, has_head: bool) -> SWEMModel | SWEMForSequenceClassification:
-    """`networks.new_model`, as a `PreTrainedModel`."""
+    """Make the model of `new_model` as a `PreTrainedModel`."""
     model_class = SWEMForSequenceClassification if has_head else SWEMModel
     return model_class(SWEMConfig(**config.saved_values()))

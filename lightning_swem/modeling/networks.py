@@ -1,136 +1,39 @@
-"""The models' layers and arithmetic: an encoder from word vectors to a text's vector, and a classifier over it.
+"""Defines the classifier, a calibrated and weighted sum of channels over an encoder, and makes new models.
 
-They are plain torch modules, so that `train` need not import `transformers`, which takes seconds.
+These are plain torch modules, so that `train` need not import `transformers`, which takes seconds.
 """
 
 from functools import partial
-from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from .aggregation import Autoencoder, aggregate
+from .aggregation import Autoencoder
 from .alignment import Alignment
-from .channel import Channel
-from .compatibility import init
-from .compression import PackedTable
-from .convolution import Convolution
-from .heads import ClassifierHead, dropout
-from .lexicon import Lexicon
+from .channel import Channel, ClassifierHead, init
+from .encoder import Encoder
 from .losses import ChannelLoss, LossTargets, channel_loss
 from .model_config import ModelConfig
 from .ngrams import NgramChannel
 from .overlap import Overlap
-from .pooling import pool
-from .recurrence import Recurrence
+from .pooling import reduce_segments
+from .sparse_ngrams import SparseNgramChannel
 from .words import whole_words
 
 CHANNELS: dict[str, type[Channel]] = {
     "head": ClassifierHead,
     "ngrams": NgramChannel,
-    "lexicon": Lexicon,
+    "lexicon": SparseNgramChannel,
     "overlap": Overlap,
     "alignment": Alignment,
 }
 
 
-def initialise(config: ModelConfig, module: nn.Module) -> None:
-    """Fill the tensors that this part of a new model holds itself."""
-    if isinstance(module, nn.Embedding) and config.encoder == "vlae":
-        init.zeros_(module.weight)  # which marks a word that gets no pretrained vector
-    elif isinstance(module, nn.Embedding):
-        init.uniform_(module.weight, -0.01, 0.01)
-    elif isinstance(module, nn.Linear):
-        init.xavier_uniform_(module.weight)
-        init.zeros_(module.bias)
-    elif isinstance(module, nn.LSTM):
-        for name, weight in module.named_parameters():
-            init.xavier_uniform_(weight) if name.startswith("weight") else init.zeros_(weight)
-    elif isinstance(module, Channel):
-        module.initialise()
-    elif isinstance(module, Autoencoder):
-        init.zeros_(module.mean), init.ones_(module.scale), init.zeros_(module.steps)
-        if module.weight is not None:
-            init.normal_(module.weight, std=0.5 / module.weight.shape[1] ** 0.5)
-    elif isinstance(module, Encoder) and config.encoder == "vlae":
-        init.zeros_(module.codebook), init.constant_(module.word_clusters, -1)
-
-
-class Encoder(nn.Module):
-    """From token ids to a vector for each text."""
-
-    # VLAE's alone
-    codebook: Tensor  # (clusters, embedding_dim)
-    word_clusters: Tensor  # (vocab_size,); -1 for a word without a vector
-
-    def __init__(self, config: ModelConfig, *base_arguments: object) -> None:
-        """`base_arguments` are for a subclass's other base, `PreTrainedModel`."""
-        super().__init__(*base_arguments)
-        self.config = config
-        is_vlae, width = config.encoder == "vlae", config.embedding_dim
-        frozen = is_vlae or config.embedding_mode == "frozen"
-        self.embed_tokens: Any = (
-            PackedTable(*config.compression["words"])
-            if config.compression
-            else nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width), freeze=frozen)
-        )
-        self.projection = nn.Linear(width, width) if frozen and not is_vlae else None
-        self.composition: nn.Module | None = None  # SWEM's pooling has no weights
-        if is_vlae:
-            self.register_buffer("codebook", torch.zeros(config.clusters, width))
-            self.register_buffer("word_clusters", torch.full((config.vocab_size,), -1, dtype=torch.int32))
-            self.composition = Autoencoder(config.clusters * width, config.code_size * width)
-        elif config.encoder == "cnn":
-            self.composition = Convolution(width, config.filter_widths or (), config.filters)
-        elif config.encoder == "lstm":
-            self.composition = Recurrence(width, config.state_dim, config.bidirectional, config.pooling)
-        elif config.encoder != "swem":
-            raise ValueError(f"This model has the unknown encoder {config.encoder!r}; upgrade lightning-swem.")
-
-    @property
-    def autoencoder_weight(self) -> Tensor | None:
-        return self.composition.weight if isinstance(self.composition, Autoencoder) else None
-
-    def word_vectors(self, ids: Tensor) -> Tensor:
-        """(..., embedding_dim) for ids of any shape, before dropout."""
-        vectors = self.embed_tokens(ids)
-        # `from_pretrained` forgets requires_grad=False, so it is the detach that keeps a loaded table frozen.
-        return vectors if self.projection is None else functional.relu(self.projection(vectors.detach()))
-
-    def aggregates(self, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """What VLAE's autoencoder is given: see `aggregate`."""
-        table, (ids, offsets) = self.embed_tokens.weight.detach(), whole_words(self.config, ids, offsets)
-        return aggregate(table, ids, offsets, self.word_clusters, self.codebook, self.config.pooling)
-
-    def encode(self, ids: Tensor, offsets: Tensor) -> Tensor:
-        """(texts, pooled_dim) from ragged ids (tokens,) and offsets (texts + 1,)."""
-        if isinstance(self.composition, Autoencoder):
-            return self.composition(*self.aggregates(ids, offsets))
-        ids, offsets = whole_words(self.config, ids, offsets)
-        if self.projection is None:
-            return self.compose(self.embed_tokens.weight, ids, offsets)
-        words, ids = torch.unique(ids, return_inverse=True)
-        return self.compose(self.word_vectors(words), ids, offsets)
-
-    def compose(self, table: Tensor, ids: Tensor, offsets: Tensor) -> Tensor:
-        """`encode`, for ids that count the rows of `table` (rows, embedding_dim)."""
-        config = self.config
-        rate = config.embedding_dropout if self.training else 0
-        if self.composition is not None:
-            return self.composition(dropout(functional.embedding(ids, table), rate), offsets)
-        if rate:
-            table = dropout(functional.embedding(ids, table), rate)
-            ids = torch.arange(ids.shape[0], device=ids.device)
-        return pool(table, ids, offsets, config.pooling, config.window)
-
-
 class Classifier(nn.Module):
-    """The encoder, and the config's channels as attributes by their names. One that the model lacks is None."""
+    """Holds the encoder as `swem`, and the config's channels by their names. A channel that it lacks is None."""
 
     head: ClassifierHead
     ngrams: NgramChannel
-    lexicon: Lexicon
+    lexicon: SparseNgramChannel
     overlap: Overlap
     alignment: Alignment
 
@@ -138,43 +41,57 @@ class Classifier(nn.Module):
         super().__init__(*base_arguments)
         self.config = config
         self.swem = encoder
-        if unknown := [name for name in config.channel_names if name not in CHANNELS]:
-            raise ValueError(f"This model has the unknown channel {unknown[0]!r}; upgrade lightning-swem.")
-        for name, kind in CHANNELS.items():
-            setattr(self, name, kind(config) if name in config.channel_names else None)
+        for name in config.channel_names:
+            if name not in CHANNELS:
+                raise ValueError(f"This model has the unknown channel {name!r}; upgrade lightning-swem.")
+        for name, channel_class in CHANNELS.items():
+            setattr(self, name, channel_class(config) if name in config.channel_names else None)
+
+    def _active_channels(self) -> list[Channel]:
+        return [getattr(self, name) for name in self.config.channel_names]
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
-        """Each channel's logits (rows, labels), from ragged ids (tokens,) and offsets (texts + 1,)."""
-        return [channel.logits(self.swem, *texts) for channel, texts in self._read(ids, offsets)]
+        """Return each channel's logits (rows, labels), for ragged ids (tokens,) and offsets (texts + 1,)."""
+        tokens = (ids, offsets)
+        words = whole_words(self.config, ids, offsets)
+        return [
+            channel.logits(self.swem, *(tokens if channel.reads_bytes else words))
+            for channel in self._active_channels()
+        ]
 
-    def _read(self, ids: Tensor, offsets: Tensor) -> list[tuple[Channel, tuple[Tensor, Tensor]]]:
-        """Each channel, with the texts as it takes them."""
-        words, channels = (
-            whole_words(self.config, ids, offsets),
-            [getattr(self, its) for its in self.config.channel_names],
-        )
-        return [(channel, (ids, offsets) if channel.reads_letters else words) for channel in channels]
-
-    def loss_of(self, channels: list[Tensor], goal: LossTargets) -> Tensor:
-        kinds = [getattr(self, name) for name in self.config.channel_names]
-        return channel_loss(self.config, channels, [ChannelLoss(kind.margin, kind.is_hinged) for kind in kinds], goal)
+    def loss_of(self, channels: list[Tensor], targets: LossTargets) -> Tensor:
+        """Return the training loss, from each channel's logits."""
+        forms = [ChannelLoss(channel.margin, channel.is_hinged) for channel in self._active_channels()]
+        return channel_loss(self.config, channels, forms, targets)
 
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
-        """The model's logits (rows, labels): its channels' weighted sum which, outside training, is calibrated."""
+        """Return the model's logits (rows, labels): its channels' weighted sum, calibrated outside training."""
         config = self.config
         if config.channel_weights:
             channels = [weight * logits for weight, logits in zip(config.channel_factors, channels, strict=True)]
         if config.doubts and not self.training:
-            trusts = [channel.trust(config, *texts) for channel, texts in self._read(ids.long(), offsets.long())]
-            channels = [trust.to(logits.dtype) * logits for trust, logits in zip(trusts, channels, strict=True)]
-            channels += [channels[0].new_tensor(config.tie_breaks)] if config.tie_breaks else []
+            channels = self._shrink(channels, ids.long(), offsets.long())
+            if config.tie_breaks:
+                channels.append(channels[0].new_tensor(config.tie_breaks))
         logits = sum(channels[1:], start=channels[0])
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
         logits = logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
         if self.training or not config.logit_damping:
             return logits
-        return logits / (1 + config.logit_damping * (logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)))
+        lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
+        return logits / (1 + config.logit_damping * lead)
+
+    def _shrink(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> list[Tensor]:
+        """Apply OOV shrinkage: a channel's logits fall towards zero in a row of which it covers less than half."""
+        words, word_offsets = whole_words(self.config, ids, offsets)
+        is_known = words != (self.config.unknown_id or 0)
+        row_offsets = word_offsets[:: self.config.texts_per_row]
+        results = []
+        for channel, logits in zip(self._active_channels(), channels, strict=True):
+            coverage = reduce_segments(channel.coverage(ids, offsets, is_known).float()[:, None], row_offsets, "mean")
+            results.append((2 * coverage).clamp(max=1).square().to(logits.dtype) * logits)
+        return results
 
 
 Model = Encoder | Classifier
@@ -184,8 +101,31 @@ def encoder_of(model: Model) -> Encoder:
     return model.swem if isinstance(model, Classifier) else model
 
 
+def initialise(config: ModelConfig, module: nn.Module) -> None:
+    """Fill the tensors that this part of a new model holds itself."""
+    if isinstance(module, nn.Embedding) and config.uses_codebook:
+        init.zeros_(module.weight)  # which marks a word that gets no pretrained vector
+    elif isinstance(module, nn.Embedding):
+        init.uniform_(module.weight, -0.01, 0.01)
+    elif isinstance(module, nn.Linear | nn.LSTM):
+        for name, tensor in module.named_parameters():
+            fill = init.xavier_uniform_ if name.startswith("weight") else init.zeros_
+            fill(tensor)
+    elif isinstance(module, Channel):
+        module.initialise()
+    elif isinstance(module, Autoencoder):
+        init.zeros_(module.mean)
+        init.ones_(module.scale)
+        init.zeros_(module.steps)
+        if module.weight is not None:
+            init.normal_(module.weight, std=0.5 / module.weight.shape[1] ** 0.5)
+    elif isinstance(module, Encoder) and config.uses_codebook:
+        init.zeros_(module.codebook)
+        init.constant_(module.word_clusters, -1)
+
+
 def new_model(config: ModelConfig, has_head: bool) -> Model:
-    """An initialised model. From one seed, it has the same weights as its `PreTrainedModel`."""
+    """Make and initialise a model. From one seed, it has the same weights as its `PreTrainedModel`."""
     initialise_part = partial(initialise, config)
     encoder = Encoder(config).apply(initialise_part)
     if not has_head:

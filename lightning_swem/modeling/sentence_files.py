@@ -1,4 +1,4 @@
-"""The files that have sentence-transformers take `pooler_output`, rather than its own mean of `last_hidden_state`."""
+"""Holds the files that make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`."""
 
 import json
 

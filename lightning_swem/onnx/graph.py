@@ -1,6 +1,7 @@
-"""Building an ONNX graph by calls, and the padded batch that every encoder reads."""
+"""Builds an ONNX graph from expressions that read like NumPy's: each operation on a `Value` adds a node."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,88 +9,120 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from lightning_swem.artifact.weights import Layer
 
-Value = str  # the name of a tensor in the graph
-END = np.iinfo(np.int64).max  # of a slice
+_END = np.iinfo(np.int64).max  # of a slice
 
 
+@dataclass
 class Graph:
-    """`graph("Add", a, 1)` adds that node and gives its output. Numbers, lists and arrays become constants."""
+    nodes: list[NodeProto] = field(default_factory=list)
+    constants: list[TensorProto] = field(default_factory=list)
 
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        return self.outputs(1, operator, *inputs, **attributes)[0]
-
-    def outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list[Value]:
-        names = [f"{operator}_{len(self.nodes)}_{index}" for index in range(count)]
-        self.nodes.append(helper.make_node(operator, list(map(self._value, inputs)), names, **attributes))
-        return names
-
-    def name(self, value: Value, name: str) -> None:
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
-
-    def floats(self, value: Value) -> Value:
-        return self("Cast", value, to=TensorProto.FLOAT)
-
-    def integers(self, value: Value) -> Value:
-        return self("Cast", value, to=TensorProto.INT64)
-
-    def column(self, value: Value) -> Value:
-        """With a last axis of one."""
-        return self("Unsqueeze", value, [-1])
-
-    def linear(self, inputs: Value, layer: Layer) -> Value:
-        return self("Add", self("MatMul", inputs, layer[0].T), layer[1])
-
-    def _value(self, given: Any) -> Value:
-        if isinstance(given, str):
+    def value(self, given: object) -> "Value":
+        """Return a `Value` as it is, and make a float32 or int64 constant of a number, a list or an array."""
+        if isinstance(given, Value):
             return given
         array = np.asarray(given)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return str(self.constants[-1].name)
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return Value(self, name)
+
+
+def nodes(count: int, operator: str, *inputs: object, **attributes: Any) -> list["Value"]:
+    """Add a node with `count` outputs to the graph of its inputs, of which at least one must be a `Value`."""
+    graph = next(given.graph for given in inputs if isinstance(given, Value))
+    names = [f"{operator}_{len(graph.nodes)}_{index}" for index in range(count)]
+    graph.nodes.append(helper.make_node(operator, [graph.value(given).name for given in inputs], names, **attributes))
+    return [Value(graph, name) for name in names]
+
+
+def node(operator: str, *inputs: object, **attributes: object) -> "Value":
+    """Add a node with one output."""
+    return nodes(1, operator, *inputs, **attributes)[0]
+
+
+def _method(operator: str, **defaults: object) -> Callable[..., "Value"]:
+    return lambda *inputs, **attributes: node(operator, *inputs, **defaults | attributes)
 
 
 @dataclass(frozen=True)
-class Padded:
-    """Each text's ids at the start of its row, and zeros after them. There is always one column of zeros at least."""
+class Value:
+    """A tensor in a graph. ONNX does not promote types, so an integer tensor takes `1`, and a float one `1.0`."""
 
     graph: Graph
-    ids: Value  # (texts, length)
-    lengths: Value  # (texts, 1)
-    places: Value  # (length,): 0, 1, 2, ...
-    spelled: "Padded | None" = None  # if these are words, of which the unknown ones came as letters: those ids
+    name: str
 
-    @classmethod
-    def gathered(cls, graph: Graph, ids: Value, keep: Value) -> "Padded":
-        """From `ids` (texts, length), and a `keep` of 0 and 1 that may have its zeros anywhere."""
-        ids, keep = (graph("Pad", value, [0, 0, 0, 1]) for value in (ids, keep))
-        length = graph("Gather", graph("Shape", ids), 1)
-        # A kept id goes to its rank. Every other becomes zero, and goes to the spare column.
-        targets = graph("Sub", graph("Mul", graph("CumSum", keep, 1), keep), 1)
-        moved = graph("ScatterElements", graph("Mul", ids, 0), targets, graph("Mul", ids, keep), axis=1)
-        return cls(graph, moved, graph("ReduceSum", keep, [1]), graph("Range", 0, length, 1))
+    __add__ = _method("Add")
+    __sub__ = _method("Sub")
+    __mul__ = _method("Mul")
+    __truediv__ = __floordiv__ = _method("Div")
+    __mod__ = _method("Mod")
+    __matmul__ = _method("MatMul")
+    __abs__ = _method("Abs")
+    __lt__ = _method("Less")
+    __gt__ = _method("Greater")
+    __and__ = _method("And")
+    __or__ = _method("Or")
+    __invert__ = _method("Not")
+    equals = _method("Equal")
+    at_least = _method("Max")
+    at_most = _method("Min")
+    sqrt = _method("Sqrt")
+    relu = _method("Relu")
+    where = _method("Where")  # condition.where(then, otherwise)
+    select = _method("Compress", axis=0)  # values.select(mask), of flat tensors
+    floats = _method("Cast", to=TensorProto.FLOAT)
+    integers = _method("Cast", to=TensorProto.INT64)
+    shape = _method("Shape")  # as a tensor, with the axes from `start` to `end`
+    reshape = _method("Reshape", allowzero=1)
+    transpose = _method("Transpose", perm=[0, 2, 1])
+    pad = _method("Pad")  # by [before on each axis..., after on each axis...], with zeros or a given value
+    cumsum = _method("CumSum")
+    sum = _method("ReduceSum", keepdims=0)  # over a list of axes
+    scatter_add = _method("ScatterElements", reduction="add")  # target.scatter_add(indices, values)
 
-    def before(self, counts: Value) -> Value:
-        """(texts, length, 1) bool: whether a place is among the first `counts` (texts, 1) of its row."""
-        return self.graph.column(self.graph("Less", self.places, counts))
+    def __rsub__(self, other: object) -> "Value":
+        return node("Sub", other, self)
 
-    def windows(self, width: int) -> Value:
-        """(texts, 1): how many runs of this width a text has. A shorter text is one run, unless it is empty."""
-        graph = self.graph
-        return graph("Max", graph("Sub", self.lengths, width - 1), graph("Min", self.lengths, 1))
+    def __getitem__(self, index: "Value | int | slice | tuple[slice, ...]") -> "Value":
+        """Gather along the first axis, or slice the first axes."""
+        if isinstance(index, Value | int):
+            return node("Gather", self, index)
+        slices = index if isinstance(index, tuple) else (index,)
+        starts = [part.start or 0 for part in slices]
+        return node("Slice", self, starts, [part.stop or _END for part in slices], range(len(slices)))
 
-    def zero_if_empty(self, vectors: Value) -> Value:
-        return self.graph("Where", self.graph("Greater", self.lengths, 0), vectors, 0.0)
+    def column(self) -> "Value":
+        """Add a last axis of size one."""
+        return node("Unsqueeze", self, [-1])
 
-    def mean(self, vectors: Value) -> Value:
-        """(texts, width) from (texts, length, width) that are zero past each text's end."""
-        graph = self.graph
-        return graph("Div", graph("ReduceSum", vectors, [1], keepdims=0), graph.floats(graph("Max", self.lengths, 1)))
+    def flat(self) -> "Value":
+        return self.reshape(node("Size", self).column())
 
-    def peak(self, vectors: Value, counts: Value) -> Value:
-        """(texts, width): the maximum of the first `counts` (texts, 1) of (texts, length, width)."""
-        masked = self.graph("Where", self.before(counts), vectors, -np.inf)
-        return self.zero_if_empty(self.graph("ReduceMax", masked, axes=[1], keepdims=0))
+    def indices(self) -> "Value":
+        """Number the items of the flattened tensor."""
+        return node("Range", 0, node("Size", self), 1)
+
+    def halves(self) -> list["Value"]:
+        """Split a batch of pairs, in which all first texts come before all second ones."""
+        return nodes(2, "Split", self, axis=0)
+
+    def linear(self, layer: Layer) -> "Value":
+        weight, bias = layer
+        return self @ weight.T + bias
+
+
+def concat(values: Sequence[object], axis: int = 0) -> Value:
+    return node("Concat", *values, axis=axis)
+
+
+def zeros(shape: Value, dtype: type = np.int64) -> Value:
+    return node("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1, dtype)))
+
+
+def expand_ranges(starts: Value, lengths: Value) -> tuple[Value, Value]:
+    """Return, for every number in these ranges, its range's index and the number."""
+    ends = lengths.cumsum(0)
+    total = concat([[0], ends])[-1]
+    owners = zeros(total + [1]).scatter_add(ends, ends * 0 + 1).cumsum(0)[:-1]  # noqa: RUF005
+    return owners, owners.indices() + (starts + lengths - ends)[owners]

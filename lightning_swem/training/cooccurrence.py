@@ -1,124 +1,118 @@
-"""Which runs of words and letters a corpus has, with which labels, and how often.
+"""Counts how often each word and character n-gram of a corpus occurs with each label.
 
-A *cell* is a run's key with a column, as one number, so that sorting puts cells in the order of the channel's weights.
+A *cell* is `key << COLUMN_BITS | column`, so sorting puts cells in the order of the sparse n-gram channel's weights.
 """
 
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.counting import crossed, first_places, merged
-from lightning_swem.kernels.ngrams import STATE_BITS, hash_ngrams
-from lightning_swem.kernels.words import BY_HASH, runs_of_unknown_words, runs_of_words, whole_words
+from lightning_swem.kernels.ngrams import MODULUS, hash_ngrams
+from lightning_swem.kernels.ragged import cross_join, group_starts, merge_counts
+from lightning_swem.kernels.runtime import F32, I32, I64
+from lightning_swem.kernels.words import BY_HASH, Spellings, char_ngrams_by_text, whole_words
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.text.ragged import Ragged
 
 COLUMN_BITS = 17  # a pair has two columns for each of the most classes
-MOST_WEIGHTS = 1 << 23  # for each kind of run; beyond that, the rarest runs get no row
-_FULL_FROM = 8  # a run that has met one column in so many gets them all, which is quicker and lets it speak against
-_COUNT_BITS, _CELLS_AT_ONCE = 15, 1 << 22
+COLUMN_MASK = (1 << COLUMN_BITS) - 1
+MAX_WEIGHTS = 1 << 23  # for each kind of n-gram; beyond that, the rarest get no row
+_DENSE_FROM = 8  # an n-gram with one column in so many gets them all, which is quicker and lets it speak against them
+_COUNT_BITS = 15
+_CELLS_AT_ONCE = 1 << 22
 
 
 class Counts(NamedTuple):
-    cells: np.ndarray  # (cells,) int64, ascending
-    counts: np.ndarray  # (cells,) float32
+    cells: I64 = np.empty(0, np.int64)  # ascending
+    counts: F32 = np.empty(0, np.float32)
 
-    @property
-    def firsts(self) -> np.ndarray:
-        """(keys,): where each key's cells start."""
-        return first_places(self.cells, COLUMN_BITS)
+    def key_starts(self) -> I64:
+        """Return where each key's cells start."""
+        return group_starts(self.cells, COLUMN_BITS)
+
+    def add(self, keys: I32, offsets: I64, columns: Ragged, amounts: I64 | int = 1) -> "Counts":
+        """Return these counts plus each of a text's `keys` with each of its `columns`, which count for `amounts`."""
+        # A count rides in its cell's lowest bits, since sorting numbers is several times as fast as sorting by them.
+        lowers = columns.ids.astype(np.int64) << _COUNT_BITS | amounts
+        entries = cross_join(keys, offsets, lowers, columns.offsets, COLUMN_BITS + _COUNT_BITS)
+        entries.sort()
+        return Counts(*merge_counts(*self, entries, _COUNT_BITS))
+
+    def limit(self, width: int) -> "Counts":
+        """Drop the rarest n-grams, if all would need more than `MAX_WEIGHTS`."""
+        starts = self.key_starts()
+        sizes = np.diff(starts, append=len(self.cells))
+        weights = np.where(sizes * _DENSE_FROM >= width, width, sizes)
+        if weights.sum() <= MAX_WEIGHTS:
+            return self
+        order = np.argsort(-np.add.reduceat(self.counts, starts), kind="stable")
+        is_kept = np.zeros(len(starts), bool)
+        is_kept[order[weights[order].cumsum() <= MAX_WEIGHTS]] = True
+        is_kept = is_kept.repeat(sizes)
+        return Counts(self.cells[is_kept], self.counts[is_kept])
 
 
-def count_runs(config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
-    """For each kind of run that the config has. `columns` are each text's; `width` stands for having none."""
+def count_cells(config: ModelConfig, spellings: Spellings, texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
+    """Count each kind of n-gram that the config has. `columns` are each text's; `width` stands for having none."""
+    lengths = np.diff(texts.offsets)
+    labels = np.diff(columns.offsets)
+    unknown = config.unknown_id or 0
     kinds = []
+
+    def word_chunks(unknown: int) -> Iterator[tuple[I32, I64, Ragged]]:
+        for rows in _chunks((2 * lengths + 2) * labels):
+            chunk = texts.take(rows)
+            yield *whole_words(chunk.ids, chunk.offsets, spellings.first_byte, unknown), columns.take(rows)
+
     if config.sparse_ngrams:
-        shape = (config.ngram_order, 1 << STATE_BITS, config.ngram_edges)
-        unknown = BY_HASH if config.hashed_words else config.unknown_id
-        parts: Iterator[tuple[Ragged, Ragged, Any]] = (
-            (Ragged(*hash_ngrams(part.ids, part.offsets, *shape)), its, None)
-            for part, its in _parts(config, texts, columns, unknown)
-        )
-        kinds.append(_counted(parts, width))
+        total = Counts()
+        for ids, offsets, chunk_columns in word_chunks(BY_HASH if config.hashed_words else unknown):
+            ngrams = hash_ngrams(ids, offsets, config.ngram_order, MODULUS, config.ngram_edges)
+            total = total.add(*ngrams, chunk_columns).limit(width)
+        kinds.append(total)
+
     if config.char_ngrams:
-        parts = ((part, its, None) for part, its in _parts(config, texts, columns, config.unknown_id))
-        words = _counted(parts, width, is_bounded=False)
-        parts = chain(_spelled(words, letters, config.char_ngrams), _unknown(config, letters, texts, columns))
-        kinds.append(_counted(parts, width))
+        # Count the vocabulary's words first, so that each is cut into n-grams only once.
+        words = Counts()
+        for ids, offsets, chunk_columns in word_chunks(unknown):
+            words = words.add(ids, offsets, chunk_columns)
+        bounds = np.append(words.key_starts(), len(words.cells))
+        ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
+        sizes = spellings.longest - spellings.shortest + 1
+        total = Counts()
+        for rows in _chunks(np.diff(spellings.letter_starts)[ids] * sizes * np.diff(bounds)):
+            offsets = bounds[rows[0] : rows[-1] + 2]
+            cells = slice(offsets[0], offsets[-1])
+            word_columns = Ragged(words.cells[cells] & COLUMN_MASK, offsets - offsets[0])
+            amounts = words.counts[cells].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
+            ngrams = char_ngrams_by_text(ids[rows], np.arange(len(rows) + 1), spellings, False)
+            total = total.add(*ngrams, word_columns, amounts).limit(width)
+        if config.first_byte_id is not None:  # and then the OOV words
+            for rows in _chunks(lengths * sizes * labels):
+                chunk = texts.take(rows)
+                ngrams = char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True)
+                total = total.add(*ngrams, columns.take(rows)).limit(width)
+        kinds.append(total)
     return kinds
 
 
-def filled(cells: np.ndarray, width: int) -> np.ndarray:
-    """Those to give a weight, in order, from the distinct `cells` that were met."""
-    firsts = first_places(cells, COLUMN_BITS)
-    sizes = np.diff(firsts, append=len(cells))
-    is_full = sizes * _FULL_FROM >= width
-    full = (cells[firsts[is_full]] >> COLUMN_BITS << COLUMN_BITS)[:, None] + np.arange(width)
-    has_column = cells.astype(np.int32) & (1 << COLUMN_BITS) - 1 < width
-    cells = np.concatenate([full.ravel(), cells[~is_full.repeat(sizes) & has_column]])
+def weight_cells(parts: list[I64], width: int) -> I64:
+    """Return the cells that get a weight, in order, from sorted arrays of those that occur."""
+    cells = np.concatenate(parts)
+    cells.sort(kind="stable")
+    cells = cells[group_starts(cells, 0)]
+    starts = group_starts(cells, COLUMN_BITS)
+    sizes = np.diff(starts, append=len(cells))
+    is_dense = sizes * _DENSE_FROM >= width
+    dense = (cells[starts[is_dense]] & ~COLUMN_MASK)[:, None] + np.arange(width)
+    has_label = cells.astype(np.int32) & COLUMN_MASK < width
+    cells = np.concatenate([dense.ravel(), cells[~is_dense.repeat(sizes) & has_label]])
     cells.sort(kind="stable")
     return cells
 
 
-def _parts(config: Any, texts: Ragged, columns: Ragged, unknown: int) -> Iterator[tuple[Ragged, Ragged]]:
-    """Some of the texts, as whole words, with their columns."""
-    for rows in _runs((2 * np.diff(texts.offsets) + 2) * np.diff(columns.offsets)):
-        part = texts.take(rows)
-        if config.first_byte_id is not None:
-            part = Ragged(*whole_words(part.ids, part.offsets, config.first_byte_id, unknown))
-        yield part, columns.take(rows)
-
-
-def _spelled(words: Counts, letters: dict[str, np.ndarray], sizes: list[int]) -> Iterator[tuple[Ragged, Ragged, Any]]:
-    """Each word's runs, with its columns and their counts."""
-    bounds, starts = np.append(words.firsts, len(words.cells)), letters["letter_starts"]
-    ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
-    for rows in _runs((starts[ids + 1] - starts[ids]) * (sizes[1] - sizes[0] + 1) * np.diff(bounds)):
-        part, offsets = slice(bounds[rows[0]], bounds[rows[-1] + 1]), bounds[rows[0] : rows[-1] + 2] - bounds[rows[0]]
-        columns = Ragged((words.cells[part] % (1 << COLUMN_BITS)).astype(np.int32), offsets)
-        yield Ragged(*runs_of_words(ids[rows], letters["letters"], starts, *sizes)), columns, words.counts[part]
-
-
-def _unknown(
-    config: Any, letters: dict[str, np.ndarray], texts: Ragged, columns: Ragged
-) -> Iterator[tuple[Ragged, Ragged, Any]]:
-    """The runs of each text's words that are outside the vocabulary, with its columns."""
-    if config.first_byte_id is None:
-        return
-    shortest, longest = config.char_ngrams
-    for rows in _runs(np.diff(texts.offsets) * (longest - shortest + 1) * np.diff(columns.offsets)):
-        part = texts.take(rows)
-        spelling = (config.first_byte_id, letters["letters"], letters["letter_starts"], shortest, longest)
-        yield Ragged(*runs_of_unknown_words(part.ids, part.offsets, *spelling)), columns.take(rows), None
-
-
-def _runs(cells: np.ndarray) -> list[np.ndarray]:
-    """The items' indices, in runs that have few enough cells."""
-    cuts = np.flatnonzero(np.diff(cells.cumsum() // _CELLS_AT_ONCE)) + 1
-    return np.split(np.arange(len(cells)), cuts) if len(cells) else []
-
-
-def _counted(parts: Iterator[tuple[Ragged, Ragged, Any]], width: int, is_bounded: bool = True) -> Counts:
-    """Each part has every item's keys, its columns, and what each of those counts for, if not for 1."""
-    total = Counts(np.empty(0, np.int64), np.empty(0, np.float32))
-    for keys, columns, counts in parts:
-        # A count rides in its cell's lowest bits, since sorting numbers is several times as fast as sorting by them.
-        lower = columns.ids.astype(np.int64) << _COUNT_BITS | (
-            1 if counts is None else counts.clip(max=2**_COUNT_BITS - 1).astype(np.int64)
-        )
-        packed = crossed(keys.ids, keys.offsets, lower, columns.offsets, COLUMN_BITS + _COUNT_BITS)
-        packed.sort()
-        total = Counts(*merged(*total, packed, _COUNT_BITS))
-        total = _bounded(total, width) if is_bounded else total
-    return total
-
-
-def _bounded(met: Counts, width: int) -> Counts:
-    """Without the rarest runs, if they would need too many weights."""
-    sizes = np.diff(firsts := met.firsts, append=len(met.cells))
-    if (needs := np.where(sizes * _FULL_FROM >= width, width, sizes)).sum() <= MOST_WEIGHTS:
-        return met
-    order, is_kept = np.argsort(-np.add.reduceat(met.counts, firsts), kind="stable"), np.zeros(len(firsts), bool)
-    is_kept[order[needs[order].cumsum() <= MOST_WEIGHTS]] = True
-    return Counts(*(array[is_kept.repeat(sizes)] for array in met))
+def _chunks(costs: np.ndarray) -> list[np.ndarray]:
+    """Split the indices of items, which make so many cells each, into chunks of about `_CELLS_AT_ONCE` cells."""
+    cuts = np.flatnonzero(np.diff(costs.cumsum() // _CELLS_AT_ONCE)) + 1
+    return np.split(np.arange(len(costs)), cuts) if len(costs) else []

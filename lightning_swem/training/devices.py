@@ -1,4 +1,4 @@
-"""Training by rows where the kernels do not suit, as on a GPU, without ever waiting for the device.
+"""Trains tables by rows where the kernels do not suit, as on a GPU, without ever waiting for the device.
 
 The host has the batch's ids, so it works out which rows they read, and with that the size of every tensor. The device
 gathers those rows into a small table, and the model's own torch code runs on that. A table's gradient is then sparse.
@@ -13,17 +13,13 @@ from torch.nn import functional
 from lightning_swem.kernels.ragged import distinct_rows
 from lightning_swem.kernels.runtime import I32, I64
 from lightning_swem.modeling.losses import LossTargets
-from lightning_swem.training.device_internals import stored_rows
+from lightning_swem.training.internals import stored_rows
 
 ACCELERATORS = ("cuda",)  # those that have sparse tensors
 
 
-def has_sparse_tensors(table: Tensor) -> bool:
-    return table.is_cpu or table.device.type in ACCELERATORS
-
-
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor.to(device)`, which would first wait for all the work that the device has been given."""
+    """Move a tensor to a device. A plain `to` would first wait for all the work that the device has been given."""
     if not tensor.is_cpu or device.type not in ACCELERATORS:
         return tensor.to(device)
     if device.type == "cuda":  # from memory that is not pinned, the driver may still wait
@@ -35,30 +31,33 @@ def send_indices(device: torch.device, *arrays: I32 | I64) -> list[Tensor]:
     return [send(torch.from_numpy(array), device).long() for array in arrays]
 
 
-def sent_goal(goal: LossTargets, device: torch.device) -> LossTargets:
-    return LossTargets(**{name: send(part, device) for name, part in vars(goal).items() if part is not None})
+def send_targets(targets: LossTargets, device: torch.device) -> LossTargets:
+    return LossTargets(**{name: send(part, device) for name, part in vars(targets).items() if part is not None})
 
 
-def touched(ids: I32, table_rows: int) -> tuple[I64, I32]:
-    """The distinct rows, and each id's place among them. A batch without ids gets row 0, so that no table is empty."""
+sent_goal = send_targets  # SHIM
+
+
+def touched_rows(ids: I32, table_rows: int) -> tuple[I64, I32]:
+    """Return `distinct_rows`, except that a batch without ids gets row 0, so that no gathered table is empty."""
     rows, slots = distinct_rows(ids if len(ids) else np.zeros(1, np.int32), table_rows)
     return rows, slots[: len(ids)]
 
 
-def gather(table: Tensor, rows: Tensor) -> Tensor:
-    """(rows, width), which give the table a sparse gradient."""
-    return functional.embedding(rows, table, sparse=True)
+def gather(table: Tensor, rows: Tensor, sparse: bool = True) -> Tensor:
+    """Return `table[rows]`, which gives the table a `sparse` gradient."""
+    return functional.embedding(rows, table, sparse=sparse)
 
 
-def sparse_gradient(rows: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
-    """It shares the memory of `values` (rows, width)."""
-    return torch.sparse_coo_tensor(rows[None], values, shape, check_invariants=False)
+def sparse_gradient(rows: Tensor, values: Tensor, shape: torch.Size, is_coalesced: bool | None = None) -> Tensor:
+    """Make a table's gradient that shares the memory of `values` (rows, width)."""
+    return torch.sparse_coo_tensor(rows[None], values, shape, is_coalesced=is_coalesced, check_invariants=False)
 
 
 def summed_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """A sparse gradient's rows in order, and their values. The last of a row's repeats has their sum, and the rest 0.
+    """Sort a sparse gradient's rows, and return them with their values. The last of a row's repeats has their sum.
 
-    Unlike `index_add`, this adds in a fixed order, so all ranks get the same bits.
+    The other repeats get zeros. Unlike `index_add`, this adds in a fixed order, so all ranks get the same bits.
     """
     rows, values = stored_rows(gradient)
     rows, order = rows.sort(stable=True)
@@ -66,31 +65,30 @@ def summed_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def make_room(table: Tensor, gradient: Tensor) -> None:
-    """Before a `gradient` is added to the table's. Dense is the smaller form for a sum that would outgrow the table.
+    """Make the table's gradient dense, if adding this one would give it more rows than the table has.
 
     Left sparse, torch would merge its repeats, and wait for their number.
     """
-    so_far = table.grad
-    if so_far is None or not (so_far.is_sparse and gradient.is_sparse):
+    total = table.grad
+    if total is None or not (total.is_sparse and gradient.is_sparse):
         return
-    if len(stored_rows(so_far)[0]) + len(stored_rows(gradient)[0]) > len(table):
-        table.grad = table.new_zeros(table.shape).index_add_(0, *summed_rows(so_far))
+    if len(stored_rows(total)[0]) + len(stored_rows(gradient)[0]) > len(table):
+        table.grad = table.new_zeros(table.shape).index_add_(0, *summed_rows(total))
 
 
 def mean_over_ranks(gradient: Tensor, hosts: distributed.ProcessGroup) -> Tensor:
-    """That of sparse gradients, which NCCL does not reduce. The `hosts` tell each other their sizes."""
+    """Average sparse gradients, which NCCL does not reduce. The `hosts` tell each other their sizes."""
     rows, values = stored_rows(gradient)
-    counts = torch.zeros(distributed.get_world_size(), dtype=torch.int64)
-    counts[distributed.get_rank()] = len(rows)
-    distributed.all_reduce(counts, group=hosts)
-    rows, values = (_joined(part, counts.tolist()) for part in (rows, values / len(counts)))
-    return sparse_gradient(rows, values, gradient.shape)
+    sizes = torch.zeros(distributed.get_world_size(), dtype=torch.int64)
+    sizes[distributed.get_rank()] = len(rows)
+    distributed.all_reduce(sizes, group=hosts)
+    counts = sizes.tolist()
 
+    def concatenate_ranks(tensor: Tensor) -> Tensor:
+        padded = tensor.new_zeros(max(*counts, 1), *tensor.shape[1:])
+        padded[: len(tensor)] = tensor
+        parts = [torch.empty_like(padded) for _ in counts]
+        distributed.all_gather(parts, padded)
+        return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
-def _joined(own: Tensor, counts: list[int]) -> Tensor:
-    """Each rank's tensor in turn, given their lengths. They travel padded to one length."""
-    padded = own.new_zeros(max(*counts, 1), *own.shape[1:])
-    padded[: len(own)] = own
-    parts = [torch.empty_like(padded) for _ in counts]
-    distributed.all_gather(parts, padded)
-    return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+    return sparse_gradient(concatenate_ranks(rows), concatenate_ranks(values / len(counts)), gradient.shape)

@@ -1,8 +1,11 @@
-"""The tuned CPU route through an encoder: the kernels, as autograd functions over its own parameters.
+"""Runs an encoder, or a bag over a hashed table, so that training costs only as much as the rows that a batch reads.
 
-With `row_gradients`, a table's gradient is a sparse tensor of the rows that the batch touched. Without, it is dense.
+On a CPU that is by the kernels, joined to autograd. On another device it is in torch, as `devices.py` explains.
+With `row_gradients`, a table's gradient is a sparse tensor of those rows. Without, it is dense.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,85 +13,30 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_swem.kernels import words
 from lightning_swem.kernels.aggregation import aggregate
+from lightning_swem.kernels.ngrams import ngram_gradient, ngram_logits
 from lightning_swem.kernels.pooling import NO_NOISE, Noise, pool, pool_gradient
-from lightning_swem.kernels.ragged import group_by_row
-from lightning_swem.kernels.runtime import I32, I64
+from lightning_swem.kernels.ragged import distinct_rows, group_by_row
+from lightning_swem.kernels.runtime import F32, I32, I64
+from lightning_swem.kernels.words import whole_words
 from lightning_swem.modeling.aggregation import Autoencoder
+from lightning_swem.modeling.encoder import Encoder
 from lightning_swem.modeling.model_config import ModelConfig
-from lightning_swem.modeling.networks import Encoder
-from lightning_swem.modeling.pooling import is_recording
-from lightning_swem.training.eager import uncompiled
-from lightning_swem.training.threads import run_split
+from lightning_swem.modeling.ngrams import scale_bags
+from lightning_swem.modeling.pooling import bag, is_recording
+from lightning_swem.text.ragged import Ragged
+from lightning_swem.training import devices
+from lightning_swem.training.internals import uncompiled
+from lightning_swem.training.threads import in_background, run_in_parallel
 
-_NOISE_STARTS = 1 << 14
+_NOISE_STARTS = 1 << 14  # places in the strip of dropout factors
+
+Pending = Callable[[], Tensor]  # finishes work that may have started on another thread
 
 
 def suits_kernels(table: Tensor) -> bool:
     # A trace would record the kernels' results as constants.
     return table.is_cpu and table.dtype == torch.float32 and table.is_contiguous() and not is_recording()
-
-
-def encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
-    """What `Encoder.encode` gives, by the kernels if they suit. The ids and offsets must have been checked."""
-    if not suits_kernels(encoder.embed_tokens.weight):
-        return encoder.encode(ids.long(), offsets.long())
-    return _encode(encoder, ids, offsets, row_gradients)
-
-
-@uncompiled  # it would try to compile the kernels' callers, NumPy and all
-def _encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
-    config, table = encoder.config, encoder.embed_tokens.weight
-    if isinstance(encoder.composition, Autoencoder):
-        return encoder.composition(*aggregates(encoder, ids, offsets))
-    ids, offsets = whole_words(config, ids, offsets)
-    tokens, bounds = arrays_of(ids, offsets)
-    if encoder.projection is not None or encoder.composition is not None:
-        groups = group_by_row(tokens, bounds, len(table))
-        rows = torch.from_numpy(groups.rows)
-        if encoder.projection is None:
-            table = torch.nn.functional.embedding(rows, table, sparse=row_gradients)
-        else:
-            table = encoder.word_vectors(rows).float()
-        tokens, row_gradients = groups.slots, False
-    if encoder.composition is not None:  # its time goes into matrix products, which are torch's to make
-        return encoder.compose(table, torch.from_numpy(tokens).long(), offsets.long())
-    dropout = config.embedding_dropout if encoder.training else 0
-    noise = dropout_noise(len(tokens), config.embedding_dim, dropout) if dropout else NO_NOISE
-    if torch.is_grad_enabled() and table.requires_grad:
-        return _Pool.apply(table, tokens, bounds, config.pooling, config.window, noise, row_gradients)
-    arguments = (table.detach().numpy(), tokens, bounds, config.pooling, config.window)
-    return torch.from_numpy(pool(*arguments, noise=noise, run=run_split)[0])
-
-
-@uncompiled
-def aggregates(encoder: Encoder, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """What `Encoder.aggregates` gives, by the kernel if that suits. The ids and offsets must have been checked."""
-    table = encoder.embed_tokens.weight
-    if not suits_kernels(table):
-        return encoder.aggregates(ids.long(), offsets.long())
-    ids, offsets = whole_words(encoder.config, ids, offsets)
-    arrays = table.detach().numpy(), *arrays_of(ids, offsets), encoder.word_clusters.numpy(), encoder.codebook.numpy()
-    means, counts = aggregate(*arrays, pooling=encoder.config.pooling, run=run_split)
-    return torch.from_numpy(means), torch.from_numpy(counts)
-
-
-def whole_words(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """That of `modeling/words.py`, on a CPU."""
-    if config.first_byte_id is None:
-        return ids, offsets
-    merged, bounds = words.whole_words(*arrays_of(ids, offsets), config.first_byte_id, config.unknown_id or 0)
-    return torch.from_numpy(merged), torch.from_numpy(bounds)
-
-
-def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
-    """A fresh strip of dropout factors, and a random place in it for each token.
-
-    A draw for every number of every token would take several times as long as the rest of the step.
-    """
-    values = torch.nn.functional.dropout(torch.ones(_NOISE_STARTS + width, dtype=torch.float32), dropout)
-    return Noise(values.numpy(), torch.randint(_NOISE_STARTS, (tokens,), dtype=torch.int32).numpy())
 
 
 def keep_freed_memory() -> None:
@@ -99,31 +47,119 @@ def keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def arrays_of(ids: Tensor, offsets: Tensor) -> tuple[I32, I64]:
-    return np.ascontiguousarray(ids.numpy(), np.int32), np.ascontiguousarray(offsets.numpy(), np.int64)
+def host_batch(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Ragged, Ragged]:
+    """Copy a batch for the kernels: as tokens with any byte fallback, and as words with one id for each."""
+    tokens = Ragged(ids.cpu().numpy().astype(np.int32), offsets.cpu().numpy().astype(np.int64))
+    if config.first_byte_id is None:
+        return tokens, tokens
+    return tokens, Ragged(*whole_words(tokens.ids, tokens.offsets, config.first_byte_id, config.unknown_id or 0))
 
 
-def table_gradient(rows: Tensor, values: Tensor, shape: torch.Size, row_gradients: bool) -> Tensor:
-    """From distinct `rows` (rows,) in order, and their `values` (rows, width)."""
-    if row_gradients:
-        return torch.sparse_coo_tensor(rows[None], values, shape, is_coalesced=True, check_invariants=False)
-    return values.new_zeros(shape).index_copy_(0, rows, values)
+class KernelOutput(torch.autograd.Function):
+    """Joins a kernel's `output` to autograd. `backward` maps the output's gradient to that of its `source`."""
 
-
-class _Pool(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, table: Tensor, ids: I32, offsets: I64, pooling: str, window: int, noise: Noise, row_gradients: bool
-    ) -> Tensor:
-        options: dict[str, Any] = {"noise": noise, "run": run_split}
-        pooled, winners = pool(table.detach().numpy(), ids, offsets, pooling, window, find_winners=True, **options)
-        ctx.batch = (group_by_row(ids, offsets, len(table)), offsets.copy(), winners, pooling, window)
-        ctx.options, ctx.shape, ctx.row_gradients = options, table.shape, row_gradients
-        return torch.from_numpy(pooled)
+    def forward(ctx: Any, source: Tensor, output: F32, backward: Callable[[F32], Tensor]) -> Tensor:
+        ctx.source_gradient = backward
+        return torch.from_numpy(output)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        values = pool_gradient(gradient.contiguous().numpy(), *ctx.batch, **ctx.options)
-        rows = torch.from_numpy(ctx.batch[0].rows)
-        return table_gradient(rows, torch.from_numpy(values), ctx.shape, ctx.row_gradients), *[None] * 6
+    def backward(ctx: Any, gradient: Tensor) -> tuple:
+        return ctx.source_gradient(gradient.contiguous().numpy()), None, None
+
+
+def table_gradient(table: Tensor, rows: I64, values: F32, row_gradients: bool) -> Tensor:
+    """Make a table's gradient from distinct `rows` (rows,) in order, and their `values` (rows, width)."""
+    parts = torch.from_numpy(rows), torch.from_numpy(values)
+    if row_gradients:
+        return devices.sparse_gradient(*parts, table.shape, is_coalesced=True)
+    return table.new_zeros(table.shape).index_copy_(0, *parts)
+
+
+def _needs_gradient(table: Tensor) -> bool:
+    return torch.is_grad_enabled() and table.requires_grad
+
+
+def begin_bag(table: Tensor, rows: I32, offsets: I64, row_gradients: bool) -> Pending:
+    """Start to sum each text's `rows` of a hashed table, as `HashedChannel.sum_rows` does, into (texts, width)."""
+    if not suits_kernels(table):
+        touched, slots, bounds = devices.send_indices(table.device, *devices.touched_rows(rows, len(table)), offsets)
+        return lambda: scale_bags(bag(devices.gather(table, touched), slots, bounds, "sum"), bounds.diff())
+    sums = in_background(partial(ngram_logits, table.detach().numpy(), rows, offsets), len(rows))
+    find_slots = in_background(partial(distinct_rows, rows, len(table)), len(rows) if _needs_gradient(table) else 0)
+
+    def backward(gradient: F32) -> Tensor:
+        touched, slots = find_slots()
+        return table_gradient(table, touched, ngram_gradient(gradient, slots, offsets, len(touched)), row_gradients)
+
+    return lambda: KernelOutput.apply(table, sums(), backward)
+
+
+def encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    """Return what `Encoder.encode` does, by the kernels if they suit. The ids and offsets must have been checked."""
+    if suits_kernels(encoder.embed_tokens.weight):
+        return _encode(encoder, ids, offsets, row_gradients)
+    return encoder.encode(ids.long(), offsets.long())
+
+
+@uncompiled  # it would try to compile the kernels' callers, NumPy and all
+def _encode(encoder: Encoder, ids: Tensor, offsets: Tensor, row_gradients: bool) -> Tensor:
+    _, words = host_batch(encoder.config, ids, offsets)
+    return encode_words(encoder, words, row_gradients)
+
+
+def encode_words(encoder: Encoder, words: Ragged, row_gradients: bool) -> Tensor:
+    """Return the vectors (texts, pooled_dim) of a batch on the host, on whichever device the encoder is."""
+    config = encoder.config
+    table = encoder.embed_tokens.weight
+    ids = words.ids
+    offsets = words.offsets
+    if isinstance(encoder.composition, Autoencoder):
+        return encoder.composition(*aggregates(encoder, *devices.send_indices(table.device, ids, offsets)))
+
+    # A CNN's or an LSTM's time goes into matrix products, which are torch's to make.
+    in_torch = encoder.composition is not None or not suits_kernels(table)
+    if in_torch or config.has_projection:  # go on with a small table of the batch's words
+        touched, ids = devices.touched_rows(ids, len(table))
+        (rows,) = devices.send_indices(table.device, touched)
+        vectors = encoder.word_vectors(rows) if config.has_projection else devices.gather(table, rows, row_gradients)
+        table = vectors.to(table.dtype)
+        row_gradients = False
+    if in_torch:
+        return encoder.compose(table, *devices.send_indices(table.device, ids, offsets))
+
+    dropout = config.embedding_dropout if encoder.training else 0
+    noise = dropout_noise(len(ids), config.embedding_dim, dropout) if dropout else NO_NOISE
+    settings = (config.pooling, config.window, noise, run_in_parallel)
+    pooled, argmax = pool(table.detach().numpy(), ids, offsets, *settings, wants_argmax=_needs_gradient(table))
+
+    def backward(gradient: F32) -> Tensor:
+        groups = group_by_row(ids, offsets, len(table))
+        values = pool_gradient(gradient, groups, offsets, argmax, *settings)
+        return table_gradient(table, groups.rows, values, row_gradients)
+
+    return KernelOutput.apply(table, pooled, backward)
+
+
+@uncompiled
+def aggregates(encoder: Encoder, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what `Encoder.aggregates` does, by the kernel if it suits. The ids and offsets must have been checked."""
+    table = encoder.embed_tokens.weight.detach()
+    if not suits_kernels(table):
+        return encoder.aggregates(ids.long(), offsets.long())
+    _, words = host_batch(encoder.config, ids, offsets)
+    codebook = encoder.word_clusters.numpy(), encoder.codebook.numpy()
+    means, counts = aggregate(
+        table.numpy(), words.ids, words.offsets, *codebook, encoder.config.pooling, run_in_parallel
+    )
+    return torch.from_numpy(means), torch.from_numpy(counts)
+
+
+def dropout_noise(tokens: int, width: int, dropout: float) -> Noise:
+    """Draw a strip of dropout factors, and a random place in it for each token.
+
+    A draw for every dimension of every token would take several times as long as the rest of the step.
+    """
+    values = torch.nn.functional.dropout(torch.ones(_NOISE_STARTS + width, dtype=torch.float32), dropout)
+    return Noise(values.numpy(), torch.randint(_NOISE_STARTS, (tokens,), dtype=torch.int32).numpy())

@@ -1,8 +1,7 @@
-"""A model's learners together: its logits, its optimizer, and making room for new words and labels."""
+"""Runs a model's learners together: for its logits, its optimizer, and making room for new words and labels."""
 
 import math
 from collections.abc import Iterable
-from functools import cache
 from statistics import median
 from typing import Any
 
@@ -11,100 +10,114 @@ from torch import Tensor
 from lightning_swem.artifact.config import labels_to_config
 from lightning_swem.config.plan import Learning
 from lightning_swem.core.labels import Label
-from lightning_swem.core.routes import channel_file
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.modeling.networks import CHANNELS, encoder_of
+from lightning_swem.modeling.networks import Classifier, Model, encoder_of
 from lightning_swem.modeling.pooling import is_recording
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices, fused, pruning
-from lightning_swem.training.eager import uncompiled
-from lightning_swem.training.learner import Learner, Model, Rule
+from lightning_swem.training.channels import (
+    AlignmentLearner,
+    HeadLearner,
+    Learner,
+    NgramLearner,
+    OverlapLearner,
+    Rule,
+    Rules,
+)
+from lightning_swem.training.internals import uncompiled
 from lightning_swem.training.optimizer import RowOptimizer
 from lightning_swem.training.pretrained import magnitude
+from lightning_swem.training.sparse_ngrams import SparseNgramLearner
+
+# A channel that is not listed gets a plain `Learner`.
+LEARNERS: dict[str, type[Learner]] = {
+    "head": HeadLearner,
+    "ngrams": NgramLearner,
+    "lexicon": SparseNgramLearner,
+    "overlap": OverlapLearner,
+    "alignment": AlignmentLearner,
+}
 
 
-@cache
-def _learner(channel: str) -> Learner:
-    file = channel_file("lightning_swem.training.channels", channel)
-    return Learner(channel) if file is None else file.LEARNER
-
-
-def _learners(model: Any) -> list[Learner]:
-    """A bare encoder has none."""
-    return list(map(_learner, model.config.channel_names)) if isinstance(model, Model) else []
+def _learners(model: Model) -> list[Learner]:
+    if not isinstance(model, Classifier):
+        return []
+    return [LEARNERS.get(name, Learner)(model, name) for name in model.config.channel_names]
 
 
 def table_names() -> list[str]:
-    """A module's names for the parameters, of any channel, whose gradients may be sparse."""
-    return [f"model.{name}" for channel in CHANNELS for name in _learner(channel).tables]
+    """Return a LightningModule's names for the parameters, of any channel, whose gradients may be sparse."""
+    return [f"model.{learner.table_name}" for learner in LEARNERS.values() if learner.table_name]
 
 
 def fixed_names() -> list[str]:
-    """Likewise for the buffers that DDP need not send at each step."""
-    return [f"model.{name}" for channel in CHANNELS for name in _learner(channel).fixed]
+    """Return a LightningModule's names for the buffers that DDP need not send at each step."""
+    return [f"model.{channel}.{name}" for channel, learner in LEARNERS.items() for name in learner.buffer_names]
 
 
-def channel_logits(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
-    """What `model.channels` gives, by the kernels if they suit. The ids and offsets must have been checked.
+def channel_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
+    """Return what `model.channels` does, by the learners where they suit. The ids and offsets must have been checked.
 
     They may be on the host while the model is not. With `row_gradients`, that saves waiting for them.
     """
     table = model.swem.embed_tokens.weight
-    if fused.suits_kernels(table):
-        return _by_learners(model, ids, offsets, row_gradients)
-    if row_gradients and devices.has_sparse_tensors(table) and not is_recording():
-        return _on_device(model, ids.cpu(), offsets.cpu())
+    has_sparse_tensors = table.is_cpu or table.device.type in devices.ACCELERATORS
+    if fused.suits_kernels(table) or (row_gradients and has_sparse_tensors and not is_recording()):
+        return _learners_logits(model, ids, offsets, row_gradients)
     return model.channels(ids.to(table.device).long(), offsets.to(table.device).long())
 
 
 @uncompiled  # their kernels are compiled already
-def _by_learners(model: Model, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
-    words, begun = fused.whole_words(model.config, ids, offsets), []
-    for learner in _learners(model):
-        texts = (ids, offsets) if getattr(model, learner.channel).reads_letters else words
-        begun.append(learner.begin(model, *texts, row_gradients))
-    return [finish() for finish in begun]
-
-
-@uncompiled
-def _on_device(model: Model, ids: Tensor, offsets: Tensor) -> list[Tensor]:
-    letters, words = fused.arrays_of(ids, offsets), fused.arrays_of(*fused.whole_words(model.config, ids, offsets))
-    return [
-        learner.on_device(model, *(letters if getattr(model, learner.channel).reads_letters else words))
-        for learner in _learners(model)
+def _learners_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
+    tokens, words = fused.host_batch(model.config, ids, offsets)
+    jobs = [
+        learner.begin(tokens if learner.channel.reads_bytes else words, row_gradients) for learner in _learners(model)
     ]
+    return [finish() for finish in jobs]
 
 
-def fit_features(model: Any, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+def fit_features(model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+    """Make room in each channel for what it is to learn from this corpus or, without one, from any."""
     for learner in _learners(model):
-        learner.fit_features(model, tokenizer, corpus)
+        learner.fit_features(tokenizer, corpus)
 
 
 def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
-    """Adam's for the squared loss or, beside a head, for fine-tuning. A wider layer has smaller weights."""
+    """Return Adam's learning rate for the squared loss or, beside a head, for fine-tuning.
+
+    A wider layer has smaller weights, and so takes smaller steps.
+    """
     return (0.1 if head_rate is None else 5 * head_rate) / math.sqrt(weight.shape[1])
 
 
-def make_optimizer(model: Any, parameters: Iterable[Tensor], learning: Learning, corpus: Corpus | None) -> RowOptimizer:
-    """`parameters` are the model's, and any that a subclass has added. Checkpoints rely on the order of the groups."""
-    learners, parameters = _learners(model), list(parameters)
-    rules = {weight: rule for learner in learners for weight, rule in learner.rules(model, learning, corpus).items()}
-    if (weight := encoder_of(model).autoencoder_weight) is not None:
+def make_optimizer(
+    model: Model, parameters: Iterable[Tensor], learning: Learning, corpus: Corpus | None
+) -> RowOptimizer:
+    """Make the optimizer for the model's `parameters`, and any that a subclass has added.
+
+    Checkpoints rely on the order of the groups: first all that have no rule, and then one for each other parameter.
+    """
+    learners = _learners(model)
+    rules: Rules = {}
+    for learner in learners:
+        rules |= learner.rules(learning, corpus)
+    weight = encoder_of(model).autoencoder_weight
+    if weight is not None:
         rules[weight] = Rule("adam", autoencoder_rate(weight, learning.learning_rate if learners else None))
-    behind = pruning.parameters_behind(model)
-    rules = {behind.get(weight, weight): rule for weight, rule in rules.items()}
-    dense = {"params": [its for its in parameters if its not in rules], "rule": "adam", "lr": learning.learning_rate}
-    groups = [
-        {"params": [its], "rule": rules[its].name, "lr": rules[its].rate, "floor": rules[its].floor}
-        for its in parameters
-        if its in rules
-    ]
-    sizes = {weight: rule.step_sizes for weight, rule in rules.items() if rule.step_sizes is not None}
-    return RowOptimizer([dense, *groups], sizes)
+    originals = pruning.original_parameters(model)
+    rules = {originals.get(weight, weight): rule for weight, rule in rules.items()}
+
+    groups: list[dict] = [{"params": [], "rule": "adam", "lr": learning.learning_rate}]
+    for parameter in parameters:
+        if rule := rules.get(parameter):
+            groups.append({"params": [parameter], "rule": rule.name, "lr": rule.learning_rate, "floor": rule.floor})
+        else:
+            groups[0]["params"].append(parameter)
+    return RowOptimizer(groups, {table: rule.step_sizes for table, rule in rules.items()})
 
 
 def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
-    """A model with these sizes, which gives the old logits for the old labels."""
+    """Copy a `transformers` model into one with these sizes, which gives the old logits for the old labels."""
     old = model.config
     config = type(old)(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
     if labels and len(labels) > old.num_labels:
@@ -118,6 +131,6 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     weights = larger.state_dict()
     for name, weight in model.state_dict().items():
         weights[name][tuple(map(slice, weight.shape))] = weight
-    for learner in _learners(model):
-        learner.carry_over(model, larger)
+    for learner, old_learner in zip(_learners(larger), _learners(model), strict=True):
+        learner.carry_over(old_learner)
     return larger

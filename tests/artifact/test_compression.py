@@ -9,9 +9,9 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact.compressing import pack
+from lightning_swem.artifact.compressing import quantise
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.packed import unpacked
+from lightning_swem.artifact.weights import dequantise
 from lightning_swem.cli.main import main
 from tests.contract.routes import Saved, assert_routes_agree
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, quiet_trainer, read_json, subword_tokenizer
@@ -66,8 +66,8 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
 def test_each_part_of_a_row_becomes_its_nearest_centre():
     table = np.random.default_rng(0).normal(size=(901, 5)).astype(np.float32)
     is_kept = np.arange(901) % 3 > 0
-    tensors = {f"swem.embed_tokens.{name}": part for name, part in pack(table, is_kept, 3, np.ones(901)).items()}
-    (back,) = unpacked(Config(compression={"words": [901, 5, 600, 3]}), tensors).values()
+    tensors = {f"swem.embed_tokens.{name}": part for name, part in quantise(table, is_kept, 3, np.ones(901)).items()}
+    (back,) = dequantise(Config(compression={"words": [901, 5, 600, 3]}), tensors).values()
     centres = tensors["swem.embed_tokens.centres"][1]
     nearest = np.linalg.norm(table[is_kept, None, 2:4] - centres, axis=2).argmin(1)
     np.testing.assert_allclose(back[is_kept, 2:4], centres[nearest], atol=1e-6)

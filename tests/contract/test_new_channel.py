@@ -1,4 +1,4 @@
-"""A toy channel is added to a copy of the package, as docs/development.md says: a file a route, and one entry."""
+"""A toy channel is added to a copy of the package, as docs/development.md says: a class or function a backend."""
 
 import shutil
 import sys
@@ -11,11 +11,12 @@ from transformers import AutoModelForSequenceClassification
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from lightning_swem import InputError, Predictor
-from lightning_swem.onnx import model as onnx_route
+from lightning_swem.onnx.channels import CHANNEL_GRAPHS
+from lightning_swem.onnx.model import to_onnx
 from tests.helpers import ROOT, read_json, run
 
 TOY = Path(__file__).parent / "length_channel"
-ROUTES = {"modeling.py": "modeling", "compiled.py": "inference/channels", "graph.py": "onnx/channels"}
+BACKENDS = {"scorer.py": "inference/channels.py", "graph.py": "onnx/channels.py"}
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +24,12 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     package = shutil.copytree(ROOT / "lightning_swem", folder / "lightning_swem")
     shutil.copytree(ROOT / "model_cards", folder / "model_cards")
-    for file, route in ROUTES.items():
-        shutil.copy(TOY / file, package / route / "length.py")
-    registry, entry = package / "modeling" / "networks.py", '"ngrams": NgramChannel'
+    for toy, backend in BACKENDS.items():
+        with (package / backend).open("a") as file:
+            file.write((TOY / toy).read_text())
+    shutil.copy(TOY / "modeling.py", package / "modeling" / "length.py")
+    registry = package / "modeling" / "networks.py"
+    entry = '"ngrams": NgramChannel'
     source = registry.read_text().replace("from .losses", "from .length import LengthChannel\nfrom .losses")
     registry.write_text(source.replace(entry, f'{entry}, "length": LengthChannel'))
     run(sys.executable, "-c", (TOY / "use.py").read_text(), cwd=folder, env={"PYTHONPATH": str(ROOT)})
@@ -54,6 +58,6 @@ def test_a_route_that_lacks_a_channel_refuses_it_by_name(folder, model_folder, m
         Predictor.from_pretrained(folder / "model")
     with pytest.raises(ValueError, match="unknown channel 'length'"):
         AutoModelForSequenceClassification.from_pretrained(folder / "model")
-    monkeypatch.setattr(onnx_route, "channel_file", lambda package, name: None)
+    monkeypatch.delitem(CHANNEL_GRAPHS, "head")
     with pytest.raises(InputError, match="lacks its channel 'head'"):
-        onnx_route.to_onnx(Predictor.from_pretrained(model_folder).artifact)
+        to_onnx(Predictor.from_pretrained(model_folder).artifact)

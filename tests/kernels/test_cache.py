@@ -7,7 +7,7 @@ import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from lightning_swem.kernels.compiling import kernel
+from lightning_swem.kernels.compiling import compile_function
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
@@ -17,7 +17,7 @@ def new_run(tmp_path, monkeypatch):
     """Gives a kernel as a new process would find it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     (source := tmp_path / "doubling.py").write_text("def twice(number):\n    return 2 * number\n")
-    return lambda: kernel(runpy.run_path(str(source), run_name=__name__)["twice"])
+    return lambda: compile_function(runpy.run_path(str(source), run_name=__name__)["twice"], "kernel")
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])

@@ -15,7 +15,7 @@ from tests.helpers import LABELS, ROOT, TEXTS, assert_same_weights, quiet_traine
 @pytest.fixture
 def lose_internals(monkeypatch):
     def lose():
-        monkeypatch.setattr(internals, "_found", lambda owner, path: None)
+        monkeypatch.setattr(internals, "_lookup", lambda owner, path: None)
         internals.openmp_parallel.cache_clear()
 
     yield lose
@@ -32,9 +32,9 @@ def trained(checkpoint=None, **options):
 def test_this_version_has_them_all():
     """Or else the ways round are in use, which is slower or less exact: find the new names."""
     trainer = trained(max_steps=1).trainer
-    assert internals._found(trainer, "fit_loop.epoch_loop.batch_progress.current.ready") == 1
-    assert internals._found(trainer, "fit_loop.restarting") is False
-    assert internals._found(quiet_trainer(strategy="ddp_spawn", devices=2), "strategy._start_method") == "spawn"
+    assert internals._lookup(trainer, "fit_loop.epoch_loop.batch_progress.current.ready") == 1
+    assert internals._lookup(trainer, "fit_loop.restarting") is False
+    assert internals._lookup(quiet_trainer(strategy="ddp_spawn", devices=2), "strategy._start_method") == "spawn"
     assert internals.ddp_can_ignore()
 
 
@@ -61,4 +61,4 @@ def test_the_others_step_aside(lose_internals):
 def test_no_other_file_uses_them():
     private = re.compile(r"fit_loop|\._(indices|values)\(|_ddp_|_start_method|GOMP|torch\._|(module|model)\._trainer")
     files = (ROOT / "lightning_swem").rglob("*.py")
-    assert {path.name for path in files if private.search(path.read_text())} == {"internals.py", "device_internals.py"}
+    assert {path.name for path in files if private.search(path.read_text())} == {"internals.py"}

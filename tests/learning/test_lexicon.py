@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import lightning_swem
 from lightning_swem import InputError, PairMatchingModule, Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact.compressing import compressed
+from lightning_swem.artifact.compressing import compress
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.modeling.losses import LossTargets
@@ -121,7 +121,7 @@ def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_runs(mon
     whole = channel()
     monkeypatch.setattr(cooccurrence, "_CELLS_AT_ONCE", 500)
     torch.testing.assert_close(channel().state_dict(), whole.state_dict())
-    monkeypatch.setattr(cooccurrence, "MOST_WEIGHTS", 2000)
+    monkeypatch.setattr(cooccurrence, "MAX_WEIGHTS", 2000)
     assert 2000 < len(channel().weight) <= 4000 < len(whole.weight)
 
 
@@ -144,7 +144,7 @@ def test_a_compressed_model_still_spells_the_words_that_it_dropped(tmp_path):
     rows = many_labels("classification", labels=300)
     rows["text"] = [f"{text} n{row // 2}" for row, text in enumerate(rows["text"])]
     whole = lightning_swem.train(rows, refit=False, batch_size=100)
-    write_model(tmp_path, (small := compressed(whole.artifact, 350_000)).files)
+    write_model(tmp_path, (small := compress(whole.artifact, 350_000)).files)
     assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2
     assert small.config.first_byte_id < whole.artifact.config.first_byte_id
     assert np.mean(np.equal(Predictor(small).predict(rows["text"]), rows["label"])) > 0.95

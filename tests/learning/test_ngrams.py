@@ -10,7 +10,7 @@ from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification
 from lightning_swem.modeling.ngrams import NgramChannel
 from lightning_swem.text.ragged import Ragged
-from lightning_swem.training import naive_bayes
+from lightning_swem.training import step_sizes
 from tests.helpers import (
     fitted,
 )
@@ -37,7 +37,7 @@ def test_the_edges_are_two_more_runs():
 
 
 def test_step_sizes_are_smoothed_log_odds_ratios(monkeypatch):
-    monkeypatch.setattr(naive_bayes, "_TOKENS_AT_ONCE", 16)
+    monkeypatch.setattr(step_sizes, "_TOKENS_AT_ONCE", 16)
     generator = np.random.default_rng(0)
     texts = [generator.integers(9, size=length).tolist() for length in [0, 40, *generator.integers(6, size=60), 0]]
     classes, weights = generator.integers(3, size=len(texts)), generator.random(len(texts), np.float32)
@@ -49,7 +49,7 @@ def test_step_sizes_are_smoothed_log_odds_ratios(monkeypatch):
     expected = abs(np.log(posterior / (1 - posterior)) - np.log(prior / (1 - prior)))
     config = SWEMConfig(ngram_order=2, ngram_buckets=211, ngram_edges=True, num_labels=3)
     np.testing.assert_allclose(
-        naive_bayes.step_sizes(config, Ragged.from_lists(texts), classes, weights), expected, atol=1e-4
+        step_sizes.hashed_step_sizes(config, Ragged.from_lists(texts), classes, weights), expected, atol=1e-4
     )
 
 

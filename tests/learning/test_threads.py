@@ -20,9 +20,9 @@ from tests.helpers import (
 
 def test_torch_lends_its_threads_and_gets_them_back(monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    for name in ("_MIN_ROWS_BESIDE", "_MIN_WORK_PER_OWN_THREAD"):
+    for name in ("_MIN_BACKGROUND_ROWS", "_MIN_WORK_PER_PLAIN_THREAD"):
         monkeypatch.setattr(threads, name, 100)
-    monkeypatch.setattr("lightning_swem.training.optimizer._ROWS_IN_A_PART", 100)
+    monkeypatch.setattr("lightning_swem.training.optimizer._ROWS_PER_JOB", 100)
     modules = []
     for count in (1, 3):
         torch.set_num_threads(count)
@@ -48,7 +48,7 @@ def test_an_error_on_another_thread_is_raised(request):
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        threads.run_split(loop, np.arange(101), 10**6)
+        threads.run_in_parallel(loop, np.arange(101), 10**6)
 
 
 def test_the_same_seed_and_threads_give_the_same_weights(command, tmp_path):

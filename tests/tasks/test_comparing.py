@@ -13,8 +13,9 @@ from sentence_transformers import CrossEncoder
 
 import lightning_swem
 from lightning_swem import InputError, PairMatchingModule, Predictor, TextDataModule
-from lightning_swem.artifact.overlap import tables_of
-from lightning_swem.kernels.overlap import compare
+from lightning_swem.artifact.sparse_tables import overlap_tables
+from lightning_swem.artifact.weights import Weights
+from lightning_swem.kernels.overlap import overlap_features
 from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.text.vectors import WordVectors
 from tests.contract.routes import Saved, assert_routes_agree
@@ -143,18 +144,17 @@ def test_the_overlap_is_what_sets_of_strings_give(small, first, second):
     channel, ids = small.model.overlap, small.tokenizer.encode([first, second])
     one, other = (text.replace("中", " 中 ").split() for text in (first, second))
     expected = [expected_measures(one, other), expected_measures(other, one)]
-    keys, offsets, measures = channel.compare(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))
+    keys, offsets, measures = channel.features(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))
     np.testing.assert_allclose(measures, expected, atol=1e-5)
-    tables = tables_of(channel.config, {name: its.numpy() for name, its in channel.named_buffers()})
-    for ours, theirs in zip(
-        compare(ids.ids, ids.offsets, tuple(tables), 2**31), (keys, offsets, expected), strict=True
-    ):
+    tables = overlap_tables(channel.config, Weights({name: buffer.numpy() for name, buffer in channel.named_buffers()}))
+    by_kernel = overlap_features(ids.ids, ids.offsets, tables, 2**31)
+    for ours, theirs in zip(by_kernel, (keys, offsets, expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
 
 
 def test_words_with_the_same_runs_in_another_order_differ(small):
     ids = small.tokenizer.encode(["1001000", "1000100"])
-    measures = small.model.overlap.compare(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))[2]
+    measures = small.model.overlap.features(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))[2]
     assert measures[0, 1] == 1
 
 

@@ -7,8 +7,8 @@ from torch import distributed
 
 from lightning_swem import InputError, PairMatchingModule, SWEMModule, TextDataModule
 from lightning_swem.modules.callbacks import WithoutWaiting
-from lightning_swem.training import device_internals, devices, fused, inputs, internals, learners
-from lightning_swem.training.learner import Learner
+from lightning_swem.training import devices, fused, inputs, internals, learners
+from lightning_swem.training.channels import Learner
 from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, assert_same_weights, quiet_trainer, toy_vectors
 from tests.training.accelerator import META, Steps, Watch, on_meta
 
@@ -67,7 +67,7 @@ def test_gradients_that_outgrow_their_table_add_up_to_the_same(without_kernels):
 def test_a_channel_without_a_route_trains_by_autograd(without_kernels, monkeypatch):
     by_kernels = trained("weighted")
     without_kernels()
-    monkeypatch.setattr(type(learners._learner("lexicon")), "on_device", Learner.on_device)
+    monkeypatch.setattr(learners.LEARNERS["lexicon"], "begin", Learner.begin)
     module = trained("weighted")
     assert (module.model.ngrams.weight.grad.is_sparse, module.model.lexicon.weight.grad.is_sparse) == (True, False)
     assert_same_weights(module, by_kernels, atol=2e-4, rtol=1e-3)
@@ -76,7 +76,7 @@ def test_a_channel_without_a_route_trains_by_autograd(without_kernels, monkeypat
 def test_the_ways_round_give_the_same(without_kernels, monkeypatch):
     by_kernels = trained("weighted")
     without_kernels()
-    monkeypatch.setattr(internals, "_found", lambda owner, path: None)
+    monkeypatch.setattr(internals, "_lookup", lambda owner, path: None)
     assert_same_weights(trained("weighted"), by_kernels, atol=2e-4, rtol=1e-3)
 
 
@@ -130,7 +130,7 @@ def test_gradients_that_outgrow_their_table_cause_no_wait(monkeypatch):
 
 @pytest.mark.usefixtures("stand_in")
 def test_the_stand_in_notices_waits_and_dense_gradients(monkeypatch):
-    monkeypatch.setattr(devices, "gather", lambda table, rows: table[rows] * table.new_tensor([1.0]))
+    monkeypatch.setattr(devices, "gather", lambda table, rows, sparse=True: table[rows] * table.new_tensor([1.0]))
     monkeypatch.setattr(devices, "send", lambda tensor, device: tensor.to(device))
     monkeypatch.setattr(SWEMModule, "on_after_backward", lambda self: self.model.lexicon.bias[0].item())
     waits, sizes = watched("weighted")
@@ -159,7 +159,7 @@ def test_lightning_still_hears_of_a_sigterm(monkeypatch):
     trainer, answers, checks = quiet_trainer(), [False, True], []
     loop = trainer.fit_loop.epoch_loop
     monkeypatch.setattr(type(loop), "_broadcast_sigterm_tensor", lambda self: checks.append(len(answers)))
-    with device_internals.sigterm_checked_only_if(trainer, lambda: answers.pop(0)):
+    with internals.sigterm_checked_only_if(trainer, lambda: answers.pop(0)):
         loop._broadcast_sigterm_tensor(), loop._broadcast_sigterm_tensor()
     loop._broadcast_sigterm_tensor()
     assert checks == [0, 0]

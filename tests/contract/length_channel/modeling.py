@@ -12,5 +12,9 @@ class LengthChannel(Channel):
         super().__init__(config)
         self.rows = nn.Embedding(LONGEST + 1, config.num_labels)
 
+    @staticmethod
+    def is_wanted(config):
+        return True
+
     def logits(self, encoder, ids, offsets):
         return self.rows(offsets.diff().clamp(max=LONGEST))

@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import lightning_swem
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact.compressing import compressed
+from lightning_swem.artifact.compressing import compress
 from lightning_swem.onnx.model import to_onnx
 from tests.helpers import quiet_trainer
 
@@ -39,7 +39,7 @@ result = {
     "is_right": predictor.predict(TEXTS) == LABELS,
 }
 try:
-    compressed(predictor.artifact, 10**6)
+    compress(predictor.artifact, 10**6)
 except InputError as error:
     result["compressing"] = str(error)
 Path("result.json").write_text(json.dumps(result | {"inputs": dict(inputs)}))

@@ -1,0 +1,280 @@
+"""Computes the sparse n-gram channel of `modeling/sparse_ngrams.py`, forward and backward."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_swem.kernels.lanes import count_ones, lowest_bit, prefetch
+from lightning_swem.kernels.ngrams import MODULUS, bag_scale, hash_ngrams, hash_step
+from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, numpy_version_of
+from lightning_swem.kernels.words import (
+    BY_HASH,
+    Spellings,
+    char_ngram_capacity,
+    hash_char_ngrams,
+    hash_word,
+    is_byte,
+    whole_words,
+    word_end,
+)
+
+LAST_KEY = MODULUS - 1  # it ends every search, and its row is empty
+CHANCE_COVERAGE = 1 / 3  # as in `modeling/sparse_ngrams.py`
+
+
+class Index(NamedTuple):
+    """Everything of the channel but its weights. Row `i` has the key `keys[i]`; `starts` and `columns` are CSR's."""
+
+    keys: I32
+    starts: I32
+    columns: I32
+    directory: I32  # (2**bits,): the first row whose key has these upper bits, or higher ones
+    shift: int  # the number of a key's other bits
+    spellings: Spellings
+    order: int  # of word n-grams; 0 if there are none
+    edges: bool
+    unknown: int
+    unknown_in_ngrams: int  # the same, or `BY_HASH`
+    # Training meets each word again and again, so `with_word_rows` looks up their character n-grams once.
+    word_rows: I32 = np.zeros(0, np.int32)
+    word_offsets: I64 = np.zeros(1, np.int64)  # (ids + 1,) into `word_rows`
+    word_counts: I32 = np.zeros(0, np.int32)  # (ids,): each one's n-grams, with a row or without
+
+    def with_word_rows(self) -> "Index":
+        offsets = np.arange(len(self.spellings.letter_starts) if self.spellings.longest else 1)
+        rows, offsets, counts = sparse_ngram_rows(offsets[:-1].astype(np.int32), offsets, self._replace(order=0))
+        return self._replace(word_rows=rows, word_offsets=offsets[::2].copy(), word_counts=counts[::2].copy())
+
+
+class WordCache(NamedTuple):
+    """The sums of the commonest words' character n-grams, each made when it is first needed. Threads may share it."""
+
+    sums: F32  # (words, width)
+    counts: I32  # (words,): the n-grams in each sum, plus one; 0 until it is made
+
+    @classmethod
+    def empty(cls, words: int, width: int, max_size: int) -> "WordCache":
+        words = min(words, max_size // width)
+        return cls(np.empty((words, width), np.float32), np.zeros(words, np.int32))
+
+
+@kernel
+def _find_rows(queries: I32, index: Index) -> int:
+    """Replace the first `queries` by the rows of those keys that have one, and return their number."""
+    keys = index.keys
+    directory = index.directory
+    shift = index.shift
+    for key in queries:  # each loop has many loads on their way from memory at once
+        prefetch(directory, key >> shift)
+    for key in queries:
+        row = directory[np.uint64(key >> shift)]
+        prefetch(keys, row)
+        prefetch(index.starts, row)
+    count = 0
+    for key in queries:
+        row = np.int64(directory[np.uint64(key >> shift)])
+        while keys[np.uint64(row)] < key:
+            row += 1
+        queries[count] = row
+        count += keys[np.uint64(row)] == key and key != LAST_KEY
+    return count
+
+
+@kernel
+def _sum_rows(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> None:
+    """Write the sum of these CSR rows into `total` (width,)."""
+    total[:] = 0
+    for row in rows:
+        prefetch(weight, starts[np.uint64(row)])
+        prefetch(columns, starts[np.uint64(row)])
+    for row in rows:
+        first = starts[np.uint64(row)]
+        values = weight[first : starts[np.uint64(row + 1)]]
+        if len(values) == len(total):  # it has every column, so this vectorises
+            for column in range(len(total)):
+                total[column] += values[column]
+        else:
+            for at in range(len(values)):
+                total[np.uint64(columns[np.uint64(first + at)])] += values[at]
+
+
+@numpy_version_of(_sum_rows)
+def _sum_rows_in_numpy(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> None:
+    total[:] = 0
+    for row in rows.tolist():
+        first, last = starts[row : row + 2].tolist()
+        total[... if last - first == len(total) else columns[first:last]] += weight[first:last]
+
+
+@kernel
+def _word_ngram_keys(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64]:
+    words, word_offsets = whole_words(ids, offsets, index.spellings.first_byte, index.unknown_in_ngrams)
+    return hash_ngrams(words, word_offsets, index.order, MODULUS, index.edges and index.order > 0)
+
+
+@exact_kernel
+def sparse_ngram_sums(
+    first: int, last: int, ids: I32, offsets: I64, index: Index, weight: F32, cache: WordCache, sums: F32, coverage: F32
+) -> None:
+    """Write these texts' `sums` (texts, width), and the summed `coverage` of their words (texts,). `weight` is flat.
+
+    It sums the rows that `sparse_ngram_rows` lists, but word by word, so that a common word's sum can be cached.
+    """
+    spellings = index.spellings
+    first_byte = spellings.first_byte
+    cached_sums, cached_counts = cache
+    width = sums.shape[1]
+    keys, key_offsets = _word_ngram_keys(ids, offsets[first : last + 1], index)
+    buffer = np.empty(256, np.int32)  # it grows for a long word
+    part = np.empty(width, np.float32)  # the sum of one word's character n-grams, or of a text's word n-grams
+    total = np.empty(width, np.float32)  # the sum of a text's character n-grams
+    for text in range(first, last):
+        total[:] = 0
+        coverage[text] = 0
+        char_ngrams = 0
+        at = offsets[text]
+        while at < offsets[text + 1]:
+            word = ids[at]
+            end = word_end(ids, at, offsets[text + 1], first_byte)
+            is_known = end == at + 1 and not is_byte(word, first_byte) and word != index.unknown
+            coverage[text] += is_known
+            can_cache = is_known and word < len(cached_counts)
+            if can_cache and cached_counts[word]:
+                char_ngrams += cached_counts[word] - 1
+                for column in range(width):
+                    total[column] += cached_sums[word, column]
+            elif spellings.longest:
+                if is_known and word < len(index.word_counts):
+                    count = index.word_counts[word]
+                    rows = index.word_rows[index.word_offsets[word] : index.word_offsets[word + 1]]
+                else:
+                    capacity = char_ngram_capacity(ids[at:end], spellings)
+                    if capacity > len(buffer):
+                        buffer = np.empty(2 * capacity, np.int32)
+                    count = hash_char_ngrams(ids[at:end], spellings, buffer)
+                    rows = buffer[: _find_rows(buffer[:count], index)]
+                char_ngrams += count
+                _sum_rows(rows, index.starts, index.columns, weight, part)
+                for column in range(width):
+                    total[column] += part[column]
+                if can_cache:
+                    for column in range(width):
+                        cached_sums[word, column] = part[column]
+                    cached_counts[word] = count + 1  # last, since another thread takes it to mean that all is there
+                elif not is_known:
+                    share = np.float64(len(rows) / max(count, 1))
+                    coverage[text] += np.float32(max(0.0, share - CHANCE_COVERAGE) / (1 - CHANCE_COVERAGE))
+            elif not is_known and index.unknown_in_ngrams == BY_HASH:  # it is covered if its unigram has a row
+                buffer[0] = hash_step(0, hash_word(ids, at, end, first_byte))
+                coverage[text] += _find_rows(buffer[:1], index)
+            at = end
+
+        text_keys = keys[key_offsets[text - first] : key_offsets[text - first + 1]]
+        _sum_rows(text_keys[: _find_rows(text_keys, index)], index.starts, index.columns, weight, part)
+        char_scale = bag_scale(char_ngrams)
+        word_scale = bag_scale(len(text_keys))
+        for column in range(width):
+            sums[text, column] = char_scale * total[column] + word_scale * part[column]
+
+
+@kernel
+def sparse_ngram_rows(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64, I32]:
+    """List two bags of rows for each text: those of its character n-grams, and those of its word n-grams.
+
+    Returns the rows, the bags' offsets (2 * texts + 1,), and their numbers of n-grams, with a row or without.
+    """
+    spellings = index.spellings
+    word_rows = index.word_rows
+    word_offsets = index.word_offsets
+    texts = len(offsets) - 1
+    keys, key_offsets = _word_ngram_keys(ids, offsets, index)
+    rows = np.empty(len(keys) + char_ngram_capacity(ids[offsets[0] : offsets[-1]], spellings), np.int32)
+    bag_offsets = np.zeros(2 * texts + 1, np.int64)
+    counts = np.zeros(2 * texts, np.int32)
+    size = 0
+    for text in range(texts):
+        at = offsets[text]
+        while spellings.longest and at < offsets[text + 1]:
+            word = ids[at]
+            end = word_end(ids, at, offsets[text + 1], spellings.first_byte)
+            if end == at + 1 and word < len(index.word_counts):
+                count = index.word_counts[word]
+                for place in range(word_offsets[word], word_offsets[word + 1]):
+                    rows[np.uint64(size)] = word_rows[np.uint64(place)]
+                    size += 1
+            else:
+                count = hash_char_ngrams(ids[at:end], spellings, rows[size:])
+                size += _find_rows(rows[size : size + count], index)
+            counts[2 * text] += count
+            at = end
+        bag_offsets[2 * text + 1] = size
+
+        text_keys = keys[key_offsets[text] : key_offsets[text + 1]]
+        for row in text_keys[: _find_rows(text_keys, index)]:
+            rows[np.uint64(size)] = row
+            size += 1
+        counts[2 * text + 1] = len(text_keys)
+        bag_offsets[2 * text + 2] = size
+    return rows[:size], bag_offsets, counts
+
+
+@kernel
+def sparse_ngram_gradient(gradient: F32, ids: I32, offsets: I64, index: Index, scratch: F32) -> tuple[I64, F32]:
+    """Return the touched weights in order, and their gradients (touched, 1), from the `gradient` of the sums.
+
+    `scratch` (weights,) is all zeros, before and after. Under a hinge loss, few of a text's columns have a gradient.
+    """
+    marks: np.ndarray = np.zeros(len(scratch) // 64 + 1, np.uint64)  # a bit for each touched weight
+    active = np.empty(gradient.shape[1], np.int32)
+    for text in range(len(gradient)):
+        size = 0
+        for column in range(len(active)):
+            active[size] = column
+            size += gradient[text, column] != 0
+        if size:
+            rows, bag_offsets, counts = sparse_ngram_rows(ids, offsets[text : text + 2], index)
+            for bag in range(2):
+                bag_rows = rows[bag_offsets[bag] : bag_offsets[bag + 1]]
+                scale = bag_scale(counts[bag])
+                _scatter(bag_rows, scale, gradient[text], active[:size], index.starts, index.columns, scratch, marks)
+
+    size = 0
+    for bits in marks:
+        size += count_ones(bits)
+    touched = np.empty(size, np.int64)
+    values = np.empty((size, 1), np.float32)
+    size = 0
+    for block, bits in enumerate(marks):
+        while bits:
+            at = 64 * block + lowest_bit(bits)
+            touched[size] = at
+            values[size, 0] = scratch[at]
+            scratch[at] = 0
+            bits &= bits - np.uint64(1)
+            size += 1
+    return touched, values
+
+
+@kernel
+def _scatter(
+    rows: I32, scale: np.float32, gradient: F32, active: I32, starts: I32, columns: I32, scratch: F32, marks: np.ndarray
+) -> None:
+    """Add a bag's `gradient` (width,), whose `active` columns are not zero, to its rows' weights, and mark them."""
+    for row in rows:
+        prefetch(columns, starts[np.uint64(row)])
+        prefetch(scratch, starts[np.uint64(row)])
+    for row in rows:
+        first = starts[np.uint64(row)]
+        last = starts[np.uint64(row + 1)]
+        if last - first == len(gradient):
+            for column in active:
+                at = np.uint64(first + column)
+                scratch[at] += scale * gradient[np.uint64(column)]
+                marks[at >> np.uint64(6)] |= np.uint64(1) << (at & np.uint64(63))
+        else:
+            for place in range(first, last):
+                at = np.uint64(place)
+                value = gradient[np.uint64(columns[at])]
+                if value != 0:
+                    scratch[at] += scale * value
+                    marks[at >> np.uint64(6)] |= np.uint64(1) << (at & np.uint64(63))

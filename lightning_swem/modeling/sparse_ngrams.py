@@ -1,0 +1,100 @@
+"""Defines the sparse n-gram channel, saved as `lexicon`: a linear classifier over the training rows' n-grams.
+
+An n-gram has weights only for the labels that it occurred with, so the channel's size and work follow what was learned.
+"""
+
+from collections.abc import Callable
+from operator import getitem
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .channel import Channel, init
+from .encoder import Encoder
+from .model_config import ModelConfig
+from .ngrams import MODULUS, char_ngrams, hash_oov_words, hash_step, scale_bags, word_ngrams
+from .pooling import bag, expand_ranges, reduce_segments, to_offsets
+from .words import word_starts
+
+_CHANCE_COVERAGE = 1 / 3  # of the character n-grams of a random string, up to this share has a row
+
+
+class SparseNgramChannel(Channel):
+    """Sums the rows of the word n-grams and those of the character n-grams, each divided by the root of their number.
+
+    The table is a CSR matrix. Row `i` belongs to the n-gram whose hash is `keys[i]`, and has the values
+    `weight[starts[i]:starts[i + 1]]` in those `columns`. The last key is the largest possible, and its row is empty.
+    """
+
+    reads_bytes = True
+    is_hinged = True
+    margin = 4.0
+
+    keys: Tensor  # (rows,) int32, ascending
+    starts: Tensor  # (rows + 1,) int32
+    columns: Tensor  # (weights,) int32: labels, ascending within a row; a pair's second text may have its own
+    letters: Tensor  # these two as `char_ngrams` takes them
+    letter_starts: Tensor
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        rows, weights, letters = config.lexicon_size
+        sizes = {"keys": rows, "starts": rows + 1, "columns": weights, "letter_starts": config.vocab_size + 1}
+        for name, size in sizes.items():
+            self.register_buffer(name, torch.zeros(size, dtype=torch.int32))
+        self.register_buffer("letters", torch.zeros(letters, dtype=torch.uint8))
+        self.weight = nn.Parameter(torch.zeros(weights, 1))
+        self.bias = nn.Parameter(torch.zeros(self.labels))
+        self.width = self.labels * config.ngram_sides
+
+    def initialise(self) -> None:
+        super().initialise()
+        init.constant_(self.keys, MODULUS - 1)
+
+    def logits(self, encoder: Encoder, ids: Tensor, offsets: Tensor) -> Tensor:
+        config = self.config
+        words, word_offsets = hash_oov_words(config, ids, offsets)
+        sums = []
+        if config.sparse_ngrams:
+            keys, key_offsets = word_ngrams(words, word_offsets, config.ngram_order, config.ngram_edges)
+            sums.append(scale_bags(self._sum_rows(keys, key_offsets), key_offsets.diff()))
+        if config.char_ngrams:  # by word first, which rounds less in a long text
+            starts = word_starts(config, ids, offsets)
+            keys, key_offsets = char_ngrams(self.letters, self.letter_starts, config.char_ngrams, ids, starts)
+            by_text = reduce_segments(self._sum_rows(keys, key_offsets), word_offsets, "sum")
+            sums.append(scale_bags(by_text, key_offsets[word_offsets].diff()))
+        return self.add_sides(sum(sums[1:], start=sums[0])) + self.bias
+
+    def coverage(self, ids: Tensor, offsets: Tensor, is_known: Tensor) -> Tensor:
+        """Cover an OOV word by the share of its character n-grams that have a row, beyond what chance would give."""
+        config = self.config
+        missing = self.keys.shape[0] - 1
+        if not config.char_ngrams:  # its only n-gram is then its hashed unigram
+            unigrams = hash_step(0, hash_oov_words(config, ids, offsets)[0])
+            return is_known | ((self._find_rows(unigrams) < missing) & config.hashes_words)
+        is_oov = ~is_known
+        starts = word_starts(config, ids, offsets)
+        in_oov = is_oov[starts.cumsum(0) - 1]  # (tokens,)
+        sizes = config.char_ngrams
+        keys, key_offsets = char_ngrams(self.letters, self.letter_starts, sizes, ids[in_oov], starts[in_oov])
+        hits = to_offsets(self._find_rows(keys) < missing)[key_offsets].diff()
+        shares = (hits / key_offsets.diff().clamp(min=1) - _CHANCE_COVERAGE).relu() / (1 - _CHANCE_COVERAGE)
+        return functional.pad(shares, (1, 0), value=1.0)[is_oov.cumsum(0) * is_oov]
+
+    def dense_rows(self, rows: Tensor, weights: int | None = None, gather: Callable = getitem) -> Tensor:
+        """Return these rows, and one of zeros, as (rows + 1, width). A known number of `weights` saves a GPU sync."""
+        owners, places = expand_ranges(self.starts[rows].long(), self.starts[rows + 1].long(), weights)
+        cells = owners * self.width + self.columns[places]
+        table = self.weight.new_zeros((rows.shape[0] + 1) * self.width)
+        return table.index_add(0, cells, gather(self.weight, places)[:, 0]).view(-1, self.width)
+
+    def _find_rows(self, keys: Tensor) -> Tensor:
+        """Return each key's row, or the empty last row if it has none."""
+        known = self.keys.long()
+        rows = torch.searchsorted(known, keys)
+        return rows.where(known[rows] == keys, known.shape[0] - 1)
+
+    def _sum_rows(self, keys: Tensor, offsets: Tensor) -> Tensor:
+        rows, slots = torch.unique(self._find_rows(keys), return_inverse=True)
+        return bag(self.dense_rows(rows), slots, offsets, "sum")

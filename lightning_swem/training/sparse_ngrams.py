@@ -1,0 +1,210 @@
+"""Gives the sparse n-gram channel its rows for a corpus, and trains them."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from threading import Lock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_swem.artifact.sparse_tables import (
+    from_csr,
+    letter_tensors,
+    lexicon_size,
+    sparse_index,
+    spellings_of,
+    to_csr,
+)
+from lightning_swem.artifact.weights import Tensors, Weights
+from lightning_swem.config.plan import Learning
+from lightning_swem.core.errors import InputError
+from lightning_swem.data.corpus import Corpus
+from lightning_swem.kernels.runtime import F32, I64
+from lightning_swem.kernels.sparse_ngrams import (
+    Index,
+    WordCache,
+    sparse_ngram_gradient,
+    sparse_ngram_rows,
+    sparse_ngram_sums,
+)
+from lightning_swem.kernels.words import Spellings
+from lightning_swem.modeling.ngrams import scale_bags
+from lightning_swem.modeling.pooling import bag
+from lightning_swem.tasks import task_of
+from lightning_swem.text.ragged import Ragged, offsets_of
+from lightning_swem.text.tokenizer import Tokenizer
+from lightning_swem.training import devices, fused
+from lightning_swem.training.channels import Learner, Rule, Rules
+from lightning_swem.training.cooccurrence import COLUMN_BITS, COLUMN_MASK, Counts, count_cells, weight_cells
+from lightning_swem.training.step_sizes import sparse_step_sizes
+from lightning_swem.training.threads import in_background
+
+_MAX_CACHE_SIZE = 1 << 20  # numbers, for one batch
+_FLOOR = 0.5  # what Adagrad's sums start from, so that a rare n-gram's steps follow its gradient rather than its sign
+_NGRAMS_PER_WORD = 30  # roughly
+_BIAS_LEARNING_RATE = 0.005
+_MAX_COLUMNS_WITHOUT_CORPUS = 64  # since every n-gram then needs a weight for each
+
+
+class _HostTables:
+    """What is worked out once for the channel's buffers."""
+
+    step_sizes: F32 | None = None  # (weights, 1), for the corpus from which the rows were made
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._scratch = np.zeros(len(index.columns), np.float32)
+        self._lock = Lock()
+
+    @cached_property
+    def training_index(self) -> Index:
+        return self.index.with_word_rows()
+
+    def gradient(self, gradient: F32, texts: Ragged) -> tuple[I64, F32]:
+        with self._lock:
+            return sparse_ngram_gradient(gradient, texts.ids, texts.offsets, self.training_index, self._scratch)
+
+
+class SparseNgramLearner(Learner):
+    table_name = "lexicon.weight"
+    buffer_names = ("keys", "starts", "columns", "letters", "letter_starts")
+
+    def _tables(self) -> _HostTables:
+        return self.host_copy(lambda weights: _HostTables(sparse_index(self.config, weights, self.channel.width)))
+
+    def begin(self, texts: Ragged, row_gradients: bool) -> fused.Pending:
+        channel = self.channel
+        if fused.suits_kernels(channel.weight):
+            sums = self._begin_kernels(texts, row_gradients)
+        else:
+            sums = partial(self._sums_in_torch, texts)
+        return lambda: channel.add_sides(sums()) + channel.bias
+
+    def _sums_in_torch(self, texts: Ragged) -> Tensor:
+        """Sum each text's two bags over a dense table of the rows that the batch has."""
+        index = self._tables().training_index
+        features, bag_offsets, bag_sizes = sparse_ngram_rows(texts.ids, texts.offsets, index)
+        touched, inverse = devices.touched_rows(features, len(index.keys))
+        weights = int((index.starts[touched + 1] - index.starts[touched]).sum())
+        rows, slots, offsets, counts = devices.send_indices(self.device, touched, inverse, bag_offsets, bag_sizes)
+        sums = scale_bags(bag(self.channel.dense_rows(rows, weights, devices.gather), slots, offsets, "sum"), counts)
+        return sums[0::2] + sums[1::2]
+
+    def _begin_kernels(self, texts: Ragged, row_gradients: bool) -> fused.Pending:
+        weight = self.channel.weight
+        width = self.channel.width
+        tables = self._tables()
+        count = len(texts)
+        work = _NGRAMS_PER_WORD * len(texts.ids)
+        sums = np.empty((count, width), np.float32)
+        coverage = np.empty(count, np.float32)
+        cache = WordCache.empty(self.config.vocab_size, width, _MAX_CACHE_SIZE)
+        arguments = (texts.ids, texts.offsets, tables.training_index, weight.detach().numpy().ravel(), cache)
+        # The other thread takes the first half, and this one, once it is free, whatever has not been begun.
+        first_half = in_background(partial(sparse_ngram_sums, 0, count // 2, *arguments, sums, coverage), work)
+        second_half = in_background(partial(sparse_ngram_sums, count // 2, count, *arguments, sums, coverage), work)
+
+        # Autograd goes from the newest node to the oldest. `finish` makes its node after the head's, and `link` is made
+        # before those, so the backward kernel runs beside the head's backward pass.
+        jobs: list[Callable] = []
+
+        def start_backward(gradient: F32) -> Tensor:
+            jobs.append(in_background(partial(tables.gradient, gradient.copy(), texts), work))
+            return weight.new_zeros(())
+
+        def finish_backward(unused: F32) -> Tensor:
+            rows, values = jobs.pop()()
+            return fused.table_gradient(weight, rows, values, row_gradients)
+
+        link = fused.KernelOutput.apply(weight, np.zeros((), np.float32), finish_backward)
+
+        def finish() -> Tensor:
+            second_half()
+            first_half()
+            return fused.KernelOutput.apply(link, sums, start_backward)
+
+        return finish
+
+    def fit_features(self, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
+        channel = self.channel
+        config = self.config
+        if corpus is None and channel.width > _MAX_COLUMNS_WITHOUT_CORPUS:
+            raise InputError(
+                "With this many labels, char_ngrams needs a TextDataModule; leave out labels and num_labels."
+            )
+        new = letter_tensors(tokenizer, config.vocab_size, bool(config.char_ngrams))
+        spellings = spellings_of(config, Weights(new), len(new["letters"]), config.char_ngrams)
+        counts = self._count_cells(spellings, corpus or tokenizer.vocab_size)
+        old = self.buffer_arrays() | {"weight": channel.weight.detach().cpu().float().numpy()}
+        new |= _add_rows(old, counts, channel.width)
+        if not all(np.array_equal(old[name], new[name]) for name in self.buffer_names):
+            config.lexicon_size = lexicon_size(new)
+            weight = torch.from_numpy(new.pop("weight")).to(channel.weight)
+            channel.weight = nn.Parameter(weight, channel.weight.requires_grad)
+            self.replace_buffers(new)
+        self._tables().step_sizes = self._step_sizes(counts, corpus) if corpus else None
+        if not old["weight"].any():
+            self._start_bias(0)
+
+    def adagrad_rules(self, learning: Learning, corpus: Corpus | None) -> Rules:
+        channel = self.channel
+        sizes = None
+        if corpus is not None:
+            tables = self._tables()
+            if tables.step_sizes is None:
+                tables.step_sizes = self._step_sizes(self._count_cells(tables.index.spellings, corpus), corpus)
+            sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
+        unit = self.logit_unit(channel.margin)
+        floor = _FLOOR / (unit * learning.rows_in_a_step) ** 2
+        return {
+            channel.weight: Rule("row_adagrad", unit * learning.ngram_learning_rate, sizes, floor),
+            channel.bias: Rule("adam", unit * _BIAS_LEARNING_RATE),
+        }
+
+    def carry_over(self, old: Learner) -> None:
+        """Move the second text's columns, which come after those of the first."""
+        columns = old.channel.columns
+        labels = old.channel.labels
+        self.channel.columns.copy_(columns // labels * self.channel.labels + columns % labels)
+        self._start_bias(labels)
+
+    def _start_bias(self, first_label: int) -> None:
+        """Start at the negative margin, which is right for nearly every label. So most have no gradient."""
+        channel = self.channel
+        if task_of(self.config.problem_type).has_classes and channel.labels > 2:
+            offsets = channel.bias.new_tensor(self.config.target_offsets or [0.0] * channel.labels)
+            channel.bias.detach()[first_label:] = -channel.margin - offsets[first_label:]
+
+    def _count_cells(self, spellings: Spellings, source: Corpus | int) -> list[Counts]:
+        """Count over a corpus, or else over so many ids, each as a text that has every label."""
+        config = self.config
+        width = self.channel.width
+        if isinstance(source, int):
+            texts = Ragged(np.arange(source, dtype=np.int32), np.arange(source + 1))
+            columns = Ragged(np.tile(np.arange(width, dtype=np.int32), source), texts.offsets * width)
+        else:
+            texts = source.ids("train")
+            indices = np.arange(len(texts))
+            labels = source.targets("train").as_sets().take(indices // config.texts_per_row)
+            sizes = np.diff(labels.offsets)
+            ids = labels.ids + (indices % config.ngram_sides * self.channel.labels).repeat(sizes)
+            ids = np.insert(ids, labels.offsets[:-1][sizes == 0], width)  # which stands for having no label
+            columns = Ragged(ids.astype(np.int32), offsets_of(sizes.clip(min=1)))
+        return count_cells(config, spellings, texts, columns, width)
+
+    def _step_sizes(self, counts: list[Counts], corpus: Corpus) -> F32:
+        documents = np.diff(corpus.targets("train").as_sets().offsets).clip(min=1).sum() * self.config.texts_per_row
+        return sparse_step_sizes(self._tables().index, counts, int(documents), self.channel.labels)
+
+
+def _add_rows(table: Tensors, counts: list[Counts], width: int) -> Tensors:
+    """Return the CSR table with weights of zero for the cells that it lacks."""
+    keys, columns, old_weights = from_csr(table)
+    old_cells = keys.astype(np.int64) << COLUMN_BITS | columns
+    cells = weight_cells([old_cells, *(kind.cells for kind in counts)], width)
+    weights = np.zeros(len(cells), np.float32)
+    weights[np.searchsorted(cells, old_cells)] = old_weights
+    columns = cells.astype(np.int32) & COLUMN_MASK
+    cells >>= COLUMN_BITS  # in place, since with many labels this is the peak of a run's memory
+    return to_csr(cells.astype(np.int32), columns, weights)
