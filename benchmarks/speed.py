@@ -67,7 +67,8 @@ def compare(ours: Callable[[], float], baseline: Callable[[], float], tokens: in
 
 
 def tokenizing(data: TextDataModule, threads: int, repeats: int) -> dict[str, Any]:
-    texts, ours = data.corpus.splits["train"].texts, data.tokenizer
+    texts = data.corpus.splits["train"].texts
+    ours = data.tokenizer
     theirs = tokenizers.Tokenizer.from_str(json.dumps(ours.definition))
     expected = Ragged.from_lists([encoding.ids for encoding in theirs.encode_batch_fast(texts)])
     if not np.array_equal(ours.encode(texts, threads).ids, expected.ids):

@@ -1,4 +1,4 @@
-"""VLAE's tuned routes against its torch definition, on IMDb. It prints JSON; run it on an idle machine."""
+"""VLAE's kernels against its torch definition, on IMDb. It prints JSON; run it on an idle machine."""
 
 import argparse
 import json
@@ -30,27 +30,27 @@ def measure(data: TextDataModule, vectors: str, clusters: int, repeats: int) -> 
     module = VLAEModule(clusters, vectors=vectors, autoencoder_steps=1)
     quiet: dict[str, Any] = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
     lightning.Trainer(accelerator="cpu", max_steps=1, enable_model_summary=False, **quiet).fit(module, data)
-    texts, encoder = data.corpus.splits["train"].texts[:TEXTS], module.model.swem
-    runs = [texts[start : start + BATCH_SIZE] for start in range(0, len(texts), BATCH_SIZE)]
+    texts = data.corpus.splits["train"].texts[:TEXTS]
+    encoder = module.model.swem
+    chunks = [texts[start : start + BATCH_SIZE] for start in range(0, len(texts), BATCH_SIZE)]
     batches = [
-        (torch.from_numpy(its.ids).long(), torch.from_numpy(its.offsets)) for its in map(data.tokenizer.encode, runs)
+        (torch.from_numpy(batch.ids).long(), torch.from_numpy(batch.offsets))
+        for batch in map(data.tokenizer.encode, chunks)
     ]
 
-    def aggregating(route: Callable[..., Any]) -> None:
+    def aggregating(backend: Callable[..., Any]) -> None:
         for batch in batches:
-            route(*batch)
+            backend(*batch)
 
     def scoring_in_torch() -> np.ndarray:
-        logits = [model(**tokenizer(run, padding=True, return_tensors="pt")).logits for run in runs]
+        logits = [model(**tokenizer(chunk, padding=True, return_tensors="pt")).logits for chunk in chunks]
         return torch.cat(logits).numpy()
 
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         module.save_pretrained(folder)
         predictor = Predictor.from_pretrained(folder, threads=torch.get_num_threads())
-        model, tokenizer = (
-            AutoModelForSequenceClassification.from_pretrained(folder),
-            AutoTokenizer.from_pretrained(folder),
-        )
+        model = AutoModelForSequenceClassification.from_pretrained(folder)
+        tokenizer = AutoTokenizer.from_pretrained(folder)
         np.testing.assert_allclose(predictor.logits(texts), scoring_in_torch(), atol=1e-3)
         rivals: dict[str, tuple[Callable[[], object], ...]] = {
             "aggregating": (

@@ -35,14 +35,16 @@ def small(compressed, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "paired"), [("swem", True), ("vlae", False), ("cnn", False), ("lstm last", True)])
-def test_every_kind_stays_near_its_original_in_every_route(kind, paired, command, tmp_path):
+def test_every_kind_stays_near_its_original_in_every_backend(kind, paired, command, tmp_path):
     module = make(kind, paired)
     quiet_trainer(max_epochs=2).fit(module, data(paired))
     module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
     assert_routes_agree(Saved(tmp_path / "model-compressed"))
     both = (Predictor.from_pretrained(tmp_path / name) for name in ("model", "model-compressed"))
-    np.testing.assert_allclose(*(its.predict_proba(TEXTS, TEXTS if paired else None) for its in both), atol=0.05)
+    np.testing.assert_allclose(
+        *(predictor.predict_proba(TEXTS, TEXTS if paired else None) for predictor in both), atol=0.05
+    )
 
 
 @pytest.mark.parametrize("subwords", [False, True])
@@ -53,8 +55,10 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
         TextDataModule(rare, LABELS, tokenizer=tokenizer), epochs=3, char_ngrams="none", ngram_buckets=250_000
     ).save_pretrained(tmp_path / "model")
     before = contents(tmp_path / "model")
-    command("export", tmp_path / "model", "--compress", "--megabytes", 0.22, "--output", tmp_path / "small")
-    assert size(tmp_path / "small") < 220_000 < size(tmp_path / "model") / 2
+    # The folder's Python code counts towards its size, but does not compress. So the bound is on all the rest.
+    budget = 138_000 + sum(len(content) for name, content in before.items() if name.endswith(".py"))
+    command("export", tmp_path / "model", "--compress", "--megabytes", budget / 1e6, "--output", tmp_path / "small")
+    assert size(tmp_path / "small") < budget < size(tmp_path / "model") / 2
     assert contents(tmp_path / "model") == before
     vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
     assert (vocabularies[0] == vocabularies[1]) == subwords
@@ -75,7 +79,7 @@ def test_each_part_of_a_row_becomes_its_nearest_centre():
     assert np.abs(back - table)[is_kept].mean() < 0.05
 
 
-def test_the_default_model_gives_the_same_numbers_in_every_route(small):
+def test_the_default_model_gives_the_same_numbers_in_every_backend(small):
     assert_routes_agree(Saved(small))
 
 

@@ -1,4 +1,4 @@
-"""Every way from texts to a saved model's numbers. A route gives some of "logits", "scores" and "vectors"."""
+"""Every way from texts to a saved model's numbers. A backend gives some of "logits", "scores" and "vectors"."""
 
 import json
 import tempfile
@@ -31,7 +31,7 @@ class Saved:
         self.module = self.module or self.opened()
         tokenizer = AutoTokenizer.from_pretrained(self.folder)
         self.texts, self.rows = (
-            tokenizer(SAMPLE, its, padding=True, return_tensors="pt") for its in (None, self.pairs)
+            tokenizer(SAMPLE, pairs, padding=True, return_tensors="pt") for pairs in (None, self.pairs)
         )
         self.expected = by_torch(self, self.module.model.eval(), self.module.model.base_model)
 
@@ -42,8 +42,9 @@ class Saved:
 
 @torch.no_grad()
 def by_torch(saved, classifier, encoder):
-    """The definition, which the routes are held to."""
-    logits, problem = classifier(**saved.rows).logits, saved.config.get("problem_type")
+    """The definition, which the backends are held to."""
+    logits = classifier(**saved.rows).logits
+    problem = saved.config.get("problem_type")
     scores = {"multi_label_classification": logits.sigmoid(), "regression": logits}.get(problem, logits.softmax(1))
     return {"logits": logits, "scores": scores, "vectors": encoder(**saved.texts).pooler_output}
 
@@ -61,9 +62,11 @@ def tuned_kernels(saved):
 
 
 def checkpoint(saved):
-    by_trainer(saved, saved.module, trainer := quiet_trainer())
+    trainer = quiet_trainer()
+    by_trainer(saved, saved.module, trainer)
     with tempfile.TemporaryDirectory() as scratch:
-        trainer.save_checkpoint(path := Path(scratch, "last.ckpt"))
+        path = Path(scratch, "last.ckpt")
+        trainer.save_checkpoint(path)
         return by_trainer(saved, type(saved.module).load_from_checkpoint(path, weights_only=True))
 
 
@@ -95,7 +98,10 @@ def transformers_pipeline(saved):
     pairs = zip(SAMPLE, saved.pairs or SAMPLE, strict=True)
     rows = [{"text": text, "text_pair": pair} if saved.is_paired else text for text, pair in pairs]
     alone, batched = (
-        [[{its["label"]: its["score"] for its in row}[str(label)] for label in saved.module.labels] for row in results]
+        [
+            [{item["label"]: item["score"] for item in row}[str(label)] for label in saved.module.labels]
+            for row in results
+        ]
         for results in (classify(rows), classify(rows, batch_size=4))
     )
     np.testing.assert_allclose(alone, batched, atol=1e-4, rtol=1e-5)
@@ -105,33 +111,41 @@ def transformers_pipeline(saved):
 def onnx_session(folder):
     with tempfile.TemporaryDirectory() as scratch:
         main(["export", str(folder), "--onnx", "--output", scratch])
-        onnx.checker.check_model(path := Path(scratch, "model.onnx"), full_check=True)
-        (options := onnxruntime.SessionOptions()).intra_op_num_threads = 1
+        path = Path(scratch, "model.onnx")
+        onnx.checker.check_model(path, full_check=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(path, options)
 
 
 def onnx_graph(saved):
     session = onnx_session(saved.folder)
     assert json.loads(session.get_modelmeta().custom_metadata_map["labels"]) == saved.module.labels
-    outputs = session.run(None, {its.name: saved.rows[its.name].numpy() for its in session.get_inputs()})
+    outputs = session.run(None, {value.name: saved.rows[value.name].numpy() for value in session.get_inputs()})
     ours = {"logits": "logits", "probabilities": "scores", "pooler_output": "vectors"}
-    return {ours[its.name]: values for its, values in zip(session.get_outputs(), outputs, strict=True)}
+    return {ours[value.name]: values for value, values in zip(session.get_outputs(), outputs, strict=True)}
 
 
-ROUTES = [tuned_kernels, checkpoint, module_from_the_folder, predictor, auto_classes, transformers_pipeline, onnx_graph]
+BACKENDS = [
+    tuned_kernels,
+    checkpoint,
+    module_from_the_folder,
+    predictor,
+    auto_classes,
+    transformers_pipeline,
+    onnx_graph,
+]
 
 
-def assert_routes_agree(saved, routes=ROUTES):
-    for route in routes:
-        found = route(saved)
+def assert_routes_agree(saved, backends=BACKENDS):
+    for backend in backends:
+        found = backend(saved)
         assert found.keys() & {"logits", "scores"}
         for name, values in found.items():
-            # The longest text sums thousands of n-grams in float32, so its rounding grows with its largest logit.
-            values, expected = np.asarray(values), np.asarray(saved.expected[name])
+            # The longest text sums thousands of n-grams in float32, so its rounding grows with its logits.
             is_sum = name == "logits" and saved.config.get("problem_type") != "regression"
-            size = np.abs(expected / 4).max(1, keepdims=True).clip(min=1) if is_sum else 1
-            share, where = 1e-4 if is_sum else 1e-5, f"{route.__name__}: {name}"
-            np.testing.assert_allclose(values / size, expected / size, share, 1e-4, err_msg=where)
+            rtol = 1e-4 if is_sum else 1e-5
+            np.testing.assert_allclose(values, saved.expected[name], rtol, 1e-4, err_msg=f"{backend.__name__}: {name}")
 
 
 def odd_batches(vocab_size):

@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_it_trains_saves_loads_and_scores_in_every_route(folder):
+def test_it_trains_saves_loads_and_scores_in_every_backend(folder):
     result = read_json(folder / "result.json")
     assert result["is_right"], "the maximum of one repeated word is the same at any length, so the toy has learned this"
     for logits in result["logits"].values():
@@ -52,7 +52,7 @@ def test_the_folders_own_code_has_it(folder):
     np.testing.assert_allclose(logits.detach(), result["logits"]["module"], atol=1e-4)
 
 
-def test_a_route_that_lacks_a_channel_refuses_it_by_name(folder, model_folder, monkeypatch):
+def test_a_backend_that_lacks_a_channel_refuses_it_by_name(folder, model_folder, monkeypatch):
     assert "'length' cannot be compressed" in read_json(folder / "result.json")["compressing"]
     with pytest.raises(InputError, match="unknown channel 'length'"):
         Predictor.from_pretrained(folder / "model")

@@ -1,4 +1,4 @@
-"""Every encoder and channel gives the definition's numbers by every route, alone and under the pair head."""
+"""Every encoder and channel gives the definition's numbers by every backend, alone and under the pair head."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lightning_swem.core.options import POOLINGS
 from lightning_swem.modeling.modeling_swem import CHANNELS
-from tests.contract.routes import ROUTES, Saved, assert_onnx_takes_odd_batches, assert_routes_agree
+from tests.contract.routes import BACKENDS, Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import (
     padded,
     randomised,
@@ -49,19 +49,21 @@ def built(case):
 
 @pytest.fixture(scope="module", params=CASES)
 def saved(request, tmp_path_factory):
-    module, folder = built(request.param), tmp_path_factory.mktemp("saved")
+    module = built(request.param)
+    folder = tmp_path_factory.mktemp("saved")
     module.save_pretrained(folder)
     return Saved(folder, module)
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_a_route_gives_the_definitions_numbers(saved, route):
-    assert_routes_agree(saved, [route])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_backend_gives_the_definitions_numbers(saved, backend):
+    assert_routes_agree(saved, [backend])
 
 
 def test_onnx_takes_any_padding(saved):
     outputs = assert_onnx_takes_odd_batches(saved.folder)
-    assert outputs == ["logits", "probabilities", *["pooler_output"] * (not saved.is_paired)]
+    vectors = [] if saved.is_paired else ["pooler_output"]
+    assert outputs == ["logits", "probabilities", *vectors]
 
 
 @alone_and_paired

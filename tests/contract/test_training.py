@@ -51,7 +51,8 @@ def test_the_tuned_path_trains_as_the_torch_path_does(kind, paired, monkeypatch)
         def on_after_backward(self, trainer, module):
             sparse.append(getattr(module.model.swem.embed_tokens.weight.grad, "is_sparse", None))
 
-    modules, sparse = [], []
+    modules = []
+    sparse = []
     for _ in range(2):
         modules.append(make(kind, paired, head_dropout=0))
         quiet_trainer(callbacks=[Watch()], gradient_clip_val=0.5).fit(modules[-1], data(paired))
@@ -63,7 +64,8 @@ def test_the_tuned_path_trains_as_the_torch_path_does(kind, paired, monkeypatch)
 @each_encoder
 @alone_and_paired
 def test_a_checkpoint_loads_and_resumes_to_the_same_end(kind, paired, tmp_path):
-    whole, saver = make(kind, paired, head_dropout=0), ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    whole = make(kind, paired, head_dropout=0)
+    saver = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
     quiet_trainer(max_epochs=2, enable_checkpointing=True, callbacks=[saver]).fit(whole, data(paired))
     loaded = type(whole).load_from_checkpoint(tmp_path / "epoch=1.ckpt", weights_only=True)
     np.testing.assert_array_equal(probabilities(loaded, paired), probabilities(whole, paired))
@@ -89,7 +91,8 @@ def test_other_precisions(kind, precision):
 @pytest.mark.parametrize("module_class", [CNNModule, LSTMModule])
 def test_the_baselines_learn_word_order_which_pooling_cannot(module_class):
     texts = [f"{row} {one} bites {other}" for row in range(90) for one, other in [("dog", "man"), ("man", "dog")]]
-    data, scores = TextDataModule(texts, ["dull", "news"] * 90), []
+    data = TextDataModule(texts, ["dull", "news"] * 90)
+    scores = []
     for build in (module_class, lambda: SWEMModule(ngram_order=0, pooling="max")):
         torch.manual_seed(0)
         trainer = quiet_trainer(max_epochs=4)

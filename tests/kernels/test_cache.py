@@ -16,7 +16,8 @@ pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is com
 def new_run(tmp_path, monkeypatch):
     """Gives a kernel as a new process would find it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    (source := tmp_path / "doubling.py").write_text("def twice(number):\n    return 2 * number\n")
+    source = tmp_path / "doubling.py"
+    source.write_text("def twice(number):\n    return 2 * number\n")
     return lambda: compile_function(runpy.run_path(str(source), run_name=__name__)["twice"], "kernel")
 
 
@@ -27,7 +28,8 @@ def test_a_cut_file_is_compiled_and_kept_again(suffix, kept, new_run, tmp_path):
     (path,) = tmp_path.rglob(f"*.{suffix}")
     path.write_bytes(path.read_bytes()[:kept])
     for hits in (0, 1):
-        assert (twice := new_run())(21) == 42
+        twice = new_run()
+        assert twice(21) == 42
         assert twice.stats.cache_hits.total() == hits
 
 

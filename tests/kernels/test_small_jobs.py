@@ -26,7 +26,7 @@ def new_process(monkeypatch):
     return renew
 
 
-def on_both_routes(job, new_process):
+def interpret_and_compile(job, new_process):
     runtime.compile_from_now_on()
     compiled = job()
     new_process()
@@ -38,7 +38,8 @@ def on_both_routes(job, new_process):
 
 @kernel
 def mixed(numbers, wide):
-    hashed, results = np.uint64(1), np.empty(len(numbers), np.int32)
+    hashed = np.uint64(1)
+    results = np.empty(len(numbers), np.int32)
     for at in range(len(numbers)):
         hashed = hashed * np.uint64(0x9E3779B97F4A7C15) + np.uint64(numbers[at])
         wide[at] = numbers[at] * numbers[at] // 3 + np.int8(numbers[at])
@@ -50,9 +51,10 @@ def test_whole_numbers_widen_and_wrap_as_in_numba(new_process):
     numbers = np.array([2**31 - 1, -(2**31), -1, 200, 70_000], np.int32)
 
     def job():
-        return mixed(numbers, wide := np.empty(5, np.int64)), wide
+        wide = np.empty(5, np.int64)
+        return mixed(numbers, wide), wide
 
-    interpreted, compiled = on_both_routes(lambda: small_job(job, 5), new_process)
+    interpreted, compiled = interpret_and_compile(lambda: small_job(job, 5), new_process)
     np.testing.assert_equal(interpreted, compiled)
     assert type(interpreted[0]) is np.ndarray
 
@@ -62,7 +64,9 @@ def test_whole_numbers_widen_and_wrap_as_in_numba(new_process):
 )
 def test_the_default_model_gives_the_very_same_bits(options, new_process, tmp_path):
     fitted(**options).save_pretrained(tmp_path)
-    np.testing.assert_equal(*on_both_routes(lambda: Predictor.from_pretrained(tmp_path).logits(PROBES), new_process))
+    np.testing.assert_equal(
+        *interpret_and_compile(lambda: Predictor.from_pretrained(tmp_path).logits(PROBES), new_process)
+    )
 
 
 @pytest.mark.parametrize("folder", sorted(keep.HERE.glob("v2/*/model")), ids=lambda path: path.parent.name)
@@ -72,7 +76,7 @@ def test_every_kind_agrees(folder, new_process):
         pairs = PROBES[::-1] if predictor.takes_pairs else None
         return np.hstack([predictor.encode(PROBES), *([predictor.logits(PROBES, pairs)] if predictor.labels else [])])
 
-    np.testing.assert_allclose(*on_both_routes(outputs, new_process), atol=1e-5, rtol=1e-5)
+    np.testing.assert_allclose(*interpret_and_compile(outputs, new_process), atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("steps", [0, 300, 3000, 10_000])

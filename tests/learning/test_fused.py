@@ -27,7 +27,7 @@ def gradients(model, outputs):
     return {name: weight.grad.to_dense() for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def assert_routes_agree(model, fast, plain):
+def assert_backends_agree(model, fast, plain):
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(gradients(model, fast), gradients(model, plain), atol=1e-4, rtol=1e-4)
 
@@ -49,22 +49,23 @@ def test_same_logits_and_gradients(pooling, mode, texts, width, labels, order, e
     model = randomised(SWEMForSequenceClassification(config))
     ids, offsets = unpad(*padded(texts))
     if pooling == "hier" and mode == "frozen":
-        # Runs of zeros from the ReLU tie exactly, but rounding would decide between runs that only swap two words.
-        torch.nn.init.eye_(model.swem.projection.weight), torch.nn.init.zeros_(model.swem.projection.bias)
+        # Windows of zeros from the ReLU tie exactly, but rounding would decide between windows that swap two words.
+        torch.nn.init.eye_(model.swem.projection.weight)
+        torch.nn.init.zeros_(model.swem.projection.bias)
         model.swem.embed_tokens.weight.mul_(64).round_()
     fast = torch.cat(channel_logits(model, ids, offsets, row_gradients))
-    assert_routes_agree(model, fast, torch.cat(model.channels(ids, offsets)))
+    assert_backends_agree(model, fast, torch.cat(model.channels(ids, offsets)))
     with torch.no_grad():
         assert torch.cat(channel_logits(model, ids, offsets, row_gradients)).equal(fast)
 
 
-@pytest.mark.parametrize("route", ["fused", "torch"])
+@pytest.mark.parametrize("backend", ["fused", "torch"])
 @pytest.mark.parametrize(("pooling", "expected"), [("max", [0, 1, 0, 0, 0, 0]), ("hier", [0, 0.5, 0.5, 0, 0, 0])])
-def test_the_first_of_tied_words_takes_the_gradient(route, pooling, expected):
+def test_the_first_of_tied_words_takes_the_gradient(backend, pooling, expected):
     model = SWEMModel(SWEMConfig(vocab_size=6, embedding_dim=1, pooling=pooling, window=2))
     model.embed_tokens.weight.data = torch.tensor([[-2.0], [-1], [-1], [-1], [-1], [-1]])
     batch = unpad(*padded([[0, 1, 2, 3, 4, 5]]))
-    (fused.encode(model, *batch, False) if route == "fused" else model.encode(*batch)).backward()
+    (fused.encode(model, *batch, False) if backend == "fused" else model.encode(*batch)).backward()
     assert model.embed_tokens.weight.grad.flatten().tolist() == expected
 
 
@@ -82,7 +83,7 @@ def test_dropout_equals_a_mask_on_the_word_vectors(pooling, texts, width):
     mask = torch.from_numpy(noise.values[noise.starts[:, None] + np.arange(width)])
     plain = pool(model.embed_tokens(ids) * mask, torch.arange(len(ids)), offsets, pooling, 5)
     torch.manual_seed(0)
-    assert_routes_agree(model, fused.encode(model, ids, offsets, True), plain)
+    assert_backends_agree(model, fused.encode(model, ids, offsets, True), plain)
 
 
 def test_dropout_drops_its_share_independently_of_other_tokens():

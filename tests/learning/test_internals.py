@@ -1,4 +1,4 @@
-"""With none of torch's and Lightning's private parts there, the ways round give the same model."""
+"""With none of torch's and Lightning's private parts there, the fallbacks give the same model."""
 
 import re
 
@@ -24,13 +24,14 @@ def lose_internals(monkeypatch):
 
 def trained(checkpoint=None, **options):
     torch.manual_seed(0)
-    module, trainer = SWEMModule(), quiet_trainer(**{"max_epochs": 2} | options)
+    module = SWEMModule()
+    trainer = quiet_trainer(**{"max_epochs": 2} | options)
     trainer.fit(module, TextDataModule(TEXTS[:100], LABELS[:100], batch_size=10), ckpt_path=checkpoint)
     return module
 
 
 def test_this_version_has_them_all():
-    """Or else the ways round are in use, which is slower or less exact: find the new names."""
+    """Or else the fallbacks are in use, which is slower or less exact: find the new names."""
     trainer = trained(max_steps=1).trainer
     assert internals._lookup(trainer, "fit_loop.epoch_loop.batch_progress.current.ready") == 1
     assert internals._lookup(trainer, "fit_loop.restarting") is False

@@ -1,4 +1,4 @@
-"""The spelling channel against scikit-learn's n-grams and plain torch, and on what it is for."""
+"""The sparse n-gram channel against scikit-learn's n-grams and plain torch, and on what it is for."""
 
 import json
 import random
@@ -20,24 +20,25 @@ from lightning_swem.training import cooccurrence, fused, learners
 from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
 
-TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
+KEYWORDS = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
 FILLER = "please my the today account team order about with this hello again page app".split()  # noqa: SIM905
 
 
 def tickets(billing=100, others=100):
-    generator, labels = random.Random(0), ["billing"] * billing + ["bug", "praise"] * others
-    words = ([*generator.choices(FILLER, k=4), generator.choice(TELLING[label])] for label in labels)
-    return {"text": [" ".join(generator.sample(its, 5)) for its in words], "label": labels}
+    generator = random.Random(0)
+    labels = ["billing"] * billing + ["bug", "praise"] * others
+    words = ([*generator.choices(FILLER, k=4), generator.choice(KEYWORDS[label])] for label in labels)
+    return {"text": [" ".join(generator.sample(row, 5)) for row in words], "label": labels}
 
 
 def many_labels(task, paired=False, labels=40):
-    """Each label has a word of its own, so most runs meet few labels."""
+    """Each label has a word of its own, so most n-grams meet few labels."""
     generator = random.Random(0)
     names = ["".join(generator.choices("abcdefghijklmnopqrstuvwxyzéñ한", k=6)) for _ in range(labels)]
     sets = [generator.sample(range(labels), row % 3 if task == "multi-label" else 1) for row in range(6 * labels)]
-    texts = [" ".join([*(names[at] for at in its), *generator.choices(FILLER, k=2)]) for its in sets]
+    texts = [" ".join([*(names[at] for at in label_set), *generator.choices(FILLER, k=2)]) for label_set in sets]
     targets = {
-        "classification": [its[0] for its in sets if its],
+        "classification": [label_set[0] for label_set in sets if label_set],
         "multi-label": sets,
         "regression": list(map(sum, sets)),
     }
@@ -49,47 +50,56 @@ def sorter():
     return lightning_swem.train(tickets(240, 30), refit=False)
 
 
-def test_a_run_has_a_weight_for_the_labels_that_it_has_met_and_is_summed_as_defined():
+def test_an_ngram_has_a_weight_for_the_labels_that_it_has_met_and_is_summed_as_defined():
     rows = many_labels("classification")
     module = fitted(TextDataModule(rows, validation_fraction=0), char_ngrams=(2, 4), ngram_order=0)
-    channel, runs = module.model.lexicon, CountVectorizer(analyzer="char_wb", ngram_range=(2, 4)).build_analyzer()
+    channel = module.model.lexicon
+    ngrams = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4)).build_analyzer()
     met = Counter(
-        run for run, _ in {(run, label) for text, label in zip(*rows.values(), strict=True) for run in runs(text)}
+        ngram
+        for ngram, _ in {(ngram, label) for text, label in zip(*rows.values(), strict=True) for ngram in ngrams(text)}
     )
     assert sorted(channel.starts.diff()[:-1].tolist()) == sorted(40 if count >= 5 else count for count in met.values())
 
-    channel.weight.data.fill_(1), channel.bias.data.zero_()
+    channel.weight.data.fill_(1)
+    channel.bias.data.zero_()
     for text in ["please refunds", rows["text"][0][1:], "qqq"]:
         ids = torch.tensor(module.tokenizer.locate(text)[0])
         logits = channel.logits(None, ids, torch.tensor([0, len(ids)]))
-        total = sum(40 if met[run] >= 5 else met[run] for run in runs(text))
-        assert logits.sum().item() == pytest.approx(total / len(runs(text)) ** 0.5, rel=1e-5)
+        total = sum(40 if met[ngram] >= 5 else met[ngram] for ngram in ngrams(text))
+        assert logits.sum().item() == pytest.approx(total / len(ngrams(text)) ** 0.5, rel=1e-5)
 
 
 @pytest.mark.parametrize(
     ("task", "paired"), [("classification", False), ("multi-label", True), ("multi-label", False), ("regression", True)]
 )
-def test_the_kernels_and_every_route_give_the_definitions_numbers(task, paired, tmp_path):
+def test_the_kernels_and_every_backend_give_the_definitions_numbers(task, paired, tmp_path):
     torch.manual_seed(0)
     module = (PairMatchingModule if paired else SWEMModule)(head_dropout=0, head_width=8, char_ngrams=(1, 5))
-    quiet_trainer().fit(module, TextDataModule(rows := many_labels(task, paired), task=task, batch_size=60))
-    model, texts = module.model, module.tokenizer.encode([*rows["text"][:5], "plaese 한국어 x" * 40, "", "é"])
-    ids, offsets, count = torch.from_numpy(texts.ids), torch.from_numpy(texts.offsets), 8 // (1 + paired)
+    rows = many_labels(task, paired)
+    quiet_trainer().fit(module, TextDataModule(rows, task=task, batch_size=60))
+    model = module.model
+    texts = module.tokenizer.encode([*rows["text"][:5], "plaese 한국어 x" * 40, "", "é"])
+    ids = torch.from_numpy(texts.ids)
+    offsets = torch.from_numpy(texts.offsets)
+    count = 8 // (1 + paired)
     labels = {
         "classification": torch.arange(count),
         "multi-label": torch.eye(count, 40),
         "regression": torch.ones(count),
     }
-    ours, theirs = learners.channel_logits(model, ids, offsets, False), model.channels(ids.long(), offsets)
+    ours = learners.channel_logits(model, ids, offsets, False)
+    theirs = model.channels(ids.long(), offsets)
     torch.testing.assert_close(ours, theirs)
     gradients = [
-        torch.autograd.grad(model.loss_of(its, LossTargets(labels[task])), model.lexicon.weight)
-        for its in (ours, theirs)
+        torch.autograd.grad(model.loss_of(logits, LossTargets(labels[task])), model.lexicon.weight)
+        for logits in (ours, theirs)
     ]
     torch.testing.assert_close(*gradients)
     assert gradients[0][0].any()
     with mock.patch.object(fused, "suits_kernels", lambda table: False):  # as on a GPU
-        torch.testing.assert_close(by_rows := learners.channel_logits(model, ids, offsets, True), ours)
+        by_rows = learners.channel_logits(model, ids, offsets, True)
+    torch.testing.assert_close(by_rows, ours)
     (sparse,) = torch.autograd.grad(model.loss_of(by_rows, LossTargets(labels[task])), model.lexicon.weight)
     torch.testing.assert_close(sparse.to_dense(), gradients[0][0])
     module.save_pretrained(tmp_path)
@@ -114,7 +124,7 @@ def test_words_that_were_never_seen_get_no_confident_label(char_ngrams, sorter):
     assert model.predict_proba(["invoice zzqx"]).max() > 0.9
 
 
-def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_runs(monkeypatch):
+def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_ngrams(monkeypatch):
     def channel():
         return fitted(TextDataModule(many_labels("multi-label"), batch_size=240)).model.lexicon
 
@@ -127,24 +137,27 @@ def test_counting_in_parts_changes_nothing_and_a_limit_drops_the_rarest_runs(mon
 
 @pytest.mark.parametrize("kind", [SWEMModule, PairMatchingModule])
 def test_growing_keeps_the_logits(kind, tmp_path):
-    rows, module = many_labels("classification", kind is PairMatchingModule), kind(char_ngrams=(1, 5))
+    rows = many_labels("classification", kind is PairMatchingModule)
+    module = kind(char_ngrams=(1, 5))
     quiet_trainer().fit(module, TextDataModule(rows, batch_size=60))
     module.save_pretrained(tmp_path / "old")
     more = {name: ["brandnew words", "other novelties"] if name != "label" else [77, 78] for name in rows}
-    quiet_trainer(max_steps=0).fit(grown := kind.from_pretrained(tmp_path / "old"), TextDataModule(more))
+    grown = kind.from_pretrained(tmp_path / "old")
+    quiet_trainer(max_steps=0).fit(grown, TextDataModule(more))
     grown.save_pretrained(tmp_path / "new")
     texts = [f"{text} zzq" for text in rows["text"][:9]]
     old, new = (Predictor.from_pretrained(tmp_path / name) for name in ("old", "new"))
     assert len(grown.model.lexicon.keys) > len(module.model.lexicon.keys)
-    before, after = (its.logits(texts, texts if its.takes_pairs else None) for its in (old, new))
+    before, after = (predictor.logits(texts, texts if predictor.takes_pairs else None) for predictor in (old, new))
     np.testing.assert_allclose(after[:, :40], before, atol=1e-4)
 
 
-def test_a_compressed_model_still_spells_the_words_that_it_dropped(tmp_path):
+def test_a_compressed_model_keeps_the_char_ngrams_of_the_words_that_it_dropped(tmp_path):
     rows = many_labels("classification", labels=300)
     rows["text"] = [f"{text} n{row // 2}" for row, text in enumerate(rows["text"])]
     whole = lightning_swem.train(rows, refit=False, batch_size=100)
-    write_model(tmp_path, (small := compress(whole.artifact, 350_000)).files)
+    small = compress(whole.artifact, 350_000)
+    write_model(tmp_path, small.files)
     assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2
     assert small.config.first_byte_id < whole.artifact.config.first_byte_id
     assert np.mean(np.equal(Predictor(small).predict(rows["text"]), rows["label"])) > 0.95
@@ -159,7 +172,7 @@ def test_damaged_tables_are_refused(name, sorter):
         Predictor(damaged)
 
 
-def test_a_module_that_is_built_before_its_data_spells_on_request():
+def test_a_module_that_is_built_before_its_data_has_char_ngrams_on_request():
     data = TextDataModule(TEXTS, LABELS)
     module = SWEMModule(tokenizer=data.tokenizer, labels=data.classes, char_ngrams="3,4")
     assert module.model.config.channel_names == ["head", "ngrams", "lexicon"]
@@ -178,7 +191,7 @@ def test_bad_lengths_are_refused(sizes):
         SWEMModule(char_ngrams=sizes)
 
 
-def test_precision_and_recall_among_the_likeliest_labels(command, capsys, tmp_path):
+def test_precision_and_recall_among_the_top_k_labels(command, capsys, tmp_path):
     rows = many_labels("multi-label")
     model = lightning_swem.train(rows, tmp_path / "model", refit=False, epochs=1, batch_size=120)
     capsys.readouterr()
@@ -187,6 +200,9 @@ def test_precision_and_recall_among_the_likeliest_labels(command, capsys, tmp_pa
     found = json.loads(command("evaluate", tmp_path / "model", tmp_path / "rows.jsonl", "--json").out)
     order = np.argsort(-model.logits(rows["text"]), axis=1, kind="stable")
     for count in (1, 5):
-        right = sum(len(set(its) & set(best[:count])) for its, best in zip(rows["label"], order.tolist(), strict=True))
+        right = sum(
+            len(set(label_set) & set(best[:count]))
+            for label_set, best in zip(rows["label"], order.tolist(), strict=True)
+        )
         assert found[f"precision_at_{count}"] == pytest.approx(right / count / len(order))
         assert found[f"recall_at_{count}"] == pytest.approx(right / sum(map(len, rows["label"])))

@@ -17,20 +17,20 @@ from tests.helpers import (
 
 
 def buckets_of(text, buckets):
-    """Of its tokens, their pairs and its two edges, in Python's own integers."""
-    runs = [[token] for token in text] + list(map(list, zip([2**30, *text], [*text, 2**30], strict=True))) * bool(text)
-    states = [0] * len(runs)
-    for place, run in enumerate(runs):
-        for token in run:
+    """Hash a text's unigrams, its bigrams and its two edges, in Python's own integers."""
+    ngrams = [(token,) for token in text]
+    if text:
+        ngrams += zip([2**30, *text], [*text, 2**30], strict=True)
+    states = [0] * len(ngrams)
+    for place, ngram in enumerate(ngrams):
+        for token in ngram:
             states[place] = (states[place] + token + 1) * 1_327_217_885 % 2**31
     return [state * buckets >> 31 for state in states]
 
 
-def test_the_edges_are_two_more_runs():
-    channel, texts = (
-        NgramChannel(SWEMConfig(ngram_order=2, ngram_buckets=101, num_labels=3, ngram_edges=True)),
-        [[5, 1, 5], [], [7]],
-    )
+def test_the_edges_are_two_more_bigrams():
+    channel = NgramChannel(SWEMConfig(ngram_order=2, ngram_buckets=101, num_labels=3, ngram_edges=True))
+    texts = [[5, 1, 5], [], [7]]
     torch.nn.init.normal_(channel.weight)
     expected = [channel.weight[buckets_of(text, 101)].sum(0) / (2 * len(text) + 1) ** 0.5 for text in texts]
     torch.testing.assert_close(channel(torch.tensor([5, 1, 5, 7]), torch.tensor([0, 3, 3, 4])), torch.stack(expected))
@@ -40,7 +40,8 @@ def test_step_sizes_are_smoothed_log_odds_ratios(monkeypatch):
     monkeypatch.setattr(step_sizes, "_TOKENS_AT_ONCE", 16)
     generator = np.random.default_rng(0)
     texts = [generator.integers(9, size=length).tolist() for length in [0, 40, *generator.integers(6, size=60), 0]]
-    classes, weights = generator.integers(3, size=len(texts)), generator.random(len(texts), np.float32)
+    classes = generator.integers(3, size=len(texts))
+    weights = generator.random(len(texts), np.float32)
     counts = np.zeros((211, 3))
     for text, label, weight in zip(texts, classes, weights, strict=True):
         counts[list(set(buckets_of(text, 211))), label] += weight
@@ -64,7 +65,8 @@ def test_a_word_that_tells_nothing_keeps_no_weight():
 
 
 def test_only_the_ngram_channel_has_a_margin():
-    (head, ngrams), labels = torch.randn(2, 4, 3), torch.tensor([0, 2, 1, 2])
+    head, ngrams = torch.randn(2, 4, 3)
+    labels = torch.tensor([0, 2, 1, 2])
     expected = sum(functional.cross_entropy(logits, labels) for logits in (head, ngrams - 2 * torch.eye(3)[labels]))
     model = SWEMForSequenceClassification(SWEMConfig(ngram_order=1, ngram_buckets=1, ngram_margin=2.0))
     torch.testing.assert_close(model.loss_of([head, ngrams], LossTargets(labels)), expected)

@@ -7,7 +7,7 @@ from lightning_swem.training.optimizer import RowOptimizer, clip_gradients
 
 
 @pytest.fixture(autouse=True, params=["by kernels", "in torch"])
-def route(request, monkeypatch):
+def backend(request, monkeypatch):
     if request.param == "in torch":
         monkeypatch.setattr(fused, "suits_kernels", lambda table: False)
 
@@ -16,7 +16,8 @@ def row_gradients(steps=6):
     """Sparse gradients of a (10, 4) table. Rows repeat and are out of order, as after accumulation; 9 is never hit."""
     generator = torch.Generator().manual_seed(0)
     for _ in range(steps):
-        rows, values = torch.randint(9, (1, 5), generator=generator), torch.randn(5, 4, generator=generator)
+        rows = torch.randint(9, (1, 5), generator=generator)
+        values = torch.randn(5, 4, generator=generator)
         yield torch.sparse_coo_tensor(rows, values, (10, 4), check_invariants=True)
 
 
@@ -46,7 +47,8 @@ def test_row_adam_is_torchs_sparse_adam(sparse):
 
 @pytest.mark.parametrize("sparse", [True, False])
 def test_row_adagrad_is_the_formula(sparse):
-    expected, squares = torch.ones(10, 4), torch.zeros(10, 1)
+    expected = torch.ones(10, 4)
+    squares = torch.zeros(10, 1)
     for gradient in map(torch.Tensor.to_dense, row_gradients()):
         squares += (gradient**2).mean(1, keepdim=True)
         expected -= 0.1 * gradient / (squares.sqrt() + 1e-8)
@@ -57,8 +59,10 @@ def test_row_adagrad_is_the_formula(sparse):
 def test_clipping_is_torchs(algorithm, limit):
     mixed, dense = ([torch.nn.Parameter(torch.ones(10, 4)) for _ in range(2)] for _ in range(2))
     first, second = row_gradients(2)
-    dense[0].grad, dense[1].grad = first.to_dense(), second.to_dense()
-    mixed[0].grad, mixed[1].grad = first, second.to_dense()
+    dense[0].grad = first.to_dense()
+    dense[1].grad = second.to_dense()
+    mixed[0].grad = first
+    mixed[1].grad = second.to_dense()
     clip_gradients(mixed, limit, by_value=algorithm == "value")
     getattr(torch.nn.utils, f"clip_grad_{algorithm}_")(dense, limit)
     torch.testing.assert_close([one.grad.to_dense() for one in mixed], [one.grad for one in dense])
@@ -68,11 +72,9 @@ def test_clipping_is_torchs(algorithm, limit):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_step_sizes_scale_adagrads_steps(width, sparse):
     torch.manual_seed(0)
-    table, sizes, gradient = (
-        torch.nn.Parameter(torch.zeros(300, width)),
-        torch.rand(300, width),
-        torch.randn(300, width),
-    )
+    table = torch.nn.Parameter(torch.zeros(300, width))
+    sizes = torch.rand(300, width)
+    gradient = torch.randn(300, width)
     table.grad = gradient.to_sparse(1) if sparse else gradient
     RowOptimizer([{"params": [table], "rule": "row_adagrad", "lr": 0.5}], {table: sizes}).step()
     torch.testing.assert_close(table.data, -0.5 * sizes * gradient / gradient.square().mean(1, keepdim=True).sqrt())

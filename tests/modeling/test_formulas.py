@@ -17,9 +17,10 @@ batches = st.lists(st.lists(st.integers(0, 19), max_size=12), min_size=1, max_si
 def formula(vectors, pooling, window):
     if not len(vectors):
         return torch.zeros(vectors.shape[1] * (2 if pooling == "concat" else 1))
-    runs = [vectors[start : start + window].mean(0) for start in range(max(1, len(vectors) - window + 1))]
-    mean, peak = vectors.mean(0), vectors.amax(0)
-    return {"aver": mean, "max": peak, "concat": torch.cat([mean, peak]), "hier": torch.stack(runs).amax(0)}[pooling]
+    windows = [vectors[start : start + window].mean(0) for start in range(max(1, len(vectors) - window + 1))]
+    mean = vectors.mean(0)
+    peak = vectors.amax(0)
+    return {"aver": mean, "max": peak, "concat": torch.cat([mean, peak]), "hier": torch.stack(windows).amax(0)}[pooling]
 
 
 @pytest.mark.parametrize("mode", ["finetune", "frozen"])
@@ -49,13 +50,16 @@ def test_logits_are_the_head_plus_hashed_ngrams(width, texts, order):
             state = (state + token + 1) * 1_327_217_885 % 2**31
         return state * 101 // 2**31
 
-    heads, linears = [], []
+    heads = []
+    linears = []
     for text in texts:
         grams = [text[at : at + size] for size in range(1, order + 1) for at in range(len(text) - size + 1)]
         linears.append(model.ngrams.weight[[bucket(gram) for gram in grams]].sum(0) / math.sqrt(len(grams) or 1))
         features = formula(model.swem.embed_tokens.weight[text], "concat", 5)
         heads.append(model.head.output(model.head.hidden(features).relu() if width else features))
-    heads, linears, labels = torch.stack(heads), torch.stack(linears), torch.arange(len(texts)) % 2
+    heads = torch.stack(heads)
+    linears = torch.stack(linears)
+    labels = torch.arange(len(texts)) % 2
 
     output = model(*padded(texts), labels=labels)
     torch.testing.assert_close(output.logits, heads + linears)
@@ -81,7 +85,8 @@ def test_dropout_acts_in_training_only_and_keeps_the_mean():
     config = SWEMConfig(vocab_size=1, embedding_dim=1000, pooling="aver", embedding_dropout=0.2, head_dropout=0.7)
     model = SWEMForSequenceClassification(config)
     torch.nn.init.ones_(model.swem.embed_tokens.weight)
-    words, ones = padded([[0]] * 50), torch.ones(50, 1000)
+    words = padded([[0]] * 50)
+    ones = torch.ones(50, 1000)
     for dropped, rate in ((model.swem(*words).pooler_output, 0.2), (model.head.dropout(ones), 0.7)):
         assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.01)
         assert dropped.mean().item() == pytest.approx(1, abs=0.03)
@@ -124,7 +129,8 @@ def test_the_lstm_is_torchs_on_one_text_at_a_time(pooling, texts, both_ways):
         return states.mean(0) if pooling == "mean" else torch.cat([states[-1, :3], states[0, 3:]])
 
     texts = [*texts, list(range(20))]  # one that is read in several pieces
-    ours, theirs = model(*padded(texts)).pooler_output, torch.stack(list(map(vector, texts)))
+    ours = model(*padded(texts)).pooler_output
+    theirs = torch.stack(list(map(vector, texts)))
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         torch.autograd.grad(ours.sum(), [model.embed_tokens.weight, *model.composition.parameters()]),

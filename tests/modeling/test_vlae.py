@@ -52,8 +52,10 @@ def by_formula(table, word_clusters, codebook, texts, pooling):
 def test_the_kernel_and_torch_aggregate_as_the_paper_does(pooling, texts, clusters):
     encoder = randomised(VLAEModule(clusters, pooling=pooling, vocab_size=20, embedding_dim=7)).model
     arrays = (array.numpy() for array in (encoder.embed_tokens.weight, encoder.word_clusters, encoder.codebook))
-    expected, ragged = by_formula(*arrays, texts, pooling), Ragged.from_lists(texts)
-    ids, offsets = torch.from_numpy(ragged.ids).long(), torch.from_numpy(ragged.offsets)
+    expected = by_formula(*arrays, texts, pooling)
+    ragged = Ragged.from_lists(texts)
+    ids = torch.from_numpy(ragged.ids).long()
+    offsets = torch.from_numpy(ragged.offsets)
     for aggregates, counts in (encoder.aggregates(ids, offsets), fused.aggregates(encoder, ids, offsets)):
         np.testing.assert_allclose(aggregates, expected, atol=1e-5)
         assert counts.sum() == (encoder.word_clusters[ids] >= 0).sum()
@@ -65,7 +67,8 @@ def test_the_codebook_finds_the_topics(clustering, distance, command, tmp_path):
     vectors = topic_vectors()
     data = TextDataModule([f"{word} unknown" for word in vectors.words], [0, 1] * 18, validation_fraction=0)
     module = fit(data, vectors=vectors, clusters=3, clustering=clustering, cluster_distance=distance)
-    encoder, places = module.model.swem, [module.tokenizer.words.index(word) for word in vectors.words]
+    encoder = module.model.swem
+    places = [module.tokenizer.words.index(word) for word in vectors.words]
     assert adjusted_rand_score(encoder.word_clusters[places], np.arange(36) // 12) == 1
     assert (encoder.word_clusters >= 0).sum() == 36, "words without vectors are in no cluster"
     centres = encoder.codebook[encoder.word_clusters[places[::12]]]
@@ -99,7 +102,8 @@ def test_pretrained_words_that_the_texts_lack_get_no_cluster_of_their_own():
 def test_the_autoencoder_comes_near_the_best_squared_loss_on_labelled_and_unlabeled_texts():
     data = TextDataModule(TEXTS[:100], LABELS[:100], unlabeled=TEXTS[100:], validation_fraction=0)
     module = fit(data, clusters=4, code_size=2, autoencoder_steps=400)
-    encoder, texts = module.model.swem, module.tokenizer.encode(TEXTS)
+    encoder = module.model.swem
+    texts = module.tokenizer.encode(TEXTS)
     aggregates = encoder.aggregates(torch.from_numpy(texts.ids).long(), torch.from_numpy(texts.offsets))
     scaler = StandardScaler().fit(aggregates[0].flatten(1))
     np.testing.assert_allclose(encoder.composition.mean, scaler.mean_, atol=1e-5)
@@ -121,7 +125,8 @@ def test_a_rare_cluster_does_not_blow_up_on_a_new_word_even_in_half_precision(tm
 
 
 def test_one_cluster_without_an_autoencoder_is_plain_averaging():
-    vectors, data = topic_vectors(), TextDataModule(["food1 sport2", "music3", "food4 x"], [0, 1, 0])
+    vectors = topic_vectors()
+    data = TextDataModule(["food1 sport2", "music3", "food4 x"], [0, 1, 0])
     module = fit(data, vectors=vectors, clusters=1, code_size=0)
     means = [vectors.table[[1, 14]].mean(0), vectors.table[27], vectors.table[4]]
     texts = data.corpus.ids("whole")
@@ -151,10 +156,10 @@ def test_a_codebook_is_reused_on_other_texts_but_not_among_other_vectors(tmp_pat
     of_word = [
         {
             word: cluster
-            for word, cluster in zip(its.tokenizer.words, its.model.swem.word_clusters.tolist(), strict=True)
+            for word, cluster in zip(module.tokenizer.words, module.model.swem.word_clusters.tolist(), strict=True)
             if cluster >= 0
         }
-        for its in (first, second)
+        for module in (first, second)
     ]
     assert of_word[0] == of_word[1]
 

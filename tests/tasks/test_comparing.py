@@ -31,9 +31,11 @@ def words(generator, count):
 
 def names(rows, seed):
     """Half of the pairs are one name, once with a typo. No other row has their words."""
-    generator, found = np.random.default_rng(seed), {"text": [], "text_pair": [], "label": []}
+    generator = np.random.default_rng(seed)
+    found = {"text": [], "text_pair": [], "label": []}
     for row in range(rows):
-        first, other = words(generator, 3), words(generator, 3)
+        first = words(generator, 3)
+        other = words(generator, 3)
         second = [first[1], first[0], first[2][:-1] + "x"] if row % 2 else [first[1], *other[1:]]
         for column, value in zip(found.values(), (" ".join(first), " ".join(second), row % 2), strict=True):
             column.append(value)
@@ -55,11 +57,12 @@ def synonyms():
 
 def reworded(meanings, rows, seed):
     """No pair shares a word. Its score is how many of three meanings it shares."""
-    generator, spellings = np.random.default_rng(seed), np.reshape(synonyms().words, (400, 2))
+    generator = np.random.default_rng(seed)
+    spellings = np.reshape(synonyms().words, (400, 2))
     chosen = [(generator.choice(meanings, 6, replace=False), row % 4) for row in range(rows)]
     return {
-        "text": [" ".join(spellings[its[:3], 0]) for its, _ in chosen],
-        "text_pair": [" ".join(spellings[its[3 - shared : 6 - shared], 1]) for its, shared in chosen],
+        "text": [" ".join(spellings[picks[:3], 0]) for picks, _ in chosen],
+        "text_pair": [" ".join(spellings[picks[3 - shared : 6 - shared], 1]) for picks, shared in chosen],
         "label": [float(shared) for _, shared in chosen],
     }
 
@@ -73,7 +76,8 @@ def by_spelling(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def by_meaning(tmp_path_factory):
-    folder, rows = tmp_path_factory.mktemp("meaning"), reworded(range(300), 800, 0)
+    folder = tmp_path_factory.mktemp("meaning")
+    rows = reworded(range(300), 800, 0)
     options = {"task": "regression", "pair_features": "symmetric", "epochs": 2, "refit": False}
     lightning_swem.train(rows, folder, vectors=synonyms(), **options)
     return folder
@@ -96,7 +100,7 @@ def test_with_vectors_it_matches_meanings_that_it_has_never_seen(by_meaning):
     assert np.corrcoef(guesses, test["label"])[0, 1] > 0.9
 
 
-def test_a_trained_model_is_the_same_by_every_route(either):
+def test_a_trained_model_is_the_same_by_every_backend(either):
     assert_routes_agree(Saved(either))
     firsts, seconds, _ = reworded(range(400), 9, 2).values()
     scores = CrossEncoder(str(either)).predict([*zip(firsts, seconds, strict=True)])
@@ -106,7 +110,8 @@ def test_a_trained_model_is_the_same_by_every_route(either):
 
 
 def test_swapping_the_texts_or_changing_their_batch_mates_changes_no_bit(either):
-    predictor, (firsts, seconds, _) = Predictor.from_pretrained(either), reworded(range(400), 40, 3).values()
+    predictor = Predictor.from_pretrained(either)
+    firsts, seconds, _ = reworded(range(400), 40, 3).values()
     firsts = [" ".join([text, *firsts[: row % 7], "unheard"]) for row, text in enumerate(firsts)]
     logits = predictor.logits(firsts, seconds)
     assert np.array_equal(logits, predictor.logits(seconds, firsts))
@@ -116,24 +121,26 @@ def test_swapping_the_texts_or_changing_their_batch_mates_changes_no_bit(either)
 @pytest.fixture(scope="module")
 def small():
     data = TextDataModule({"text": ["a ab", "ab b a"], "text_pair": ["ab é", "abab é"], "label": [0, 1]})
-    quiet_trainer(max_epochs=1).fit(module := PairMatchingModule(), data)
+    module = PairMatchingModule()
+    quiet_trainer(max_epochs=1).fit(module, data)
     return module
 
 
 def expected_measures(own, other):
     counts = Counter({"a": 2, "ab": 3, "é": 2})  # of the four training texts; b and abab are in one row, so unknown
 
-    def runs(word):
+    def trigrams(word):
         return [f" {word} "[start : start + 3] for start in range(len(word))]
 
     def keys(text):
         padded = [None, None, *text]
         return [(word, f"{word} "[:4], padded[at + 1 : at + 3], padded[at : at + 3]) for at, word in enumerate(text)]
 
-    sums, their_runs = np.zeros((2, 6)), {run for word in other for run in runs(word)}
-    for word, its in zip(own, keys(own), strict=True):
-        found = [key in [theirs[kind] for theirs in keys(other)] for kind, key in enumerate(its)]
-        by_letters = (sum(run in their_runs for run in runs(word)) + found[0]) / (len(word) + 1)
+    sums = np.zeros((2, 6))
+    their_trigrams = {trigram for word in other for trigram in trigrams(word)}
+    for word, word_keys in zip(own, keys(own), strict=True):
+        found = [key in [theirs[kind] for theirs in keys(other)] for kind, key in enumerate(word_keys)]
+        by_letters = (sum(trigram in their_trigrams for trigram in trigrams(word)) + found[0]) / (len(word) + 1)
         sums += np.outer([1, 1 - math.log1p(counts[word]) / math.log1p(4)], 1 - np.array([0, *found, by_letters]))
     return np.concatenate([2 * sums / sums[:, :1].clip(min=1e-3) - 1, np.log1p(sums) - 1]).ravel()
 
@@ -141,7 +148,8 @@ def expected_measures(own, other):
 @settings(max_examples=60)
 @given(first=texts, second=texts)
 def test_the_overlap_is_what_sets_of_strings_give(small, first, second):
-    channel, ids = small.model.overlap, small.tokenizer.encode([first, second])
+    channel = small.model.overlap
+    ids = small.tokenizer.encode([first, second])
     one, other = (text.replace("中", " 中 ").split() for text in (first, second))
     expected = [expected_measures(one, other), expected_measures(other, one)]
     keys, offsets, measures = channel.features(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))
@@ -152,7 +160,7 @@ def test_the_overlap_is_what_sets_of_strings_give(small, first, second):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
 
 
-def test_words_with_the_same_runs_in_another_order_differ(small):
+def test_words_with_the_same_trigrams_in_another_order_differ(small):
     ids = small.tokenizer.encode(["1001000", "1000100"])
     measures = small.model.overlap.features(torch.from_numpy(ids.ids).long(), torch.from_numpy(ids.offsets))[2]
     assert measures[0, 1] == 1
@@ -160,7 +168,7 @@ def test_words_with_the_same_runs_in_another_order_differ(small):
 
 def test_the_alignment_is_its_formula_over_each_texts_first_words(by_meaning):
     model = randomised(PairMatchingModule.from_pretrained(by_meaning)).model.eval()
-    weights = {name: its.double().numpy() for name, its in model.alignment.state_dict().items()}
+    weights = {name: tensor.double().numpy() for name, tensor in model.alignment.state_dict().items()}
 
     def layer(name, inputs):
         return inputs @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
@@ -176,22 +184,26 @@ def test_the_alignment_is_its_formula_over_each_texts_first_words(by_meaning):
         compared = layer("comparison", np.hstack([own, own - matches, own * matches, best])).clip(min=0)
         return np.append(compared.sum(0) / len(own) ** 0.5 / 2, compared.max(0))
 
-    ids, table = torch.randint(2, 800, (300,)), model.swem.embed_tokens.weight.detach().double().numpy()
-    one, other = (layer("projection", unit(table[its[:ALIGNED_WORDS]]) * 24**0.5 / 2) for its in (ids[:5], ids[5:]))
-    u, v = summary(one, other), summary(other, one)
+    ids = torch.randint(2, 800, (300,))
+    table = model.swem.embed_tokens.weight.detach().double().numpy()
+    one, other = (layer("projection", unit(table[side[:ALIGNED_WORDS]]) * 24**0.5 / 2) for side in (ids[:5], ids[5:]))
+    u = summary(one, other)
+    v = summary(other, one)
     expected = layer("output", layer("hidden", np.append(u + v, abs(u - v))).clip(min=0))
     found = model.alignment.logits(model.swem, ids, torch.tensor([0, 5, 300]))
     np.testing.assert_allclose(found.detach()[0], expected, rtol=1e-3)
 
 
 def test_the_overlap_reads_all_of_a_long_text(by_spelling):
-    predictor, filler = Predictor.from_pretrained(by_spelling), "zz " * 50_000
+    predictor = Predictor.from_pretrained(by_spelling)
+    filler = "zz " * 50_000
     logits = predictor.logits([f"{filler} marlow", f"{filler} kitson"], ["marlow", "marlow"])
     assert not np.allclose(*logits, atol=0.01)
 
 
 def test_an_explanation_says_what_matched(by_spelling, by_meaning, model_folder, command):
-    first, second = "Refund my <order> today", "refunding an ORDER"
+    first = "Refund my <order> today"
+    second = "refunding an ORDER"
     found = Predictor.from_pretrained(by_spelling).explain(first, second)
     assert found.matched == [("order", "ORDER"), ("Refund", "refunding")]
     assert found.unmatched == (["my", "<", ">", "today"], ["an"])
@@ -213,14 +225,17 @@ def test_its_vectors_come_with_one_warning(by_spelling, command, tmp_path):
 
 
 def test_a_compressed_model_still_matches(by_spelling, command, tmp_path):
-    command("export", by_spelling, "--compress", "--output", tmp_path, "--megabytes", 0.25)
+    # The folder's Python code counts towards its size, but does not compress. So the bound is on all the rest.
+    budget = 172_000 + sum(path.stat().st_size for path in by_spelling.glob("*.py"))
+    command("export", by_spelling, "--compress", "--output", tmp_path, "--megabytes", budget / 1e6)
     assert read_json(tmp_path / "config.json")["vocab_size"] < read_json(by_spelling / "config.json")["vocab_size"]
     test_it_matches_words_that_it_has_never_seen(tmp_path)
     assert_routes_agree(Saved(tmp_path))
 
 
 def test_new_words_and_labels_leave_its_comparison_as_it_was(by_spelling):
-    module, rows = PairMatchingModule.from_pretrained(by_spelling), both_ways(names(15, 4))
+    module = PairMatchingModule.from_pretrained(by_spelling)
+    rows = both_ways(names(15, 4))
 
     def logits():
         ids = module.tokenizer.encode(

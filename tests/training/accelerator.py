@@ -41,8 +41,12 @@ class Watch(TorchDispatchMode):
 
     def __init__(self, answer=1):
         super().__init__()
-        self.step, self.waits, self.sizes = None, defaultdict(list), defaultdict(set)
-        self._answer, self._sources, self._lists = answer, {}, _Lists(self)
+        self.step = None
+        self.waits = defaultdict(list)
+        self.sizes = defaultdict(set)
+        self._answer = answer
+        self._sources = {}
+        self._lists = _Lists(self)
 
     def __enter__(self):
         self._lists.__enter__()
@@ -57,12 +61,12 @@ class Watch(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), named=None):
         named = named or {}
-        tensors = [its for its in tree_leaves((arguments, named)) if isinstance(its, torch.Tensor)]
+        tensors = [leaf for leaf in tree_leaves((arguments, named)) if isinstance(leaf, torch.Tensor)]
         if operator is aten._to_copy.default and named.get("device", tensors[0].device) != tensors[0].device:
             return self._moved(tensors[0], named)
-        if not any(its.is_meta for its in tensors) and named.get("device") != META:
+        if not any(tensor.is_meta for tensor in tensors) and named.get("device") != META:
             return operator(*arguments, **named)
-        assert all(its.is_meta or not its.dim() for its in tensors), f"{operator} mixes devices"
+        assert all(tensor.is_meta or not tensor.dim() for tensor in tensors), f"{operator} mixes devices"
         if operator is aten._local_scalar_dense.default:
             self.wait("item")
             return bool(self._answer) if tensors[0].dtype == torch.bool else self._answer
@@ -72,8 +76,8 @@ class Watch(TorchDispatchMode):
             return _joined(tensors[0])
         result = operator(*arguments, **named)
         if not operator.is_view and operator is not aten.index_copy_.default:  # these two cost less than their result
-            dense = (its for its in tree_leaves(result) if isinstance(its, torch.Tensor) and not its.is_sparse)
-            self.sizes[self.step].update(size for its in dense for size in its.shape)
+            dense = (leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor) and not leaf.is_sparse)
+            self.sizes[self.step].update(size for tensor in dense for size in tensor.shape)
         return result
 
     def _moved(self, tensor, named):
@@ -98,7 +102,8 @@ class Watch(TorchDispatchMode):
 
 
 def _joined(*parts):
-    rows, values = torch.cat([its._indices() for its in parts], 1), torch.cat([its._values() for its in parts])
+    rows = torch.cat([part._indices() for part in parts], 1)
+    values = torch.cat([part._values() for part in parts])
     return torch.sparse_coo_tensor(rows, values, parts[0].shape, check_invariants=False)
 
 

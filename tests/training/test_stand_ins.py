@@ -36,11 +36,13 @@ def without_kernels(monkeypatch):
 @pytest.mark.parametrize("ids", [[3, 1, 2, 0, 0, 3], []])
 def test_a_maximum_in_bfloat16_has_the_gradient_of_torchs_own(ids):
     table = torch.tensor([[-1, 2], [4, -3], [4, -5], [-6, 2]], dtype=torch.bfloat16, requires_grad=True)  # with ties
-    ids, weights = torch.tensor(ids, dtype=torch.long), torch.arange(10).view(5, 2)
+    ids = torch.tensor(ids, dtype=torch.long)
+    weights = torch.arange(10).view(5, 2)
     offsets = torch.tensor([0, 0, 3, 4, 6, 6]).clamp(max=len(ids))
 
     def results(pool):
-        return (pooled := pool()), torch.autograd.grad((pooled * weights).sum(), table)
+        pooled = pool()
+        return pooled, torch.autograd.grad((pooled * weights).sum(), table)
 
     def torchs():
         return functional.embedding_bag(ids, table, offsets, mode="max", include_last_offset=True)
@@ -57,9 +59,11 @@ def test_a_maximum_in_bfloat16_has_the_gradient_of_torchs_own(ids):
 @pytest.mark.parametrize(("kind", "own"), [("swem", {}), ("swem", {"pooling": "hier"}), ("cnn frozen", {})], ids=str)
 def test_maxima_train_where_cuda_has_no_backward_pass_for_them(kind, own, options):
     own = own | {"head_dropout": 0, "vectors": toy_vectors()}
-    quiet_trainer().fit(usual := make(kind, **own), data(False))
+    usual = make(kind, **own)
+    quiet_trainer().fit(usual, data(False))
     with LikeCUDA():
-        quiet_trainer(**options).fit(module := make(kind, **own), data(False))
+        module = make(kind, **own)
+        quiet_trainer(**options).fit(module, data(False))
     assert_same_weights(module.float(), usual, atol=0.1 if "precision" in options else 1e-5, rtol=0.02)
 
 
@@ -73,7 +77,8 @@ class LikeMPS(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, function, types, arguments=(), named=None):
-        name, named = getattr(function, "__name__", ""), named or {}
+        name = getattr(function, "__name__", "")
+        named = named or {}
         if name in ("numpy", "__array__"):
             raise TypeError("Use Tensor.cpu() first.")
         result = super().__torch_function__(function, types, arguments, named)
@@ -81,7 +86,7 @@ class LikeMPS(torch.Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             if any(isinstance(tensor, torch.Tensor) and tensor.dtype == torch.float64 for tensor in tensors):
                 raise TypeError("The MPS framework doesn't support float64.")
-            leaves = name == "cpu" or (name == "to" and any(its == "cpu" for its in arguments[1:2]))
+            leaves = name == "cpu" or (name == "to" and any(argument == "cpu" for argument in arguments[1:2]))
             return result.as_subclass(torch.Tensor) if leaves else result
 
 
@@ -124,8 +129,11 @@ LENGTHS = [len(text) / 100 for text in TEXTS[:100]]
 )
 @pytest.mark.filterwarnings("ignore:You have overridden")
 def test_no_float64_reaches_the_device(kind, options, columns, model_folder, tmp_path):
-    columns = {name: its for name, its in ({"text": TEXTS[:100], "label": LABELS[:100]} | columns).items() if its}
-    weight, modules = "weight" if "weight" in columns else None, []
+    columns = {
+        name: values for name, values in ({"text": TEXTS[:100], "label": LABELS[:100]} | columns).items() if values
+    }
+    weight = "weight" if "weight" in columns else None
+    modules = []
     for device in ([], [OnMPS()]):
         torch.manual_seed(0)
         module = (
@@ -136,5 +144,5 @@ def test_no_float64_reaches_the_device(kind, options, columns, model_folder, tmp
         quiet_trainer(callbacks=device).fit(module, TextDataModule(columns, batch_size=30, weight=weight))
         module.save_pretrained(tmp_path / str(len(device)))
         modules.append(load_file(tmp_path / str(len(device)) / "model.safetensors"))
-    assert all(isinstance(its, LikeMPS) for its in module.parameters())
+    assert all(isinstance(weight, LikeMPS) for weight in module.parameters())
     torch.testing.assert_close(*modules, atol=2e-4, rtol=1e-3)

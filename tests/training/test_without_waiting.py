@@ -1,4 +1,4 @@
-"""The route of a GPU: its numbers on the CPU against the kernels', and its waits and sizes on a stand-in."""
+"""Training as on a GPU: its numbers on the CPU against the kernels', and its waits and sizes on a stand-in."""
 
 import pytest
 import torch
@@ -35,7 +35,8 @@ def trained(case, **trainer_options):
     options, columns, stepping = CASES[case]
     torch.manual_seed(0)
     module = (PairMatchingModule if "text_pair" in columns else SWEMModule)(head_dropout=0, **options)
-    size, weight = 6 // trainer_options.get("devices", 1), "weight" if "weight" in columns else None
+    size = 6 // trainer_options.get("devices", 1)
+    weight = "weight" if "weight" in columns else None
     data = TextDataModule(ROWS | columns, batch_size=size, weight=weight, validation_fraction=0)
     quiet_trainer(limit_val_batches=0, **stepping | trainer_options).fit(module, data)
     return module
@@ -51,7 +52,9 @@ def test_it_trains_as_the_kernels_do(case, without_kernels):
     by_kernels = trained(case)
     without_kernels()
     module = trained(case, callbacks=[WithoutWaiting()])
-    tables = [its for name, its in module.named_parameters() if name in learners.table_names() and its.requires_grad]
+    tables = [
+        table for name, table in module.named_parameters() if name in learners.table_names() and table.requires_grad
+    ]
     assert all(table.grad.is_sparse for table in tables)
     assert_same_weights(module, by_kernels, atol=2e-4, rtol=1e-3)
 
@@ -64,7 +67,7 @@ def test_gradients_that_outgrow_their_table_add_up_to_the_same(without_kernels):
     assert_same_weights(module, by_kernels, atol=2e-4, rtol=1e-3)
 
 
-def test_a_channel_without_a_route_trains_by_autograd(without_kernels, monkeypatch):
+def test_a_channel_without_a_learner_trains_by_autograd(without_kernels, monkeypatch):
     by_kernels = trained("weighted")
     without_kernels()
     monkeypatch.setattr(learners.LEARNERS["lexicon"], "begin", Learner.begin)
@@ -73,7 +76,7 @@ def test_a_channel_without_a_route_trains_by_autograd(without_kernels, monkeypat
     assert_same_weights(module, by_kernels, atol=2e-4, rtol=1e-3)
 
 
-def test_the_ways_round_give_the_same(without_kernels, monkeypatch):
+def test_the_fallbacks_give_the_same(without_kernels, monkeypatch):
     by_kernels = trained("weighted")
     without_kernels()
     monkeypatch.setattr(internals, "_lookup", lambda owner, path: None)
@@ -85,7 +88,8 @@ def test_a_batch_without_words_has_gradients_of_zero(texts, without_kernels):
     model = trained("weighted", max_steps=1).model
     without_kernels()
     model.zero_grad()
-    ids, offsets = torch.zeros(0, dtype=torch.long), torch.zeros(texts + 1, dtype=torch.long)
+    ids = torch.zeros(0, dtype=torch.long)
+    offsets = torch.zeros(texts + 1, dtype=torch.long)
     logits = learners.channel_logits(model, ids, offsets, row_gradients=True)
     torch.testing.assert_close(logits, model.channels(ids, offsets))
     torch.cat(logits).sum().backward()
@@ -104,8 +108,10 @@ def watched(case, answer=1, **options):
         module = trained(case, **on_meta(), callbacks=[Steps(watch)], **{"limit_train_batches": 7} | options)
     steps = range(2, module.trainer.num_training_batches - 1)
     assert all(watch.sizes[step] for step in steps)
-    tables = [its for name, its in module.model.state_dict().items() if not name.startswith("head") and len(its) > 99]
-    large = {size for its in tables for size in (len(its), len(its) + 1, its.numel())}
+    tables = [
+        table for name, table in module.model.state_dict().items() if not name.startswith("head") and len(table) > 99
+    ]
+    large = {size for table in tables for size in (len(table), len(table) + 1, table.numel())}
     return [wait for step in steps for wait in watch.waits[step]], large & set().union(*map(watch.sizes.get, steps))
 
 
@@ -143,24 +149,28 @@ def test_the_ranks_exchange_rows_without_a_wait(monkeypatch):
         counts[1] = 9
 
     def all_gather(parts, own):
-        assert all(its.is_meta and not its.is_sparse and len(its) == 9 for its in [*parts, own])
+        assert all(part.is_meta and not part.is_sparse and len(part) == 9 for part in [*parts, own])
 
     for name, call in {"get_world_size": lambda: 2, "get_rank": lambda: 0}.items():
         monkeypatch.setattr(distributed, name, call)
     monkeypatch.setattr(distributed, "all_reduce", all_reduce)
     monkeypatch.setattr(distributed, "all_gather", all_gather)
-    rows, values = torch.empty(5, dtype=torch.long, device=META), torch.empty(5, 3, device=META)
+    rows = torch.empty(5, dtype=torch.long, device=META)
+    values = torch.empty(5, 3, device=META)
     with Watch() as watch:
         mean = devices.mean_over_ranks(devices.sparse_gradient(rows, values, (1000, 3)), "hosts")
     assert (watch.waits, max(watch.sizes[None]), mean.shape) == ({}, 14, (1000, 3))
 
 
 def test_lightning_still_hears_of_a_sigterm(monkeypatch):
-    trainer, answers, checks = quiet_trainer(), [False, True], []
+    trainer = quiet_trainer()
+    answers = [False, True]
+    checks = []
     loop = trainer.fit_loop.epoch_loop
     monkeypatch.setattr(type(loop), "_broadcast_sigterm_tensor", lambda self: checks.append(len(answers)))
     with internals.sigterm_checked_only_if(trainer, lambda: answers.pop(0)):
-        loop._broadcast_sigterm_tensor(), loop._broadcast_sigterm_tensor()
+        loop._broadcast_sigterm_tensor()
+        loop._broadcast_sigterm_tensor()
     loop._broadcast_sigterm_tensor()
     assert checks == [0, 0]
 

@@ -14,15 +14,18 @@ from lightning_swem.onnx.model import to_onnx
 from tests.helpers import quiet_trainer
 
 assert Path(lightning_swem.__file__).parents[1] == Path.cwd()
-TEXTS, LABELS = ["a " * length for length in range(1, 9)], ["odd", "even"] * 3 + ["odd"] * 2
+TEXTS = ["a " * length for length in range(1, 9)]
+LABELS = ["odd", "even"] * 3 + ["odd"] * 2
 
 torch.manual_seed(0)
-module, trainer = SWEMModule("max", ngram_order=0, learning_rate=0.1), quiet_trainer(max_epochs=30)
+module = SWEMModule("max", ngram_order=0, learning_rate=0.1)
+trainer = quiet_trainer(max_epochs=30)
 trainer.fit(module, TextDataModule(TEXTS, LABELS, validation_fraction=0))
 trainer.save_checkpoint("last.ckpt")
 module.save_pretrained("model")
 
-predictor, inputs = Predictor.from_pretrained("model"), AutoTokenizer.from_pretrained("model")(TEXTS, padding=True)
+predictor = Predictor.from_pretrained("model")
+inputs = AutoTokenizer.from_pretrained("model")(TEXTS, padding=True)
 tensors = {name: torch.tensor(ids) for name, ids in inputs.items()}
 continued = SWEMModule.from_pretrained("model")
 quiet_trainer(max_steps=0).fit(continued, TextDataModule(["a", "b"] * 2, ["odd", "new"] * 2))
