@@ -57,7 +57,7 @@ class Scorer:
 def _mlp(vectors: F32, features: list[str], layers: list[Layer]) -> F32:
     """Combine the vectors of each pair by any `features`, and apply the layers with a ReLU between them."""
     if features:
-        vectors = np.hstack([PAIR_FEATURES[name](vectors[0::2], vectors[1::2]) for name in features])
+        vectors = np.concatenate([PAIR_FEATURES[name](vectors[0::2], vectors[1::2]) for name in features], axis=1)
     for layer in layers[:-1]:
         vectors = np.maximum(linear(vectors, *layer), 0)
     return linear(vectors, *layers[-1])

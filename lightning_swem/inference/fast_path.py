@@ -10,7 +10,7 @@ from lightning_swem.inference.channels import HeadScorer, NgramScorer, SparseNgr
 from lightning_swem.inference.network import Network
 from lightning_swem.kernels.dense import divide_by_sum, to_lane_layout
 from lightning_swem.kernels.lanes import LANES
-from lightning_swem.kernels.runtime import without_dispatch
+from lightning_swem.kernels.runtime import can_interpret, without_dispatch
 from lightning_swem.kernels.scoring import FastModel, Projection, SparseNgrams, score_text, score_texts
 from lightning_swem.text.strings import joined_utf8, to_utf8
 from lightning_swem.text.tokenizer import Tokenizer
@@ -58,7 +58,8 @@ class FastPath:
         """Return (texts, labels)."""
         logits = np.empty((len(texts), self._shape[1]), np.float32)
         data, offsets = joined_utf8(self._prepare(texts))
-        return logits if score_texts(data, offsets, *self.tables, logits) else None
+        score = score_texts if can_interpret() else self._score_texts
+        return logits if score(data, offsets, *self.tables, logits) else None
 
     def one(self, text: str, subtracts_max: bool = False) -> tuple[int, np.ndarray]:
         """Return the result of `score_text`, and its logits (1, labels). This compiles, even in a `small_job`."""
@@ -76,6 +77,11 @@ class FastPath:
             return None
         self._divide_by_sum(np.exp(odds, odds))  # a kernel's `exp` would round otherwise than that of a batch
         return odds
+
+    @cached_property
+    def _score_texts(self) -> Callable[..., bool]:
+        # Numba's dispatch on the tables' named tuples would take as long as scoring a short text.
+        return without_dispatch(score_texts, *joined_utf8([""]), *self.tables, np.empty(self._shape, np.float32))
 
     @cached_property
     def _score_text(self) -> Callable[..., int]:

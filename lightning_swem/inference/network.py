@@ -47,7 +47,7 @@ class Network:
     def logits(self, texts: Ragged) -> np.ndarray:
         """Return (rows, labels), where a row is one text or, in a pair model, two."""
         batch = self._batch(texts)
-        total = np.tile(self.bias, (len(texts) // self.sides, 1))
+        total = self.bias[None].repeat(len(texts) // self.sides, 0)
         for name, channel in self.channels.items():
             logits, coverage = channel(batch)
             add_channel(total, logits, self.channel_weights[name], coverage, batch.words.offsets, self.shrinks)

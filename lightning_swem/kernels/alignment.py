@@ -21,29 +21,29 @@ def alignment_features(table: F32, directions: F32, slots: I32, offsets: I64, sh
         for word in range(len(words)):
             best = np.float32(-1)
             peak = np.float32(-np.inf)
-            for cosine in cosines[word]:
-                best = max(best, cosine)
-                peak = max(peak, sharpness * cosine)
+            for other in range(len(others)):
+                best = max(best, cosines[word, other])
+                peak = max(peak, sharpness * cosines[word, other])
 
             total = np.float32(0)
             match[:] = 0
             for other in range(len(others)):
                 attention = np.exp(sharpness * cosines[word, other] - peak)
                 total += attention
-                vector = table[others[other]]
+                slot = np.uint64(others[other])
                 for column in range(width):
-                    match[column] += attention * vector[column]
+                    match[column] += attention * table[slot, column]
 
-            row = features[offsets[text] + word]
-            vector = table[words[word]]
+            row = np.uint64(offsets[text] + word)
+            slot = np.uint64(words[word])
             scale = np.float32(1 / max(total, np.float32(1)))
             for column in range(width):
-                value = vector[column]
+                value = table[slot, column]
                 partner_value = scale * match[column]
-                row[column] = value
-                row[width + column] = value - partner_value
-                row[2 * width + column] = value * partner_value
-            row[-1] = 4 * best - 2
+                features[row, column] = value
+                features[row, np.uint64(width + column)] = value - partner_value
+                features[row, np.uint64(2 * width + column)] = value * partner_value
+            features[row, -1] = 4 * best - 2
     return features
 
 

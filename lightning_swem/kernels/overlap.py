@@ -79,9 +79,9 @@ def _mark_shared(keys: I32, middle: int, buffer: I32, is_shared: U8) -> None:
 @kernel
 def overlap_features(ids: I32, offsets: I64, tables: OverlapTables, buckets: int) -> tuple[I32, I64, F32]:
     """Return the hashed table's rows (3 * words,), each text's offset in them, and its measures (texts, 24)."""
-    spellings = tables.spellings
+    spellings, commonness, unknown = tables
     texts = len(offsets) - 1
-    words, word_offsets = whole_words(ids, offsets, spellings.first_byte, tables.unknown)
+    words, word_offsets = whole_words(ids, offsets, spellings.first_byte, unknown)
     rows = np.empty(3 * len(words), np.int32)
     measures = np.zeros((texts, 4, 6), np.float32)
 
@@ -136,7 +136,7 @@ def overlap_features(ids: I32, offsets: I64, tables: OverlapTables, buckets: int
                 for trigram in range(trigram_offsets[word], trigram_offsets[word + 1]):
                     hits += has_trigram[trigram]
                 misses[-1] = 1 - hits / (trigram_offsets[word + 1] - trigram_offsets[word] + 1)
-                rarity = 1 - tables.commonness[words[place]]
+                rarity = 1 - commonness[words[place]]
                 for kind in range(6):
                     sums[0, kind] += misses[kind]
                     sums[1, kind] += misses[kind] * rarity

@@ -14,7 +14,10 @@ from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, 
 
 
 class Noise(NamedTuple):
-    """Dropout without a random draw for each number: token `t` is multiplied by `values[starts[t]:][:width]`."""
+    """Dropout without a random draw for each number: token `t` is multiplied by `values[starts[t]:][:width]`.
+
+    Kernels take the fields one by one, since Numba's dispatch on a named tuple adds 3 microseconds to a single text.
+    """
 
     values: F32  # zero, or one over the share that is kept
     starts: I32  # (tokens,)
@@ -43,13 +46,13 @@ def pool(
     maxima = np.zeros(shape, np.float32) if pooling != "aver" else _NO_OUTPUT
     argmax = np.empty(shape, np.int32) if wants_argmax and pooling != "aver" else _NO_ARGMAX
     if pooling == "hier":
-        run(_pool_windows, offsets, width, table, ids, offsets, noise, window, maxima, argmax)
+        run(_pool_windows, offsets, width, table, ids, offsets, *noise, window, maxima, argmax)
     else:
-        run(_word_loop(width), offsets, width, table, ids, offsets, noise, sums, maxima, argmax)
+        run(_word_loop(width), offsets, width, table, ids, offsets, *noise, sums, maxima, argmax)
     if pooling in ("max", "hier"):
         return maxima, argmax
     sums /= _lengths(offsets)
-    return (sums if pooling == "aver" else np.hstack([sums, maxima])), argmax
+    return (sums if pooling == "aver" else np.concatenate([sums, maxima], axis=1)), argmax
 
 
 def pool_gradient(
@@ -62,14 +65,14 @@ def pool_gradient(
         # A row's gradient is a sum over the texts that hold it: pooling again, with texts and rows changing places.
         rows = np.empty(shape, np.float32)
         shares = gradient[:, :width] / _lengths(offsets)
-        row_noise = Noise(noise.values, noise.starts[groups.tokens]) if len(noise.starts) else noise
-        arguments = (shares, groups.texts, groups.offsets, row_noise, rows, _NO_OUTPUT, _NO_ARGMAX)
+        starts = noise.starts[groups.tokens] if len(noise.starts) else noise.starts
+        arguments = (shares, groups.texts, groups.offsets, noise.values, starts, rows, _NO_OUTPUT, _NO_ARGMAX)
         run(_word_loop(width), groups.offsets, width, *arguments)
     else:
         rows = np.zeros(shape, np.float32)
     if pooling != "aver":
         max_gradient = np.ascontiguousarray(gradient[:, -width:])
-        _add_max_gradient(max_gradient, argmax, groups.slots, offsets, noise, window if pooling == "hier" else 1, rows)
+        _add_max_gradient(max_gradient, argmax, groups.slots, offsets, *noise, window if pooling == "hier" else 1, rows)
     return rows
 
 
@@ -83,11 +86,19 @@ def _word_loop(width: int) -> Callable:
 
 @exact_kernel
 def pool_wide_words(
-    first: int, last: int, table: F32, ids: I32, offsets: I64, noise: Noise, sums: F32, maxima: F32, argmax: I32
+    first: int,
+    last: int,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    factors: F32,
+    noise_starts: I32,
+    sums: F32,
+    maxima: F32,
+    argmax: I32,
 ) -> None:
     """Write these texts' `sums`, `maxima` and `argmax` (texts, width), for a table at least `LANES` wide."""
     width = table.shape[1]
-    factors, noise_starts = noise
     strip = factors.reshape(1, len(factors))
     for text in range(first, last):
         start = offsets[text]
@@ -131,10 +142,18 @@ def _prefetch_block(table: F32, index: int) -> None:
 
 @kernel
 def _pool_narrow_words(
-    first: int, last: int, table: F32, ids: I32, offsets: I64, noise: Noise, sums: F32, maxima: F32, argmax: I32
+    first: int,
+    last: int,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    factors: F32,
+    noise_starts: I32,
+    sums: F32,
+    maxima: F32,
+    argmax: I32,
 ) -> None:
     """Do the work of `pool_wide_words` for a narrower table, a column at a time."""
-    factors, noise_starts = noise
     for text in range(first, last):
         start = offsets[text]
         stop = offsets[text + 1]
@@ -160,11 +179,19 @@ def _pool_narrow_words(
 
 @kernel
 def _pool_windows(
-    first: int, last: int, table: F32, ids: I32, offsets: I64, noise: Noise, window: int, maxima: F32, argmax: I32
+    first: int,
+    last: int,
+    table: F32,
+    ids: I32,
+    offsets: I64,
+    factors: F32,
+    noise_starts: I32,
+    window: int,
+    maxima: F32,
+    argmax: I32,
 ) -> None:
     """Write the maxima of these texts' window means, and the token at which each maximum's window starts."""
     width = table.shape[1]
-    factors, noise_starts = noise
     total = np.empty(width, np.float32)
     for text in range(first, last):
         start = offsets[text]
@@ -202,10 +229,9 @@ def _pool_windows(
 
 @kernel
 def _add_max_gradient(
-    gradient: F32, argmax: I32, slots: I32, offsets: I64, noise: Noise, window: int, rows: F32
+    gradient: F32, argmax: I32, slots: I32, offsets: I64, factors: F32, noise_starts: I32, window: int, rows: F32
 ) -> None:
     """Add each maximum's `gradient` (texts, width) to the `rows` of the words in its window."""
-    factors, noise_starts = noise
     for text in range(len(offsets) - 1):
         size = min(window, offsets[text + 1] - offsets[text])
         for step in range(size):

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_swem.kernels.dense import add_channel, damp, lane_linear, project_words
 from lightning_swem.kernels.lanes import borrow
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
-from lightning_swem.kernels.pooling import Noise, pool_wide_words
+from lightning_swem.kernels.pooling import pool_wide_words
 from lightning_swem.kernels.runtime import F32, I64, U8, exact_kernel
 from lightning_swem.kernels.scan import SLACK, normalise, scan
 from lightning_swem.kernels.sparse_ngrams import Index, WordCache, sparse_ngram_sums
@@ -87,9 +87,9 @@ def score_texts(
         project_words(ids[: starts[-1]], projection.vectors, projection.weights, model.table, projection.is_filled)
     width = model.table.shape[1]
     pooled = np.empty((2, count, width), np.float32)
-    no_noise = Noise(model.bias[:0], ids[:0])
-    no_argmax = ids[:0].reshape(0, 0)
-    pool_wide_words(0, count, model.table, ids, starts, no_noise, pooled[0], pooled[1], no_argmax)
+    no_factors = model.bias[:0]
+    no_ids = ids[:0]
+    pool_wide_words(0, count, model.table, ids, starts, no_factors, no_ids, pooled[0], pooled[1], no_ids.reshape(0, 0))
     features = np.empty((count, 2 * width), np.float32)
     for text in range(count):
         length = np.float32(max(starts[text + 1] - starts[text], 1))
