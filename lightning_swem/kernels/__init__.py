@@ -1,1 +1,1 @@
-"""Compiled loops over NumPy arrays. They check no bounds: callers pass only ids and offsets that are in range."""
+"""Holds compiled loops over NumPy arrays. They check no bounds, so callers pass only ids and offsets in range."""

@@ -167,13 +167,13 @@ def eight_bytes(call: _Call, array: Value, at: Value) -> Value:
 def borrow(call: _Call, value: Value) -> Value:
     context, builder, kinds, _ = call
 
-    def drop_owners(kind: Any, value: Value) -> Value:
+    def drop_owners(kind: types.Type, value: Value) -> Value:
         if isinstance(kind, types.Array):
             array = context.make_array(kind)(context, builder, value)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
         if isinstance(kind, types.BaseTuple):
-            for index, item_kind in enumerate(kind.types):
+            for index, item_kind in enumerate(kind.types):  # type: ignore[attr-defined]
                 item = drop_owners(item_kind, builder.extract_value(value, index))
                 value = builder.insert_value(value, item, index)
         return value
