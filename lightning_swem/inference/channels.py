@@ -160,14 +160,16 @@ class AlignmentScorer(Scorer):
         slots = inverse.astype(np.int32)
         table = self.project(words)
         directions = _normalise(table)
-        cuts = 2 * np.flatnonzero(np.diff(offsets[:-1:2] // _ALIGNED_AT_ONCE)) + 2  # between pairs
-        parts = []
-        for first, last in pairwise([0, *cuts, len(texts)]):
+
+        def pool_chunk(first: int, last: int) -> F32:
+            """Compare and pool these texts. On return its arrays are freed, so the next chunk reuses their memory."""
             bounds = offsets[first : last + 1] - offsets[first]
             features = alignment_features(table, directions, slots[offsets[first] :], bounds, self.sharpness)
             comparisons = np.maximum(linear(features, *self.comparison), 0)
-            parts.append(pool(comparisons, np.arange(len(comparisons), dtype=np.int32), bounds, "concat", 1)[0])
-        pooled = np.concatenate(parts)
+            return pool(comparisons, np.arange(len(comparisons), dtype=np.int32), bounds, "concat", 1)[0]
+
+        cuts = 2 * np.flatnonzero(np.diff(offsets[:-1:2] // _ALIGNED_AT_ONCE)) + 2  # between pairs
+        pooled = np.concatenate([pool_chunk(first, last) for first, last in pairwise([0, *cuts, len(texts)])])
         pooled[:, : table.shape[1]] *= np.sqrt(np.diff(offsets), dtype=np.float32)[:, None] / 2  # from the means
         return _mlp(pooled, self.config.side_features, self.layers), batch.known
 

@@ -11,7 +11,7 @@ from lightning_swem.core.options import check_options
 from lightning_swem.kernels.aggregation import aggregate
 from lightning_swem.kernels.dense import linear, project_words, to_lane_layout
 from lightning_swem.kernels.pooling import pool
-from lightning_swem.kernels.runtime import F32
+from lightning_swem.kernels.runtime import F32, I32, I64
 from lightning_swem.kernels.scoring import Projection
 from lightning_swem.kernels.words import whole_words
 from lightning_swem.text.ragged import Ragged, offsets_of
@@ -55,19 +55,18 @@ class Aggregation:
 
     def __call__(self, table: F32, texts: Ragged) -> F32:
         step = max(1, _AGGREGATES_AT_ONCE // self.codebook.size)
-        parts = []
-        for first in range(0, max(len(texts), 1), step):
-            offsets = texts.offsets[first : first + step + 1]
-            aggregates, counts = aggregate(table, texts.ids, offsets, self.word_clusters, self.codebook, self.pooling)
-            codes = self._offset * counts.any(1, keepdims=True)
-            if self.weight is None:
-                codes += aggregates.reshape(codes.shape) * self.scale
-            else:
-                for cluster in np.flatnonzero(counts.any(0)).tolist():
-                    rows = np.flatnonzero(counts[:, cluster])
-                    codes[rows] += linear(aggregates[rows, cluster], self._blocks[cluster], self._no_bias)
-            parts.append(codes)
-        return np.concatenate(parts)
+        chunks = (texts.offsets[first : first + step + 1] for first in range(0, max(len(texts), 1), step))
+        return np.concatenate([self._codes(table, texts.ids, offsets) for offsets in chunks])
+
+    def _codes(self, table: F32, ids: I32, offsets: I64) -> F32:
+        aggregates, counts = aggregate(table, ids, offsets, self.word_clusters, self.codebook, self.pooling)
+        codes = self._offset * counts.any(1, keepdims=True)
+        if self.weight is None:
+            return codes + aggregates.reshape(codes.shape) * self.scale
+        for cluster in np.flatnonzero(counts.any(0)).tolist():
+            rows = np.flatnonzero(counts[:, cluster])
+            codes[rows] += linear(aggregates[rows, cluster], self._blocks[cluster], self._no_bias)
+        return codes
 
 
 class Convolution:
