@@ -1,4 +1,4 @@
-"""With none of torch's and Lightning's private parts there, the ways round give the same model."""
+"""With none of torch's and Lightning's private parts there, the fallbacks give the same model."""
 
 import re
 
@@ -15,7 +15,7 @@ from tests.helpers import LABELS, ROOT, TEXTS, assert_same_weights, quiet_traine
 @pytest.fixture
 def lose_internals(monkeypatch):
     def lose():
-        monkeypatch.setattr(internals, "_found", lambda owner, path: None)
+        monkeypatch.setattr(internals, "_lookup", lambda owner, path: None)
         internals.openmp_parallel.cache_clear()
 
     yield lose
@@ -24,17 +24,18 @@ def lose_internals(monkeypatch):
 
 def trained(checkpoint=None, **options):
     torch.manual_seed(0)
-    module, trainer = SWEMModule(), quiet_trainer(**{"max_epochs": 2} | options)
+    module = SWEMModule()
+    trainer = quiet_trainer(**{"max_epochs": 2} | options)
     trainer.fit(module, TextDataModule(TEXTS[:100], LABELS[:100], batch_size=10), ckpt_path=checkpoint)
     return module
 
 
 def test_this_version_has_them_all():
-    """Or else the ways round are in use, which is slower or less exact: find the new names."""
+    """Or else the fallbacks are in use, which is slower or less exact: find the new names."""
     trainer = trained(max_steps=1).trainer
-    assert internals._found(trainer, "fit_loop.epoch_loop.batch_progress.current.ready") == 1
-    assert internals._found(trainer, "fit_loop.restarting") is False
-    assert internals._found(quiet_trainer(strategy="ddp_spawn", devices=2), "strategy._start_method") == "spawn"
+    assert internals._lookup(trainer, "fit_loop.epoch_loop.batch_progress.current.ready") == 1
+    assert internals._lookup(trainer, "fit_loop.restarting") is False
+    assert internals._lookup(quiet_trainer(strategy="ddp_spawn", devices=2), "strategy._start_method") == "spawn"
     assert internals.ddp_can_ignore()
 
 
@@ -61,4 +62,4 @@ def test_the_others_step_aside(lose_internals):
 def test_no_other_file_uses_them():
     private = re.compile(r"fit_loop|\._(indices|values)\(|_ddp_|_start_method|GOMP|torch\._|(module|model)\._trainer")
     files = (ROOT / "lightning_swem").rglob("*.py")
-    assert {path.name for path in files if private.search(path.read_text())} == {"internals.py", "device_internals.py"}
+    assert {path.name for path in files if private.search(path.read_text())} == {"internals.py"}
