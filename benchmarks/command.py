@@ -19,7 +19,7 @@ from benchmarks.peers.sets import TIMED, add_data_argument, read_split, train_an
 from benchmarks.stored import RESULTS, JsonObject, load
 from lightning_swem import Predictor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 
 _ROUNDS = 3
 _COPIES = 6  # of the yelp sample, which makes a file of over 100 MB
@@ -29,7 +29,7 @@ _FASTTEXT = """if True:
     fasttext.train_supervised(sys.argv[1], **json.loads(sys.argv[2])).save_model(sys.argv[3])"""
 _READING = """if True:
     import sys, time
-    from lightning_swem.runs.reading import read_source
+    from lightning_swem.runs.inputs import read_source as read_source
     from lightning_swem.runs.settings import Settings
     start = time.perf_counter()
     read_source(Settings(), sys.argv[1])

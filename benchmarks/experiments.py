@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.stored import RESULTS, JsonObject
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.runs.recipes import find_recipe, recipe_files
 
 ROOT = Path(__file__).parents[1]

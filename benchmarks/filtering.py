@@ -21,7 +21,7 @@ from benchmarks.peers import rivals
 from benchmarks.peers.sets import add_data_argument, read_split, train_and_test
 from benchmarks.stored import RESULTS, JsonObject
 from lightning_swem import Predictor, train
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.kernels.runtime import available_threads
 
 _SHARDS = 8

@@ -16,7 +16,7 @@ from lightning import Callback, LightningModule, Trainer
 from benchmarks.stored import JsonObject
 from lightning_swem import InputError, SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _EPOCHS = 2  # the first also loads the kernels of Numba and CUDA
@@ -43,7 +43,7 @@ def _synchronised_time(device: torch.device) -> float:
 def measure(source: str, rows: int, accelerator: str, batch_size: int | None = None) -> JsonObject:
     if accelerator == "cuda" and not torch.cuda.is_available():
         raise InputError("There is no CUDA GPU; --accelerator cpu times the kernels instead.")
-    train = TextDataModule(source, validation_fraction=0).corpus.labelled("train")
+    train = TextDataModule(source, validation_fraction=0).corpus.require_labelled("train")
     texts, labels = (list(islice(cycle(column), rows)) for column in (train.texts, train.require_labels()))
     torch.manual_seed(0)
     module = SWEMModule()

@@ -18,8 +18,8 @@ import numpy as np
 import lightning_swem.fasttext
 from benchmarks.stored import RESULTS, load
 from lightning_swem import Predictor
-from lightning_swem.artifact.markdown import table
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
+from lightning_swem.core.escaping import table
 
 _LID = "lid.176.ftz"
 _ROUNDS = 5

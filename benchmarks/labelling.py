@@ -15,8 +15,8 @@ from benchmarks.peers.sets import Rows, train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor
 from lightning_swem.cli.main import main as lightning_swem
+from lightning_swem.core.environment import processor
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.hardware import processor
 from lightning_swem.core.notices import without_notices
 from lightning_swem.runs.recipes import DATA_VARIABLE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.scale import run_and_measure
 from benchmarks.stored import RESULTS
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 
 ROWS = 90_000
 LABELS = 5000

@@ -18,7 +18,7 @@ from benchmarks.peers.clock import in_turn
 from benchmarks.peers.sets import read_split
 from benchmarks.stored import RESULTS, JsonObject
 from lightning_swem import Predictor
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.pretrained.vectors import resolve_vectors
 from lightning_swem.runs.recipes import DATA_VARIABLE
 

@@ -19,7 +19,7 @@ from benchmarks.stored import JsonObject
 from lightning_swem import TextDataModule
 from lightning_swem.cli.console import reporting_errors
 from lightning_swem.config.options import whole_numbers
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _WORD = re.compile(r"\w+")
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--data", default=default, help="a file, folder or Hub id (default: %(default)s)")
     parser.add_argument("--copies", type=whole_numbers, default=[1, 10, 40])
     arguments = parser.parse_args()
-    train = TextDataModule(arguments.data, validation_fraction=0).corpus.labelled("train")
+    train = TextDataModule(arguments.data, validation_fraction=0).corpus.require_labelled("train")
     rows = list(zip(train.texts, train.require_labels(), strict=True))
     with tempfile.TemporaryDirectory() as folder:
         sizes = [measure(rows, copies, Path(folder)) for copies in arguments.copies]

@@ -23,7 +23,7 @@ from benchmarks.peers.sets import train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.runs.recipes import DATA_VARIABLE
 
 _REQUESTS = 10_000

@@ -24,7 +24,7 @@ import torch
 
 from lightning_swem import SWEMModule, TextDataModule
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.runs.recipes import DATA_VARIABLE
 from lightning_swem.text.ragged import Ragged

@@ -27,7 +27,7 @@ from benchmarks.peers.clock import in_turn
 from benchmarks.peers.sets import Rows, train_and_test
 from benchmarks.stored import RESULTS
 from lightning_swem import Predictor, SWEMClassifier
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.pretrained.vectors import vectors_name
 from lightning_swem.runs.recipes import DATA_VARIABLE

@@ -17,8 +17,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from benchmarks.speed import BATCH_SIZE, compare, seconds
 from lightning_swem import Predictor, TextDataModule, VLAEModule
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
-from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.core.environment import processor
+from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.recipes import DATA_VARIABLE
 from lightning_swem.training import fused
 

@@ -6,9 +6,9 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lightning_swem.artifact.registration import register_with_transformers
+from lightning_swem.artifact.remote_code import register_with_transformers
+from lightning_swem.core.environment import advise_on_missing_libraries
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.libraries import advise_on_missing_libraries
 
 if TYPE_CHECKING:
     from lightning_swem.cli.run import Recipe

@@ -6,10 +6,9 @@ from statistics import fmean, median
 from benchmarks.experiments import PAIR_RECIPES
 from benchmarks.stored import JsonObject, load, recipe_score
 from benchmarks.tasks import PRECISIONS
-from lightning_swem.artifact.markdown import table
 from lightning_swem.artifact.report import METRIC_TITLES
-from lightning_swem.studies.lab import spread
-from lightning_swem.studies.presentation import points
+from lightning_swem.core.escaping import table
+from lightning_swem.studies.lab import format_spread, spread
 
 _PAIR_RUNS = {"default": "Default", "vectors": "With `--vectors`", "paper": "`--preset paper`, with those vectors"}
 _PAIR_MODELS = {
@@ -25,7 +24,10 @@ def _pairs() -> dict[str, str]:
     throughput = stored["pairs_per_second"]
     search = stored["search"]
     scores = [
-        [f"{recipe}, {METRIC_TITLES[metric]}", *(points(recipe_score(f"{run}-{recipe}", metric)) for run in _PAIR_RUNS)]
+        [
+            f"{recipe}, {METRIC_TITLES[metric]}",
+            *(format_spread(recipe_score(f"{run}-{recipe}", metric)) for run in _PAIR_RUNS),
+        ]
         for recipe, metric in PAIR_RECIPES.items()
     ]
     speeds = [
@@ -53,7 +55,7 @@ def _task_scores(part: str, case: str, metric: str) -> list[float]:
 
 
 def _percent(scores: list[float]) -> str:
-    return points(spread(scores))
+    return format_spread(spread(scores))
 
 
 def _mean_and_maximum(scores: list[float]) -> str:
@@ -174,7 +176,7 @@ def _scale() -> dict[str, str]:
         "scale_processor": stored["machine"]["processor"],
         "many_labels_peak": f"{load('many-labels')['train']['resident_bytes'] / 1e9:.2f}",
         "recipe_seconds": f"{median(run['seconds'] for run in load('default-yelp')['runs']):.0f}",
-        "two_devices": points(recipe_score("two-devices-yelp")),
+        "two_devices": format_spread(recipe_score("two-devices-yelp")),
     }
 
 

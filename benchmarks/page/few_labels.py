@@ -5,9 +5,8 @@ from statistics import fmean, median
 
 from benchmarks.labelling import SUGGESTED
 from benchmarks.stored import JsonObject, load
-from lightning_swem.artifact.markdown import table
-from lightning_swem.studies.lab import spread
-from lightning_swem.studies.presentation import points
+from lightning_swem.core.escaping import table
+from lightning_swem.studies.lab import format_spread, spread
 
 _SYSTEMS = {
     "ours": "lightning-swem",
@@ -23,7 +22,7 @@ def _sets(part: str) -> JsonObject:
 
 
 def _points(runs: Runs, key: str) -> str:
-    return points(spread([run[key] for run in runs]))
+    return format_spread(spread([run[key] for run in runs]))
 
 
 def _mean(runs: Runs, key: str) -> float:
@@ -77,8 +76,8 @@ def _audit(sets: dict[str, Runs]) -> str:
         [
             name,
             *(f"{runs[0][count]:,}" for count in ("rows", "flipped")),
-            points(spread([run["found"] / run["flipped"] for run in runs])),
-            points(spread([run["mended"] / run["found"] for run in runs])),
+            format_spread(spread([run["found"] / run["flipped"] for run in runs])),
+            format_spread(spread([run["mended"] / run["found"] for run in runs])),
             f"{median(run['seconds'] for run in runs):.0f}",
         ]
         for name, runs in sets.items()

@@ -5,9 +5,8 @@ from statistics import fmean
 
 from benchmarks.peers.sets import OTHERS, SPELLING, SPELLING_TIMED, TIMED, TWELVE
 from benchmarks.stored import JsonObject, load
-from lightning_swem.artifact.markdown import table
-from lightning_swem.studies.lab import spread
-from lightning_swem.studies.presentation import points
+from lightning_swem.core.escaping import table
+from lightning_swem.studies.lab import format_spread, spread
 
 _OURS = {"ours": "lightning-swem", "vectors": "With 300-d vectors"}
 _RIVALS = {"fasttext": "fastText, tuned", "tfidf": "TF-IDF + SVM", "model2vec": "model2vec"}
@@ -78,9 +77,9 @@ def _accuracy() -> str:
     systems = _RIVALS | _OURS | {"distilled": "With distilled MiniLM"}
 
     def row(dataset: str) -> list[str]:
-        return [dataset, *(points(spread(_accuracies(system, dataset))) for system in systems)]
+        return [dataset, *(format_spread(spread(_accuracies(system, dataset))) for system in systems)]
 
-    means = ["**Mean**", *(f"**{points(_mean_accuracy(system))}**" for system in systems)]
+    means = ["**Mean**", *(f"**{format_spread(_mean_accuracy(system))}**" for system in systems)]
     return table(["", *systems.values()], [*map(row, TWELVE), means, *map(row, OTHERS)])
 
 
@@ -191,7 +190,7 @@ def _spelling_accuracy() -> str:
     def cell(system: str, dataset: str) -> str:
         plain = _spelling_accuracies(system, dataset, has_typos=False)
         with_typos = _spelling_accuracies(system, dataset, has_typos=True)
-        return f"{points(spread(plain))} / {100 * fmean(with_typos):.1f}"
+        return f"{format_spread(spread(plain))} / {100 * fmean(with_typos):.1f}"
 
     ours = load("peers-spelling-ours")["sets"]
     rows = [

@@ -4,10 +4,10 @@ from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page import published
 from benchmarks.page.claims import MARGIN, claims, smallest_published_size
 from benchmarks.stored import JsonObject, load, recipe_score, study
-from lightning_swem.artifact.markdown import table
 from lightning_swem.artifact.report import METRIC_TITLES
-from lightning_swem.studies import interpret, low_data
-from lightning_swem.studies.presentation import points
+from lightning_swem.core.escaping import table
+from lightning_swem.studies.lab import format_spread
+from lightning_swem.studies.swem import describe_interpret, low_data_table
 
 _COMPARED = [experiment.recipe for experiment in EXPERIMENTS.values() if experiment.study == "compare"]
 
@@ -18,7 +18,7 @@ def _title(recipe: str, metric: str) -> str:
 
 def _beside(ours: JsonObject, theirs: float | None) -> str:
     """Format our score, with the paper's in brackets if it has one."""
-    return points(ours) if theirs is None else f"{points(ours)} ({theirs:.1f})"
+    return format_spread(ours) if theirs is None else f"{format_spread(ours)} ({theirs:.1f})"
 
 
 def _training_rows(result: JsonObject) -> str:
@@ -34,8 +34,8 @@ def _recipes() -> str:
         theirs = published.best_swem(recipe, metric)
         extent = "complete" if share > 0.99 else f"{share:.0%} sample"
         gap = f"{100 * ours['mean'] - theirs:+.1f}" if share > 0.99 else ""
-        default = points(recipe_score(f"default-{recipe}", metric))
-        rows.append([_title(recipe, metric), f"{count:,}", extent, points(ours), f"{theirs:.1f}", gap, default])
+        default = format_spread(recipe_score(f"default-{recipe}", metric))
+        rows.append([_title(recipe, metric), f"{count:,}", extent, format_spread(ours), f"{theirs:.1f}", gap, default])
     header = ["Recipe", "Training rows", "Data", "`--preset paper`", "The paper", "Difference", "Default model"]
     return table(header, rows)
 
@@ -77,7 +77,7 @@ def _word_order() -> str:
             original, shuffled = published.WORD_ORDER[experiment.recipe]
             cells = ["LSTM", *map(_beside, ours, (original, shuffled, original - shuffled))]
         else:
-            cells = ["Default SWEM", *map(points, ours)]
+            cells = ["Default SWEM", *map(format_spread, ours)]
         rows.append([experiment.recipe, _training_rows(result["original"]), *cells])
     return table(["Recipe", "Rows", "Encoder", "Original", "Shuffled", "Drop"], rows)
 
@@ -99,8 +99,8 @@ def parts() -> dict[str, str]:
         "word_order": _word_order(),
         "published_low_data": ", ".join(f"{name} {score:.1f}" for name, score in published.LOW_DATA.items()),
         "smallest_yahoo": _training_rows(smallest_published_size("yahoo")["swem"]),
-        "low_data_yahoo": low_data.curve_table(study("low-data-yahoo")),
-        "low_data_snli": low_data.curve_table(study("low-data-snli")),
+        "low_data_yahoo": low_data_table(study("low-data-yahoo")),
+        "low_data_snli": low_data_table(study("low-data-snli")),
         "dimensions": _dimensions(),
-        "interpret": interpret.describe(study("interpret-yahoo")),
+        "interpret": describe_interpret(study("interpret-yahoo")),
     }

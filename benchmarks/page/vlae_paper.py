@@ -6,9 +6,9 @@ from benchmarks.experiments import VLAE_RECIPES
 from benchmarks.page import published
 from benchmarks.page.claims import Row, holds, verdict
 from benchmarks.stored import JsonObject, percent, recipe_score, study
-from lightning_swem.artifact.markdown import table
-from lightning_swem.studies.presentation import points
-from lightning_swem.studies.significance import is_significant
+from lightning_swem.core.escaping import table
+from lightning_swem.studies.lab import format_spread
+from lightning_swem.studies.vlae import is_significant
 
 Finding = tuple[str, str]  # a claim's outcome on one recipe, and the measurement behind it
 
@@ -21,7 +21,7 @@ def _lead(test: JsonObject) -> str:
 
 
 def _score(result: JsonObject, name: str) -> str:
-    return points(result["encoders"][name]["test"]["macro_f1"])
+    return format_spread(result["encoders"][name]["test"]["macro_f1"])
 
 
 def _paper_setting() -> str:
@@ -40,7 +40,7 @@ def _our_setting() -> str:
     rows = []
     for recipe in VLAE_RECIPES:
         result = study(f"weighted-{recipe}")
-        swem = points(recipe_score(f"swem-{recipe}", "macro_f1"))
+        swem = format_spread(recipe_score(f"swem-{recipe}", "macro_f1"))
         rows.append([recipe, _score(result, "avg-small"), _score(result, "vlae"), _lead(result["bootstrap"]), swem])
     return table(["Recipe", "avg-small", "vlae", "Lead", "Default SWEM"], rows)
 
@@ -112,6 +112,6 @@ def parts() -> dict[str, str]:
         "vlae_imdb": f"{100 * recipe_score('paper-imdb', 'macro_f1')['mean']:.2f}",
         "vlae_paper_setting": _paper_setting(),
         "vlae_our_setting": _our_setting(),
-        "vlae_word2vec": points(recipe_score("word2vec-imdb", "macro_f1")),
+        "vlae_word2vec": format_spread(recipe_score("word2vec-imdb", "macro_f1")),
         "vlae_claims": _claims(),
     }

@@ -15,7 +15,7 @@ from benchmarks.peers import accuracy, rivals, scoring, spelling, timing
 from benchmarks.peers.sets import TIMED, add_data_argument
 from benchmarks.stored import RESULTS, JsonObject, load
 from lightning_swem.cli.console import reporting_errors
-from lightning_swem.core.hardware import processor
+from lightning_swem.core.environment import processor
 from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
 
 _SPELLING = {"spelling-rivals": spelling.of_rivals, "spelling-ours": spelling.of_ours, "spelling-speed": spelling.speed}

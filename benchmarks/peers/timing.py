@@ -18,9 +18,9 @@ from benchmarks.peers.scoring import CALLS, SHORT_TEXT
 from benchmarks.peers.sets import Rows, train_and_test
 from benchmarks.stored import JsonObject
 from lightning_swem import Predictor, SWEMClassifier
-from lightning_swem.inference.predictor import checked_network
+from lightning_swem.inference.engine import load_network
 from lightning_swem.kernels.pooling import pool
-from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 
@@ -145,7 +145,7 @@ def _subwords(name: str, texts: list[str]) -> dict[str, float]:
 
 def _bandwidth(predictor: Predictor, test: Rows) -> dict[str, float]:
     """Return the bytes per second of reading 1 GB, pooling real texts, and pooling random rows of a 1 GB table."""
-    table = checked_network(predictor.artifact).encoder.table
+    table = load_network(predictor.artifact).encoder.table
     texts = predictor.artifact.tokenizer.encode(test.texts)
     large = np.ones((2**30 // table[0].nbytes, table.shape[1]), np.float32)
     random_ids = np.random.default_rng(0).integers(len(large), size=len(texts.ids), dtype=np.int32)

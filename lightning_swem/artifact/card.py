@@ -79,7 +79,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
     )
     counts = {split: evaluation.class_counts for split, evaluation in report.evaluations.items()}
     class_split = next(filter(counts.get, ("test", *counts)), None)
-    teacher_rows = report.teacher and report.beside_teacher()
+    teacher_rows = report.teacher and report.teacher_table()
     card = _template().render(
         metadata=metadata.to_yaml(),
         name=name,

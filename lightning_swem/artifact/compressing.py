@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from lightning_swem.artifact.belonging import add_fingerprint
 from lightning_swem.artifact.card import model_card
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.folder import AUTO_MAP, CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
-from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.folder import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, fixed_files
+from lightning_swem.artifact.model import Artifact, add_fingerprint
+from lightning_swem.artifact.remote_code import AUTO_MAP
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.artifact.sparse_tables import from_csr, letter_tensors, lexicon_size, spellings_of, to_csr
 from lightning_swem.artifact.weights import Tensors, Weights, table_names, weight_name
@@ -102,7 +102,7 @@ def compress(saved: Artifact, max_bytes: int) -> Artifact:
     budget -= word_costs[dimensions][count - 1]
     is_kept = np.arange(len(words)) < count
     if tokenizer.is_compiled:  # its ids go from the commonest word to the rarest, which then become OOV
-        tokenizer = tokenizer.cut(count)
+        tokenizer = tokenizer.keep_first_words(count)
         values.update(vocab_size=tokenizer.vocab_size, first_byte_id=tokenizer.first_byte_id)
         is_kept = np.ones(tokenizer.vocab_size, bool)
         if tokenizer.first_byte_id is not None:  # the bytes' rows are never read
@@ -137,9 +137,6 @@ def compress(saved: Artifact, max_bytes: int) -> Artifact:
     if _size(files) > max_bytes:
         raise TooSmallError(f"This model takes {_size(files) / 1e6:.2f} MB even so; raise --megabytes.")
     return Artifact(files)
-
-
-compressed = compress  # SHIM
 
 
 def quantise(table: np.ndarray, is_kept: np.ndarray, groups: int, importance: np.ndarray) -> Tensors:
@@ -201,7 +198,7 @@ def _word_costs(config: Config, tokenizer: Tokenizer) -> tuple[int, dict[int, np
     A word takes room in the table, in the tokenizer and in the channels' buffers. A subword tokenizer keeps all.
     """
     spellings = bool(config.char_ngrams) + (config.overlap_letters > 1)
-    numbers = config.has_lexicon + 2 * bool(config.overlap_buckets)  # `letter_starts` and `commonness`
+    numbers = config.has_sparse_ngrams + 2 * bool(config.overlap_buckets)  # `letter_starts` and `commonness`
 
     def buffer_bytes(words: list[str]) -> list[int]:
         return [4 * numbers + (len(word.encode(errors="replace")) + 1) * spellings for word in words]
@@ -211,7 +208,7 @@ def _word_costs(config: Config, tokenizer: Tokenizer) -> tuple[int, dict[int, np
         words = tokenizer.real_words
         min_words = min(len(words), max(_MIN_ROWS, tokenizer.highest_special_id + 1))
         entries = [len(json.dumps({word: index}, ensure_ascii=False).encode()) for index, word in enumerate(words)]
-        fixed += _size(tokenizer.cut(min_words).to_files()) - sum(buffer_bytes(words))
+        fixed += _size(tokenizer.keep_first_words(min_words).to_files()) - sum(buffer_bytes(words))
         costs = fixed + np.add(entries, buffer_bytes(words)).cumsum()
     else:
         min_words = config.vocab_size

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.artifact.remote_code import AUTO_MAP as AUTO_MAP  # SHIM
 from lightning_swem.artifact.remote_code import CODE_FILES, bundle_code
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.files import cause_of

@@ -37,12 +37,11 @@ from lightning_swem.artifact.folder import (
     refuse_imported,
 )
 from lightning_swem.artifact.hub import Source, find_model, is_on_hub
-from lightning_swem.artifact.packed import table_names, unpacked, weight_name
-from lightning_swem.artifact.weights import arrays_in, header_of
+from lightning_swem.artifact.weights import arrays_in, dequantise, header_of, table_names, weight_name
 from lightning_swem.core.cache import SPARE_BYTES, Extras, cached
 from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.files import cause_of
-from lightning_swem.core.limits import unpacked_bytes
+from lightning_swem.core.limits import decompressed_bytes
 from lightning_swem.text.tokenizer import Tokenizer
 
 Files = Mapping[str, Any]  # by name, bytes or a buffer that acts as bytes
@@ -81,10 +80,10 @@ class Artifact:
         path = find_model(source, revision, token)
         if is_imported(path):
             raise refuse_imported(source)
-        return cls.at(path, source, needs_tokenizer)
+        return cls.read(path, source, needs_tokenizer)
 
     @classmethod
-    def at(cls, path: Path, source: Source, needs_tokenizer: bool) -> "Artifact":
+    def read(cls, path: Path, source: Source, needs_tokenizer: bool) -> "Artifact":
         """Read the path that `find_model` gave for a source, and again if a save changes it meanwhile."""
         folder = path.absolute()
         repo_id = str(source) if is_on_hub(source) else None
@@ -93,7 +92,7 @@ class Artifact:
                 stamps = _stamps(folder)
                 files = cls._read(folder, needs_tokenizer)
                 if stamps == _stamps(folder):
-                    return cls(files, folder, repo_id, stamps)._of_one_model()
+                    return cls(files, folder, repo_id, stamps)._validate()
             sleep(_PAUSE_SECONDS)
         cls._read(folder, needs_tokenizer)  # raises if the save is still unfinished
         raise InputError(f"The model in {folder} changed each time that it was read.")
@@ -109,12 +108,12 @@ class Artifact:
         names = SERVING_FILES if has_tokenizer else (CONFIG_FILE, WEIGHTS_FILE)
         return {name: read_part(folder, name, snapshot if name == WEIGHTS_FILE else Path.read_bytes) for name in names}
 
-    def _of_one_model(self) -> "Artifact":
+    def _validate(self) -> "Artifact":
         """Return self, or refuse files that belong to different models."""
         problem = f"The files in {self.folder} do not belong together"
-        with self.blamed(WEIGHTS_FILE):
+        with self.errors_naming(WEIGHTS_FILE):
             records = dict(header_of(self.files[WEIGHTS_FILE])[0].get("__metadata__") or {})
-        with self.blamed():
+        with self.errors_naming():
             if _WEIGHTS_KEY in records and records[_WEIGHTS_KEY] != json.loads(self.files[CONFIG_FILE]).get(
                 _WEIGHTS_KEY
             ):
@@ -128,12 +127,12 @@ class Artifact:
 
     def _tokenizer_fits(self, records: dict[str, str]) -> bool:
         ids = self.tokenizer.vocab_size
-        spare_rows = self.config.vocab_size - ids
-        if spare_rows < 0:
+        user_labelled_rows = self.config.vocab_size - ids
+        if user_labelled_rows < 0:
             return False
         if _VOCABULARY_KEY in records:
             return records[_VOCABULARY_KEY] == _vocabulary_fingerprint(self.tokenizer)
-        if _WEIGHTS_KEY in records or spare_rows < 2 or not self.tokenizer.is_compiled:
+        if _WEIGHTS_KEY in records or user_labelled_rows < 2 or not self.tokenizer.is_compiled:
             return True
         # Without records, a tokenizer that is too small still shows: the rows beyond its ids have been trained.
         table = self.arrays()[weight_name(table_names(self.config)["words"])]  # (rows, dimensions)
@@ -151,15 +150,15 @@ class Artifact:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        with self.blamed(_TOKENIZER_CONFIG_FILE):
+        with self.errors_naming(_TOKENIZER_CONFIG_FILE):
             json.loads(self.files[_TOKENIZER_CONFIG_FILE])["pad_token"]
-        with self.blamed(_TOKENIZER_FILE):
+        with self.errors_naming(_TOKENIZER_FILE):
             tokenizer = Tokenizer.from_files(self.files)
             tokenizer.vocab_size  # noqa: B018, which reads the definition
         return tokenizer
 
     @contextmanager
-    def blamed(self, name: str = f"{CONFIG_FILE} or {WEIGHTS_FILE}") -> Iterator[None]:
+    def errors_naming(self, name: str = f"{CONFIG_FILE} or {WEIGHTS_FILE}") -> Iterator[None]:
         """Turn the errors that a damaged or mismatched file raises into a sentence that names it."""
         try:
             yield
@@ -173,9 +172,9 @@ class Artifact:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the weights by their names, with any quantised table decompressed."""
-        with self.blamed(WEIGHTS_FILE):
+        with self.errors_naming(WEIGHTS_FILE):
             arrays = arrays_in(self.files[WEIGHTS_FILE])
-        return unpacked(self.config, arrays)
+        return dequantise(self.config, arrays)
 
     @cached_property
     def checksum(self) -> tuple[int, ...]:
@@ -280,7 +279,7 @@ def _read_archive(path: Path) -> Files:
     try:
         with zipfile.ZipFile(path) as archive:
             entries = [entry for entry in archive.infolist() if entry.filename in (*OWN_FILES, NOTES_FILE)]
-            if sum(entry.file_size for entry in entries) > unpacked_bytes(path.stat().st_size):
+            if sum(entry.file_size for entry in entries) > decompressed_bytes(path.stat().st_size):
                 raise ValueError("it would decompress to far more than a model does")
             files = {entry.filename: archive.read(entry) for entry in entries}
         for name in SERVING_FILES:

@@ -149,7 +149,7 @@ class RunReport:
         """Whether the validation rows were pseudo-labelled, and so calibrated nothing."""
         return "validation" in self.evaluations and "agreement" in self.evaluations["validation"].scores
 
-    def beside_teacher(self) -> list[list[str]]:
+    def teacher_table(self) -> list[list[str]]:
         """Return a table, header first, of the teacher's and the model's main score on each split, and their speeds."""
         assert self.teacher
         rows = [["", "Teacher", "This model"]]
@@ -165,6 +165,3 @@ class RunReport:
 
     def title(self, split: str) -> str:
         return f"test (mean of {len(self.folds)} folds)" if self.folds and split == "test" else split.replace("_", " ")
-
-
-class_figures = class_scores  # SHIM

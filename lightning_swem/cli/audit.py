@@ -1,17 +1,17 @@
 """List the rows whose labels are probably wrong."""
 
-import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lightning_swem.cli import listing, writing
-from lightning_swem.cli.console import data_source
+from lightning_swem.cli import writing
+from lightning_swem.cli.console import Parser, data_source
 from lightning_swem.cli.evaluate import write_mistakes
 from lightning_swem.cli.training import parse
+from lightning_swem.cli.writing import FORMATS_HELP, LIST_SUFFIXES, check_rows
+from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.launch import is_first_process
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.runs.settings import FLAGS, Settings
 
@@ -27,7 +27,7 @@ _TRAINING_FLAGS = {
 }
 
 
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+def main(parser: Parser, arguments: Sequence[str]) -> None:
     parser.usage = "%(prog)s DATA [options]"
     parser.add_argument(
         "data",
@@ -43,15 +43,15 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         help="parts to cut the rows into; each is judged by a model of the others (default: %(default)s)",
     )
     parser.add_argument("--rows", type=int, metavar="N", help="list only the N most probable mistakes")
-    writing.add_output_argument(parser, listing.FORMATS_HELP)
+    writing.add_output_argument(parser, FORMATS_HELP)
     parsed, given = parse(parser, arguments, without={flag.name for flag in FLAGS} - _TRAINING_FLAGS)
-    listing.check_rows(parsed.rows)
+    check_rows(parsed.rows)
     if parsed.folds < 2:
         raise InputError(f"folds must be a whole number from 2, not {parsed.folds}.")
     settings = Settings(**given)
     source = data_source(parsed.data)
 
-    from lightning_swem.data.annotations import unwrapped
+    from lightning_swem.data.annotations import unwrap_annotations
     from lightning_swem.data.parsing import Schema, read_split
     from lightning_swem.data.sources import open_source
     from lightning_swem.runs.inputs import protect_inputs
@@ -60,8 +60,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
     sources = protect_inputs([source], given, *filter(None, [parsed.output]))
     output = parsed.output if is_first_process() else Path(os.devnull)
-    with writing.opened(output, listing.SUFFIXES, sources) as file:
-        table = unwrapped(open_source(source, reading=settings.reading(), only="train")["train"])
+    with writing.open_output(output, LIST_SUFFIXES, sources) as file:
+        table = unwrap_annotations(open_source(source, reading=settings.reading(), only="train")["train"])
         task = chosen_task(settings.task, settings.label_separator)
         schema = Schema(settings.columns(), task, settings.label_separator, needs_labels=True)
         split = read_split(table, schema)
@@ -79,18 +79,18 @@ def _cross_validated_mistakes(settings: Settings, split: "Split", folds: int) ->
     from lightning_swem.cli.measuring import scored_batches
     from lightning_swem.inference.predictor import Predictor
     from lightning_swem.tools.auditing import fold_models
-    from lightning_swem.tools.calibrating import AMPLE_ROWS, calibrated, uncalibrated
+    from lightning_swem.tools.calibrating import AMPLE_ROWS, calibrate, without_calibration
     from lightning_swem.tools.mistakes import Mistakes
 
     mistakes = Mistakes(split.task)
     with progress("Auditing", len(split)) as bar:
         for model, held_out in fold_models(settings, split, folds):
-            predictor = Predictor(uncalibrated(model))
+            predictor = Predictor(without_calibration(model))
             decisions = predictor.decisions  # thresholds that were fitted on these rows would adapt to their mistakes
             targets = held_out.targets(predictor.labels)
             if len(held_out) >= AMPLE_ROWS:
                 batches = (scored for _, scored in scored_batches(predictor, held_out, targets))
-                predictor = Predictor(calibrated(model, batches))
+                predictor = Predictor(calibrate(model, batches))
             indices = np.array(held_out.indices)
             for rows, scored in scored_batches(predictor, held_out, targets):
                 mistakes.add(indices[rows], scored, decisions)

@@ -1,7 +1,6 @@
 """Fit a model's probabilities and thresholds again, on a clean file."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +30,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add_labelled_arguments(parser)
     parser.add_argument("--output", metavar="DIR", type=Path, help="the model folder to write (default: MODEL itself)")
     parsed = parser.parse_intermixed_args(arguments)
-    data_name = "standard input" if parsed.data == ["-"] else ", ".join(map(source_name, parsed.data))
+    data_name = ", ".join(map(source_name, parsed.data))
     parsed.data = data_source(parsed.data)
 
     from lightning_swem.cli.measuring import Measurement, scored_batches, targets_for
@@ -50,8 +49,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         raise InputError(f"{parsed.model} is on the Hub, so name a local folder with --output.")
     output = parsed.output or Path(parsed.model)
     is_in_place = is_replaced_by(output, folder)
-    data = sys.stdin if parsed.data == "-" else parsed.data
-    refuse_overwriting(data=[data], models=[] if is_in_place else [folder], new_model=output)
+    refuse_overwriting(data=[parsed.data], models=[] if is_in_place else [folder], new_model=output)
     scoring.protect_inputs(predictor, parsed.data)  # from standard output
     check_destination(output)
 
@@ -99,15 +97,15 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def _check_rows(split: "Split", targets: "Targets", labels: Sequence[object]) -> None:
     """Refuse too few rows, and warn of few rows or of classes without any."""
-    from lightning_swem.tasks.calibration import FEWEST_ROWS
+    from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
     from lightning_swem.tools.calibrating import AMPLE_ROWS
 
     split.require_texts()
     counts = targets.counts()[: len(labels)] if split.task.has_classes else [len(split)]
     rows = min(len(split), int(sum(counts)))
-    if rows < FEWEST_ROWS:
+    if rows < MIN_CALIBRATION_ROWS:
         which = "rows with a label that the model knows" if rows < len(split) else "rows"
-        needed = f"calibrating needs {FEWEST_ROWS}, and better {AMPLE_ROWS} or more"
+        needed = f"calibrating needs {MIN_CALIBRATION_ROWS}, and better {AMPLE_ROWS} or more"
         raise InputError(f"{split.name} has too few {which} ({rows:,}); {needed}.")
     if rows < AMPLE_ROWS:
         notice(f"{split.name} has only {rows:,} rows, so the calibration is rough; {AMPLE_ROWS} or more are better.")

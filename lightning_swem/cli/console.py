@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lightning_swem.cli.writing import say
-from lightning_swem.core.errors import InputError
+from lightning_swem.core.environment import is_first_process, what_to_install
+from lightning_swem.core.errors import InputError, interruptible, is_lack_of_memory
 from lightning_swem.core.files import cause_of
-from lightning_swem.core.interruptions import interruptible, is_lack_of_memory
-from lightning_swem.core.launch import is_first_process
-from lightning_swem.core.libraries import what_to_install
 from lightning_swem.core.notices import LOGGER
 
 _PATH_ERRORS = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from lightning_swem.cli import evaluation_report, listing, scoring, writing
+from lightning_swem.cli import evaluation_report, scoring, writing
 from lightning_swem.cli.console import data_source
+from lightning_swem.cli.writing import FORMATS_HELP, LIST_SUFFIXES, text_columns, write_rows
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
 from lightning_swem.data.tables import COLUMN_HELP
@@ -44,7 +45,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         "--errors",
         metavar="FILE",
         type=Path,
-        help=f"write the rows that the model got wrong, as JSON lines{listing.FORMATS_HELP}",
+        help=f"write the rows that the model got wrong, as JSON lines{FORMATS_HELP}",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parsed = parser.parse_intermixed_args(arguments)
@@ -68,8 +69,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     sources = scoring.protect_inputs(predictor, source, plot, parsed.errors)
 
     with (
-        writing.opened(plot, _PLOT_SUFFIXES, sources) as plot_file,
-        writing.opened(parsed.errors, listing.SUFFIXES, sources) as errors_file,
+        writing.open_output(plot, _PLOT_SUFFIXES, sources) as plot_file,
+        writing.open_output(parsed.errors, LIST_SUFFIXES, sources) as errors_file,
     ):
         table, schema = scoring.open_input(parsed, source, predictor)
         split = read_split(table, schema)
@@ -97,7 +98,7 @@ def write_mistakes(
     """List each mistake's position, text and label in the user's file, and the model's label under `column`."""
     from lightning_swem.tools.mistakes import sides_by_row
 
-    columns = [*listing.text_columns(split.pairs is not None), "label", column, "score"]
+    columns = [*text_columns(split.pairs is not None), "label", column, "score"]
     rows = split.take([mistake.row for mistake in mistakes])
     records = []
     for mistake, sides, label in zip(mistakes, sides_by_row(rows), rows.require_labels(), strict=True):
@@ -105,4 +106,4 @@ def write_mistakes(
             label = list(label)
         values = positions[mistake.row], *sides, label, mistake.label, mistake.score
         records.append(dict(zip(columns, values, strict=True)))
-    listing.write_rows(file, path, columns, records)
+    write_rows(file, path, columns, records)

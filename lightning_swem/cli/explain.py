@@ -53,7 +53,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         batches = [scoring.Batch([parsed.file], None, None)]
 
     suffixes = writing.HTML_SUFFIXES if as_html else writing.JSON_SUFFIXES + writing.HTML_SUFFIXES
-    with writing.opened(parsed.output, suffixes, sources) as file:
+    with writing.open_output(parsed.output, suffixes, sources) as file:
         if as_html:
             writing.write(file, _PAGE_START)
         for batch in batches:

@@ -10,7 +10,7 @@ from lightning_swem.artifact.saving import check_destination, write_model
 from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.files import replacing
+from lightning_swem.core.files import atomic_write
 from lightning_swem.core.options import check_options
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 
 def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megabytes: float) -> None:
-    from lightning_swem.artifact.compressing import compressed
+    from lightning_swem.artifact.compressing import compress
     from lightning_swem.data.overwriting import refuse_overwriting
     from lightning_swem.inference.engine import load_network
 
@@ -59,7 +59,7 @@ def _write_compressed(saved: "Artifact", model: Path, output: Path | None, megab
     refuse_overwriting(models=[saved.folder], new_model=output)
     check_destination(output)
     load_network(saved)  # which refuses a damaged model
-    files = compressed(saved, round(megabytes * 1e6)).files
+    files = compress(saved, round(megabytes * 1e6)).files
     write_model(output, files)
     size = sum(map(len, files.values())) / 1e6
     say(f"Saved to {output}, in {size:.2f} MB. `lightning-swem evaluate` shows what that has cost.")
@@ -75,7 +75,7 @@ def _write_onnx(saved: "Artifact", output: Path) -> None:
     refuse_overwriting(path, *files, models=[saved.folder])
     files[path] = to_onnx(saved)
     for target, content in files.items():
-        with replacing(target) as file:
+        with atomic_write(target) as file:
             file.write(content)
     say(f"Saved to {path}")
 

@@ -17,7 +17,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parsed = parser.parse_args(arguments)
     check_destination(parsed.output)
 
-    from lightning_swem.artifact.archive import NOTES_FILE
+    from lightning_swem.artifact.model import NOTES_FILE
     from lightning_swem.data.overwriting import refuse_overwriting
     from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
     from lightning_swem.inference.predictor import Predictor

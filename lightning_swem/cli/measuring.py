@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lightning_swem.artifact.report import class_figures
+from lightning_swem.artifact.report import class_scores
 from lightning_swem.cli import scoring
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.corpus import unseen_notice
@@ -16,7 +16,7 @@ from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
 from lightning_swem.tasks.labels import Targets
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.tools.rows import sides_by_row
+from lightning_swem.tools.mistakes import sides_by_row
 
 _ROWS_FOR_UNKNOWN_RATE = 10_000
 
@@ -57,7 +57,7 @@ class Measurement:
         self._diagnosis = Diagnosis(task, predictor.decisions, threshold) if isinstance(task, ClassTask) else None
 
     def add(self, rows: np.ndarray, scored: ScoredRows) -> None:
-        self._metrics.add(scored, None if self._groups is None else self._groups[rows])
+        self._metrics.update(scored, None if self._groups is None else self._groups[rows])
         if self._diagnosis:
             self._diagnosis.add(scored.logits, scored.targets)
 
@@ -72,7 +72,7 @@ class Measurement:
         if self._threshold is not None:
             result["at_threshold"] = diagnosis.at_threshold()
         result["classes"] = [
-            {"label": label, "rows": int(counts[2]), **class_figures(*counts)}
+            {"label": label, "rows": int(counts[2]), **class_scores(*counts)}
             for label, counts in zip(self._labels, self._metrics.class_counts.tolist(), strict=True)
         ]
         result["confusions"] = [

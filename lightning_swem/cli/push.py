@@ -20,8 +20,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.epilog = "The token comes from HF_TOKEN, or from `hf auth login`."
     parsed = parser.parse_args(arguments)
 
-    from lightning_swem.artifact.imported import open_model
     from lightning_swem.data.overwriting import refuse_overwriting
+    from lightning_swem.fasttext.artifact import open_model
 
     destination = Destination(parsed.repo_id, parsed.private, parsed.revision)
     refuse_overwriting(models=[parsed.folder])

@@ -140,7 +140,7 @@ def _reading_and_schema(parsed: argparse.Namespace, predictor: "Predictor") -> t
     separator = flag("label_separator")
     has_pairs = predictor.takes_pairs and "text_pair" in parsed
     schema = Schema(columns, chosen_task(None, separator), separator, {}, has_pairs, needs_labels="label" in parsed)
-    schema = schema.or_that_of(predictor.artifact.config)
+    schema = schema.for_model(predictor.artifact.config)
     named = [name for name in (*vars(columns).values(), flag("id")) if name is not None]
     reading = Reading(
         **{name: flag(name) for name in READING_HELP},
@@ -215,12 +215,12 @@ def _add_expected_columns(table: Table, schema: "Schema", id_column: str | None)
 
 def _check_first_texts(texts: list[str], predictor: "Predictor", assumes_lines: bool) -> None:
     """Points out texts that look like JSON, or that are mostly out of the model's vocabulary."""
-    from lightning_swem.inference.predictor import familiarity
+    from lightning_swem.inference.predictor import ngram_coverage
 
     if assumes_lines and texts[0].startswith('{"') and texts[0].endswith("}"):
         notice("Each line of standard input is taken for a text; if they are JSON Lines, pass --format jsonl.")
     unknown = predictor.unknown_rate(texts)
-    if unknown > _MOSTLY_UNKNOWN and familiarity(predictor, texts[:_OOV_SAMPLE_ROWS]) < 1 - _MOSTLY_UNKNOWN:
+    if unknown > _MOSTLY_UNKNOWN and ngram_coverage(predictor, texts[:_OOV_SAMPLE_ROWS]) < 1 - _MOSTLY_UNKNOWN:
         notice(f"The model does not know {unknown:.0%} of the first rows' tokens, so it has little to go by.")
 
 
@@ -239,6 +239,3 @@ def make_batches(
             characters = 0
     if batch:
         yield batch
-
-
-runs = make_batches  # SHIM

@@ -1,19 +1,19 @@
 """Run one of the papers' studies, and write JSON, a table and a plot."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from lightning_swem.cli.console import Parser
 from lightning_swem.cli.training import parse
 from lightning_swem.cli.writing import say
 from lightning_swem.config.options import numbers, whole_numbers
-from lightning_swem.core.launch import is_first_process
+from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.options import CHOICES
 from lightning_swem.runs.settings import DELIVERY
 
 
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+def main(parser: Parser, arguments: Sequence[str]) -> None:
     parser.usage = "%(prog)s NAME DATA [options]"
     parser.add_argument("name", metavar="NAME", choices=CHOICES["study"], help="%(choices)s")
     parser.add_argument("data", metavar="DATA", help="any data that `train` takes, or a recipe's name or file")

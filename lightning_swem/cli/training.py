@@ -146,4 +146,4 @@ def _print_report(report: RunReport, training: Training) -> None:
     for split, evaluation in report.evaluations.items():
         say(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")
     if report.teacher:
-        say("\n".join(aligned(report.beside_teacher(), left=1)))
+        say("\n".join(aligned(report.teacher_table(), left=1)))

@@ -16,7 +16,7 @@ from typing import IO
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.escaping import escape_controls, escape_formula
-from lightning_swem.core.files import naming, replacing
+from lightning_swem.core.files import atomic_write, name_in_errors
 from lightning_swem.core.labels import is_missing
 from lightning_swem.data.tables import Cells, Record
 
@@ -57,14 +57,14 @@ def open_output(output: Path | None, suffixes: Iterable[str], sources: Iterable[
     if output.is_dir():
         raise InputError(f"{output} is a folder; name a file for the results.")
     if output.exists() and not output.is_file():  # a device or a pipe
-        with naming(output), output.open("wb") as device:
+        with name_in_errors(output), output.open("wb") as device:
             yield device
         return
     suffix = output.suffix.lower()
     if suffix[1:] in _FORMATS.split() and suffix not in suffixes:
         advice = f"end the name of {output} in one of {', '.join(suffixes)}"
         raise InputError(f"These results are not written as {output.suffix}; {advice}.")
-    with replacing(Path(os.path.realpath(output)) if output.is_symlink() else output, sources) as file:
+    with atomic_write(Path(os.path.realpath(output)) if output.is_symlink() else output, sources) as file:
         if suffix != ".json":
             yield file
             return
@@ -75,9 +75,6 @@ def open_output(output: Path | None, suffixes: Iterable[str], sources: Iterable[
             for index, line in enumerate(lines):
                 file.write((b",\n" if index else b"\n") + line.rstrip(b"\n"))
             file.write(b"\n]\n")
-
-
-opened = open_output  # SHIM
 
 
 def _is_standard_output(output: Path) -> bool:

@@ -70,7 +70,9 @@ class Statistics:
     validation_rows: int = 0
     has_pseudo_labelled_validation: bool = False
     has_held_out: bool = False  # the validation rows were taken from the training rows
-    spare_rows: int = 0  # the rows that may be held out: the user's own, and none if there is a validation split
+    user_labelled_rows: int = (
+        0  # the rows that may be held out: the user's own, and none if there is a validation split
+    )
     is_paired: bool = False
     is_unlabelled: bool = False
     is_pseudo_labelled: bool = False  # a teacher has labelled most rows
@@ -94,10 +96,10 @@ class Statistics:
             validation_rows=len(validation or ()),
             has_pseudo_labelled_validation=validation is not None and validation.is_pseudo_labelled,
             has_held_out=corpus.has_held_out,
-            spare_rows=corpus.spare_rows,
+            user_labelled_rows=corpus.user_labelled_rows,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
-            is_pseudo_labelled=bool(train.soft_labels) and train.is_own().mean() < 0.5,
+            is_pseudo_labelled=bool(train.soft_labels) and train.is_user_labelled().mean() < 0.5,
             has_groups=bool(train.groups),
             has_weights=bool(train.weights),
         )
@@ -272,7 +274,7 @@ class _Resolver:
     def _pair_channel_weights(self, shape: Shape) -> list[float]:
         """The channels that compare words count for most. In regression each learns only its share of the sum."""
         weights = [1.0]
-        weights += [0.5 for is_present in (shape.has_ngram_table, shape.has_lexicon) if is_present]
+        weights += [0.5 for is_present in (shape.has_ngram_table, shape.has_sparse_ngrams) if is_present]
         weights += [3.0, 3.0] if shape.alignment_dim else [9.0]
         total = 1 if self.data.task.has_classes else len(weights)
         return [round(weight * total / sum(weights), 2) for weight in weights]
@@ -280,7 +282,7 @@ class _Resolver:
     def _channel_weights(self, shape: Shape) -> list[float] | None:
         """The head counts for more if it is wide or has pretrained vectors, and for pairs, which only it compares."""
         task = self.data.task
-        if not shape.has_lexicon or not task.has_classes:
+        if not shape.has_sparse_ngrams or not task.has_classes:
             if not shape.naive_bayes_steps:
                 return None
             return [0.5, 0.5] if self.has_vectors else [0.3, 0.7]
@@ -321,7 +323,7 @@ class _Resolver:
         may_train_again = self.is_default_preset and not options.train_rows and not options.has_custom_trainer
         wants_hold_out = options.refit is False or options.patience or options.metric or options.search
         has_few_rows = (
-            MIN_CALIBRATION_ROWS <= data.spare_rows < _MIN_VALIDATION_ROWS / (options.validation_fraction or 1)
+            MIN_CALIBRATION_ROWS <= data.user_labelled_rows < _MIN_VALIDATION_ROWS / (options.validation_fraction or 1)
         )
         cross_validates = may_train_again and has_few_rows and not wants_hold_out and not options.from_model
         epochs, batch_size = self._epochs_and_batch_size(data.rows + (data.validation_rows if cross_validates else 0))
@@ -329,7 +331,7 @@ class _Resolver:
         refit = data.has_held_out and not data.is_unlabelled
         if cross_validates:
             self.reasons["refit"] = (
-                f"{data.spare_rows:,} labelled rows are too few to spare any, so each is held out in turn"
+                f"{data.user_labelled_rows:,} labelled rows are too few to spare any, so each is held out in turn"
             )
         elif options.refit is not None:
             refit = refit and options.refit

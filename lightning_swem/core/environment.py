@@ -5,11 +5,7 @@ import platform
 import re
 import sys
 from contextlib import suppress
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 
@@ -54,15 +50,6 @@ def processor() -> str:
     with suppress(OSError, IndexError):
         return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     return platform.processor() or platform.machine()
-
-
-@cache
-def channel_file(package: str, channel: str) -> ModuleType | None:
-    """Import a backend's module for a channel, or return None if the backend lacks that channel."""
-    module = f"{package}.{channel}"
-    if re.fullmatch(r"[^\W_]\w*", channel) and find_spec(module):  # the name comes from a config, so it may be anything
-        return import_module(module)
-    return None
 
 
 def what_to_install(module: str | None) -> str | None:

@@ -197,7 +197,3 @@ def _denied_bits(source: Path, path: Path, group: int) -> int:
         if not status.st_mode & group_bit:
             denied |= _GROUP
     return denied
-
-
-replacing = atomic_write  # SHIM
-naming = name_in_errors  # SHIM

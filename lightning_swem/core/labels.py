@@ -36,6 +36,3 @@ def is_missing(value: object) -> bool:
     """Return whether the value is None, NaN, or pandas' NA or NaT."""
     is_nan = isinstance(value, float) and value != value
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
-
-
-composed = to_nfc  # SHIM

@@ -8,6 +8,6 @@ _DECOMPRESSED_BYTES = 1 << 28  # any file may grow to this
 _COMPRESSION_RATIO = 250  # that of prose is about 3
 
 
-def unpacked_bytes(compressed_bytes: int) -> int:
+def decompressed_bytes(compressed_bytes: int) -> int:
     """Return the most that a file of this size may decompress to."""
     return max(_DECOMPRESSED_BYTES, _COMPRESSION_RATIO * compressed_bytes)

@@ -33,9 +33,6 @@ def unwrap_annotations(table: Table) -> Table:
     return replace(table, questions=["cats"]) if is_spacy else table
 
 
-unwrapped = unwrap_annotations  # SHIM
-
-
 def _find_parser(table: Table) -> Callable[[Record], Annotated] | None:
     names = set(table.columns)
 

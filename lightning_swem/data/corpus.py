@@ -15,13 +15,12 @@ from lightning_swem.core.cache import Extras, Writer, cached
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice, progress
-from lightning_swem.data.sampling import Tokenizing, count_repeats, hold_out, rotations
+from lightning_swem.data.sampling import Tokenizing, count_repeats, hold_out, validation_folds
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import StoredTexts, blocks, concatenate, digest_of, take
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.tasks import Task
-from lightning_swem.tasks.labels import Targets
-from lightning_swem.tasks.soft_labels import SoftTargets
+from lightning_swem.tasks.labels import SoftTargets, Targets
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
 from lightning_swem.text.tokenizer import Tokenizer
@@ -40,10 +39,10 @@ class Labeller(Protocol):
     def name(self) -> str | None:
         """The teacher's name, or None if the texts' own word counts are the teacher."""
 
-    def rows_after(self, rows: Split) -> Split:
+    def add_pseudo_labels(self, rows: Split) -> Split:
         """Returns these labelled rows, followed by those that the teacher labels after being fitted to them."""
 
-    def vectors(self) -> WordVectors | None:
+    def word_vectors(self) -> WordVectors | None:
         """Returns the word vectors for a new model to start from."""
 
 
@@ -73,10 +72,10 @@ class Corpus:
         if self.is_unlabelled and "unlabeled" in splits:
             self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
         self.has_held_out = False  # whether the validation rows were taken from the training rows
-        self.spare_rows = 0  # how many had the user's own labels before that
+        self.user_labelled_rows = 0  # how many had the user's own labels before that
         if validation_fraction and splits.get("train") and "validation" not in splits:
             train = self.splits["train"]
-            self.spare_rows = int(train.is_own().sum()) if train.labels else 0
+            self.user_labelled_rows = int(train.is_user_labelled().sum()) if train.labels else 0
             self.splits["train"], validation = hold_out(train, validation_fraction, seed, self._tokenizing)
             if validation:
                 self.splits["validation"] = validation
@@ -119,24 +118,24 @@ class Corpus:
         texts = self.split("train").sides()
         return take(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
 
-    def learn_from(self, labeller: Labeller | None) -> None:
+    def add_pseudo_labels(self, labeller: Labeller | None) -> None:
         """Adds pseudo-labelled rows. Call it before tokenizing; the teacher then sees no held-out label."""
         if labeller is not None:
             self.labeller = labeller
             self._given_rows = self.splits["train"]
-            self.splits["train"] = labeller.rows_after(self._given_rows)
+            self.splits["train"] = labeller.add_pseudo_labels(self._given_rows)
 
     @property
     def given_rows(self) -> Split:
-        """The training rows, without those that `learn_from` added."""
+        """The training rows, without those that `add_pseudo_labels` added."""
         return self._given_rows or self.split("train")
 
-    def without_teaching(self) -> "Corpus":
+    def without_pseudo_labels(self) -> "Corpus":
         """Returns a corpus with the same held-out rows, and without the pseudo-labelled ones."""
         splits = {name: split for name, split in self.splits.items() if name != "whole"}
         corpus = Corpus(splits | {"train": self.given_rows}, 0, self._seed, self._rules, self._tokenizing)
         corpus.has_held_out = self.has_held_out
-        corpus.spare_rows = self.spare_rows
+        corpus.user_labelled_rows = self.user_labelled_rows
         corpus.use_tokenizer(self.given_tokenizer)
         return corpus
 
@@ -151,7 +150,7 @@ class Corpus:
         """Yields each fold of a cross-validation: a corpus without validation rows, and the rows held out of it."""
         rows = self._with_held_rows()
         rows = replace(rows, declared_classes=rows.classes())
-        for kept, held in rotations(rows, count, self._seed, self._tokenizing):
+        for kept, held in validation_folds(rows, count, self._seed, self._tokenizing):
             try:
                 kept.classes()
             except InputError:  # nothing is left to learn, as when all other numbers are the same
@@ -161,7 +160,7 @@ class Corpus:
     def _with_training_rows(self, train: Split) -> "Corpus":
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
         corpus = Corpus(others | {"train": train}, 0, rules=self._rules)
-        corpus.learn_from(self.labeller)
+        corpus.add_pseudo_labels(self.labeller)
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
         corpus.characters = self.characters
@@ -173,7 +172,7 @@ class Corpus:
             raise InputError(f"The data has no {name} split; give a folder that holds a file such as {name}.csv.")
         return self.splits[name]
 
-    def labelled(self, name: str) -> Split:
+    def require_labelled(self, name: str) -> Split:
         """Returns the split, or raises an error that says why it has no labels."""
         self.split(name).require_labels()
         return self.splits[name]
@@ -200,7 +199,7 @@ class Corpus:
 
     def own_classes(self) -> list[Label]:
         """Returns the classes of the training rows, whatever an earlier model imposed."""
-        return self.labelled("train").classes()
+        return self.require_labelled("train").classes()
 
     def own_tokenizer(self, vectors: WordVectors | None = None) -> Tokenizer:
         """Adopts the tokenizer for a new model, whatever an earlier one imposed."""
@@ -208,13 +207,13 @@ class Corpus:
             self.adopt(self.given_tokenizer, None)
             return self.given_tokenizer
         if vectors is None or vectors.tokenizer is None:
-            return self.learn(vectors)
+            return self.learn_tokenizer(vectors)
         if replace(self._rules, normalize=True) != DEFAULT_RULES:
             raise InputError("These vectors come with their model's tokenizer; pass --drop none, and no --keep-case.")
         self.adopt(vectors.tokenizer, None)
         return vectors.tokenizer
 
-    def learn(self, vectors: WordVectors | None, base: Tokenizer | None = None) -> Tokenizer:
+    def learn_tokenizer(self, vectors: WordVectors | None, base: Tokenizer | None = None) -> Tokenizer:
         """Adopts a tokenizer of the training rows' words, after any that `base` has."""
         vocabulary = Vocabulary(vectors, self._rules, base, sides=1 + self.is_paired)
         self._tokenizer, ids = _learn_cached(vocabulary, self.split("train").sides())
@@ -252,9 +251,9 @@ class Corpus:
         """Returns the word ids of the training texts and of any unlabeled ones."""
         if "unlabeled" not in self.splits:
             return self.word_ids("train")
-        return self.running_text(self.tokenizer())[1]
+        return self.tokenizer_and_training_ids(self.tokenizer())[1]
 
-    def running_text(self, tokenizer: Tokenizer | None) -> tuple[Tokenizer, Ragged]:
+    def tokenizer_and_training_ids(self, tokenizer: Tokenizer | None) -> tuple[Tokenizer, Ragged]:
         """Returns a tokenizer and its `training_ids`. Without one, learns one that covers the unlabeled texts too."""
         tokenizer = tokenizer or self.given_tokenizer
         if tokenizer:
@@ -262,7 +261,7 @@ class Corpus:
         return _learn_cached(Vocabulary(rules=self._rules, sides=1 + self.is_paired), self._training_texts())
 
     def targets(self, name: str) -> Targets:
-        split = self.labelled(name)
+        split = self.require_labelled(name)
         if name not in self._targets or self._targets[name][0] != self.classes():
             self._targets[name] = list(self.classes()), split.targets(self.classes())
         targets = self._targets[name][1]
@@ -333,14 +332,14 @@ def _learn_cached(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[Tokeniz
         offsets = _write_ids(file, texts, vocabulary.scan)
         file.flush()
         provisional = np.memmap(file, np.int32, "r") if offsets[-1] else np.empty(0, np.int32)
-        tokenizer, final_ids = vocabulary.settle(Ragged(provisional, offsets))
+        tokenizer, final_ids = vocabulary.choose_words(Ragged(provisional, offsets))
         file.seek(0)
         while block := file.read(_BLOCK_BYTES):  # replaces the provisional ids in place
             file.seek(-len(block), os.SEEK_CUR)
             file.write(final_ids[np.frombuffer(block, np.int32)].data)
         return {"offsets": offsets, "tokenizer": json.dumps(tokenizer.to_dict()).encode()}
 
-    ids, extras = _cached_ids(texts, vocabulary.settings(), write)
+    ids, extras = _cached_ids(texts, vocabulary.cache_key(), write)
     return Tokenizer.from_dict(json.loads(extras["tokenizer"].item())), ids
 
 

@@ -19,8 +19,7 @@ from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import LABEL_NAMES, Cells, LeftOut, Table, field_name, flag_for
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
 from lightning_swem.tasks import labels as labelling
-from lightning_swem.tasks.labels import as_number, every_label, plain_label, written_list
-from lightning_swem.tasks.soft_labels import SoftLabel
+from lightning_swem.tasks.labels import SoftLabel, as_number, every_label, plain_label, written_list
 from lightning_swem.tasks.task import UnfitLabelError
 
 _TRUE = ("1", "true", "yes", "y", "x", "✓")

@@ -33,7 +33,7 @@ class Schema:
     needs_labels: bool = False  # then their absence is raised before the rows are read
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
 
-    def or_that_of(self, config: Config | None) -> "Schema":
+    def for_model(self, config: Config | None) -> "Schema":
         """Returns the schema for data that a model with this config is to read. An embedder's changes nothing."""
         if config is None or config.is_embedder:
             return self

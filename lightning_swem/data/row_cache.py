@@ -23,7 +23,7 @@ from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import StoredTexts, TextFile
 from lightning_swem.tasks import TASKS, Task
 
-LEAST_BYTES = 1 << 22  # on disk; less is parsed in a moment
+MIN_BYTES = 1 << 22  # on disk; less is parsed in a moment
 Splits = dict[str, Split]
 
 
@@ -57,9 +57,6 @@ def parse_cached(sources: Sequence[object], options: Sequence[object], parse: Ca
     return parse() if splits is None else splits
 
 
-parsed_once = parse_cached  # SHIM
-
-
 def _cache_key(sources: Sequence[object], options: Sequence[object]) -> bytes | None:
     """Goes by content, since an edit may keep a file's size and time. Returns None unless all are large local files."""
     if not all(source is None or are_paths(source) for source in sources):
@@ -67,7 +64,7 @@ def _cache_key(sources: Sequence[object], options: Sequence[object]) -> bytes | 
     with suppress(InputError, OSError), without_notices(), recorded_notices() as notices:  # parsing will report those
         found = [paths_by_split(source) if are_paths(source) else {} for source in sources]
         files = [file for splits in found for paths in splits.values() for file in paths]
-        if all(map(Path.is_file, files)) and sum(file.stat().st_size for file in files) >= LEAST_BYTES:
+        if all(map(Path.is_file, files)) and sum(file.stat().st_size for file in files) >= MIN_BYTES:
             # An install from git may read differently under the same version.
             code = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
             facts = [__version__, code, found, notices, list(map(_digest, files)), options]

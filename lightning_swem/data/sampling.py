@@ -47,7 +47,7 @@ def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -
     return sampler.hold_out(sampler.spare_classes(np.concatenate(chosen)))
 
 
-def rotations(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> list[tuple[Split, Split]]:
+def validation_folds(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> list[tuple[Split, Split]]:
     """Returns up to `count` folds, in which each row is held out once, unless its class would then have no row."""
     sampler = _Sampler(split, seed, tokenizing)
     order = np.concatenate(sampler.scorable_strata())
@@ -115,7 +115,7 @@ class _Sampler:
         """Returns the strata without the units that are wholly pseudo-labelled, unless all are."""
         if not self._split.soft_labels or self._split.is_pseudo_labelled:
             return self.strata
-        return [stratum[np.isin(stratum, self.units[self._split.is_own()])] for stratum in self.strata]
+        return [stratum[np.isin(stratum, self.units[self._split.is_user_labelled()])] for stratum in self.strata]
 
     def spare_classes(self, chosen: np.ndarray) -> np.ndarray:
         """Returns the chosen units, without those of any class that would have no row left."""

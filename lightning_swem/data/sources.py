@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.artifact.names import DatasetName, source_name
+from lightning_swem.artifact.hub import DatasetName, source_name
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.notices import RowNotices, notice

@@ -12,8 +12,7 @@ from lightning_swem.core.labels import Label
 from lightning_swem.data.tables import Cells, flag_for
 from lightning_swem.data.texts import concatenate, digest_of, interleave, take
 from lightning_swem.tasks import CLASSIFICATION, Task
-from lightning_swem.tasks.labels import ClassIndex, Targets, without_twins
-from lightning_swem.tasks.soft_labels import SoftLabel, SoftTargets
+from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
 _ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels")
 
@@ -46,7 +45,7 @@ class Split:
         """Whether a teacher gave all the labels."""
         return bool(self.soft_labels) and None not in (self.soft_labels or ())
 
-    def is_own(self) -> np.ndarray:
+    def is_user_labelled(self) -> np.ndarray:
         """Tells whether each label is the user's own rather than a teacher's, as (rows,) bool."""
         if not self.soft_labels:
             return np.ones(len(self), bool)
@@ -54,7 +53,11 @@ class Split:
 
     def for_scoring(self) -> "Split":
         """Returns the split without its pseudo-labelled rows, unless there are no others."""
-        return self.take(np.flatnonzero(self.is_own())) if self.soft_labels and not self.is_pseudo_labelled else self
+        return (
+            self.take(np.flatnonzero(self.is_user_labelled()))
+            if self.soft_labels and not self.is_pseudo_labelled
+            else self
+        )
 
     def require_labels(self) -> Cells:
         if self.labels is None:

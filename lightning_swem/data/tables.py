@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
-from lightning_swem.core.labels import composed, is_missing
+from lightning_swem.core.labels import is_missing, to_nfc
 from lightning_swem.core.notices import RowNotices
 from lightning_swem.core.options import check_options
 
@@ -272,7 +272,7 @@ def _as_list(values: object) -> Cells:
 
 def normalise_name(name: object) -> str:
     """Returns a column's name without what people vary: case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", composed(name)).casefold()
+    return re.sub(r"[\W_]+", "", to_nfc(name)).casefold()
 
 
 def field_name(name: str) -> str:

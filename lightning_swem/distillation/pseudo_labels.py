@@ -13,7 +13,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice
 from lightning_swem.core.options import class_names
-from lightning_swem.data.repeats import first_equals
+from lightning_swem.data.sampling import first_occurrences
 from lightning_swem.data.splits import Split
 from lightning_swem.distillation.teachers import (
     EntailmentTeacher,
@@ -23,7 +23,7 @@ from lightning_swem.distillation.teachers import (
     subsample,
 )
 from lightning_swem.distillation.transformer import Transformer
-from lightning_swem.pretrained.vector_models import model_vectors
+from lightning_swem.pretrained.models import model_vectors
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import ClassIndex
 from lightning_swem.text.rules import DEFAULT_RULES
@@ -54,7 +54,7 @@ class PseudoLabeller:
     def name(self) -> str | None:
         return self.model.name if self.model else None
 
-    def rows_after(self, rows: Split) -> Split:
+    def add_pseudo_labels(self, rows: Split) -> Split:
         """Return these labelled rows, followed by the texts as a teacher fitted to only these rows labels them."""
         if not self.texts:
             return rows
@@ -63,29 +63,29 @@ class PseudoLabeller:
             added = replace(added, groups=[""] * len(added))
         return rows + added
 
-    def scorer_after(self, rows: Split) -> Callable[[Split], np.ndarray]:
+    def fit_teacher(self, rows: Split) -> Callable[[Split], np.ndarray]:
         """Fit the teacher to these training rows, unless it labelled them itself, and return its `predict_logits`."""
         return self.teacher.fit(None if self.texts is None else rows).predict_logits
 
     def pseudo_label(self, texts: Split, training_rows: Split) -> Split:
         task = self.teacher.task
         classes = self.teacher.classes
-        predict_logits = self.scorer_after(training_rows)
+        predict_logits = self.fit_teacher(training_rows)
         results = (
-            result for batch in self.parts(texts) for result in task.from_teacher(predict_logits(batch), classes)
+            result for batch in self.batches(texts) for result in task.from_teacher(predict_logits(batch), classes)
         )
         labels, soft_labels = map(list, zip(*results, strict=True))
         if not task.has_classes:  # a regression's output is named after its label column
             texts = replace(texts, columns={**texts.columns, "label": list(map(str, classes))})
         return replace(texts, labels=labels, soft_labels=soft_labels, task=task, declared_classes=classes)
 
-    def parts(self, texts: Split) -> Iterator[Split]:
+    def batches(self, texts: Split) -> Iterator[Split]:
         """Yield the texts in batches, so that memory does not grow with their number."""
         size = max(_MIN_BATCH_ROWS, _BATCH_LOGITS // max(len(self.teacher.classes), 4))
         rows = range(len(texts))
         return (texts.take(rows[start : start + size]) for start in rows[::size])
 
-    def vectors(self) -> WordVectors | None:
+    def word_vectors(self) -> WordVectors | None:
         """Distil the teacher into vectors of whole words, for a student that keeps our own, faster tokenizer."""
         if not self.model or self.model.config.model_type == MODEL_TYPE or isinstance(self.teacher, EntailmentTeacher):
             return None  # these make little of a lone word
@@ -202,7 +202,7 @@ def _new_texts(unlabelled: list[Split], labelled: list[Split]) -> Split:
         return texts
     combined = reduce(add, [*map(_without_labels, labelled), texts])
     rows = np.arange(len(combined) - len(texts), len(combined))
-    is_new = first_equals(combined, DEFAULT_RULES)[rows] == rows
+    is_new = first_occurrences(combined, DEFAULT_RULES)[rows] == rows
     is_new &= [bool(text.strip()) for text in texts.texts]
     kept = texts.take(np.flatnonzero(is_new))
     if len(kept) < len(texts):
@@ -211,7 +211,3 @@ def _new_texts(unlabelled: list[Split], labelled: list[Split]) -> Split:
             "or repeat each other or a labelled row, so they are left out."
         )
     return kept
-
-
-with_teacher = prepare_distillation  # SHIM
-without_teacher = prepare_self_training  # SHIM

@@ -17,11 +17,11 @@ import torch
 import transformers
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
-from lightning_swem.artifact.names import is_repo_id
+from lightning_swem.artifact.hub import is_repo_id
 from lightning_swem.core.errors import InputError, first_line, listing
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.distillation.cache import Output, OutputCache, cache_key
-from lightning_swem.pretrained.vector_models import loading_quietly, model_folder, stamps_of
+from lightning_swem.pretrained.models import file_stamps, loading_quietly, model_folder
 from lightning_swem.tasks import task_of
 
 Input = tuple[str, ...]  # one text, or a pair
@@ -67,7 +67,7 @@ class Transformer:
         self._device = "cuda" if accelerator == "cuda" and torch.cuda.is_available() else "cpu"
         self.hardware = torch.cuda.get_device_name() if self._device == "cuda" else "the CPU"
         self.seconds = 0.0
-        self._cache = OutputCache((_CACHE_VERSION, stamps_of(self.folder), self.hardware))
+        self._cache = OutputCache((_CACHE_VERSION, file_stamps(self.folder), self.hardware))
         self._truncated: set[bytes] = set()  # the inputs that a notice has counted
         self._runner: Any = None  # a pipeline, a CrossEncoder or a SentenceTransformer
 

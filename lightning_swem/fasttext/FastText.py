@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError, listing
-from lightning_swem.core.files import replacing
+from lightning_swem.core.files import atomic_write
 from lightning_swem.core.notices import notice
 from lightning_swem.fasttext import training
 from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
@@ -98,7 +98,7 @@ class _FastText:
         """Write the model as one file. fastText can open it only if the model is fastText's own."""
         if Path(path).is_dir():
             raise InputError(f"{path} is a folder, and save_model writes one file.")
-        with replacing(Path(path)) as file:
+        with atomic_write(Path(path)) as file:
             self._model.write(file)
 
     def quantize(self, *args: object, **kwargs: object) -> None:

@@ -11,7 +11,6 @@ from typing import NoReturn
 import numpy as np
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.downloads import find_model
 from lightning_swem.artifact.folder import (
     CARD_FILE,
     CONFIG_FILE,
@@ -20,12 +19,12 @@ from lightning_swem.artifact.folder import (
     is_imported,
     read_config,
     refuse_imported,
+    with_checksum,
 )
-from lightning_swem.artifact.markdown import code, table, with_checksum
-from lightning_swem.artifact.model import Artifact, read_part
-from lightning_swem.artifact.names import source_name
-from lightning_swem.artifact.snapshot import snapshot
+from lightning_swem.artifact.hub import find_model, source_name
+from lightning_swem.artifact.model import Artifact, read_part, snapshot
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.escaping import code, table
 from lightning_swem.fasttext.format import FastTextFile
 from lightning_swem.kernels.fasttext_words import LABEL_PREFIX
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task
@@ -93,7 +92,7 @@ class ImportedArtifact(Artifact):
         read_config(folder, may_be_imported=True)
         return {IMPORTED_FILE: read_part(folder, IMPORTED_FILE, snapshot)}
 
-    def _of_one_model(self) -> Artifact:
+    def _validate(self) -> Artifact:
         if len(set(self.config.labels)) < len(self.config.labels):
             raise self._load_error("two of its labels have the same name")
         return self
@@ -169,4 +168,4 @@ def open_model(
     """Open a model of ours or of fastText's, which is a folder or a file, by its path or Hub id."""
     path = find_model(source, revision, token)
     artifact_class = ImportedArtifact if is_imported(path) else Artifact
-    return artifact_class.at(path, source, needs_tokenizer)
+    return artifact_class.read(path, source, needs_tokenizer)

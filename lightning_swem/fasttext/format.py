@@ -77,7 +77,7 @@ class FastTextFile:
         (qout,) = self._read("B")  # fastText saves this option even if it has quantised nothing
         output = self._read_matrix(qout and self.is_quantised, len(self.counts) - self.word_count)
         if isinstance(output, QuantisedMatrix):
-            self._require(4 * len(output.codes) * self.arguments.dim <= limits.unpacked_bytes(len(content)))
+            self._require(4 * len(output.codes) * self.arguments.dim <= limits.decompressed_bytes(len(content)))
             output = dequantise(output)
         self._require(not len(self._rest) and np.isfinite(output).all())
         self.output = np.require(output, requirements="A")  # aligned

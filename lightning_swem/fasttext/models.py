@@ -9,11 +9,9 @@ from typing import IO, NoReturn
 
 import numpy as np
 
-from lightning_swem.artifact.archive import NOTES_FILE, write_archive
 from lightning_swem.artifact.folder import IMPORTED_FILE
-from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.model import NOTES_FILE, Artifact, write_archive
 from lightning_swem.core.errors import InputError
-from lightning_swem.data.readers.decoding import as_text
 from lightning_swem.data.readers.lines import split_labels
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Reading
@@ -56,7 +54,7 @@ class ImportedModel(ImportedEngine):
         return self.file.names(slice(self.file.word_count))
 
     def read_rows(self, path: Path) -> Iterator[Row]:
-        with path.open("rb") as stream, as_text(stream, "utf-8", str(path)) as file:
+        with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
             for line in file:
                 if words := WORD.findall(line):
                     yield words, line
@@ -111,7 +109,7 @@ class OwnModel(OwnEngine):
             raise InputError(
                 f"{artifact.folder} does not give labels to single texts, as fastText does; use Predictor."
             )
-        with artifact.blamed(NOTES_FILE):
+        with artifact.errors_naming(NOTES_FILE):
             notes = json.loads(artifact.files.get(NOTES_FILE, "{}"))
             self.prefix = str(notes.get("prefix", LABEL_PREFIX))
             self.label_counts = notes.get("label_counts")
@@ -135,7 +133,7 @@ class OwnModel(OwnEngine):
         if self.prefix in text:
             (text,) = self._strip_labels([text])
         size = NOT_FINITE
-        fast_path = not can_interpret() and self.shortcut
+        fast_path = not can_interpret() and self.fast_path
         if fast_path:
             data = fast_path.utf8(text)
             labels, probabilities, size = self._rank_text(data, *fast_path.tables, self._activation, k, threshold)
@@ -149,8 +147,8 @@ class OwnModel(OwnEngine):
 
     @cached_property
     def _rank_text(self) -> Callable:
-        assert self.shortcut
-        return without_dispatch(rank_own_text, b"", *self.shortcut.tables, self._activation, 1, 0.0)
+        assert self.fast_path
+        return without_dispatch(rank_own_text, b"", *self.fast_path.tables, self._activation, 1, 0.0)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return super().vectors(self._strip_labels(texts))

@@ -13,8 +13,7 @@ from inspect import Parameter, Signature
 from pathlib import Path
 
 import lightning_swem
-from lightning_swem.artifact.archive import NOTES_FILE
-from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.model import NOTES_FILE, Artifact
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import notice, without_notices
 from lightning_swem.data.readers.lines import split_labels
@@ -171,7 +170,7 @@ def quantise(artifact: Artifact) -> Artifact:
 
 
 def _compress(artifact: Artifact, max_bytes: int) -> Artifact:
-    from lightning_swem.artifact.compressing import compressed
+    from lightning_swem.artifact.compressing import compress
 
     notes = {name: content for name, content in artifact.files.items() if name == NOTES_FILE}
-    return Artifact({**compressed(artifact, max_bytes).files, **notes})
+    return Artifact({**compress(artifact, max_bytes).files, **notes})

@@ -9,9 +9,9 @@ from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.weights import Weights
 from lightning_swem.inference.encoders import Aggregation
 from lightning_swem.inference.explanation import typical_words
+from lightning_swem.inference.fast_path import FastPath
 from lightning_swem.inference.matches import find_matches
 from lightning_swem.inference.network import Network
-from lightning_swem.inference.shortcut import Shortcut
 from lightning_swem.kernels.runtime import can_interpret
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokens
@@ -53,7 +53,7 @@ class Engine(Protocol):
 
 def load_network(artifact: Artifact) -> Network:
     """Build a model's network, which checks its config against its weights and its tokenizer."""
-    with artifact.blamed():
+    with artifact.errors_naming():
         config = artifact.config
         tokenizer = artifact.tokenizer
         network = Network(config, Weights(artifact.arrays()))
@@ -75,29 +75,29 @@ class OwnEngine:
         self._threads = threads
 
     @cached_property
-    def shortcut(self) -> Shortcut | None:
-        return Shortcut.of(self.artifact.config, self.network, self.tokenizer)
+    def fast_path(self) -> FastPath | None:
+        return FastPath.of(self.artifact.config, self.network, self.tokenizer)
 
     def logits(self, texts: list[str]) -> np.ndarray:
-        if self.shortcut is None:
+        if self.fast_path is None:
             return self.network.logits(self.tokenizer.encode_chunk(texts))
-        while (logits := self.shortcut.logits(texts)) is None:
+        while (logits := self.fast_path.logits(texts)) is None:
             self.tokenizer.encode_chunk(texts)  # only to learn the new characters: `network` would round differently
         return logits
 
     def best(self, texts: list[str]) -> list[int] | None:
-        if len(texts) != 1 or can_interpret() or not self.shortcut:
+        if len(texts) != 1 or can_interpret() or not self.fast_path:
             return None
-        best, _ = self.shortcut.one(texts[0])
+        best, _ = self.fast_path.one(texts[0])
         return [best] if best >= 0 else None
 
     def probabilities(self, text: str) -> np.ndarray | None:
-        if can_interpret() or not self.shortcut:
+        if can_interpret() or not self.fast_path:
             return None
         task = self.artifact.config.task
         if task.is_exclusive:
-            return self.shortcut.softmax(text)
-        best, logits = self.shortcut.one(text)
+            return self.fast_path.softmax(text)
+        best, logits = self.fast_path.one(text)
         return task.probabilities(logits) if best >= 0 else None
 
     def vectors(self, texts: list[str]) -> np.ndarray:
@@ -109,7 +109,7 @@ class OwnEngine:
         return float(np.mean(ids == self.tokenizer.unknown_id)) if len(ids) else 0.0
 
     def ngram_coverage(self, texts: list[str]) -> float:
-        return self.network.familiarity(self.tokenizer.encode(texts * self.network.sides))
+        return self.network.coverage(self.tokenizer.encode(texts * self.network.sides))
 
     def locate(self, text: str) -> Tokens:
         return self.tokenizer.locate(text)

@@ -24,7 +24,7 @@ class FastPath:
     ) -> None:
         self.tables = model, sparse, projection  # as the kernels take them
         self._shape = (1, len(model.bias))
-        self._prepare = tokenizer.prepared
+        self._prepare = tokenizer.normalise
 
     @classmethod
     def of(cls, config: Config, network: Network, tokenizer: Tokenizer) -> "FastPath | None":

@@ -8,7 +8,7 @@ from lightning_swem.inference.channels import SCORERS, Batch, Scorer
 from lightning_swem.inference.encoders import Encoder
 from lightning_swem.kernels.dense import add_channel, damp
 from lightning_swem.kernels.words import count_known
-from lightning_swem.tasks.decisions import per_label
+from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged
 
 _MAX_FLOAT = np.finfo(np.float32).max
@@ -53,7 +53,7 @@ class Network:
             add_channel(total, logits, self.channel_weights[name], coverage, batch.words.offsets, self.shrinks)
         return damp(total, self.damping) if self.damping else total
 
-    def familiarity(self, texts: Ragged) -> float:
+    def coverage(self, texts: Ragged) -> float:
         """Return the sparse n-gram channel's mean coverage of the texts' words, or 0 without that channel."""
         if "lexicon" not in self.channels:
             return 0.0

@@ -16,10 +16,9 @@ from lightning_swem.core.options import check_options
 from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
 from lightning_swem.fasttext.engine import ImportedEngine
 from lightning_swem.inference.engine import Engine, OwnEngine
-from lightning_swem.inference.engine import load_network as checked_network  # SHIM # noqa
 from lightning_swem.inference.explanation import Explanation, weigh_words
 from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
-from lightning_swem.tasks.decisions import Decisions
+from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 
@@ -55,7 +54,7 @@ class Predictor:
             else OwnEngine(saved, self._threads)
         )
         config = saved.config
-        with saved.blamed(CONFIG_FILE):
+        with saved.errors_naming(CONFIG_FILE):
             self.decisions = Decisions.of(config, config.labels)
             self._task = config.task
         self.task = self._task.name
@@ -197,9 +196,6 @@ def _as_small_job(job: Callable[[list[str]], Result], texts: list[str]) -> Resul
 def ngram_coverage(predictor: Predictor, texts: list[str]) -> float:
     """Return how well the model knows the texts' words by their character n-grams, from 0 to 1."""
     return _as_small_job(predictor._engine.ngram_coverage, texts)
-
-
-familiarity = ngram_coverage  # SHIM
 
 
 @lru_cache(maxsize=4)  # Spark and Ray unpickle a function anew for each task

@@ -154,9 +154,6 @@ def top_k_columns(scores: F32, k: int) -> np.ndarray:
     return small_job(lambda: _top_k_columns(scores, k), scores.size)
 
 
-likeliest = top_k_columns  # SHIM
-
-
 @kernel
 def _top_k_columns(scores: F32, k: int) -> I64:
     best = np.empty((len(scores), min(k, scores.shape[1])), np.int64)

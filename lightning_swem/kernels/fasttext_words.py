@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.inner import inner
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import F32, I64, U8, kernel
+from lightning_swem.kernels.runtime import F32, I64, U8, inner, kernel
 
 EOS = "</s>"
 LABEL_PREFIX = "__label__"

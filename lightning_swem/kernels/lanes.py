@@ -83,9 +83,6 @@ def add_in_range(cells: np.ndarray, first: int, last: int, amount: int) -> np.nd
     return np.where((cells >= first) & (cells <= last), cells + amount, cells)
 
 
-raised = add_in_range  # SHIM
-
-
 @_intrinsic
 def at_least(cells: np.ndarray, least: int) -> int:
     """Return a bit mask of the cells whose value is at least `least`."""

@@ -13,10 +13,17 @@ from inspect import unwrap
 
 import numpy as np
 
-from lightning_swem.kernels.inner import inner
-from lightning_swem.kernels.lanes import at_least, eight_bytes, load_cells, lowest_bit, prefetch, raised, store_cells
-from lightning_swem.kernels.runtime import I32, I64, U8, U16, kernel
-from lightning_swem.kernels.widths import LANES
+from lightning_swem.kernels.lanes import (
+    LANES,
+    add_in_range,
+    at_least,
+    eight_bytes,
+    load_cells,
+    lowest_bit,
+    prefetch,
+    store_cells,
+)
+from lightning_swem.kernels.runtime import I32, I64, U8, U16, inner, kernel
 from lightning_swem.kernels.words import NO_BYTES
 
 # The character classes.
@@ -91,13 +98,13 @@ def _normalise_ascii(data: U8, start: int, stop: int, capital_shift: int, cells:
     while at < stop and at + LANES <= len(data):
         block = load_cells(data, at)
         non_ascii = at_least(block, 0x80)
-        block = raised(block, 0x41, 0x5A, capital_shift)  # A-Z
-        block = raised(block, 0x61, 0x7A, LETTER << 8)  # a-z
-        block = raised(block, 0x30, 0x39, LETTER << 8)  # 0-9
-        block = raised(block, 0x5F, 0x5F, LETTER << 8)  # _
-        block = raised(block, 0x09, 0x0D, SPACE << 8)  # \t to \r
-        block = raised(block, 0x20, 0x20, SPACE << 8)
-        store_cells(cells, size + at - start, raised(block, 0, 0x7F, SINGLE << 8))
+        block = add_in_range(block, 0x41, 0x5A, capital_shift)  # A-Z
+        block = add_in_range(block, 0x61, 0x7A, LETTER << 8)  # a-z
+        block = add_in_range(block, 0x30, 0x39, LETTER << 8)  # 0-9
+        block = add_in_range(block, 0x5F, 0x5F, LETTER << 8)  # _
+        block = add_in_range(block, 0x09, 0x0D, SPACE << 8)  # \t to \r
+        block = add_in_range(block, 0x20, 0x20, SPACE << 8)
+        store_cells(cells, size + at - start, add_in_range(block, 0, 0x7F, SINGLE << 8))
         if non_ascii:
             at += lowest_bit(non_ascii)
             break

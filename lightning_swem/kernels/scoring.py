@@ -34,9 +34,6 @@ class FastModel(NamedTuple):
     ngram_weight: float = 0.0
 
 
-OFFSET = FastModel._fields.index("bias")  # for a caller that holds the model as a plain tuple
-
-
 class SparseNgrams(NamedTuple):
     """The sparse n-gram channel."""
 

@@ -99,12 +99,12 @@ class Shape(_Part):
         return self.ngram_order > 0 and not is_elsewhere
 
     @property
-    def has_lexicon(self) -> bool:
+    def has_sparse_ngrams(self) -> bool:
         """Whether the model has the sparse n-gram channel."""
         return bool(self.sparse_ngrams or self.char_ngrams)
 
     @property
-    def reads_letters(self) -> bool:
+    def needs_byte_fallback(self) -> bool:
         """Whether the model's tokenizer should have byte fallback."""
         return bool(self.char_ngrams or self.hashed_words or self.overlap_buckets)
 
@@ -175,7 +175,7 @@ class ModelConfig(Shape, Calibration):
         has_channel = {
             "head": True,
             "ngrams": self.has_ngram_table,
-            "lexicon": self.has_lexicon,
+            "lexicon": self.has_sparse_ngrams,
             "overlap": self.overlap_buckets > 0,
             "alignment": self.alignment_dim > 0,
         }

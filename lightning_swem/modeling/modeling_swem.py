@@ -8,24 +8,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceClassifierOutput
 
-# Of a local folder, transformers 4 copies only the files that this one names. So it names them all.
-from .aggregation import Autoencoder  # noqa: F401
-from .alignment import Alignment  # noqa: F401
-from .channel import Channel  # noqa: F401
 from .configuration_swem import SWEMConfig
-from .convolution import Convolution  # noqa: F401
 from .encoder import Encoder
 from .losses import LossTargets
 from .model_config import ModelConfig
 from .networks import CHANNELS, Classifier, initialise
-from .ngrams import NgramChannel  # noqa: F401
-from .overlap import Overlap  # noqa: F401
 from .pairs import unpad_pairs
 from .pooling import unpad
-from .recurrence import Recurrence  # noqa: F401
 from .sentence_files import SENTENCE_FILES
-from .sparse_ngrams import SparseNgramChannel  # noqa: F401
-from .words import whole_words  # noqa: F401
 
 
 class SWEMPreTrainedModel(PreTrainedModel):

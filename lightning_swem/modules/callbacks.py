@@ -12,15 +12,15 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
+from lightning_swem.artifact.hub import Destination
 from lightning_swem.artifact.saving import check_destination
-from lightning_swem.artifact.upload import Destination
 from lightning_swem.core.errors import InputError
 from lightning_swem.modules.data_module import data_of
 from lightning_swem.modules.distributed import ScopedCallback, on_first_rank, tables_of
 from lightning_swem.training import devices
 from lightning_swem.training.evaluation import BestEpoch
 from lightning_swem.training.state import check_finite
-from lightning_swem.training.threads import lent_threads
+from lightning_swem.training.threads import lend_threads
 
 if TYPE_CHECKING:
     from lightning_swem.modules.module import TextModule
@@ -59,7 +59,7 @@ class LendThreads(ScopedCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: "TextModule") -> None:
         if pl_module.wants_sparse_gradients() and pl_module.training_state.can_lend_threads(pl_module):
-            self._stack.enter_context(lent_threads())
+            self._stack.enter_context(lend_threads())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stack.close()

@@ -11,23 +11,22 @@ from lightning.pytorch.callbacks import BasePredictionWriter, BatchSizeFinder
 from torch.utils.data import DataLoader
 
 from lightning_swem.artifact.config import Config
-from lightning_swem.artifact.names import DatasetName
+from lightning_swem.artifact.hub import DatasetName
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Schedule
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
-from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.corpus import Corpus, encode_cached
 from lightning_swem.data.parsing import Schema, read_splits
 from lightning_swem.data.paths import are_paths
-from lightning_swem.data.row_cache import parsed_once
+from lightning_swem.data.row_cache import parse_cached
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
-from lightning_swem.data.token_cache import encoded
-from lightning_swem.distillation.pseudo_labels import with_teacher, without_teacher
-from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.distillation.pseudo_labels import prepare_distillation, prepare_self_training
+from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.tasks import chosen_task
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
@@ -117,7 +116,7 @@ class TextDataModule(lightning.LightningDataModule):
         task_given = chosen_task(task, label_separator)
         self._schema = Schema(columns, task_given, label_separator, has_teacher=teacher is not None)
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
-        self._rules = Rules.chosen(keep_case, drop, normalize)
+        self._rules = Rules.from_options(keep_case, drop, normalize)
         self._corpus: Corpus | None = None
         self._schedule: Schedule | None = None  # that of the module which it serves
         self._serves_embedder = False
@@ -139,7 +138,7 @@ class TextDataModule(lightning.LightningDataModule):
             corpus = self._source
             tokenizer = resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
-                corpus = self._read(self._schema.or_that_of(config), tokenizer, labels_unlabeled)
+                corpus = self._read(self._schema.for_model(config), tokenizer, labels_unlabeled)
             corpus.use_tokenizer(tokenizer)
             self._corpus = corpus
         return self._corpus
@@ -151,16 +150,18 @@ class TextDataModule(lightning.LightningDataModule):
             return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
 
         sources = [self._source, self._labels, self._unlabeled]
-        splits = parsed_once(sources, [self._reading, schema], parse)
+        splits = parse_cached(sources, [self._reading, schema], parse)
         labeller = None
         if self._teacher is not None:
             is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
             accelerator = "cpu" if is_on_cpu else choose_accelerator()
-            splits, labeller = with_teacher(splits, self._teacher, self._teacher_classes, schema.task, accelerator)
+            splits, labeller = prepare_distillation(
+                splits, self._teacher, self._teacher_classes, schema.task, accelerator
+            )
         elif labels_unlabeled and self._unlabeled is not None:
-            splits, labeller = without_teacher(splits)
+            splits, labeller = prepare_self_training(splits)
         corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
-        corpus.learn_from(labeller)
+        corpus.add_pseudo_labels(labeller)
         return corpus
 
     def serve(
@@ -227,7 +228,7 @@ class TextDataModule(lightning.LightningDataModule):
         paired = self.corpus.is_paired
         origin = origin_of(self.tokenizer, None, paired)
         rows = self.corpus.splits[name].all_rows
-        ids = self.corpus.ids(name) if rows is None else encoded(self.tokenizer, rows.sides())
+        ids = self.corpus.ids(name) if rows is None else encode_cached(self.tokenizer, rows.sides())
         batches = Batches(ids, None, self._scoring_size(), None, origin, sides=2 if paired else 1)
         # A writer is told the indices of a stock loader's rows, and each process then writes its own share.
         return batches.as_dataloader() if callbacks_of(self.trainer, BasePredictionWriter) else self._loader(batches)
@@ -242,7 +243,7 @@ class TextDataModule(lightning.LightningDataModule):
         return (self._is_tuned_for_scoring and self.batch_size) or self._current_schedule().evaluation_batch_size
 
     def _require_split(self, name: str) -> Split:
-        return self.corpus.split(name) if self._serves_embedder else self.corpus.labelled(name)
+        return self.corpus.split(name) if self._serves_embedder else self.corpus.require_labelled(name)
 
     def _already_served(self) -> int:
         # A loader's own state is not restored if the optimizer's schedule has asked for its length.

@@ -17,8 +17,8 @@ from torch.utils.data import DistributedSampler
 from lightning_swem.core.errors import InputError
 from lightning_swem.modules.data_module import callbacks_of
 from lightning_swem.training import devices, fused, internals
-from lightning_swem.training.device_internals import sigterm_checked_only_if
-from lightning_swem.training.learners import fixed_names, table_names
+from lightning_swem.training.internals import sigterm_checked_only_if
+from lightning_swem.training.learners import buffer_names, table_names
 
 Value = TypeVar("Value")
 
@@ -88,7 +88,7 @@ class TableExchange(ScopedCallback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
-            self._stack.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *fixed_names()]))
+            self._stack.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *buffer_names()]))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         hosts = _host_group(pl_module, self._stack)

@@ -22,10 +22,10 @@ from torch.nn.utils.prune import is_pruned
 from torch.optim import Optimizer
 from torchmetrics import Metric
 
+from lightning_swem.artifact.hub import Destination
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import RunReport
 from lightning_swem.artifact.saving import write_model
-from lightning_swem.artifact.upload import Destination
 from lightning_swem.config.options import Options, warm_start_options
 from lightning_swem.config.plan import Plan
 from lightning_swem.core.errors import InputError, listing

@@ -25,8 +25,8 @@ from lightning_swem.modules.data_module import corpus_of
 from lightning_swem.modules.distributed import all_gather
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.training import fused
-from lightning_swem.training.codebook import commonest_rows, fit_centres, nearest_centres
-from lightning_swem.training.learners import autoencoder_rate
+from lightning_swem.training.codebook import fit_centres, most_frequent_rows, nearest_centres
+from lightning_swem.training.learners import autoencoder_learning_rate
 from lightning_swem.training.state import to_numpy
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Stages(Callback):
             saved.check_fits(table, module.tokenizer.words if module.tokenizer else [])
             centres = saved.centres
         else:
-            rows = commonest_rows(table, texts.counts(len(table)), learning.codebook_words, len(encoder.codebook))
+            rows = most_frequent_rows(table, texts.counts(len(table)), learning.codebook_words, len(encoder.codebook))
             centres = fit_centres(table[rows], len(encoder.codebook), learning.clustering, distance, self._seed or 0)
         # Ranks on unlike machines may round differently, so the first one's results count.
         centres, word_clusters = trainer.strategy.broadcast((centres, nearest_centres(table, centres, distance)))
@@ -158,7 +158,7 @@ class Stages(Callback):
                 share = texts.take(rows[trainer.global_rank :: trainer.world_size])
                 loss = autoencoder.reconstruction_loss(*_aggregates(encoder, share)).sum() / _BATCH_TEXTS
                 weight.grad = trainer.strategy.reduce(torch.autograd.grad(loss, weight)[0], reduce_op="sum")
-                self._adam.param_groups[0]["lr"] = autoencoder_rate(weight) * (1 - step / all_steps)
+                self._adam.param_groups[0]["lr"] = autoencoder_learning_rate(weight) * (1 - step / all_steps)
                 self._adam.step()
                 weight.grad = None
                 autoencoder.steps += 1

@@ -6,8 +6,8 @@ from onnx import TensorProto, helper
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError
+from lightning_swem.inference.engine import load_network
 from lightning_swem.inference.network import Network
-from lightning_swem.inference.predictor import checked_network
 from lightning_swem.onnx.channels import CHANNEL_GRAPHS
 from lightning_swem.onnx.encoders import encode
 from lightning_swem.onnx.graph import Graph, Value, concat, node
@@ -21,7 +21,7 @@ _MAX_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the nodes
 
 def to_onnx(artifact: Artifact) -> bytes:
     """Return the content of the model's ONNX file."""
-    network = checked_network(artifact)
+    network = load_network(artifact)
     config = artifact.config
     if sum(4 * array.size for array in artifact.arrays().values()) > _MAX_BYTES:
         raise InputError(f"The model in {artifact.folder} is too large for an ONNX file, which holds 2 GB at most.")

@@ -11,8 +11,8 @@ import numpy as np
 import tokenizers
 from safetensors import safe_open
 
-from lightning_swem.artifact.downloads import fetch, is_repo_id
 from lightning_swem.artifact.folder import CONFIG_FILE, MODEL_TYPE, WEIGHTS_FILE, is_imported, refuse_imported
+from lightning_swem.artifact.hub import fetch, is_repo_id
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.notices import notice, progress

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_swem.artifact.downloads import fetch, is_repo_id
+from lightning_swem.artifact.hub import fetch, is_repo_id
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.pretrained.models import model_vectors
-from lightning_swem.text.packing import archive_and_member
+from lightning_swem.text.compressed_files import archive_and_member
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors, load_vectors
@@ -91,7 +91,7 @@ def train_word2vec(corpus: Corpus, width: int | None, seed: int, tokenizer: Toke
     """Train on the training and unlabelled texts, as the corpus's tokenizer or this one cuts them."""
     from gensim.models import Word2Vec
 
-    tokenizer, texts = corpus.running_text(tokenizer)
+    tokenizer, texts = corpus.tokenizer_and_training_ids(tokenizer)
     counts = texts.counts(tokenizer.vocab_size)
     if tokenizer.unknown_id >= 0:
         counts[tokenizer.unknown_id] = 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from lightning_swem import __version__
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.core.files import OWNER_ONLY, make_private_folder, move, naming
+from lightning_swem.core.files import OWNER_ONLY, make_private_folder, move, name_in_errors
 from lightning_swem.runs.fit import Fit
 from lightning_swem.runs.output import CHECKPOINTS
 from lightning_swem.runs.settings import DELIVERY, Settings
@@ -63,7 +63,7 @@ class CheckpointFile:
     def save(self, write: Callable[[Path], object], is_first_rank: bool = True) -> None:
         start = monotonic()
         partial = self.folder / "partial"  # a killed write must not spoil the last checkpoint
-        with naming(self.folder):
+        with name_in_errors(self.folder):
             if is_first_rank:
                 make_private_folder(self.folder)
             write(partial)

@@ -15,9 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_swem.artifact.saving import write_model
+from lightning_swem.core.environment import launched_layout
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.core.launch import launched_layout
 from lightning_swem.core.options import check_options, plain
 from lightning_swem.data.parsing import Schema, read_split, read_splits
 from lightning_swem.data.sources import with_unlabeled

@@ -12,7 +12,7 @@ import torch
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport
 from lightning_swem.config.plan import Plan
-from lightning_swem.core.interruptions import interruptible
+from lightning_swem.core.errors import interruptible
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
 from lightning_swem.runs.materials import Vectors, resolve_for

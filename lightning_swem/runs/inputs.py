@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
 from lightning_swem.data.parsing import Schema, read_splits
-from lightning_swem.data.row_cache import parsed_once
+from lightning_swem.data.row_cache import parse_cached
 from lightning_swem.data.sources import open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
@@ -25,7 +25,7 @@ def read_source(settings: Settings, source: object) -> dict[str, Split]:
         return read_for_run(settings, {} if source is None else open_source(source, reading=settings.reading()))
 
     options = [settings.reading(), _schema(settings), _uses_unlabeled(settings)]
-    return parsed_once([source, settings.unlabeled], options, parse)
+    return parse_cached([source, settings.unlabeled], options, parse)
 
 
 def read_for_run(settings: Settings, tables: dict[str, Table]) -> dict[str, Split]:
@@ -69,4 +69,4 @@ def _schema(settings: Settings) -> Schema:
         needs_labels=settings.encoder != "vlae" and not has_teacher,
         has_teacher=has_teacher,
     )
-    return schema.or_that_of(settings.base_config)
+    return schema.for_model(settings.base_config)

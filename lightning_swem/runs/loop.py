@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from lightning_swem.core.launch import launched_layout
+from lightning_swem.core.environment import launched_layout
 from lightning_swem.modeling.networks import new_model
 from lightning_swem.runs.checkpoints import CheckpointFile
 from lightning_swem.runs.fit import Fit
@@ -23,7 +23,7 @@ from lightning_swem.training.batches import batches_of
 from lightning_swem.training.evaluation import BestEpoch
 from lightning_swem.training.history import Environment
 from lightning_swem.training.state import check_finite, make_scheduler
-from lightning_swem.training.threads import lent_threads
+from lightning_swem.training.threads import lend_threads
 
 
 class LoopFit(Fit):
@@ -101,7 +101,7 @@ class LoopFit(Fit):
             self.state.evaluate(batches, recorded_as)
 
     def _threads(self) -> AbstractContextManager[None]:
-        return lent_threads() if self.state.can_lend_threads(self.state.model) else nullcontext()
+        return lend_threads() if self.state.can_lend_threads(self.state.model) else nullcontext()
 
     def _save(self, parts: dict[str, Any], step: int, path: Path) -> None:
         self.state.history.record_progress(self.epochs + 1)

@@ -6,20 +6,24 @@ from functools import cache, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Self
 
-from lightning_swem.artifact.downloads import resolve_model
+from lightning_swem.artifact.hub import resolve_model
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.repeats import Tokenizing
-from lightning_swem.data.sampling import cut, subset
+from lightning_swem.data.sampling import Tokenizing, cut, subset
 from lightning_swem.data.splits import Split
 from lightning_swem.modeling.model_config import Shape
-from lightning_swem.pretrained.tokenizers import resolve_tokenizer
-from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
-from lightning_swem.pretrained.word2vec import WORD2VEC_WIDTH, train_word2vec, wants_word2vec
+from lightning_swem.pretrained.models import resolve_tokenizer
+from lightning_swem.pretrained.vectors import (
+    WORD2VEC_WIDTH,
+    resolve_vectors,
+    train_word2vec,
+    vectors_name,
+    wants_word2vec,
+)
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks import chosen_task
 from lightning_swem.tasks.classes import resolve_class_weights
@@ -51,7 +55,7 @@ class Materials:
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         is_labelled = needs_labels or not corpus.is_unlabelled
         if is_labelled:
-            _check_labels(settings, corpus.labelled("train"))
+            _check_labels(settings, corpus.require_labelled("train"))
         base = settings.base_config
         if base and bool(base.pair_features) != corpus.is_paired:
             raise InputError(
@@ -65,7 +69,7 @@ class Materials:
             vectors = None
             name: str | None = "word2vec"
         elif labeller and settings.vectors is None and settings.embedding_dim is None:
-            vectors = labeller.vectors()
+            vectors = labeller.word_vectors()
             name = labeller.name if vectors else None
         else:
             vectors = resolve_vectors(settings.vectors)
@@ -80,9 +84,9 @@ class Materials:
         """Return how the model will read texts. A learned vocabulary grows, so its rules tell more than its words."""
         if settings.from_model is not None:
             saved = Tokenizer.load(resolve_model(settings.from_model))
-            return Rules.of(saved.definition) or saved
+            return Rules.from_definition(saved.definition) or saved
         given = self.tokenizer or (self.vectors.tokenizer if self.vectors and settings.vectors != "none" else None)
-        return given or Rules.chosen(settings.keep_case, settings.drop, settings.normalize)
+        return given or Rules.from_options(settings.keep_case, settings.drop, settings.normalize)
 
     def labelled_rows(self) -> Split:
         """Join the labelled rows of all splits: train, validation, and then test."""
@@ -106,11 +110,11 @@ class Materials:
 
     def corpus(self, settings: Settings) -> Corpus:
         """Return the splits, with validation rows, and with no more training rows than asked."""
-        rules = Rules.chosen(settings.keep_case, settings.drop, settings.normalize)
+        rules = Rules.from_options(settings.keep_case, settings.drop, settings.normalize)
         corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
-        corpus.learn_from(self.labeller)
+        corpus.add_pseudo_labels(self.labeller)
         corpus.use_tokenizer(self.tokenizer)
         return corpus
 
@@ -130,18 +134,18 @@ def resolve_for(settings: Settings, corpus: Corpus, vectors: Vectors) -> Plan:
 
 def with_codebook(options: Options) -> Options:
     """Return the options with the clusters of any saved codebook that they name."""
-    return SavedCodebook.load(options.codebook).imposed_on(options) if options.codebook else options
+    return SavedCodebook.load(options.codebook).apply_to(options) if options.codebook else options
 
 
 def _with_labeller(settings: Settings, splits: dict[str, Split]) -> tuple[dict[str, Split], "PseudoLabeller | None"]:
     if settings.teacher is None and (settings.unlabeled is None or settings.reads_unlabeled()):
         return splits, None
-    from lightning_swem.distillation.pseudo_labels import with_teacher, without_teacher
+    from lightning_swem.distillation.pseudo_labels import prepare_distillation, prepare_self_training
 
     if settings.teacher is None:
-        return without_teacher(splits)
+        return prepare_self_training(splits)
     task = chosen_task(settings.task, settings.label_separator)
-    return with_teacher(splits, str(settings.teacher), settings.classes, task, settings.accelerator())
+    return prepare_distillation(splits, str(settings.teacher), settings.classes, task, settings.accelerator())
 
 
 def _check_labels(settings: Settings, train: Split) -> None:

@@ -31,7 +31,3 @@ def how_to_resume(folder: Path | None) -> str:
     if folder and any(folder.glob(f"{CHECKPOINTS}/*.ckpt")):
         return f"Run the same command again to resume from the checkpoint in {folder / CHECKPOINTS}."
     return "There is no checkpoint to resume from yet, so the same command starts again from the beginning."
-
-
-claimed = claim_output  # SHIM
-how_to_go_on = how_to_resume  # SHIM

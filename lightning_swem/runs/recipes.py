@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_swem.artifact.names import DatasetName
+from lightning_swem.artifact.hub import DatasetName
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.data.tables import Reading, Table
 from lightning_swem.runs.settings import Settings

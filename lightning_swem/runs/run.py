@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport
-from lightning_swem.core.interruptions import interruptible
-from lightning_swem.core.launch import is_first_process
+from lightning_swem.core.environment import is_first_process
+from lightning_swem.core.errors import interruptible
 from lightning_swem.core.notices import without_notices
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
 from lightning_swem.runs.materials import Materials, resolve_for
-from lightning_swem.runs.output import claimed, deliver, how_to_go_on
+from lightning_swem.runs.output import claim_output, deliver, how_to_resume
 from lightning_swem.runs.process import first_process_first
 from lightning_swem.runs.settings import Settings
 
@@ -32,13 +32,13 @@ def run(settings: Settings, read_data: DataReader, command: str | None, announce
     """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
     folder = None if settings.output is None else Path(settings.output)
     try:
-        with claimed(folder) if folder and is_first_process() else nullcontext(), interruptible():
+        with claim_output(folder) if folder and is_first_process() else nullcontext(), interruptible():
             outcome = _train(settings, read_data, command, announce)
             if folder and outcome.is_first_rank:
                 deliver(folder, outcome.artifact.files)
             return outcome
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note(how_to_go_on(folder))
+        interrupt.add_note(how_to_resume(folder))
         raise
 
 

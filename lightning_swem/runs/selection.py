@@ -48,7 +48,7 @@ def fit_final_model(settings: Settings, corpus: Corpus, vectors: Vectors, plan: 
     if validation is None:
         return fit
     with without_notices():
-        plain_fit = _fit_all_rows(new_fit(settings, corpus.without_teaching(), vectors))
+        plain_fit = _fit_all_rows(new_fit(settings, corpus.without_pseudo_labels(), vectors))
     accuracy = validation.scores["accuracy"]
     plain_accuracy = (plain_fit.validation() or validation).scores["accuracy"]
     if accuracy < plain_accuracy - lead_standard_error(validation.rows):
@@ -131,9 +131,9 @@ def _cross_validate(planned: Fit) -> Fit:
 def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     """Score the teacher on the rows that the student was scored on, after it has learned from the same ones."""
     corpus = fit.corpus
-    scorer = labeller.scorer_after(corpus.given_rows)
+    scorer = labeller.fit_teacher(corpus.given_rows)
     config = ModelConfig(problem_type=fit.state.task.problem_type, positive_label=fit.state.model.config.positive_label)
-    jobs = {"validation": [(labeller.scorer_after(kept), held) for kept, held in fit.folds]} if fit.folds else {}
+    jobs = {"validation": [(labeller.fit_teacher(kept), held) for kept, held in fit.folds]} if fit.folds else {}
     for name, split in corpus.splits.items():
         if corpus.has_labels(name) and name.startswith(("validation", "test")):
             jobs[name] = [(scorer, split)]
@@ -141,7 +141,7 @@ def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     for name, parts in jobs.items():
         rows = reduce(add, (held for _, held in parts))
         if not rows.is_pseudo_labelled:
-            logits = np.concatenate([score(part) for score, held in parts for part in labeller.parts(held)])
+            logits = np.concatenate([score(part) for score, held in parts for part in labeller.batches(held)])
             scores[name] = _evaluation(logits, rows, labeller.teacher.classes, config).scores
     model = labeller.model
     assert model is not None

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 from lightning_swem.artifact.folder import read_config
 from lightning_swem.artifact.saving import check_destination
 from lightning_swem.config.options import EVERYDAY, LABELS, READING, SAVING, TEACHER, Options, warm_start_options
+from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.core.launch import is_first_process
 from lightning_swem.core.options import NO_VECTORS
 from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Reading
 
 if TYPE_CHECKING:
     from lightning_swem.artifact.config import Config
-    from lightning_swem.artifact.upload import Destination
+    from lightning_swem.artifact.hub import Destination
 
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
@@ -70,7 +70,7 @@ class Settings(Options):
 
     def _adopt_saved_model(self, source: str) -> None:
         from lightning_swem.artifact.config import Config
-        from lightning_swem.artifact.downloads import resolve_model
+        from lightning_swem.artifact.hub import resolve_model
 
         refused = [name for name in _NOT_FOR_SAVED_MODELS if getattr(self, name) is not None]
         if refused or self.preset == "paper":
@@ -100,7 +100,7 @@ class Settings(Options):
     def destination(self) -> "Destination | None":
         if self.push_to_hub is None:
             return None
-        from lightning_swem.artifact.upload import Destination
+        from lightning_swem.artifact.hub import Destination
 
         return Destination(self.push_to_hub, False if self.public else self.private, self.revision)
 

@@ -10,8 +10,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
+from lightning_swem.core.environment import launched_layout
 from lightning_swem.core.errors import InputError, first_line
-from lightning_swem.core.launch import launched_layout
 from lightning_swem.modeling.modeling_swem import new_pretrained_model
 from lightning_swem.modules.callbacks import KeepBest, is_fitting
 from lightning_swem.modules.data_module import TextDataModule

@@ -11,9 +11,8 @@ import torch
 from matplotlib.axes import Axes
 
 from lightning_swem.artifact.report import METRIC_TITLES, describe_scores
-from lightning_swem.config.resolve import resolve
-from lightning_swem.config.presets import options_for
-from lightning_swem.config.statistics import Statistics
+from lightning_swem.config.defaults import options_for
+from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.options import POOLINGS
 from lightning_swem.data.corpus import Corpus
@@ -21,8 +20,8 @@ from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
 from lightning_swem.modeling.networks import Classifier
 from lightning_swem.prefit.word2vec import WORD2VEC_WIDTH, wants_word2vec
-from lightning_swem.runs.materials import Materials, with_codebook
 from lightning_swem.runs.inputs import read_tables
+from lightning_swem.runs.materials import Materials, with_codebook
 from lightning_swem.runs.settings import Settings
 
 if TYPE_CHECKING:

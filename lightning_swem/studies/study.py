@@ -10,15 +10,14 @@ from typing import IO, Any, NamedTuple
 
 from matplotlib.figure import Figure  # not pyplot, which would take over the user's own figures
 
-from lightning_swem.artifact.markdown import code
-from lightning_swem.core.errors import InputError, listing
-from lightning_swem.core.files import replacing
-from lightning_swem.core.interruptions import interruptible
+from lightning_swem.core.errors import InputError, interruptible, listing
+from lightning_swem.core.escaping import code
+from lightning_swem.core.files import atomic_write
 from lightning_swem.core.options import check_options, plain
 from lightning_swem.data.sources import name_of, open_source
 from lightning_swem.data.tables import READING_HELP, Reading
 from lightning_swem.runs.inputs import protect_inputs
-from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.recipes import find_recipe
 from lightning_swem.runs.settings import DELIVERY, FLAGS
 from lightning_swem.studies import swem, vlae
@@ -142,7 +141,7 @@ def _write(result: Json, sources: list[Path], record: Path, page: Path, plot: Pa
     """Write the three files, none more readable than the `sources`."""
     texts = {record: json.dumps(result, indent=1), page: f"{describe(result)}\n\n![The same as a plot]({plot.name})"}
     for path, text in texts.items():
-        with replacing(path.resolve(), sources) as file:
+        with atomic_write(path.resolve(), sources) as file:
             file.write(f"{text}\n".encode(errors="replace"))
-    with replacing(plot.resolve(), sources) as file:
+    with atomic_write(plot.resolve(), sources) as file:
         save_plot(result, file)

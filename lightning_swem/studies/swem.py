@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from lightning_swem.artifact.markdown import code, table
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.escaping import code, table
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modeling.words import word_starts

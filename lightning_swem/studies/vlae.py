@@ -8,9 +8,9 @@ from time import perf_counter
 import numpy as np
 from matplotlib.figure import Figure
 
-from lightning_swem.artifact.markdown import table
 from lightning_swem.config.defaults import VLAE
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.escaping import table
 from lightning_swem.core.options import CHOICES, CLUSTER_GRID, NO_VECTORS
 from lightning_swem.runs.settings import Settings
 from lightning_swem.studies.lab import (
@@ -121,7 +121,7 @@ def _train_with_curve(lab: Lab, name: str, settings: Settings) -> Run:
     As in the paper, the clock starts only when the head trains: after word2vec, the codebook and the autoencoder.
     """
     corpus = lab.corpus(settings)
-    corpus.labelled("validation")  # raises if there is no such split
+    corpus.require_labelled("validation")  # raises if there is no such split
 
     from lightning import LightningModule, Trainer
     from lightning.pytorch.callbacks import LambdaCallback

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
-from lightning_swem.kernels.dense import likeliest
+from lightning_swem.kernels.dense import top_k_columns
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks.metrics import ScoredRows
 
@@ -94,12 +94,9 @@ class Decisions:
         """Return each row's top labels with their probabilities. On a tie, the first class comes first."""
         check_options({"top_k": count})
         if count <= _MAX_SELECTED_LABELS:
-            best = likeliest(probabilities, count)
+            best = top_k_columns(probabilities, count)
         else:
             best = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
         labels = np.array(self.labels, object)[best].ravel().tolist()
         pairs = list(zip(labels, np.take_along_axis(probabilities, best, 1).ravel().tolist(), strict=True))
         return [pairs[start : start + best.shape[1]] for start in range(0, len(pairs), best.shape[1])]
-
-
-FEWEST_ROWS = MIN_CALIBRATION_ROWS  # SHIM

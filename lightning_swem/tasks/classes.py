@@ -118,8 +118,6 @@ class ClassMetricState(MetricState):
             scores |= ranking_scores(*np.concatenate(self.kept_rows).T)
         return scores
 
-    add = update  # SHIM
-
 
 def resolve_class_weights(choice: object, labels: Sequence[Label], counts: np.ndarray | None) -> np.ndarray:
     """Return (labels,) from "balanced", a list in the labels' order, a dict, or "spam=2,ham=1". The default is 1."""

@@ -15,9 +15,9 @@ import numpy as np
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
-from lightning_swem.core.labels import Label, composed, is_missing, without_zero_decimals
+from lightning_swem.core.labels import Label, is_missing, to_nfc, without_zero_decimals
 from lightning_swem.core.notices import notice
-from lightning_swem.kernels.dense import likeliest
+from lightning_swem.kernels.dense import top_k_columns
 from lightning_swem.text.ragged import Ragged
 
 Cell = Label | tuple[Label, ...] | None  # a label cell's value; None is a blank
@@ -124,7 +124,7 @@ def every_label(labels: Iterable[Any]) -> Iterator[Label]:
 
 def merged_accents(labels: Iterable[object]) -> dict[str, str]:
     """Map each label that is written in several Unicode forms to its composed form."""
-    forms = {label: composed(label) for label in labels if isinstance(label, str) and not label.isascii()}
+    forms = {label: to_nfc(label) for label in labels if isinstance(label, str) and not label.isascii()}
     counts = Counter(forms.values())
     return {label: form for label, form in forms.items() if counts[form] > 1}
 
@@ -159,17 +159,17 @@ class ClassIndex(dict[Label, int]):
         self.unseen: list[Label] = []
         self._by_text = {str(label): place for place, label in enumerate(classes)}
         self._classes = list(classes)
-        self._by_composed = {composed(label): place for place, label in enumerate(classes)}
+        self._by_composed = {to_nfc(label): place for place, label in enumerate(classes)}
         self._by_integer = {without_zero_decimals(label): place for place, label in enumerate(classes)}
 
     def __missing__(self, label: Label) -> int:
         place = self._by_text.get(str(label), self._by_integer.get(without_zero_decimals(label)))
         if place is None:
-            place = self._by_composed.get(composed(label))
+            place = self._by_composed.get(to_nfc(label))
         if place is None:
             place = self._equal_to(label)
         if place is None:
-            place = self._by_composed[composed(label)] = len(self._classes) + len(self.unseen)
+            place = self._by_composed[to_nfc(label)] = len(self._classes) + len(self.unseen)
             self.unseen.append(label)
         self[label] = place
         return place
@@ -220,7 +220,7 @@ class Targets:
 
 def soft_labels_of(probabilities: np.ndarray, classes: Sequence[Label]) -> Iterator[SoftLabel]:
     """Yield each row's top classes, from probabilities (rows, classes)."""
-    top_indices = likeliest(probabilities, _MAX_SOFT_CLASSES)
+    top_indices = top_k_columns(probabilities, _MAX_SOFT_CLASSES)
     top_values = np.take_along_axis(probabilities, top_indices, 1).astype(float).round(4)
     for indices, values in zip(top_indices.tolist(), top_values.tolist(), strict=True):
         lowest = min(values[0], _MIN_SOFT_PROBABILITY)

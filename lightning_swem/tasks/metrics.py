@@ -72,8 +72,6 @@ class MetricState:
         is_known = ~np.isnan(losses)
         self.totals[LOSS] += weights[is_known] @ losses[is_known], weights[is_known].sum(), len(losses)
 
-    add = update  # SHIM
-
 
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.kernels.dense import likeliest
+from lightning_swem.kernels.dense import top_k_columns
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.calibration import SCALE_BOUNDS, Decisions, precision_curve
 from lightning_swem.tasks.classes import ClassMetricState, ClassTask, Verdicts
@@ -158,7 +158,7 @@ class _TopKMetricState(ClassMetricState):
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         logits, targets, weights = rows
-        is_right = np.take_along_axis(targets > 0.5, likeliest(logits, max(_TOP_KS)), axis=1)
+        is_right = np.take_along_axis(targets > 0.5, top_k_columns(logits, max(_TOP_KS)), axis=1)
         for totals, k in zip(self.totals[TOP_K], _TOP_KS, strict=True):
             top = is_right[:, :k]
             totals += weights @ top.sum(1), weights.sum() * top.shape[1], weights @ targets.sum(1)
@@ -170,8 +170,6 @@ class _TopKMetricState(ClassMetricState):
             scores[f"precision_at_{k}"] = ratio(correct, predicted)
             scores[f"recall_at_{k}"] = ratio(correct, actual)
         return scores
-
-    add = update  # SHIM
 
 
 def _prior_odds(targets: Targets) -> np.ndarray:

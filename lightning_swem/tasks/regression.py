@@ -98,8 +98,6 @@ class _RegressionMetricState(MetricState):
         self._add_losses((kept[:, 0] - kept[:, 1]) ** 2, rows.weights)
         return self
 
-    add = update  # SHIM
-
     def scores(self) -> dict[str, float]:
         """Where either side never varies, R² and the correlations are 0."""
         predictions, targets, weights = np.concatenate(self.kept_rows).T

@@ -59,13 +59,13 @@ def compress(file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
 def open_decompressed(path: Path, name: str, member: str | None = None) -> Iterator[io.BufferedReader]:
     """Yields the file's content. `member` picks one file of a zip archive that holds several."""
     with path.open("rb", _BUFFER_BYTES) as file:
-        yield decompress(file, name, limits.unpacked_bytes(path.stat().st_size), member)  # type: ignore[arg-type]
+        yield decompress(file, name, limits.decompressed_bytes(path.stat().st_size), member)  # type: ignore[arg-type]
 
 
 def check_decompressed_size(path: Path, name: str, member: str | None) -> None:
     """Refuses a decompression bomb now, rather than after minutes of parsing. Reads little of an ordinary file."""
     with path.open("rb") as file:
-        stream = decompress(file, name, limits.unpacked_bytes(path.stat().st_size), member)
+        stream = decompress(file, name, limits.decompressed_bytes(path.stat().st_size), member)
         size = 0
         # A decompressor may have read a megabyte ahead.
         while size >= _SUSPECT_RATIO * (file.tell() - _MEGABYTE) and (block := stream.read(_MEGABYTE)):

@@ -14,7 +14,6 @@ JsonObject = dict[str, Any]
 PAD = "[PAD]"
 UNKNOWN = "[UNK]"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # as `tokenizers` names them
-BYTES = BYTE_TOKENS  # SHIM
 # With no merges, a known word is one id, and any other word falls back to its bytes.
 BYTE_FALLBACK_MODEL = {
     "type": "BPE",
@@ -62,7 +61,9 @@ class Rules:
     normalize: bool = False
 
     @classmethod
-    def chosen(cls, keep_case: bool | None, drop: str | Iterable[str] | None, normalize: str | None = None) -> Self:
+    def from_options(
+        cls, keep_case: bool | None, drop: str | Iterable[str] | None, normalize: str | None = None
+    ) -> Self:
         """Make the rules from the options of the same names."""
         kinds = dropped(drop)
         words = _ENGLISH_STOP_WORDS.split() if "stop-words" in kinds else []
@@ -71,7 +72,7 @@ class Rules:
         return cls(bool(keep_case), "urls" in kinds, "user-names" in kinds, tuple(words), normalize != "none")
 
     @classmethod
-    def of(cls, definition: JsonObject) -> Self | None:
+    def from_definition(cls, definition: JsonObject) -> Self | None:
         """Return the rules that a `tokenizer.json` states, or None if it is another kind of tokenizer."""
         stages = {stage: definition.get(stage) for stage in ("normalizer", "pre_tokenizer")}
         # The stop words are read from the file, so that a model stays compiled if our list ever changes.

@@ -123,7 +123,7 @@ class Tokenizer:
         """Append new words to a compiled tokenizer."""
         return self._with_vocabulary(self.words + words, self.first_byte_id is not None)
 
-    def cut(self, count: int) -> Self:
+    def keep_first_words(self, count: int) -> Self:
         """Keep only the first `real_words` of a compiled tokenizer. They must reach the `highest_special_id`."""
         words = self.real_words[:count]
         first = self.first_byte_id
@@ -131,7 +131,7 @@ class Tokenizer:
             words[first:first] = BYTE_TOKENS
         return self._with_vocabulary(words, first is not None)
 
-    def spelling_out(self) -> Self:
+    def with_byte_fallback(self) -> Self:
         """Add byte fallback, if the tokenizer is compiled and lacks it. Words keep their ids."""
         if not self.is_compiled or self.first_byte_id is not None:
             return self
@@ -150,7 +150,7 @@ class Tokenizer:
         post_processor = self.definition.get("post_processor")
         return (
             (model.get("type") == "WordLevel" or _has_byte_fallback(model))
-            and Rules.of(self.definition) is not None
+            and Rules.from_definition(self.definition) is not None
             and (post_processor is None or post_processor.get("single") == _EMPTY_TEMPLATE)
             and model["unk_token"] in model["vocab"]
             and sorted(model["vocab"].values()) == list(range(len(model["vocab"])))
@@ -236,7 +236,7 @@ class Tokenizer:
         """Return what a kernel needs to tokenize by itself, or None if it cannot."""
         return self._scanner.scanning_arrays() if self.is_compiled else None
 
-    def prepared(self, texts: Sequence[str]) -> Sequence[str]:
+    def normalise(self, texts: Sequence[str]) -> Sequence[str]:
         """Normalise texts for a kernel that has the `scanning_arrays`."""
         return self._scanner.normalise(texts)
 
@@ -256,7 +256,9 @@ class Tokenizer:
 
     @cached_property
     def _scanner(self) -> Scanner:
-        return Scanner(self.words, Rules.of(self.definition) or DEFAULT_RULES, self.unknown_id, self.first_byte_id)
+        return Scanner(
+            self.words, Rules.from_definition(self.definition) or DEFAULT_RULES, self.unknown_id, self.first_byte_id
+        )
 
     @cached_property
     def _subwords(self) -> SubwordScanner | None:

@@ -16,7 +16,7 @@ import numpy as np
 from lightning_swem.core import limits
 from lightning_swem.core.cache import cached
 from lightning_swem.core.errors import InputError, listing
-from lightning_swem.text.packing import is_packed, open_unpacked
+from lightning_swem.text.compressed_files import is_compressed, open_decompressed
 from lightning_swem.text.tokenizer import Tokenizer
 
 Block = tuple[list[str], np.ndarray]  # words, and their vectors (words, width) float32
@@ -61,7 +61,7 @@ class WordVectors:
 def load_vectors(path: Path, member: str | None = None) -> WordVectors:
     """Read a vector file. Text and compressed files are parsed once, and then memory-mapped from the cache."""
     file = VectorFile(path, member)
-    if file.is_binary and not is_packed(path):
+    if file.is_binary and not is_compressed(path):
         buffer = io.BytesIO()
         words = _write_blocks(buffer, file.blocks())
         return WordVectors(words, np.frombuffer(buffer.getbuffer(), np.float32).reshape(-1, file.width))
@@ -102,7 +102,7 @@ class VectorFile:
         self._path = path
         self._member = member
         self.name = f"{path}/{member}" if member else str(path)
-        with open_unpacked(path, self.name, member) as stream:
+        with open_decompressed(path, self.name, member) as stream:
             head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
         if b"\n" not in head and b"\r" in head.rstrip():
             raise InputError(f"{self.name} ends its lines with carriage returns alone; convert them to line feeds.")
@@ -123,7 +123,7 @@ class VectorFile:
 
     def blocks(self) -> Iterator[Block]:
         count = 0
-        with open_unpacked(self._path, self.name, self._member) as stream:
+        with open_decompressed(self._path, self.name, self._member) as stream:
             if self._has_header:
                 stream.readline()
             for words, vectors in self._binary_blocks(stream) if self.is_binary else self._text_blocks(stream):

@@ -17,7 +17,7 @@ from lightning_swem.text.vectors import WordVectors
 # This many of a vector file's first words (its commonest) join the vocabulary even if the corpus lacks them, so that
 # they mean something at prediction time. At 300 dimensions they add at most 60 MB, or twice that if case is kept.
 _PRETRAINED_WORDS = 50_000
-MOST_WORDS = 500_000  # from a corpus; without a bound, the embedding table would grow with the data
+MAX_WORDS = 500_000  # from a corpus; without a bound, the embedding table would grow with the data
 _COMMON_REPEATS = 5  # this many equal rows are a stock phrase; fewer may be one row that was exported twice
 
 
@@ -39,29 +39,29 @@ class Vocabulary:
         sides: int = 1,
     ) -> None:
         self._vectors = vectors
-        self._rules = (base and Rules.of(base.definition)) or rules
+        self._rules = (base and Rules.from_definition(base.definition)) or rules
         self._base = base
         self._sides = sides
         self._base_words = base.words if base else [PAD, UNKNOWN]
         self._scanner = Scanner(self._base_words, self._rules)
 
-    def settings(self) -> list:
+    def cache_key(self) -> list:
         """Return all that decides the result apart from the texts, as a cache key."""
         pretrained = "\n".join(self._vectors.words if self._vectors else ())
         digest = hashlib.sha256(pretrained.encode(errors="surrogatepass")).hexdigest()
-        return [astuple(self._rules), digest, self._base and self._base.to_dict(), self._sides, MOST_WORDS]
+        return [astuple(self._rules), digest, self._base and self._base.to_dict(), self._sides, MAX_WORDS]
 
     def learn(self, texts: Iterable[str]) -> tuple[Tokenizer, Ragged]:
         """Return the tokenizer and the texts' ids, for a corpus that fits in memory."""
         corpus = self.scan(texts)
-        tokenizer, final_ids = self.settle(corpus)
+        tokenizer, final_ids = self.choose_words(corpus)
         return tokenizer, Ragged(final_ids[corpus.ids], corpus.offsets)
 
     def scan(self, texts: Iterable[str]) -> Ragged:
         """Return the texts' provisional ids, which tell all words apart."""
         return Ragged.join(list(map(self._scanner, chunks(as_texts(texts)))))
 
-    def settle(self, corpus: Ragged) -> tuple[Tokenizer, np.ndarray]:
+    def choose_words(self, corpus: Ragged) -> tuple[Tokenizer, np.ndarray]:
         """Choose the words from the whole corpus. Returns the tokenizer, and its id for each provisional id."""
         pretrained = self._pretrained_ids()
         words = list(map(bytes.decode, self._scanner.table.words()))
@@ -74,7 +74,7 @@ class Vocabulary:
         is_allowed[:base_size] = False
 
         by_spelling = np.array(sorted(np.flatnonzero(is_allowed & (counts > 0)).tolist(), key=words.__getitem__), int)
-        common = by_spelling[np.argsort(-counts[by_spelling], kind="stable")][:MOST_WORDS]
+        common = by_spelling[np.argsort(-counts[by_spelling], kind="stable")][:MAX_WORDS]
         kept = [index for index in dict.fromkeys(common.tolist() + pretrained.tolist()) if index >= base_size]
 
         new_words = [words[index] for index in kept]

@@ -10,7 +10,7 @@ from lightning_swem.core.notices import notice, without_notices
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
 from lightning_swem.runs.materials import Materials
-from lightning_swem.runs.quiet import quiet_lightning
+from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.settings import Settings
 
 

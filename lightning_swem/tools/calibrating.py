@@ -66,7 +66,3 @@ def report_files(model: Artifact, folder: Path, fitted_on: Evaluation) -> dict[s
         metrics = {_EARLIER_SCORES: metrics}
     metrics["calibration"] = {"data": fitted_on.data, "rows": fitted_on.rows, **fitted_on.scores}
     return saved | {METRICS_FILE: json_file(metrics)}
-
-
-calibrated = calibrate  # SHIM
-uncalibrated = without_calibration  # SHIM

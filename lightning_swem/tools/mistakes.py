@@ -14,8 +14,8 @@ from lightning_swem.data.parsing import Schema, read_split
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Rows, Table
 from lightning_swem.tasks import Task
+from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
-from lightning_swem.tasks.decisions import Decisions
 from lightning_swem.tasks.metrics import ScoredRows
 
 _RMSE_MULTIPLE = 2  # a number counts as wrong if it is off by more than so many times the RMSE

@@ -21,16 +21,21 @@ from lightning_swem.core.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.model_config import FORMAT_VERSION, Calibration, ModelConfig, Shape
 from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder, Model, encoder_of
-from lightning_swem.pretrained.tokenizers import resolve_tokenizer
-from lightning_swem.pretrained.vectors import resolve_vectors, vectors_name
-from lightning_swem.pretrained.word2vec import is_yet_to_train, train_word2vec, wants_word2vec
+from lightning_swem.pretrained.models import resolve_tokenizer
+from lightning_swem.pretrained.vectors import (
+    needs_training,
+    resolve_vectors,
+    train_word2vec,
+    vectors_name,
+    wants_word2vec,
+)
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training import learners
 from lightning_swem.training.codebook import SavedCodebook
-from lightning_swem.training.pretrained import copy_vectors, fit_encoder, fit_head
+from lightning_swem.training.pretrained import copy_vectors, rescale_encoder, rescale_head
 from lightning_swem.training.rehearsal import Rehearsal
 
 ModelFactory = Callable[[ModelConfig, bool], Model]  # `new_model`, or `new_pretrained_model`
@@ -42,7 +47,7 @@ def encoder_options(config: ModelConfig) -> dict[str, Any]:
     """Return the options that an encoder's weights have fixed."""
     names = {spec.name for spec in fields(Shape)}.intersection(ENCODER_OPTIONS[config.encoder])
     names = names - {"head_layers", "char_ngrams"} | {"embedding_dim", "pooling"}
-    if not config.clusters:
+    if not config.uses_codebook:
         names.add("embedding_mode")
     return {name: getattr(config, name) for name in sorted(names)}
 
@@ -73,7 +78,7 @@ class Builder:
         plan: Plan | None = None,
     ) -> None:
         self.codebook = None if options.codebook is None else SavedCodebook.load(options.codebook)
-        self.options = self.codebook.imposed_on(options) if self.codebook else options
+        self.options = self.codebook.apply_to(options) if self.codebook else options
         self.is_paired = bool(plan.shape.pair_features if plan else options.pair_features)
         self.task = chosen_task(options.task)
         self.labels, self._num_labels = (self.task or CLASSIFICATION).checked_outputs(labels, num_labels)
@@ -129,7 +134,7 @@ class Builder:
     def build_without_data(self, encoder: Encoder | None) -> None:
         """Build the model now if the arguments give its vocabulary, around `encoder` if there is one."""
         self.model = encoder
-        if (self.tokenizer or self._vocab_size) and not is_yet_to_train(self.vectors):
+        if (self.tokenizer or self._vocab_size) and not needs_training(self.vectors):
             self._build(None)
 
     def adopt_task(self, corpus: Corpus) -> None:
@@ -279,7 +284,7 @@ class Builder:
         options = self.options
         if self.model is None:  # one that was built from its arguments may have got its vectors by hand
             if corpus.labeller and self.vectors is None and options.embedding_dim is None:
-                self.vectors = corpus.labeller.vectors()
+                self.vectors = corpus.labeller.word_vectors()
                 self.vectors_name = corpus.labeller.name if self.vectors else None
             if options.embedding_mode == "frozen" and self.vectors in (None, "none"):
                 raise InputError("The frozen embedding mode needs pretrained word vectors; pass --vectors (vectors=).")
@@ -309,8 +314,8 @@ class Builder:
             self._vector_kind = "pretrained"
         self._plan = plan = self._resolve(corpus, vectors.width if vectors else None)
 
-        if self.tokenizer and plan.shape.reads_letters and self._vocab_size is None:
-            self.tokenizer = self.tokenizer.spelling_out()
+        if self.tokenizer and plan.shape.needs_byte_fallback and self._vocab_size is None:
+            self.tokenizer = self.tokenizer.with_byte_fallback()
         elif corpus and self.tokenizer and self.tokenizer.words == [PAD, UNKNOWN]:
             corpus.notice_once(
                 "No two training rows share a word, so this model knows none; "
@@ -322,7 +327,7 @@ class Builder:
         config = self._new_config(plan.shape)
         config.word_scale = word_scale
         has_head = bool(self.labels or self._num_labels)
-        if has_head and config.has_lexicon and self.tokenizer is None:
+        if has_head and config.has_sparse_ngrams and self.tokenizer is None:
             raise InputError("char_ngrams reads the characters of words, so it needs a tokenizer, not just vocab_size.")
         model = self._new_model(config, has_head) if has_head or not encoder else encoder
         if encoder and isinstance(model, Classifier):
@@ -336,9 +341,9 @@ class Builder:
             encoder = encoder_of(model)
             found, self.vector_coverage = copy_vectors(encoder.embed_tokens.weight, self.tokenizer, vectors, ids)
             if plan.learning.follows_vectors:
-                fit_encoder(encoder, found, ids)
+                rescale_encoder(encoder, found, ids)
         if config.standardised and isinstance(model, Classifier):
-            fit_head(model, ids)
+            rescale_head(model, ids)
         if corpus is None and self.tokenizer:
             learners.fit_features(model, self.tokenizer, None)
         self._set_model(model)

@@ -26,7 +26,7 @@ from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices
 from lightning_swem.training.fused import Pending, begin_bag, encode_words
-from lightning_swem.training.pretrained import word_readers
+from lightning_swem.training.pretrained import input_weights
 from lightning_swem.training.step_sizes import hashed_step_sizes
 from lightning_swem.training.threads import in_background
 
@@ -132,7 +132,7 @@ class HeadLearner(Learner):
         unit = self.config.word_scale
         rules = {encoder.embed_tokens.weight: Rule("row_adagrad", learning.embedding_learning_rate * unit)}
         if unit != 1:
-            rules |= dict.fromkeys(word_readers(encoder), Rule("adam", learning.learning_rate / unit))
+            rules |= dict.fromkeys(input_weights(encoder), Rule("adam", learning.learning_rate / unit))
         return rules
 
 

@@ -82,7 +82,7 @@ class SavedCodebook:
         config = saved.config
         if config.encoder != "vlae":
             raise InputError(f"{source} has no codebook, because its encoder is not vlae.")
-        with saved.blamed():
+        with saved.errors_naming():
             arrays = saved.arrays()
             centres = arrays[f"{config.encoder_prefix}codebook"].astype(np.float32)
             vectors = arrays[f"{config.encoder_prefix}embed_tokens.weight"][:_SAMPLED_WORDS].copy()
@@ -92,7 +92,7 @@ class SavedCodebook:
         sample = {word: vector for word, vector in zip(words, vectors, strict=False) if vector.any()}
         return cls(str(source), centres, config.cluster_distance, sample)
 
-    def imposed_on(self, options: Options) -> Options:
+    def apply_to(self, options: Options) -> Options:
         """Return the options with this codebook's number of clusters and distance, or raise if they ask for others."""
         values: dict = {"clusters": len(self.centres), "cluster_distance": self.distance}
         for name, value in values.items():
@@ -111,6 +111,3 @@ class SavedCodebook:
             if 2 * sum(matches) >= len(matches):  # not all: a word may have taken the vector of another spelling
                 return
         raise InputError(f"The codebook of {self.name} was fitted on other word vectors; pass the same ones.")
-
-
-commonest_rows = most_frequent_rows  # SHIM

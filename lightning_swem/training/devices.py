@@ -35,9 +35,6 @@ def send_targets(targets: LossTargets, device: torch.device) -> LossTargets:
     return LossTargets(**{name: send(part, device) for name, part in vars(targets).items() if part is not None})
 
 
-sent_goal = send_targets  # SHIM
-
-
 def touched_rows(ids: I32, table_rows: int) -> tuple[I64, I32]:
     """Return `distinct_rows`, except that a batch without ids gets row 0, so that no gathered table is empty."""
     rows, slots = distinct_rows(ids if len(ids) else np.zeros(1, np.int32), table_rows)

@@ -123,5 +123,5 @@ def _with_row_counts(training: Training, corpus: Corpus, reads_unlabeled: bool) 
     if corpus.labeller and not teacher:  # self-training, whose rows count as unlabeled
         unlabeled = len(train) - len(corpus.given_rows)
         train = corpus.given_rows
-    pseudo_labelled = int((~train.is_own()).sum())
+    pseudo_labelled = int((~train.is_user_labelled()).sum())
     return replace(training, rows=len(train), unlabeled_rows=unlabeled, teacher=teacher, taught_rows=pseudo_labelled)

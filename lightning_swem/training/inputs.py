@@ -14,8 +14,7 @@ from lightning_swem.modeling.pooling import is_recording, unpad
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices
 from lightning_swem.training.batches import origin_of
-from lightning_swem.training.device_internals import times_changed
-from lightning_swem.training.eager import uncompiled
+from lightning_swem.training.internals import times_changed, uncompiled
 
 Texts = Mapping[str, Any]  # the arguments of `forward`: tensors, or None
 _SENT_FROM = WeakTensorKeyDictionary()  # for a tensor on a device, the host's, and its own `times_changed` on arrival

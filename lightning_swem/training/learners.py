@@ -26,7 +26,7 @@ from lightning_swem.training.channels import (
 )
 from lightning_swem.training.internals import uncompiled
 from lightning_swem.training.optimizer import RowOptimizer
-from lightning_swem.training.pretrained import magnitude
+from lightning_swem.training.pretrained import new_word_scale
 from lightning_swem.training.sparse_ngrams import SparseNgramLearner
 
 # A channel that is not listed gets a plain `Learner`.
@@ -50,7 +50,7 @@ def table_names() -> list[str]:
     return [f"model.{learner.table_name}" for learner in LEARNERS.values() if learner.table_name]
 
 
-def fixed_names() -> list[str]:
+def buffer_names() -> list[str]:
     """Return a LightningModule's names for the buffers that DDP need not send at each step."""
     return [f"model.{channel}.{name}" for channel, learner in LEARNERS.items() for name in learner.buffer_names]
 
@@ -82,7 +82,7 @@ def fit_features(model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> N
         learner.fit_features(tokenizer, corpus)
 
 
-def autoencoder_rate(weight: Tensor, head_rate: float | None = None) -> float:
+def autoencoder_learning_rate(weight: Tensor, head_rate: float | None = None) -> float:
     """Return Adam's learning rate for the squared loss or, beside a head, for fine-tuning.
 
     A wider layer has smaller weights, and so takes smaller steps.
@@ -103,7 +103,7 @@ def make_optimizer(
         rules |= learner.rules(learning, corpus)
     weight = encoder_of(model).autoencoder_weight
     if weight is not None:
-        rules[weight] = Rule("adam", autoencoder_rate(weight, learning.learning_rate if learners else None))
+        rules[weight] = Rule("adam", autoencoder_learning_rate(weight, learning.learning_rate if learners else None))
     originals = pruning.original_parameters(model)
     rules = {originals.get(weight, weight): rule for weight, rule in rules.items()}
 
@@ -116,7 +116,7 @@ def make_optimizer(
     return RowOptimizer(groups, {table: rule.step_sizes for table, rule in rules.items()})
 
 
-def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
+def grow(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     """Copy a `transformers` model into one with these sizes, which gives the old logits for the old labels."""
     old = model.config
     config = type(old)(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
@@ -127,7 +127,7 @@ def grown(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))
     larger = type(model)(config).train()
-    encoder_of(larger).embed_tokens.weight.detach().mul_(magnitude(old.word_scale))
+    encoder_of(larger).embed_tokens.weight.detach().mul_(new_word_scale(old.word_scale))
     weights = larger.state_dict()
     for name, weight in model.state_dict().items():
         weights[name][tuple(map(slice, weight.shape))] = weight

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import torch
 
+from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.launch import is_first_process
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.modeling.convolution import Convolution
 from lightning_swem.modeling.networks import Classifier, Encoder
@@ -105,9 +105,3 @@ def rescale_head(model: Classifier, training_ids: Ragged | None) -> None:
 
 def _sample(texts: Ragged) -> Ragged:
     return texts.take(np.arange(0, len(texts), math.ceil(len(texts) / _SAMPLED_TEXTS)))
-
-
-word_readers = input_weights  # SHIM
-magnitude = new_word_scale  # SHIM
-fit_encoder = rescale_encoder  # SHIM
-fit_head = rescale_head  # SHIM

@@ -13,13 +13,12 @@ import torch
 from safetensors.torch import save
 
 from lightning_swem.artifact import folder
-from lightning_swem.artifact.belonging import add_fingerprint
-from lightning_swem.artifact.card import model_card
-from lightning_swem.artifact.model import Artifact
-from lightning_swem.artifact.report import RunReport, Speed
+from lightning_swem.artifact.model import Artifact, add_fingerprint
+from lightning_swem.artifact.remote_code import AUTO_MAP
+from lightning_swem.artifact.report import Speed
 from lightning_swem.artifact.saving import write_model
+from lightning_swem.core.environment import processor
 from lightning_swem.core.errors import InputError
-from lightning_swem.core.hardware import processor
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
 from lightning_swem.inference.predictor import Predictor
@@ -28,7 +27,7 @@ from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from lightning_swem.artifact.upload import Commit, Destination
+    from lightning_swem.artifact.hub import Commit, Destination
 
 _TIMED_ROWS = 2048
 _TIMED_SECONDS = 0.1
@@ -45,7 +44,7 @@ def model_files(model: Model, tokenizer: Tokenizer | None) -> Artifact:
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
     architecture = "SWEMForSequenceClassification" if isinstance(model, Classifier) else "SWEMModel"
-    config.update({"architectures": [architecture], "auto_map": folder.AUTO_MAP, "dtype": "float32"})
+    config.update({"architectures": [architecture], "auto_map": AUTO_MAP, "dtype": "float32"})
     if config.pair_features and not task_of(config.problem_type).has_classes:
         # Otherwise `CrossEncoder` would squeeze a number into 0 to 1.
         config.update({"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}})

@@ -28,9 +28,9 @@ from lightning_swem.tasks.metrics import PassScores, ScoredRows
 from lightning_swem.training import devices, fused, inputs, learners, publishing
 from lightning_swem.training.batches import Batches
 from lightning_swem.training.builder import Builder
-from lightning_swem.training.eager import uncompiled
 from lightning_swem.training.evaluation import Evaluator
 from lightning_swem.training.history import Environment, History, weights_checksum
+from lightning_swem.training.internals import uncompiled
 from lightning_swem.training.optimizer import RowOptimizer
 from lightning_swem.training.pruning import without_masks
 
@@ -131,7 +131,7 @@ class TrainingState:
             ids, offsets, labels, weights = self.builder.rehearsal.extend(*self.ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}
         targets = LossTargets(labels, weights, self._class_weights, self._task_weights)
-        targets = devices.sent_goal(targets, model.swem.embed_tokens.weight.device)
+        targets = devices.send_targets(targets, model.swem.embed_tokens.weight.device)
         if forward is None:
             return model.loss_of(learners.channel_logits(model, *self.ragged(texts), sparse_gradients), targets)
         logits = forward(**texts)

@@ -45,9 +45,6 @@ def lend_threads() -> Iterator[None]:
         _loan.threads = before
 
 
-lent_threads = lend_threads  # SHIM
-
-
 def thread_count() -> int:
     """Return the threads that training has, whether or not they are lent."""
     return _loan.threads or torch.get_num_threads()

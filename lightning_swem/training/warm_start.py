@@ -9,14 +9,13 @@ from lightning_swem.artifact.folder import CONFIG_FILE
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.inference.predictor import checked_network
+from lightning_swem.inference.engine import load_network
 from lightning_swem.modeling.model_config import FORMAT_VERSION
 from lightning_swem.modeling.networks import Classifier, encoder_of
-from lightning_swem.pretrained.vectors import resolve_vectors
-from lightning_swem.pretrained.word2vec import is_yet_to_train
+from lightning_swem.pretrained.vectors import needs_training, resolve_vectors
 from lightning_swem.training.builder import Builder
 from lightning_swem.training.codebook import nearest_centres
-from lightning_swem.training.learners import grown
+from lightning_swem.training.learners import grow
 from lightning_swem.training.pretrained import copy_vectors
 from lightning_swem.training.rehearsal import Rehearsal
 
@@ -25,7 +24,7 @@ class WarmStartBuilder(Builder):
     """Takes its model from `load_artifact`, and grows it for each corpus."""
 
     def load_artifact(self, saved: Artifact) -> None:
-        checked_network(saved)
+        load_network(saved)
         values = (
             json.loads(saved.files[CONFIG_FILE]) | {"compression": None, "positive_label": None} | self._overrides()
         )
@@ -44,7 +43,7 @@ class WarmStartBuilder(Builder):
         assert self.model is not None
         config = self.model.config
         known_words = config.vocab_size
-        if is_yet_to_train(self.vectors):
+        if needs_training(self.vectors):
             raise InputError("New word2vec vectors would not match the saved model's; leave out --vectors.")
         vectors = resolve_vectors(self.vectors)
         self.vectors = None
@@ -53,14 +52,14 @@ class WarmStartBuilder(Builder):
         has_ngrams = (config.ngram_order or config.char_ngrams) and not self.has_codebook
         can_learn_words = vectors or has_ngrams or config.embedding_mode != "frozen"
         if self.tokenizer and self.tokenizer.is_compiled and can_learn_words:  # a subword tokenizer needs no new ones
-            self.tokenizer = corpus.learn(vectors, base=self.tokenizer)
+            self.tokenizer = corpus.learn_tokenizer(vectors, base=self.tokenizer)
         if isinstance(self.model, Classifier) and self.labels:
-            self.labels = corpus.labelled("train").classes_after(self.labels)
+            self.labels = corpus.require_labelled("train").classes_after(self.labels)
             self.rehearsal = self._rehearsal(self.model, corpus)
 
         config.hashed_words = config.sparse_ngrams
         config.format_version = FORMAT_VERSION
-        self._set_model(grown(self.model, self.tokenizer.vocab_size if self.tokenizer else 0, self.labels))
+        self._set_model(grow(self.model, self.tokenizer.vocab_size if self.tokenizer else 0, self.labels))
         if vectors and self.tokenizer:
             encoder = encoder_of(self.model)
             table = encoder.embed_tokens.weight

@@ -13,7 +13,7 @@ from lightning_swem.artifact.compressing import quantise
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import dequantise
 from lightning_swem.cli.main import main
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, quiet_trainer, read_json, subword_tokenizer
 from tests.kinds import data, make
 
@@ -40,7 +40,7 @@ def test_every_kind_stays_near_its_original_in_every_backend(kind, paired, comma
     quiet_trainer(max_epochs=2).fit(module, data(paired))
     module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
-    assert_routes_agree(Saved(tmp_path / "model-compressed"))
+    assert_backends_agree(Saved(tmp_path / "model-compressed"))
     both = (Predictor.from_pretrained(tmp_path / name) for name in ("model", "model-compressed"))
     np.testing.assert_allclose(
         *(predictor.predict_proba(TEXTS, TEXTS if paired else None) for predictor in both), atol=0.05
@@ -62,7 +62,7 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     assert contents(tmp_path / "model") == before
     vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
     assert (vocabularies[0] == vocabularies[1]) == subwords
-    assert_routes_agree(Saved(tmp_path / "small"))
+    assert_backends_agree(Saved(tmp_path / "small"))
     both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
     assert np.equal(*both).mean() > 0.97
 
@@ -80,7 +80,7 @@ def test_each_part_of_a_row_becomes_its_nearest_centre():
 
 
 def test_the_default_model_gives_the_same_numbers_in_every_backend(small):
-    assert_routes_agree(Saved(small))
+    assert_backends_agree(Saved(small))
 
 
 def test_it_trains_on_and_saves_again(small, tmp_path):

@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.pretrained.tokenizers import resolve_tokenizer
+from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.helpers import REVIEWS, contents
 

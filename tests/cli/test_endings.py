@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from lightning_swem.training.scorekeeper import Scorekeeper
 
 from lightning_swem import InputError, Predictor, train
 from lightning_swem.cli.main import main
 from lightning_swem.training import steps
 from lightning_swem.training.builder import Builder
-from lightning_swem.training.scorekeeper import Scorekeeper
 from tests.helpers import BRIEFLY, REVIEWS, contents, python
 from tests.windows import as_on_windows
 

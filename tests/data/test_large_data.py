@@ -147,7 +147,7 @@ def test_after_a_kill_two_runs_at_once_tokenize_once(cache):
 
 
 def test_the_rarest_words_of_a_huge_vocabulary_are_unknown(monkeypatch):
-    monkeypatch.setattr(vocabulary, "MOST_WORDS", 2)
+    monkeypatch.setattr(vocabulary, "MAX_WORDS", 2)
     tokenizer, ids = vocabulary.Vocabulary().learn(["c b a", "a b a"])
     assert (tokenizer.words[2:], ids.ids.tolist()) == (["a", "b"], [1, 3, 2, 2, 3, 2])
 

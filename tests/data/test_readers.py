@@ -78,7 +78,7 @@ def read(tmp_path):
 
 
 def rows_of(source, split="whole", **options):
-    rows = TextDataModule(source, validation_fraction=0, **options).corpus.labelled(split)
+    rows = TextDataModule(source, validation_fraction=0, **options).corpus.require_labelled(split)
     return list(zip(rows.texts, rows.labels, strict=True))
 
 

@@ -41,7 +41,7 @@ def forms(split):
     return {tuple(text.lower().split()) for text in split.texts}
 
 
-@pytest.mark.parametrize("tokenizing", [DEFAULT_RULES, Rules.chosen(True, "urls,stop-words"), SUBWORDS])
+@pytest.mark.parametrize("tokenizing", [DEFAULT_RULES, Rules.from_options(True, "urls,stop-words"), SUBWORDS])
 @settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), min_size=1, max_size=12))
 def test_equals_are_those_of_the_tokenizers_library(tokenizing, endings):

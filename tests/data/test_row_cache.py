@@ -10,7 +10,7 @@ from lightning_swem import InputError, TextDataModule
 from lightning_swem.core.notices import without_notices
 from lightning_swem.data import parsing, row_cache, texts
 from lightning_swem.data.splits import Split
-from lightning_swem.runs.reading import read_source
+from lightning_swem.runs.inputs import read_source
 from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, toy_pairs, write_jsonl
 
@@ -18,7 +18,7 @@ from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, toy_pairs, writ
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(row_cache, "LEAST_BYTES", 1)
+    monkeypatch.setattr(row_cache, "MIN_BYTES", 1)
     return tmp_path / "cache" / "rows"
 
 
@@ -151,6 +151,6 @@ def test_it_is_bounded_in_bytes_and_may_be_missing(tmp_path, cache, parsed, monk
 
 
 def test_a_small_file_leaves_nothing(cache, monkeypatch):
-    monkeypatch.setattr(row_cache, "LEAST_BYTES", REVIEWS.stat().st_size + 1)
+    monkeypatch.setattr(row_cache, "MIN_BYTES", REVIEWS.stat().st_size + 1)
     read(REVIEWS)
     assert not cache.exists()

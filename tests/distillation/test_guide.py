@@ -14,7 +14,7 @@ from tests.test_docs import follow
 
 TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 DOWNLOAD = f"""
-from lightning_swem.pretrained.vector_models import model_folder
+from lightning_swem.pretrained.models import model_folder as model_folder
 print(model_folder({TEACHER!r}, "no teacher"))
 """
 

@@ -207,7 +207,7 @@ def pseudo_labelled(teacher, labels=None, pile=PILE, **options):
         rows |= {"text_pair": TEXTS[-len(labels) :]} if "text_pair" in pile else {}
     data = TextDataModule(rows, teacher=teacher, unlabeled=pile, validation_fraction=0, **options)
     split = data.corpus.split("train")
-    return split.take(np.flatnonzero(~split.is_own()))
+    return split.take(np.flatnonzero(~split.is_user_labelled()))
 
 
 @pytest.mark.parametrize("labels", [None, [0.0, 0.3, 1.0]])

@@ -92,7 +92,9 @@ def test_an_encoder_with_few_labels(teachers, pile, command, tmp_path):
     assert re.search(
         rf"Test accuracy +{theirs:.2%} +{accuracy(model, TEST):.2%}\nRows a second +[\d,]+ +[\d,]+\n", printed
     )
-    assert all(part in card for part in ("It was distilled from `tiny-encoder`", "Rows a second", "--teacher tiny-encoder"))
+    assert all(
+        part in card for part in ("It was distilled from `tiny-encoder`", "Rows a second", "--teacher tiny-encoder")
+    )
     assert str(tmp_path) not in card + str(metrics)
     assert 0 < model.threshold_for(0.8) <= 1
 
@@ -119,7 +121,7 @@ def test_texts_that_repeat_a_labelled_row_are_not_pseudo_labelled(teachers, capl
 
 def test_rows_without_a_label_go_to_the_teacher(teachers, caplog):
     data = TextDataModule(TEXTS, [*LABELS[:30], *[None] * 370], teacher=teachers / "encoder", validation_fraction=0)
-    assert data.corpus.splits["train"].is_own().tolist() == [True] * 30 + [False] * 370
+    assert data.corpus.splits["train"].is_user_labelled().tolist() == [True] * 30 + [False] * 370
     assert "left out" not in caplog.text
 
 

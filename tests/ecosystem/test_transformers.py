@@ -12,7 +12,7 @@ from transformers import (
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import (
     AWKWARD_TEXTS,
     REVIEWS,
@@ -34,7 +34,7 @@ def test_any_hugging_face_tokenizer_can_take_the_place_of_ours(kind, tmp_path):
     expected = theirs.encode(text)
     assert module.tokenizer.encode([text]).ids.tolist() == getattr(expected, "ids", expected)
     module.save_pretrained(tmp_path)
-    assert_routes_agree(Saved(tmp_path, module))
+    assert_backends_agree(Saved(tmp_path, module))
     for source in (tmp_path, tmp_path / "tokenizer.json"):
         assert SWEMModule(tokenizer=source).tokenizer.words == module.tokenizer.words
 

@@ -78,7 +78,7 @@ def test_the_language_identifier_on_every_test_row(lid, real_data):
 def test_a_model_too_large_to_dequantise_sum_or_read_whole(kind, theirs, monkeypatch):
     monkeypatch.setattr("lightning_swem.fasttext.engine._MAX_DEQUANTISED_BYTES", 0)
     monkeypatch.setattr("lightning_swem.fasttext.engine._MAX_WORD_SUM_BYTES", 400)
-    monkeypatch.setattr("lightning_swem.artifact.snapshot._SHARED_BYTES", 0)
+    monkeypatch.setattr("lightning_swem.artifact.model._SHARED_BYTES", 0)
     assert_same_answers(theirs(kind), PROBES)
 
 

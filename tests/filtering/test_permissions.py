@@ -64,11 +64,11 @@ def test_a_shard_that_becomes_private_takes_its_result_along(filter_):
 
 
 def test_partial_files_lie_in_a_private_folder(filter_, monkeypatch):
-    def created(path, like, real=output.created):
+    def created(path, like, real=output.create_file):
         Path(f"seen-{mode(path.parent):o}").touch()
         return real(path, like)
 
-    monkeypatch.setattr(output, "created", created)
+    monkeypatch.setattr(output, "create_file", created)
     filter_(str(save("a.jsonl", ROWS[:2])))
     assert [path.name for path in Path().glob("seen-*")] == ["seen-700"]
 

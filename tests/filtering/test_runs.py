@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-from lightning_swem.core.files import held
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT
 
@@ -266,5 +266,5 @@ def test_a_mistake_is_refused_and_changes_nothing(line, message, filter_, refusa
 def test_two_runs_cannot_share_a_folder(refusal, monkeypatch):
     monkeypatch.setattr("lightning_swem.tools.filtering.output._LOCK_SECONDS", 0)
     Path("out/.filter").mkdir(parents=True)
-    with held(Path("out/.filter/lock"), 0):
+    with FileLock("out/.filter/drafts.lock"):
         assert "Another run is writing to out" in refusal("filter", "M", "in", "--output", "out")

@@ -15,7 +15,7 @@ import torch
 import lightning_swem
 from lightning_swem import Predictor, TextDataModule
 from lightning_swem.cli.main import main
-from lightning_swem.config import choosing
+from lightning_swem.config import resolve
 from tests.helpers import quiet_trainer, toy_vectors
 
 HERE = Path(__file__).parent
@@ -79,7 +79,7 @@ def keep(kind, folder):
     )
     module = getattr(lightning_swem, name)(**arguments, vectors=vectors)
     trainer = quiet_trainer(max_epochs=2)
-    with patch.multiple(choosing, _ALIGNMENT_DIM=4, _FEWEST_OVERLAP_BUCKETS=1):  # which no argument makes tiny
+    with patch.multiple(resolve, _ALIGNMENT_DIM=4, _MIN_OVERLAP_BUCKETS=1):  # which no argument makes tiny
         trainer.fit(module, data(kind, **options))
     trainer.save_checkpoint(folder / "last.ckpt")
     module.save_pretrained(folder / "model")

@@ -7,7 +7,7 @@ import pytest
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.contract.routes import assert_onnx_takes_odd_batches
-from tests.helpers import TEXTS, contents, fitted, quiet_trainer, randomised
+from tests.helpers import TEXTS, contents, fitted, python, quiet_trainer, randomised
 from tests.kinds import make
 
 
@@ -43,8 +43,7 @@ def test_where_it_is_written(command, model_folder, tmp_path, capsys):
     assert Predictor.from_pretrained(other).labels == [3, 7]
 
 
-def test_without_onnx_it_names_the_extra(command, model_folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("lightning_swem.cli.export.find_spec", lambda name: None)
-    with pytest.raises(SystemExit, match="2"):
-        command("export", shutil.copytree(model_folder, tmp_path / "model"), "--onnx")
-    assert ".[onnx]" in capsys.readouterr().err
+def test_without_onnx_it_names_the_extra(model_folder, tmp_path):
+    code = "import sys; sys.modules['onnx'] = None; from lightning_swem.cli.main import main; main(sys.argv[1:])"
+    result = python(code, "export", shutil.copytree(model_folder, tmp_path / "model"), "--onnx", check=False)
+    assert (result.returncode, ".[onnx]" in result.stderr) == (2, True)

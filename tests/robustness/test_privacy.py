@@ -10,7 +10,7 @@ import pytest
 
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule, TextDataModule
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, TEXTS, contents, quiet_trainer, read_json, toy_vectors, write_jsonl
 
 TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
@@ -118,7 +118,7 @@ def test_every_route_hashes_such_words_alike(flags, tmp_path):
     """Most words of the texts that the routes score are in one training row."""
     rows = {"text": [*TEXTS[:4], "我要 late parcel"], "label": ["a", "b", "c", "a", "b"]}
     lightning_swem.train(rows, tmp_path, validation_fraction=0, **flags)
-    assert_routes_agree(Saved(tmp_path))
+    assert_backends_agree(Saved(tmp_path))
 
 
 def test_a_model_that_is_left_without_words_says_so(caplog):
@@ -142,7 +142,7 @@ def modes_under(folder):
 @posix_only
 def test_the_cache_is_its_owners_alone(command, tmp_path, monkeypatch):
     monkeypatch.setenv("LIGHTNING_SWEM_CACHE", str(cache := tmp_path / "cache"))
-    monkeypatch.setattr("lightning_swem.data.row_cache.LEAST_BYTES", 0)
+    monkeypatch.setattr("lightning_swem.data.row_cache.MIN_BYTES", 0)
     monkeypatch.setattr("lightning_swem.data.texts.CHARACTERS_IN_MEMORY", 1000)
     (cache / "rows").mkdir(0o755, parents=True)
     command("train", REVIEWS, "--output", tmp_path / "out", *BRIEFLY)

@@ -18,7 +18,7 @@ from lightning_swem.artifact.weights import Weights
 from lightning_swem.kernels.overlap import overlap_features
 from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.text.vectors import WordVectors
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import quiet_trainer, randomised, read_json
 
 LETTERS = "abcdefghijklmnopqrstuvwxyzéжя"
@@ -101,7 +101,7 @@ def test_with_vectors_it_matches_meanings_that_it_has_never_seen(by_meaning):
 
 
 def test_a_trained_model_is_the_same_by_every_backend(either):
-    assert_routes_agree(Saved(either))
+    assert_backends_agree(Saved(either))
     firsts, seconds, _ = reworded(range(400), 9, 2).values()
     scores = CrossEncoder(str(either)).predict([*zip(firsts, seconds, strict=True)])
     np.testing.assert_allclose(
@@ -230,7 +230,7 @@ def test_a_compressed_model_still_matches(by_spelling, command, tmp_path):
     command("export", by_spelling, "--compress", "--output", tmp_path, "--megabytes", budget / 1e6)
     assert read_json(tmp_path / "config.json")["vocab_size"] < read_json(by_spelling / "config.json")["vocab_size"]
     test_it_matches_words_that_it_has_never_seen(tmp_path)
-    assert_routes_agree(Saved(tmp_path))
+    assert_backends_agree(Saved(tmp_path))
 
 
 def test_new_words_and_labels_leave_its_comparison_as_it_was(by_spelling):
@@ -269,7 +269,7 @@ def test_a_config_that_does_not_fit_the_channels_is_refused(by_meaning, damage, 
 
 @pytest.mark.parametrize(("vectors", "epochs"), [(None, 3), (synonyms(), 5)], ids=["overlap", "alignment"])
 def test_a_run_trains_for_the_epochs_that_it_announces(vectors, epochs, capsys, monkeypatch):
-    monkeypatch.setattr("lightning_swem.config.choosing._STEPS", 1)  # as on many rows
+    monkeypatch.setattr("lightning_swem.config.resolve._STEPS", 1)  # as on many rows
     lightning_swem.train(reworded(range(300), 40, 0), vectors=vectors, validation_fraction=0, task="regression")
     printed = capsys.readouterr().out
     assert f"; {epochs} epochs in" in printed

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.tasks import CLASSIFICATION
 from lightning_swem.tasks.metrics import ranking_scores
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import (
     REVIEWS,
     TEXTS,
@@ -74,7 +74,7 @@ def test_another_tokenizer_tells_the_sides_in_every_route(kind, tmp_path):
     module = PairMatchingModule()
     quiet_trainer().fit(module, TextDataModule(toy_pairs(), tokenizer=subword_tokenizer(kind)))
     module.save_pretrained(tmp_path)
-    assert_routes_agree(Saved(tmp_path, module))
+    assert_backends_agree(Saved(tmp_path, module))
 
 
 def test_their_dataloader_of_padded_pairs():
@@ -98,7 +98,10 @@ def test_a_module_lends_its_options_and_a_copy_of_its_weights(tmp_path):
         trainer.save_checkpoint(tmp_path / "last.ckpt")
         loaded = PairMatchingModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True)
         assert loaded.labels == ["answer", "other"]
-        assert loaded.model.head.hidden.weight.shape == (5, 3 * {"swem": 8, "lstm": 3, "cnn": 6}[lender.plan.shape.encoder])
+        assert loaded.model.head.hidden.weight.shape == (
+            5,
+            3 * {"swem": 8, "lstm": 3, "cnn": 6}[lender.plan.shape.encoder],
+        )
     assert trained.model.swem.embed_tokens.weight.equal(before)
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import InputError, Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.cli.main import main
-from tests.contract.routes import Saved, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree
 from tests.helpers import (
     assert_includes,
     printed_by,
@@ -111,7 +111,7 @@ def test_every_route_gives_the_calibrated_numbers(task, damping, trained, monkey
     (folder / "config.json").write_text(json.dumps(read_json(folder / "config.json") | {"logit_damping": damping}))
     predictor = Predictor.from_pretrained(folder)
     assert read_json(folder / "config.json")["logit_scale"] != 1
-    assert_routes_agree(Saved(folder))
+    assert_backends_agree(Saved(folder))
     monkeypatch.chdir(folder)
     assert printed_by(snippets((folder / "README.md").read_text())[0]) == [predictor.predict(["Your text here."])]
 

@@ -23,8 +23,8 @@ texts = st.lists(st.text(max_size=20) | st.text(TRICKY + JOINING, max_size=20), 
 @example(corpus=["x 한 a"], others=["xy x y 한글 글한 ab a b i <0x41>"], keep_case=False, drop="stop-words")
 @example(corpus=["e" + "\u0302\u0323" * 6000], others=["é" * 20_000 + "e\u0301"], keep_case=False, drop=None)
 def test_the_scanner_normalises_and_spells_as_tokenizer_json_does(corpus, others, keep_case, drop):
-    plain, ids = every_word(corpus, rules=Rules.chosen(keep_case, drop))
-    spelling, both = plain.spelling_out(), corpus + others
+    plain, ids = every_word(corpus, rules=Rules.from_options(keep_case, drop))
+    spelling, both = plain.with_byte_fallback(), corpus + others
     assert lists(ids) == reference_ids(spelling, corpus)
     spelled = spelling.encode(both)
     assert lists(spelled) == reference_ids(spelling, both)
@@ -35,7 +35,7 @@ def test_the_scanner_normalises_and_spells_as_tokenizer_json_does(corpus, others
 def test_every_character():
     points = (chr(point) for point in range(sys.maxunicode + 1))
     rows = [f"a{point}\u0301 {point}" for point in points if unicodedata.category(point) not in ("Cs", "Cn", "Co")]
-    tokenizer = Tokenizer.from_words(["a"]).spelling_out()
+    tokenizer = Tokenizer.from_words(["a"]).with_byte_fallback()
     assert lists(tokenizer.encode(rows)) == reference_ids(tokenizer, rows)
 
 
@@ -53,7 +53,7 @@ def test_every_character():
 )
 def test_what_looks_the_same_is_read_the_same(written, plain):
     assert tokens(written) == tokens(plain)
-    kept, ids = every_word([written, plain], rules=Rules.chosen(False, None, "none"))
+    kept, ids = every_word([written, plain], rules=Rules.from_options(False, None, "none"))
     assert lists(ids) == reference_ids(kept, [written, plain])
     assert lists(ids)[0] != lists(ids)[1]
 
@@ -64,7 +64,7 @@ def test_what_tells_words_apart_stays(words):
 
 
 def test_a_spelling_tokenizer_survives_transformers_and_places_its_words(tmp_path):
-    tokenizer, text = Tokenizer.from_words(["x", "good"]).spelling_out(), "Xyz good ébène!"
+    tokenizer, text = Tokenizer.from_words(["x", "good"]).with_byte_fallback(), "Xyz good ébène!"
     for name, content in tokenizer.to_files().items():
         (tmp_path / name).write_bytes(content)
     (theirs := AutoTokenizer.from_pretrained(tmp_path)).save_pretrained(tmp_path)
@@ -72,4 +72,4 @@ def test_a_spelling_tokenizer_survives_transformers_and_places_its_words(tmp_pat
     assert (again.is_compiled, again.first_byte_id) == (True, 4)
     assert lists(again.encode([text])) == [theirs(text).input_ids]
     assert list(dict.fromkeys(text[slice(*span)] for span in again.locate(text)[2])) == ["Xyz", "good", "ébène", "!"]
-    assert Rules.of(json.loads(reference(again).to_str())) == Rules(normalize=True)
+    assert Rules.from_definition(json.loads(reference(again).to_str())) == Rules(normalize=True)

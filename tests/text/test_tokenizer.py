@@ -37,7 +37,7 @@ def vectors_of(*words):
 
 
 def tokens(text, drop=None, keep_case=False):
-    tokenizer, ids = every_word([text], rules=Rules.chosen(keep_case, drop))
+    tokenizer, ids = every_word([text], rules=Rules.from_options(keep_case, drop))
     return [tokenizer.words[index] for index in ids.ids]
 
 
@@ -69,7 +69,7 @@ long_texts = st.lists(st.lists(RUNS | st.text(st.characters(codec="ascii")), max
 def test_a_token_may_lie_anywhere_among_the_blocks_that_are_read_at_once(corpus, others, keep_case, normalize):
     tokenizer, ids = every_word(corpus, rules=Rules(keep_case, normalize=normalize))
     assert lists(ids) == reference_ids(tokenizer, corpus)
-    for variant in (tokenizer, tokenizer.spelling_out()):
+    for variant in (tokenizer, tokenizer.with_byte_fallback()):
         assert lists(variant.encode(corpus + others)) == reference_ids(variant, corpus + others)
 
 
@@ -81,9 +81,9 @@ noisy_texts = st.lists(st.lists(st.sampled_from(PIECES[:13]) | st.sampled_from(P
 @given(corpus=noisy_texts, others=noisy_texts, keep_case=st.booleans(), drop=st.sets(st.sampled_from(DROPPABLE)))
 @example(corpus=["@a@b @é@b htt", "p://a @", "a"], others=["@a/u/b"], keep_case=False, drop=set(DROPPABLE))
 def test_the_scanner_drops_what_tokenizer_json_does(corpus, others, keep_case, drop):
-    rules = Rules.chosen(keep_case, drop)
+    rules = Rules.from_options(keep_case, drop)
     tokenizer, ids = every_word(corpus, vectors=vectors_of("the", "zoo"), rules=rules)
-    assert Rules.of(json.loads(reference(tokenizer).to_str())) == rules
+    assert Rules.from_definition(json.loads(reference(tokenizer).to_str())) == rules
     assert tokenizer.is_compiled
     assert lists(ids) == reference_ids(tokenizer, corpus)
     assert lists(tokenizer.encode(corpus + others)) == reference_ids(tokenizer, corpus + others)

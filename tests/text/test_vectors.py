@@ -109,8 +109,8 @@ def test_the_exact_word_wins_and_then_the_first(load):
         (b"3 2\na 1 2\nb 3 4\n", "holds 2 words, but its first line promises 3"),
         (FORMATS["word2vec binary"][:-9], "cut short"),
         (b"9 99999999\n\0\0", "the limit is 16,384"),
-        (gzip.compress(FORMATS["glove"], mtime=0)[:-20], "cannot be unpacked"),
-        (b"PK\x03\x04 not a zip", "cannot be unpacked"),
+        (gzip.compress(FORMATS["glove"], mtime=0)[:-20], "cannot be decompressed"),
+        (b"PK\x03\x04 not a zip", "cannot be decompressed"),
     ],
 )
 def test_a_broken_file_is_explained_every_time(content, message, load, tmp_path):

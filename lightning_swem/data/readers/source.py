@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import AnyStr
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError
@@ -93,11 +93,6 @@ def _line_ending(start: str) -> str:
     feeds = start.count("\n")
     is_short_file = not feeds and len(start) < CHUNK_BYTES // 4 and "\r" in start.rstrip("\r")
     return "\r" if is_short_file or returns > max(8, 2 * feeds) else "\n"
-
-
-def as_text(stream: IO[bytes], encoding: str, name: str) -> io.TextIOWrapper:
-    """Decodes as fastText reads: only a line feed ends a line, and invalid bytes are kept."""
-    return io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n")
 
 
 def decode_if_valid(data: bytes | None) -> str | bytes | None:

@@ -169,7 +169,7 @@ def read_excel(source: Source) -> Table:
 
     if source.archive:
         size = sum(file.file_size for file in source.archive.infolist())
-        check_size(source.name, size, limits.unpacked_bytes(source.path.stat().st_size))
+        check_size(source.name, size, limits.decompressed_bytes(source.path.stat().st_size))
     try:
         with source.path.open("rb") as file:  # given the path, calamine would go by the suffix
             sheet = _choose_sheet(CalamineWorkbook.from_filelike(file), source)

@@ -67,7 +67,7 @@ def filter_corpus(
         if name != wanted:
             notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {name!r}.")
 
-    with output.claimed(shards):
+    with output.claim(shards):
         outcome = Outcome(len(shards), output.resume(shards))
         if outcome.done:
             notice(f"An earlier run has done {len(outcome.done):,} of the {len(shards):,} shards.")
@@ -124,7 +124,7 @@ def _find_layout(paths: list[Path], judge: Judge) -> Layout:
     keys = dict.fromkeys(key for row in rows for key in row)
     columns = {key: [_prune(row.get(key)) for row in rows] for key in keys}
     schema = Schema(Columns(rule.text, text_pair=rule.text_pair), has_pairs=has_pairs)
-    schema = schema.or_that_of(judge.predictor.artifact.config)
+    schema = schema.for_model(judge.predictor.artifact.config)
     return Layout(list(schema.text_roles(table_from_columns(first_name, columns, in_memory=False)).values()), names)
 
 
@@ -213,7 +213,7 @@ def _filter_shard(index: int, shard: Shard, threads: int) -> Counts | InputError
 
     layout = _state.output.layout
     try:
-        with _state.output.drafting(shard) as draft:
+        with _state.output.open_draft(shard) as draft:
             content = _open_shard(shard.path)
             # A shard that was added after the first run may have a column of the name that was chosen then.
             names = free_names(layout.names, content.columns)

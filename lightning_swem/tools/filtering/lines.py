@@ -90,7 +90,7 @@ class LinesShard:
         size = path.stat().st_size
         number = 1
         with path.open("rb") as file, compress(draft.file(), compression_of(path)) as output:
-            stream = decompress(file, str(path), limits.unpacked_bytes(size))
+            stream = decompress(file, str(path), limits.decompressed_bytes(size))
             chunks = iter(partial(stream.read, min(_BLOCK_BYTES, limits.TEXT_CHARACTERS)), b"")
             for result in work.map(judge, line_blocks(chunks, b"\n", limits.TEXT_CHARACTERS)):
                 work.advance(file.tell() / size)

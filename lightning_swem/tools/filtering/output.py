@@ -138,7 +138,7 @@ class Output:
         """Return the paths that the results of the shard of this name may have."""
         return [self.folder / kind.format(name) for kind in _RESULTS]
 
-    def claimed(self, shards: list[Shard]) -> AbstractContextManager[Path]:
+    def claim(self, shards: list[Shard]) -> AbstractContextManager[Path]:
         """Keep other runs out of the folder. A new one is no more readable than the corpus's folders."""
         check_writable(self.folder, f"{self.folder} cannot be written")
         if not self.folder.is_dir():
@@ -200,7 +200,7 @@ class Output:
                 raise InputError(f"{path} was made from {receipt.source}, not {shard.path}; choose another folder.")
 
     @contextmanager
-    def drafting(self, shard: Shard) -> Iterator[Draft]:
+    def open_draft(self, shard: Shard) -> Iterator[Draft]:
         """Yield a shard's draft. Unless the block fails, its files then take their places."""
         checksum = shard.checksum  # first, so that a change while the shard is read shows in the next run
         with name_in_errors(self.folder / shard.name), ExitStack() as open_files:

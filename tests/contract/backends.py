@@ -137,7 +137,7 @@ BACKENDS = [
 ]
 
 
-def assert_routes_agree(saved, backends=BACKENDS):
+def assert_backends_agree(saved, backends=BACKENDS):
     for backend in backends:
         found = backend(saved)
         assert found.keys() & {"logits", "scores"}

@@ -180,7 +180,7 @@ def test_lightning_still_hears_of_a_sigterm(monkeypatch):
 def test_a_batch_that_a_hook_has_changed_is_read_from_the_device(kind):
     ids = torch.arange(3)
     key, batch = ("input_ids", {"input_ids": ids, "tokenizer": "ours"}) if kind is dict else (0, kind([ids]))
-    moved = inputs.sent(batch, META)
+    moved = inputs.to_device(batch, META)
     assert moved[key].is_meta
     assert inputs.on_host(moved)[key] is ids
     assert inputs.on_host([moved[key], moved[key] + 1])[0].is_meta
@@ -200,6 +200,6 @@ def test_one_bad_loss_is_found_within_50_batches_and_before_any_validation(optio
         def on_train_batch_end(self, trainer, module, outputs, batch, index):
             outputs["loss"] /= index != 2
 
-    with pytest.raises(InputError, match=f"the loss was inf by step {step};"):
+    with pytest.raises(InputError, match=f"the loss is inf by step {step};"):
         trainer = quiet_trainer(callbacks=[Spoil(), WithoutWaiting()], **options)
         trainer.fit(SWEMModule(), TextDataModule(TEXTS[:150], LABELS[:150], batch_size=2))

@@ -17,7 +17,7 @@ from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.training import cooccurrence, fused, learners
-from tests.contract.routes import Saved, assert_onnx_takes_odd_batches, assert_routes_agree
+from tests.contract.routes import Saved, assert_backends_agree, assert_onnx_takes_odd_batches
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
 
 KEYWORDS = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
@@ -103,7 +103,7 @@ def test_the_kernels_and_every_backend_give_the_definitions_numbers(task, paired
     (sparse,) = torch.autograd.grad(model.loss_of(by_rows, LossTargets(labels[task])), model.lexicon.weight)
     torch.testing.assert_close(sparse.to_dense(), gradients[0][0])
     module.save_pretrained(tmp_path)
-    assert_routes_agree(Saved(tmp_path, module))
+    assert_backends_agree(Saved(tmp_path, module))
     if task == "classification":
         assert_onnx_takes_odd_batches(tmp_path)
 
@@ -142,12 +142,12 @@ def test_growing_keeps_the_logits(kind, tmp_path):
     quiet_trainer().fit(module, TextDataModule(rows, batch_size=60))
     module.save_pretrained(tmp_path / "old")
     more = {name: ["brandnew words", "other novelties"] if name != "label" else [77, 78] for name in rows}
-    grown = kind.from_pretrained(tmp_path / "old")
-    quiet_trainer(max_steps=0).fit(grown, TextDataModule(more))
-    grown.save_pretrained(tmp_path / "new")
+    grow = kind.from_pretrained(tmp_path / "old")
+    quiet_trainer(max_steps=0).fit(grow, TextDataModule(more))
+    grow.save_pretrained(tmp_path / "new")
     texts = [f"{text} zzq" for text in rows["text"][:9]]
     old, new = (Predictor.from_pretrained(tmp_path / name) for name in ("old", "new"))
-    assert len(grown.model.lexicon.keys) > len(module.model.lexicon.keys)
+    assert len(grow.model.lexicon.keys) > len(module.model.lexicon.keys)
     before, after = (predictor.logits(texts, texts if predictor.takes_pairs else None) for predictor in (old, new))
     np.testing.assert_allclose(after[:, :40], before, atol=1e-4)
 
@@ -161,7 +161,7 @@ def test_a_compressed_model_keeps_the_char_ngrams_of_the_words_that_it_dropped(t
     assert small.config.lexicon_size[1] < whole.artifact.config.lexicon_size[1] / 2
     assert small.config.first_byte_id < whole.artifact.config.first_byte_id
     assert np.mean(np.equal(Predictor(small).predict(rows["text"]), rows["label"])) > 0.95
-    assert_routes_agree(Saved(tmp_path))
+    assert_backends_agree(Saved(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["keys", "starts", "columns", "letter_starts"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lightning_swem.core.options import POOLINGS
 from lightning_swem.modeling.modeling_swem import CHANNELS
-from tests.contract.routes import BACKENDS, Saved, assert_onnx_takes_odd_batches, assert_routes_agree
+from tests.contract.routes import BACKENDS, Saved, assert_backends_agree, assert_onnx_takes_odd_batches
 from tests.helpers import (
     padded,
     randomised,
@@ -57,7 +57,7 @@ def saved(request, tmp_path_factory):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_backend_gives_the_definitions_numbers(saved, backend):
-    assert_routes_agree(saved, [backend])
+    assert_backends_agree(saved, [backend])
 
 
 def test_onnx_takes_any_padding(saved):

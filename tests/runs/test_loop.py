@@ -98,7 +98,7 @@ def test_the_command_imports_no_library_that_it_does_not_use(device, tmp_path):
 
 COMPILED_LATER = """if True:
     import sys, torch
-    from lightning_swem.training.eager import uncompiled
+    from lightning_swem.training.internals import uncompiled as uncompiled
     is_compiling = uncompiled(lambda: torch.compiler.is_compiling())
     assert not is_compiling() and "torch._dynamo" not in sys.modules
     both = torch.compile(lambda x: (x + 1, torch.compiler.is_compiling(), is_compiling()), backend="eager")

@@ -1,1 +1,0 @@
-from lightning_swem.artifact.model import add_fingerprint as add_fingerprint  # SHIM

@@ -1,1 +1,0 @@
-from lightning_swem.fasttext.artifact import open_model as open_model  # SHIM

@@ -1,1 +1,0 @@
-from lightning_swem.artifact.model import snapshot as snapshot  # SHIM

@@ -1,1 +1,0 @@
-from lightning_swem.config.defaults import options_for  # SHIM # noqa

@@ -1,1 +1,0 @@
-from lightning_swem.config.resolve import Statistics  # SHIM # noqa

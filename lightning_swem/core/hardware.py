@@ -1,1 +1,0 @@
-from lightning_swem.core.environment import processor as processor  # SHIM

@@ -1,1 +1,0 @@
-from lightning_swem.data.readers.source import as_text as as_text  # SHIM

@@ -1,1 +1,0 @@
-from lightning_swem.data.corpus import encode_cached as encoded  # SHIM # noqa

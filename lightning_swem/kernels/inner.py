@@ -1,1 +1,0 @@
-from lightning_swem.kernels.runtime import inner as inner  # SHIM

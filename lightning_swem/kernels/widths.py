@@ -1,1 +1,0 @@
-from lightning_swem.kernels.lanes import LANES as LANES  # SHIM

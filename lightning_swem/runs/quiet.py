@@ -1,1 +1,0 @@
-from lightning_swem.runs.process import quiet_lightning  # SHIM # noqa

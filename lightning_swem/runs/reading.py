@@ -1,1 +1,0 @@
-from lightning_swem.runs.inputs import read_source  # SHIM # noqa

@@ -1,1 +1,0 @@
-from lightning_swem.studies.swem import describe_interpret as describe  # SHIM # noqa

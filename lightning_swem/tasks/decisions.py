@@ -1,1 +1,0 @@
-from lightning_swem.tasks.calibration import Decisions, per_label  # SHIM # noqa

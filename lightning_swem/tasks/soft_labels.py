@@ -1,1 +1,0 @@
-from lightning_swem.tasks.labels import SoftLabel, SoftTargets  # SHIM # noqa

@@ -1,1 +1,0 @@
-from lightning_swem.tools.mistakes import sides_by_row as sides_by_row  # SHIM

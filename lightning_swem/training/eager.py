@@ -1,1 +1,0 @@
-from lightning_swem.training.internals import uncompiled as uncompiled  # SHIM
