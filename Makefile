@@ -51,8 +51,8 @@ test-figures: $(INSTALLED)
 # Numba would take unchecked code from its cache, so this has its own.
 test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
-		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/learning/test_fused.py \
-		tests/kernels tests/inference/test_shortcut.py tests/text/test_normalising.py tests/learning/test_lexicon.py \
+		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/training/test_fused.py \
+		tests/kernels tests/inference/test_fast_path.py tests/text/test_normalising.py tests/training/test_sparse_ngrams.py \
 		tests/fasttext/test_models.py tests/tasks/test_comparing.py::test_the_overlap_is_what_sets_of_strings_give
 
 lint: $(INSTALLED)

@@ -38,7 +38,7 @@ os.environ.update(
     PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")])),
 )
 gc.set_threshold(200_000)  # the imports leave a million objects, and hardly any garbage
-pytest.register_assert_rewrite("tests.helpers", "tests.contract.routes")
+pytest.register_assert_rewrite("tests.helpers", "tests.contract.backends")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -19,7 +19,7 @@ from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import hold_out
 from lightning_swem.data.tables import Table
 from lightning_swem.modeling.networks import Classifier
-from lightning_swem.prefit.word2vec import WORD2VEC_WIDTH, wants_word2vec
+from lightning_swem.pretrained.vectors import WORD2VEC_WIDTH, wants_word2vec
 from lightning_swem.runs.inputs import read_tables
 from lightning_swem.runs.materials import Materials, with_codebook
 from lightning_swem.runs.settings import Settings

@@ -50,10 +50,10 @@ def refused(refusal, hub):
         ("abc", "model.safetensors", "config.json"),
     ],
 )
-def test_even_a_file_of_the_same_shape_is_refused(words, copied, errors_naming, refused, tmp_path):
+def test_even_a_file_of_the_same_shape_is_refused(words, copied, blamed, refused, tmp_path):
     folder, other = saved(tmp_path / "one", "abc"), saved(tmp_path / "other", words, 1, ("yes", "no"))
     shutil.copy(other / copied, folder)
-    refused(folder, errors_naming)
+    refused(folder, blamed)
 
 
 def test_a_compressed_model_refuses_another_tokenizer(command, refused, tmp_path):

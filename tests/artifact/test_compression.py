@@ -13,7 +13,7 @@ from lightning_swem.artifact.compressing import quantise
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import dequantise
 from lightning_swem.cli.main import main
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, quiet_trainer, read_json, subword_tokenizer
 from tests.kinds import data, make
 

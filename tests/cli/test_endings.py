@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning_swem.training.scorekeeper import Scorekeeper
 
 from lightning_swem import InputError, Predictor, train
 from lightning_swem.cli.main import main
-from lightning_swem.training import steps
 from lightning_swem.training.builder import Builder
+from lightning_swem.training.evaluation import Evaluator
+from lightning_swem.training.state import TrainingState
 from tests.helpers import BRIEFLY, REVIEWS, contents, python
 from tests.windows import as_on_windows
 
@@ -27,7 +27,11 @@ TRAIN = ["train", REVIEWS, *BRIEFLY, "--no-refit", "--checkpoint-seconds=0"]
 @pytest.fixture
 def during(monkeypatch):
     """Has an action run once, at this call of something that the Trainer and the loop share."""
-    hooks = {"building": (Builder, "for_training"), "step": (steps, "loss"), "validation": (Scorekeeper, "finish")}
+    hooks = {
+        "building": (Builder, "prepare_training"),
+        "step": (TrainingState, "step"),
+        "validation": (Evaluator, "compute"),
+    }
 
     def during(hook, call, action):
         def hooked(*arguments, **named):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lightning_swem.core.options import POOLINGS
 from lightning_swem.modeling.modeling_swem import CHANNELS
-from tests.contract.routes import BACKENDS, Saved, assert_backends_agree, assert_onnx_takes_odd_batches
+from tests.contract.backends import BACKENDS, Saved, assert_backends_agree, assert_onnx_takes_odd_batches
 from tests.helpers import (
     padded,
     randomised,

@@ -12,7 +12,7 @@ from transformers import (
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import (
     AWKWARD_TEXTS,
     REVIEWS,

@@ -1,4 +1,4 @@
-"""`export --onnx`. That its graph gives each encoder's numbers is in `contract/test_routes.py`."""
+"""`export --onnx`. That its graph gives each encoder's numbers is in `contract/test_backends.py`."""
 
 import shutil
 
@@ -6,7 +6,7 @@ import pytest
 
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
-from tests.contract.routes import assert_onnx_takes_odd_batches
+from tests.contract.backends import assert_onnx_takes_odd_batches
 from tests.helpers import TEXTS, contents, fitted, python, quiet_trainer, randomised
 from tests.kinds import make
 

@@ -23,9 +23,9 @@ from tests.helpers import (
     toy_vectors,
     write_vectors,
 )
-from tests.training import ddp_script
-from tests.training.gpu import NO_KERNELS, visible_gpu
-from tests.training.test_without_waiting import CASES, trained
+from tests.modules import ddp_script
+from tests.modules.gpu import NO_KERNELS, visible_gpu
+from tests.modules.test_without_waiting import CASES, trained
 
 RECIPE = [ROOT / "recipes" / "yelp.py", "--data", REVIEWS, "--output", "out", "--epochs", 2, "--head-dropout", 0]
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
@@ -46,7 +46,7 @@ def assert_is_one_processes_model(folder, command, scratch, *flags):
 
 @pytest.mark.slow
 def test_two_processes_train_and_score_as_one_does(tmp_path):
-    run(sys.executable, "-m", "tests.training.ddp_script", tmp_path, cwd=ROOT)
+    run(sys.executable, "-m", "tests.modules.ddp_script", tmp_path, cwd=ROOT)
     for case in ddp_script.CASES:
         first, second = (torch.load(tmp_path / f"{case}-{rank}.pt") for rank in range(2))
         _, alone = ddp_script.train(case, devices=1)

@@ -10,7 +10,7 @@ from lightning_swem.modules.callbacks import WithoutWaiting
 from lightning_swem.training import devices, fused, inputs, internals, learners
 from lightning_swem.training.channels import Learner
 from tests.helpers import AWKWARD_TEXTS, LABELS, TEXTS, assert_same_weights, quiet_trainer, toy_vectors
-from tests.training.accelerator import META, Steps, Watch, on_meta
+from tests.modules.accelerator import META, Steps, Watch, on_meta
 
 # Lightning asks the stand-in how many batches there are.
 pytestmark = pytest.mark.filterwarnings("ignore:Total length of")

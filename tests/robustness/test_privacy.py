@@ -10,7 +10,7 @@ import pytest
 
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule, TextDataModule
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, TEXTS, contents, quiet_trainer, read_json, toy_vectors, write_jsonl
 
 TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}

@@ -11,7 +11,7 @@ from lightning_swem import Recipe, SWEMClassifier, train
 from lightning_swem.runs.loop import LoopFit
 from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, contents, python, toy_pairs, toy_vectors, write_vectors
-from tests.training.gpu import visible_gpu
+from tests.modules.gpu import visible_gpu
 
 ROWS = {"text": TEXTS, "label": LABELS}
 QUICKLY = {"epochs": 2, "batch_size": 90, "refit": False}

@@ -18,7 +18,7 @@ from lightning_swem.artifact.weights import Weights
 from lightning_swem.kernels.overlap import overlap_features
 from lightning_swem.modeling.model_config import ALIGNED_WORDS
 from lightning_swem.text.vectors import WordVectors
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import quiet_trainer, randomised, read_json
 
 LETTERS = "abcdefghijklmnopqrstuvwxyzéжя"

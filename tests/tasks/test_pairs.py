@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.tasks import CLASSIFICATION
 from lightning_swem.tasks.metrics import ranking_scores
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import (
     REVIEWS,
     TEXTS,

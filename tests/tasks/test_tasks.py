@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_swem import InputError, Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.cli.main import main
-from tests.contract.routes import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import (
     assert_includes,
     printed_by,

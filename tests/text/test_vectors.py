@@ -155,7 +155,7 @@ def test_a_module_starts_from_the_vectors(mode, tmp_path):
     assert rows["good"] == pytest.approx([1, 2], abs=0.2)
     assert (rows["good"] == [1, 2]) == (mode == "frozen")
     assert all(0 < abs(value) <= 0.01 for value in rows["food" if mode == "frozen" else "[UNK]"])
-    assert module.vector_coverage == pytest.approx({"tokens": 3 / 5})
+    assert module.run_report().training.vector_coverage == pytest.approx({"tokens": 3 / 5})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_swem import SWEMModule, TextDataModule
-from lightning_swem.modules.callbacks import TableExchange
+from lightning_swem.modules.distributed import TableExchange
 from lightning_swem.training import internals
 from tests.helpers import LABELS, ROOT, TEXTS, assert_same_weights, quiet_trainer
 

@@ -17,7 +17,7 @@ from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.saving import write_model
 from lightning_swem.modeling.losses import LossTargets
 from lightning_swem.training import cooccurrence, fused, learners
-from tests.contract.routes import Saved, assert_backends_agree, assert_onnx_takes_odd_batches
+from tests.contract.backends import Saved, assert_backends_agree, assert_onnx_takes_odd_batches
 from tests.helpers import LABELS, TEXTS, fitted, quiet_trainer
 
 KEYWORDS = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}

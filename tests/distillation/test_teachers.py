@@ -19,7 +19,7 @@ from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.tasks import CLASSIFICATION, TASKS
 from tests.distillation.conftest import bert, save
 from tests.helpers import LABELS, ROOT, TEXTS, quiet_trainer, read_json, run, toy_pairs, write_jsonl
-from tests.training.gpu import NO_KERNELS, visible_gpu
+from tests.modules.gpu import NO_KERNELS, visible_gpu
 
 FEW = slice(0, 30)
 PILE = slice(30, 300)
@@ -230,7 +230,7 @@ def test_under_the_users_own_trainer(teachers, pile, tmp_path):
     quiet_trainer(max_epochs=3).fit(module, data)
     module.save_pretrained(tmp_path / "out")
     assert accuracy(Predictor.from_pretrained(tmp_path / "out")) > 0.85
-    assert module.vector_coverage["tokens"] > 0.5
+    assert module.run_report().training.vector_coverage["tokens"] > 0.5
     assert "It was distilled from `encoder`" in (tmp_path / "out" / "README.md").read_text()
 
 
