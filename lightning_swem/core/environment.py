@@ -21,6 +21,7 @@ REMEDIES = {
     "scipy": _FULL_INSTALL,
     "sentence_transformers": _FULL_INSTALL,
     "sklearn": _FULL_INSTALL,
+    "torchmetrics": _FULL_INSTALL,
     "torch": _FULL_INSTALL,
     "transformers": _FULL_INSTALL,
     "pyarrow": f"run `pip install pyarrow`, or {_FULL_INSTALL}",

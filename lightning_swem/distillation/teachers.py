@@ -242,7 +242,7 @@ def choose_teacher(
         return EncoderTeacher(task_or_default, classes, texts, model)
 
     if len(names) == 1:
-        if model.gives_logits and classes and task_or_default == CLASSIFICATION:
+        if model.gives_logits and classes and task_or_default.is_exclusive:
             columns = _binary_columns(model, classes, has_named_classes)
             return ClassifierTeacher(CLASSIFICATION, classes, texts, model, columns)
         task = _require_task(model, TASKS["regression"], task)

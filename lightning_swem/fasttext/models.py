@@ -1,5 +1,6 @@
 """The two kinds of model behind fastText's calls, which have the same members: fastText's own, and ours."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from lightning_swem.artifact.folder import IMPORTED_FILE
 from lightning_swem.artifact.model import NOTES_FILE, Artifact, write_archive
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.readers.lines import split_labels
-from lightning_swem.data.readers.source import Source
+from lightning_swem.data.readers.source import CHUNK_BYTES, Source, line_ending
 from lightning_swem.data.tables import Reading
 from lightning_swem.fasttext.artifact import ImportedArtifact
 from lightning_swem.fasttext.engine import WORD, ImportedEngine, as_bytes
@@ -54,7 +55,9 @@ class ImportedModel(ImportedEngine):
         return self.file.names(slice(self.file.word_count))
 
     def read_rows(self, path: Path) -> Iterator[Row]:
-        with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+        with path.open("rb", CHUNK_BYTES) as stream:
+            newline = line_ending(stream.peek(CHUNK_BYTES).decode("latin-1"))
+            file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline)
             for line in file:
                 if words := WORD.findall(line):
                     yield words, line

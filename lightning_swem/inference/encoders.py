@@ -159,8 +159,8 @@ class Encoder:
             memory = mmap.mmap(-1, self.table.nbytes, access=mmap.ACCESS_COPY)
             self.inputs = np.frombuffer(memory, np.float32).reshape(self.table.shape)
         self.composition = _COMPOSITIONS[config.encoder](config, weights)
-        self.first_byte = config.first_byte_id
-        self.unknown = -1 if config.unknown_id is None else config.unknown_id
+        self.first_byte = None if config.first_byte_id is None else _id(config.first_byte_id, config)
+        self.unknown = -1 if config.unknown_id is None else _id(config.unknown_id, config)
 
     def words(self, texts: Ragged) -> Ragged:
         """Replace each OOV word's byte-fallback ids by the unknown id."""
@@ -173,3 +173,10 @@ class Encoder:
         if self.projection:
             project_words(texts.ids, self.table, self.projection.weights, self.inputs, self.projection.is_filled)
         return self.composition(self.inputs, texts)
+
+
+def _id(value: int, config: Config) -> int:
+    """Check a token id in a config, which anyone may have edited, before a kernel gets it."""
+    if not isinstance(value, int) or not 0 <= value < config.vocab_size:
+        raise ValueError(f"its config has the token id {value!r}, which is not in its vocabulary")
+    return value

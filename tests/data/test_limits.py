@@ -102,8 +102,8 @@ def test_the_limit_of_a_json_document_counts_bytes(monkeypatch, tmp_path):
 def test_the_limit_of_a_compressed_file(pack, monkeypatch, tmp_path):
     content = separated([("退款" * 5000, "é")] * 20).encode()
     (path := tmp_path / "rows").write_bytes(pack(content))
-    monkeypatch.setattr(limits, "_UNPACKED_BYTES", len(content))
+    monkeypatch.setattr(limits, "_DECOMPRESSED_BYTES", len(content))
     assert len(rows_of(path)) == 20
-    monkeypatch.setattr(limits, "_UNPACKED_BYTES", len(content) - 1)
+    monkeypatch.setattr(limits, "_DECOMPRESSED_BYTES", len(content) - 1)
     with pytest.raises(InputError, match="decompresses to over"):
         rows_of(path)

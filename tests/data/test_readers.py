@@ -376,7 +376,7 @@ def test_the_limits(read, monkeypatch):
         read("text,label\n" + "".join(f"x,id{at}\n" for at in range(60_000)) + "a,b,c\n")
     with pytest.raises(InputError, match=r"200 values in 200 rows; it may hold ids"):
         _ = TextDataModule(["x"] * 200, range(200)).classes
-    monkeypatch.setattr(limits, "_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "_DECOMPRESSED_BYTES", 1 << 20)
     for pack in (gzip.compress, bz2.compress, lambda content: zipped({"a.csv": content})):
         with pytest.raises(InputError, match="decompresses to over"):
             read(pack(b"text,label\na,b,c\n" + b"x,a\n" * 1_000_000))  # before its first row is parsed

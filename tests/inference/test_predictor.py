@@ -139,8 +139,8 @@ def test_a_loaded_model_outlives_a_copy_over_its_file(shared_bytes, model_folder
     code = f"""if True:
         import shutil, sys
         from lightning_swem import Predictor
-        from lightning_swem.artifact import snapshot
-        snapshot._SHARED_BYTES = {shared_bytes}
+        from lightning_swem.artifact import model
+        model._SHARED_BYTES = {shared_bytes}
         predictor = Predictor.from_pretrained(sys.argv[1])
         shutil.copytree(sys.argv[2], sys.argv[1], dirs_exist_ok=True)
         print(predictor.predict(["Great food.", "Rude staff."]), Predictor.from_pretrained(sys.argv[1]).labels)"""

@@ -142,12 +142,12 @@ def test_growing_keeps_the_logits(kind, tmp_path):
     quiet_trainer().fit(module, TextDataModule(rows, batch_size=60))
     module.save_pretrained(tmp_path / "old")
     more = {name: ["brandnew words", "other novelties"] if name != "label" else [77, 78] for name in rows}
-    grow = kind.from_pretrained(tmp_path / "old")
-    quiet_trainer(max_steps=0).fit(grow, TextDataModule(more))
-    grow.save_pretrained(tmp_path / "new")
+    grown = kind.from_pretrained(tmp_path / "old")
+    quiet_trainer(max_steps=0).fit(grown, TextDataModule(more))
+    grown.save_pretrained(tmp_path / "new")
     texts = [f"{text} zzq" for text in rows["text"][:9]]
     old, new = (Predictor.from_pretrained(tmp_path / name) for name in ("old", "new"))
-    assert len(grow.model.lexicon.keys) > len(module.model.lexicon.keys)
+    assert len(grown.model.lexicon.keys) > len(module.model.lexicon.keys)
     before, after = (predictor.logits(texts, texts if predictor.takes_pairs else None) for predictor in (old, new))
     np.testing.assert_allclose(after[:, :40], before, atol=1e-4)
 

@@ -87,7 +87,7 @@ def detect_encoding(data: bytes, name: str) -> str:
     return encoding
 
 
-def _line_ending(start: str) -> str:
+def line_ending(start: str) -> str:
     """Returns a line feed, so that a stray carriage return adds no row, unless returns clearly end the lines."""
     returns = len(re.findall("\r(?!\n)", start))
     feeds = start.count("\n")
@@ -156,7 +156,7 @@ class Source:
         """Yields lists of lines with their endings. With `cut_at`, a longer line comes in pieces and is not refused."""
         chunks = self.text_chunks()
         start = next(chunks)
-        newline = _line_ending(start)
+        newline = line_ending(start)
         # JSON spells an emoji with twelve characters, and a row has other cells beside its text.
         max_length = cut_at or 12 * limits.TEXT_CHARACTERS + CHUNK_BYTES
         number = 1
