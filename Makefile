@@ -31,7 +31,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x "/tests?/" $(VENV)/lib || tru
 endif
 ADD_ALONE := $(BIN)/pip install --quiet --no-compile --no-deps
 
-.PHONY: demo test test-slow test-long test-figures test-bounds lint benchmark peers install engines
+.PHONY: demo test test-slow test-figures test-bounds lint benchmark peers install engines
 
 demo: $(PACKAGE)
 	@$(BIN)/python examples/demo.py
