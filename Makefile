@@ -40,10 +40,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m "not slow"
 
 test-slow: $(ENGINES)
-	$(PYTEST) -m "slow and not figures and not long"
-
-test-long: $(ENGINES)
-	$(PYTEST) -m long
+	$(PYTEST) -m "slow and not figures"
 
 test-figures: $(INSTALLED)
 	$(PYTEST) -m figures

@@ -20,7 +20,7 @@ def texts_of(path):
         return [json.loads(line)["text"] for line in file]
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.parametrize("devices", [1, 2])
 def test_the_yelp_recipe_reaches_its_accuracy(devices, real_data, command, tmp_path):
     flags = ["--trainer.devices", devices] if devices > 1 else []
     env = {"LIGHTNING_SWEM_DATA": str(real_data), "OMP_NUM_THREADS": str(2 // devices)}
