@@ -30,10 +30,10 @@ _SMALL = {"wordNgrams": 2, "dim": 16, "bucket": 200_000}
 # By title: the dataset, and the arguments of `train_supervised` and of any `quantize`.
 _MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "Softmax, words": ("ag_news", {}, None),
-    "Softmax, word pairs": ("yelp_polarity", {"wordNgrams": 2}, None),
-    "Softmax, letters": ("langid_tatoeba", _CHARACTERS, None),
-    "Hierarchical, letters": ("langid_tatoeba", _CHARACTERS | {"loss": "hs"}, None),
-    "Hierarchical, word pairs": ("cooking", _TAGS | {"loss": "hs"}, None),
+    "Softmax, word bigrams": ("yelp_polarity", {"wordNgrams": 2}, None),
+    "Softmax, character n-grams": ("langid_tatoeba", _CHARACTERS, None),
+    "Hierarchical, character n-grams": ("langid_tatoeba", _CHARACTERS | {"loss": "hs"}, None),
+    "Hierarchical, word bigrams": ("cooking", _TAGS | {"loss": "hs"}, None),
     "One-vs-all": ("cooking", _TAGS | {"loss": "ova"}, None),
     "Negative sampling": ("cooking", _TAGS | {"loss": "ns"}, None),
     "Quantised": ("ag_news", _SMALL, {"qnorm": True}),
