@@ -20,7 +20,6 @@ print(model_folder({TEACHER!r}, "no teacher"))
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_from_a_pile_to_a_model(tmp_path, monkeypatch):
     outer = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | USERS_HUB_SETTINGS
     fetched = subprocess.run([sys.executable, "-c", DOWNLOAD], env=outer, capture_output=True, text=True)

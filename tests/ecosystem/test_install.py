@@ -137,7 +137,7 @@ class Environment:
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="uses POSIX permissions")
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_small_install_scores_and_then_the_whole_trains(source, repository, model_folder, predictor, hub, tmp_path):
     small, whole = f"git+{repository.as_uri()}#subdirectory={SMALL}", f"git+{repository.as_uri()}"
     if source == "wheel":

@@ -113,7 +113,6 @@ def test_two_nodes_with_no_disk_in_common(command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_folds_and_a_search_on_two_devices_in_mixed_precision(tmp_path):
     trainer = ["devices=2", "precision=bf16-mixed", "accumulate_grad_batches=2", "gradient_clip_val=1"]
     flags = ["--folds=2", "--search=9", "--batch-size=32", *(f"--trainer.{option}" for option in trainer)]

@@ -152,9 +152,7 @@ def test_a_short_run_writes_no_checkpoint(command, kill_at, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
-@pytest.mark.parametrize(
-    ("devices", "kill"), [(1, signal.SIGTERM), pytest.param(2, signal.SIGKILL, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("devices", "kill"), [(1, signal.SIGTERM), (2, signal.SIGKILL)])
 def test_real_processes_that_are_really_killed(devices, kill, command, tmp_path):
     flags = ["--epochs=4", "--embedding-dropout=0.1", f"--trainer.devices={devices}"]
     train = [sys.executable, "-m", "lightning_swem.cli.main", "train", REVIEWS, *flags, "--output"]

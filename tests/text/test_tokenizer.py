@@ -103,7 +103,6 @@ def test_what_is_dropped(text, drop, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_scanner_agrees_on_every_code_point():
     characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     for start in range(0, len(characters), 1 << 16):
