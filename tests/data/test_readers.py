@@ -182,6 +182,13 @@ def test_a_legacy_encoding_is_found_and_named_however_late_it_shows(encoding, be
     assert f"is read as {encoding}; if that is wrong, name its encoding with --encoding" in message
 
 
+@pytest.mark.parametrize("text", ["très bien", "£5", "naïve", "à la carte", "déjà vu", "crêpe", "œuf", "mañana", "½"])
+@pytest.mark.parametrize("count", [1, 30])
+def test_a_few_western_accents_are_windows_1252(text, count, read):
+    rows = [(text, "a")] * count + [("ok", "b")]
+    assert read(separated(rows).encode("cp1252")) == rows
+
+
 @pytest.mark.parametrize("encoding", LEGACY)
 def test_json_in_a_legacy_encoding(encoding, read):
     rows = [*ASCII_ROWS, *((text, "a") for text in LEGACY[encoding])]

@@ -27,13 +27,15 @@ _SAMPLE_CHARACTERS = 1 << 22
 # Among all that chardet knows, a few accents fit many a code page that nobody saves in.
 _ENCODINGS = """ascii utf-8 utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1250 cp1251 cp1252 cp1253 cp1254
     cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5 euc_jp koi8-r"""
+_WESTERN_SHARE = 0.7  # of the best guess's confidence
+_FEW_ACCENTS = re.compile(rb"[\xa0-\xff]( [\xa0-\xff])?")  # one or two kinds, never side by side
 _ENCODING_ADVICE = "name its encoding with --encoding (in Python, encoding=)"
 _UNDECODABLE = "\udcff"  # marks bytes that do not fit the encoding; unlike U+FFFD, no valid file holds it
 codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))
 
 
 def line_blocks(chunks: Iterable[AnyStr], newline: AnyStr, max_length: int) -> Iterator[tuple[AnyStr, bool]]:
-    """Regroups chunks into blocks of whole lines, without waiting for the next chunk.
+    """Regroup chunks into blocks of whole lines, without waiting for the next chunk.
 
     Each block comes with whether it is whole. A line that spans chunks and exceeds `max_length` is never held: it comes
     in pieces that are not whole, of which the last ends with `newline`.
@@ -67,7 +69,7 @@ def line_blocks(chunks: Iterable[AnyStr], newline: AnyStr, max_length: int) -> I
 
 
 def detect_encoding(data: bytes, name: str) -> str:
-    """Returns UTF-8 for data that is mostly valid in it, which spares importing chardet, or else chardet's answer."""
+    """Return UTF-8 for data that is mostly valid in it, which spares importing chardet, or else chardet's answer."""
     text, size = codecs.utf_8_decode(data, "ignore")
     invalid_bytes = size - len(text.encode())
     non_ascii_characters = len(text) - len(text.encode("ascii", "ignore"))
@@ -77,18 +79,23 @@ def detect_encoding(data: bytes, name: str) -> str:
 
     # Long stretches of ASCII are shortened, because they would outweigh the bytes that tell encodings apart.
     evidence = re.sub(rb"([\1-\x7f]{99})[\1-\x7f]+([\1-\x7f]{99})", rb"\1 \2", data)
-    encoding = chardet.detect(evidence, include_encodings=_ENCODINGS.split(), compat_names=False)["encoding"]
+    guesses = chardet.detect_all(evidence, True, include_encodings=_ENCODINGS.split(), compat_names=False)
+    encoding = guesses[0]["encoding"]
     if encoding is None:
         raise InputError(f"{name} is not in a format that we read; if it is text, {_ENCODING_ADVICE}.")
-    if encoding == "ascii":
-        return "utf-8"
-    if not encoding.startswith("utf"):
-        notice(f"{name} is not UTF-8, and is read as {encoding}; if that is wrong, {_ENCODING_ADVICE}.")
+    if encoding.startswith(("ascii", "utf")):
+        return encoding.replace("ascii", "utf-8")
+    # A few accents fit many code pages, of which Windows-1252 is by far the most common.
+    bar = _WESTERN_SHARE * guesses[0]["confidence"]
+    is_close = any(guess["encoding"] == "cp1252" and guess["confidence"] >= bar for guess in guesses)
+    if is_close or _FEW_ACCENTS.fullmatch(b" ".join(set(re.findall(rb"[\x80-\xff]+", data)))):
+        encoding = "cp1252"
+    notice(f"{name} is not UTF-8, and is read as {encoding}; if that is wrong, {_ENCODING_ADVICE}.")
     return encoding
 
 
 def line_ending(start: str) -> str:
-    """Returns a line feed, so that a stray carriage return adds no row, unless returns clearly end the lines."""
+    """Return a line feed, so that a stray carriage return adds no row, unless returns clearly end the lines."""
     returns = len(re.findall("\r(?!\n)", start))
     feeds = start.count("\n")
     is_short_file = not feeds and len(start) < CHUNK_BYTES // 4 and "\r" in start.rstrip("\r")
@@ -96,14 +103,14 @@ def line_ending(start: str) -> str:
 
 
 def decode_if_valid(data: bytes | None) -> str | bytes | None:
-    """Decodes one value as UTF-8, or else gives it back."""
+    """Decode one value as UTF-8, or else give it back."""
     with suppress(UnicodeDecodeError):
         return None if data is None else data.decode()
     return data
 
 
 def suffix_of(name: str) -> str:
-    """Returns the suffix that tells the format, such as ".csv" for "a.CSV.gz"."""
+    """Return the suffix that tells the format, such as ".csv" for "a.CSV.gz"."""
     path = Path(name.lower())
     return Path(path.stem).suffix if path.suffix in COMPRESSED_SUFFIXES else path.suffix
 
@@ -121,7 +128,7 @@ class Source:
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[bytes], reading: Reading, name: str) -> "Source":
-        """Copies the bytes to a temporary file, which lasts as long as the source does."""
+        """Copy the bytes to a temporary file, which lasts as long as the source does."""
         folder = Path(tempfile.mkdtemp(prefix="lightning-swem-"))
         source = cls(folder / Path(name).name, reading, name=name)
         weakref.finalize(source, shutil.rmtree, folder, ignore_errors=True)
@@ -138,7 +145,7 @@ class Source:
                 yield chunk
 
     def text_chunks(self) -> Iterator[str]:
-        """Decodes the file. Its encoding is detected late, since a first accent may come after gigabytes of ASCII."""
+        """Decode the file. Its encoding is detected late, since a first accent may come after gigabytes of ASCII."""
         decoder = None
         for index, chunk in enumerate(chain(self.chunks(), [b""])):
             if self.encoding is None:
@@ -153,7 +160,7 @@ class Source:
                 raise InputError(f"{self.name} cannot be read as {self.encoding}; {_ENCODING_ADVICE}.") from error
 
     def line_batches(self, cut_at: int | None = None) -> Iterator[list[str]]:
-        """Yields lists of lines with their endings. With `cut_at`, a longer line comes in pieces and is not refused."""
+        """Yield lists of lines with their endings. With `cut_at`, a longer line comes in pieces and is not refused."""
         chunks = self.text_chunks()
         start = next(chunks)
         newline = line_ending(start)
