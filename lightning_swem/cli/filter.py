@@ -56,7 +56,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Freezes the libraries' objects. Collecting among them slows the start, and copies pages that workers share."""
+    """Freeze the libraries' objects. Collecting among them slows the start, and copies pages that workers share."""
     gc.disable()
     try:
         yield
@@ -66,7 +66,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _log(shard: "Shard", outcome: "Outcome") -> None:
-    """Reports a shard that has ended. A terminal has a progress bar in place of the counts."""
+    """Report a shard that has ended. A terminal has a progress bar in place of the counts."""
     if shard in outcome.failed and outcome.shards > 1:
         notice(str(outcome.failed[shard]))
     if shard in outcome.done and not sys.stderr.isatty():

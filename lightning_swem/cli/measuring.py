@@ -22,7 +22,7 @@ _ROWS_FOR_UNKNOWN_RATE = 10_000
 
 
 def targets_for(predictor: Predictor, split: Split) -> Targets:
-    """Returns the split's targets under the model's labels, with a notice about labels that the model lacks."""
+    """Return the split's targets under the model's labels, with a notice about labels that the model lacks."""
     targets = split.targets(predictor.labels)
     if targets.unseen:
         notice(unseen_notice(split, targets))
@@ -30,7 +30,7 @@ def targets_for(predictor: Predictor, split: Split) -> Targets:
 
 
 def scored_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
-    """Yields each batch's rows, as indices into the split, with their logits and targets."""
+    """Yield each batch's rows, as indices into the split, with their logits and targets."""
     numbered_rows = zip(sides_by_row(split), range(len(split)), strict=True)
     with progress("Scoring", len(split)) as bar:
         for batch in scoring.make_batches(numbered_rows, scoring.batch_rows(predictor)):

@@ -59,7 +59,7 @@ def _predict(predictor: "Predictor", batch: scoring.Batch, threshold: float | No
 
 
 def _csv_row(record: Record, has_commas: bool, top_k: int) -> Cells:
-    """Flattens a record. Commas join its labels, unless a label of the model has one: then they are a JSON list."""
+    """Flatten a record. Commas join its labels, unless a label of the model has one: then they are a JSON list."""
     if has_commas:
         record["label"] = writing.list_as_json(record["label"])
     top = record.pop("top", None) or [{"label": None, "score": None}] * top_k

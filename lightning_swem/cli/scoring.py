@@ -37,7 +37,7 @@ class Batch:
     textless: Collection[int] = ()  # rows that are broken or lack a text; an empty one holds their place
 
     def with_nulls(self, records: Iterable[Record]) -> list[Record]:
-        """Returns a record for each row, where a textless row's values are None."""
+        """Return a record for each row, where a textless row's values are None."""
         return [dict.fromkeys(record) if row in self.textless else record for row, record in enumerate(records)]
 
 
@@ -114,7 +114,7 @@ def load_classifier(parsed: argparse.Namespace) -> "Predictor":
 
 
 def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path | None) -> list[Path]:
-    """Refuses outputs that would overwrite the model or the data, and returns the data's files."""
+    """Refuse outputs that would overwrite the model or the data, and return the data's files."""
     from lightning_swem.data.overwriting import refuse_overwriting
 
     data = [sys.stdin if source == _STANDARD_INPUT else source]
@@ -122,7 +122,7 @@ def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path 
 
 
 def open_input(parsed: argparse.Namespace, source: Input, predictor: "Predictor") -> tuple[Table, "Schema"]:
-    """Opens files, or the test split of a folder or Hub dataset. Returns the table, and how the model reads it."""
+    """Open files, or the test split of a folder or Hub dataset. Returns the table, and how the model reads it."""
     from lightning_swem.data.annotations import unwrap_annotations
     from lightning_swem.data.sources import open_source
 
@@ -156,7 +156,7 @@ def batch_rows(predictor: "Predictor") -> int:
 
 
 def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
-    """Opens FILE at once, so that mistakes are raised before any output. No batch waits for a pipe to fill it."""
+    """Open FILE at once, so that mistakes are raised before any output. No batch waits for a pipe to fill it."""
     from lightning_swem.data.annotations import unwrap_annotations
     from lightning_swem.data.parsing import text_rows
     from lightning_swem.data.readers.files import Pipe
@@ -200,7 +200,7 @@ def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_p
 
 
 def _add_expected_columns(table: Table, schema: "Schema", id_column: str | None) -> Table:
-    """Adds what a pipe's first row lacks. That row may be bad, and its writer may send no other without an answer."""
+    """Add what a pipe's first row lacks. That row may be bad, and its writer may send no other without an answer."""
     others = [name for name in table.columns if id_column is None or name != table.find(id_column)]
     has_text = any(isinstance(value, str) for name in others for value in table.sample[name])
     expected = [] if id_column is None else [id_column]
@@ -214,7 +214,7 @@ def _add_expected_columns(table: Table, schema: "Schema", id_column: str | None)
 
 
 def _check_first_texts(texts: list[str], predictor: "Predictor", assumes_lines: bool) -> None:
-    """Points out texts that look like JSON, or that are mostly out of the model's vocabulary."""
+    """Point out texts that look like JSON, or that are mostly out of the model's vocabulary."""
     from lightning_swem.inference.predictor import ngram_coverage
 
     if assumes_lines and texts[0].startswith('{"') and texts[0].endswith("}"):
@@ -227,7 +227,7 @@ def _check_first_texts(texts: list[str], predictor: "Predictor", assumes_lines: 
 def make_batches(
     rows: Iterable[TextRow], size: int, is_last: Callable[[], bool] | None = None
 ) -> Iterator[list[TextRow]]:
-    """Yields lists of `size` rows, or of fewer if their texts are long or if `is_last` says so after a row."""
+    """Yield lists of `size` rows, or of fewer if their texts are long or if `is_last` says so after a row."""
     batch = []
     characters = 0
     for row in rows:

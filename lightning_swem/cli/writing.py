@@ -38,13 +38,13 @@ def add_output_argument(parser: argparse.ArgumentParser, more: str = "") -> None
 
 
 def shows_progress(parsed: argparse.Namespace) -> bool:
-    """Tells whether a progress bar may show, which it must not if the results go to the terminal too."""
+    """Return whether a progress bar may show, which it must not if the results go to the terminal too."""
     return parsed.output is not None or not sys.stdout.isatty()
 
 
 @contextmanager
 def open_output(output: Path | None, suffixes: Iterable[str], sources: Iterable[Path]) -> Iterator[IO[bytes]]:
-    """Yields standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
+    """Yield standard output, or a file that appears once it is whole. Check it with `refuse_overwriting` first.
 
     Args:
         suffixes: Those of the formats that the caller writes. A name that promises another format is refused. In a
@@ -85,7 +85,7 @@ def _is_standard_output(output: Path) -> bool:
 
 
 def write(file: IO[bytes], text: str, *, is_printable: bool = False) -> None:
-    """Writes and flushes. Only a file on disk gets control characters as they are: even a pipe may end at a terminal.
+    """Write and flush. Only a file on disk gets control characters as they are: even a pipe may end at a terminal.
 
     Args:
         is_printable: Whether users' text in it is `printable` already, so that any control characters are our own.
@@ -103,14 +103,14 @@ def _is_on_disk(file: IO[bytes]) -> bool:
 
 
 def say(text: object, stream: IO[str] | None = None) -> None:
-    """Prints for a person, in what the stream can encode: on Windows, a pipe has a code page of 256 characters."""
+    """Print for a person, in what the stream can encode: on Windows, a pipe has a code page of 256 characters."""
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def printable(text: object) -> str:
-    """Escapes control characters, except tabs and line ends."""
+    """Escape control characters, except tabs and line ends."""
     return escape_controls(str(text).replace("\r\n", "\n"))
 
 
@@ -127,7 +127,7 @@ def with_ids(records: Iterable[Record], ids: Cells | None) -> Iterable[Record]:
 
 
 def csv_lines(rows: Iterable[Iterable[object]], separator: str) -> str:
-    """Quotes all text, so that no other separator can cut a cell in two and expose a formula."""
+    """Quote all text, so that no other separator can cut a cell in two and expose a formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_csv_cell, row) for row in rows)
@@ -141,7 +141,7 @@ def _csv_cell(value: object) -> object:
 
 
 def list_as_json(value: object) -> object:
-    """Spells several labels as a JSON list, which `train` reads back whatever characters they hold."""
+    """Spell several labels as a JSON list, which `train` reads back whatever characters they hold."""
     return json_lines([value]).removesuffix("\n") if isinstance(value, list) else value
 
 
@@ -150,7 +150,7 @@ def separator_for(path: Path | None) -> str | None:
 
 
 def write_rows(file: IO[bytes], path: Path | None, columns: Sequence[str], rows: Iterable[Record]) -> None:
-    """Writes rows for a person to go through, in the format of the file's `path`. A table always has its header."""
+    """Write rows for a person to go through, in the format of the file's `path`. A table always has its header."""
     if separator := separator_for(path):
         cells = ([list_as_json(row[name]) for name in columns] for row in rows)
         write(file, csv_lines([columns, *cells], separator))
@@ -159,11 +159,11 @@ def write_rows(file: IO[bytes], path: Path | None, columns: Sequence[str], rows:
 
 
 def text_columns(has_pairs: bool) -> list[str]:
-    """Returns the first columns of a list of rows."""
+    """Return the first columns of a list of rows."""
     return ["row", "text", "text_pair"] if has_pairs else ["row", "text"]
 
 
 def check_rows(count: int | None) -> None:
-    """Checks the value of `--rows`."""
+    """Check the value of `--rows`."""
     if count is not None and count < 1:
         raise InputError(f"rows must be a whole number from 1, not {count}.")

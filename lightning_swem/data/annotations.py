@@ -24,7 +24,7 @@ _UNKNOWN_VERDICT = LeftOut("has an answer other than accept, reject or ignore")
 
 
 def unwrap_annotations(table: Table) -> Table:
-    """Returns the table itself, unless its columns are those of a tool's export."""
+    """Return the table itself, unless its columns are those of a tool's export."""
     if table.questions is not None:
         return table
     if parse := _find_parser(table):
@@ -79,7 +79,7 @@ def _unwrap(table: Table, parse: Callable[[Record], Annotated]) -> Table:
 
 
 def _majority(answers: Cells) -> object:
-    """Returns the commonest answer. A list is a set of labels, whose order does not count."""
+    """Return the commonest answer. A list is a set of labels, whose order does not count."""
     forms = [repr(sorted(map(str, answer)) if isinstance(answer, list) else answer) for answer in answers]
     (winner, votes), *runner_up = Counter(forms).most_common(2)
     return _DISPUTED if runner_up and runner_up[0][1] == votes else answers[forms.index(winner)]
@@ -90,7 +90,7 @@ def _majorities(answers: Mapping[str, Cells]) -> Record:
 
 
 def _as_list(cell: Iterable[object] | None) -> Cells:
-    """Also parses a list that a CSV file holds as text."""
+    """Also parse a list that a CSV file holds as text."""
     items = literal(cell) if isinstance(cell, str) else cell
     return [] if items is None or is_missing(items) else list(items)
 
@@ -111,7 +111,7 @@ def _parse_label_studio(task: Record) -> Annotated:
 
 
 def _parse_prodigy(task: Record) -> Annotated:
-    """Keeps `answer` as a column, so that `--label answer` learns accept against reject."""
+    """Keep `answer` as a column, so that `--label answer` learns accept against reject."""
     choices = task.get("accept")
     label = task.get("label") if is_missing(choices) or choices == "" else one_or_list(_as_list(choices)) or None
     answer = normalise_name(task["answer"] or "accept")

@@ -41,7 +41,7 @@ def text_columns(
     *,
     may_be_pairs: bool = False,
 ) -> list[str]:
-    """Returns the columns whose values, joined, are a row's text or, for the role "text_pair", its second text.
+    """Return the columns whose values, joined, are a row's text or, for the role "text_pair", its second text.
 
     Args:
         taken: Columns that a guess passes over.
@@ -75,7 +75,7 @@ def text_columns(
 
 
 def _guess_text(table: Table, free: list[str], prose: list[str]) -> str:
-    """Chooses among the `free` columns, unless two of the `prose` columns seem to make a pair."""
+    """Choose among the `free` columns, unless two of the `prose` columns seem to make a pair."""
     for first in prose:
         second = _find_second_text(table, first, prose)
         if second and len(table.columns) > 2:
@@ -92,7 +92,7 @@ def _guess_text(table: Table, free: list[str], prose: list[str]) -> str:
 
 
 def _find_second_text(table: Table, first: str, names: list[str]) -> str | None:
-    """Returns the column whose name pairs with `first`, as hypothesis does with premise, or text2 with text1."""
+    """Return the column whose name pairs with `first`, as hypothesis does with premise, or text2 with text1."""
     for name in names:
         both = {normalise_name(name), normalise_name(first)}
         stems = {re.sub("([12ab]|left|right)$", "", form) for form in both}
@@ -102,7 +102,7 @@ def _find_second_text(table: Table, first: str, names: list[str]) -> str | None:
 
 
 def _text_candidates(table: Table, names: list[str]) -> list[str]:
-    """Returns the columns whose texts are clearly longer than the others', preferring those unlike labels."""
+    """Return the columns whose texts are clearly longer than the others', preferring those unlike labels."""
     if len(table.columns) == 1 == len(names):
         return names
     words = {name: _mean_words(_values(table, name)) for name in names}
@@ -117,7 +117,7 @@ def _text_candidates(table: Table, names: list[str]) -> list[str]:
 def label_columns(
     table: Table, columns: Columns, remembered: Remembered, taken: list[str], task: Task | None
 ) -> list[str]:
-    """Returns the column that holds the labels, or else a column of zeros and ones for each label."""
+    """Return the column that holds the labels, or else a column of zeros and ones for each label."""
     if columns.label is not None:
         return table.require_all(columns.label, "label")
     known = remembered.get("label", [])
@@ -163,7 +163,7 @@ def _label_candidates(table: Table, names: list[str], is_numeric: bool) -> list[
 
 
 def _choose(table: Table, role: str, candidates: list[str], advice: str = "") -> str:
-    """Takes the only candidate with a notice, and raises if there are none or several."""
+    """Take the only candidate with a notice, and raise if there are none or several."""
     if len(candidates) > 1:
         choices = f"any of {listing(candidates)}; choose with {flag_for(role)}{advice}"
         raise InputError(f"{table.name} has no column {role!r}, and the {role} could be {choices}.")
@@ -177,7 +177,7 @@ def _has_label_name(name: str) -> bool:
 
 
 def _known_fields(table: Table, names: Collection[str]) -> list[str]:
-    """Returns the nested fields of these names. A number under "topic", say, may be that label's probability."""
+    """Return the nested fields of these names. A number under "topic", say, may be that label's probability."""
     if not table.has_own_names:
         return []
     return [
@@ -195,24 +195,24 @@ def _holds_indicators(table: Table, name: str) -> bool:
 
 
 def _holds_prose(table: Table, name: str) -> bool:
-    """Tells texts from labels, ids and dates."""
+    """Tell texts from labels, ids and dates."""
     texts = [value for value in _values(table, name) if isinstance(value, str) and any(map(str.isalpha, value))]
     may_repeat = field_name(name) in PAIR_NAMES  # as a question does, with each of its answers
     return (may_repeat or _varies(table, name)) and not _has_label_name(name) and _mean_words(texts) >= _MIN_PROSE_WORDS
 
 
 def _is_fully_sampled(table: Table) -> bool:
-    """Tells whether the sample has every row. If not, a column may be sorted, and vary only later."""
+    """Return whether the sample has every row. If not, a column may be sorted, and vary only later."""
     return all(len(values) < SAMPLE_ROWS for values in table.sample.values())
 
 
 def _values(table: Table, name: str) -> Cells:
-    """Returns the column's sample without its missing values and empty strings."""
+    """Return the column's sample without its missing values and empty strings."""
     return [value for value in table.sample_of(name) if (value if isinstance(value, str) else not is_missing(value))]
 
 
 def _items(table: Table, name: str) -> Cells:
-    """Returns the items of the lists in the column's sample."""
+    """Return the items of the lists in the column's sample."""
     return [item for value in _values(table, name) if is_list(value) for item in value]
 
 
@@ -229,7 +229,7 @@ def _repeats(table: Table, name: str) -> bool:
 
 
 def _mean_words(values: Cells) -> float:
-    """Returns 0 unless most values are texts. A long id counts for one word, and a script without spaces for many."""
+    """Return 0 unless most values are texts. A long id counts for one word, and a script without spaces for many."""
     texts = [value for value in values if isinstance(value, str) and as_number(value) is None]
     if len(texts) <= len(values) / 2:
         return 0

@@ -38,7 +38,7 @@ _LONG_FORM_SHARE = 0.1  # of the texts; a few with two labels are only mistakes
 
 
 def as_indicator(value: object) -> bool | None:
-    """Tells whether a cell says that a label applies. Returns None if it says something else."""
+    """Return whether a cell says that a label applies. Return None if it says something else."""
     if isinstance(value, str):
         word = value.strip().casefold()
         if word in _TRUE or word in _FALSE or value in _MISSING_BESIDE_VALUES:
@@ -50,12 +50,12 @@ def as_indicator(value: object) -> bool | None:
 
 
 def _as_number(value: object) -> float | None:
-    """Also takes NumPy's and torch's scalars."""
+    """Also take NumPy's and torch's scalars."""
     return as_number(value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value)
 
 
 def one_or_list(labels: Cells) -> object:
-    """Unwraps a list of one label, so that the task is multi-label only if some row needs it."""
+    """Unwrap a list of one label, so that the task is multi-label only if some row needs it."""
     return labels[0] if len(labels) == 1 else labels
 
 
@@ -130,7 +130,7 @@ class LabelColumn(ValueColumn):
         return [name for name, applies in zip(self._names, indicators, strict=True) if applies]
 
     def _read_cell(self, cell: object) -> object:
-        """Gives a mapping's labels that have 1. Only the whole column shows whether its numbers are probabilities."""
+        """Give a mapping's labels that have 1. Only the whole column shows whether its numbers are probabilities."""
         if isinstance(cell, str):
             parsed = labelling.literal(cell) if cell[:1] == "{" and _WRITTEN_MAPPING.fullmatch(cell) else None
             if not isinstance(parsed, dict):
@@ -153,7 +153,7 @@ class LabelColumn(ValueColumn):
         return any(_as_tuple(value) is not None for value in self._distinct())
 
     def label(self, split: Split, separator: str | None, *, is_first: bool) -> Split:
-        """Returns the split with its labels, where None leaves a row out. The first split's classes are looked over."""
+        """Return the split with its labels, where None leaves a row out. The first split's classes are looked over."""
         if any(0 < probability < 1 for soft_label in self._soft_labels.values() for _, probability in soft_label):
             split = replace(split, soft_labels=self._use_soft_labels())
         try:
@@ -175,7 +175,7 @@ class LabelColumn(ValueColumn):
         return replace(split, labels=labels, declared_classes=classes, task=task, label_separator=separator)
 
     def _use_soft_labels(self) -> list[SoftLabel | None]:
-        """Returns each row's soft label, if any, and gives that row the hard label that it comes to."""
+        """Return each row's soft label, if any, and give that row the hard label that it comes to."""
         mappings = self._soft_labels.values()
         if self._task is None:
             max_total = max(sum(probability for _, probability in soft_label) for soft_label in mappings)
@@ -199,7 +199,7 @@ class LabelColumn(ValueColumn):
             self.values = [changes.get(value, value) for value in self.values]
 
     def _normalise(self) -> None:
-        """Undoes the spellings that only the column as a whole reveals."""
+        """Undo the spellings that only the column as a whole reveals."""
         name = self._table.name
         may_have_classes = self._task is None or self._task.has_classes
         if may_have_classes or not self._table.in_memory:
@@ -244,7 +244,7 @@ class LabelColumn(ValueColumn):
         return task
 
     def _parse_labels(self, task: Task, distinct: Cells, separator: str | None) -> Cells:
-        """Returns each row's label, or None, and reports the rows that have none."""
+        """Return each row's label, or None, and report the rows that have none."""
         notices = self._table.notices
         values = self.values
         if LeftOut in map(type, self._seen.values()):
@@ -266,7 +266,7 @@ class LabelColumn(ValueColumn):
         return labels
 
     def _check_classes(self, labels: Cells) -> None:
-        """Points out the classes that are probably not meant."""
+        """Point out the classes that are probably not meant."""
         name = self._table.name
         classes = [label for label in dict.fromkeys(every_label(labels)) if label is not None]
         labelling.remark_on_classes(classes, name)
@@ -280,7 +280,7 @@ class LabelColumn(ValueColumn):
 
 
 def merge_long_form(split: Split) -> Split:
-    """Handles a row for each of a text's labels. Such rows are merged under multi-label, and otherwise pointed out."""
+    """Handle a row for each of a text's labels. Such rows are merged under multi-label, and otherwise pointed out."""
     sides = [split.texts, split.pairs] if split.pairs else [split.texts]
     rows = enumerate(zip(map(hash, zip(*sides, strict=True)), split.require_labels(), strict=True))
     first_rows: dict[int, int] = {}  # by the hash of a text
@@ -317,7 +317,7 @@ def _as_tuple(value: object) -> tuple[Label, ...] | None:
 
 
 def _spellings_of_missing(distinct: Cells) -> set[str]:
-    """Returns the strings that a program has written for no value. Beside class names, only a few are certain."""
+    """Return the strings that a program has written for no value. Beside class names, only a few are certain."""
 
     def is_name(value: object) -> bool:
         if not isinstance(value, str) or value in ("True", "False"):
@@ -330,7 +330,7 @@ def _spellings_of_missing(distinct: Cells) -> set[str]:
 
 
 def _restore_integers(distinct: Cells, has_gaps: bool) -> dict[object, object]:
-    """Maps 1.0 back to 1, if the column shows that a missing value made pandas write it so."""
+    """Map 1.0 back to 1, if the column shows that a missing value made pandas write it so."""
     if not all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.0)?", str(value)) for value in distinct):
         return {}
     integers = {value: without_zero_decimals(value) for value in distinct if str(value).endswith(".0")}
@@ -340,7 +340,7 @@ def _restore_integers(distinct: Cells, has_gaps: bool) -> dict[object, object]:
 
 
 def _multi_hot_width(distinct: Cells) -> int:
-    """Returns the length of the values if they are all lists of zeros and ones, such as [1, 0, 1], and otherwise 0."""
+    """Return the length of the values if they are all lists of zeros and ones, such as [1, 0, 1], and otherwise 0."""
     rows = []
     for row in map(_as_tuple, distinct):
         if row is None or not set(row) <= {0, 1}:
@@ -356,7 +356,7 @@ def _multi_hot_width(distinct: Cells) -> int:
 
 
 def _parse_unquoted_lists(distinct: Cells, is_multi_label: bool) -> dict[object, tuple[str, ...]]:
-    """Parses [a, b] and {a,b}, as Spark and PostgreSQL write lists. Without any comma, they may be names like [BUG]."""
+    """Parse [a, b] and {a,b}, as Spark and PostgreSQL write lists. Without any comma, they may be names like [BUG]."""
     if not all(isinstance(value, str) and _BRACKETED.fullmatch(value) for value in distinct):
         return {}
     unparsed = [value for value in distinct if written_list(value) is None and re.search(r"[^\W\d]", value)]
@@ -367,7 +367,7 @@ def _parse_unquoted_lists(distinct: Cells, is_multi_label: bool) -> dict[object,
 
 
 def _are_codes(numbers: Cells) -> bool:
-    """Tells whether they are spelled as no quantity is: padded, as 01.10, or like the versions 1.9 and 1.10."""
+    """Return whether they are spelled as no quantity is: padded, as 01.10, or like the versions 1.9 and 1.10."""
     matches = [match for number in numbers if isinstance(number, str) and (match := _DECIMAL.fullmatch(number))]
     if any(re.match("0.", match[1]) for match in matches):
         return True
@@ -377,7 +377,7 @@ def _are_codes(numbers: Cells) -> bool:
 
 
 def _may_be_codes(cells: Cells) -> bool:
-    """Tells whether they are like 10.10, 10.20 and 11.10: with needless zeros, all recurring, and unevenly spaced."""
+    """Return whether they are like 10.10, 10.20 and 11.10: with needless zeros, all recurring, and unevenly spaced."""
     counts = Counter(cell for cell in cells if as_number(cell) is not None)
     if min(counts.values()) < 2 or not any(re.fullmatch(r"[0-9]+\.[0-9]+0", str(cell)) for cell in counts):
         return False
@@ -386,7 +386,7 @@ def _may_be_codes(cells: Cells) -> bool:
 
 
 def _merge_accents(labels: Cells) -> Cells:
-    """Gives one spelling to labels that differ only in whether their accents are composed."""
+    """Give one spelling to labels that differ only in whether their accents are composed."""
     spellings: dict[Any, str] = labelling.merged_accents(set(every_label(labels)))
 
     def respell(label: object) -> object:

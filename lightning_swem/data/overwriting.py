@@ -29,7 +29,7 @@ def refuse_overwriting(
     new_model: Path | None = None,
     other_splits: SplitNames | None = None,
 ) -> list[Path]:
-    """Raises if an output is an input. Call it before any work. Standard output always counts as an output.
+    """Raise if an output is an input. Call it before any work. Standard output always counts as an output.
 
     Args:
         outputs: The files that will be written.
@@ -65,7 +65,7 @@ def refuse_overwriting(
 
 
 def is_replaced_by(new_model: Path, source: object) -> bool:
-    """Tells whether `source` is the model in that folder, or its tokenizer. Saving there is meant to replace it."""
+    """Return whether `source` is the model in that folder, or its tokenizer. Saving there is meant to replace it."""
     if isinstance(source, str | os.PathLike) and holds_model(new_model):
         path = Path(source)
         with suppress(OSError, ValueError):
@@ -74,7 +74,7 @@ def is_replaced_by(new_model: Path, source: object) -> bool:
 
 
 def _identity(file: object) -> object:
-    """Identifies a path or a stream. Returns None for what does not exist, and for a terminal, pipe or device."""
+    """Identify a path or a stream. Return None for what does not exist, and for a terminal, pipe or device."""
     with suppress(OSError, ValueError, AttributeError, TypeError):
         status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())  # type: ignore[attr-defined]
         if stat.S_ISREG(status.st_mode) and status.st_ino:
@@ -96,7 +96,7 @@ def _overwriting_error(output: object, file: object) -> InputError:
 
 
 def _table_sources(source: object, names: SplitNames) -> Iterator[object]:
-    """Yields the files, streams and folders that each give one table."""
+    """Yield the files, streams and folders that each give one table."""
     if isinstance(source, Mapping):
         for name in names:
             yield from _table_sources(source.get(name), names)
@@ -110,14 +110,14 @@ def _table_sources(source: object, names: SplitNames) -> Iterator[object]:
 
 
 def _files_at(path: Path, patterns: list[str]) -> list[Path]:
-    """Returns a folder's files that match, or else the file itself, or the archive that holds it."""
+    """Return a folder's files that match, or else the file itself, or the archive that holds it."""
     if os.path.isdir(path):  # noqa: PTH112
         return [file for pattern in patterns for file in path.glob(pattern)]
     return [archive_and_member(path)[0]]
 
 
 def _refuse_new_texts(folder: Path, outputs: list[Path], new_model: Path | None) -> None:
-    """Refuses outputs that would be read as texts of a class, and a model folder that would hide such texts."""
+    """Refuse outputs that would be read as texts of a class, and a model folder that would hide such texts."""
     root = folder.resolve()
 
     def is_read(inner: Path) -> bool:

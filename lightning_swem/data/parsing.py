@@ -34,7 +34,7 @@ class Schema:
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
 
     def for_model(self, config: Config | None) -> "Schema":
-        """Returns the schema for data that a model with this config is to read. An embedder's changes nothing."""
+        """Return the schema for data that a model with this config is to read. An embedder's changes nothing."""
         if config is None or config.is_embedder:
             return self
         if self.task is not None and self.task != config.task:
@@ -43,7 +43,7 @@ class Schema:
         return replace(self, task=config.task, label_separator=separator, remembered=config.columns or {})
 
     def text_roles(self, table: Table, taken: Sequence[str] = ()) -> Roles:
-        """Returns the columns of the text and of any pair. A guess passes over those that are `taken`."""
+        """Return the columns of the text and of any pair. A guess passes over those that are `taken`."""
         is_pair_given = self.columns.text_pair is not None
         pair_column = table.find_name("text_pair")
         may_be_pairs = self.has_pairs is None and not is_pair_given and not pair_column
@@ -61,7 +61,7 @@ class Schema:
 
 
 def _check_holds_texts(table: Table, role: str, name: str) -> None:
-    """Refuses a column of objects or lists, which may hold a class's examples, a pair or tokens."""
+    """Refuse a column of objects or lists, which may hold a class's examples, a pair or tokens."""
     cells = [values[0] for _, values in islice(table.select([name]), _CHECKED_ROWS)]
     if sum(isinstance(cell, Mapping) for cell in cells) > len(cells) / 2:
         raise InputError(f"The column {name!r} of {table.name} holds objects, not texts; {table.choices(role)}.")
@@ -73,7 +73,7 @@ def _check_holds_texts(table: Table, role: str, name: str) -> None:
 def text_rows(
     table: Table, roles: Roles, others: Sequence[str] = (), title: str | None = "Reading", needs_texts: bool = False
 ) -> Iterator[tuple[list[str], int, Cells]]:
-    """Yields each row's text or two, its number, and its values in the `others` columns.
+    """Yield each row's text or two, its number, and its values in the `others` columns.
 
     Args:
         title: That of the progress bar, if one is wanted.
@@ -100,7 +100,7 @@ def text_rows(
 
 
 def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
-    """Reads the other splits as the training split was read. Alone, the unlabeled one is the training split."""
+    """Read the other splits as the training split was read. Alone, the unlabeled one is the training split."""
     tables = {name: unwrap_annotations(table) for name, table in tables.items()}
     if schema.has_pairs is None and schema.columns.text is None:
         deciding = [table for name, table in tables.items() if name != "unlabeled" or schema.has_teacher]
@@ -123,7 +123,7 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
 
 
 def _read_unlabeled(table: Table, schema: Schema) -> Split:
-    """Reads the texts one by one, unless a teacher is to label them as pairs. Any labels are ignored."""
+    """Read the texts one by one, unless a teacher is to label them as pairs. Any labels are ignored."""
     is_text_only = table.columns == ["text"]  # a list, or plain lines
     columns = Columns() if is_text_only else schema.columns
     has_pairs = schema.has_pairs
@@ -147,7 +147,7 @@ def _unlabelled_split(table: Table, collectors: list[TextCollector], problem: st
 
 
 def read_split(table: Table, schema: Schema) -> Split:
-    """Reads the whole table. It may have no label column, or an empty one."""
+    """Read the whole table. It may have no label column, or an empty one."""
     text_roles = schema.text_roles(table)
     given = schema.columns.given()
     extra_roles = {role: [table.require(given[role], role)] for role in ("group", "weight") if role in given}
@@ -195,7 +195,7 @@ def read_split(table: Table, schema: Schema) -> Split:
 
 
 def _drop_unusable_rows(split: Split) -> Split:
-    """Leaves out the rows without a label or with the weight 0, and keeps them in `all_rows`."""
+    """Leave out the rows without a label or with the weight 0, and keep them in `all_rows`."""
     labels = split.require_labels()
     zero_weights = split.weights.count(0) if split.weights else 0
     if zero_weights == len(split):

@@ -24,20 +24,20 @@ _SHARD = re.compile(r"(?P<split>.+?)[-_.](?P<number>[0-9]+)(?:[-_]of[-_](?P<coun
 
 
 def are_paths(source: object) -> TypeGuard[Paths]:
-    """Tells whether it is a path or several. A list of strings is a list of texts, so several must be `os.PathLike`."""
+    """Return whether it is a path or several. A list of strings is a list of texts, so several must be `os.PathLike`."""
     if isinstance(source, list | tuple):
         return bool(source) and all(isinstance(item, os.PathLike) for item in source)
     return isinstance(source, str | os.PathLike)
 
 
 def expand_globs(source: Paths) -> list[Path]:
-    """Returns the paths in the order given, with each glob's matches in its place. Not every shell does that for us."""
+    """Return the paths in the order given, with each glob's matches in its place. Not every shell does that for us."""
     given = [source] if isinstance(source, str | os.PathLike) else source
     return [match for path in given for match in _matches(os.fspath(path))]
 
 
 def _matches(pattern: str) -> list[Path]:
-    """Returns the files that match or, if there are none, the folders. A file may really be called `rows[1].csv`."""
+    """Return the files that match or, if there are none, the folders. A file may really be called `rows[1].csv`."""
     if not re.search(r"[*?[]", pattern) or os.path.lexists(pattern) or is_data_file(Path(pattern)):
         return [Path(pattern)]
     matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207, as it may be absolute
@@ -48,12 +48,12 @@ def _matches(pattern: str) -> list[Path]:
 
 
 def is_companion(name: str) -> bool:
-    """Tells whether a file is hidden, or lies beside shards without being one, as Spark's _SUCCESS and a card do."""
+    """Return whether a file is hidden, or lies beside shards without being one, as Spark's _SUCCESS and a card do."""
     return name.startswith((".", "_")) or bool(_COMPANION.fullmatch(name))
 
 
 def natural_order(path: Path) -> list[int | str]:
-    """Returns a key that sorts part-2 before part-10."""
+    """Return a key that sorts part-2 before part-10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split("([0-9]+)", path.as_posix()))]
 
 
@@ -62,7 +62,7 @@ def list_visible(folder: Path) -> list[Path]:
 
 
 def walk(folder: Path, enters: Callable[[Path], bool]) -> Iterator[Path]:
-    """Yields the visible files at any depth, within the subfolders that `enters` allows. A model holds no data."""
+    """Yield the visible files at any depth, within the subfolders that `enters` allows. A model holds no data."""
     if holds_model(folder):
         notice(f"{folder} holds a model, so its files are not read as texts.")
         return
@@ -78,7 +78,7 @@ def is_saved_dataset(folder: Path) -> bool:
 
 
 def is_unlabelled_folder(folder: Path) -> bool:
-    """Tells whether its files are texts of no class, as in IMDb's train/unsup. A class would have test texts too."""
+    """Return whether its files are texts of no class, as in IMDb's train/unsup. A class would have test texts too."""
     name = folder.name.lower()
     test = folder.parent.parent / "test"
     if name in ("unsup", "unsupervised") and folder.parent.name in ("train", "test") and test.is_dir():
@@ -87,7 +87,7 @@ def is_unlabelled_folder(folder: Path) -> bool:
 
 
 def class_files(folder: Path) -> dict[Path, str | None]:
-    """Returns each text's file with its label, for a folder that has a folder for each class."""
+    """Return each text's file with its label, for a folder that has a folder for each class."""
     classes = [child for child in list_visible(folder) if child.is_dir() and not is_unlabelled_folder(child)]
     labels: dict[Path, str | None] = {child: child.name for child in classes}
     if not classes and is_unlabelled_folder(folder):
@@ -101,7 +101,7 @@ def class_files(folder: Path) -> dict[Path, str | None]:
 
 
 def split_of(file: Path, names: SplitNames) -> str | None:
-    """Returns the split that a file is called after, as train.csv, train-2.csv and fastText's cooking.train are."""
+    """Return the split that a file is called after, as train.csv, train-2.csv and fastText's cooking.train are."""
     name = file.name.lower()
     suffix = suffix_of(name)
     if suffix not in (*TABLE_SUFFIXES, ".txt", ""):
@@ -111,7 +111,7 @@ def split_of(file: Path, names: SplitNames) -> str | None:
 
 
 def find_splits(folder: Path, names: SplitNames, min_classes: int = 2) -> SplitPaths:
-    """Lists a folder's paths by split. Each gives one table: a file, a saved dataset, or a folder of class folders."""
+    """List a folder's paths by split. Each gives one table: a file, a saved dataset, or a folder of class folders."""
     splits: SplitPaths = {None: [folder]} if is_saved_dataset(folder) else _splits_in(folder, names)
     hub_folder = folder / "data"  # the Hub's layout; but "data" may also be a class, whose texts are no tables
     if not splits and hub_folder.is_dir() and _table_files(hub_folder):
@@ -146,7 +146,7 @@ def _splits_in(folder: Path, names: SplitNames) -> SplitPaths:
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    """Returns the paths that give the tables of a split's own folder, such as train/."""
+    """Return the paths that give the tables of a split's own folder, such as train/."""
     return [folder] if is_saved_dataset(folder) or _count_subfolders(folder) else _table_files(folder)
 
 
@@ -160,7 +160,7 @@ def _table_files(folder: Path) -> list[Path]:
 
 
 def _choose_paths(folder: Path, split: str, paths: list[Path]) -> list[Path]:
-    """Takes one file or folder, or one set of shards. Anything else might hold each row twice."""
+    """Take one file or folder, or one set of shards. Anything else might hold each row twice."""
 
     def conflict(one: Path, other: Path) -> InputError:
         return InputError(f"{folder} has two {split} files, {one.name} and {other.name}; keep one.")

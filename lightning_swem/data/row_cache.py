@@ -28,7 +28,7 @@ Splits = dict[str, Split]
 
 
 def parse_cached(sources: Sequence[object], options: Sequence[object], parse: Callable[[], Splits]) -> Splits:
-    """Returns the result of `parse`, which may depend only on the `sources` and the `options`. A source may be None."""
+    """Return the result of `parse`, which may depend only on the `sources` and the `options`. A source may be None."""
     key = _cache_key(sources, options)
     if key is None:
         return parse()
@@ -58,7 +58,7 @@ def parse_cached(sources: Sequence[object], options: Sequence[object], parse: Ca
 
 
 def _cache_key(sources: Sequence[object], options: Sequence[object]) -> bytes | None:
-    """Goes by content, since an edit may keep a file's size and time. Returns None unless all are large local files."""
+    """Go by content, since an edit may keep a file's size and time. Return None unless all are large local files."""
     if not all(source is None or are_paths(source) for source in sources):
         return None
     with suppress(InputError, OSError), without_notices(), recorded_notices() as notices:  # parsing will report those

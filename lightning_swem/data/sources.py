@@ -56,7 +56,7 @@ def open_source(
     only: str | None = None,
     pairs: bool = False,
 ) -> dict[str, Table]:
-    """Returns the tables by split. A source that has no splits gives "train" alone.
+    """Return the tables by split. A source that has no splits gives "train" alone.
 
     Args:
         other_splits: Maps names that the source may use, beside the usual ones, to ours.
@@ -87,7 +87,7 @@ def open_source(
 
 
 def with_unlabeled(tables: dict[str, Table], source: object, reading: Reading) -> dict[str, Table]:
-    """Returns the tables, with the texts of `source` as the unlabeled split."""
+    """Return the tables, with the texts of `source` as the unlabeled split."""
     if source is None:
         return tables
     reading = Reading(encoding=reading.encoding, expected=reading.expected, needs_columns=False)
@@ -95,7 +95,7 @@ def with_unlabeled(tables: dict[str, Table], source: object, reading: Reading) -
 
 
 def name_of(source: object) -> str:
-    """Returns what to call the data in cards and reports. They are shared, so it holds no local path."""
+    """Return what to call the data in cards and report. They are shared, so it holds no local path."""
     if isinstance(source, str | os.PathLike):
         return source_name(source)
     return _name_of_several(list(map(source_name, source))) if are_paths(source) else "data"  # type: ignore[arg-type]
@@ -106,7 +106,7 @@ def _name_of_several(names: list[str]) -> str:
 
 
 def paths_by_split(source: Paths, names: SplitNames = SPLIT_NAMES) -> dict[str, list[Path]]:
-    """Keeps files that are called after different splits apart, or else `data/*` would train on the test rows."""
+    """Keep files that are called after different splits apart, or else `data/*` would train on the test rows."""
     given = expand_globs(source)
     found: dict[str, list[Path]] = {}
     for path in given:
@@ -123,7 +123,7 @@ def paths_by_split(source: Paths, names: SplitNames = SPLIT_NAMES) -> dict[str, 
 
 
 def _paths_for(split: str, source: Paths, names: SplitNames, min_classes: int = 2) -> list[Path]:
-    """Returns every file that is named, and from each folder that split or else its only one."""
+    """Return every file that is named, and from each folder that split or else its only one."""
 
     def paths_in(folder: Path) -> list[Path]:
         splits = find_splits(folder, names, min_classes)
@@ -163,7 +163,7 @@ def _open_paths(paths: list[Path], reading: Reading, pairs: bool = False) -> Tab
 
 
 def _open_table(source: Any, name: str, reading: Reading, split: str) -> Table:
-    """Opens one table of any kind. `split` is the one to take if the source is a folder of several."""
+    """Open one table of any kind. `split` is the one to take if the source is a folder of several."""
     if are_paths(source):
         return _open_paths(_paths_for(split, source, SPLIT_NAMES, min_classes=1), reading)
     if isinstance(source, Mapping) or (hasattr(source, "iloc") and hasattr(source, "columns")):
@@ -188,7 +188,7 @@ def _open_table(source: Any, name: str, reading: Reading, split: str) -> Table:
 
 
 def _read_class_folders(folder: Path, reading: Reading) -> Table:
-    """Reads a folder for each class. The columns are the `text`, the `label`, and the file's `path` within `folder`."""
+    """Read a folder for each class. The columns are the `text`, the `label`, and the file's `path` within `folder`."""
     labels = class_files(folder)
     for file in labels:
         if suffix_of(file.name) in TABLE_SUFFIXES:
@@ -227,7 +227,7 @@ def _read_class_folders(folder: Path, reading: Reading) -> Table:
 
 
 def _concatenate(shards: list[Table]) -> Table:
-    """Makes one table of the shards' rows in turn. Their formats may differ, and so may the order of their columns."""
+    """Make one table of the shards' rows in turn. Their formats may differ, and so may the order of their columns."""
 
     def read(columns: list[str]) -> Rows:
         for index, shard in enumerate(shards):
@@ -260,7 +260,7 @@ class _ShardedTable(Table):
     shards: list[Table] = field(default_factory=list)
 
     def require(self, column: Column, role: str) -> str:
-        """Requires the column of every shard, unless it was made by unwrapping an annotation tool's export."""
+        """Require the column of every shard, unless it was made by unwrapping an annotation tool's export."""
         name = super().require(column, role)
         lacking = [shard for shard in self.shards if shard.find_name(name) is None]
         if 0 < len(lacking) < len(self.shards) and self.questions is None:

@@ -46,13 +46,13 @@ class Split:
         return bool(self.soft_labels) and None not in (self.soft_labels or ())
 
     def is_user_labelled(self) -> np.ndarray:
-        """Tells whether each label is the user's own rather than a teacher's, as (rows,) bool."""
+        """Return whether each label is the user's own rather than a teacher's, as (rows,) bool."""
         if not self.soft_labels:
             return np.ones(len(self), bool)
         return np.array([soft_label is None for soft_label in self.soft_labels])
 
     def for_scoring(self) -> "Split":
-        """Returns the split without its pseudo-labelled rows, unless there are no others."""
+        """Return the split without its pseudo-labelled rows, unless there are no others."""
         return (
             self.take(np.flatnonzero(self.is_user_labelled()))
             if self.soft_labels and not self.is_pseudo_labelled
@@ -65,7 +65,7 @@ class Split:
         return self.labels
 
     def require_texts(self) -> None:
-        """Raises if all the texts, or all the pairs, are blank."""
+        """Raise if all the texts, or all the pairs, are blank."""
         for role, texts in (("text", self.texts), ("text_pair", self.pairs)):
             if texts and not any(map(str.strip, texts)):
                 column = f" in the column {listing(self.columns[role])}" if role in self.columns else ""
@@ -73,28 +73,28 @@ class Split:
                 raise InputError(f"Every text{column} of {self.name} is empty{advice}.")
 
     def sides(self) -> Sequence[str]:
-        """Returns every text, each followed by any pair, as a ragged batch has them."""
+        """Return every text, each followed by any pair, as a ragged batch has them."""
         return self.texts if self.pairs is None else interleave(self.texts, self.pairs)
 
     def group_indices(self) -> np.ndarray | None:
-        """Returns the groups, numbered as they first appear, as (rows,) int64."""
+        """Return the groups, numbered as they first appear, as (rows,) int64."""
         return None if self.groups is None else factorise(self.groups)
 
     def relative_weights(self) -> np.ndarray | None:
-        """Returns (rows,) float32 with a mean of 1, or None if all rows count the same."""
+        """Return (rows,) float32 with a mean of 1, or None if all rows count the same."""
         if not self.weights or min(self.weights) == max(self.weights):
             return None
         weights = np.array(self.weights) / max(self.weights)
         return (weights / weights.mean()).astype(np.float32)
 
     def classes(self, *, at_least: int = 2) -> list[Label]:
-        """Returns the distinct labels, in their declared order or else sorted, or a numeric target's column name."""
+        """Return the distinct labels, in their declared order or else sorted, or a numeric target's column name."""
         column = self.columns.get("label", ["target"])[0]
         distinct = self.task.outputs(self.require_labels(), self.name, column, at_least)
         return without_twins(self.declared_classes) if self.declared_classes and self.task.has_classes else distinct
 
     def classes_after(self, known: list[Label]) -> list[Label]:
-        """Returns a saved model's classes, and then those that only these rows have."""
+        """Return a saved model's classes, and then those that only these rows have."""
         if not self.task.has_classes:
             return known
         index = ClassIndex(known)
@@ -110,7 +110,7 @@ class Split:
         return self.task.targets(self.require_labels(), classes)
 
     def soft_targets(self, classes: Sequence[Label]) -> SoftTargets | None:
-        """Returns the targets to train on instead, if any row has a soft label."""
+        """Return the targets to train on instead, if any row has a soft label."""
         if not self.soft_labels or not any(self.soft_labels):
             return None
         return SoftTargets(self.require_labels(), self.soft_labels, classes)
@@ -136,6 +136,6 @@ class Split:
 
 
 def factorise(values: Sequence[object]) -> np.ndarray:
-    """Numbers the distinct values as they first appear, and returns each row's number as (rows,) int64."""
+    """Number the distinct values as they first appear, and return each row's number as (rows,) int64."""
     numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
     return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))

@@ -95,7 +95,7 @@ class Reading:
             raise InputError(f"encoding must be a name such as utf-8 or cp1251, not {self.encoding!r}.") from None
 
     def reject(self, notices: RowNotices, number: int, fault: str, advice: str = "") -> None:
-        """Raises for a row that cannot be read or, if the reading is lenient, only reports it."""
+        """Raise for a row that cannot be read or, if the reading is lenient, only report it."""
         if not self.is_lenient:
             ending = f"; {advice}." if advice else "."
             raise InputError(f"{notices.place(number)} {fault}{ending}")
@@ -141,12 +141,12 @@ class Table:
         return {".".join(map(str, path)): path for path in dict.fromkeys(paths)}
 
     def sample_of(self, name: str) -> Cells:
-        """Returns the sample of a column or of a nested field."""
+        """Return the sample of a column or of a nested field."""
         column, *keys = self._path(name)
         return [_get_field(value, keys) for value in self.sample[column]]
 
     def select(self, names: list[str]) -> Rows:
-        """Streams the rows, with the values of these columns or nested fields."""
+        """Stream the rows, with the values of these columns or nested fields."""
         if set(names) <= set(self.columns):
             return self.read(names)
         paths = list(map(self._path, names))
@@ -158,7 +158,7 @@ class Table:
         return (name,) if name in self.columns else self.nested[name]
 
     def find_name(self, name: str) -> str | None:
-        """Returns the column or nested field of that name, spelled exactly so or else nearly so."""
+        """Return the column or nested field of that name, spelled exactly so or else nearly so."""
         names = self.columns
         if name not in names and "." in name and self.has_own_names:
             names = [*names, *self.nested]
@@ -168,7 +168,7 @@ class Table:
         return alike.pop() if len(alike) == 1 else None
 
     def find(self, column: Column) -> str | None:
-        """Returns the column of that name or position."""
+        """Return the column of that name or position."""
         if isinstance(column, str) and (name := self.find_name(column)) is not None:
             return name
         is_position = re.fullmatch("[0-9]{1,9}", str(column)) and int(column) < len(self.columns)
@@ -183,23 +183,23 @@ class Table:
         return name
 
     def require_all(self, given: Column | Sequence[Column], role: str) -> list[str]:
-        """Finds one column, or several that come in a list or with commas between them."""
+        """Find one column, or several that come in a list or with commas between them."""
         if isinstance(given, str | int):
             given = [given] if self.find(given) or isinstance(given, int) else given.split(",")
         return [self.require(part, role) for part in given]
 
     def choices(self, role: str) -> str:
-        """Returns the advice that ends an error about a missing column."""
+        """Return the advice that ends an error about a missing column."""
         names = [*self.columns, *self.nested] if self.has_own_names else self.columns
         return f"choose one of {listing(names, _MAX_CHOICES)} with {flag_for(role)}"
 
     def records(self) -> Iterator[tuple[int, Record]]:
-        """Streams the rows with all their columns, by name."""
+        """Stream the rows with all their columns, by name."""
         names = list(dict.fromkeys(self.columns))
         return ((number, dict(zip(names, values, strict=True))) for number, values in self.read(names))
 
     def mapped(self, change: Callable[[Record], Record | None]) -> "Table":
-        """Changes each row, or drops it where `change` gives None. The first changed row names the columns."""
+        """Change each row, or drop it where `change` gives None. The first changed row names the columns."""
 
         def records() -> Iterator[tuple[int, Record]]:
             changed = ((number, change(record)) for number, record in self.records())
@@ -209,7 +209,7 @@ class Table:
         return replace(self, columns=columns, read=table_from_records(self.notices, columns, records).read)
 
     def text(self, number: int, values: Cells) -> str:
-        """Returns a row's text, from its values in one or more columns."""
+        """Return a row's text, from its values in one or more columns."""
         text = values[0]
         if len(values) > 1:
             text = "\n".join(self._as_text(number, value) for value in values if not is_missing(value))
@@ -237,7 +237,7 @@ def table_from_records(
     records: Callable[[], Iterable[tuple[int, Record]]],
     class_column: str | None = None,
 ) -> Table:
-    """Makes a table of numbered records. With `class_column`, that column holds classes, and the names are ours."""
+    """Make a table of numbered records. With `class_column`, that column holds classes, and the names are ours."""
 
     def read(names: list[str]) -> Rows:
         return ((number, [record.get(name) for name in names]) for number, record in records())
@@ -246,7 +246,7 @@ def table_from_records(
 
 
 def table_from_columns(name: str, columns: Any, *, in_memory: bool = True, has_own_names: bool = True) -> Table:
-    """Makes a table of a dict of sequences or of a pandas DataFrame."""
+    """Make a table of a dict of sequences or of a pandas DataFrame."""
     if isinstance(columns, Mapping):
         columns = {key: _as_list(values) for key, values in columns.items()}
     keys = {str(key): key for key in columns}
@@ -271,12 +271,12 @@ def _as_list(values: object) -> Cells:
 
 
 def normalise_name(name: object) -> str:
-    """Returns a column's name without what people vary: case, spaces and punctuation."""
+    """Return a column's name without what people vary: case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", to_nfc(name)).casefold()
 
 
 def field_name(name: str) -> str:
-    """Returns the normalised last part of a dotted name."""
+    """Return the normalised last part of a dotted name."""
     return normalise_name(name.rpartition(".")[2])
 
 
@@ -294,7 +294,7 @@ def is_list(value: object) -> bool:
 
 
 def _get_field(value: Any, keys: Sequence[str]) -> object:
-    """Returns the value under those keys, or None. A list of objects gives the list of their values."""
+    """Return the value under those keys, or None. A list of objects gives the list of their values."""
     for key in keys:
         if isinstance(value, Mapping):
             value = value.get(key)

@@ -40,7 +40,7 @@ class TextFile:
         return texts
 
     def copy_to(self, file: IO[bytes]) -> np.ndarray:
-        """Appends the texts to the file, and returns their bounds there."""
+        """Append the texts to the file, and return their bounds there."""
         first, last = self._bounds[[0, -1]].tolist()
         bounds = self._bounds - first + file.tell()
         for start in range(first, last, _BLOCK_CHARACTERS):
@@ -123,7 +123,7 @@ class TextCollector:
 
 
 def _temporary_file() -> IO[bytes]:
-    """Makes a file without a name. It lies in the cache folder, because the temporary folder may itself be memory."""
+    """Make a file without a name. It lies in the cache folder, because the temporary folder may itself be memory."""
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=cache_folder())
@@ -132,7 +132,7 @@ def _temporary_file() -> IO[bytes]:
 
 
 def blocks(texts: Sequence[str]) -> Iterator[list[str]]:
-    """Yields the texts in lists that fit in memory. There is at least one."""
+    """Yield the texts in lists that fit in memory. There is at least one."""
     if isinstance(texts, list):
         yield texts
         return
@@ -149,14 +149,14 @@ def blocks(texts: Sequence[str]) -> Iterator[list[str]]:
 
 
 def take(values: Sequence[object], rows: np.ndarray) -> Any:
-    """Returns the texts, or any other column's values, at these rows. Stored texts are not read."""
+    """Return the texts, or any other column's values, at these rows. Stored texts are not read."""
     if isinstance(values, StoredTexts):
         return StoredTexts(values.parts, values.rows[rows])
     return np.fromiter(values, object, len(values))[rows].tolist()
 
 
 def concatenate(first: Sequence[Any], second: Sequence[Any]) -> Any:
-    """Joins two columns. Stored texts are not read."""
+    """Join two columns. Stored texts are not read."""
     if not isinstance(first, StoredTexts) and not isinstance(second, StoredTexts):
         return [*first, *second]
     head, tail = map(_as_stored, (first, second))
@@ -168,14 +168,14 @@ def _as_stored(texts: Sequence[str]) -> StoredTexts:
 
 
 def interleave(texts: Sequence[str], pairs: Sequence[str]) -> Sequence[str]:
-    """Returns each text followed by its pair."""
+    """Return each text followed by its pair."""
     if isinstance(texts, list) and isinstance(pairs, list):
         return strings.interleave(texts, pairs)
     return take(concatenate(texts, pairs), np.arange(2 * len(texts)).reshape(2, -1).T.ravel())
 
 
 def digest_of(values: Sequence[object]) -> bytes:
-    """Hashes a column. Stored texts were hashed as they were written."""
+    """Hash a column. Stored texts were hashed as they were written."""
     digest = hashlib.sha256()
     if isinstance(values, StoredTexts):
         for part in values.parts:

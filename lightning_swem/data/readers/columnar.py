@@ -31,7 +31,7 @@ def _as_input_errors(name: str | Path) -> Iterator[None]:
 
 
 def open_parquet(source: Source, metadata: parquet.FileMetaData | None = None) -> parquet.ParquetFile:
-    """Opens the file to be read in bounded memory. `metadata` takes the place of its own footer."""
+    """Open the file to be read in bounded memory. `metadata` takes the place of its own footer."""
     with _as_input_errors(source.name):
         return parquet.ParquetFile(
             source.path, metadata=metadata, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
@@ -39,7 +39,7 @@ def open_parquet(source: Source, metadata: parquet.FileMetaData | None = None) -
 
 
 def parquet_batches(file: parquet.ParquetFile, name: str, columns: list[str] | None = None) -> Batches:
-    """Yields batches of `BATCH_ROWS` rows, or of fewer where a row group's rows are long."""
+    """Yield batches of `BATCH_ROWS` rows, or of fewer where a row group's rows are long."""
     with _as_input_errors(name):
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
@@ -57,7 +57,7 @@ def read_parquet(source: Source) -> Table:
 
 
 def read_arrow(source: Source) -> Table:
-    """Reads Arrow's file format or its streaming format."""
+    """Read Arrow's file format or its streaming format."""
 
     def open_reader() -> pyarrow.RecordBatchReader:
         file = pyarrow.memory_map(str(source.path))
@@ -76,13 +76,13 @@ def read_arrow(source: Source) -> Table:
 
 
 def arrow_table(rows: object, name: str) -> Table:
-    """Wraps anything that offers an Arrow stream, such as a polars DataFrame."""
+    """Wrap anything that offers an Arrow stream, such as a polars DataFrame."""
     table = pyarrow.table(rows)
     return _table(name, table.schema, lambda columns: table.to_batches(BATCH_ROWS), in_memory=True)
 
 
 def dataset_table(dataset: "Dataset", name: str, *, named_classes: bool = True) -> Table:
-    """Wraps a dataset. Without `named_classes`, a `ClassLabel` column gives its numbers."""
+    """Wrap a dataset. Without `named_classes`, a `ClassLabel` column gives its numbers."""
 
     def batches(columns: list[str]) -> Batches:
         return dataset.select_columns(columns).with_format("arrow").iter(BATCH_ROWS)
@@ -108,7 +108,7 @@ def _table(
 
 
 def cells_of(column: pyarrow.Array, class_names: list[str] | None = None) -> Cells:
-    """Converts a column to Python values. A string that is not UTF-8 stays bytes, so that its row can be named."""
+    """Convert a column to Python values. A string that is not UTF-8 stays bytes, so that its row can be named."""
     try:
         values = column.to_pylist()
     except UnicodeDecodeError:
@@ -120,7 +120,7 @@ def cells_of(column: pyarrow.Array, class_names: list[str] | None = None) -> Cel
 
 
 def _class_names(schema: pyarrow.Schema) -> dict[str, list[str]]:
-    """Returns the names of each `ClassLabel` column, or list of them, as `datasets` records them in a schema."""
+    """Return the names of each `ClassLabel` column, or list of them, as `datasets` records them in a schema."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         kinds = {column: kind.get("feature", kind) for column, kind in features.items() if isinstance(kind, dict)}

@@ -35,19 +35,19 @@ _BURST_SECONDS = 0.02  # a pipe holds little, so even a busy writer needs a mome
 
 
 def is_data_file(path: Path) -> bool:
-    """Tells whether the path names a file, a pipe, or `archive.zip/member`."""
+    """Return whether the path names a file, a pipe, or `archive.zip/member`."""
     return (path.exists() and not path.is_dir()) or archive_and_member(path)[1] is not None
 
 
 def is_blank(path: Path) -> bool:
-    """Tells whether the path names a file that holds only some white space once it is decompressed."""
+    """Return whether the path names a file that holds only some white space once it is decompressed."""
     if not path.is_file() or suffix_of(path.name) in _BINARY_SUFFIXES or zipfile.is_zipfile(path):  # as a workbook is
         return False
     return all(map(bytes.isspace, Source(path, Reading()).chunks()))
 
 
 def detect_format(source: Source) -> str | None:
-    """Returns "parquet", "arrow", "excel" or "json" from the file's first chunk, or None for any other text."""
+    """Return "parquet", "arrow", "excel" or "json" from the file's first chunk, or None for any other text."""
     if spreadsheets.is_workbook(source):
         return "excel"
     start = next(source.chunks(), b"")
@@ -63,7 +63,7 @@ def detect_format(source: Source) -> str | None:
 
 
 def read_file(path: Path, reading: Reading, *, pairs: bool = False) -> Table:
-    """Opens a file of any format. With `pairs`, plain lines hold two texts each."""
+    """Open a file of any format. With `pairs`, plain lines hold two texts each."""
     if not is_data_file(path):
         raise InputError(f"There is no file or folder at {path}.")
     archive, member = archive_and_member(path)
@@ -108,7 +108,7 @@ def _read_source(source: Source, pairs: bool) -> Table:
 
 
 def _is_table(source: Source, dialect: Dialect, pairs: bool) -> bool:
-    """Tells a table from plain lines. Lines of prose may all have one comma, so that alone makes no table."""
+    """Tell a table from plain lines. Lines of prose may all have one comma, so that alone makes no table."""
     is_text_file = source.suffix == ".txt"
     if dialect.width <= 1:
         names = map(normalise_name, ("text", *source.reading.expected))
@@ -146,7 +146,7 @@ class Pipe(Source):
         return self._chunks
 
     def table(self, pairs: bool) -> Table:
-        """Streams plain lines and JSON Lines. Any other format is copied to its end, and then read as a file."""
+        """Stream plain lines and JSON Lines. Any other format is copied to its end, and then read as a file."""
         file_format = self.reading.format
         if file_format in (None, "json") and json_files.starts_with_row(self._start, self.reading):
             file_format = "jsonl"
@@ -162,7 +162,7 @@ class Pipe(Source):
         return json_files.read_json_lines(self)
 
     def line_batches(self, cut_at: int | None = None) -> Iterator[list[str]]:
-        """Gives the last row of each batch apart from the others, with `is_drained` set."""
+        """Give the last row of each batch apart from the others, with `is_drained` set."""
         later_batches: Iterable[list[str]] = self._batches if self.is_streaming else ()
         for batch in chain([self._first_batch], later_batches):
             last = len(batch) - 1
@@ -175,7 +175,7 @@ class Pipe(Source):
 
 
 def _bursts(stream: io.BufferedReader) -> Iterator[bytes]:
-    """Yields what has arrived, once that ends a line and the writer pauses."""
+    """Yield what has arrived, once that ends a line and the writer pauses."""
     burst = bytearray()
     deadline = 0.0
     while piece := stream.read1(_READ_BYTES):

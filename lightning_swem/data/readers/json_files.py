@@ -30,7 +30,7 @@ _SNIFFED_LINES = 10
 
 
 def _parse(text: str) -> object:
-    """Returns None for a text that is not JSON."""
+    """Return None for a text that is not JSON."""
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError):
@@ -51,7 +51,7 @@ def parse_record(line: str) -> Record | None:
 
 
 def looks_like_json(start: str) -> bool:
-    """Tells whether half of the first lines are objects, or the text opens one object or list of objects."""
+    """Return whether half of the first lines are objects, or the text opens one object or list of objects."""
     start = start.removeprefix("\ufeff").strip()
     values = [_parse(line) for line in start.split("\n", _SNIFFED_LINES)[:_SNIFFED_LINES] if line.strip()]
     if sum(isinstance(value, dict) for value in values) >= len(values) / 2 > 0:
@@ -63,7 +63,7 @@ def looks_like_json(start: str) -> bool:
 
 
 def starts_with_row(start: bytes, reading: Reading) -> bool:
-    """Tells whether the first line is an object with a text, rather than a whole document with the rows inside it."""
+    """Return whether the first line is an object with a text, rather than a whole document with the rows inside it."""
     row = _parse(start.lstrip().partition(b"\n")[0].decode("utf-8-sig", "replace"))
     if not isinstance(row, dict):
         return False
@@ -72,7 +72,7 @@ def starts_with_row(start: bytes, reading: Reading) -> bool:
 
 
 def read_json(source: Source) -> Table:
-    """Reads one document or, where more follows the first value, JSON Lines."""
+    """Read one document or, where more follows the first value, JSON Lines."""
     text = None if source.reading.format == "jsonl" else _document_text(source)
     if text is not None:
         try:
@@ -90,7 +90,7 @@ def read_json(source: Source) -> Table:
 
 
 def _document_text(source: Source) -> str | None:
-    """Returns the whole file, or None if its first line is a whole value that another line follows."""
+    """Return the whole file, or None if its first line is a whole value that another line follows."""
     parts: list[str] = []
     size = 0
     filled_lines = 0
@@ -140,7 +140,7 @@ def _document_table(document: object, source: Source) -> Table:
 
 
 def _rows_in(document: Record, source: Source) -> Cells | None:
-    """Finds the rows of an object, which may hold them in a list, by id, by column or by class, or may be one row."""
+    """Find the rows of an object, which may hold them in a list, by id, by column or by class, or may be one row."""
     values = list(document.values())
     by_name = {normalise_name(name): value for name, value in document.items()}
     expected = {normalise_name(part) for name in source.reading.expected for part in re.split("[,.]", str(name))}
@@ -184,7 +184,7 @@ def _rows_in(document: Record, source: Source) -> Cells | None:
 
 
 def _are_classes(lists: list[list[str]], has_known_names: bool) -> bool:
-    """Tells each class's texts from columns, which are equally long and of which one holds ids or labels."""
+    """Tell each class's texts from columns, which are equally long and of which one holds ids or labels."""
     if len(set(map(len, lists))) > 1:
         return not has_known_names or len(lists) > 2
     are_texts = all(len(set(texts)) > len(texts) / 2 and " " in "".join(texts) for texts in lists)
@@ -192,7 +192,7 @@ def _are_classes(lists: list[list[str]], has_known_names: bool) -> bool:
 
 
 def _expand_intents(records: list[Record], name: str) -> list[Record]:
-    """Makes a row of each text, where each record is a class with a list of its texts, as a chatbot's intents are."""
+    """Make a row of each text, where each record is a class with a list of its texts, as a chatbot's intents are."""
     keys = {normalise_name(key): key for key in records[0]}
 
     def holds_class_names(key: str) -> bool:

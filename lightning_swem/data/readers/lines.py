@@ -20,7 +20,7 @@ _COMMENT = " __comment__"  # Doccano ends a line with comments
 
 
 def read_plain(source: Source, pairs: bool) -> Table:
-    """Makes a row of each line, even a blank one."""
+    """Make a row of each line, even a blank one."""
 
     def read_texts(columns: list[str]) -> Rows:
         for number, line in enumerate(source.lines(), 1):
@@ -39,7 +39,7 @@ def read_plain(source: Source, pairs: bool) -> Table:
 
 
 def split_labels(line: str) -> tuple[list[str], str]:
-    """Returns a line's labels, wherever they stand, and its text."""
+    """Return a line's labels, wherever they stand, and its text."""
     if line.startswith('"') and unquote(line.rstrip()) != line.rstrip():  # as a CSV writer leaves a lone column
         line = unquote(line.rstrip())
     line = line.partition(_COMMENT)[0].rstrip("\r\n")
@@ -54,7 +54,7 @@ def split_labels(line: str) -> tuple[list[str], str]:
 
 
 def has_fasttext_labels(source: Source) -> bool:
-    """Tells whether most lines have labels. A table may have a column of them, so there they must start or end it."""
+    """Return whether most lines have labels. A table may have a column of them, so there they must start or end it."""
     lines = [line for line in source.sample if line.strip()]
     labelled = [line for line in lines if split_labels(line)[0]]
     if labelled[:1] != lines[:1] or source.suffix in SUFFIX_SEPARATORS:
@@ -67,7 +67,7 @@ def _starts_or_ends_with_label(words: list[str]) -> bool:
 
 
 def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
-    """Works like `split_labels`, except that a label extends to the end of its cell, spaces and all."""
+    """Work like `split_labels`, except that a label extends to the end of its cell, spaces and all."""
     cells = line.rstrip(f"\r\n{separator}").split(separator)
     label_cells = "".join(cell for cell in cells if cell.lstrip().startswith(LABEL_PREFIX))
     text = separator.join(cell for cell in cells if not cell.lstrip().startswith(LABEL_PREFIX))
@@ -75,7 +75,7 @@ def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
 
 
 def _find_cell_separator(sample: list[str]) -> tuple[str | None, bool]:
-    """Returns the character that parts most lines' labels from their texts, and whether those labels look real."""
+    """Return the character that parts most lines' labels from their texts, and whether those labels look real."""
     lines = [line for line in sample if LABEL_PREFIX in line]
     for separator in "\t,;|":
         splits = (_split_cells(line, separator) for line in lines)
@@ -88,7 +88,7 @@ def _find_cell_separator(sample: list[str]) -> tuple[str | None, bool]:
 
 
 def read_fasttext(source: Source) -> Table:
-    """Gives one label as a string and several as a list. A blank line is a row only where plain lines would do.
+    """Give one label as a string and several as a list. A blank line is a row only where plain lines would do.
 
     If the user names this format, a label is exactly one word, as it is to fastText.
     """

@@ -44,7 +44,7 @@ class Dialect:
 
 
 def find_dialect(source: Source) -> Dialect:
-    """Takes the separator that was given, or that a header shows, or that gives the rows one width."""
+    """Take the separator that was given, or that a header shows, or that gives the rows one width."""
     separator = source.reading.separator or ("\t" if source.reading.format == "tsv" else None)
     declaration = _DECLARATION.fullmatch(source.sample[0]) if source.sample else None
     if not separator and declaration and declaration[1] != '"':
@@ -100,7 +100,7 @@ def read_delimited(source: Source, dialect: Dialect) -> Table:
 
 
 def _parse_rows(lines: Iterable[str], dialect: Dialect, notices: RowNotices | None = None) -> Iterator[Row]:
-    """Parses with the `csv` module, but never lets a stray quote make one row of several.
+    """Parse with the `csv` module, but never let a stray quote make one row of several.
 
     If quoting cannot explain a row, its first line is split without regard to quotes, and the others are read again.
     """
@@ -141,7 +141,7 @@ def _parse_rows(lines: Iterable[str], dialect: Dialect, notices: RowNotices | No
 
 
 def _are_separate_rows(lines: list[str], cells: list[str], dialect: Dialect) -> bool:
-    """Tells whether lines that quotes have joined are rows of their own, as in TSV, which is mostly not quoted."""
+    """Return whether lines that quotes have joined are rows of their own, as in TSV, which is mostly not quoted."""
     width = dialect.width
     widths = [line.count(dialect.separator) + 1 for line in lines if line.strip()]
     if widths[0] != width or width == 1:
@@ -150,7 +150,7 @@ def _are_separate_rows(lines: list[str], cells: list[str], dialect: Dialect) -> 
 
 
 def unquote(cell: str) -> str:
-    """Takes the quotes off a cell that is wholly and validly quoted."""
+    """Take the quotes off a cell that is wholly and validly quoted."""
     is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
     return cell[1:-1].replace('""', '"') if is_quoted else cell
 
@@ -159,7 +159,7 @@ def unquote(cell: str) -> str:
 
 
 def is_workbook(source: Source) -> bool:
-    """Tells whether the file is a zip archive in Excel's or OpenDocument's layout."""
+    """Return whether the file is a zip archive in Excel's or OpenDocument's layout."""
     names = source.archive.namelist() if source.archive else []
     return any(name.startswith("xl/workbook.") or name == "content.xml" for name in names)
 
@@ -184,7 +184,7 @@ def read_excel(source: Source) -> Table:
 
 
 def _choose_sheet(book: "CalamineWorkbook", source: Source) -> "CalamineSheet":
-    """Returns the sheet that the user gave by name or position, or else the longest."""
+    """Return the sheet that the user gave by name or position, or else the longest."""
     names = book.sheet_names
     wanted = source.reading.sheet
     if wanted is not None:
@@ -203,7 +203,7 @@ def _choose_sheet(book: "CalamineWorkbook", source: Source) -> "CalamineSheet":
 
 
 def _as_displayed(value: object) -> object:
-    """Gives a whole number as an int, since Excel holds every number as a float, and a date as text."""
+    """Give a whole number as an int, since Excel holds every number as a float, and a date as text."""
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
     return value if isinstance(value, str | int) else str(value)
@@ -221,7 +221,7 @@ def _count_filled(cells: Cells) -> int:
 
 
 def _usual_width(rows: list[Row]) -> int:
-    """Returns the commonest number of cells. The larger wins a tie, since titles are short."""
+    """Return the commonest number of cells. The larger wins a tie, since titles are short."""
     widths = Counter(len(cells) for _, cells in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
@@ -247,7 +247,7 @@ def _looks_like_name(cell: object) -> bool:
 
 
 def _find_named_header(rows: list[Row], reading: Reading) -> int | None:
-    """Returns the index of the first row with a known or an expected name that no later row repeats as a value."""
+    """Return the index of the first row with a known or an expected name that no later row repeats as a value."""
     expected = {normalise_name(part) for name in reading.expected for part in (name, *str(name).split(","))}
     expected = {name for name in expected if name and not name.isdecimal()}
     grid = [cells for _, cells in rows]
@@ -273,7 +273,7 @@ def _find_named_header(rows: list[Row], reading: Reading) -> int | None:
 
 
 def _is_header(first: Cells, below: list[Cells]) -> bool | None:
-    """Judges by how the first row differs from the others. Returns None if that does not tell."""
+    """Judge by how the first row differs from the others. Return None if that does not tell."""
     if len(first) > 1 and all(str(cell) == str(index) for index, cell in enumerate(first)):  # as pandas names columns
         return True
     columns = [[row[index] for row in below if _count_filled(row[index : index + 1])] for index in range(len(first))]
@@ -294,7 +294,7 @@ def _is_header(first: Cells, below: list[Cells]) -> bool | None:
 
 
 def _find_start(rows: list[Row], reading: Reading, name: str) -> tuple[int, bool, bool]:
-    """Returns the index of the first row after any title, whether it is a header, and whether that is a guess."""
+    """Return the index of the first row after any title, whether it is a header, and whether that is a guess."""
     if reading.header is False:
         return 0, False, False
     start = _find_named_header(rows, reading)
@@ -315,7 +315,7 @@ def _find_start(rows: list[Row], reading: Reading, name: str) -> tuple[int, bool
 
 
 def _grid_table(read_rows: Callable[[], Iterator[Row]], notices: RowNotices, reading: Reading) -> Table:
-    """Makes a table of `read_rows`, which gives every row's cells, be it a title, the header or empty."""
+    """Make a table of `read_rows`, which gives every row's cells, be it a title, the header or empty."""
     sample = list(islice((row for row in read_rows() if _count_filled(row[1])), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{notices.name} is empty.")

@@ -48,12 +48,12 @@ _DROPPED_KEYS = (b"parquet.avro.schema", b"avro.schema", b"iceberg.schema", b"pi
 
 
 def is_opaque(leaf: parquet.ColumnSchema) -> bool:
-    """Tells whether the column must be read as its physical type to be copied exactly."""
+    """Return whether the column must be read as its physical type to be copied exactly."""
     return leaf.physical_type == "INT96" or leaf.logical_type.type not in _LOSSLESS_TYPES
 
 
 def is_stored_alike(original: parquet.ColumnSchema, written: parquet.ColumnSchema) -> bool:
-    """Tells whether the pages of the column `written` are valid under the `original`'s schema."""
+    """Return whether the pages of the column `written` are valid under the `original`'s schema."""
     return (
         written.physical_type == original.physical_type.replace("INT96", "FIXED_LEN_BYTE_ARRAY")
         and written.max_definition_level == original.max_definition_level
@@ -62,7 +62,7 @@ def is_stored_alike(original: parquet.ColumnSchema, written: parquet.ColumnSchem
 
 
 def lossless_metadata(path: Path, metadata: parquet.FileMetaData) -> parquet.FileMetaData:
-    """Returns the file's `metadata`, changed so that Arrow converts no value."""
+    """Return the file's `metadata`, changed so that Arrow converts no value."""
     if not any(map(is_opaque, metadata.schema)):
         return metadata
     footer, _ = _read_footer(path)
@@ -76,7 +76,7 @@ def lossless_metadata(path: Path, metadata: parquet.FileMetaData) -> parquet.Fil
 
 
 def restore_schema(output: IO[bytes], source: Path) -> None:
-    """Gives a finished file the schema of `source`, followed by the columns that it has added to those."""
+    """Give a finished file the schema of `source`, followed by the columns that it has added to those."""
     root, *original = _items(_read_footer(source, last=_SCHEMA)[0], _SCHEMA)
     output.flush()
     footer, start = _read_footer(Path(output.name))
@@ -90,7 +90,7 @@ def restore_schema(output: IO[bytes], source: Path) -> None:
 
 
 def _read_footer(path: Path, last: int | None = None) -> tuple[Struct, int]:
-    """Returns the footer, up to any field `last`, and its offset."""
+    """Return the footer, up to any field `last`, and its offset."""
     with path.open("rb") as file:
         file.seek(-8, io.SEEK_END)
         start = file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
@@ -98,7 +98,7 @@ def _read_footer(path: Path, last: int | None = None) -> tuple[Struct, int]:
 
 
 def _encode_footer(footer: Struct) -> bytes:
-    """Returns the end of a file. Each column chunk repeats its column's type and path, so the schema sets those."""
+    """Return the end of a file. Each column chunk repeats its column's type and path, so the schema sets those."""
     leaves = list(_leaves(_items(footer, _SCHEMA)))
     for group in _items(footer, _ROW_GROUPS):
         for chunk, (element, path) in zip(_items(group, _COLUMNS), leaves, strict=True):
@@ -116,7 +116,7 @@ def _leaves(schema: list[Struct]) -> Iterator[tuple[Struct, list[bytes]]]:
 
 
 def _leaves_below(group: Struct, elements: Iterator[Struct]) -> Iterator[tuple[Struct, list[bytes]]]:
-    """Yields the leaves with their paths, and consumes their `elements`. A schema is a tree, listed depth first."""
+    """Yield the leaves with their paths, and consume their `elements`. A schema is a tree, listed depth first."""
     for _ in range(group.get(_NUM_CHILDREN, (_I32, 0))[1] // 2):
         child = next(elements)
         for leaf, path in list(_leaves_below(child, elements)) or [(child, [])]:
@@ -134,7 +134,7 @@ def _read_struct(stream: IO[bytes], last: int | None = None) -> Struct:
 
 
 def _read(stream: IO[bytes], kind: int) -> object:
-    """Reads one value. Parquet uses no maps or sets."""
+    """Read one value. Parquet uses no maps or sets."""
     if kind in (_I16, _I32, _I64):
         return _read_varint(stream)
     if kind == _BINARY:
@@ -182,7 +182,7 @@ def _varint(number: int) -> bytes:
 
 
 def add_to_schema_copies(metadata: dict[bytes, bytes] | None, fields: list[pyarrow.Field]) -> dict[bytes, bytes]:
-    """Returns the key-value metadata, with the fields added to the copies of the schema that libraries keep there."""
+    """Return the key-value metadata, with the fields added to the copies of the schema that libraries keep there."""
     updated = {key: value for key, value in (metadata or {}).items() if key not in _DROPPED_KEYS or not fields}
     if b"ARROW:schema" in updated:
         schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(updated[b"ARROW:schema"])))

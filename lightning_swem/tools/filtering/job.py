@@ -52,7 +52,7 @@ class Outcome:
 def filter_corpus(
     judge: Judge, inputs: Sequence[str], folder: Path, cores: int, on_shard: Callable[[Shard, Outcome], None]
 ) -> Outcome:
-    """Filters into `folder`, and calls `on_shard` as each shard ends. One that cannot be read stops no other."""
+    """Filter into `folder`, and call `on_shard` as each shard ends. One that cannot be read stops no other."""
     shards = find_shards(inputs, folder)
     model = judge.predictor.artifact
     paths = [shard.path for shard in shards]
@@ -103,7 +103,7 @@ def _open_shard(path: Path) -> "LinesShard | ParquetShard":
 
 
 def _find_layout(paths: list[Path], judge: Judge) -> Layout:
-    """Finds one layout for the whole corpus, so that its shards stay alike. The text is found as `predict` finds it."""
+    """Find one layout for the whole corpus, so that its shards stay alike. The text is found as `predict` finds it."""
     rule = judge.rule
     has_pairs = judge.predictor.takes_pairs
     taken: set[str] = set()
@@ -129,7 +129,7 @@ def _find_layout(paths: list[Path], judge: Judge) -> Layout:
 
 
 def _prune(value: object, depth: int = _SAMPLE_DEPTH) -> object:
-    """Drops what is nested deeper, which could overflow the stack while the text is guessed."""
+    """Drop what is nested deeper, which could overflow the stack while the text is guessed."""
     if isinstance(value, dict):
         return {key: _prune(inner, depth - 1) for key, inner in value.items()} if depth else None
     if isinstance(value, list):
@@ -152,7 +152,7 @@ _state: _WorkerState  # in a worker
 def _run_workers(
     shards: list[Shard], judge: Judge, output: Output, cores: int, record: Callable[[Shard, Counts | InputError], None]
 ) -> None:
-    """Calls `record` as each shard ends, with its counts or with why it could not be read."""
+    """Call `record` as each shard ends, with its counts or with why it could not be read."""
     context = multiprocessing.get_context(_START_METHOD)
     processes = min(cores, len(shards))
     state = _WorkerState(judge, output, context.RawArray("q", len(shards)), context.RawValue("b"))
@@ -199,7 +199,7 @@ def _start_worker(state: _WorkerState) -> None:
 
 
 def _exit_with_parent() -> None:
-    """Keeps a killed run's workers from writing beside the next run's."""
+    """Keep a killed run's workers from writing beside the next run's."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

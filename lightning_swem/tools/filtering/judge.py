@@ -78,7 +78,7 @@ class Judge:
         self._score(warm_up, warm_up if predictor.takes_pairs else None)
 
     def __call__(self, sides: list[list[Cells]], faults: dict[int, str]) -> Verdicts:
-        """Judges a batch.
+        """Judge a batch.
 
         Args:
             sides: For the text and any pair, the cells of each of its columns.
@@ -122,7 +122,7 @@ class Judge:
         return Verdicts(rows, added, dict(sorted(faults.items())))
 
     def _score(self, texts: list[str], pairs: list[str] | None = None) -> list[Cells]:
-        """Returns the values of each field, as `predict` prints them."""
+        """Return the values of each field, as `predict` prints them."""
         if self.kept_labels:
             probabilities = self.predictor.predict_proba(texts, pairs)[:, self.kept_labels].astype(float)
             scores = probabilities.sum(1) if self._task.is_exclusive else probabilities.max(1)
@@ -132,7 +132,7 @@ class Judge:
         return [labels, [record["score"] for record in records]] if self._task.has_classes else [labels]
 
     def example(self) -> Cells:
-        """Returns a value of each field, which shows its type."""
+        """Return a value of each field, which shows its type."""
         values = {"label": self.predictor.labels[0], "score": 0.5}
         return [[values[field]] if self._adds_lists else values[field] for field in self.fields]
 
@@ -148,7 +148,7 @@ class Work:
     advance: Callable[[float], None]  # takes the share of the shard that has been read
 
     def map(self, function: Callable[[Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
-        """Maps in order, and reads only so far ahead that each thread has a batch."""
+        """Map in order, and read only so far ahead that each thread has a batch."""
         if self.threads == 1:
             yield from map(function, batches)
             return
@@ -162,7 +162,7 @@ class Work:
 
 
 def free_names(wanted: Sequence[str], taken: Iterable[str]) -> list[str]:
-    """Keeps each name or, if it is taken, gives predicted_NAME, predicted_NAME_2 and so on. Spark ignores case."""
+    """Keep each name or, if it is taken, gives predicted_NAME, predicted_NAME_2 and so on. Spark ignores case."""
     taken = set(map(str.lower, taken))
 
     def free_name(name: str) -> str:
@@ -173,7 +173,7 @@ def free_names(wanted: Sequence[str], taken: Iterable[str]) -> list[str]:
 
 
 def _label_indices(given: str, predictor: Predictor) -> list[int]:
-    """Finds one label, or several with commas between them. fastText's users are used to writing its prefix."""
+    """Find one label, or several with commas between them. fastText's users are used to writing its prefix."""
     known = set(map(str, predictor.labels))
     names = [given] if known & {given, given.removeprefix(LABEL_PREFIX)} else given.split(",")
     names = [name if name in known else name.removeprefix(LABEL_PREFIX) for name in names]
@@ -181,7 +181,7 @@ def _label_indices(given: str, predictor: Predictor) -> list[int]:
 
 
 def _join_cells(*cells: object) -> object:
-    """Joins them as training does. A cell that cannot be text is given back, for `_fault_of` to name."""
+    """Join them as training does. A cell that cannot be text is given back, for `_fault_of` to name."""
     texts = []
     for cell in cells:
         if isinstance(cell, bytes):

@@ -114,7 +114,7 @@ class LinesShard:
 
 
 def _are_plain_lines(source: Source, lines: list[bytes]) -> bool:
-    """Rules out tables and binary files. One damaged line does not make a file binary."""
+    """Rule out tables and binary files. One damaged line does not make a file binary."""
     nulls = sorted(line.count(0) for line in lines)
     return source.suffix not in TABLE_SUFFIXES and sum(nulls[:-1] or nulls) <= sum(map(len, lines)) / 100
 
@@ -131,7 +131,7 @@ def _parse_lines(lines: list[bytes]) -> Cells:
 
 
 def _parse_line(line: bytes) -> object:
-    """Also takes what real corpora hold: NaN, half an emoji, a raw tab, a byte-order mark. Returns None for no JSON."""
+    """Also take what real corpora hold: NaN, half an emoji, a raw tab, a byte-order mark. Return None for no JSON."""
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(line)
     with suppress(ValueError, RecursionError):
@@ -167,7 +167,7 @@ def _judge_objects(work: Work, block: bytes) -> _Result:
 
 
 def _cells(records: list[Record], name: str) -> Cells:
-    """Returns the values of a key or, by its dotted name, of a nested field."""
+    """Return the values of a key or, by its dotted name, of a nested field."""
     if "." not in name:
         return [record.get(name) for record in records]
     cells: Cells = records

@@ -84,7 +84,7 @@ class ParquetShard:
     def _writer(
         self, output: IO[bytes], raw_schema: pyarrow.Schema, fields: list[pyarrow.Field]
     ) -> Iterator[Callable[[Cells], None]]:
-        """Yields a function that takes a batch's columns. The file gets this shard's schema, metadata and compression.
+        """Yield a function that takes a batch's columns. The file gets this shard's schema, metadata and compression.
 
         Args:
             raw_schema: The schema that the shard's columns were read with.
@@ -136,7 +136,7 @@ class ParquetShard:
 
 
 def _flatten(table: pyarrow.Table) -> pyarrow.Table:
-    """Makes each field of a struct a column, under its dotted name."""
+    """Make each field of a struct a column, under its dotted name."""
     while any(map(types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -152,13 +152,13 @@ def _holds_text(data_type: pyarrow.DataType) -> bool:
 
 
 def _texts(column: pyarrow.Array) -> Cells:
-    """Decodes binary columns too, since some writers do not mark their strings as such."""
+    """Decode binary columns too, since some writers do not mark their strings as such."""
     is_binary = str(column.type) in ("binary", "large_binary")
     return cells_of(column.cast("large_string", safe=False) if is_binary else column)
 
 
 def _take(batch: pyarrow.RecordBatch, rows: list[int]) -> list[pyarrow.Array]:
-    """Returns the columns at these rows. It slices, because `take` and `filter` refuse types such as string views."""
+    """Return the columns at these rows. It slices, because `take` and `filter` refuse types such as string views."""
     slices = [batch[:0]]
     for _, consecutive in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
         span = [row for _, row in consecutive]
