@@ -1,1 +1,1 @@
-"""The commands. Heavy imports wait until a command runs, so that `--help` and bad arguments answer at once."""
+"""The commands. `flags.py` declares them all and is light, so `--help` and bad arguments answer at once."""

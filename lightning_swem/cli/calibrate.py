@@ -1,45 +1,46 @@
-"""Fit a model's probabilities and thresholds again, on a clean file."""
+"""The command `calibrate`. A calibration lies in the config alone, so the weights stay as they are."""
 
-import argparse
-from collections.abc import Sequence
+import json
+from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from lightning_swem.artifact.folder import CARD_DATA_FILE, CONFIG_FILE, ONNX_FILE, fixed_files
-from lightning_swem.artifact.hub import source_name
-from lightning_swem.artifact.report import METRIC_TITLES, Evaluation, describe_scores, format_share
+from lightning_swem.artifact.folder import (
+    CARD_DATA_FILE,
+    CONFIG_FILE,
+    METRICS_FILE,
+    ONNX_FILE,
+    PLAN_FILE,
+    WEIGHTS_FILE,
+    fixed_files,
+    json_file,
+)
+from lightning_swem.artifact.model import Artifact
+from lightning_swem.artifact.report import METRIC_TITLES, Evaluation, RunReport, describe_scores, format_share
 from lightning_swem.artifact.saving import check_destination, write_model
 from lightning_swem.cli import scoring
-from lightning_swem.cli.console import data_source
-from lightning_swem.cli.evaluate import add_labelled_arguments
+from lightning_swem.cli.evaluate import measure, score_batches, targets_for
 from lightning_swem.cli.writing import say
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import positive_index
 from lightning_swem.core.notices import notice
+from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
+from lightning_swem.data.sources import name_of
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import Record
+from lightning_swem.inference.predictor import Predictor
+from lightning_swem.modeling.model_config import Calibration
+from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Sample
+from lightning_swem.tasks.labels import Targets
 
-if TYPE_CHECKING:
-    from lightning_swem.data.splits import Split
-    from lightning_swem.tasks import Task
-    from lightning_swem.tasks.labels import Targets
-
+AMPLE_ROWS = 200  # on fewer, one confident mistake can sway the scale
 _PRECISION_SHOWN = 0.95
+_EARLIER_SCORES = "before_calibration"  # the key in `metrics.json` of scores that no longer hold
 
 
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    add_labelled_arguments(parser)
-    parser.add_argument("--output", metavar="DIR", type=Path, help="the model folder to write (default: MODEL itself)")
-    parsed = parser.parse_intermixed_args(arguments)
-    data_name = ", ".join(map(source_name, parsed.data))
-    parsed.data = data_source(parsed.data)
-
-    from lightning_swem.cli.measuring import Measurement, scored_batches, targets_for
-    from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
-    from lightning_swem.data.parsing import read_split
-    from lightning_swem.inference.predictor import Predictor
-    from lightning_swem.tools.calibrating import calibrate, report_files, without_calibration
-
-    predictor = scoring.load_classifier(parsed)
+def calibrate_command(parsed: Namespace) -> None:
+    predictor = scoring.load_predictor(parsed)
     model = predictor.artifact
     model.require_own("calibrating")
     folder = model.folder
@@ -53,28 +54,16 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     scoring.protect_inputs(predictor, parsed.data)  # from standard output
     check_destination(output)
 
-    split = read_split(*scoring.open_input(parsed, parsed.data, predictor))
+    split = scoring.read_labelled(parsed, predictor)
     targets = targets_for(predictor, split)
     _check_rows(split, targets, predictor.labels)
+    calibrated = calibrate(without_calibration(predictor, parsed.threads), split, targets, parsed.threads)
+    before = _measure(predictor, split, targets)
+    after = _measure(calibrated, split, targets)
 
-    def measure(scorer: Predictor) -> dict[str, Any]:
-        """Score the rows as `evaluate` does, with `--precision` if the model has a threshold for it."""
-        threshold = None
-        with suppress(InputError):
-            threshold = scorer.threshold_for(_PRECISION_SHOWN)
-        positive = positive_index(scorer.positive_label, scorer.labels)
-        measurement = Measurement(scorer, split, targets, positive, threshold)
-        for rows, batch in scored_batches(scorer, split, targets):
-            measurement.add(rows, batch)
-        return measurement.result()
-
-    batches = scored_batches(Predictor(without_calibration(model), parsed.threads), split, targets)
-    new_model = calibrate(model, (batch for _, batch in batches))
-    before = measure(predictor)
-    after = measure(Predictor(new_model, parsed.threads))
-
+    new_model = calibrated.artifact
     scores = {name: value for name, value in after.items() if name in METRIC_TITLES}
-    files = report_files(new_model, folder, Evaluation(data_name, len(split), scores))
+    files = _report_files(new_model, folder, Evaluation(name_of(parsed.data), len(split), scores))
     if not is_in_place:
         files |= {**fixed_files(), **new_model.files}
     elif model.is_on_disk:
@@ -89,33 +78,64 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         notice(f"{output / ONNX_FILE} held the earlier model and is deleted; `export --onnx` writes it again.")
     if before["unknown_rate"] == 0 and model.tokenizer.is_compiled:
         notice(f"The model knows every word of {split.name}; if it trained on those rows, calibrate on others.")
-    say(f"Calibrated on {len(split):,} rows. These scores are from the same rows; `evaluate` tells of others.")
-    say(f"Before: {_summary(before, split.task)}.")
-    say(f"After: {_summary(after, split.task)}.")
-    say(f"Saved to {output}")
+    say(
+        f"Calibrated on {len(split):,} rows. These scores are from the same rows; `evaluate` tells of others.\n"
+        f"Before: {_summary(before, split)}.\n"
+        f"After: {_summary(after, split)}.\n"
+        f"Saved to {output}"
+    )
 
 
-def _check_rows(split: "Split", targets: "Targets", labels: Sequence[object]) -> None:
+def without_calibration(predictor: Predictor, threads: int | None = None) -> Predictor:
+    return _with_calibration(predictor.artifact, predictor.artifact.config.uncalibrated, threads)
+
+
+def calibrate(uncalibrated: Predictor, split: Split, targets: Targets, threads: int | None = None) -> Predictor:
+    """Fit a calibration on these rows, as training does on the validation rows."""
+    sample = Sample()
+    for _, scored in score_batches(uncalibrated, split, targets):
+        sample.add(scored)
+    model = uncalibrated.artifact
+    calibration, _ = split.task.calibrate(model.config, Sample.rows([sample]))
+    return _with_calibration(model, calibration, threads)
+
+
+def _with_calibration(model: Artifact, calibration: Calibration, threads: int | None) -> Predictor:
+    config = json.loads(model.files[CONFIG_FILE]) | vars(calibration)
+    return Predictor(Artifact({**model.files, CONFIG_FILE: json_file(config)}, model.folder), threads)
+
+
+def _check_rows(split: Split, targets: Targets, labels: list) -> None:
     """Refuse too few rows, and warn of few rows or of classes without any."""
-    from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
-    from lightning_swem.tools.calibrating import AMPLE_ROWS
-
     split.require_texts()
     counts = targets.counts()[: len(labels)] if split.task.has_classes else [len(split)]
     rows = min(len(split), int(sum(counts)))
     if rows < MIN_CALIBRATION_ROWS:
         which = "rows with a label that the model knows" if rows < len(split) else "rows"
-        needed = f"calibrating needs {MIN_CALIBRATION_ROWS}, and better {AMPLE_ROWS} or more"
-        raise InputError(f"{split.name} has too few {which} ({rows:,}); {needed}.")
+        raise InputError(
+            f"{split.name} has too few {which} ({rows:,}); "
+            f"calibrating needs {MIN_CALIBRATION_ROWS}, and better {AMPLE_ROWS} or more."
+        )
     if rows < AMPLE_ROWS:
         notice(f"{split.name} has only {rows:,} rows, so the calibration is rough; {AMPLE_ROWS} or more are better.")
     if missing := [label for label, count in zip(labels, counts, strict=True) if not count]:
-        problem = f"{len(missing):,} of the model's classes have no row in {split.name}"
-        notice(f"{problem}, so the calibration may not hold for them: {listing(missing)}.")
+        notice(
+            f"{len(missing):,} of the model's classes have no row in {split.name}, "
+            f"so the calibration may not hold for them: {listing(missing)}."
+        )
 
 
-def _summary(result: dict[str, Any], task: "Task") -> str:
+def _measure(predictor: Predictor, split: Split, targets: Targets) -> Record:
+    """Score the rows as `evaluate` does, with `--precision` if the model has a threshold for it."""
+    threshold = None
+    with suppress(InputError):
+        threshold = predictor.threshold_for(_PRECISION_SHOWN)
+    return measure(predictor, split, targets, positive_index(predictor.positive_label, predictor.labels), threshold)
+
+
+def _summary(result: Record, split: Split) -> str:
     """Describe the scores that calibrating changes."""
+    task = split.task
     parts = []
     if not task.is_exclusive:
         parts.append(describe_scores({name: result[name] for name in result if name.endswith(("_f1", "rmse", "mae"))}))
@@ -126,3 +146,31 @@ def _summary(result: dict[str, Any], task: "Task") -> str:
             effect = f"gives {scores[reach]:.1%} {reach} at {format_share(scores['precision'])} precision"
         parts.append(f"calibration error {result['calibration_error']:.3f}; --precision {_PRECISION_SHOWN} {effect}")
     return "; ".join(parts)
+
+
+def _report_files(model: Artifact, folder: Path, fitted_on: Evaluation) -> dict[str, bytes]:
+    """Return the card, scores and plan of a model that was calibrated again, from those in its `folder`."""
+    from lightning_swem.artifact.card import card_files
+
+    names = (CARD_DATA_FILE, METRICS_FILE, PLAN_FILE)
+    saved = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in names}
+    try:
+        metrics = json.loads(saved.get(METRICS_FILE, "{}"))
+        metrics.pop("calibration", None)
+        if CARD_DATA_FILE in saved:
+            card_data = json.loads(saved[CARD_DATA_FILE])
+            report = RunReport.from_dict(card_data["report"])
+            parameters = card_data["parameters"]
+        else:
+            report = RunReport.from_metrics(metrics.get(_EARLIER_SCORES, metrics))
+            parameters = sum(array.size for array in model.arrays().values())
+        report = replace(report, calibration=fitted_on)
+        saved |= card_files(model.config, parameters, len(model.files[WEIGHTS_FILE]), report)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"The {METRICS_FILE} or {CARD_DATA_FILE} in {folder} cannot be read ({error}); mend it or delete it."
+        ) from error
+    if metrics and not model.config.task.is_exclusive and _EARLIER_SCORES not in metrics:  # the answers have changed
+        metrics = {_EARLIER_SCORES: metrics}
+    metrics["calibration"] = {"data": fitted_on.data, "rows": fitted_on.rows, **fitted_on.scores}
+    return saved | {METRICS_FILE: json_file(metrics)}

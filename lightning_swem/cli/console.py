@@ -5,7 +5,7 @@ import errno
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,7 +15,10 @@ from lightning_swem.core.environment import is_first_process, what_to_install
 from lightning_swem.core.errors import InputError, interruptible, is_lack_of_memory
 from lightning_swem.core.files import cause_of
 from lightning_swem.core.notices import LOGGER
+from lightning_swem.core.options import check_options
 
+# The flags that are checked as soon as they are parsed. `Settings` checks its own.
+_CHECKED = "count megabytes min_score port rows seed threshold top_k workers"
 _PATH_ERRORS = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
@@ -25,7 +28,6 @@ class _StoreOnce(argparse.Action):
             takes_several = "commas" in str(self.help) or "," in str(self.metavar)
             parser.refuse_conflict(self.option_strings[0], values, takes_several)
         setattr(namespace, self.dest, values)
-        parser.parsed = vars(namespace)
 
 
 class _SwitchOnce(argparse.BooleanOptionalAction):
@@ -37,14 +39,22 @@ class _SwitchOnce(argparse.BooleanOptionalAction):
 class Parser(argparse.ArgumentParser):
     """A parser for one command line. It refuses a repeated flag, of which argparse would keep only the last value."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, program: str, description: str | None, arguments: Sequence[str] | None) -> None:
         # An abbreviation that works today would break when a later release adds a similar flag.
-        super().__init__(allow_abbrev=False, **options)
-        self.parsed: dict = {}  # the arguments so far, by their names
+        super().__init__(program, description=description, allow_abbrev=False)
+        self.arguments = list(sys.argv[1:] if arguments is None else arguments)
         self._first_values: dict[tuple, object] = {}  # by flag and scope
         self.register("action", None, _StoreOnce)
-        self.register("action", "store", _StoreOnce)
         self.register("action", argparse.BooleanOptionalAction, _SwitchOnce)
+
+    def parse(self) -> argparse.Namespace:
+        """Parse the command line. Any paths under `data` become one source, as `open_source` takes it."""
+        parsed = self.parse_intermixed_args(self.arguments)
+        check_options({name: vars(parsed).get(name) for name in _CHECKED.split()})
+        paths = vars(parsed).get("data")
+        if isinstance(paths, list):  # a list of strings would be taken for texts
+            parsed.data = paths[0] if len(paths) == 1 else list(map(Path, paths)) or self.get_default("data")
+        return parsed
 
     def refuse_conflict(self, flag: str, value: object, takes_several: bool = False, scope: int = 0) -> None:
         """Raise if this flag has had another value within the same `scope`, such as one item of a list."""
@@ -63,7 +73,7 @@ class _NoticePrinter(logging.Handler):
 
 
 @contextmanager
-def reporting_errors(parser: Parser | None = None) -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     """End the process with a sentence, not a traceback, when the user's input or machine is at fault."""
     handler = _NoticePrinter()
     LOGGER.addHandler(handler)
@@ -81,7 +91,7 @@ def reporting_errors(parser: Parser | None = None) -> Iterator[None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
         elif is_lack_of_memory(error):
-            sentence = _out_of_memory_sentence(parser.parsed if parser else {})
+            sentence = "There is not enough memory; allow more, or use shorter texts, fewer rows or a smaller model."
         elif isinstance(error, InputError):
             sentence = str(error)
         elif isinstance(error, ModuleNotFoundError) and (advice := what_to_install(error.name)):
@@ -105,16 +115,3 @@ def _is_closed_pipe(error: Exception) -> bool:
     if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
         return not error.filename
     return isinstance(error, BrokenPipeError)
-
-
-def _out_of_memory_sentence(parsed: dict) -> str:
-    source = parsed.get("data") or parsed.get("file") or parsed.get("model")
-    if isinstance(source, list):
-        source = f"{source[0]} and the rest" if len(source) > 1 else source[0]
-    work = f" to work on {'standard input' if source == '-' else source}" if source else ""
-    return f"There is not enough memory{work}; allow more, or use shorter texts, fewer rows or a smaller model."
-
-
-def data_source(paths: list[str]) -> str | list[Path]:
-    """Turn a command's paths into a source for `open_source`, which would take a list of strings for texts."""
-    return paths[0] if len(paths) == 1 else list(map(Path, paths))

@@ -99,7 +99,7 @@ def confusion_matrix(result: Json) -> tuple[list[Json], list[list[int]]]:
     return [classes[name] for name in names], matrix
 
 
-def draw(result: Json, file: IO[bytes], file_format: str, *, has_matrix: bool) -> None:
+def draw(result: Json, file: IO[bytes], file_format: str, has_matrix: bool) -> None:
     """Plot precision against coverage, to the right of any confusion matrix."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure

@@ -1,95 +1,96 @@
-"""Score a corpus of shards, and keep the rows that pass."""
+"""The command `filter`."""
 
-import argparse
 import gc
-import math
+import hashlib
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from argparse import Namespace
 
+from lightning_swem import __version__
 from lightning_swem.cli import scoring
 from lightning_swem.cli.writing import say
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import notice
+from lightning_swem.data.overwriting import refuse_overwriting
+from lightning_swem.kernels.runtime import usable_cpus
+from lightning_swem.runs.process import few_collections
+from lightning_swem.tools.filtering.corpus import Shard, find_shards
+from lightning_swem.tools.filtering.job import find_layout, run_workers
+from lightning_swem.tools.filtering.judge import Judge, Rule
+from lightning_swem.tools.filtering.output import REJECTED, Counts, Output, earlier_layout
 
-if TYPE_CHECKING:
-    from lightning_swem.tools.filtering.corpus import Shard
-    from lightning_swem.tools.filtering.job import Outcome
 
-
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    scoring.add_model_argument(parser)
-    kinds = "a file, glob or folder of shards: JSON Lines or plain lines, compressed or not, or Parquet"
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help=kinds)
-    parser.add_argument("--output", metavar="DIR", type=Path, required=True, help="the folder for the new shards")
-    keep = "add this label's probability, in place of the top label; repeat it for that of any of several"
-    parser.add_argument("--keep", metavar="LABEL", action="append", default=[], help=keep)
-    parser.add_argument("--min-score", metavar="P", type=float, help="drop the rows whose score is below this")
-    parser.add_argument("--workers", metavar="N", type=int, help="cores to use (default: all)")
-    scoring.add_text_arguments(parser)
-    parser.add_argument("--prefix", metavar="TEXT", default="", help="to put before the added columns' names")
-    parsed = parser.parse_intermixed_args(arguments)
-    if parsed.workers is not None and parsed.workers < 1:
-        raise InputError(f"--workers must be 1 or more, not {parsed.workers}.")
-    if parsed.min_score is not None and not math.isfinite(parsed.min_score):
-        raise InputError(f"--min-score must be a number, not {parsed.min_score}.")
-
-    with _without_garbage_collection():
-        from lightning_swem.inference.predictor import Predictor
-        from lightning_swem.kernels.runtime import usable_cpus
-        from lightning_swem.tools.filtering.job import filter_corpus
-        from lightning_swem.tools.filtering.judge import Judge, Rule
-
-        predictor = Predictor.from_pretrained(parsed.model, threads=1, revision=parsed.revision)
+def filter_command(parsed: Namespace) -> None:
+    with few_collections():
         rule = Rule(tuple(parsed.keep), parsed.min_score, parsed.text, parsed.text_pair, parsed.prefix)
-        judge = Judge(predictor, rule)
-        cores = parsed.workers or usable_cpus()
-    outcome = filter_corpus(judge, parsed.inputs, parsed.output, cores, _log)
-    if outcome.done:
-        _report(outcome, parsed)
-    if outcome.failed:
-        first = outcome.failed[min(outcome.failed, key=lambda shard: shard.name)]
-        raise InputError(f"{first} Shards that were not filtered: {len(outcome.failed):,} of {outcome.shards:,}.")
+        judge = Judge(scoring.load_predictor(parsed), rule)
+        gc.freeze()  # or collections would copy the pages that the workers share
+    shards = find_shards(parsed.inputs, parsed.output)
+    output = _plan_output(parsed, judge, shards)
+    failures: dict[str, InputError] = {}  # by shard; one that cannot be read stops no other
+
+    def record(shard: Shard, result: Counts | InputError) -> None:
+        if isinstance(result, InputError):
+            failures[shard.name] = result
+            if len(shards) > 1:
+                notice(str(result))
+            return
+        done[shard.name] = result
+        if not sys.stderr.isatty():  # a terminal has a progress bar instead
+            place = f"Shard {len(done) + len(failures):,} of {len(shards):,}"
+            say(f"{place}, {shard.name}: kept {result.kept:,} of {result.rows:,}.", sys.stderr)
+
+    with output.claim(shards):
+        done = output.resume(shards)
+        if done:
+            notice(f"An earlier run has done {len(done):,} of the {len(shards):,} shards.")
+        try:
+            if waiting := [shard for shard in shards if shard.name not in done]:
+                run_workers(waiting, judge, output, parsed.workers or usable_cpus(), record)
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note("The same command resumes after the shards that are done.")
+            raise
+    if done:
+        _report(parsed, sum(map(done.__getitem__, sorted(done)), Counts()), len(done))
+    if failures:
+        first = failures[min(failures)]
+        raise InputError(f"{first} Shards that were not filtered: {len(failures):,} of {len(shards):,}.")
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Freeze the libraries' objects. Collecting among them slows the start, and copies pages that workers share."""
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()
+def _plan_output(parsed: Namespace, judge: Judge, shards: list[Shard]) -> Output:
+    """Settle the columns that are read and added, and refuse an output that would overwrite an input."""
+    model = judge.predictor.artifact
+    request = _fingerprint(model.checksum, judge.rule)
+    layout = earlier_layout(parsed.output, request, shards) or find_layout(shards, judge)
+    job = _fingerprint(model.checksum, judge.kept_labels, parsed.min_score, layout)
+    output = Output(parsed.output, job, request, layout)
+    written = (path for shard in shards for path in output.paths(shard))
+    refuse_overwriting(*written, data=[shard.path for shard in shards], models=[model.folder])
+    for wanted, name in zip(judge.names, layout.names, strict=True):
+        if name != wanted:
+            notice(f"The rows have a {wanted!r} already, which is kept; the model's is added as {name!r}.")
+    return output
 
 
-def _log(shard: "Shard", outcome: "Outcome") -> None:
-    """Report a shard that has ended. A terminal has a progress bar in place of the counts."""
-    if shard in outcome.failed and outcome.shards > 1:
-        notice(str(outcome.failed[shard]))
-    if shard in outcome.done and not sys.stderr.isatty():
-        counts = outcome.done[shard]
-        place = f"Shard {len(outcome.done) + len(outcome.failed):,} of {outcome.shards:,}"
-        say(f"{place}, {shard.name}: kept {counts.kept:,} of {counts.rows:,}.", sys.stderr)
+def _fingerprint(*facts: object) -> str:
+    return hashlib.sha256(repr((__version__, *facts)).encode()).hexdigest()
 
 
-def _report(outcome: "Outcome", parsed: argparse.Namespace) -> None:
-    from lightning_swem.tools.filtering.output import REJECTED
-
-    counts = outcome.counts
+def _report(parsed: Namespace, counts: Counts, shards: int) -> None:
     for fault in counts.faults:
         notice(fault)
     if counts.renamed:
-        effect = "so there the model's has predicted_ before it; --prefix gives names that are free in every row"
-        notice(f"In {counts.renamed:,} of the rows the name of an added key was taken, {effect}.")
+        notice(
+            f"In {counts.renamed:,} of the rows the name of an added key was taken, "
+            "so there the model's has predicted_ before it; --prefix gives names that are free in every row."
+        )
     if parsed.keep and parsed.min_score is None:
         notice("Without --min-score, --keep only adds its label's score, and drops no row.")
-    read = f"Read {_count_of(counts.rows, 'row')} in {_count_of(len(outcome.done), 'shard')}"
-    say(f"{read}: kept {counts.kept:,}, dropped {counts.dropped:,}, set aside {counts.bad:,} as bad.")
     bad_rows = f"; the bad rows are in {parsed.output / REJECTED}" if counts.bad else ""
-    say(f"Saved to {parsed.output}{bad_rows}")
+    say(
+        f"Read {_count_of(counts.rows, 'row')} in {_count_of(shards, 'shard')}: kept {counts.kept:,}, "
+        f"dropped {counts.rows - counts.kept - counts.bad:,}, set aside {counts.bad:,} as bad.\n"
+        f"Saved to {parsed.output}{bad_rows}"
+    )
 
 
 def _count_of(count: int, noun: str) -> str:

@@ -1,23 +1,36 @@
 """The entry points of the `lightning-swem` and `lightning` commands."""
 
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
 
 from lightning_swem import __version__
+from lightning_swem.cli import flags
 from lightning_swem.cli.console import Parser, reporting_errors
 from lightning_swem.core.errors import InputError
 
-_COMMANDS = (
-    *("train", "evaluate", "predict", "explain", "embed", "clusters"),
-    *("audit", "suggest", "calibrate"),
-    *("filter", "serve", "import", "export", "push", "run", "study"),
-)
-_FASTTEXT_COMMANDS = (
-    *("supervised", "quantize", "test", "test-label", "predict-prob", "skipgram", "cbow"),
-    *("print-word-vectors", "print-sentence-vectors", "print-ngrams", "nn", "analogies", "dump"),
-)
+# Each command's module, which has `NAME_command`. It is imported only once the arguments are parsed.
+_COMMANDS = {
+    "train": "train",
+    "evaluate": "evaluate",
+    "predict": "predict",
+    "explain": "explain",
+    "embed": "predict",
+    "clusters": "predict",
+    "audit": "audit",
+    "suggest": "suggest",
+    "calibrate": "calibrate",
+    "filter": "filter",
+    "serve": "predict",
+    "import": "export",
+    "export": "export",
+    "push": "export",
+    "run": "run",
+    "study": "run",
+}
+_FASTTEXT_COMMANDS = """supervised quantize test test-label predict-prob skipgram cbow print-word-vectors
+    print-sentence-vectors print-ngrams nn analogies dump"""
 _LIGHTNING_USAGE = """\
 usage: lightning run RECIPE.py [OPTIONS]
 
@@ -27,23 +40,21 @@ This command comes with lightning-swem. See also: lightning-swem --help"""
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `lightning-swem`."""
-    if arguments is None:
-        arguments = sys.argv[1:]
-    command = arguments[0] if arguments else None
-    if command in _COMMANDS:
-        _run_command("lightning-swem", *arguments)
-        return
+    parser = Parser("lightning-swem", "Train and use fast text classifiers.", arguments)
+    command = next(iter(parser.arguments), None)
     with reporting_errors():
-        if command in _FASTTEXT_COMMANDS:
+        if command in _COMMANDS:
+            _run_command(parser.prog, *parser.arguments)
+            return
+        if command in _FASTTEXT_COMMANDS.split():
             raise InputError(
                 f"`{command}` is one of fastText's commands; "
                 "the fastText guide, docs/guides/fasttext.md, shows what takes the place of each."
             )
-        parser = Parser(prog="lightning-swem", description="Train and use fast text classifiers.")
         parser.add_argument("--version", action="version", version=__version__)
-        commands = parser.add_subparsers(metavar="COMMAND", required=True)
+        commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=ArgumentParser)
         for name in _COMMANDS:
-            commands.add_parser(name, help=_module_of(name).__doc__)
+            commands.add_parser(name, help=getattr(flags, f"{name}_flags").__doc__)
         parser.parse_args(arguments)  # prints the help or the version, or fails
 
 
@@ -62,23 +73,20 @@ def lightning_main() -> None:
             print("Every other command goes to lightning-sdk. See: lightning-sdk --help")
     elif sdk:
         sys.exit(sdk[0].load()())
-    elif is_run:
-        _run_command("lightning", *arguments)
     else:
         with reporting_errors():
-            raise InputError("the only command is `lightning run RECIPE.py`; see `lightning --help`.")
-
-
-def _module_of(command: str) -> ModuleType:
-    name = "import_" if command == "import" else command
-    return import_module(f"lightning_swem.cli.{name}")
+            if not is_run:
+                raise InputError("the only command is `lightning run RECIPE.py`; see `lightning --help`.")
+            _run_command("lightning", *arguments)
 
 
 def _run_command(program: str, command: str, *arguments: str) -> None:
-    module = _module_of(command)
-    parser = Parser(prog=f"{program} {command}", description=module.__doc__)
-    with reporting_errors(parser):
-        module.main(parser, list(arguments))
+    add_flags = getattr(flags, f"{command}_flags")
+    parser = Parser(f"{program} {command}", add_flags.__doc__, arguments)
+    add_flags(parser)
+    parsed = parser.parse()
+    module = import_module(f"lightning_swem.cli.{_COMMANDS[command]}")
+    getattr(module, f"{command}_command")(parsed)
 
 
 if __name__ == "__main__":

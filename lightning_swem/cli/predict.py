@@ -1,66 +1,69 @@
-"""Label texts: one JSON line for each row, with its "label" and "score"."""
+"""The commands `predict`, `embed`, `serve` and `clusters`."""
 
-import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from argparse import Namespace
+from collections.abc import Iterator
 
 from lightning_swem.cli import scoring, writing
-from lightning_swem.core.errors import InputError
-from lightning_swem.core.options import check_options
 from lightning_swem.data.tables import Cells, Record
 
-if TYPE_CHECKING:
-    from lightning_swem.inference.predictor import Predictor
 
-
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    scoring.add_scoring_arguments(parser)
-    scoring.add_input_arguments(parser)
-    scoring.add_threshold_arguments(parser)
-    parser.add_argument("--top-k", type=int, metavar="N", help='add the N most probable labels, as "top"')
-    writing.add_output_argument(parser, "; a name that ends in .csv or .tsv gives that format")
-    parser.add_argument("--csv", action="store_true", help="write CSV rather than JSON lines")
-    parsed = parser.parse_intermixed_args(arguments)
-    check_options({"top_k": parsed.top_k})
-    predictor = scoring.load_classifier(parsed)
+def predict_command(parsed: Namespace) -> None:
+    predictor = scoring.load_predictor(parsed)
+    task = predictor.artifact.config.task
     threshold = scoring.chosen_threshold(parsed, predictor)
     top_k = min(parsed.top_k or 0, len(predictor.labels))
-    if top_k and not predictor.artifact.config.task.has_classes:
-        raise InputError(f"{parsed.model} predicts a number, so it takes no --top-k.")
     separator = writing.separator_for(parsed.output) or ("," if parsed.csv else None)
     has_commas = any("," in str(label) for label in predictor.labels)
 
-    sources = scoring.protect_inputs(predictor, parsed.file, parsed.output)
-    batches = scoring.input_batches(parsed, predictor, shows_progress=writing.shows_progress(parsed))
-    suffixes = writing.SEPARATORS if separator else writing.LIST_SUFFIXES
-    with writing.open_output(parsed.output, suffixes, sources) as file:
+    def predict(batch: scoring.Batch) -> Iterator[Record]:
+        logits = predictor.logits(*batch.sides)
+        records = task.records(logits, predictor.decisions, threshold)
+        if top_k:
+            for record, top in zip(records, predictor.decisions.top(task.probabilities(logits), top_k), strict=True):
+                record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
+        return batch.finish(records)
+
+    def flatten(record: Record) -> Cells:
+        """Return a record's cells. Commas join its labels, unless a label of the model has one."""
+        if has_commas:
+            record["label"] = writing.list_as_json(record["label"])
+        top = record.pop("top", None) or [{"label": None, "score": None}] * top_k
+        return [*record.values(), *(value for entry in top for value in entry.values())]
+
+    with scoring.open_results(parsed, predictor, writing.SEPARATORS if separator else writing.LIST_SUFFIXES) as file:
+        batches = scoring.input_batches(parsed, predictor)
         if separator:
             header = ["label", "score"] if parsed.id is None else ["id", "label", "score"]
             for rank in range(1, top_k + 1):
                 header += f"label_{rank}", f"score_{rank}"
-            writing.write(file, writing.csv_lines([header], separator))
-        for batch in batches:
-            records = writing.with_ids(_predict(predictor, batch, threshold, top_k), batch.ids)
+            writing.write_csv(file, [header], separator)
+        for records in map(predict, batches):
             if separator:
-                rows = (_csv_row(record, has_commas, top_k) for record in records)
-                writing.write(file, writing.csv_lines(rows, separator))
+                writing.write_csv(file, map(flatten, records), separator)
             else:
-                writing.write(file, writing.json_lines(records), is_printable=True)
+                writing.write_json(file, records)
 
 
-def _predict(predictor: "Predictor", batch: scoring.Batch, threshold: float | None, top_k: int) -> list[Record]:
-    task = predictor.artifact.config.task
-    logits = predictor.logits(batch.texts, batch.pairs)
-    records = task.records(logits, predictor.decisions, threshold)
-    if top_k:
-        for record, top in zip(records, predictor.decisions.top(task.probabilities(logits), top_k), strict=True):
-            record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
-    return batch.with_nulls(records)
+def embed_command(parsed: Namespace) -> None:
+    predictor = scoring.load_predictor(parsed, needs_labels=False)
+    with scoring.open_results(parsed, predictor, writing.JSON_SUFFIXES) as file:
+        for batch in scoring.input_batches(parsed, predictor):
+            vectors = predictor.encode(*batch.sides).astype(float).round(8)  # more digits would be noise from float32
+            writing.write_json(file, batch.finish({"embedding": vector.tolist()} for vector in vectors))
 
 
-def _csv_row(record: Record, has_commas: bool, top_k: int) -> Cells:
-    """Flatten a record. Commas join its labels, unless a label of the model has one: then they are a JSON list."""
-    if has_commas:
-        record["label"] = writing.list_as_json(record["label"])
-    top = record.pop("top", None) or [{"label": None, "score": None}] * top_k
-    return [*record.values(), *(value for entry in top for value in entry.values())]
+def serve_command(parsed: Namespace) -> None:
+    from lightning_swem.tools import service
+
+    app = service.application(scoring.load_predictor(parsed))
+    with service.listen(parsed.host, parsed.port) as listener:
+        writing.say(f"Serving {parsed.model} at {service.address_of(listener)}")
+        service.server(app).run([listener])
+
+
+def clusters_command(parsed: Namespace) -> None:
+    predictor = scoring.load_predictor(parsed, needs_labels=False)
+    scoring.protect_inputs(predictor, None)
+    for cluster, words in enumerate(predictor.typical_words(parsed.count)):
+        shown = " ".join(word if word.isprintable() else ascii(word) for word in words)  # no control characters
+        writing.say(f"{cluster}\t{shown}")

@@ -1,23 +1,21 @@
-"""Run a recipe: a dataset with the choices made for it."""
+"""The commands `run` and `study`, and `Recipe`."""
 
-import argparse
 import os
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lightning_swem.cli.console import Parser, reporting_errors
-from lightning_swem.cli.reproducing import command_line, shareable
-from lightning_swem.cli.training import parse, train_and_report
+from lightning_swem.cli.flags import recipe_flags
+from lightning_swem.cli.train import command_line, given_settings, shareable, train_and_report
+from lightning_swem.cli.writing import say
+from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError
 from lightning_swem.runs.process import few_collections
 from lightning_swem.runs.recipes import DATA_VARIABLE, DatasetChoices, recipe_files
-
-if TYPE_CHECKING:
-    from lightning_swem.data.splits import Split
 
 
 class Recipe(DatasetChoices):
@@ -41,41 +39,45 @@ class Recipe(DatasetChoices):
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Train as the command line asks."""
-        parser = Parser(prog=f"lightning run {sys.argv[0]}", description=f"Train a classifier on {self.name}.")
-        with reporting_errors(parser), few_collections():
-            parser.usage = "%(prog)s [options]"
-            where = f"the data (default: ${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub)"
-            parser.add_argument("--data", metavar="DIR", help=where)
-            parser.add_argument("--output", metavar="DIR", default="out", help="the model's folder (default: out)")
-            parsed, given = parse(parser, sys.argv[1:] if arguments is None else arguments)
+        script = Path(sys.argv[0])
+        parser = Parser(f"lightning run {script}", f"Train a classifier on {self.name}.", arguments)
+        with reporting_errors(), few_collections():
+            recipe_flags(parser, f"${DATA_VARIABLE}/{self.name}, or else {self.hub_id} on the Hub")
+            parsed = parser.parse()
+            given = given_settings(parsed)
             settings = self.settings_with(given | {"output": parsed.output})
 
             from lightning_swem.runs.inputs import protect_inputs, read_for_run
 
-            sources = [self.local_data(parsed.data), *filter(Path.is_file, [Path(sys.argv[0])])]
-            protect_inputs(sources, vars(settings), recipe=self)
+            protect_inputs([self.local_data(parsed.data), *filter(Path.is_file, [script])], vars(settings), recipe=self)
             ours = {path.resolve(): name for name, path in recipe_files().items()}
-            start = ["lightning-swem", "run", ours.get(Path(sys.argv[0]).resolve()) or shareable(sys.argv[0])]
-            command = command_line(start, ({"data": parsed.data} if parsed.data else {}) | given)
+            start = ["run", ours.get(script.resolve()) or shareable(script)]
+            command = command_line(start, {"data": parsed.data} | given if parsed.data else given)
 
-            def read_data() -> tuple[dict[str, "Split"], str]:
+            def read_data() -> tuple[dict, str]:
                 tables, name = self.open(parsed.data, settings.reading())
                 return read_for_run(settings, tables), name
 
             train_and_report(settings, read_data, command)
 
 
-def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+def run_command(parsed: Namespace) -> None:
     recipes = recipe_files()
-    parser.add_argument("recipe", metavar="RECIPE", help=f"a Python file, or one of: {', '.join(recipes)}")
-    parser.epilog = "Options after RECIPE go to the recipe; --help there lists them."
-    name = parser.parse_args(arguments[:1]).recipe
-    script = recipes.get(name, Path(name))
+    script = recipes.get(parsed.recipe, Path(parsed.recipe))
     if not script.is_file():
-        raise InputError(f"There is no recipe at {name}; give a Python file, or one of: {', '.join(recipes)}.")
+        raise InputError(f"There is no recipe at {script}; give a Python file, or one of: {', '.join(recipes)}.")
     # The recipe becomes the main script, because DDP starts the other ranks by running that again.
-    command = [sys.executable, str(script), *arguments[1:]]
+    command = [sys.executable, str(script), *parsed.options]
     if os.name == "nt":  # where exec would return to the shell at once
         signal.signal(signal.SIGINT, lambda *_: None)  # the recipe gets Ctrl-C too, and `call` would then kill it
         sys.exit(subprocess.call(command))
     os.execv(sys.executable, command)
+
+
+def study_command(parsed: Namespace) -> None:
+    from lightning_swem.studies.study import describe, study
+
+    # Each argument has the name of a parameter or option of `study`, which ignores those that are None.
+    result = study(**vars(parsed) | given_settings(parsed), announce=lambda line: say(line, sys.stderr))
+    if is_first_process():
+        say(f"{describe(result)}\n\nSaved to {Path(parsed.output, parsed.name)}.json, .md and .png")

@@ -1,27 +1,29 @@
-"""Holds what the scoring commands share: their arguments, and reading their input a batch at a time."""
+"""What the scoring commands share: loading the model, reading their input in batches, and opening their output."""
 
-import argparse
 import io
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from argparse import Namespace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import IO, Any, NamedTuple
 
-from lightning_swem.cli.console import data_source
+from lightning_swem.cli.flags import STANDARD_INPUT
+from lightning_swem.cli.writing import open_output
 from lightning_swem.core.errors import InputError
+from lightning_swem.core.labels import is_missing
 from lightning_swem.core.notices import notice
-from lightning_swem.core.options import CHOICES, check_options
-from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Cells, Columns, Reading, Record, Table
+from lightning_swem.data.annotations import unwrap_annotations
+from lightning_swem.data.overwriting import refuse_overwriting
+from lightning_swem.data.parsing import Schema, read_split, text_rows
+from lightning_swem.data.readers.files import Pipe, read_stream
+from lightning_swem.data.sources import open_source
+from lightning_swem.data.splits import Split
+from lightning_swem.data.tables import READING_HELP, Cells, Columns, Reading, Record, Table
+from lightning_swem.inference.predictor import NO_LABELS, Predictor, ngram_coverage
+from lightning_swem.tasks import chosen_task
 
-if TYPE_CHECKING:
-    from lightning_swem.data.parsing import Schema
-    from lightning_swem.inference.predictor import Predictor
-
-Input = str | list[Path]  # as `data_source` gives it
-TextRow = TypeVar("TextRow", bound=Sequence[Any])  # its first item holds the row's text or two
-
-_STANDARD_INPUT = "-"  # the default of FILE
 _BATCH_ROWS = 4096
 _BATCH_CHARACTERS = 1 << 24
 _BATCH_LOGITS = 1 << 22
@@ -29,121 +31,62 @@ _MOSTLY_UNKNOWN = 0.5  # a share of tokens
 _OOV_SAMPLE_ROWS = 200
 
 
-@dataclass(frozen=True)
-class Batch:
-    texts: list[str]
-    pairs: list[str] | None
-    ids: Cells | None
+class Batch(NamedTuple):
+    sides: list[Cells]  # the texts, and then any pairs
+    ids: Cells | None = None
     textless: Collection[int] = ()  # rows that are broken or lack a text; an empty one holds their place
 
-    def with_nulls(self, records: Iterable[Record]) -> list[Record]:
-        """Return a record for each row, where a textless row's values are None."""
-        return [dict.fromkeys(record) if row in self.textless else record for row, record in enumerate(records)]
+    def finish(self, records: Iterable[Record], start: int = 0) -> Iterator[Record]:
+        """Yield the records of the rows from `start`: after any id, and with None for a textless row's values."""
+        for row, record in enumerate(records, start):
+            if row in self.textless:
+                record = dict.fromkeys(record)
+            yield {"id": self.ids[row], **record} if self.ids else record
 
 
-class _StoreInput(argparse.Action):
-    def __call__(self, parser: object, parsed: argparse.Namespace, paths: Any, flag: str | None = None) -> None:
-        parsed.file = self.default if paths in ([], self.default) else data_source(paths)
-
-
-def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder or fastText's .bin or .ftz, or a Hub id")
-    parser.add_argument("--revision", metavar="NAME", help="its branch, tag or commit on the Hub (default: main)")
-
-
-def add_threads_argument(parser: argparse.ArgumentParser) -> None:
-    default = "(default: OMP_NUM_THREADS, or every core)"
-    parser.add_argument("--threads", type=int, metavar="N", help=f"the most threads to use {default}")
-
-
-def add_text_arguments(parser: argparse.ArgumentParser, pairs: bool = True) -> None:
-    parser.add_argument("--text", metavar="NAME", help=COLUMN_HELP["text"].replace("text, or", "as in training, or"))
-    if pairs:
-        parser.add_argument("--text-pair", metavar="NAME", help="for a pair model, the second text's column")
-
-
-def add_scoring_arguments(parser: argparse.ArgumentParser, *, pairs: bool = True) -> None:
-    add_model_argument(parser)
-    add_text_arguments(parser, pairs)
-    add_threads_argument(parser)
-    for name, text in READING_HELP.items():
-        if name == "header":
-            parser.add_argument("--header", help=text, action=argparse.BooleanOptionalAction)
-        else:
-            choices = CHOICES.get(name)
-            parser.add_argument(f"--{name}", help=text, choices=choices, metavar=None if choices else "NAME")
-
-
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    text = (
-        "a table in any format that train reads, or a text on each line; or several, or a glob "
-        "(default: lines of standard input, each answered as it comes)"
-    )
-    parser.add_argument("file", metavar="FILE", nargs="*", default=_STANDARD_INPUT, action=_StoreInput, help=text)
-    parser.add_argument("--id", metavar="NAME", help="a column to copy into each result")
-
-
-def add_threshold_arguments(parser: argparse.ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--threshold", type=float, metavar="X", help="abstain below this probability")
-    either.add_argument("--precision", type=float, metavar="X", help="take the threshold that gave this on validation")
-
-
-def chosen_threshold(parsed: argparse.Namespace, predictor: "Predictor") -> float | None:
-    check_options({"threshold": parsed.threshold})
-    if not predictor.artifact.config.task.has_classes and (parsed.threshold, parsed.precision) != (None, None):
-        raise InputError(f"{parsed.model} predicts a number, so it takes no --threshold or --precision.")
-    return parsed.threshold if parsed.precision is None else predictor.threshold_for(parsed.precision)
-
-
-def load_predictor(parsed: argparse.Namespace) -> "Predictor":
-    from lightning_swem.inference.predictor import Predictor
-
-    return Predictor.from_pretrained(parsed.model, threads=parsed.threads, revision=parsed.revision)
-
-
-def load_classifier(parsed: argparse.Namespace) -> "Predictor":
-    from lightning_swem.inference.predictor import NO_LABELS
-
-    predictor = load_predictor(parsed)
-    if not predictor.labels:
+def load_predictor(parsed: Namespace, needs_labels: bool = True) -> Predictor:
+    flag = vars(parsed).get  # not every command has every flag
+    predictor = Predictor.from_pretrained(parsed.model, threads=flag("threads"), revision=parsed.revision)
+    if needs_labels and not predictor.labels:
         raise InputError(NO_LABELS)
-    if vars(parsed).get("text_pair") is not None and not predictor.takes_pairs:
+    if flag("text_pair") is not None and not predictor.takes_pairs:
         raise InputError(f"{parsed.model} classifies single texts, so it takes no --text-pair.")
+    for name in ("threshold", "precision", "top_k", "plot", "keep"):
+        if flag(name) not in (None, []) and not predictor.artifact.config.task.has_classes:
+            raise InputError(f"{parsed.model} predicts a number, so it takes no --{name.replace('_', '-')}.")
     return predictor
 
 
-def protect_inputs(predictor: "Predictor", source: Input | None, *outputs: Path | None) -> list[Path]:
-    """Refuse outputs that would overwrite the model or the data, and return the data's files."""
-    from lightning_swem.data.overwriting import refuse_overwriting
+def chosen_threshold(parsed: Namespace, predictor: Predictor) -> float | None:
+    return parsed.threshold if parsed.precision is None else predictor.threshold_for(parsed.precision)
 
-    data = [sys.stdin if source == _STANDARD_INPUT else source]
+
+def protect_inputs(predictor: Predictor, source: object, *outputs: Path | None) -> list[Path]:
+    """Refuse outputs that would overwrite the model or the data, and return the data's files."""
+    data = [sys.stdin if source == STANDARD_INPUT else source]
     return refuse_overwriting(*outputs, data=data, models=[predictor.artifact.folder])
 
 
-def open_input(parsed: argparse.Namespace, source: Input, predictor: "Predictor") -> tuple[Table, "Schema"]:
-    """Open files, or the test split of a folder or Hub dataset. Returns the table, and how the model reads it."""
-    from lightning_swem.data.annotations import unwrap_annotations
-    from lightning_swem.data.sources import open_source
-
-    reading, schema = _reading_and_schema(parsed, predictor)
-    tables = open_source(source, reading=reading, only="test", pairs=bool(schema.has_pairs))
-    return unwrap_annotations(tables["test"]), schema
+def open_results(parsed: Namespace, predictor: Predictor, suffixes: Iterable[str]) -> AbstractContextManager[IO[bytes]]:
+    """Open `--output` or standard output, unless that would overwrite the model or the data."""
+    return open_output(parsed.output, suffixes, protect_inputs(predictor, parsed.data, parsed.output))
 
 
-def _reading_and_schema(parsed: argparse.Namespace, predictor: "Predictor") -> tuple[Reading, "Schema"]:
-    from lightning_swem.data.parsing import Schema
-    from lightning_swem.tasks import chosen_task
-
-    flag = vars(parsed).get  # not every command has every flag
+def _reading_and_schema(parsed: Namespace, predictor: Predictor) -> tuple[Reading, Schema]:
+    flag = vars(parsed).get
     columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
     separator = flag("label_separator")
-    has_pairs = predictor.takes_pairs and "text_pair" in parsed
-    schema = Schema(columns, chosen_task(None, separator), separator, {}, has_pairs, needs_labels="label" in parsed)
-    schema = schema.for_model(predictor.artifact.config)
+    schema = Schema(
+        columns,
+        chosen_task(None, separator),
+        separator,
+        has_pairs=predictor.takes_pairs and "text_pair" in parsed,
+        needs_labels="label" in parsed,
+        keeps_positions=bool(flag("errors")),
+    ).for_model(predictor.artifact.config)
     named = [name for name in (*vars(columns).values(), flag("id")) if name is not None]
     reading = Reading(
-        **{name: flag(name) for name in READING_HELP},
+        **{name: vars(parsed)[name] for name in READING_HELP},
         expected=(*named, *(name for names in schema.remembered.values() for name in names)),
         needs_columns=bool(named) or schema.needs_labels,
         is_lenient=True,
@@ -151,59 +94,70 @@ def _reading_and_schema(parsed: argparse.Namespace, predictor: "Predictor") -> t
     return reading, schema
 
 
-def batch_rows(predictor: "Predictor") -> int:
-    return min(_BATCH_ROWS, _BATCH_LOGITS // max(len(predictor.labels), 1))
+def _open_table(parsed: Namespace, reading: Reading, schema: Schema) -> Table:
+    """Open files, or the test split of a folder or Hub dataset. Standard input is read to its end."""
+    has_pairs = bool(schema.has_pairs)
+    if parsed.data == STANDARD_INPUT:
+        table = read_stream(_standard_input(), "standard input", reading, has_pairs)
+    else:
+        table = open_source(parsed.data, reading=reading, only="test", pairs=has_pairs)["test"]
+    return unwrap_annotations(table)
 
 
-def input_batches(parsed: argparse.Namespace, predictor: "Predictor", *, shows_progress: bool) -> Iterator[Batch]:
-    """Open FILE at once, so that mistakes are raised before any output. No batch waits for a pipe to fill it."""
-    from lightning_swem.data.annotations import unwrap_annotations
-    from lightning_swem.data.parsing import text_rows
-    from lightning_swem.data.readers.files import Pipe
+def _standard_input() -> io.BufferedReader:
+    stream: Any = sys.stdin.buffer
+    return stream if hasattr(stream, "peek") else io.BufferedReader(stream)
 
+
+def read_labelled(parsed: Namespace, predictor: Predictor) -> Split:
+    reading, schema = _reading_and_schema(parsed, predictor)
+    return read_split(_open_table(parsed, reading, schema), schema)
+
+
+def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bool = True) -> Iterator[Batch]:
+    """Open FILE now, so that mistakes are raised before any output. No batch waits for a pipe to fill it.
+
+    Args:
+        prints_at_once: Whether each batch's results are written as they come, which a progress bar would garble.
+    """
     reading, schema = _reading_and_schema(parsed, predictor)
     pipe = None
     assumes_lines = False
-    if parsed.file == _STANDARD_INPUT:
+    if parsed.data == STANDARD_INPUT:
         table_flags = {reading.format, reading.separator, reading.header, reading.sheet}
         assumes_lines = table_flags == {None} and not reading.needs_columns
-        stream: Any = sys.stdin.buffer
-        stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-        pipe = Pipe(stream, replace(reading, format="lines") if assumes_lines else reading, "standard input")
-    elif isinstance(parsed.file, str) and Path(parsed.file).is_fifo():
-        pipe = Pipe(Path(parsed.file).open("rb"), reading, parsed.file)  # noqa: SIM115, as the command reads to its end
+        pipe = Pipe(_standard_input(), replace(reading, format="lines") if assumes_lines else reading, "standard input")
+    elif isinstance(parsed.data, str) and Path(parsed.data).is_fifo():
+        pipe = Pipe(Path(parsed.data).open("rb"), reading, parsed.data)  # noqa: SIM115, as the command reads to its end
 
     if pipe:
         table = unwrap_annotations(pipe.table(bool(schema.has_pairs)))
         if pipe.has_few_rows:
             table = _add_expected_columns(table, schema, parsed.id)
     else:
-        table, _ = open_input(parsed, parsed.file, predictor)
+        table = _open_table(parsed, reading, schema)
     id_columns = [] if parsed.id is None else [table.require(parsed.id, "id")]
     roles = schema.text_roles(table, id_columns)
     if pipe:
         pipe.is_streaming = True
-    rows = text_rows(table, roles, id_columns, "Scoring" if shows_progress else None, needs_texts=True)
+    shares_terminal = prints_at_once and not parsed.output and sys.stdout.isatty()
+    all_rows = text_rows(table, roles, id_columns, None if shares_terminal else "Scoring", needs_texts=True)
 
-    def batches() -> Iterator[Batch]:
-        is_last = (lambda: pipe.is_drained) if pipe else None
-        for index, batch in enumerate(make_batches(rows, batch_rows(predictor), is_last)):
-            textless = {row for row, (sides, _, _) in enumerate(batch) if not sides}
-            texts = [sides[0] if sides else "" for sides, _, _ in batch]
-            pairs = [sides[1] if sides else "" for sides, _, _ in batch] if "text_pair" in roles else None
-            if index == 0:
-                _check_first_texts(texts, predictor, assumes_lines)
-            ids = [cells[0] for _, _, cells in batch] if id_columns else None
-            yield Batch(texts, pairs, ids, textless)
+    def make_batch(index: int, rows: Cells) -> Batch:
+        sides = [[texts[side] if texts else "" for texts, _, _ in rows] for side in range(len(roles))]
+        if index == 0:
+            _check_first_texts(sides[0], predictor, assumes_lines)
+        ids = [None if is_missing(key) else key for _, _, (key,) in rows] if id_columns else None
+        return Batch(sides, ids, {row for row, (texts, _, _) in enumerate(rows) if not texts})
 
-    return batches()
+    return (make_batch(*batch) for batch in enumerate(group_rows(all_rows, predictor, pipe)))
 
 
-def _add_expected_columns(table: Table, schema: "Schema", id_column: str | None) -> Table:
+def _add_expected_columns(table: Table, schema: Schema, id_column: str | None) -> Table:
     """Add what a pipe's first row lacks. That row may be bad, and its writer may send no other without an answer."""
-    others = [name for name in table.columns if id_column is None or name != table.find(id_column)]
-    has_text = any(isinstance(value, str) for name in others for value in table.sample[name])
     expected = [] if id_column is None else [id_column]
+    others = set(table.columns).difference(map(table.find, expected))
+    has_text = any(isinstance(value, str) for name in others for value in table.sample[name])
     for role in ("text", "text_pair") if schema.has_pairs else ("text",):
         given = getattr(schema.columns, role)
         if given is not None:
@@ -213,10 +167,8 @@ def _add_expected_columns(table: Table, schema: "Schema", id_column: str | None)
     return replace(table, columns=table.columns + [name for name in dict.fromkeys(expected) if not table.find(name)])
 
 
-def _check_first_texts(texts: list[str], predictor: "Predictor", assumes_lines: bool) -> None:
+def _check_first_texts(texts: list[str], predictor: Predictor, assumes_lines: bool) -> None:
     """Point out texts that look like JSON, or that are mostly out of the model's vocabulary."""
-    from lightning_swem.inference.predictor import ngram_coverage
-
     if assumes_lines and texts[0].startswith('{"') and texts[0].endswith("}"):
         notice("Each line of standard input is taken for a text; if they are JSON Lines, pass --format jsonl.")
     unknown = predictor.unknown_rate(texts)
@@ -224,16 +176,15 @@ def _check_first_texts(texts: list[str], predictor: "Predictor", assumes_lines: 
         notice(f"The model does not know {unknown:.0%} of the first rows' tokens, so it has little to go by.")
 
 
-def make_batches(
-    rows: Iterable[TextRow], size: int, is_last: Callable[[], bool] | None = None
-) -> Iterator[list[TextRow]]:
-    """Yield lists of `size` rows, or of fewer if their texts are long or if `is_last` says so after a row."""
+def group_rows(rows: Iterable[Sequence], predictor: Predictor, pipe: Pipe | None = None) -> Iterator[Cells]:
+    """Yield lists of rows that fit in memory, and end one wherever the `pipe` pauses. A row starts with its texts."""
+    size = min(_BATCH_ROWS, _BATCH_LOGITS // max(len(predictor.labels), 1))
     batch = []
     characters = 0
     for row in rows:
         batch.append(row)
         characters += sum(map(len, row[0]))
-        if len(batch) == size or characters > _BATCH_CHARACTERS or (is_last and is_last()):
+        if len(batch) == size or characters > _BATCH_CHARACTERS or (pipe and pipe.is_drained):
             yield batch
             batch = []
             characters = 0

@@ -1,6 +1,5 @@
 """Writes results, in UTF-8 whatever the locale. Users' text never becomes a formula or a terminal's command."""
 
-import argparse
 import csv
 import io
 import json
@@ -9,7 +8,7 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -17,10 +16,7 @@ from typing import IO
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.escaping import escape_controls, escape_formula
 from lightning_swem.core.files import atomic_write, name_in_errors
-from lightning_swem.core.labels import is_missing
-from lightning_swem.data.tables import Cells, Record
 
-FORMATS_HELP = "; a name that ends in .json, .csv or .tsv gives that format"
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 LIST_SUFFIXES = (*JSON_SUFFIXES, *SEPARATORS)
@@ -31,15 +27,6 @@ _FORMATS = """jsonl ndjson json csv tsv html htm xlsx xlsm xlsb xls ods parquet 
     jpg jpeg"""
 _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # a terminal obeys these, or a reader ends a line
 _encode_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
-
-
-def add_output_argument(parser: argparse.ArgumentParser, more: str = "") -> None:
-    parser.add_argument("--output", metavar="FILE", type=Path, help=f"in place of standard output{more}")
-
-
-def shows_progress(parsed: argparse.Namespace) -> bool:
-    """Return whether a progress bar may show, which it must not if the results go to the terminal too."""
-    return parsed.output is not None or not sys.stdout.isatty()
 
 
 @contextmanager
@@ -114,24 +101,22 @@ def printable(text: object) -> str:
     return escape_controls(str(text).replace("\r\n", "\n"))
 
 
-def json_lines(records: Iterable[object]) -> str:
+def _json_lines(records: Iterable[object]) -> str:
     text = "".join(_encode_json(record) + "\n" for record in records)
     is_plain = text.isascii() and "\x7f" not in text
     return text if is_plain else _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def with_ids(records: Iterable[Record], ids: Cells | None) -> Iterable[Record]:
-    if ids is None:
-        return records
-    return ({"id": None if is_missing(key) else key, **record} for key, record in zip(ids, records, strict=True))
+def write_json(file: IO[bytes], records: Iterable[object]) -> None:
+    write(file, _json_lines(records), is_printable=True)
 
 
-def csv_lines(rows: Iterable[Iterable[object]], separator: str) -> str:
-    """Quote all text, so that no other separator can cut a cell in two and expose a formula."""
+def write_csv(file: IO[bytes], rows: Iterable[Iterable[object]], separator: str) -> None:
+    """Write rows with all text quoted, so that no other separator can cut a cell in two and expose a formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_csv_cell, row) for row in rows)
-    return buffer.getvalue()
+    write(file, buffer.getvalue())
 
 
 def _csv_cell(value: object) -> object:
@@ -142,28 +127,16 @@ def _csv_cell(value: object) -> object:
 
 def list_as_json(value: object) -> object:
     """Spell several labels as a JSON list, which `train` reads back whatever characters they hold."""
-    return json_lines([value]).removesuffix("\n") if isinstance(value, list) else value
+    return _json_lines([value]).removesuffix("\n") if isinstance(value, list | tuple) else value
 
 
 def separator_for(path: Path | None) -> str | None:
     return SEPARATORS.get(path.suffix.lower()) if path else None
 
 
-def write_rows(file: IO[bytes], path: Path | None, columns: Sequence[str], rows: Iterable[Record]) -> None:
+def write_rows(file: IO[bytes], path: Path | None, columns: list[str], rows: list[list]) -> None:
     """Write rows for a person to go through, in the format of the file's `path`. A table always has its header."""
     if separator := separator_for(path):
-        cells = ([list_as_json(row[name]) for name in columns] for row in rows)
-        write(file, csv_lines([columns, *cells], separator))
+        write_csv(file, (map(list_as_json, row) for row in [columns, *rows]), separator)
     else:
-        write(file, json_lines(rows), is_printable=True)
-
-
-def text_columns(has_pairs: bool) -> list[str]:
-    """Return the first columns of a list of rows."""
-    return ["row", "text", "text_pair"] if has_pairs else ["row", "text"]
-
-
-def check_rows(count: int | None) -> None:
-    """Check the value of `--rows`."""
-    if count is not None and count < 1:
-        raise InputError(f"rows must be a whole number from 1, not {count}.")
+        write_json(file, (dict(zip(columns, row, strict=True)) for row in rows))

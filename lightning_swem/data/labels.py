@@ -281,8 +281,7 @@ class LabelColumn(ValueColumn):
 
 def merge_long_form(split: Split) -> Split:
     """Handle a row for each of a text's labels. Such rows are merged under multi-label, and otherwise pointed out."""
-    sides = [split.texts, split.pairs] if split.pairs else [split.texts]
-    rows = enumerate(zip(map(hash, zip(*sides, strict=True)), split.require_labels(), strict=True))
+    rows = enumerate(zip(map(hash, split.sides_by_row()), split.require_labels(), strict=True))
     first_rows: dict[int, int] = {}  # by the hash of a text
     labels_by_row: dict[int, dict[Any, None]] = {}  # the distinct labels of each text, by its first row
     for row, (text_hash, label) in islice(rows, _LONG_FORM_SAMPLE_ROWS if split.task.is_exclusive else None):

@@ -32,6 +32,7 @@ class Schema:
     has_pairs: bool | None = None
     needs_labels: bool = False  # then their absence is raised before the rows are read
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
+    keeps_positions: bool = False  # whether a split is to know its rows' places in the table
 
     def for_model(self, config: Config | None) -> "Schema":
         """Return the schema for data that a model with this config is to read. An embedder's changes nothing."""
@@ -176,11 +177,13 @@ def read_split(table: Table, schema: Schema) -> Split:
         if labels:
             labels.add_row(number, values[len(extras) :])
 
+    split = _unlabelled_split(table, collectors, problem, text_roles | label_role)
     split = replace(
-        _unlabelled_split(table, collectors, problem, text_roles | label_role),
+        split,
         expects_labels="label" in given,
         groups=list(map(str, extras["group"].values)) if "group" in extras else None,
         weights=extras["weight"].values if "weight" in extras else None,
+        positions=list(range(len(split))) if schema.keeps_positions else None,
     )
     if not labels:
         return split

@@ -1,9 +1,10 @@
 """Defines `Split`, the texts of one part of a dataset with their labels."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from lightning_swem.data.texts import concatenate, digest_of, interleave, take
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
-_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels")
+_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels", "positions")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Split:
     all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
     unlabelled: "Split | None" = None  # those of them that lack only a label
     soft_labels: list[SoftLabel | None] | None = None  # a teacher's probabilities; None for a user's label
+    positions: Any = None  # if asked for, a list of each row's place in its table, counting rows that were left out
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -75,6 +77,10 @@ class Split:
     def sides(self) -> Sequence[str]:
         """Return every text, each followed by any pair, as a ragged batch has them."""
         return self.texts if self.pairs is None else interleave(self.texts, self.pairs)
+
+    def sides_by_row(self) -> Iterator[tuple[str, ...]]:
+        """Give each row's text, with its pair if it has one."""
+        return zip(self.texts, self.pairs, strict=True) if self.pairs else zip(self.texts)
 
     def group_indices(self) -> np.ndarray | None:
         """Return the groups, numbered as they first appear, as (rows,) int64."""

@@ -1,1 +1,1 @@
-"""What the commands `filter`, `serve`, `audit`, `suggest` and `calibrate` do."""
+"""The machinery behind the commands `filter`, `serve`, `audit` and `evaluate --errors`."""

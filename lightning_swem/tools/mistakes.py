@@ -3,16 +3,11 @@
 `audit` and `evaluate --errors` list them.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.core.notices import without_notices
-from lightning_swem.data.parsing import Schema, read_split
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import Rows, Table
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
@@ -68,33 +63,10 @@ def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[n
     return ~is_right, (abs(probabilities - targets) * is_disputed).max(1)
 
 
-def sides_by_row(split: Split) -> Iterator[tuple[str, ...]]:
-    """Give each row's text, with its pair if it has one."""
-    return zip(split.texts, split.pairs, strict=True) if split.pairs else zip(split.texts)
-
-
-class _TableOfPositions(Table):
-    """A table that gives each row's position in place of its text."""
-
-    def text(self, number: int, values: object) -> str:
-        return str(number)
-
-
-def positions_in_file(split: Split, table: Table, schema: Schema) -> Sequence[int]:
-    """Return each row's position in the table that it was read from, counting the rows that were left out."""
-    if split.all_rows is None:
-        return range(len(split))
-
-    def read(columns: list[str]) -> Rows:
-        return ((position, values) for position, (_, values) in enumerate(table.select(columns)))
-
-    # The table is read again, because the same text may be in a row that was used and in one that was left out.
-    attributes: dict = {field.name: getattr(table, field.name) for field in fields(Table)} | {"read": read}
-    with without_notices():
-        positions = list(map(int, read_split(_TableOfPositions(**attributes), schema).texts))
-    if len(positions) == len(split):
-        return positions
-    firsts: dict[int, int] = {}  # under multi-label, the rows of each text were merged into its first
-    for position, sides in zip(positions, sides_by_row(split.all_rows.take(positions)), strict=True):
-        firsts.setdefault(hash(sides), position)
-    return list(firsts.values())
+def tabulate(mistakes: list[Mistake], split: Split, column: str) -> tuple[list[str], list[list]]:
+    """Return the header and rows of a list of mistakes, with the model's label under `column`."""
+    wrong = split.take([mistake.row for mistake in mistakes])
+    rows = zip(mistakes, wrong.positions, wrong.sides_by_row(), wrong.require_labels(), strict=True)
+    texts = ["text", "text_pair"] if split.pairs else ["text"]
+    cells = [[position, *sides, label, mistake.label, mistake.score] for mistake, position, sides, label in rows]
+    return ["row", *texts, "label", column, "score"], cells

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from ipaddress import ip_address
 
 import uvicorn
 from starlette.applications import Starlette
@@ -19,6 +20,7 @@ from starlette.types import Receive, Scope, Send
 
 from lightning_swem.core.errors import InputError, first_line, listing
 from lightning_swem.core.files import cause_of
+from lightning_swem.core.notices import notice
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
@@ -37,27 +39,19 @@ _FUNCTIONS = (*_TASKS, "none", "default")
 _PARAMETERS = ("top_k", "function_to_apply", "truncation", "padding")  # clients send the last two, which we ignore
 
 
-class _RequestError(InputError):
-    """A fault of the request. Any other error is the server's."""
-
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def answer(predictor: Predictor, body: bytes) -> bytes:
     """Return JSON that lists the labels and scores of each input, even of a lone one, with the highest first."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise _RequestError(f"The request is not valid JSON: {first_line(error)}.") from error
+        raise HTTPException(400, f"The request is not valid JSON: {first_line(error)}.") from error
     if not isinstance(request, dict) or "inputs" not in request:
-        raise _RequestError('The request must be a JSON object with "inputs", as in {"inputs": "a text"}.')
+        raise HTTPException(400, 'The request must be a JSON object with "inputs", as in {"inputs": "a text"}.')
     rows = _parse_inputs(request["inputs"], predictor.takes_pairs)
     top_k, function = _parse_parameters(request.get("parameters"), len(predictor.labels))
     if len(rows) * top_k > MAX_SCORES:
         problem = f"The answer would hold {len(rows) * top_k:,} scores, and the limit is {MAX_SCORES:,}"
-        raise _RequestError(f"{problem}; send fewer texts, or a smaller top_k.", 413)
+        raise HTTPException(413, f"{problem}; send fewer texts, or a smaller top_k.")
 
     wants_probabilities = function == "default" and predictor.artifact.config.task.has_classes
     score = predictor.predict_proba if wants_probabilities else predictor.logits
@@ -80,7 +74,7 @@ def _parse_inputs(inputs: object, takes_pairs: bool) -> list[list[str]]:
     if not isinstance(inputs, list):
         return [_parse_input(inputs, "inputs", takes_pairs)]
     if len(inputs) > MAX_TEXTS:
-        raise _RequestError(f"The request has {len(inputs):,} inputs, and the limit is {MAX_TEXTS:,}.", 413)
+        raise HTTPException(413, f"The request has {len(inputs):,} inputs, and the limit is {MAX_TEXTS:,}.")
     return [_parse_input(value, f"inputs[{index}]", takes_pairs) for index, value in enumerate(inputs)]
 
 
@@ -93,7 +87,7 @@ def _parse_input(value: object, name: str, takes_pairs: bool) -> list[str]:
     if len(sides) == (2 if takes_pairs else 1) and all(isinstance(side, str) for side in sides):
         return sides
     needs = 'pairs, as in {"text": "one", "text_pair": "other"}' if takes_pairs else "single texts, each a string"
-    raise _RequestError(f"This model classifies {needs}, but {name} is {listing([value])}.")
+    raise HTTPException(400, f"This model classifies {needs}, but {name} is {listing([value])}.")
 
 
 def _parse_parameters(parameters: object, label_count: int) -> tuple[int, str]:
@@ -101,15 +95,17 @@ def _parse_parameters(parameters: object, label_count: int) -> tuple[int, str]:
     if parameters is None:
         parameters = {}
     if not isinstance(parameters, dict):
-        raise _RequestError(f"parameters must be a JSON object, not {listing([parameters])}.")
+        raise HTTPException(400, f"parameters must be a JSON object, not {listing([parameters])}.")
     if unknown := [name for name in parameters if name not in _PARAMETERS]:
-        raise _RequestError(f"There is no parameter {listing(unknown)}, only top_k and function_to_apply.")
+        raise HTTPException(400, f"There is no parameter {listing(unknown)}, only top_k and function_to_apply.")
     top_k = parameters.get("top_k")
     if top_k is not None and (type(top_k) is not int or top_k < 1):
-        raise _RequestError(f"top_k must be a whole number from 1, not {listing([top_k])}.")
+        raise HTTPException(400, f"top_k must be a whole number from 1, not {listing([top_k])}.")
     function = parameters.get("function_to_apply")
     if function not in (None, *_FUNCTIONS):
-        raise _RequestError(f"function_to_apply must be one of {', '.join(_FUNCTIONS)}, not {listing([function])}.")
+        raise HTTPException(
+            400, f"function_to_apply must be one of {', '.join(_FUNCTIONS)}, not {listing([function])}."
+        )
     return min(top_k or label_count, label_count), function or "default"
 
 
@@ -135,8 +131,8 @@ def application(predictor: Predictor) -> Starlette:
             texts = body.count(b'"') // 2  # parsing would block the event loop
             magnitude = int(math.log10(1 + len(body) + texts * len(predictor.labels)))
             content = await asyncio.wrap_future(pools[magnitude].submit(answer, predictor, bytes(body)))
-        except InputError as error:  # unless it is about the request, the model is damaged
-            return JSONResponse({"error": str(error)}, error.status if isinstance(error, _RequestError) else 500)
+        except InputError as error:  # the model is damaged
+            raise HTTPException(500, str(error)) from error
         except ClientDisconnect:
             return Response(status_code=400)
         return Response(content, media_type="application/json")
@@ -145,13 +141,13 @@ def application(predictor: Predictor) -> Starlette:
         return JSONResponse({"status": "ok"})
 
     routes = [Route("/", classify, methods=["POST"]), Route("/health", health)]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _wrong_route})
+    return Starlette(routes=routes, exception_handlers={HTTPException: _error_response})
 
 
-async def _wrong_route(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    problem = f"{error.detail}: this service answers POST / and GET /health."
-    return JSONResponse({"error": problem}, error.status_code, error.headers)
+    advice = ": this service answers POST / and GET /health." if error.status_code in (404, 405) else ""
+    return JSONResponse({"error": error.detail + advice}, error.status_code, error.headers)
 
 
 class _TooLarge(JSONResponse):
@@ -173,12 +169,22 @@ class _TooLarge(JSONResponse):
 
 def listen(host: str, port: int) -> socket.socket:
     """Open the socket. uvicorn would not say which port it got for 0, and would end the process on an error."""
+    if not host:  # as from a variable that is not set; it would mean every address
+        raise InputError("host is empty; name an address, such as 127.0.0.1.")
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {cause_of(error)}.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body would wait 40 ms for an ACK
     return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    """Return the service's URL, with a notice if it is not on loopback."""
+    host, port = listener.getsockname()[:2]
+    if not ip_address(host).is_loopback:
+        notice("Other machines may reach this address, and the service asks for no password.")
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def server(app: Starlette) -> uvicorn.Server:

@@ -114,7 +114,7 @@ def test_lack_of_memory_in_training_is_one_sentence(allocate, during, ending, tm
     during("step", 1, lambda: allocate(1 << 55))
     status, said = ending(*TRAIN, "--output", tmp_path)
     assert (status, said.count("\n")) == (2, 1)
-    assert said.startswith(f"error: There is not enough memory to work on {REVIEWS};")
+    assert said.startswith("error: There is not enough memory;")
 
 
 # The cap is on what a command takes beyond a first run on a short text, which loads the kernels.
@@ -142,7 +142,7 @@ def test_a_long_text_under_a_real_memory_cap(model_folder, tmp_path):
     for name, count in (("short.csv", 1), ("long.csv", 2_750_000)):
         (tmp_path / name).write_text(f"text,label\n{'great food ' * count},positive\n")
     said = python(UNDER_A_CAP, model_folder, tmp_path / "short.csv", tmp_path / "long.csv").stderr
-    refused = rf"error: There is not enough memory to work on {re.escape(str(tmp_path))}/long.csv;.*\n2\n"
+    refused = r"error: There is not enough memory;.*\n2\n"
     assert re.fullmatch(rf"({refused}0\n){{3}}({refused}){{2}}", said), said
 
 

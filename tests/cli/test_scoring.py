@@ -98,6 +98,11 @@ def test_standard_input(command, model_folder, stdin):
     assert labels(b'{"body": "great"}\n{"body": "rude"}', "--text", "body") == expected
 
 
+def test_labelled_rows_may_come_from_standard_input(command, model_folder, stdin):
+    stdin(REVIEWS.read_bytes())
+    assert command("evaluate", model_folder, "-") == command("evaluate", model_folder, REVIEWS)
+
+
 def test_a_model_remembers_its_columns(command, tmp_path):
     columns = {"notes": [f"{text} {text} {text}" for text in TEXTS[::-1]], "said": TEXTS, "verdict": LABELS}
     path = write_jsonl(tmp_path / "a.jsonl", columns | {"label": ["x"] * 400})

@@ -29,12 +29,12 @@ import os, pathlib, time
 from lightning_swem.cli.main import main
 from lightning_swem.tools.filtering.lines import LinesShard
 
-def stalling(shard, work, real=LinesShard.filter):
-    real(shard, work)
+def stalling(shard, judge, layout, draft, real=LinesShard.filter):
+    real(shard, judge, layout, draft)
     while shard.sample[0]["id"] == 60:
         pathlib.Path(f"stalled-{os.getpid()}").touch()
         time.sleep(0.02)
-        work.advance(0.5)
+        draft.advance(0.5)
 
 LinesShard.filter = stalling
 main("filter M in --output out --workers 2".split())
@@ -250,7 +250,7 @@ def test_a_full_disk_names_the_shard_and_leaves_none_of_it(filter_, capsys, monk
         ("M in --output new --text-pair id", "takes no --text-pair"),
         ("M in --output new --min-score 90", "from 0 to 1"),
         ("M in --output new --min-score nan", "must be a number"),
-        ("M in --output new --workers 0", "1 or more"),
+        ("M in --output new --workers 0", "workers must be a whole number from 1"),
     ],
 )
 def test_a_mistake_is_refused_and_changes_nothing(line, message, filter_, refusal):

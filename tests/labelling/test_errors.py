@@ -82,7 +82,7 @@ def test_refusals(refusal, toy_models, tmp_path):
     assert "is an input" in refusal("evaluate", model, path, "--errors", path)
     assert "is an input" in refusal("evaluate", model, path, "--errors", model / "config.json")
     assert "both name" in refusal("evaluate", model, path, "--errors", tmp_path / "a.png", "--plot", tmp_path / "a.png")
-    assert "needs a model with classes" in refusal(
+    assert "predicts a number, so it takes no --plot" in refusal(
         "evaluate", toy_models / "number", path, "--plot", tmp_path / "a.png"
     )
     assert "no column 'team'" in refusal("evaluate", model, path, "--errors", tmp_path / "b.csv", "--label=team")

@@ -69,8 +69,13 @@ def read_file(path: Path, reading: Reading, *, pairs: bool = False) -> Table:
     archive, member = archive_and_member(path)
     if archive.is_file():
         return _read_source(Source(archive, reading, member), pairs)
-    with path.open("rb") as pipe:  # it is copied, because most formats are read more than once
-        return _read_source(Source.from_chunks(_bursts(pipe), reading, str(path)), pairs)
+    with path.open("rb") as pipe:
+        return read_stream(pipe, str(path), reading, pairs)
+
+
+def read_stream(stream: io.BufferedReader, name: str, reading: Reading, pairs: bool) -> Table:
+    """Copy a stream to its end and open the copy, since most formats are read more than once."""
+    return _read_source(Source.from_chunks(_bursts(stream), reading, name), pairs)
 
 
 def _read_source(source: Source, pairs: bool) -> Table:

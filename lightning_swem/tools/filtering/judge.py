@@ -1,51 +1,41 @@
 """Decides for each row, whatever its format, which text is scored, what is added, and whether the row is kept."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable
 from itertools import chain, compress, count
-from typing import TYPE_CHECKING, TypeVar
+from typing import NamedTuple
 
 from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.labels import label_index
 from lightning_swem.data.readers.lines import LABEL_PREFIX
 from lightning_swem.data.tables import Cells
-from lightning_swem.inference.predictor import NO_LABELS, Predictor
+from lightning_swem.inference.predictor import Predictor
 from lightning_swem.kernels.runtime import compile_from_now_on
 
-if TYPE_CHECKING:
-    from lightning_swem.tools.filtering.output import Draft
-
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 _MAX_LOGITS = 1 << 21  # at a time
 
 
-@dataclass(frozen=True)
-class Rule:
-    """Holds the options that decide what is written."""
+class Rule(NamedTuple):
+    """The options that decide what is written."""
 
-    keep: tuple[str, ...] = ()
-    min_score: float | None = None
-    text: str | None = None
-    text_pair: str | None = None
-    prefix: str = ""
+    keep: tuple[str, ...]
+    min_score: float | None
+    text: str | None
+    text_pair: str | None
+    prefix: str
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Names the columns that are read and added."""
+class Layout(NamedTuple):
+    """The names of the columns that are read and added."""
 
     sides: list[list[str]]  # the columns of the text, and those of any pair
-    names: list[str]  # of the columns that are added, one for each of the judge's fields
+    names: list[str]  # of the columns that are added
 
 
-@dataclass(frozen=True)
-class Verdicts:
+class Verdicts(NamedTuple):
     kept: list[int]  # rows, by their indices in the batch
-    added: list[Cells]  # for each of the judge's fields, a value for each row that is kept
+    added: list[Cells]  # for each added column, a value for each row that is kept
+    scored: int  # the number of rows that were kept or dropped
     faults: dict[int, str]  # for each row that was not scored, what continues a sentence about it
 
 
@@ -53,44 +43,37 @@ class Judge:
     """Scores batches of rows and applies the rule. Threads may share it.
 
     Attributes:
-        fields: What it adds to a row: "score", after any "label".
+        names: What it would call the columns that it adds: "score", after any "label".
+        example: A value of each of those columns, which shows its type.
         kept_labels: The indices of the labels whose probability is the score, if any were named.
     """
 
     def __init__(self, predictor: Predictor, rule: Rule) -> None:
-        if not predictor.labels:
-            raise InputError(NO_LABELS)
         task = predictor.artifact.config.task
-        if rule.text_pair is not None and not predictor.takes_pairs:
-            raise InputError("This model classifies single texts, so it takes no --text-pair.")
-        if rule.keep and not task.has_classes:
-            raise InputError("This model predicts a number, so it takes no --keep; --min-score applies to that number.")
         if rule.min_score is not None and task.has_classes and not 0 <= rule.min_score <= 1:
             raise InputError(f"--min-score must be a probability, from 0 to 1, not {rule.min_score:g}.")
         self.predictor = predictor
         self.rule = rule
         self.kept_labels = sorted({index for given in rule.keep for index in _label_indices(given, predictor)})
-        self.fields = ("label", "score") if task.has_classes and not rule.keep else ("score",)
+        example = {"label": predictor.labels[0], "score": 0.5} if task.has_classes and not rule.keep else {"score": 0.5}
         self._task = task
-        self._adds_lists = "label" in self.fields and not task.is_exclusive
+        self._adds_lists = "label" in example and not task.is_exclusive
+        self.names = [rule.prefix + name for name in example]
+        self.example = [[value] if self._adds_lists else value for value in example.values()]
         compile_from_now_on()
         warm_up = ["A first batch loads the kernels, once for all workers."] * 2
         self._score(warm_up, warm_up if predictor.takes_pairs else None)
 
-    def __call__(self, sides: list[list[Cells]], faults: dict[int, str]) -> Verdicts:
-        """Judge a batch.
-
-        Args:
-            sides: For the text and any pair, the cells of each of its columns.
-            faults: Those of the rows that could not be read. Their cells are None.
-        """
+    def __call__(self, sides: list[list[Cells]]) -> Verdicts:
+        """Judge a batch. `sides` has, for the text and any pair, the cells of each of its columns."""
+        faults: dict[int, str] = {}
         texts: list[Cells] = [
             columns[0] if len(columns) == 1 else list(map(_join_cells, *columns)) for columns in sides
         ]
         for side in texts:
             if set(map(type, side)) != {str} or max(map(len, side)) > limits.TEXT_CHARACTERS:
                 faults = {row: fault for row, text in enumerate(side) if (fault := _fault_of(text))} | faults
-        added: list[Cells] = [[] for _ in self.fields]
+        added: list[Cells] = [[] for _ in self.names]
 
         def score(rows: list[int]) -> None:
             """If the rows cannot be scored together, bisection finds those at fault."""
@@ -114,15 +97,16 @@ class Judge:
         for start in range(0, len(rows), step):
             score(rows[start : start + step])
         rows = [row for row in rows if row not in faults]
+        scored = len(rows)
         if self.rule.min_score is not None:
             scores = [max(values, default=0) for values in added[-1]] if self._adds_lists else added[-1]
             passes = [value >= self.rule.min_score for value in scores]
             rows = list(compress(rows, passes))
             added = [list(compress(column, passes)) for column in added]
-        return Verdicts(rows, added, dict(sorted(faults.items())))
+        return Verdicts(rows, added, scored, dict(sorted(faults.items())))
 
     def _score(self, texts: list[str], pairs: list[str] | None = None) -> list[Cells]:
-        """Return the values of each field, as `predict` prints them."""
+        """Return the values of each added column, as `predict` prints them."""
         if self.kept_labels:
             probabilities = self.predictor.predict_proba(texts, pairs)[:, self.kept_labels].astype(float)
             scores = probabilities.sum(1) if self._task.is_exclusive else probabilities.max(1)
@@ -131,37 +115,8 @@ class Judge:
         labels = [record["label"] for record in records]
         return [labels, [record["score"] for record in records]] if self._task.has_classes else [labels]
 
-    def example(self) -> Cells:
-        """Return a value of each field, which shows its type."""
-        values = {"label": self.predictor.labels[0], "score": 0.5}
-        return [[values[field]] if self._adds_lists else values[field] for field in self.fields]
 
-
-@dataclass(frozen=True)
-class Work:
-    """Holds what a format needs to filter one shard."""
-
-    judge: Judge
-    layout: Layout
-    draft: "Draft"
-    threads: int
-    advance: Callable[[float], None]  # takes the share of the shard that has been read
-
-    def map(self, function: Callable[[Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
-        """Map in order, and read only so far ahead that each thread has a batch."""
-        if self.threads == 1:
-            yield from map(function, batches)
-            return
-        with ThreadPoolExecutor(self.threads) as pool:
-            pending = deque[Future[Result]]()
-            for batch in batches:
-                pending.append(pool.submit(function, batch))
-                if len(pending) > self.threads:
-                    yield pending.popleft().result()
-            yield from map(Future.result, pending)
-
-
-def free_names(wanted: Sequence[str], taken: Iterable[str]) -> list[str]:
+def free_names(wanted: list[str], taken: Iterable[str]) -> list[str]:
     """Keep each name or, if it is taken, gives predicted_NAME, predicted_NAME_2 and so on. Spark ignores case."""
     taken = set(map(str.lower, taken))
 

@@ -4,9 +4,9 @@ import codecs
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 import orjson
 
@@ -16,8 +16,8 @@ from lightning_swem.data.readers.files import TABLE_SUFFIXES
 from lightning_swem.data.readers.source import Source, decode_if_valid, line_blocks
 from lightning_swem.data.tables import Cells, Record
 from lightning_swem.text.compressed_files import compress, compression_of, decompress
-from lightning_swem.tools.filtering.judge import Verdicts, Work, free_names
-from lightning_swem.tools.filtering.output import BAD_ROWS, SCORES
+from lightning_swem.tools.filtering.judge import Judge, Layout, Verdicts, free_names
+from lightning_swem.tools.filtering.output import BAD_ROWS, SCORES, Draft
 
 _BLOCK_BYTES = 1 << 20
 _MIN_SAMPLE_LINES = 10  # so that no single row decides how a shard is read
@@ -26,18 +26,15 @@ _BLANK = object()
 _LENIENT_DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)  # int takes only 4,300 digits
 
 
-@dataclass(frozen=True)
-class _Result:
-    lines: list[bytes]
+class _Result(NamedTuple):
     verdicts: Verdicts
     kept_rows: bytes
-    scores: bytes = b""
-    blank_lines: int = 0  # which are no rows
-    renamed_rows: int = 0  # which had a key of the same name as one that is added
+    scores: bytes
+    renamed_rows: int  # which had a key of the same name as one that is added
 
 
 class LinesShard:
-    """Is a shard of JSON Lines or of plain lines, in UTF-8. Any other file is refused.
+    """A shard of JSON Lines or of plain lines, in UTF-8. Any other file is refused.
 
     Attributes:
         sample: The objects among its first lines.
@@ -72,45 +69,41 @@ class LinesShard:
             if len(lines) <= 1 and b"\r" in start.rstrip():
                 raise InputError(f"{source.name} ends its lines with a carriage return alone; save it with line feeds.")
 
-    def filter(self, work: Work) -> None:
+    def filter(self, judge: Judge, layout: Layout, draft: Draft) -> None:
         path = self._source.path
-        draft = work.draft
         if not self._is_json:
-            if len(work.layout.sides) > 1:
-                problem = f"{path} holds plain lines, but this model needs two texts a row"
-                raise InputError(f"{problem}; save it as JSON Lines.")
+            if len(layout.sides) > 1:
+                raise InputError(f"{path} holds plain lines, but this model needs two texts a row; use JSON Lines.")
             draft.file(SCORES)  # a line has no place for its score, so the scores get a file of their own
 
-        def judge(item: tuple[bytes, bool]) -> _Result | bytes:
-            block, is_whole = item
+        def judge_block(block: bytes, is_whole: bool) -> tuple:
             if not is_whole:
-                return block
-            return _judge_objects(work, block) if self._is_json else _judge_texts(work, block)
+                return block, None
+            lines = _split_lines(block)
+            return lines, (_judge_objects if self._is_json else _judge_texts)(lines, judge, layout)
 
         size = path.stat().st_size
         number = 1
         with path.open("rb") as file, compress(draft.file(), compression_of(path)) as output:
             stream = decompress(file, str(path), limits.decompressed_bytes(size))
             chunks = iter(partial(stream.read, min(_BLOCK_BYTES, limits.TEXT_CHARACTERS)), b"")
-            for result in work.map(judge, line_blocks(chunks, b"\n", limits.TEXT_CHARACTERS)):
-                work.advance(file.tell() / size)
-                if isinstance(result, bytes):  # a piece of a line that is too long to hold
-                    draft.file(BAD_ROWS).write(result)
-                    if result.endswith(b"\n"):
-                        draft.set_aside(f"Line {number:,}", f"is longer than {limits.TEXT_CHARACTERS:,} bytes")
-                        draft.counts.rows += 1
+            for lines, result in draft.map(judge_block, line_blocks(chunks, b"\n", limits.TEXT_CHARACTERS)):
+                draft.advance(file.tell() / size)
+                if result is None:  # a piece of a line that is too long to hold
+                    draft.file(BAD_ROWS).write(lines)
+                    if lines.endswith(b"\n"):
+                        fault = f"is longer than {limits.TEXT_CHARACTERS:,} bytes"
+                        draft.record(Verdicts([], [], 0, {0: fault}), "Line", number)
                         number += 1
                     continue
                 output.write(result.kept_rows)
                 if result.scores:
                     draft.file(SCORES).write(result.scores)
-                for row, fault in result.verdicts.faults.items():
-                    draft.file(BAD_ROWS).write(result.lines[row] + b"\n")
-                    draft.set_aside(f"Line {number + row:,}", fault)
-                draft.counts.rows += len(result.lines) - result.blank_lines
-                draft.counts.kept += len(result.verdicts.kept)
+                for row in result.verdicts.faults:
+                    draft.file(BAD_ROWS).write(lines[row] + b"\n")
+                draft.record(result.verdicts, "Line", number)
                 draft.counts.renamed += result.renamed_rows
-                number += len(result.lines)
+                number += len(lines)
 
 
 def _are_plain_lines(source: Source, lines: list[bytes]) -> bool:
@@ -140,30 +133,27 @@ def _parse_line(line: bytes) -> object:
     return None
 
 
-def _judge_objects(work: Work, block: bytes) -> _Result:
-    lines = _split_lines(block)
-    records = _parse_lines(lines)
-    blanks = []
-    faults = {}
-    for row in [row for row, record in enumerate(records) if type(record) is not dict]:
-        faults[row] = "is not a JSON object" if isinstance(decode_if_valid(lines[row]), str) else "is not UTF-8"
-        if records[row] is _BLANK:
-            blanks.append(row)
-        records[row] = {}
-    verdicts = work.judge([[_cells(records, name) for name in side] for side in work.layout.sides], faults)
-    for row in blanks:
-        del verdicts.faults[row]
+def _judge_objects(lines: list[bytes], judge: Judge, layout: Layout) -> _Result:
+    values = _parse_lines(lines)
+    records = [value if type(value) is dict else {} for value in values]
+    verdicts = judge([[_cells(records, name) for name in side] for side in layout.sides])
+    for row in list(verdicts.faults):
+        if values[row] is _BLANK:  # which is no row
+            del verdicts.faults[row]
+        elif type(values[row]) is not dict:
+            is_utf8 = isinstance(decode_if_valid(lines[row]), str)
+            verdicts.faults[row] = "is not a JSON object" if is_utf8 else "is not UTF-8"
 
     pieces: list[bytes] = []
     renamed_rows = 0
-    for row, *values in zip(verdicts.kept, *verdicts.added, strict=True):
-        names = work.layout.names
+    for row, *added in zip(verdicts.kept, *verdicts.added, strict=True):
+        names = layout.names
         if not records[row].keys().isdisjoint(names):
             names = free_names(names, records[row])
             renamed_rows += 1
         unclosed = lines[row].removeprefix(codecs.BOM_UTF8).rstrip()[:-1]
-        pieces += unclosed, b",", orjson.dumps(dict(zip(names, values, strict=True)))[1:], b"\n"
-    return _Result(lines, verdicts, b"".join(pieces), b"", len(blanks), renamed_rows)
+        pieces += unclosed, b",", orjson.dumps(dict(zip(names, added, strict=True)))[1:], b"\n"
+    return _Result(verdicts, b"".join(pieces), b"", renamed_rows)
 
 
 def _cells(records: list[Record], name: str) -> Cells:
@@ -176,10 +166,8 @@ def _cells(records: list[Record], name: str) -> Cells:
     return [record.get(name, cell) for record, cell in zip(records, cells, strict=True)]
 
 
-def _judge_texts(work: Work, block: bytes) -> _Result:
-    lines = _split_lines(block)
-    texts = [decode_if_valid(line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")) for line in lines]
-    verdicts = work.judge([[texts]], {})
-    scores = (dict(zip(work.layout.names, values, strict=True)) for values in zip(*verdicts.added, strict=True))
+def _judge_texts(lines: list[bytes], judge: Judge, layout: Layout) -> _Result:
+    verdicts = judge([[[decode_if_valid(line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")) for line in lines]]])
+    scores = (dict(zip(layout.names, added, strict=True)) for added in zip(*verdicts.added, strict=True))
     kept_rows = b"".join([lines[row] + b"\n" for row in verdicts.kept])
-    return _Result(lines, verdicts, kept_rows, b"".join([orjson.dumps(score) + b"\n" for score in scores]))
+    return _Result(verdicts, kept_rows, b"".join([orjson.dumps(score) + b"\n" for score in scores]), 0)

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.files import (
@@ -21,7 +24,7 @@ from lightning_swem.core.files import (
 )
 from lightning_swem.core.notices import notice
 from lightning_swem.tools.filtering.corpus import STATE, Shard
-from lightning_swem.tools.filtering.judge import Layout
+from lightning_swem.tools.filtering.judge import Layout, Verdicts
 
 # The kinds of file that a shard has, as patterns for its name. Spark, Ray and pyarrow skip what starts with . or _.
 REJECTED = "_rejected"
@@ -45,27 +48,21 @@ class Counts:
     renamed: int = 0  # kept rows whose added keys needed other names than the rest
     faults: list[str] = field(default_factory=list)  # a sentence for each of the first bad rows
 
-    @property
-    def dropped(self) -> int:
-        return self.rows - self.kept - self.bad
-
     def __add__(self, other: "Counts") -> "Counts":
         total = Counts(**{name: value + getattr(other, name) for name, value in vars(self).items()})
         del total.faults[_FAULTS_NAMED:]
         return total
 
 
-@dataclass(frozen=True)
-class _Receipt:
+class _Receipt(NamedTuple):
     job: str
-    source: str  # the shard's path
-    stamp: list[int]  # the shard's
+    request: str
+    layout: dict
+    counts: dict
     size: int  # the result's
-    counts: Counts
-    # An earlier release's receipts lack these.
-    checksum: str = ""  # the shard's
-    request: str = ""
-    layout: dict[str, Any] = field(default_factory=dict)
+    source: str  # the shard's path
+    stamp: tuple[int, ...]
+    checksum: str
 
     def matches(self, shard: Shard) -> bool:
         """Return whether the shard still has the same content. It is read only if its stamp leaves that open."""
@@ -79,10 +76,8 @@ def _read_receipts(folder: Path) -> dict[str, _Receipt]:
     receipts = {}
     root = folder / STATE / "receipts"
     for path in root.rglob("*.receipt"):
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            fields = json.loads(path.read_bytes())
-            fields["counts"] = Counts(**fields["counts"])
-            receipts[path.relative_to(root).with_suffix("").as_posix()] = _Receipt(**fields)
+        with suppress(OSError, ValueError, TypeError):
+            receipts[path.relative_to(root).with_suffix("").as_posix()] = _Receipt(**json.loads(path.read_bytes()))
     return receipts
 
 
@@ -96,47 +91,60 @@ def earlier_layout(folder: Path, request: str, shards: list[Shard]) -> Layout | 
     return None
 
 
+@dataclass
 class Draft:
-    """The files of one shard, while they are being written.
+    """The work on one shard, whose files are not in their places yet."""
 
-    Args:
-        stand_in: The files lie beside this one, and take its mode if it exists.
-        open_files: Closes the files.
-    """
-
-    def __init__(self, shard: Shard, stand_in: Path, open_files: ExitStack) -> None:
-        self.counts = Counts()
-        self.files: dict[str, IO[bytes]] = {}  # by kind
-        self._shard = shard
-        self._stand_in = stand_in
-        self._open_files = open_files
+    shard: Shard
+    threads: int
+    advance: Callable[[float], None]  # takes the share of the shard that has been read
+    stand_in: Path  # the files lie beside this one, and take its mode if it exists
+    open_files: ExitStack
+    counts: Counts = field(default_factory=Counts)
+    files: dict[str, IO[bytes]] = field(default_factory=dict)  # by kind
 
     def file(self, kind: str = KEPT_ROWS) -> IO[bytes]:
         """Return the file of this kind, which is created when it is first asked for."""
         if kind not in self.files:
-            path = Path(unique_name(str(self._stand_in)))
-            self.files[kind] = self._open_files.enter_context(create_file(path, like=self._stand_in))
+            path = Path(unique_name(str(self.stand_in)))
+            self.files[kind] = self.open_files.enter_context(create_file(path, like=self.stand_in))
         return self.files[kind]
 
-    def set_aside(self, place: str, fault: str) -> None:
-        """Count a bad row, and log why. Its format writes the row itself to `BAD_ROWS`."""
-        sentence = f"{place} of {self._shard.path} {fault}."
-        self.file(_FAULTS).write(f"{sentence}\n".encode(errors="backslashreplace"))
-        self.counts.bad += 1
-        if len(self.counts.faults) < _FAULTS_NAMED:
-            self.counts.faults.append(sentence)
+    def record(self, verdicts: Verdicts, unit: str, first: int) -> None:
+        """Count a batch whose rows are numbered from `first`, and log its faults. Its format writes the rows."""
+        counts = self.counts
+        counts.rows += verdicts.scored + len(verdicts.faults)
+        counts.kept += len(verdicts.kept)
+        counts.bad += len(verdicts.faults)
+        for row, fault in verdicts.faults.items():
+            sentence = f"{unit} {first + row:,} of {self.shard.path} {fault}."
+            self.file(_FAULTS).write(f"{sentence}\n".encode(errors="backslashreplace"))
+            if len(counts.faults) < _FAULTS_NAMED:
+                counts.faults.append(sentence)
+
+    def map(self, function: Callable, batches: Iterable[tuple]) -> Iterator:
+        """Call the function with each tuple, in order, and read only so far ahead that each thread has one."""
+        if self.threads == 1:
+            yield from starmap(function, batches)
+            return
+        with ThreadPoolExecutor(self.threads) as pool:
+            pending = deque[Future]()
+            for batch in batches:
+                pending.append(pool.submit(function, *batch))
+                if len(pending) > self.threads:
+                    yield pending.popleft().result()
+            yield from map(Future.result, pending)
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     folder: Path
     job: str  # a fingerprint of the model, the options' effect and the layout
     request: str  # a fingerprint of the model and the options
     layout: Layout
 
-    def paths(self, name: str) -> list[Path]:
-        """Return the paths that the results of the shard of this name may have."""
-        return [self.folder / kind.format(name) for kind in _RESULTS]
+    def paths(self, shard: Shard) -> list[Path]:
+        """Return the paths that the shard's results may have."""
+        return [self.folder / kind.format(shard.name) for kind in _RESULTS]
 
     def claim(self, shards: list[Shard]) -> AbstractContextManager[Path]:
         """Keep other runs out of the folder. A new one is no more readable than the corpus's folders."""
@@ -148,8 +156,8 @@ class Output:
         (self.folder / STATE / "receipts").mkdir(parents=True, exist_ok=True)
         return staged_folder(self.folder, _DRAFTS, "run", _LOCK_SECONDS)
 
-    def resume(self, shards: list[Shard]) -> dict[Shard, Counts]:
-        """Return the shards that are done. Delete the others' results, so that the folder never mixes two jobs."""
+    def resume(self, shards: list[Shard]) -> dict[str, Counts]:
+        """Return the counts of finished shards. Delete the others' results, so that the folder never mixes two jobs."""
         receipts = _read_receipts(self.folder)
         absent = receipts.keys() - {shard.name for shard in shards}
         orphans = sorted(name for name in absent if (self.folder / name).exists())
@@ -166,7 +174,7 @@ class Output:
                 continue
             receipt = receipts[shard.name]
             if receipt.job == self.job and receipt.size == result.stat().st_size and receipt.matches(shard):
-                done[shard] = receipt.counts
+                done[shard.name] = Counts(**receipt.counts)
             else:
                 stale.append(shard)
         if any(receipts[shard.name].job != self.job for shard in stale):
@@ -180,8 +188,8 @@ class Output:
             with create_file(self._stand_in(shard), like=self.folder / shard.name):
                 pass
         for shard in shards:
-            for path in filter(Path.exists, self.paths(shard.name)):
-                if shard in done:
+            for path in filter(Path.exists, self.paths(shard)):
+                if shard.name in done:
                     restrict(path, shard.path)  # which may have become private since
                 else:
                     path.unlink()
@@ -193,30 +201,23 @@ class Output:
 
     def _check_replaceable(self, shard: Shard, receipt: _Receipt | None) -> None:
         """Refuse to replace anything but this very shard's results. It may have been moved or mended, but not both."""
-        for path in filter(Path.exists, self.paths(shard.name)):
+        for path in filter(Path.exists, self.paths(shard)):
             if receipt is None:
                 raise InputError(f"{path} is there already, and filter did not write it; choose another folder.")
             if receipt.source != str(shard.path.resolve()) and not receipt.matches(shard):
                 raise InputError(f"{path} was made from {receipt.source}, not {shard.path}; choose another folder.")
 
     @contextmanager
-    def open_draft(self, shard: Shard) -> Iterator[Draft]:
+    def open_draft(self, shard: Shard, threads: int, advance: Callable[[float], None]) -> Iterator[Draft]:
         """Yield a shard's draft. Unless the block fails, its files then take their places."""
         checksum = shard.checksum  # first, so that a change while the shard is read shows in the next run
         with name_in_errors(self.folder / shard.name), ExitStack() as open_files:
-            draft = Draft(shard, self._stand_in(shard), open_files)
+            draft = Draft(shard, threads, advance, self._stand_in(shard), open_files)
             yield draft
-            receipt = _Receipt(
-                job=self.job,
-                source=str(shard.path.resolve()),
-                stamp=list(shard.stamp),
-                size=draft.file().seek(0, os.SEEK_END),
-                counts=draft.counts,
-                checksum=checksum,
-                request=self.request,
-                layout=asdict(self.layout),
-            )
-            draft.file(_RECEIPT).write(json.dumps(asdict(receipt)).encode())
+            size = draft.file().seek(0, os.SEEK_END)
+            origin = str(shard.path.resolve()), shard.stamp, checksum
+            receipt = _Receipt(self.job, self.request, self.layout._asdict(), vars(draft.counts), size, *origin)
+            draft.file(_RECEIPT).write(json.dumps(receipt._asdict()).encode())
         for kind in (_RECEIPT, *_RESULTS):
             if kind in draft.files:
                 source = Path(draft.files[kind].name)

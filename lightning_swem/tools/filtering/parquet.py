@@ -14,8 +14,8 @@ from lightning_swem.data.readers.columnar import cells_of, open_parquet, parquet
 from lightning_swem.data.readers.source import Source
 from lightning_swem.data.tables import Cells, Record
 from lightning_swem.tools.filtering import footer
-from lightning_swem.tools.filtering.judge import Verdicts, Work
-from lightning_swem.tools.filtering.output import BAD_ROWS
+from lightning_swem.tools.filtering.judge import Judge, Layout
+from lightning_swem.tools.filtering.output import BAD_ROWS, Draft
 
 _SAMPLE_ROWS = 100
 _GROUP_BYTES = 1 << 25
@@ -40,19 +40,15 @@ class ParquetShard:
                 return [dict(zip(table.column_names, row, strict=True)) for row in zip(*cells, strict=True)]
         return []
 
-    def filter(self, work: Work) -> None:
+    def filter(self, judge: Judge, layout: Layout, draft: Draft) -> None:
         source = self._source
-        draft = work.draft
-        fields = [
-            pyarrow.field(name, pyarrow.scalar(value).type)
-            for name, value in zip(work.layout.names, work.judge.example(), strict=True)
-        ]
+        fields = list(map(pyarrow.field, layout.names, (pyarrow.scalar(value).type for value in judge.example)))
         with ExitStack() as stack:
             file = stack.enter_context(open_parquet(source, footer.lossless_metadata(source.path, self._metadata)))
             schema = file.schema_arrow
             raw_types = _flatten(pyarrow.Table.from_batches([], schema)).schema
             real_types = _flatten(pyarrow.Table.from_batches([], self._schema)).schema
-            text_columns = [name for side in work.layout.sides for name in side if self._metadata.num_rows]
+            text_columns = [name for side in layout.sides for name in side if self._metadata.num_rows]
             for name in text_columns:
                 if raw_types.names.count(name) != 1:
                     raise InputError(f"{source.name} needs one column {name!r}, but has {listing(raw_types.names)}.")
@@ -61,24 +57,20 @@ class ParquetShard:
             typed_file = stack.enter_context(open_parquet(source))
             typed_batches = parquet_batches(typed_file, source.name, opaque) if opaque else repeat(None)
 
-            def judge(batches: tuple[pyarrow.RecordBatch, ...]) -> tuple[pyarrow.RecordBatch, Verdicts]:
-                raw, typed = batches
+            def judge_batch(raw: pyarrow.RecordBatch, typed: pyarrow.RecordBatch) -> tuple:
                 texts = {name: _texts(_column(typed if name in opaque else raw, name)) for name in text_columns}
-                return raw, work.judge([[texts[name] for name in side] for side in work.layout.sides], {})
+                return raw, judge([[texts[name] for name in side] for side in layout.sides])
 
             write_kept = stack.enter_context(self._writer(draft.file(), schema, fields))
             write_bad = None
             batches = zip(parquet_batches(file, source.name), typed_batches, strict=False)
-            for batch, verdicts in work.map(judge, batches):
+            for batch, verdicts in draft.map(judge_batch, batches):
                 write_kept(_take(batch, verdicts.kept) + verdicts.added)
                 if verdicts.faults:
                     write_bad = write_bad or stack.enter_context(self._writer(draft.file(BAD_ROWS), schema, []))
                     write_bad(_take(batch, list(verdicts.faults)))
-                for row, fault in verdicts.faults.items():
-                    draft.set_aside(f"Index {draft.counts.rows + row:,}", fault)
-                draft.counts.rows += len(batch)
-                draft.counts.kept += len(verdicts.kept)
-                work.advance(draft.counts.rows / self._metadata.num_rows)
+                draft.record(verdicts, "Index", draft.counts.rows)
+                draft.advance(draft.counts.rows / self._metadata.num_rows)
 
     @contextmanager
     def _writer(
