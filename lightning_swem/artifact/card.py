@@ -46,10 +46,11 @@ def with_report(artifact: Artifact, parameters: int, report: RunReport) -> Artif
 
 def card_files(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> dict[str, bytes]:
     """Return the card, and the file from which it can be rendered again."""
-    shown = replace(report, plan=None, search=None, construction=None if report.command else report.construction)
+    report = replace(report, plan=None, search=None, construction=None if report.command else report.construction)
+    public = asdict(report, dict_factory=_public_fields)
     return {
-        CARD_FILE: model_card(config, parameters, weight_bytes, report),
-        CARD_DATA_FILE: json_file({"parameters": parameters, "report": asdict(shown, dict_factory=_public_fields)}),
+        CARD_FILE: model_card(config, parameters, weight_bytes, RunReport.from_dict(public)),
+        CARD_DATA_FILE: json_file({"parameters": parameters, "report": public}),
     }
 
 
@@ -65,6 +66,7 @@ def _public_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def model_card(config: Config, parameters: int, weight_bytes: int, report: RunReport) -> bytes:
+    """Render the card from a report that names no folders, as `card_files` makes it."""
     name = f"SWEM-{config.pooling}" if config.encoder == "swem" else config.encoder.upper()
     labels = [code(str(label)) for label in config.labels[:_MOST_LABELS]]
     dataset = DatasetName.parse(report.training and report.training.data)
@@ -104,15 +106,9 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    environment.filters.update(
-        code=code, code_block=code_block, source=_source, scores=describe_scores, percent=format_share
-    )
+    environment.filters.update(code=code, code_block=code_block, scores=describe_scores, percent=format_share)
     environment.filters["count"] = "{:,.0f}".format
     return environment.get_template("template.md")
-
-
-def _source(name: str) -> str:
-    return code(source_name(name))
 
 
 def _score_table(report: RunReport) -> str:
@@ -121,7 +117,7 @@ def _score_table(report: RunReport) -> str:
     titles = [title[0].upper() + title[1:] for title in map(METRIC_TITLES.__getitem__, names)]
     rows = []
     for split, evaluation in evaluations.items():
-        data = _source(evaluation.data) if evaluation.data else ""
+        data = code(evaluation.data) if evaluation.data else ""
         scores = [format_metric(name, evaluation.scores[name]) if name in evaluation.scores else "" for name in names]
         rows.append([report.title(split), data, f"{evaluation.rows:,}" if evaluation.rows else "", *scores])
     return table(["Split", "Data", "Rows", *titles], rows)
@@ -141,7 +137,7 @@ def _eval_results(report: RunReport) -> list[EvalResult]:
     for split, evaluation in report.evaluations.items():
         if split == "validation" and len(report.evaluations) > 1:
             continue
-        data = source_name(evaluation.data or "unnamed")
+        data = evaluation.data or "unnamed"
         dataset = DatasetName.parse(data) or DatasetName(re.sub(r"(?a)[^\w.-]+", "-", data).strip("-") or "unnamed")
         results += [
             EvalResult(

@@ -76,11 +76,12 @@ def _reading_and_schema(parsed: Namespace, predictor: Predictor) -> tuple[Readin
     flag = vars(parsed).get
     columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
     separator = flag("label_separator")
+    has_pairs = predictor.takes_pairs and "text_pair" in parsed
     schema = Schema(
         columns,
         chosen_task(None, separator),
         separator,
-        has_pairs=predictor.takes_pairs and "text_pair" in parsed,
+        has_pairs=has_pairs,
         needs_labels="label" in parsed,
         keeps_positions=bool(flag("errors")),
     ).for_model(predictor.artifact.config)
@@ -90,18 +91,16 @@ def _reading_and_schema(parsed: Namespace, predictor: Predictor) -> tuple[Readin
         expected=(*named, *(name for names in schema.remembered.values() for name in names)),
         needs_columns=bool(named) or schema.needs_labels,
         is_lenient=True,
+        has_pairs=has_pairs,
     )
     return reading, schema
 
 
-def _open_table(parsed: Namespace, reading: Reading, schema: Schema) -> Table:
+def _open_table(source: object, reading: Reading) -> Table:
     """Open files, or the test split of a folder or Hub dataset. Standard input is read to its end."""
-    has_pairs = bool(schema.has_pairs)
-    if parsed.data == STANDARD_INPUT:
-        table = read_stream(_standard_input(), "standard input", reading, has_pairs)
-    else:
-        table = open_source(parsed.data, reading=reading, only="test", pairs=has_pairs)["test"]
-    return unwrap_annotations(table)
+    if source == STANDARD_INPUT:
+        return read_stream(_standard_input(), "standard input", reading)
+    return open_source(source, reading=reading, only="test")["test"]
 
 
 def _standard_input() -> io.BufferedReader:
@@ -111,7 +110,7 @@ def _standard_input() -> io.BufferedReader:
 
 def read_labelled(parsed: Namespace, predictor: Predictor) -> Split:
     reading, schema = _reading_and_schema(parsed, predictor)
-    return read_split(_open_table(parsed, reading, schema), schema)
+    return read_split(unwrap_annotations(_open_table(parsed.data, reading)), schema)
 
 
 def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bool = True) -> Iterator[Batch]:
@@ -130,12 +129,9 @@ def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bo
     elif isinstance(parsed.data, str) and Path(parsed.data).is_fifo():
         pipe = Pipe(Path(parsed.data).open("rb"), reading, parsed.data)  # noqa: SIM115, as the command reads to its end
 
-    if pipe:
-        table = unwrap_annotations(pipe.table(bool(schema.has_pairs)))
-        if pipe.has_few_rows:
-            table = _add_expected_columns(table, schema, parsed.id)
-    else:
-        table = _open_table(parsed, reading, schema)
+    table = unwrap_annotations(pipe.table() if pipe else _open_table(parsed.data, reading))
+    if pipe and pipe.has_few_rows:
+        table = _add_expected_columns(table, schema, parsed.id)
     id_columns = [] if parsed.id is None else [table.require(parsed.id, "id")]
     roles = schema.text_roles(table, id_columns)
     if pipe:

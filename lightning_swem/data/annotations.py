@@ -90,7 +90,7 @@ def _majorities(answers: Mapping[str, Cells]) -> Record:
 
 
 def _as_list(cell: Iterable[object] | None) -> Cells:
-    """Also parse a list that a CSV file holds as text."""
+    """Return a cell's items. A CSV file holds a list as text."""
     items = literal(cell) if isinstance(cell, str) else cell
     return [] if items is None or is_missing(items) else list(items)
 

@@ -68,7 +68,7 @@ def hub_parts(name: DatasetName, roles: Mapping[str, str], only: str | None) -> 
         role = "test" if "train" in chosen else "train"
         advice = f"to give one a role, write {name.with_splits(f'{role}={example}')}"
         notice(f"{dataset} also has {listing(unused, _MOST_CHOICES)}, which will not be used; {advice}.")
-    return {role: splits[split] for role, split in chosen.items()}
+    return {role: splits[split] for role, split in chosen.items() if only in (None, role)}
 
 
 def _named_roles(name: DatasetName, roles: Mapping[str, str]) -> dict[str, str]:

@@ -50,7 +50,7 @@ def as_indicator(value: object) -> bool | None:
 
 
 def _as_number(value: object) -> float | None:
-    """Also take NumPy's and torch's scalars."""
+    """Return what `as_number` does, also for NumPy's and torch's scalars."""
     return as_number(value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value)
 
 

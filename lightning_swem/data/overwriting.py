@@ -11,8 +11,8 @@ from pathlib import Path
 from lightning_swem.artifact.folder import ONNX_FILE, OWN_FILES, TOKENIZER_FILES, holds_model
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import without_notices
-from lightning_swem.data.paths import SplitNames, are_paths, class_files, expand_globs, find_splits, is_saved_dataset
-from lightning_swem.data.sources import SPLIT_NAMES
+from lightning_swem.data.paths import SplitNames, are_paths, class_files, is_saved_dataset
+from lightning_swem.data.sources import SPLIT_NAMES, paths_by_split
 from lightning_swem.text.compressed_files import archive_and_member
 
 # Ours, and those that `--vectors` and `--tokenizer` read in other libraries' models.
@@ -51,7 +51,7 @@ def refuse_overwriting(
     for source in chain.from_iterable(_table_sources(source, names) for source in data):
         if not isinstance(source, Path):
             inputs.append(source)
-        elif os.path.isdir(source) and not is_saved_dataset(source):  # noqa: PTH112, which takes any length
+        elif source.is_dir() and not is_saved_dataset(source):
             _refuse_new_texts(source, new_files, new_model)
             if by_identity or new_files:
                 inputs += class_files(source)
@@ -85,14 +85,11 @@ def _identity(file: object) -> object:
 
 
 def _overwriting_error(output: object, file: object) -> InputError:
-    name = file
-    if not isinstance(file, Path):
-        name = "the file on standard input" if file is sys.stdin else "the data's file"
+    name = "the file on standard input" if file is sys.stdin else file
     if not isinstance(output, Path):
         emptied = "" if os.fstat(sys.stdout.fileno()).st_size else ", and the shell's > has emptied it"
         return InputError(f"Standard output goes to {name}, which is an input{emptied}; choose another file.")
-    subject = "The output" if output == file else f"Writing {output}"
-    return InputError(f"{subject} would overwrite {name}, which is an input; choose another place for it.")
+    return InputError(f"Writing {output} would overwrite {name}, which is an input; choose another place for it.")
 
 
 def _table_sources(source: object, names: SplitNames) -> Iterator[object]:
@@ -101,10 +98,8 @@ def _table_sources(source: object, names: SplitNames) -> Iterator[object]:
         for name in names:
             yield from _table_sources(source.get(name), names)
     elif are_paths(source):
-        with suppress(InputError):  # what is no data gets its error from the reader
-            for path in expand_globs(source):
-                is_folder = os.path.isdir(path)  # noqa: PTH112
-                yield from chain(*find_splits(path, names, min_classes=1).values()) if is_folder else [path]
+        with suppress(InputError, OSError):  # what is no data gets its error from the reader
+            yield from chain(*paths_by_split(source, names, min_classes=1).values())
     else:
         yield source
 

@@ -48,7 +48,7 @@ def _matches(pattern: str) -> list[Path]:
 
 
 def is_companion(name: str) -> bool:
-    """Return whether a file is hidden, or lies beside shards without being one, like Spark's _SUCCESS or a card."""
+    """Return whether a file is hidden or lies beside shards without being one, like Spark's _SUCCESS."""
     return name.startswith((".", "_")) or bool(_COMPANION.fullmatch(name))
 
 

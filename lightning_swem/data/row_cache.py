@@ -58,7 +58,7 @@ def parse_cached(sources: Sequence[object], options: Sequence[object], parse: Ca
 
 
 def _cache_key(sources: Sequence[object], options: Sequence[object]) -> bytes | None:
-    """Go by content, since an edit may keep a file's size and time. Return None unless all are large local files."""
+    """Return None unless all are large local files. The key is their content, which an edit cannot keep."""
     if not all(source is None or are_paths(source) for source in sources):
         return None
     with suppress(InputError, OSError), without_notices(), recorded_notices() as notices:  # parsing will report those

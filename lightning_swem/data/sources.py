@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +53,13 @@ def open_source(
     reading: Reading = _AS_DETECTED,
     other_splits: SplitNames | None = None,
     only: str | None = None,
-    pairs: bool = False,
 ) -> dict[str, Table]:
     """Return the tables by split. A source that has no splits gives "train" alone.
 
     Args:
         other_splits: Maps names that the source may use, beside the usual ones, to ours.
-        only: The one split to open, if the source has several. Either way it is the result's only key. Files that are
+        only: The one split to open of paths or a Hub dataset, which is then the result's only key. Files that are
             named, or that a glob matches, are all read as that split, whatever they are called.
-        pairs: Whether plain lines hold two texts each.
     """
     names = {**SPLIT_NAMES, **(other_splits or {})}
     if labels is not None:
@@ -74,15 +71,11 @@ def open_source(
         parts = hub_parts(hub_name, names, only)
     elif are_paths(source):
         by_split = {only: _paths_for(only, source, names)} if only else paths_by_split(source, names)
-        return {split: _open_paths(paths, reading, pairs) for split, paths in by_split.items()}
+        return {split: _open_paths(paths, reading) for split, paths in by_split.items()}
     elif isinstance(source, Mapping):
         parts = {names[key]: part for key, part in source.items() if key in names}
     if not parts:
-        return {only or "train": _open_table(source, "the data", reading, only or "train")}
-    if only:
-        if only not in parts:
-            raise InputError(f"{source} has no {only} split, only {listing(parts)}; name one file instead.")
-        parts = {only: parts[only]}
+        return {"train": _open_table(source, "the data", reading, "train")}
     return {split: _open_table(part, f"the {split} split", reading, split) for split, part in parts.items()}
 
 
@@ -105,12 +98,12 @@ def _name_of_several(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
 
 
-def paths_by_split(source: Paths, names: SplitNames = SPLIT_NAMES) -> dict[str, list[Path]]:
+def paths_by_split(source: Paths, names: SplitNames = SPLIT_NAMES, min_classes: int = 2) -> dict[str, list[Path]]:
     """Keep files that are called after different splits apart, or else `data/*` would train on the test rows."""
     given = expand_globs(source)
     found: dict[str, list[Path]] = {}
     for path in given:
-        splits = find_splits(path, names) if path.is_dir() else {split_of(path, names): [path]}
+        splits = find_splits(path, names, min_classes) if path.is_dir() else {split_of(path, names): [path]}
         for split, paths in splits.items():
             found.setdefault(split or "train", []).extend(paths)
     if all(map(Path.is_dir, given)):
@@ -148,13 +141,13 @@ def _paths_for(split: str, source: Paths, names: SplitNames, min_classes: int = 
     return [file for path in given for file in (paths_in(path) if path.is_dir() else [path])]
 
 
-def _open_paths(paths: list[Path], reading: Reading, pairs: bool = False) -> Table:
+def _open_paths(paths: list[Path], reading: Reading) -> Table:
     def open_path(path: Path) -> Table:
         if is_saved_dataset(path):
             import datasets
 
             return _open_table(datasets.load_from_disk(str(path)), str(path), reading, "train")
-        return _read_class_folders(path, reading) if path.is_dir() else read_file(path, reading, pairs=pairs)
+        return _read_class_folders(path, reading) if path.is_dir() else read_file(path, reading)
 
     if len(paths) > 1:  # a job that cuts or filters data may well leave a shard with nothing in it
         paths = [path for path in paths if not is_blank(path)] or paths[:1]
@@ -251,19 +244,18 @@ def _concatenate(shards: list[Table]) -> Table:
         read,
         class_names,
         has_own_names=any(shard.has_own_names for shard in shards),
-        shards=shards,
     )
 
 
-@dataclass(frozen=True)
 class _ShardedTable(Table):
-    shards: list[Table] = field(default_factory=list)
+    notices: "_ShardNotices"
 
     def require(self, column: Column, role: str) -> str:
         """Require the column of every shard, unless it was made by unwrapping an annotation tool's export."""
         name = super().require(column, role)
-        lacking = [shard for shard in self.shards if shard.find_name(name) is None]
-        if 0 < len(lacking) < len(self.shards) and self.questions is None:
+        shards = self.notices.shards
+        lacking = [shard for shard in shards if shard.find_name(name) is None]
+        if 0 < len(lacking) < len(shards) and self.questions is None:
             problem = f"{lacking[0].name} has no column {name!r}, only {listing(lacking[0].columns)}"
             raise InputError(f"{problem}; every shard needs the column of the {role}.")
         return name
@@ -274,13 +266,13 @@ class _ShardNotices(RowNotices):
 
     def __init__(self, shards: list[Table]) -> None:
         super().__init__(_name_of_several([shard.name for shard in shards]))
-        self._shards = shards
+        self.shards = shards
 
     def place(self, number: int) -> str:
         index, number = divmod(number, _SHARD_STRIDE)
-        return self._shards[index].notices.place(number)
+        return self.shards[index].notices.place(number)
 
     def sum_up(self) -> None:
-        for shard in self._shards:
+        for shard in self.shards:
             shard.notices.sum_up()
         super().sum_up()

@@ -80,6 +80,7 @@ class Reading:
     expected: tuple[Column, ...] = ()  # columns that were named, which help to find the header
     needs_columns: bool = True  # or else lines of plain text will do
     is_lenient: bool = False  # a row that cannot be read is reported, and has no values
+    has_pairs: bool = False  # whether plain lines hold two texts each
 
     def __post_init__(self) -> None:
         check_options({"format": self.format, "header": self.header})

@@ -54,7 +54,7 @@ class TextFile:
 
 
 class StoredTexts(Sequence[str]):
-    """Is a view of the texts at `rows`, which count through all the `parts`."""
+    """A view of the texts at `rows`, which count through all the `parts`."""
 
     def __init__(self, parts: list[TextFile | list[str]], rows: np.ndarray) -> None:
         self.parts = parts

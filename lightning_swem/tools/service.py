@@ -151,7 +151,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
 
 
 class _TooLarge(JSONResponse):
-    """This response is sent at once, but ends only with the request: many clients read nothing until they have sent."""
+    """A response that is sent at once, but ends only with the request: many clients send all before they read."""
 
     def __init__(self, rest: AsyncIterator[bytes]) -> None:
         super().__init__({"error": f"The request is over the limit of {MAX_BYTES:,} bytes."}, 413)

@@ -9,8 +9,7 @@ import datasets
 import pytest
 from huggingface_hub import ModelCard
 
-from lightning_swem import InputError, Predictor, TextDataModule
-from lightning_swem.pretrained.vectors import resolve_vectors
+from lightning_swem import InputError, Predictor, TextDataModule, train
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, write_jsonl
 
 
@@ -77,11 +76,15 @@ def test_glove_by_its_alias(hub):
         file.writestr("glove.6B.50d.txt", "the 1 2\n")
         file.writestr("glove.6B.300d.txt", "the 1 2 3\n")
     hub.repos["stanfordnlp/glove"] = {"glove.6B.zip": archive.getvalue()}
-    assert resolve_vectors("glove-6b").width == 3
+
+    def width(vectors):
+        return train(REVIEWS, vectors=vectors, pooling="aver", epochs=1, batch_size=100).artifact.config.embedding_dim
+
+    assert width("glove-6b") == 3
     hub.down = True
-    assert resolve_vectors("glove-6b-50d").width == 2
+    assert width("glove-6b-50d") == 2
     with pytest.raises(InputError, match=r"cannot be reached.*--vectors"):
-        resolve_vectors("glove-840b")
+        width("glove-840b")
 
 
 MNLI = {"train": slice(200), "validation_matched": slice(200, 260), "validation_mismatched": slice(260, 330)}

@@ -216,7 +216,7 @@ def test_however_the_bytes_are_cut_each_line_comes_once_and_with_its_last_byte(t
     cuts = sorted(cut for cut in cuts if cut < len(content))
     stream = Pieces(content[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True))
     pipe = Pipe(stream, Reading(format="lines"), "a pipe")
-    table, read = pipe.table(pairs=False), []
+    table, read = pipe.table(), []
     pipe.is_streaming = True
     for number, (text,) in table.select(["text"]):
         read.append(text)

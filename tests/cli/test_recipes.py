@@ -2,13 +2,17 @@
 
 import io
 import json
+import runpy
 
 import datasets
 import pytest
 
 from lightning_swem import Predictor
-from lightning_swem.runs.recipes import find_recipe, recipe_files
-from tests.helpers import read_json, toy_pairs, write_jsonl
+from tests.helpers import ROOT, read_json, toy_pairs, write_jsonl
+
+
+def find_recipe(name):
+    return runpy.run_path(str(ROOT / "recipes" / f"{name}.py"))["recipe"]
 
 
 def classes(names):
@@ -143,7 +147,7 @@ def publish(hub, monkeypatch, tmp_path):
 
 
 def test_every_recipe_is_covered():
-    assert set(recipe_files()) == set(HUB)
+    assert {path.stem for path in (ROOT / "recipes").glob("*.py")} == set(HUB)
 
 
 @pytest.mark.parametrize("name", HUB)

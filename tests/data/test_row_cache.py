@@ -7,11 +7,7 @@ import pickle
 import pytest
 
 from lightning_swem import InputError, TextDataModule
-from lightning_swem.core.notices import without_notices
 from lightning_swem.data import parsing, row_cache, texts
-from lightning_swem.data.splits import Split
-from lightning_swem.runs.inputs import read_source
-from lightning_swem.runs.settings import Settings
 from tests.helpers import BRIEFLY, LABELS, REVIEWS, ROOT, TEXTS, toy_pairs, write_jsonl
 
 
@@ -37,11 +33,12 @@ def dirty(tmp_path):
 
 def read(source, **options):
     def plain(value):
-        if isinstance(value, Split):
+        if hasattr(value, "texts"):
             return {name: plain(item) for name, item in vars(value).items()}
         return list(value) if isinstance(value, texts.StoredTexts) else value
 
-    return {name: plain(split) for name, split in read_source(Settings(**options), source).items()}
+    splits = TextDataModule(source, validation_fraction=0, **options).corpus.splits
+    return {name: plain(split) for name, split in splits.items()}
 
 
 @pytest.mark.parametrize("in_memory", [10**9, 3000])
@@ -66,7 +63,7 @@ def test_every_kind_of_row_comes_back_as_it_was(in_memory, dirty, parsed, tmp_pa
     for source, options in [
         (dirty, {"unlabeled": REVIEWS}),
         (tmp_path / "folder", {}),
-        (write_jsonl(tmp_path / "pairs.jsonl", toy_pairs()), {"group": "question", "positive_label": "answer"}),
+        (write_jsonl(tmp_path / "pairs.jsonl", toy_pairs()), {"group": "question"}),
         (ROOT / "examples" / "feedback.csv", {"label_separator": "|"}),
         (ROOT / "examples" / "urgency.csv", {"label": "days_waiting", "task": "regression", "weight": "urgent"}),
     ]:
@@ -112,7 +109,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_kept(dirty, cache):
 
 
 def test_notices_that_nobody_saw_are_kept_too(dirty, caplog):
-    with without_notices():
+    with caplog.at_level("ERROR", "lightning_swem"):
         read(dirty)
     assert not caplog.messages
     read(dirty)

@@ -10,11 +10,7 @@ import pytest
 from xopen import xopen
 
 from lightning_swem import InputError, Predictor, TextDataModule
-from lightning_swem.data.overwriting import refuse_overwriting
-from lightning_swem.data.parsing import Schema, read_splits
-from lightning_swem.data.sources import name_of, open_source, with_unlabeled
-from lightning_swem.data.tables import Reading
-from tests.helpers import BRIEFLY, LABELS, TEXTS, records
+from tests.helpers import BRIEFLY, LABELS, ROOT, TEXTS, records
 
 ROWS = list(zip(TEXTS, LABELS, strict=True))[:48]
 TRAIN, TEST = ROWS[:36], ROWS[36:]
@@ -44,9 +40,23 @@ def cut(pattern, rows, count=3):
     return [save(pattern.format(at), rows[at * size : (at + 1) * size]) for at in range(count)]
 
 
-def rows_of(source, **options):
-    splits = read_splits(open_source(source, **options), Schema(needs_labels=True))
-    return {name: list(zip(split.texts, split.labels, strict=True)) for name, split in splits.items()}
+def rows_of(source):
+    splits = TextDataModule(source, validation_fraction=0).corpus.splits
+    return {name: list(zip(splits[name].texts, splits[name].labels, strict=True)) for name in splits.keys() - {"whole"}}
+
+
+def unlabeled_texts(source):
+    return list(TextDataModule(TEXTS, LABELS, unlabeled=source).corpus.splits["unlabeled"].texts)
+
+
+@pytest.fixture
+def scored(command, model_folder):
+    """Gives the rows of a source that the scoring commands read."""
+
+    def column(source, name):
+        return [row["id"] for row in records(command("predict", model_folder, source, "--text=text", "--id", name))]
+
+    return lambda source: list(zip(column(source, "text"), column(source, "label"), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -60,22 +70,22 @@ def rows_of(source, **options):
         "{split}.{{:02}}.jsonl.zst",
     ],
 )
-def test_a_folder_of_shards_gives_its_splits(pattern):
+def test_a_folder_of_shards_gives_its_splits(pattern, scored):
     for split, rows in {"train": TRAIN, "test": TEST}.items():
         cut("set/" + pattern.format(split=split), rows)
     Path("set/README.md").write_text("A card")
     assert rows_of("set") == {"train": TRAIN, "test": TEST}
-    assert rows_of("set", only="test") == {"test": TEST}
+    assert scored("set") == TEST
 
 
 @pytest.mark.parametrize("source", ["set", "set/*", "set/part-*.jsonl", "**/*.jsonl", Path("s?t/*"), "se*"])
-def test_shards_without_a_splits_name_are_read_in_the_order_of_their_numbers(source):
+def test_shards_without_a_splits_name_are_read_in_the_order_of_their_numbers(source, scored):
     cut("set/part-{}.jsonl", ROWS, 12)
     save("set/_rejected/part-0.jsonl", ROWS)
     Path("set/_SUCCESS").touch()
     Path("set/dataset_info.json").write_text('{"size": 1}')
     assert rows_of(source) == {"train": ROWS}
-    assert rows_of(source, only="test") == {"test": ROWS}
+    assert scored(source) == ROWS
 
 
 def test_several_paths_may_differ_in_format_and_columns_and_some_may_be_empty():
@@ -85,45 +95,45 @@ def test_several_paths_may_differ_in_format_and_columns_and_some_may_be_empty():
     cut("rest/{}.parquet", ROWS[24:36])
     assert rows_of(paths) == rows_of({"train": paths}) == {"train": ROWS}
     assert list(TextDataModule(paths, validation_fraction=0).corpus.split("train").texts) == TEXTS[:48]
-    assert open_source(["b.csv", "z.xlsx"])["train"].sample == {"text": ["b.csv", "z.xlsx"]}
+    assert unlabeled_texts(["b.csv", "z.xlsx"]) == ["b.csv", "z.xlsx"]
 
 
-def test_a_glob_over_several_splits_does_not_train_on_the_test_rows(caplog):
+def test_a_glob_over_several_splits_does_not_train_on_the_test_rows(scored, caplog):
     cut("train-{}.csv", TRAIN)
     cut("test-{}.csv", TEST, 2)
     assert rows_of("*.csv") == {"train": TRAIN, "test": TEST}
     assert "2 for test, 3 for train" in caplog.text
     assert rows_of("test-*") == {"train": TEST}
-    assert rows_of("*.csv", only="test") == {"test": TEST + TRAIN}
+    assert scored("*.csv") == TEST + TRAIN
     assert "all are read" in caplog.text
 
 
-def test_scoring_takes_a_folders_only_split(caplog):
+def test_scoring_takes_a_folders_only_split(scored, refusal, model_folder, caplog):
     cut("train-{}.csv", TRAIN)
-    assert rows_of(".", only="test") == {"test": TRAIN}
+    assert scored(".") == TRAIN
     assert "so its train split is read" in caplog.text
     save("dev.csv", TEST)
-    with pytest.raises(InputError, match="no test split, only 'validation', 'train'; name one file"):
-        rows_of(".", only="test")
+    assert "no test split, only 'validation', 'train'; name one file" in refusal("predict", model_folder, ".")
 
 
 @pytest.mark.parametrize("source", ["more", "more/*.jsonl", [Path("more/0.jsonl"), Path("more/1.jsonl")]])
 def test_unlabeled_texts_may_be_shards(source):
     cut("more/{}.jsonl", ROWS, 2)
-    assert with_unlabeled({}, source, Reading())["unlabeled"].sample["text"] == TEXTS[:48]
+    assert unlabeled_texts(source) == TEXTS[:48]
 
 
 def test_unlabeled_texts_may_be_the_files_of_one_folder():
     Path("more/unsup").mkdir(parents=True)
     Path("more/unsup/0.txt").write_text("two\nlines")
-    assert with_unlabeled({}, "more", Reading())["unlabeled"].sample["text"] == ["two\nlines"]
+    assert unlabeled_texts("more") == ["two\nlines"]
 
 
-def test_plain_lines_of_pairs_may_be_shards():
+def test_plain_lines_of_pairs_may_be_shards(command):
     for at in range(2):
         Path(f"{at}.txt").write_text(f"question {at}\tanswer {at}\n")
-    table = open_source("*.txt", reading=Reading(needs_columns=False), pairs=True)["train"]
-    assert table.sample == {"text": ["question 0", "question 1"], "text_pair": ["answer 0", "answer 1"]}
+    listed = records(command("suggest", ROOT / "tests" / "formats" / "v2" / "pair" / "model", "*.txt"))
+    rows = sorted((row["row"], row["text"], row["text_pair"]) for row in listed)
+    assert rows == [(0, "question 0", "answer 0"), (1, "question 1", "answer 1")]
 
 
 def test_declared_classes_keep_their_order():
@@ -175,16 +185,18 @@ def test_shards_that_are_missing_or_passed_over_get_a_note(caplog):
     assert "numbered files beside it (2) are not read" in caplog.text
 
 
-@pytest.mark.parametrize("source", ["set", "set/*/*.csv", [Path("set/data/train-0.csv"), Path("set/data/*1.csv")]])
-def test_no_shard_is_overwritten(source):
+@pytest.mark.parametrize("sources", ["set", "set/*/*.csv", "set/data/train-0.csv set/data/*1.csv"])
+def test_no_shard_is_overwritten(sources, refusal, model_folder):
     os.link(cut("set/data/train-{}.csv", TRAIN)[1], "link.csv")
-    with pytest.raises(InputError, match=r"would overwrite set/data/train-1\.csv"):
-        refuse_overwriting(Path("link.csv"), data=[source])
+    said = refusal("predict", model_folder, *sources.split(), "--output=link.csv")
+    assert "would overwrite set/data/train-1.csv" in said
 
 
-def test_shards_are_named_without_their_folders(tmp_path):
-    assert name_of(cut(f"{tmp_path}/part-{{}}.csv", TRAIN)) == "part-0.csv and 2 more"
-    assert name_of(f"{tmp_path}/part-*.csv") == "part-*.csv"
+def test_shards_are_named_without_their_folders(command, tmp_path):
+    paths = cut(f"{tmp_path}/part-{{}}.csv", TRAIN)
+    for sources, name in ((paths, "part-0.csv and 2 more"), ([tmp_path / "part-*.csv"], "part-*.csv")):
+        command("train", *sources, "--output=model", *BRIEFLY)
+        assert f"rows of `{name}`" in Path("model/README.md").read_text()
 
 
 def test_the_commands_take_a_glob(command):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from lightning_swem.tools.filtering import output
 from tests.filtering.corpora import ROWS, save
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
@@ -63,12 +62,12 @@ def test_a_shard_that_becomes_private_takes_its_result_along(filter_):
     assert mode("out/a.jsonl") == 0o600
 
 
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="finds a file by its descriptor")
 def test_partial_files_lie_in_a_private_folder(filter_, monkeypatch):
-    def created(path, like, real=output.create_file):
-        Path(f"seen-{mode(path.parent):o}").touch()
-        return real(path, like)
+    def fsync(descriptor):
+        Path(f"seen-{mode(Path(f'/proc/self/fd/{descriptor}').resolve().parent):o}").touch()
 
-    monkeypatch.setattr(output, "create_file", created)
+    monkeypatch.setattr(os, "fsync", fsync)
     filter_(str(save("a.jsonl", ROWS[:2])))
     assert [path.name for path in Path().glob("seen-*")] == ["seen-700"]
 

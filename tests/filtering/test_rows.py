@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from lightning_swem import Predictor, TextDataModule
-from lightning_swem.text.compressed_files import compression_of
 from tests.filtering.corpora import ROWS, load, save, shown
 from tests.helpers import ROOT, fitted, python, records
 from tests.test_docs import follow
@@ -52,7 +51,7 @@ def test_shards_keep_their_names_format_and_rows(suffix, workers, filter_, predi
     assert shown("out").keys() == parts.keys()
     for name, part in parts.items():
         assert load(f"out/{name}") == [row for row in predicted[part] if row["score"] >= least]
-        assert compression_of(Path("out", name)) == compression_of(Path("in", name))
+        assert Path("out", name).read_bytes()[:2] == Path("in", name).read_bytes()[:2], "the same compression"
     assert printed.out == "Read 91 rows in 3 shards: kept 85, dropped 6, set aside 0 as bad.\nSaved to out\n"
     assert "Shard 3 of 3" in printed.err
 

@@ -13,14 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_swem import InputError, Predictor
-from lightning_swem.data.parsing import Schema, read_split
-from lightning_swem.data.readers.files import read_file
+from lightning_swem import InputError, Predictor, TextDataModule
 from lightning_swem.data.readers.lines import split_labels
-from lightning_swem.data.tables import Reading
 from lightning_swem.kernels.ngrams import ngram_logits
 from lightning_swem.text.vectors import VectorFile
-from tests.data.test_readers import CLEAN, separated
+from tests.data.test_readers import CLEAN, rows_of, separated
 from tests.formats.keep import HERE, KINDS, PROBES
 from tests.helpers import every_word
 
@@ -87,15 +84,22 @@ DATA_FILES |= {"a.txt": b"__label__a __label__b x y\n__label__b z\n", "a": separ
 
 
 @pytest.mark.parametrize("name", DATA_FILES)
-def test_data_files(name, tmp_path):
+def test_data_files(name, command, model_folder, tmp_path):
     read = 0
+    path = tmp_path / name
     for at, damaged in enumerate(mutations(DATA_FILES[name], 120)):
-        (tmp_path / name).write_bytes(damaged)
-        with suppress(InputError):
-            rows = read_split(read_file(tmp_path / name, Reading(is_lenient=bool(at % 2))), Schema())
-            assert all(isinstance(text, str) for text in rows.texts)
-            assert len(rows.targets(rows.classes())[np.arange(len(rows))]) == len(rows)
+        path.write_bytes(damaged)
+        try:
+            if at % 2:  # which reads leniently
+                command("evaluate", model_folder, path, "--json")
+            else:
+                corpus = TextDataModule(path, validation_fraction=0).corpus
+                texts = corpus.splits["train"].texts
+                assert all(isinstance(text, str) for text in texts)
+                assert len(corpus.targets("train")[np.arange(len(texts))]) == len(texts)
             read += 1
+        except (InputError, SystemExit) as error:
+            assert getattr(error, "code", 2) == 2
     assert read > 0
 
 
@@ -106,7 +110,7 @@ cells = st.text(st.sampled_from('ab ",;|\t\r\né'), max_size=8)
 @given(st.lists(st.tuples(cells, st.sampled_from("xy")), min_size=1, max_size=6), st.sampled_from(",;|"))
 def test_what_the_csv_module_writes_is_read_back(tmp_path, rows, separator):
     (tmp_path / "a.csv").write_bytes(separated(rows, separator=separator, ending="\r\n").encode())
-    assert [tuple(row) for _, row in read_file(tmp_path / "a.csv", Reading()).select(["text", "label"])] == rows
+    assert rows_of(tmp_path / "a.csv") == rows
 
 
 @settings(max_examples=300)

@@ -11,7 +11,18 @@ import pytest
 import lightning_swem
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from tests.contract.backends import Saved, assert_backends_agree
-from tests.helpers import BRIEFLY, LABELS, REVIEWS, TEXTS, contents, quiet_trainer, read_json, toy_vectors, write_jsonl
+from tests.helpers import (
+    BRIEFLY,
+    LABELS,
+    REVIEWS,
+    TEXTS,
+    contents,
+    quiet_trainer,
+    read_json,
+    toy_vectors,
+    write_jsonl,
+    write_vectors,
+)
 
 TELLING = {"billing": ["invoice", "refund"], "bug": ["crash", "freeze"], "praise": ["thanks", "lovely"]}
 FILLERS = ["the", "my", "app", "today", "again", "please", "team", "it"]
@@ -133,6 +144,17 @@ def test_a_card_names_no_folder_below_the_working_one(command, tmp_path, monkeyp
     command("train", "clients/merger/t.csv", "--unlabeled", "clients/merger/t.csv", "--output", "out", *BRIEFLY)
     assert [name for name, content in contents(tmp_path / "out").items() if b"merger" in content] == []
     assert "lightning-swem train t.csv --" in (tmp_path / "out" / "README.md").read_text()
+
+
+def test_a_modules_card_data_holds_no_path_and_no_text(tmp_path):
+    rows = write_jsonl(tmp_path / "merger" / "t.jsonl", with_rows(tickets(), SECRET))
+    vectors = write_vectors(rows.with_name("vectors.txt"), toy_vectors(texts=FILLERS))
+    module = SWEMModule(vectors=vectors)
+    quiet_trainer().fit(module, TextDataModule(rows, batch_size=100))
+    module.save_pretrained(tmp_path / "out")
+    saved = (tmp_path / "out" / "card_data.json").read_text()
+    assert '"t.jsonl"' in saved
+    assert [word for word in ("merger", tmp_path.name, "hunter2xq", "invoice") if word in saved] == []
 
 
 def modes_under(folder):

@@ -4,7 +4,7 @@ import io
 import select
 import time
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -62,23 +62,23 @@ def detect_format(source: Source) -> str | None:
     return "json" if is_json else None
 
 
-def read_file(path: Path, reading: Reading, *, pairs: bool = False) -> Table:
-    """Open a file of any format. With `pairs`, plain lines hold two texts each."""
+def read_file(path: Path, reading: Reading) -> Table:
+    """Open a file of any format."""
     if not is_data_file(path):
         raise InputError(f"There is no file or folder at {path}.")
     archive, member = archive_and_member(path)
     if archive.is_file():
-        return _read_source(Source(archive, reading, member), pairs)
+        return _read_source(Source(archive, reading, member))
     with path.open("rb") as pipe:
-        return read_stream(pipe, str(path), reading, pairs)
+        return read_stream(pipe, str(path), reading)
 
 
-def read_stream(stream: io.BufferedReader, name: str, reading: Reading, pairs: bool) -> Table:
+def read_stream(stream: io.BufferedReader, name: str, reading: Reading) -> Table:
     """Copy a stream to its end and open the copy, since most formats are read more than once."""
-    return _read_source(Source.from_chunks(_bursts(stream), reading, name), pairs)
+    return _read_source(Source.from_chunks(_bursts(stream), reading, name))
 
 
-def _read_source(source: Source, pairs: bool) -> Table:
+def _read_source(source: Source) -> Table:
     reading = source.reading
     if not source.path.stat().st_size:
         if source.name.lower().endswith(COMPRESSED_SUFFIXES + _BINARY_SUFFIXES):  # these have bytes even without rows
@@ -92,11 +92,11 @@ def _read_source(source: Source, pairs: bool) -> Table:
         check_decompressed_size(source.path, source.name, source.member)
 
     file_format = reading.format or detect_format(source)
-    if file_format in ("parquet", "arrow", "excel"):
-        if needs_decompressing:  # these formats are read out of order
-            source = Source.from_chunks(source.chunks(), reading, source.name)
-        if file_format == "excel":
-            return spreadsheets.read_excel(source)
+    if needs_decompressing and file_format in ("parquet", "arrow", "excel"):  # these are read out of order
+        source = Source.from_chunks(source.chunks(), reading, source.name)
+    if file_format == "excel":
+        return spreadsheets.read_excel(source)
+    if file_format in ("parquet", "arrow"):
         from lightning_swem.data.readers import columnar
 
         return columnar.read_parquet(source) if file_format == "parquet" else columnar.read_arrow(source)
@@ -107,12 +107,12 @@ def _read_source(source: Source, pairs: bool) -> Table:
     if file_format != "lines":
         dialect = spreadsheets.find_dialect(source)
         has_table_flags = file_format or reading.separator or reading.header is not None
-        if has_table_flags or source.suffix in SUFFIX_SEPARATORS or _is_table(source, dialect, pairs):
+        if has_table_flags or source.suffix in SUFFIX_SEPARATORS or _is_table(source, dialect):
             return spreadsheets.read_delimited(source, dialect)
-    return lines.read_plain(source, pairs)
+    return lines.read_plain(source)
 
 
-def _is_table(source: Source, dialect: Dialect, pairs: bool) -> bool:
+def _is_table(source: Source, dialect: Dialect) -> bool:
     """Tell a table from plain lines. Lines of prose may all have one comma, so that alone makes no table."""
     is_text_file = source.suffix == ".txt"
     if dialect.width <= 1:
@@ -120,7 +120,7 @@ def _is_table(source: Source, dialect: Dialect, pairs: bool) -> bool:
         return not is_text_file and dialect.header == 0 and normalise_name(source.sample[0]) in names
     if source.reading.needs_columns or dialect.header is not None:
         return True
-    is_separator_evidence = not pairs if dialect.separator == "\t" else not is_text_file
+    is_separator_evidence = not source.reading.has_pairs if dialect.separator == "\t" else not is_text_file
     return is_separator_evidence and dialect.regularity == 1 and len(source.sample) >= _MIN_REGULAR_LINES
 
 
@@ -150,17 +150,17 @@ class Pipe(Source):
     def chunks(self) -> Iterator[bytes]:
         return self._chunks
 
-    def table(self, pairs: bool) -> Table:
+    def table(self) -> Table:
         """Stream plain lines and JSON Lines. Any other format is copied to its end, and then read as a file."""
         file_format = self.reading.format
         if file_format in (None, "json") and json_files.starts_with_row(self._start, self.reading):
             file_format = "jsonl"
         if file_format not in ("lines", "jsonl"):
-            return _read_source(Source.from_chunks(self._chunks, self.reading, self.name), pairs)
+            return _read_source(Source.from_chunks(self._chunks, self.reading, self.name))
         if self._start.endswith(b"\n"):  # or else one bad byte of a later request would choose the encoding of the rest
             self.encoding = self.encoding or detect_encoding(self._start, self.name)
         if file_format == "lines":
-            return lines.read_plain(self, pairs)
+            return lines.read_plain(self)
         while all(map(str.isspace, self._first_batch)) and (batch := next(self._batches, None)):
             self._first_batch += batch
         self.has_few_rows = len(list(filter(json_files.parse_record, self._first_batch[:100]))) < 2
@@ -168,8 +168,7 @@ class Pipe(Source):
 
     def line_batches(self, cut_at: int | None = None) -> Iterator[list[str]]:
         """Give the last row of each batch apart from the others, with `is_drained` set."""
-        later_batches: Iterable[list[str]] = self._batches if self.is_streaming else ()
-        for batch in chain([self._first_batch], later_batches):
+        for batch in chain([self._first_batch], self._batches if self.is_streaming else []):
             last = len(batch) - 1
             while last > 0 and self.reading.format != "lines" and batch[last].isspace():  # which is no row in JSON
                 last -= 1

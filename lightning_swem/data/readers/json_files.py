@@ -30,7 +30,7 @@ _SNIFFED_LINES = 10
 
 
 def _parse(text: str) -> object:
-    """Return None for a text that is not JSON."""
+    """Return the JSON value, or None for a text that is not JSON."""
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError):
@@ -38,7 +38,7 @@ def _parse(text: str) -> object:
 
 
 def _as_record(value: object) -> Record | None:
-    """A string counts as a row's text, and a list as its cells."""
+    """Return a JSON value as a row, or None. A string counts as its text, and a list as its cells."""
     if isinstance(value, dict):
         return value
     if isinstance(value, list):
@@ -108,7 +108,7 @@ def _document_text(source: Source) -> str | None:
 
 
 def read_json_lines(source: Source) -> Table:
-    """The table's columns are the keys of its first rows."""
+    """Read an object from each line. The table's columns are the keys of its first rows."""
 
     def values() -> Iterable[tuple[int, object]]:
         return ((number, _parse(line)) for number, line in enumerate(source.lines(), 1) if not line.isspace())

@@ -19,7 +19,7 @@ _MAX_LABEL_WORDS = 4  # on average; more are the start of a text
 _COMMENT = " __comment__"  # Doccano ends a line with comments
 
 
-def read_plain(source: Source, pairs: bool) -> Table:
+def read_plain(source: Source) -> Table:
     """Make a row of each line, even a blank one."""
 
     def read_texts(columns: list[str]) -> Rows:
@@ -33,7 +33,7 @@ def read_plain(source: Source, pairs: bool) -> Table:
                 source.reading.reject(source.notices, number, "does not hold two texts with one tab between them")
             yield number, [text if column == "text" else pair for column in columns]
 
-    if pairs:
+    if source.reading.has_pairs:
         return Table(source.notices, ["text", "text_pair"], read_pairs, has_own_names=False)
     return Table(source.notices, ["text"], read_texts, has_own_names=False)
 
@@ -67,7 +67,7 @@ def _starts_or_ends_with_label(words: list[str]) -> bool:
 
 
 def _split_cells(line: str, separator: str) -> tuple[list[str], str]:
-    """Work like `split_labels`, except that a label extends to the end of its cell, spaces and all."""
+    """Return what `split_labels` does, except that a label extends to the end of its cell, spaces and all."""
     cells = line.rstrip(f"\r\n{separator}").split(separator)
     label_cells = "".join(cell for cell in cells if cell.lstrip().startswith(LABEL_PREFIX))
     text = separator.join(cell for cell in cells if not cell.lstrip().startswith(LABEL_PREFIX))

@@ -235,12 +235,12 @@ def _is_number(cell: object) -> bool:
 
 
 def _may_be_name(cell: object) -> bool:
-    """Is lenient, for the other cells of a row that has a known name."""
+    """Judge a cell leniently, as befits a row that has a known name."""
     return _is_short_text(cell) and len(cell.split()) <= 8 and not cell.rstrip().endswith("!")
 
 
 def _looks_like_name(cell: object) -> bool:
-    """Is strict, for a row that has no known name."""
+    """Judge a cell strictly, as befits a row that has no known name."""
     if not _is_filled(cell):
         return True
     return _is_short_text(cell) and len(cell.split()) <= 4 and not _is_number(cell) and cell.rstrip()[-1] not in ".!"

@@ -32,7 +32,7 @@ class Shard:
 
 
 def find_shards(inputs: Sequence[str], output: Path) -> list[Shard]:
-    """A file keeps its name, and one in a folder its path there. Names that would clash keep more of the path."""
+    """List the shards, each named by its file or by its path in a folder. Names that clash keep more of the path."""
     names: dict[Path, Path] = {}
     for given in expand_globs(inputs):
         if given.is_dir():

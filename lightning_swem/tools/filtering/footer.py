@@ -18,8 +18,6 @@ import pyarrow
 from pyarrow import parquet
 from pyarrow.pandas_compat import get_logical_type
 
-from lightning_swem.data.tables import Record
-
 # A Thrift struct has each field's type and value by its id. A list's value is its items' type and the items. Integers
 # stay zigzag-encoded, which doubles one that is not negative.
 Struct = dict[int, tuple[int, Any]]
@@ -42,6 +40,7 @@ _LOGICAL_TYPE = 10
 _TWELVE_BYTES: Struct = {_TYPE: (_I32, 2 * 7), _TYPE_LENGTH: (_I32, 2 * 12)}  # 7 is FIXED_LEN_BYTE_ARRAY
 _MAGIC = b"PAR1"
 _LOSSLESS_TYPES = ("NONE", "STRING", "INT", "DATE", "TIME", "TIMESTAMP")  # Arrow writes their values as it read them
+_SPARK_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 _SPARK_TYPES = {"int64": "long", "bool": "boolean"}  # where its name is not Arrow's
 # Their readers fall back on the Parquet schema if these copies are absent, and miss columns if they are stale.
 _DROPPED_KEYS = (b"parquet.avro.schema", b"avro.schema", b"iceberg.schema", b"pig.schema")
@@ -188,38 +187,31 @@ def add_to_schema_copies(metadata: dict[bytes, bytes] | None, fields: list[pyarr
         schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(updated[b"ARROW:schema"])))
         schema = pyarrow.schema([*schema, *fields], add_to_schema_copies(schema.metadata, fields))
         updated[b"ARROW:schema"] = base64.b64encode(schema.serialize())
-    for key, add in _JSON_SCHEMAS.items():
+    for key in (_SPARK_KEY, b"pandas", b"huggingface"):
         with suppress(ValueError, KeyError, TypeError, AttributeError):  # a form that we do not know stays as it is
             for field in fields:
-                copy = json.loads(updated[key])
-                add(copy, field, str(getattr(field.type, "value_type", field.type)))
-                updated[key] = json.dumps(copy).encode()
+                updated[key] = _add_to_json_schema(key, updated[key], field)
     return updated
 
 
-def _add_to_spark(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
-    kind: object = _SPARK_TYPES.get(scalar_type, scalar_type)
-    if field.type.num_fields:
-        kind = {"type": "array", "elementType": kind, "containsNull": True}
-    schema["fields"].append({"name": field.name, "type": kind, "nullable": True, "metadata": {}})
-
-
-def _add_to_pandas(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
-    kind = get_logical_type(field.type)
-    dtype = kind if kind in ("float64", "int64", "bool") else "object"
-    column = {"name": field.name, "field_name": field.name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
-    schema["columns"].append(column)
-    if [level["pandas_type"] for level in schema["column_indexes"]] != ["unicode"]:
-        schema["column_indexes"] = []  # or the new name would be parsed as a number or a tuple, as the others are
-
-
-def _add_to_datasets(schema: Record, field: pyarrow.Field, scalar_type: str) -> None:
-    feature = {"dtype": scalar_type, "_type": "Value"}
-    schema["info"]["features"][field.name] = [feature] if field.type.num_fields else feature
-
-
-_JSON_SCHEMAS = {
-    b"org.apache.spark.sql.parquet.row.metadata": _add_to_spark,
-    b"pandas": _add_to_pandas,
-    b"huggingface": _add_to_datasets,
-}
+def _add_to_json_schema(key: bytes, content: bytes, field: pyarrow.Field) -> bytes:
+    schema = json.loads(content)
+    name = field.name
+    is_list = field.type.num_fields
+    scalar_type = str(field.type.value_type if is_list else field.type)
+    if key == _SPARK_KEY:
+        kind: object = _SPARK_TYPES.get(scalar_type, scalar_type)
+        if is_list:
+            kind = {"type": "array", "elementType": kind, "containsNull": True}
+        schema["fields"].append({"name": name, "type": kind, "nullable": True, "metadata": {}})
+    elif key == b"pandas":
+        kind = get_logical_type(field.type)
+        dtype = kind if kind in ("float64", "int64", "bool") else "object"
+        column = {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        schema["columns"].append(column)
+        if [level["pandas_type"] for level in schema["column_indexes"]] != ["unicode"]:
+            schema["column_indexes"] = []  # or the new name would be parsed as a number or a tuple, as the others are
+    else:
+        feature = {"dtype": scalar_type, "_type": "Value"}
+        schema["info"]["features"][name] = [feature] if is_list else feature
+    return json.dumps(schema).encode()

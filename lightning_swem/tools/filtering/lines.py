@@ -124,7 +124,7 @@ def _parse_lines(lines: list[bytes]) -> Cells:
 
 
 def _parse_line(line: bytes) -> object:
-    """Also take what real corpora hold: NaN, half an emoji, a raw tab, a byte-order mark. Return None for no JSON."""
+    """Return a line's JSON value or None, and allow NaN, half an emoji, a raw tab and a byte-order mark."""
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(line)
     with suppress(ValueError, RecursionError):
