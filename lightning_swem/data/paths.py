@@ -24,7 +24,7 @@ _SHARD = re.compile(r"(?P<split>.+?)[-_.](?P<number>[0-9]+)(?:[-_]of[-_](?P<coun
 
 
 def are_paths(source: object) -> TypeGuard[Paths]:
-    """Return whether it is a path or several. A list of strings is a list of texts, so several must be `os.PathLike`."""
+    """Return whether it is a path or several. Several must be `os.PathLike`, since a list of strings holds texts."""
     if isinstance(source, list | tuple):
         return bool(source) and all(isinstance(item, os.PathLike) for item in source)
     return isinstance(source, str | os.PathLike)

@@ -51,7 +51,8 @@ def test_shards_keep_their_names_format_and_rows(suffix, workers, filter_, predi
     assert shown("out").keys() == parts.keys()
     for name, part in parts.items():
         assert load(f"out/{name}") == [row for row in predicted[part] if row["score"] >= least]
-        assert Path("out", name).read_bytes()[:2] == Path("in", name).read_bytes()[:2], "the same compression"
+        magic = Path("out", name).read_bytes()[:2] or b'{"'  # only a plain shard can have no bytes
+        assert magic == Path("in", name).read_bytes()[:2]
     assert printed.out == "Read 91 rows in 3 shards: kept 85, dropped 6, set aside 0 as bad.\nSaved to out\n"
     assert "Shard 3 of 3" in printed.err
 
