@@ -11,8 +11,7 @@ from typing import Any
 from lightning_swem.artifact.remote_code import CODE_FILES, bundle_code
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.files import cause_of
-from lightning_swem.modeling.model_config import FORMAT_VERSION
-from lightning_swem.modeling.sentence_files import SENTENCE_FILES
+from lightning_swem.modeling.model_config import FORMAT_VERSION, SENTENCE_FILES
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

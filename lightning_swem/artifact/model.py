@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from time import sleep
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 import numpy as np
 
@@ -48,6 +48,7 @@ Files = Mapping[str, Any]  # by name, bytes or a buffer that acts as bytes
 
 NOTES_FILE = "fasttext.json"  # in a zip file, what only `lightning_swem.fasttext` asks of a model
 _TOKENIZER_FILE, _TOKENIZER_CONFIG_FILE = TOKENIZER_FILES
+_MODEL_FILES = (*SERVING_FILES, IMPORTED_FILE)  # all that scoring may read
 _WEIGHTS_KEY = "weights_fingerprint"
 _VOCABULARY_KEY = "vocabulary_fingerprint"
 _READS = 5
@@ -70,7 +71,6 @@ class Artifact:
     folder: Path | None = None  # or the one file that holds the model
     repo_id: str | None = None  # as it was given, if the folder is in the Hub's cache
     stamps: object = None  # the files' identities when they were read
-    _weights: ClassVar[str] = WEIGHTS_FILE  # what an error calls them
 
     @classmethod
     def open(
@@ -114,25 +114,31 @@ class Artifact:
         with self.errors_naming(WEIGHTS_FILE):
             records = dict(header_of(self.files[WEIGHTS_FILE])[0].get("__metadata__") or {})
         with self.errors_naming():
-            if _WEIGHTS_KEY in records and records[_WEIGHTS_KEY] != json.loads(self.files[CONFIG_FILE]).get(
-                _WEIGHTS_KEY
-            ):
+            fingerprint = json.loads(self.files[CONFIG_FILE]).get(_WEIGHTS_KEY)
+            if records.get(_WEIGHTS_KEY, fingerprint) != fingerprint:
                 raise _DamagedFileError(f"{problem}: {CONFIG_FILE} and {WEIGHTS_FILE} are of different models.")
-            if _TOKENIZER_FILE in self.files and not self._tokenizer_fits(records):
-                sizes = f"{self.tokenizer.vocab_size:,} ids for {self.config.vocab_size:,} rows"
+            if _TOKENIZER_FILE not in self.files:
+                return self
+            config = self.config
+            tokenizer = self.tokenizer
+            if not self._tokenizer_fits(records):
                 cause = f"{_TOKENIZER_FILE} and {WEIGHTS_FILE} are of different models"
-                is_same_size = self.tokenizer.vocab_size == self.config.vocab_size
-                raise _DamagedFileError(f"{problem}: {cause}." if is_same_size else f"{problem}: {cause} ({sizes}).")
+                if tokenizer.vocab_size != config.vocab_size:
+                    cause += f" ({tokenizer.vocab_size:,} ids for {config.vocab_size:,} rows)"
+                raise _DamagedFileError(f"{problem}: {cause}.")
+            agrees = config.first_byte_id == tokenizer.first_byte_id and config.unknown_id == tokenizer.unknown_id
+            if not agrees and (config.first_byte_id is not None or config.doubts):
+                raise ValueError("its tokenizer reads unknown words otherwise than its config says")
         return self
 
     def _tokenizer_fits(self, records: dict[str, str]) -> bool:
         ids = self.tokenizer.vocab_size
-        user_labelled_rows = self.config.vocab_size - ids
-        if user_labelled_rows < 0:
+        spare_rows = self.config.vocab_size - ids
+        if spare_rows < 0:
             return False
         if _VOCABULARY_KEY in records:
             return records[_VOCABULARY_KEY] == _vocabulary_fingerprint(self.tokenizer)
-        if _WEIGHTS_KEY in records or user_labelled_rows < 2 or not self.tokenizer.is_compiled:
+        if _WEIGHTS_KEY in records or spare_rows < 2 or not self.tokenizer.is_compiled:
             return True
         # Without records, a tokenizer that is too small still shows: the rows beyond its ids have been trained.
         table = self.arrays()[weight_name(table_names(self.config)["words"])]  # (rows, dimensions)
@@ -142,7 +148,7 @@ class Artifact:
         """Refuse a fastText model, for a feature that needs one that was trained here."""
 
     def not_finite(self) -> InputError:
-        return InputError(f"The model in {self.folder} is damaged: its {self._weights} gives NaN or infinity.")
+        return InputError(f"The model in {self.folder} is damaged: its weights give NaN or infinity.")
 
     @cached_property
     def config(self) -> Config:
@@ -179,7 +185,7 @@ class Artifact:
     @cached_property
     def checksum(self) -> tuple[int, ...]:
         """Identifies the model, also in a copy of its folder on another machine."""
-        return tuple(zlib.crc32(self.files[name]) for name in SERVING_FILES)
+        return tuple(zlib.crc32(self.files[name]) for name in _MODEL_FILES if name in self.files)
 
     @property
     def is_on_disk(self) -> bool:
@@ -193,7 +199,7 @@ class Artifact:
 def _stamps(folder: Path) -> list[tuple[int, ...]]:
     """Return values that change whenever one of the model's files does."""
     stamps: list[tuple[int, ...]] = []
-    for name in ("",) if folder.is_file() else (*SERVING_FILES, IMPORTED_FILE):
+    for name in ("",) if folder.is_file() else _MODEL_FILES:
         with suppress(OSError):
             status = (folder / name).stat()
             stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))

@@ -58,7 +58,7 @@ def weight_name(table_name: str) -> str:
 
 
 def dequantise(config: Config, arrays: Mapping[str, np.ndarray]) -> Tensors:
-    """Return the arrays with each `QuantisedTable` decoded. Raises KeyError or ValueError if one does not fit."""
+    """Return the arrays with each `QuantisedTable` decoded. Raise KeyError or ValueError if one does not fit."""
     result = dict(arrays)
     for key, (rows, width, kept_rows, groups) in (config.compression or {}).items():
         name = table_names(config)[key]

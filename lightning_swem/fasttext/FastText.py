@@ -15,8 +15,8 @@ from lightning_swem.core.notices import notice
 from lightning_swem.fasttext import training
 from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
 from lightning_swem.fasttext.engine import WORD, as_bytes
-from lightning_swem.fasttext.meter import Meter
-from lightning_swem.fasttext.models import BOW, EOS, EOW, ImportedModel, OwnModel, own_model_lacks
+from lightning_swem.fasttext.meter import Meter, label_metrics
+from lightning_swem.fasttext.models import BOW, EOS, EOW, ImportedModel, OwnModel
 from lightning_swem.text.strings import as_texts, chunks
 
 __all__ = ["BOW", "EOS", "EOW", "_FastText", "load_model", "tokenize", "train_supervised", "train_unsupervised"]
@@ -83,16 +83,16 @@ class _FastText:
     def test(self, path: str | Path, k: int = 1, threshold: float = 0.0) -> tuple[int, float, float]:
         """Return the number of rows, and the precision and recall of their top `k` labels."""
         meter = Meter(self._model, path, self._clip_k(k), float(threshold))
-        metrics = meter.overall_metrics()
+        metrics = label_metrics(*meter.counts.sum(1).tolist())
         return meter.rows, metrics["precision"], metrics["recall"]
 
     def test_label(self, path: str | Path, k: int = 1, threshold: float = 0.0) -> dict[str, dict]:
         """Return each label's "precision", "recall" and "f1score"."""
         meter = Meter(self._model, path, self._clip_k(k), float(threshold))
-        return dict(zip(self._labels, meter.label_metrics(), strict=True))
+        return dict(zip(self._labels, map(label_metrics, *meter.counts.tolist()), strict=True))
 
     def get_meter(self, path: str | Path, k: int = -1) -> Meter:
-        return Meter(self._model, path, self._clip_k(k))
+        return Meter(self._model, path, self._clip_k(k), 0.0, keeps_scores=True)
 
     def save_model(self, path: str | Path) -> None:
         """Write the model as one file. fastText can open it only if the model is fastText's own."""
@@ -123,11 +123,17 @@ class _FastText:
 
     def get_words(self, include_freq: bool = False, on_unicode_error: str = "strict") -> list[str] | tuple:
         words = _decode(self._model.words, on_unicode_error)
-        return (words, _copy_counts(self._model.word_counts, "words")) if include_freq else words
+        if not include_freq:
+            return words
+        return words, self._imported("counts of its words").file.counts[: len(words)].copy()
 
     def get_labels(self, include_freq: bool = False, on_unicode_error: str = "strict") -> list[str] | tuple:
         labels = _decode(self._model.labels, on_unicode_error)
-        return (labels, _copy_counts(self._model.label_counts, "labels")) if include_freq else labels
+        if not include_freq:
+            return labels
+        if self._model.label_counts is None:
+            raise InputError("This model has no counts of its labels, because train_supervised did not make it.")
+        return labels, np.array(self._model.label_counts)
 
     @cached_property
     def _entry_ids(self) -> dict[str, int]:
@@ -140,7 +146,7 @@ class _FastText:
         return self._label_ids.get(label, -1)
 
     def get_subword_id(self, subword: str) -> int:
-        return self._model.subword_id(subword)
+        return self._imported("rows for subwords").subword_id(subword)
 
     def get_subwords(self, word: str, on_unicode_error: str = "strict") -> tuple[list[str], np.ndarray]:
         ngrams, rows = self._model.character_ngrams(word)
@@ -179,10 +185,13 @@ class _FastText:
         return self._model.input_rows(slice(None))
 
     def get_output_matrix(self) -> np.ndarray:
-        return self._model.output_matrix()
+        return self._imported("output matrix").file.output.copy()
 
-    def set_matrices(self, *args: object, **kwargs: object) -> NoReturn:
-        raise InputError("lightning-swem has no set_matrices, because a model stays as it was trained.")
+    def _imported(self, part: str) -> ImportedModel:
+        """Return the model, for a `part` that only fastText's own have."""
+        if not isinstance(self._model, ImportedModel):
+            raise InputError(f"This model is lightning-swem's own, which has no {part}.")
+        return self._model
 
     def get_nearest_neighbors(self, word: str, k: int = 10, on_unicode_error: str = "strict") -> list[tuple]:
         return self._nearest(self[word], k, [word])
@@ -219,12 +228,6 @@ def _decode(names: list[str], errors: str = "strict") -> list[str]:
     """Handle the bytes that are not UTF-8. "strict" escapes them, so that one odd entry does not hide the others."""
     errors = "backslashreplace" if errors == "strict" else errors
     return [as_bytes(name).decode(errors=errors) for name in names]
-
-
-def _copy_counts(counts: np.ndarray | None, what: str) -> np.ndarray:
-    if counts is None:
-        raise own_model_lacks(f"counts of its {what}")
-    return np.array(counts)
 
 
 def _unit_length(vectors: np.ndarray) -> np.ndarray:

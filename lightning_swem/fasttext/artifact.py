@@ -1,8 +1,6 @@
 """A fastText model as an `Artifact`, and the folder that `import` writes for it."""
 
-import json
 import os
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +15,7 @@ from lightning_swem.artifact.folder import (
     IMPORTED_FILE,
     IMPORTED_TYPE,
     is_imported,
+    json_file,
     read_config,
     refuse_imported,
     with_checksum,
@@ -31,7 +30,6 @@ from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task
 from lightning_swem.tasks.classification import Classification
 
 _LABELS_ON_CARD = 200
-_LOSS_NAMES = {"softmax": "Softmax", "hs": "Hierarchical softmax", "ns": "Negative sampling", "ova": "One-vs-all"}
 _CARD = """---
 library_name: lightning-swem
 pipeline_tag: text-classification
@@ -55,7 +53,7 @@ print(predictor.top_k(["Your text here."], 2))
 It splits a text at white space and does not lower-case it, so prepare your texts as those of its training were.
 fastText's own `load_model` opens `{file}`. `transformers` cannot load this model.
 
-{facts}
+{arguments}
 
 Labels: {labels}.
 """
@@ -82,8 +80,6 @@ class _ImportedConfig(Config):
 
 class ImportedArtifact(Artifact):
     """Holds fastText's file, byte for byte, and derives the `config` from it."""
-
-    _weights = "matrix of weights"
 
     @staticmethod
     def _read(folder: Path, needs_tokenizer: bool) -> dict:
@@ -115,49 +111,26 @@ class ImportedArtifact(Artifact):
         loss = self.file.arguments.loss
         return _ImportedConfig(id2label=id2label, problem_type=_TASKS[loss].problem_type, loss=loss)
 
-    @cached_property
-    def checksum(self) -> tuple[int, ...]:
-        return (zlib.crc32(self.files[IMPORTED_FILE]),)
-
-    def require_own(self, route: str) -> NoReturn:
-        raise refuse_imported(self.repo_id or self.folder, route)
-
-    @property
-    def tokenizer(self) -> NoReturn:
-        self.require_own("this")
-
-    def arrays(self) -> NoReturn:
-        self.require_own("this")
+    def require_own(self, feature: str) -> NoReturn:
+        raise refuse_imported(self.repo_id or self.folder, feature)
 
     def folder_files(self) -> dict[str, bytes]:
         """Return the files of its model folder: fastText's file, a config and a card."""
         config = {"model_type": IMPORTED_TYPE, "format_version": 1, "arguments": self.file.arguments._asdict()}
         return {
             IMPORTED_FILE: self.files[IMPORTED_FILE],
-            CONFIG_FILE: json.dumps(config, indent=2).encode() + b"\n",
+            CONFIG_FILE: json_file(config),
             CARD_FILE: with_checksum(self._card()),
         }
 
     def _card(self) -> str:
-        file = self.file
-        arguments = file.arguments
-        lengths = arguments.character_ngrams
-        facts = {
-            "Loss": _LOSS_NAMES[arguments.loss],
-            "Words": f"{file.word_count:,}",
-            "Dimensions": arguments.dim,
-            "Word n-grams": f"Up to {arguments.wordNgrams} words" if arguments.wordNgrams > 1 else "None",
-            "Character n-grams": f"{lengths[0]} to {lengths[-1]} characters" if lengths else "None",
-            "Quantised": "Yes" if file.is_quantised else "No",
-            "Pruned": "Yes" if file.is_pruned else "No",
-        }
         labels = [code(str(label)) for label in self.config.labels]
         if len(labels) > _LABELS_ON_CARD:
             labels[_LABELS_ON_CARD:] = [f"and {len(labels) - _LABELS_ON_CARD:,} more"]
         return _CARD.format(
             source=code(self.repo_id or source_name(str(self.folder))),
             file=IMPORTED_FILE,
-            facts=table(["Setting", "Value"], facts.items()),
+            arguments=table(["Argument", "Value"], self.file.arguments._asdict().items()),
             labels=", ".join(labels),
         )
 

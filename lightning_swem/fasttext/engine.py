@@ -135,12 +135,6 @@ class ImportedEngine:
         words = np.array(WORD.findall(text), object)[variants.ids]
         return self.logits(list(map(" ".join, np.split(words, variants.offsets[1:-1]))))
 
-    def match_words(self, sides: list[str]) -> tuple:
-        return None, None
-
-    def typical_words(self, count: int) -> None:
-        return None
-
 
 def as_bytes(text: str) -> bytes:
     """Encode a text, and restore the bytes that Python has escaped: a model's words need not be UTF-8."""

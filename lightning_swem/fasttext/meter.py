@@ -15,11 +15,18 @@ _MISSED = -1.0  # the score of a true label that was not predicted
 
 
 class Meter:
-    """Holds a model's predictions for a file. Without a `label`, a method counts all labels together."""
+    """Counts a model's predictions for a file. Without a `label`, a method counts all labels together.
 
-    def __init__(self, model: Model, path: str | Path, k: int, threshold: float = 0.0) -> None:
+    Args:
+        keeps_scores: Whether to keep every prediction, as the methods need. Otherwise memory stays flat.
+
+    Attributes:
+        counts: (3, labels): how often each label was predicted correctly, was predicted, and was true.
+    """
+
+    def __init__(self, model: Model, path: str | Path, k: int, threshold: float, keeps_scores: bool = False) -> None:
         self._label_ids = {label: index for index, label in enumerate(model.labels)}
-        self._label_count = len(model.labels)
+        self.counts = np.zeros((3, len(model.labels)), np.int64)
         self.rows = skipped = 0
         lines = model.read_rows(existing_file(path))
         batches = [self._score(model, [], k, threshold)]  # so that an empty file has its arrays too
@@ -28,44 +35,43 @@ class Meter:
             for words, text in batch:
                 if labels := [self._label_ids[word] for word in words if word in self._label_ids]:
                     rows.append((labels, text))
-            self.rows += len(rows)
             skipped += len(batch) - len(rows)
-            batches.append(self._score(model, rows, k, threshold))
+            predictions = self._score(model, rows, k, threshold)
+            if keeps_scores:
+                batches.append(predictions)
         if skipped:
             notice(f"As in fastText, lines with no label that the model knows are left out: {skipped:,} of {path}.")
-        self._predicted, self._scores, self._is_correct, self._gold = map(np.concatenate, zip(*batches, strict=True))
+        self._predicted, self._scores, self._is_correct = map(np.concatenate, zip(*batches, strict=True))
 
-    def _score(self, model: Model, rows: list[tuple[list[int], str]], k: int, threshold: float) -> tuple:
-        """Return flat arrays of the predicted labels, their scores, whether each is correct, and the true labels."""
+    def _score(self, model: Model, rows: list[tuple], k: int, threshold: float) -> tuple:
+        """Count these (labels, text) rows. Return the predicted labels, their scores, and whether each is correct."""
         predicted, scores, sizes = model.rank([text for _, text in rows], k, threshold)
         is_valid = np.arange(k + 1) < sizes[:, None]
         # A row and a label make one number, so that true and predicted labels are matched all at once.
-        count = self._label_count
+        count = len(model.labels)
         gold = np.array([row * count + label for row, (labels, _) in enumerate(rows) for label in labels], np.int64)
         is_correct = np.isin((np.arange(len(rows))[:, None] * count + predicted)[is_valid], gold)
-        return predicted[is_valid], scores[is_valid].clip(max=1), is_correct, gold % count
-
-    def overall_metrics(self) -> dict[str, float]:
-        return _metrics(int(self._is_correct.sum()), len(self._predicted), len(self._gold))
-
-    def label_metrics(self) -> list[dict[str, float]]:
-        columns = (self._predicted[self._is_correct], self._predicted, self._gold)
-        return list(map(_metrics, *(np.bincount(labels, minlength=self._label_count).tolist() for labels in columns)))
+        predicted = predicted[is_valid]
+        self.rows += len(rows)
+        kinds: list[np.ndarray] = [predicted[is_correct], predicted, gold % count]
+        for counts, labels in zip(self.counts, kinds, strict=True):
+            counts += np.bincount(labels, minlength=count)
+        return predicted, scores[is_valid].clip(max=1), is_correct
 
     def _predictions(self, label: str | None) -> tuple[np.ndarray, np.ndarray, int]:
         """Return the label's scores in rising order, whether each is correct, and how often the label is true."""
         scores = self._scores
         is_correct = self._is_correct
-        gold = len(self._gold)
+        gold = self.counts[2]
         if label:
             if label not in self._label_ids:
                 raise InputError(f"The model has no label {label!r}.")
             is_label = self._predicted == self._label_ids[label]
             scores = scores[is_label]
             is_correct = is_correct[is_label]
-            gold = int(np.sum(self._gold == self._label_ids[label]))
+            gold = gold[self._label_ids[label]]
         order = np.lexsort((is_correct, scores))
-        return scores[order].astype(float), is_correct[order], gold
+        return scores[order].astype(float), is_correct[order], gold.sum()
 
     def score_vs_true(self, label: str) -> tuple[np.ndarray, np.ndarray]:
         scores, is_correct, gold = self._predictions(label)
@@ -91,7 +97,8 @@ class Meter:
         return float(np.nanmax(recalls[precisions >= precision], initial=0))
 
 
-def _metrics(correct: int, predicted: int, gold: int) -> dict[str, float]:
+def label_metrics(correct: int, predicted: int, gold: int) -> dict[str, float]:
+    """Return the scores of one column of a `Meter`'s counts, or of their sum."""
     return {
         "precision": correct / (predicted or math.nan),
         "recall": correct / (gold or math.nan),

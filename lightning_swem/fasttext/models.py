@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from lightning_swem.kernels.fasttext_labels import (
     SIGMOID,
     SOFTMAX,
     Ranking,
-    rank_own_logits,
     rank_own_text,
     rank_scores,
 )
@@ -48,14 +47,14 @@ class ImportedModel(ImportedEngine):
         self.settings = file.arguments._asdict()
         self.is_quantised = file.is_quantised
         self.labels = file.names(slice(file.word_count, None))
-        self.word_counts, self.label_counts = np.split(file.counts, [file.word_count])
+        self.label_counts = file.counts[file.word_count :]
 
     @cached_property
     def words(self) -> list[str]:
         return self.file.names(slice(self.file.word_count))
 
     def read_rows(self, path: Path) -> Iterator[Row]:
-        with path.open("rb", CHUNK_BYTES) as stream:
+        with io.BufferedReader(io.FileIO(path), CHUNK_BYTES) as stream:
             newline = line_ending(stream.peek(CHUNK_BYTES).decode("latin-1"))
             file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline)
             for line in file:
@@ -70,9 +69,6 @@ class ImportedModel(ImportedEngine):
         if isinstance(matrix, QuantisedMatrix):
             return dequantise(matrix._replace(codes=matrix.codes[rows], norms=matrix.norms[rows]))
         return matrix[rows].copy()
-
-    def output_matrix(self) -> np.ndarray:
-        return self.file.output.copy()
 
     def subword_id(self, subword: str) -> int:
         if not self.file.arguments.bucket:
@@ -103,8 +99,6 @@ class ImportedModel(ImportedEngine):
 class OwnModel(OwnEngine):
     """Gives the probabilities of `Predictor`. A word's vector is that of the word as a text."""
 
-    word_counts = None
-
     def __init__(self, artifact: Artifact) -> None:
         super().__init__(artifact, threads=1)
         config = artifact.config
@@ -128,30 +122,22 @@ class OwnModel(OwnEngine):
 
     def rank(self, texts: list[str], k: int, threshold: float) -> Ranking:
         ranking = rank_scores(self.logits(self._strip_labels(texts)), self._activation, 0.0, k, threshold)
-        if NOT_FINITE in ranking[2]:
+        if NOT_FINITE in ranking[2].tolist():
             raise self.artifact.not_finite()
         return ranking
 
     def rank_one(self, text: str, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        if self.prefix in text:
-            (text,) = self._strip_labels([text])
-        size = NOT_FINITE
-        fast_path = not can_interpret() and self.fast_path
-        if fast_path:
-            data = fast_path.utf8(text)
-            labels, probabilities, size = self._rank_text(data, *fast_path.tables, self._activation, k, threshold)
-        if size == NOT_FINITE:  # which the fast path also gives for a character that it has not seen
-            labels, probabilities, size = small_job(
-                lambda: rank_own_logits(self.logits([text]), self._activation, k, threshold), len(text)
-            )
-        if size == NOT_FINITE:
-            raise self.artifact.not_finite()
-        return labels, probabilities
+        if not can_interpret() and self.fast_tables:
+            data = self._utf8(self._strip_labels([text])[0] if self.prefix in text else text)
+            labels, probabilities, size = self._rank_text(data, *self.fast_tables, self._activation, k, threshold)
+            if size != NOT_FINITE:  # which it also is for a character that the tokenizer has yet to meet
+                return labels, probabilities
+        labels, probabilities, sizes = small_job(lambda: self.rank([text], k, threshold), len(text))
+        return labels[0, : sizes[0]], probabilities[0, : sizes[0]].astype(float)
 
     @cached_property
     def _rank_text(self) -> Callable:
-        assert self.fast_path
-        return without_dispatch(rank_own_text, b"", *self.fast_path.tables, self._activation, 1, 0.0)
+        return without_dispatch(rank_own_text, b"", *self.fast_tables, self._activation, 1, 0.0)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return super().vectors(self._strip_labels(texts))
@@ -174,21 +160,11 @@ class OwnModel(OwnEngine):
     def input_rows(self, rows: slice) -> np.ndarray:
         return self.vectors(self.words[rows])
 
-    def output_matrix(self) -> NoReturn:
-        raise own_model_lacks("output matrix")
-
-    def subword_id(self, subword: str) -> NoReturn:
-        raise own_model_lacks("rows for subwords")
-
     def character_ngrams(self, word: str) -> tuple[list[str], list[int]]:
         return [], []
 
 
 Model = ImportedModel | OwnModel
-
-
-def own_model_lacks(what: str) -> InputError:
-    return InputError(f"This model is lightning-swem's own, which has no {what}.")
 
 
 def existing_file(path: str | Path) -> Path:

@@ -10,8 +10,7 @@ from lightning_swem.artifact.sparse_tables import overlap_tables, sparse_index
 from lightning_swem.artifact.weights import Layer, Weights
 from lightning_swem.core.options import check_options, pair_features
 from lightning_swem.inference.encoders import Encoder
-from lightning_swem.kernels.alignment import alignment_features
-from lightning_swem.kernels.dense import linear
+from lightning_swem.kernels.dense import alignment_features, linear
 from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
 from lightning_swem.kernels.overlap import overlap_features, trigrams_and_stem
 from lightning_swem.kernels.pooling import pool

@@ -1,11 +1,11 @@
-"""Explains a model in words: those that drove a decision, and those that are typical of a VLAE cluster.
+"""Explains a model in words: those that drove a decision, those that match in a pair, and those typical of a cluster.
 
 A word's weight is found by leaving it out, which works for every encoder.
 """
 
 import html
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
+from lightning_swem.inference.channels import AlignmentScorer, OverlapScorer
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokens
 
@@ -21,6 +22,8 @@ _BATCH_TOKENS = 1 << 16
 _FAINTEST = 0.05  # of the strongest weight; a weaker word is not coloured
 _BLUE = "0,114,178"  # colour-blind readers can tell these two apart
 _ORANGE = "213,94,0"
+_MIN_SIMILARITY = 0.5  # of two words that match
+_MAX_COMPARED_WORDS = 1000  # distinct words of each text; the later ones match only if they are the same
 _CANDIDATES = 20  # for each typical word: the very nearest to a centre are often too rare to mean anything
 
 Locate = Callable[[str], Tokens]
@@ -161,6 +164,32 @@ class Words:
             done = max(done, stop)
         pieces.append((self._text[done:], 0.0))
         return [piece for piece in pieces if piece[0]]
+
+
+def match_words(sides: list[str], locate: Locate, channels: Iterable) -> tuple:
+    """Return an `Explanation`'s `matched` and `unmatched`, as the overlap and alignment channels see them.
+
+    Equal words match. Each other word matches the most similar one that is left, if that is similar enough.
+    """
+    scorers = [channel for channel in channels if isinstance(channel, OverlapScorer | AlignmentScorer)]
+    if not scorers:
+        return None, None
+    first, second = ({ids: name for name, ids in Words(text, locate).spellings.items()} for text in sides)
+    pairs = [(ids, ids) for ids in first if ids in second]
+    only_first = [ids for ids in first if ids not in second]
+    only_second = [ids for ids in second if ids not in first]
+    if only_first and only_second:
+        words = [[np.array(ids, np.int32) for ids in side[:_MAX_COMPARED_WORDS]] for side in (only_first, only_second)]
+        similarity = np.maximum.reduce([scorer.similarity(*words) for scorer in scorers])
+        is_best = np.zeros(similarity.shape, bool)
+        for axis in range(2):
+            np.put_along_axis(is_best, similarity.argmax(axis, keepdims=True), True, axis)
+        rows, columns = np.nonzero(is_best & (similarity >= _MIN_SIMILARITY))
+        pairs += [(only_first[row], only_second[column]) for row, column in zip(rows, columns, strict=True)]
+        only_first = [ids for row, ids in enumerate(only_first) if row not in rows]
+        only_second = [ids for column, ids in enumerate(only_second) if column not in columns]
+    unmatched = [first[ids] for ids in only_first], [second[ids] for ids in only_second]
+    return [(first[ids], second[other_ids]) for ids, other_ids in pairs], unmatched
 
 
 def typical_words(

@@ -1,12 +1,14 @@
-"""Runs a saved model's forward pass with the kernels."""
+"""Runs a saved model's forward pass with the kernels, one by one, or lays the model out for the fast path."""
 
 import numpy as np
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import Weights
-from lightning_swem.inference.channels import SCORERS, Batch, Scorer
+from lightning_swem.inference.channels import SCORERS, Batch, HeadScorer, NgramScorer, Scorer, SparseNgramScorer
 from lightning_swem.inference.encoders import Encoder
-from lightning_swem.kernels.dense import add_channel, damp
+from lightning_swem.kernels.dense import add_channel, damp, to_lane_layout
+from lightning_swem.kernels.lanes import LANES
+from lightning_swem.kernels.scoring import FastModel, SparseNgrams
 from lightning_swem.kernels.words import count_known
 from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged
@@ -24,6 +26,7 @@ class Network:
     """
 
     def __init__(self, config: Config, weights: Weights) -> None:
+        self._config = config
         self.encoder = Encoder(config, weights.under(config.encoder_prefix))
         self.channels: dict[str, Scorer] = {}
         names = config.channel_names
@@ -60,6 +63,35 @@ class Network:
         batch = self._batch(texts)
         _, coverage = self.channels["lexicon"](batch)
         return float(coverage.sum()) / max(len(batch.words.ids), 1)
+
+    def fast_tables(self, scanner: tuple) -> tuple:
+        """Return the `model`, `sparse` and `projection` of `score_texts` for a default model, and otherwise nothing.
+
+        Args:
+            scanner: The `scanning_arrays` of the tokenizer's scanner.
+        """
+        config = self._config
+        weights = self.channel_weights
+        head, hashed, sparse = map(self.channels.get, ("head", "ngrams", "lexicon"))
+        if (config.encoder, config.pooling) != ("swem", "concat") or config.pair_features or config.extra_channels:
+            return ()
+        if not isinstance(head, HeadScorer) or len(head.layers) != 2 or config.embedding_dim < LANES:
+            return ()
+        if sparse is None and config.first_byte_id is not None:
+            return ()
+
+        hidden = to_lane_layout(*head.layers[0])
+        output = to_lane_layout(*head.layers[1], min_features=hidden.shape[1])
+        table = self.encoder.inputs
+        model = FastModel(scanner, table, hidden, output, weights["head"], self.bias, self.shrinks, self.damping)
+        if isinstance(hashed, NgramScorer):
+            model = model._replace(
+                ngram_table=hashed.table, order=hashed.order, edges=hashed.edges, ngram_weight=weights["ngrams"]
+            )
+        tables = None
+        if isinstance(sparse, SparseNgramScorer):
+            tables = SparseNgrams(sparse.index, sparse.weight, sparse.cache, sparse.bias, weights["lexicon"])
+        return model, tables, self.encoder.projection
 
     def _batch(self, texts: Ragged) -> Batch:
         words = self.encoder.words(texts)

@@ -16,7 +16,7 @@ from lightning_swem.core.options import check_options
 from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
 from lightning_swem.fasttext.engine import ImportedEngine
 from lightning_swem.inference.engine import Engine, OwnEngine
-from lightning_swem.inference.explanation import Explanation, weigh_words
+from lightning_swem.inference.explanation import Explanation, match_words, typical_words, weigh_words
 from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.text.ragged import Ragged
@@ -142,7 +142,8 @@ class Predictor:
             return self._task.evidence(self._engine.token_logits(variants, sides[0]), index)
 
         words, pieces = _as_small_job(partial(weigh_words, locate=self._engine.locate, score=score), sides)
-        matches = _as_small_job(self._engine.match_words, sides)
+        channels = self._engine.network.channels.values() if isinstance(self._engine, OwnEngine) else ()
+        matches = _as_small_job(partial(match_words, locate=self._engine.locate, channels=channels), sides)
         if not self._task.has_classes:
             return Explanation(float(logits[0, 0]), None, words, pieces, *matches)
         probability = float(self._task.probabilities(logits)[0, index])
@@ -173,10 +174,11 @@ class Predictor:
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, return common words that lie near its centre."""
-        words = self._engine.typical_words(count)
-        if words is None:
+        if not (isinstance(self._engine, OwnEngine) and self.artifact.config.uses_codebook):
             raise InputError("This model has no clusters, because its encoder is not vlae.")
-        return words
+        encoder = self._engine.network.encoder
+        vlae = encoder.composition
+        return typical_words(self._engine.tokenizer.words, encoder.table, vlae.word_clusters, vlae.codebook, count)
 
     def _map(self, compute: Callable[[list[str]], np.ndarray], texts: list[str], sides: int = 1) -> np.ndarray:
         """Apply `compute` to the texts' chunks on our threads, and check that the result is finite."""

@@ -256,12 +256,6 @@ def rank_own_text(
     logits = np.empty((1, len(model.bias)), np.float32)
     if score_text(text, model, ngrams, projection, logits, np.bool_(False)) < 0:
         logits[0, 0] = np.nan
-    return rank_own_logits(logits, activation, k, threshold)
-
-
-@kernel
-def rank_own_logits(logits: F32, activation: int, k: int, threshold: float) -> tuple:
-    """Do as `rank_own_text` from one text's `logits` (1, labels)."""
     return _first_row(rank_scores(logits, activation, np.float64(0), k, threshold))
 
 

@@ -230,7 +230,7 @@ def dequantise(matrix: QuantisedMatrix) -> F32:
 
 @inner
 def _add_rows(rows: I64, queued: int, dictionary: Dictionary, matrix: InputMatrix, total: F32) -> int:
-    """Add the queued `rows` to `total`, except for buckets that pruning has dropped. Returns how many it added."""
+    """Add the queued `rows` to `total`, except for buckets that pruning has dropped. Return how many it added."""
     count = queued
     if dictionary.is_pruned:
         table = dictionary.kept_buckets

@@ -7,8 +7,6 @@ import numpy as np
 from lightning_swem.kernels.lanes import count_ones
 from lightning_swem.kernels.runtime import F32, I32, I64, kernel
 
-_MAX_BITMAP_ROWS = 1 << 24  # past this, sorting costs less than a bit for each row
-
 
 class RowGroups(NamedTuple):
     """A batch's tokens, grouped by the table row that they read."""
@@ -20,16 +18,9 @@ class RowGroups(NamedTuple):
     slots: I32  # (tokens,), in the batch's order: each token's index in `rows`
 
 
+@kernel
 def distinct_rows(ids: I32, table_rows: int) -> tuple[I64, I32]:
     """Return the distinct ids in order, and each token's index ("slot") among them."""
-    if table_rows <= _MAX_BITMAP_ROWS:
-        return _distinct_rows(ids, table_rows)
-    rows, slots = np.unique(ids, return_inverse=True)
-    return rows.astype(np.int64), slots.astype(np.int32)
-
-
-@kernel
-def _distinct_rows(ids: I32, table_rows: int) -> tuple[I64, I32]:
     # A bit for each row. The bits that are set before a row's own give its slot, with no sorting and no branch.
     one = np.uint64(1)
     marks = np.zeros(table_rows // 64 + 1, np.uint64)

@@ -244,7 +244,7 @@ def _class_mask(cells: U16, at: int, least: int) -> int:
 
 @inner
 def _split(cells: U16, at: int, stop: int, slots: I64, records: I64) -> tuple[int, int]:
-    """Write the next tokens' `records`. Returns where those tokens end, and how many items it wrote."""
+    """Write the next tokens' `records`. Return where those tokens end, and how many items it wrote."""
     count = 0
     while at < stop and count < _FIELDS * _TOKENS_AT_ONCE:
         # Each mask has a bit for each cell of a window, which never starts inside a token.

@@ -20,7 +20,7 @@ from lightning_swem.kernels.words import count_known, whole_words
 class FastModel(NamedTuple):
     """The tokenizer, the head, any hashed n-gram table and the calibration."""
 
-    scanner: tuple  # the tokenizer's `scanning_arrays`
+    scanner: tuple  # the scanner's `scanning_arrays`
     table: F32  # (vocabulary, width), at least `LANES` wide
     hidden: F32  # (2 * width + 1, units): see `to_lane_layout`
     output: F32  # (units + 1, labels or more): likewise

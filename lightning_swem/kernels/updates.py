@@ -55,12 +55,9 @@ def adagrad_rows(
         for at in range(len(block)):
             row = np.uint64(block[at])
             step = steps[at]
-            if len(sizes):
-                for column in range(width):
-                    table[row, column] -= step * sizes[row, column] * values[at, column]
-            else:
-                for column in range(width):
-                    table[row, column] -= step * values[at, column]
+            for column in range(width):
+                size = sizes[row, column] if len(sizes) else np.float32(1)
+                table[row, column] -= step * size * values[at, column]
 
 
 @kernel

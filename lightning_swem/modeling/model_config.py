@@ -1,8 +1,9 @@
-"""Declares the keys of `config.json` for every backend, so this file imports neither torch nor transformers.
+"""Declares what a folder's config files hold, for every backend, so this file imports neither torch nor transformers.
 
 The defaults say what a missing key means in an older model, so never change them.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Self
@@ -21,6 +22,17 @@ OVERLAP_MEASURES = 24  # what the overlap channel's MLP sees of each text
 OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
 CENTRES = 256  # in each group of a quantised table, so that a code is one byte
+
+# These files make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`.
+_SENTENCE_CONFIGS = {
+    "modules.json": [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.base.modules.Transformer"}],
+    "sentence_bert_config.json": {
+        "transformer_task": "feature-extraction",
+        "modality_config": {"text": {"method": "forward", "method_output_name": "pooler_output"}},
+        "module_output_name": "sentence_embedding",
+    },
+}
+SENTENCE_FILES = {name: json.dumps(content, indent=2).encode() + b"\n" for name, content in _SENTENCE_CONFIGS.items()}
 
 
 @dataclass(kw_only=True)

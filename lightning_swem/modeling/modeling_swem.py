@@ -11,11 +11,10 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling, SequenceCl
 from .configuration_swem import SWEMConfig
 from .encoder import Encoder
 from .losses import LossTargets
-from .model_config import ModelConfig
+from .model_config import SENTENCE_FILES, ModelConfig
 from .networks import CHANNELS, Classifier, initialise
 from .pairs import unpad_pairs
 from .pooling import unpad
-from .sentence_files import SENTENCE_FILES
 
 
 class SWEMPreTrainedModel(PreTrainedModel):

@@ -26,13 +26,13 @@ _EMPTY_ZSTANDARD = b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
 
 
 def _compression_in(stream: io.BufferedReader) -> str | None:
-    """Goes by the first bytes. xopen would believe a file's name, and a plain file need not wait for its import."""
+    """Go by the first bytes, since xopen would believe a file's name, and a plain file need not wait for its import."""
     match = _MAGIC.match(stream.peek())
     return match.lastgroup if match else None
 
 
 def compression_of(path: Path) -> str | None:
-    """Returns "gz", "bz2", "xz", "zst" or "zip", or None for a plain file."""
+    """Return "gz", "bz2", "xz", "zst" or "zip", or None for a plain file."""
     with path.open("rb") as file:
         return _compression_in(file)
 
@@ -43,7 +43,7 @@ def is_compressed(path: Path) -> bool:
 
 @contextmanager
 def compress(file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
-    """Yields a stream that writes to a new file with any compression but zip. The file stays open."""
+    """Yield a stream that writes to a new file with any compression but zip. The file stays open."""
     if compression is None:
         yield file
         return
@@ -57,13 +57,13 @@ def compress(file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_decompressed(path: Path, name: str, member: str | None = None) -> Iterator[io.BufferedReader]:
-    """Yields the file's content. `member` picks one file of a zip archive that holds several."""
+    """Yield the file's content. `member` picks one file of a zip archive that holds several."""
     with path.open("rb", _BUFFER_BYTES) as file:
         yield decompress(file, name, limits.decompressed_bytes(path.stat().st_size), member)  # type: ignore[arg-type]
 
 
 def check_decompressed_size(path: Path, name: str, member: str | None) -> None:
-    """Refuses a decompression bomb now, rather than after minutes of parsing. Reads little of an ordinary file."""
+    """Refuse a decompression bomb now, rather than after minutes of parsing. It reads little of an ordinary file."""
     with path.open("rb") as file:
         stream = decompress(file, name, limits.decompressed_bytes(path.stat().st_size), member)
         size = 0
@@ -75,7 +75,7 @@ def check_decompressed_size(path: Path, name: str, member: str | None) -> None:
 def decompress(
     stream: io.BufferedReader, name: str, max_bytes: float = math.inf, member: str | None = None
 ) -> io.BufferedReader:
-    """Returns the stream itself if it is not compressed, and otherwise a stream of its content."""
+    """Return the stream itself if it is not compressed, and otherwise a stream of its content."""
     compression = _compression_in(stream)
     if compression is None:
         if name.lower().endswith(COMPRESSED_SUFFIXES) and len(stream.peek()) < _MAGIC_BYTES:
@@ -97,7 +97,7 @@ def decompress(
 
 
 def choose_member(archive: zipfile.ZipFile, member: str | None = None) -> str:
-    """Returns the name of the given member, or else of the archive's only file."""
+    """Return the name of the given member, or else of the archive's only file."""
     names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
     if member in names or (member is None and len(names) == 1):
         return member or names[0]
@@ -105,7 +105,7 @@ def choose_member(archive: zipfile.ZipFile, member: str | None = None) -> str:
 
 
 def archive_and_member(path: Path) -> tuple[Path, str | None]:
-    """Splits `archive.zip/member` into its two parts. Any other path comes back with None."""
+    """Split `archive.zip/member` into its two parts. Any other path comes back with None."""
     for parent in path.parents:
         if parent.is_file() and zipfile.is_zipfile(parent):
             return parent, path.relative_to(parent).as_posix()

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -39,6 +40,7 @@ _EMPTY_TEMPLATE = [{"Sequence": {"id": "A", "type_id": 0}}]
 Tokens = tuple[Sequence[int], Sequence[int | None], Sequence[tuple[int, int]]]
 
 
+@dataclass(eq=False, repr=False)
 class Tokenizer:
     """Turns texts into the ids that `AutoTokenizer` gives for the same two files.
 
@@ -48,10 +50,9 @@ class Tokenizer:
         split_special_tokens: Whether a special token that is written in a text is read as ordinary text.
     """
 
-    def __init__(self, definition: JsonObject, pad_token: str, split_special_tokens: bool) -> None:
-        self.definition = definition
-        self.pad_token = pad_token
-        self.split_special_tokens = split_special_tokens
+    definition: JsonObject
+    pad_token: str
+    split_special_tokens: bool
 
     @classmethod
     def from_words(cls, words: Iterable[str], rules: Rules = DEFAULT_RULES) -> Self:
@@ -219,7 +220,7 @@ class Tokenizer:
     def encode_chunk(self, texts: list[str]) -> Ragged:
         """Encode one of `strings.chunks`, on this thread."""
         if self.is_compiled:
-            return self._scanner(texts)
+            return self.scanner(texts)
         subwords = self._subwords
         with _reporting_damage():
             if subwords:
@@ -231,14 +232,6 @@ class Tokenizer:
         if self.first_byte_id is None:
             return texts
         return Ragged(*whole_words(np.asarray(texts.ids), texts.offsets, self.first_byte_id, self.unknown_id))
-
-    def scanning_arrays(self) -> tuple | None:
-        """Return what a kernel needs to tokenize by itself, or None if it cannot."""
-        return self._scanner.scanning_arrays() if self.is_compiled else None
-
-    def normalise(self, texts: Sequence[str]) -> Sequence[str]:
-        """Normalise texts for a kernel that has the `scanning_arrays`."""
-        return self._scanner.normalise(texts)
 
     def locate(self, text: str) -> Tokens:
         """Tokenize a text that has no lone surrogate, and tell where each token is."""
@@ -255,10 +248,10 @@ class Tokenizer:
         return self._with_vocabulary(self.words, byte_fallback=False)
 
     @cached_property
-    def _scanner(self) -> Scanner:
-        return Scanner(
-            self.words, Rules.from_definition(self.definition) or DEFAULT_RULES, self.unknown_id, self.first_byte_id
-        )
+    def scanner(self) -> Scanner:
+        """The implementation of a tokenizer that `is_compiled`."""
+        rules = Rules.from_definition(self.definition) or DEFAULT_RULES
+        return Scanner(self.words, rules, self.unknown_id, self.first_byte_id)
 
     @cached_property
     def _subwords(self) -> SubwordScanner | None:

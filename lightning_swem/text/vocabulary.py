@@ -62,7 +62,7 @@ class Vocabulary:
         return Ragged.join(list(map(self._scanner, chunks(as_texts(texts)))))
 
     def choose_words(self, corpus: Ragged) -> tuple[Tokenizer, np.ndarray]:
-        """Choose the words from the whole corpus. Returns the tokenizer, and its id for each provisional id."""
+        """Choose the words from the whole corpus. Return the tokenizer, and its id for each provisional id."""
         pretrained = self._pretrained_ids()
         words = list(map(bytes.decode, self._scanner.table.words()))
         base_size = len(self._base_words)

@@ -11,9 +11,8 @@ import torch
 from safetensors import safe_open
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
+from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule, VLAEModule
 from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.training.codebook import SavedCodebook
 from tests.formats import keep
 from tests.helpers import TEXTS, fitted, randomised, read_json, subword_tokenizer
 
@@ -30,7 +29,7 @@ def saved(folder, words, seed=0, labels=("no", "yes")):
 def refused(refusal, hub):
     def refused(folder, name):
         sentence = f"do not belong together: {name} and model.safetensors"
-        for load in (Predictor.from_pretrained, SWEMModule.from_pretrained, SavedCodebook.load):
+        for load in (Predictor.from_pretrained, SWEMModule.from_pretrained, lambda path: VLAEModule(codebook=path)):
             with pytest.raises(InputError, match=sentence):
                 load(folder)
         for line in (["export", "--onnx"], ["export", "--compress"], ["push", "me/model"], ["embed"]):

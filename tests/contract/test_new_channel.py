@@ -12,7 +12,6 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from lightning_swem import InputError, Predictor
 from lightning_swem.onnx.channels import CHANNEL_GRAPHS
-from lightning_swem.onnx.model import to_onnx
 from tests.helpers import ROOT, read_json, run
 
 TOY = Path(__file__).parent / "length_channel"
@@ -52,12 +51,11 @@ def test_the_folders_own_code_has_it(folder):
     np.testing.assert_allclose(logits.detach(), result["logits"]["module"], atol=1e-4)
 
 
-def test_a_backend_that_lacks_a_channel_refuses_it_by_name(folder, model_folder, monkeypatch):
+def test_a_backend_that_lacks_a_channel_refuses_it_by_name(folder, model_folder, refusal, tmp_path, monkeypatch):
     assert "'length' cannot be compressed" in read_json(folder / "result.json")["compressing"]
     with pytest.raises(InputError, match="unknown channel 'length'"):
         Predictor.from_pretrained(folder / "model")
     with pytest.raises(ValueError, match="unknown channel 'length'"):
         AutoModelForSequenceClassification.from_pretrained(folder / "model")
     monkeypatch.delitem(CHANNEL_GRAPHS, "head")
-    with pytest.raises(InputError, match="lacks its channel 'head'"):
-        to_onnx(Predictor.from_pretrained(model_folder).artifact)
+    assert "lacks its channel 'head'" in refusal("export", model_folder, "--onnx", "--output", tmp_path)

@@ -17,11 +17,9 @@ from lightning_swem import (
     TextDataModule,
     VLAEModule,
 )
-from lightning_swem.modeling.pooling import unpad
 from lightning_swem.training import fused
 from tests.helpers import (
     assert_same_weights,
-    padded,
     quiet_trainer,
     randomised,
 )
@@ -38,7 +36,8 @@ def probabilities(module, paired):
 def test_empty_texts_and_batches_give_zeros_and_a_gradient_for_every_weight(kind, paired, texts):
     noise = {} if "vlae" in kind else {"embedding_dropout": 0.5}
     module = randomised(make(kind, paired, vocab_size=9, num_labels=2, **noise))
-    ids, offsets = unpad(*padded(texts))
+    ids = torch.tensor([word for text in texts for word in text], dtype=torch.long)
+    offsets = torch.tensor([0, *map(len, texts)]).cumsum(0)
     assert not module.encode(ids, offsets=offsets)[:1].any()
     module(ids, offsets=offsets).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in module.parameters() if weight.requires_grad)

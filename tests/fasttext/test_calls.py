@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -72,6 +73,21 @@ def test_their_model_gives_the_same_scores(kind, theirs, lines, tmp_path, caplog
     if kind == "softmax":  # under the table of the sigmoid, a score on an edge would move a point
         np.testing.assert_allclose(*(meter.score_vs_true("__label__t1") for meter in meters), atol=1e-5)
         np.testing.assert_allclose(*(meter.precision_recall_curve("__label__t1") for meter in meters))
+
+
+def test_testing_a_longer_file_takes_no_more_memory(theirs, lines, tmp_path):
+    model = ours.load_model(theirs("no buckets left"))  # of 300 labels
+    model.test(lines("many"))  # compiling takes memory too
+    peaks = []
+    for copies in (3, 12):
+        path = tmp_path / f"{copies}.txt"
+        path.write_text(Path(lines("many")).read_text() * copies)
+        tracemalloc.start()
+        model.test(path, k=-1)
+        model.test_label(path, k=-1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
 
 
 def official_word_vector(model, word):
@@ -170,7 +186,7 @@ def test_quantize_shrinks_our_model(model_folder, lines, tmp_path):
     assert model.test(lines("reviews")) == pytest.approx(before, abs=0.02)
 
 
-def test_mistakes_raise_what_fasttext_raises(theirs, lines, tmp_path):
+def test_mistakes_raise_what_fasttext_raises(trained, theirs, lines, tmp_path):
     (plain := tmp_path / "plain.txt").write_text("no labels\n")
     with zipfile.ZipFile(other := tmp_path / "other.zip", "w") as archive:
         archive.writestr("data.csv", "")
@@ -191,6 +207,9 @@ def test_mistakes_raise_what_fasttext_raises(theirs, lines, tmp_path):
         (lambda: model.predict(["a", None]), InputError, "index 1 is None"),
         (lambda: model.test("none.txt"), ValueError, "no file at none.txt"),
         (lambda: model.save_model(tmp_path), ValueError, "is a folder"),
+        (lambda: trained.get_output_matrix(), InputError, "own, which has no output matrix"),
+        (lambda: trained.get_subword_id("a"), InputError, "own, which has no rows for subwords"),
+        (lambda: trained.get_words(include_freq=True), InputError, "own, which has no counts of its words"),
         (lambda: model.quantize(), InputError, "is a fastText model.*quantize needs"),
     ):
         with pytest.raises(kind, match=cause):

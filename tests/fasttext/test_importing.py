@@ -112,7 +112,7 @@ def test_a_pushed_folder_has_a_card_whose_example_runs(imported, theirs, command
     command("push", imported, "me/imported")
     card = ModelCard(hub.repos["me/imported"]["README.md"].decode())
     assert card.data.library_name == "lightning-swem"
-    assert "from `model.bin`." in card.text and "| Loss | Softmax |" in card.text and "`positive`" in card.text
+    assert "from `model.bin`." in card.text and "| loss | softmax |" in card.text and "`positive`" in card.text
     (example,) = snippets(card.text)
     assert '"me/imported"' in example
     assert printed_by(example) == [Predictor.from_pretrained(theirs("words")).top_k(["Your text here."], 2)]

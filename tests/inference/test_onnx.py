@@ -18,6 +18,13 @@ def test_an_embedder(tmp_path):
     assert assert_onnx_takes_odd_batches(tmp_path) == ["pooler_output"]
 
 
+def test_a_module_writes_the_graph_that_export_does(model_folder, command, tmp_path):
+    """The default model has byte fallback and OOV shrinkage, which a graph takes from the config alone."""
+    SWEMModule.from_pretrained(model_folder).to_onnx(tmp_path / "module.onnx")
+    command("export", model_folder, "--onnx", "--output", tmp_path / "served")
+    assert (tmp_path / "module.onnx").read_bytes() == (tmp_path / "served" / "model.onnx").read_bytes()
+
+
 def test_hashing_is_exact_for_large_ids_long_ngrams_and_many_buckets(tmp_path):
     shape = {"vocab_size": 3_000_000, "ngram_order": 16, "ngram_buckets": 2_000_003, "embedding_dim": 1}
     module = SWEMModule(tokenizer=Tokenizer.from_words(["a"]), num_labels=2, head_width=0, **shape)

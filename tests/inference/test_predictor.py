@@ -79,6 +79,8 @@ def edit_config(**changes):
         (*edit_config(model_type="bert"), "does not hold a lightning-swem model"),
         (*edit_config(format_version=4), "newer format 4"),
         (*edit_config(vocab_size=10**6), "has the shape"),
+        (*edit_config(first_byte_id=10**9), "reads unknown words otherwise"),
+        (*edit_config(unknown_id=0), "reads unknown words otherwise"),
         (*edit_config(pooling="max"), "has the shape"),
         (*edit_config(embedding_mode="frozen"), "lacks 'swem.projection.weight'"),
     ],

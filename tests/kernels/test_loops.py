@@ -1,11 +1,10 @@
-"""Kernels on their own. Most are held to the torch definition, in `learning/` and `contract/`."""
+"""Kernels on their own. Most are held to the torch definition, in `training/` and `contract/`."""
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_swem.kernels.dense import linear
-from lightning_swem.kernels.ragged import distinct_rows
 
 
 @given(texts=st.integers(0, 9), features=st.integers(1, 40), units=st.integers(1, 5))
@@ -15,8 +14,3 @@ def test_the_linear_kernel_is_numpys(texts, features, units):
         generator.random(size, np.float32) for size in ((texts, features), (units, features), units)
     )
     np.testing.assert_allclose(linear(inputs, weight, bias), inputs @ weight.T + bias, rtol=1e-5)
-
-
-def test_a_table_too_large_to_mark_is_sorted():
-    ids = np.random.default_rng(0).integers(500, size=300, dtype=np.int32)
-    np.testing.assert_equal(distinct_rows(ids, 500), distinct_rows(ids, 2**30))

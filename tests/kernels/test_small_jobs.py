@@ -47,7 +47,7 @@ def mixed(numbers, wide):
     return results
 
 
-def test_whole_numbers_widen_and_wrap_as_in_numba(new_process):
+def test_integers_widen_and_wrap_as_in_numba(new_process):
     numbers = np.array([2**31 - 1, -(2**31), -1, 200, 70_000], np.int32)
 
     def job():

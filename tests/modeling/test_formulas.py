@@ -6,9 +6,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
-from lightning_swem.modeling.configuration_swem import SWEMConfig
-from lightning_swem.modeling.modeling_swem import SWEMForSequenceClassification, SWEMModel
 from tests.helpers import POOLINGS, padded, randomised
 
 batches = st.lists(st.lists(st.integers(0, 19), max_size=12), min_size=1, max_size=5)
@@ -28,8 +27,8 @@ def formula(vectors, pooling, window):
 @settings(max_examples=20)
 @given(texts=batches, pad=st.integers(0, 19), left=st.booleans())
 def test_a_vector_is_the_formula_whatever_the_padding_and_batch_mates(pooling, mode, texts, pad, left):
-    config = SWEMConfig(vocab_size=20, embedding_dim=6, pooling=pooling, embedding_mode=mode)
-    model = randomised(SWEMModel(config)).eval()
+    config = AutoConfig.for_model("swem", vocab_size=20, embedding_dim=6, pooling=pooling, embedding_mode=mode)
+    model = randomised(AutoModel.from_config(config)).eval()
     table = model.embed_tokens.weight
     if mode == "frozen":
         table = (table @ model.projection.weight.T + model.projection.bias).relu()
@@ -41,8 +40,10 @@ def test_a_vector_is_the_formula_whatever_the_padding_and_batch_mates(pooling, m
 @settings(max_examples=20)
 @given(texts=batches, order=st.integers(1, 3))
 def test_logits_are_the_head_plus_hashed_ngrams(width, texts, order):
-    config = SWEMConfig(vocab_size=20, embedding_dim=4, head_width=width, ngram_order=order, ngram_buckets=101)
-    model = randomised(SWEMForSequenceClassification(config)).eval()
+    config = AutoConfig.for_model(
+        "swem", vocab_size=20, embedding_dim=4, head_width=width, ngram_order=order, ngram_buckets=101
+    )
+    model = randomised(AutoModelForSequenceClassification.from_config(config)).eval()
 
     def bucket(gram):
         state = 0
@@ -71,8 +72,10 @@ def test_logits_are_the_head_plus_hashed_ngrams(width, texts, order):
 @pytest.mark.parametrize("pooling", POOLINGS)
 @pytest.mark.parametrize("texts", [[[]], [[], [3], []]])
 def test_an_empty_text_gives_zeros_and_finite_gradients(pooling, dtype, texts):
-    config = SWEMConfig(vocab_size=9, pooling=pooling, ngram_order=2, ngram_buckets=8, embedding_dropout=0.5)
-    model = SWEMForSequenceClassification(config).to(dtype)
+    config = AutoConfig.for_model(
+        "swem", vocab_size=9, pooling=pooling, ngram_order=2, ngram_buckets=8, embedding_dropout=0.5
+    )
+    model = AutoModelForSequenceClassification.from_config(config).to(dtype)
     assert not model.swem(*padded(texts)).pooler_output[0].any()
     output = model(*padded(texts), labels=torch.zeros(len(texts), dtype=torch.long))
     output.loss.backward()
@@ -82,8 +85,10 @@ def test_an_empty_text_gives_zeros_and_finite_gradients(pooling, dtype, texts):
 
 def test_dropout_acts_in_training_only_and_keeps_the_mean():
     torch.manual_seed(0)
-    config = SWEMConfig(vocab_size=1, embedding_dim=1000, pooling="aver", embedding_dropout=0.2, head_dropout=0.7)
-    model = SWEMForSequenceClassification(config)
+    config = AutoConfig.for_model(
+        "swem", vocab_size=1, embedding_dim=1000, pooling="aver", embedding_dropout=0.2, head_dropout=0.7
+    )
+    model = AutoModelForSequenceClassification.from_config(config)
     torch.nn.init.ones_(model.swem.embed_tokens.weight)
     words = padded([[0]] * 50)
     ones = torch.ones(50, 1000)
@@ -98,8 +103,10 @@ def test_dropout_acts_in_training_only_and_keeps_the_mean():
 @settings(max_examples=20)
 @given(texts=batches, widths=st.lists(st.integers(1, 6), min_size=1, max_size=3))
 def test_the_cnn_is_torchs_convolution_on_one_text_at_a_time(texts, widths):
-    config = SWEMConfig(vocab_size=20, embedding_dim=4, encoder="cnn", filter_widths=widths, filters=3)
-    model = randomised(SWEMModel(config)).eval()
+    config = AutoConfig.for_model(
+        "swem", vocab_size=20, embedding_dim=4, encoder="cnn", filter_widths=widths, filters=3
+    )
+    model = randomised(AutoModel.from_config(config)).eval()
 
     def peaks(text, width, layer):
         words = torch.nn.functional.pad(model.embed_tokens.weight[text].T, (0, max(0, width - len(text))))
@@ -116,7 +123,9 @@ def test_the_cnn_is_torchs_convolution_on_one_text_at_a_time(texts, widths):
 @given(texts=batches, both_ways=st.booleans())
 def test_the_lstm_is_torchs_on_one_text_at_a_time(pooling, texts, both_ways):
     shape = {"encoder": "lstm", "state_dim": 3, "bidirectional": both_ways, "pooling": pooling}
-    model = randomised(SWEMModel(SWEMConfig(vocab_size=20, embedding_dim=4, **shape))).eval()
+    model = randomised(
+        AutoModel.from_config(AutoConfig.for_model("swem", vocab_size=20, embedding_dim=4, **shape))
+    ).eval()
 
     reference = torch.nn.LSTM(4, 3, bidirectional=both_ways)
     for theirs, ours in zip(reference.parameters(), model.composition.parameters(), strict=True):
@@ -142,7 +151,9 @@ def test_the_lstm_is_torchs_on_one_text_at_a_time(pooling, texts, both_ways):
 
 def test_the_lstms_work_grows_linearly_with_the_length():
     def allocated(length):
-        model = SWEMModel(SWEMConfig(vocab_size=2, embedding_dim=4, encoder="lstm", state_dim=16, pooling="mean"))
+        model = AutoModel.from_config(
+            AutoConfig.for_model("swem", vocab_size=2, embedding_dim=4, encoder="lstm", state_dim=16, pooling="mean")
+        )
         with torch.profiler.profile(profile_memory=True) as profile:
             model(*padded([[1] * length] * 4)).pooler_output.sum().backward()
         return sum(max(0, event.self_cpu_memory_usage) for event in profile.events())

@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import InputError, PairMatchingModule, Predictor, TextDataModule, VLAEModule
-from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.training import fused
 from tests.helpers import LABELS, REVIEWS, TEXTS, quiet_trainer, randomised, toy_vectors
@@ -53,9 +52,8 @@ def test_the_kernel_and_torch_aggregate_as_the_paper_does(pooling, texts, cluste
     encoder = randomised(VLAEModule(clusters, pooling=pooling, vocab_size=20, embedding_dim=7)).model
     arrays = (array.numpy() for array in (encoder.embed_tokens.weight, encoder.word_clusters, encoder.codebook))
     expected = by_formula(*arrays, texts, pooling)
-    ragged = Ragged.from_lists(texts)
-    ids = torch.from_numpy(ragged.ids).long()
-    offsets = torch.from_numpy(ragged.offsets)
+    ids = torch.tensor([word for text in texts for word in text], dtype=torch.long)
+    offsets = torch.tensor([0, *map(len, texts)]).cumsum(0)
     for aggregates, counts in (encoder.aggregates(ids, offsets), fused.aggregates(encoder, ids, offsets)):
         np.testing.assert_allclose(aggregates, expected, atol=1e-5)
         assert counts.sum() == (encoder.word_clusters[ids] >= 0).sum()

@@ -8,14 +8,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lightning_swem import InputError
-from lightning_swem.core.options import DROPPABLE
-from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 from tests.helpers import TEXTS, every_word
 
+DROPPABLE = ("stop-words", "user-names", "urls")
 TRICKY = "aAbZ_09 \t\n\r\0\x1c\x85\xa0\u2028\u3000\u200b\u200c\u200d\ufeff\u0301\ufe0f'.[]İıẞΣςȺK我ーラのกัहि한😀𐐀"
 texts = st.lists(st.text() | st.text(TRICKY, max_size=40), max_size=6)
 
@@ -180,5 +179,5 @@ def test_ids_can_be_memory_mapped(tmp_path):
     _, ids = Vocabulary().learn(TEXTS)
     np.save(tmp_path / "ids.npy", ids.ids)
     np.save(tmp_path / "offsets.npy", ids.offsets)
-    mapped = Ragged(*(np.load(tmp_path / name, mmap_mode="r") for name in ("ids.npy", "offsets.npy")))
+    mapped = type(ids)(*(np.load(tmp_path / name, mmap_mode="r") for name in ("ids.npy", "offsets.npy")))
     assert lists(mapped.take(np.array([7, 399, 7]))) == [lists(ids)[row] for row in (7, 399, 7)]

@@ -7,10 +7,8 @@ import onnxruntime
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-import lightning_swem
+import lightning_swem.fasttext
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
-from lightning_swem.artifact.compressing import compress
-from lightning_swem.onnx.model import to_onnx
 from tests.helpers import quiet_trainer
 
 assert Path(lightning_swem.__file__).parents[1] == Path.cwd()
@@ -23,6 +21,7 @@ trainer = quiet_trainer(max_epochs=30)
 trainer.fit(module, TextDataModule(TEXTS, LABELS, validation_fraction=0))
 trainer.save_checkpoint("last.ckpt")
 module.save_pretrained("model")
+module.to_onnx("model.onnx")
 
 predictor = Predictor.from_pretrained("model")
 inputs = AutoTokenizer.from_pretrained("model")(TEXTS, padding=True)
@@ -35,14 +34,14 @@ logits = {
     "continued": continued.eval()(**tensors)[:, :2],
     "transformers": AutoModelForSequenceClassification.from_pretrained("model")(**tensors).logits,
     "predictor": predictor.logits(TEXTS),
-    "onnx": onnxruntime.InferenceSession(to_onnx(predictor.artifact)).run(["logits"], dict(inputs))[0],
+    "onnx": onnxruntime.InferenceSession("model.onnx").run(["logits"], dict(inputs))[0],
 }
 result = {
     "logits": {name: values.tolist() for name, values in logits.items()},
     "is_right": predictor.predict(TEXTS) == LABELS,
 }
 try:
-    compress(predictor.artifact, 10**6)
+    lightning_swem.fasttext.load_model("model").quantize()
 except InputError as error:
     result["compressing"] = str(error)
 Path("result.json").write_text(json.dumps(result | {"inputs": dict(inputs)}))
