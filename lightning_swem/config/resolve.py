@@ -70,9 +70,7 @@ class Statistics:
     validation_rows: int = 0
     has_pseudo_labelled_validation: bool = False
     has_held_out: bool = False  # the validation rows were taken from the training rows
-    user_labelled_rows: int = (
-        0  # the rows that may be held out: the user's own, and none if there is a validation split
-    )
+    user_labelled_rows: int = 0  # those that may be held out, which is none if there is a validation split
     is_paired: bool = False
     is_unlabelled: bool = False
     is_pseudo_labelled: bool = False  # a teacher has labelled most rows

@@ -16,8 +16,7 @@ from lightning_swem import __version__
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.files import OWNER_ONLY, make_private_folder, move, name_in_errors
 from lightning_swem.runs.fit import Fit
-from lightning_swem.runs.output import CHECKPOINTS
-from lightning_swem.runs.settings import DELIVERY, Settings
+from lightning_swem.runs.settings import CHECKPOINTS, DELIVERY, Settings
 from lightning_swem.text.vectors import WordVectors
 
 _WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes a tenth of the time at most

@@ -82,6 +82,10 @@ class Fit(ABC):
         builder.load_artifact(Artifact.open(settings.from_model))
         return TrainingState(builder)
 
+    def release(self) -> None:
+        """Free the model and the token ids, though a caller may still hold this `Fit`."""
+        del self.state, self.corpus
+
     def should_stop(self, finished_epochs: int) -> bool:
         """Whether training ends early: at its `last_epoch`, or once validation has not improved for its patience."""
         if self._last_epoch and finished_epochs >= self._last_epoch:

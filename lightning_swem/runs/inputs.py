@@ -10,9 +10,8 @@ from lightning_swem.data.row_cache import parse_cached
 from lightning_swem.data.sources import open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Table
-from lightning_swem.runs.output import CHECKPOINTS
 from lightning_swem.runs.recipes import DatasetChoices
-from lightning_swem.runs.settings import Settings
+from lightning_swem.runs.settings import CHECKPOINTS, Settings
 from lightning_swem.tasks import chosen_task
 
 _KEPT_IN_THE_MODEL = ("from_model", "tokenizer", "codebook")

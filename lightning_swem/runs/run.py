@@ -1,7 +1,8 @@
 """The one function from settings to a finished run, shared by recipes and commands."""
 
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -9,15 +10,16 @@ from typing import NamedTuple
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import Evaluation, RunReport
+from lightning_swem.artifact.saving import check_destination, keep_elsewhere, write_model
 from lightning_swem.core.environment import is_first_process
-from lightning_swem.core.errors import interruptible
+from lightning_swem.core.errors import InputError, interruptible
+from lightning_swem.core.files import staged_folder
 from lightning_swem.core.notices import without_notices
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
 from lightning_swem.runs.materials import Materials, resolve_for
-from lightning_swem.runs.output import claim_output, deliver, how_to_resume
 from lightning_swem.runs.process import first_process_first
-from lightning_swem.runs.settings import Settings
+from lightning_swem.runs.settings import CHECKPOINTS, Settings
 
 DataReader = Callable[[], tuple[dict[str, Split], str | None]]  # gives the splits, and what to call them
 
@@ -32,13 +34,13 @@ def run(settings: Settings, read_data: DataReader, command: str | None, announce
     """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
     folder = None if settings.output is None else Path(settings.output)
     try:
-        with claim_output(folder) if folder and is_first_process() else nullcontext(), interruptible():
+        with _claim_output(folder) if folder and is_first_process() else nullcontext(), interruptible():
             outcome = _train(settings, read_data, command, announce)
             if folder and outcome.is_first_rank:
-                deliver(folder, outcome.artifact.files)
+                _deliver(folder, outcome.artifact.files)
             return outcome
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note(how_to_resume(folder))
+        interrupt.add_note(_how_to_resume(folder))
         raise
 
 
@@ -85,3 +87,24 @@ def _train(
     is_timed = fit.is_first_rank and (settings.output or destination or report.teacher)
     artifact = fit.state.to_artifact(report, fit.corpus if is_timed else None)
     return Outcome(artifact, replace(report, speed=fit.state.history.speed), fit.is_first_rank)
+
+
+def _claim_output(folder: Path) -> AbstractContextManager[Path]:
+    """Refuse a folder that another run is writing to. Checkpoints outlive a run that fails."""
+    return staged_folder(folder, CHECKPOINTS, "training", 0, keep=lambda: any(folder.glob(f"{CHECKPOINTS}/*")))
+
+
+def _deliver(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Save the trained model, and delete its checkpoints."""
+    try:
+        check_destination(folder, files)
+    except InputError as error:  # the folder has changed during training
+        raise InputError(f"{str(error).rstrip('.')}; {keep_elsewhere(files)}.") from error
+    write_model(folder, files)
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+
+
+def _how_to_resume(folder: Path | None) -> str:
+    if folder and any(folder.glob(f"{CHECKPOINTS}/*.ckpt")):
+        return f"Run the same command again to resume from the checkpoint in {folder / CHECKPOINTS}."
+    return "There is no checkpoint to resume from yet, so the same command starts again from the beginning."

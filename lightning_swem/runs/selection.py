@@ -86,7 +86,7 @@ def _fit_all_rows(first: Fit) -> Fit:
     is_large = sum(weight.numel() for weight in first.state.model.parameters()) > _WEIGHTS_WORTH_COLLECTING
     share = first.best_epoch / plan.schedule.epochs
     resumed_step = first.resumed_step
-    vars(first).clear()  # frees its model, though the caller may still hold it
+    first.release()
     if is_large:  # a module and its Trainer hold each other
         gc.collect()
     with without_notices():

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lightning_swem.artifact.config import Config
     from lightning_swem.artifact.hub import Destination
 
+CHECKPOINTS = ".resume"  # the folder, within the output, that holds them until the model is saved
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
 _NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")

@@ -57,6 +57,10 @@ class TrainerFit(Fit):
         score = self.trainer.validate if recorded_as == "validation" else self.trainer.test
         score(self.module, self.data.split_dataloader(split), verbose=False)
 
+    def release(self) -> None:
+        super().release()
+        del self.module, self.trainer, self.data
+
     def _new_trainer(self, callbacks: list[Callback]) -> Trainer:
         arguments: dict[str, Any] = {
             **launched_layout(),

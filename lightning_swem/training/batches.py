@@ -36,9 +36,7 @@ class Batches:
     targets: np.ndarray | Targets | SoftTargets | None
     size: int  # the most rows in a batch, over all ranks
     seed: int | None  # shuffles the rows anew in each epoch; None keeps their order
-    origin: Mapping[
-        str, object
-    ]  # is in every batch, so that a module can tell if the ids and labels mean what it thinks
+    origin: Mapping[str, object]  # is in every batch, so that a module can check what the ids and labels mean
     rank: int = 0
     world_size: int = 1
     sides: int = 1  # the texts in a row

@@ -155,9 +155,8 @@ class TrainingState:
         weights = inputs.column(batch, "sample_weight")
         weights = np.ones(len(labels)) if weights is None else to_numpy(weights).astype(float)
         groups = inputs.column(batch, "groups")
-        return ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights), None if groups is None else to_numpy(
-            groups
-        )
+        rows = ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights)
+        return rows, None if groups is None else to_numpy(groups)
 
     @torch.no_grad()
     def evaluate(self, batches: Batches, split: str, calibrates: bool = False) -> PassScores:
