@@ -16,6 +16,7 @@ import torch
 from transformers import PreTrainedTokenizerFast
 
 from lightning_swem import SWEMModule, TextDataModule
+from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
@@ -75,6 +76,11 @@ def randomised(module, seed=0):
 def assert_same_weights(one, other, **tolerance):
     weights = (dict(module.named_parameters()) | dict(module.named_buffers()) for module in (one, other))
     torch.testing.assert_close(*weights, **tolerance)
+
+
+def scored_rows(logits, targets):
+    """Rows that are unrelated, and weigh the same."""
+    return ScoredRows(logits, targets, np.ones(len(logits)), np.arange(len(logits)))
 
 
 def assert_includes(figures, expected):

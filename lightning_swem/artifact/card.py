@@ -24,6 +24,7 @@ from lightning_swem.artifact.report import (
     METRIC_TITLES,
     RunReport,
     class_scores,
+    describe_interval,
     describe_scores,
     format_metric,
     format_share,
@@ -120,6 +121,9 @@ def _score_table(report: RunReport) -> str:
         data = code(evaluation.data) if evaluation.data else ""
         scores = [format_metric(name, evaluation.scores[name]) if name in evaluation.scores else "" for name in names]
         rows.append([report.title(split), data, f"{evaluation.rows:,}" if evaluation.rows else "", *scores])
+        if intervals := evaluation.intervals:
+            ends = [describe_interval(name, intervals[name]) if name in intervals else "" for name in names]
+            rows.append(["95% interval", "", "", *ends])
     return table(["Split", "Data", "Rows", *titles], rows)
 
 

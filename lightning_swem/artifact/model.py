@@ -37,6 +37,7 @@ from lightning_swem.artifact.folder import (
     refuse_imported,
 )
 from lightning_swem.artifact.hub import Source, find_model, is_on_hub
+from lightning_swem.artifact.seen_rows import SeenRows
 from lightning_swem.artifact.weights import arrays_in, dequantise, header_of, table_names, weight_name
 from lightning_swem.core.cache import SPARE_BYTES, Extras, cached
 from lightning_swem.core.errors import InputError, first_line
@@ -51,6 +52,7 @@ _TOKENIZER_FILE, _TOKENIZER_CONFIG_FILE = TOKENIZER_FILES
 _MODEL_FILES = (*SERVING_FILES, IMPORTED_FILE)  # all that scoring may read
 _WEIGHTS_KEY = "weights_fingerprint"
 _VOCABULARY_KEY = "vocabulary_fingerprint"
+_SEEN_KEY = "seen_rows"
 _READS = 5
 _PAUSE_SECONDS = 0.05  # between reads; a save that is under way ends within moments
 _SHARED_BYTES = 1 << 26  # a smaller file is read in a moment, and is little beside a process's other memory
@@ -111,8 +113,7 @@ class Artifact:
     def _validate(self) -> "Artifact":
         """Return self, or refuse files that belong to different models."""
         problem = f"The files in {self.folder} do not belong together"
-        with self.errors_naming(WEIGHTS_FILE):
-            records = dict(header_of(self.files[WEIGHTS_FILE])[0].get("__metadata__") or {})
+        records = self._records()
         with self.errors_naming():
             fingerprint = json.loads(self.files[CONFIG_FILE]).get(_WEIGHTS_KEY)
             if records.get(_WEIGHTS_KEY, fingerprint) != fingerprint:
@@ -130,6 +131,18 @@ class Artifact:
             if not agrees and (config.first_byte_id is not None or config.doubts):
                 raise ValueError("its tokenizer reads unknown words otherwise than its config says")
         return self
+
+    def _records(self) -> dict[str, str]:
+        with self.errors_naming(WEIGHTS_FILE):
+            return dict(header_of(self.files[WEIGHTS_FILE])[0].get("__metadata__") or {})
+
+    @cached_property
+    def seen_rows(self) -> SeenRows | None:
+        """The rows whose labels it has trained on, or None if it does not record them."""
+        if WEIGHTS_FILE not in self.files:
+            return None
+        with self.errors_naming(WEIGHTS_FILE):
+            return SeenRows() if self.config.is_embedder else SeenRows.from_text(self._records().get(_SEEN_KEY))
 
     def _tokenizer_fits(self, records: dict[str, str]) -> bool:
         ids = self.tokenizer.vocab_size
@@ -244,13 +257,17 @@ def snapshot(path: Path) -> object:
     return memory
 
 
-def add_fingerprint(config: Mapping[str, object], weights: bytes, tokenizer: Tokenizer | None) -> dict[str, Any]:
+def add_fingerprint(
+    config: Mapping[str, object], weights: bytes, tokenizer: Tokenizer | None, seen: SeenRows | None = None
+) -> dict[str, Any]:
     """Return the files of a config and of safetensors, with their fingerprints. The same model gets the same bytes."""
     header, start = header_of(weights)
     tensors = memoryview(weights)[start:]
     records = {"format": "pt", _WEIGHTS_KEY: f"{zlib.crc32(tensors):08x}"}
     if tokenizer:
         records[_VOCABULARY_KEY] = _vocabulary_fingerprint(tokenizer)
+    if seen:
+        records[_SEEN_KEY] = str(seen)
     # `safetensors` would write several records in a random order.
     text = json.dumps(header | {"__metadata__": records}, separators=(",", ":")).encode()
     # Padding aligns the word table: a row that starts on a cache line touches fewer of them, and is pooled sooner.

@@ -39,6 +39,15 @@ def describe_scores(scores: dict[str, float]) -> str:
     return ", ".join(f"{METRIC_TITLES[name]} {format_metric(name, value)}" for name, value in scores.items())
 
 
+def describe_interval(name: str, interval: list[float]) -> str:
+    return " to ".join(format_metric(name, end) for end in interval)
+
+
+def describe_intervals(intervals: dict[str, list[float]]) -> str:
+    parts = [f"{METRIC_TITLES[name]} {describe_interval(name, interval)}" for name, interval in intervals.items()]
+    return f"95% {'intervals' if len(parts) > 1 else 'interval'}: {', '.join(parts) or 'none, with one group'}."
+
+
 def class_scores(correct: float, predicted: float, actual: float) -> dict[str, float | None]:
     """Return a class's precision, recall and F1 from its counts of rows. A score over no rows is None."""
     return {
@@ -71,10 +80,12 @@ class Evaluation:
     rows: int  # 0 if that was not saved
     scores: dict[str, float]
     class_counts: list[list[float]] = field(default_factory=list)  # (classes, 3): correct, predicted and actual rows
+    intervals: dict[str, list[float]] = field(default_factory=dict)  # the two ends of each score's 95% interval
 
     def as_agreement(self, score: str) -> "Evaluation":
         """Keep one score, as agreement. Pseudo-labelled rows show nothing of how often a model is right."""
-        return Evaluation(self.data, self.rows, {"agreement": self.scores[score]})
+        intervals = {"agreement": self.intervals[score]} if score in self.intervals else {}
+        return Evaluation(self.data, self.rows, {"agreement": self.scores[score]}, intervals=intervals)
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,7 @@ class RunReport:
     search: dict[str, Any] | None = None  # the "best" point of the grid, and all "trials"
     plan: dict[str, object] | None = None  # the content of `plan.json`
     is_embedder: bool = False
+    is_tuned_on_validation: bool = False  # the search chose its settings on those rows
     is_refitted: bool = False  # "validation" is then the score of a first model, which did not train on those rows
     validation_folds: int = 0  # "validation" is then the score of so many models, each on rows that it did not see
     teacher: TeacherReport | None = None
@@ -135,6 +147,7 @@ class RunReport:
         """The content of `metrics.json`."""
         scores = {split: evaluation.scores for split, evaluation in self.evaluations.items()}
         optional = {
+            "intervals": {split: entry.intervals for split, entry in self.evaluations.items() if entry.intervals},
             "world_size": self.training and self.training.world_size,
             "folds": self.folds,
             "search": self.search,
@@ -164,4 +177,6 @@ class RunReport:
         return rows
 
     def title(self, split: str) -> str:
+        if self.is_tuned_on_validation and split == "validation":
+            return "validation (which the search tuned on)"
         return f"test (mean of {len(self.folds)} folds)" if self.folds and split == "test" else split.replace("_", " ")

@@ -38,7 +38,8 @@ def audit_command(parsed: Namespace) -> None:
     output = parsed.output if is_first_process() else Path(os.devnull)
     with writing.open_output(output, writing.LIST_SUFFIXES, sources) as file:
         task = chosen_task(settings.task, settings.label_separator)
-        schema = Schema(settings.columns(), task, settings.label_separator, needs_labels=True, keeps_positions=True)
+        schema = Schema(settings.columns(), task, settings.label_separator, day_first=settings.day_first)
+        schema = replace(schema, needs_labels=True, keeps_positions=True)
         split = read_splits(open_source(parsed.data, reading=settings.reading(), only="train"), schema)["train"]
         mistakes = _cross_validate(settings, split, parsed.fold_count)
         notice(f"Models of the other rows disagree with {len(mistakes):,} of the {len(split):,} rows of {split.name}.")
@@ -48,7 +49,7 @@ def audit_command(parsed: Namespace) -> None:
 
 
 def _cross_validate(settings: Settings, split: Split, count: int) -> list[Mistake]:
-    """Return the mistakes that the models of `count` folds find. Repeats of a text are in one fold."""
+    """Return the mistakes that the models of `count` folds find. Related rows are in one fold."""
     materials = Materials.of(settings, {"train": split})
     if split.task.has_classes:
         classes = split.classes()
@@ -61,7 +62,7 @@ def _cross_validate(settings: Settings, split: Split, count: int) -> list[Mistak
             )
     mistakes = Mistakes(split.task)
     with progress("Auditing", len(split)) as bar:
-        for train, held_out in folds(split, count, settings.seed, materials.tokenizing(settings)):
+        for train, held_out in folds(split, count, settings.seed, tests_all=True):
             if len(set(train.require_labels())) < 2:
                 raise InputError(f"{split.name} cannot be audited: without one fold, all its rows have the same label.")
             predictor = _train(settings, materials.with_splits({"train": train}))

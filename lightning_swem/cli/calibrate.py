@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from lightning_swem.artifact.folder import (
     CARD_DATA_FILE,
     CONFIG_FILE,
@@ -19,6 +21,7 @@ from lightning_swem.artifact.folder import (
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.artifact.report import METRIC_TITLES, Evaluation, RunReport, describe_scores, format_share
 from lightning_swem.artifact.saving import check_destination, write_model
+from lightning_swem.artifact.seen_rows import SeenRows
 from lightning_swem.cli import scoring
 from lightning_swem.cli.evaluate import measure, score_batches, targets_for
 from lightning_swem.cli.writing import say
@@ -26,6 +29,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import positive_index
 from lightning_swem.core.notices import notice
 from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
+from lightning_swem.data.related import is_seen
 from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
@@ -54,7 +58,7 @@ def calibrate_command(parsed: Namespace) -> None:
     scoring.protect_inputs(predictor, parsed.data)  # from standard output
     check_destination(output)
 
-    split = scoring.read_labelled(parsed, predictor)
+    split = _new_rows(scoring.read_labelled(parsed, predictor), model)
     targets = targets_for(predictor, split)
     _check_rows(split, targets, predictor.labels)
     calibrated = calibrate(without_calibration(predictor, parsed.threads), split, targets, parsed.threads)
@@ -76,7 +80,7 @@ def calibrate_command(parsed: Namespace) -> None:
 
     if had_graph:
         notice(f"{output / ONNX_FILE} held the earlier model and is deleted; `export --onnx` writes it again.")
-    if before["unknown_rate"] == 0 and model.tokenizer.is_compiled:
+    if model.seen_rows is None and before["unknown_rate"] == 0 and model.tokenizer.is_compiled:
         notice(f"The model knows every word of {split.name}; if it trained on those rows, calibrate on others.")
     say(
         f"Calibrated on {len(split):,} rows. These scores are from the same rows; `evaluate` tells of others.\n"
@@ -84,6 +88,16 @@ def calibrate_command(parsed: Namespace) -> None:
         f"After: {_summary(after, split)}.\n"
         f"Saved to {output}"
     )
+
+
+def _new_rows(split: Split, model: Artifact) -> Split:
+    """Leave out the rows that the model is known to have trained on, which would make it overconfident."""
+    was_seen = is_seen(split, model.seen_rows or SeenRows())
+    if was_seen.all():
+        raise InputError(f"The model has trained on the rows of {split.name}; calibrate it on others.")
+    if was_seen.any():
+        notice(f"The model has trained on {was_seen.sum():,} of the rows of {split.name}, so those are left out.")
+    return split.take(np.flatnonzero(~was_seen))
 
 
 def without_calibration(predictor: Predictor, threads: int | None = None) -> Predictor:

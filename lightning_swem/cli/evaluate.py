@@ -4,6 +4,7 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.corpus import unseen_notice
+from lightning_swem.data.related import row_keys, scoring_units
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
 from lightning_swem.inference.predictor import Predictor
@@ -31,8 +33,6 @@ def evaluate_command(parsed: Namespace) -> None:
     errors = parsed.errors
     predictor = scoring.load_predictor(parsed)
     positive = positive_index(parsed.positive_label or predictor.positive_label, predictor.labels)
-    if parsed.group is not None and positive is None:
-        raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
     if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
         raise InputError(f"--plot needs a name that ends in {', '.join(_PLOT_SUFFIXES)}.")
     if plot and errors and plot.resolve() == errors.resolve():
@@ -45,6 +45,7 @@ def evaluate_command(parsed: Namespace) -> None:
         writing.open_output(errors, writing.LIST_SUFFIXES, sources) as errors_file,
     ):
         split = scoring.read_labelled(parsed, predictor)
+        split = note_repeats(predictor, split, "these scores are too good for new texts")
         mistakes = Mistakes(split.task) if errors else None
         result = measure(predictor, split, targets_for(predictor, split), positive, threshold, mistakes)
         if mistakes:
@@ -58,6 +59,16 @@ def evaluate_command(parsed: Namespace) -> None:
         writing.write(sys.stdout.buffer, evaluation_report.describe(result))
 
 
+def note_repeats(predictor: Predictor, split: Split, effect: str) -> Split:
+    """Say if the model has trained on some of these rows. Return the split with its `keys`."""
+    keys = row_keys(split)
+    seen = predictor.artifact.seen_rows
+    if seen and (repeats := seen.count_repeats(int(seen.contains(keys).sum()), len(split))):
+        rows = f"{repeats:,} of the {len(split):,} rows of {split.name}"
+        notice(f"About {rows} repeat a training row, apart from any links and numbers, so {effect}.")
+    return replace(split, keys=keys)
+
+
 def targets_for(predictor: Predictor, split: Split) -> Targets:
     """Return the split's targets under the model's labels, with a notice about labels that the model lacks."""
     targets = split.targets(predictor.labels)
@@ -69,12 +80,13 @@ def targets_for(predictor: Predictor, split: Split) -> Targets:
 def score_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
     """Yield each batch's rows, as indices into the split, with their logits and targets."""
     numbered_rows = zip(split.sides_by_row(), range(len(split)), strict=True)
+    units = scoring_units(split)
     with progress("Scoring", len(split)) as bar:
         for batch in scoring.group_rows(numbered_rows, predictor):
             texts, numbers = zip(*batch, strict=True)
             logits = predictor.logits(*zip(*texts, strict=True))
             rows = np.array(numbers)
-            yield rows, ScoredRows(logits, targets[rows], np.ones(len(rows)))
+            yield rows, ScoredRows(logits, targets[rows], np.ones(len(rows)), units[rows])
             bar.update(len(batch))
 
 
@@ -100,7 +112,9 @@ def measure(
             mistakes.add(rows, scored, decisions)
 
     sample = split.texts[:: math.ceil(len(split) / _ROWS_FOR_UNKNOWN_RATE)]
-    result: Record = {"rows": len(split), **metrics.scores(), "unknown_rate": predictor.unknown_rate(sample)}
+    totals = metrics.compute()
+    result: Record = {"rows": len(split), **totals.scores, "intervals": totals.intervals}
+    result["unknown_rate"] = predictor.unknown_rate(sample)
     if diagnosis is None:
         return result
     labels = [*predictor.labels, *targets.unseen]

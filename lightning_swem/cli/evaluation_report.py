@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any
 
-from lightning_swem.artifact.report import METRIC_TITLES, describe_scores, format_share
+from lightning_swem.artifact.report import METRIC_TITLES, describe_intervals, describe_scores, format_share
 from lightning_swem.cli.writing import printable
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def describe(result: Json) -> str:
     calibration = f"Calibration error {result['calibration_error']:.3f}. " if "calibration_error" in result else ""
     lines = [
         f"{scores[0].upper()}{scores[1:]} on {result['rows']:,} rows.",
+        describe_intervals(result["intervals"]),
         f"{calibration}{result['unknown_rate']:.1%} of the tokens are outside the vocabulary.",
     ]
     if point := result.get("at_threshold"):

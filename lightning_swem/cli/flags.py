@@ -17,7 +17,7 @@ _FORMATS = "a name that ends in .json, .csv or .tsv gives that format"
 _REVISION = "its branch, tag or commit on the Hub (default: main)"
 _AUDIT_SETTINGS = """text label text_pair task label_separator weight class_weights group positive_label
     format separator encoding header sheet vectors tokenizer keep_case drop normalize char_ngrams ngram_order
-    pair_features epochs batch_size seed"""
+    pair_features epochs batch_size seed time day_first"""
 
 
 def _add(parser: _ActionsContainer, name: str, metavar: str, text: str, kind: Callable = str, **options: Any) -> None:
@@ -199,14 +199,14 @@ def _add_labelled_input(parser: Parser) -> None:
 def _add_threshold(parser: Parser) -> None:
     either = parser.add_mutually_exclusive_group()
     _add(either, "--threshold", "X", "abstain below this probability", float)
-    _add(either, "--precision", "X", "take the threshold that gave this on validation", float)
+    _add(either, "--precision", "X", "take the threshold that promises this, with 90%% confidence", float)
 
 
 def evaluate_flags(parser: Parser) -> None:
     """Measure a model on labelled texts: its scores, each class's, its worst confusions, and what thresholds do."""
     _add_labelled_input(parser)
     _add(parser, "--positive-label", "NAME", "the class for F1 and ranking (default: the model's)")
-    _add(parser, "--group", "NAME", "a column that says which rows to rank together")
+    _add(parser, "--group", "NAME", "a column of related rows, for the intervals; --positive-label ranks them")
     _add_threshold(parser)
     _add(parser, "--plot", "FILE", "draw the confusions, and precision against coverage, as .png, .svg or .pdf", Path)
     _add(parser, "--errors", "FILE", f"write the rows that the model got wrong, as JSON lines; {_FORMATS}", Path)
@@ -253,6 +253,7 @@ def suggest_flags(parser: Parser) -> None:
 def calibrate_flags(parser: Parser) -> None:
     """Fit a model's probabilities and thresholds again, on a clean file."""
     _add_labelled_input(parser)
+    _add(parser, "--group", "NAME", "a column of related rows, which count for less towards a promise of --precision")
     _add(parser, "--output", "DIR", "the model folder to write (default: MODEL itself)", Path)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_swem.artifact.hub import source_name
-from lightning_swem.artifact.report import RunReport, Training, describe_scores
+from lightning_swem.artifact.report import RunReport, Training, describe_intervals, describe_scores
 from lightning_swem.cli.evaluation_report import aligned
 from lightning_swem.cli.flags import TRAINER
 from lightning_swem.cli.writing import say
@@ -144,6 +144,8 @@ def _print_report(report: RunReport, training: Training) -> None:
         say(f"The validation {kept} of a first model, which did not train on those rows.")
     for split, evaluation in report.evaluations.items():
         say(f"{report.title(split).capitalize()}: {describe_scores(evaluation.scores)} on {evaluation.rows:,} rows.")
+        if not report.is_embedder:
+            say(f"  {describe_intervals(evaluation.intervals)}")
     if report.teacher:
         say("\n".join(aligned(report.teacher_table(), left=1)))
 

@@ -64,7 +64,7 @@ class Options:
     seed: int = EVERYDAY(int, "seeds the weights, the shuffling and the validation rows (default: 0)", 0)
     class_weights: ClassWeights | None = LABELS(str, "each class's weight: none, balanced, or as in spam=5,ham=1")
     positive_label: Label | None = LABELS(str, "the class to report F1 for, and to rank by")
-    group: str | None = LABELS(str, "a column that says which rows to rank together, for MAP and MRR")
+    group: str | None = TESTING(str, "a column whose rows stay on one side of a split; --positive-label ranks them")
     tokenizer: object = WORDS(str, "a Hugging Face tokenizer's path or Hub id (default: learn one)")
     keep_case: bool | None = WORDS(bool, "make the learned tokenizer case-sensitive")
     drop: str | None = WORDS(str, "what it leaves out: none (default), or some of stop-words,user-names,urls")
@@ -145,7 +145,7 @@ class Options:
             preset.update(embedding_dim=300, embedding_mode="finetune")  # there is nothing to freeze
         if self.tokenizer is not None:
             preset.update(keep_case=None, drop=None, normalize=None)
-        if self.group is not None:
+        if self.group is not None and self.positive_label is not None:
             preset.update(metric=None)
         if self.codebook is not None:
             preset.update(clusters=None, code_size=None, cluster_distance=None)

@@ -24,6 +24,7 @@ _FEW_CLASSES = 10  # up to it, a hashed table of all n-grams stays small
 _MANY_LABELS = 100  # above it, a wide head would take most of the time, and add little
 _FEW_ROWS = 400  # below it, full steps leave the commonest n-grams leaning to whichever class came first
 _MIN_VALIDATION_ROWS = 40  # fewer are too noisy to pick an epoch or calibrate on, so all rows are cross-validated
+_MIN_VALIDATION_UNITS = 10  # likewise, with fewer groups the score would mostly tell which ones were drawn
 _ROWS_FOR_TRIGRAMS = 50_000  # so many pseudo-labelled rows can teach word trigrams too
 _MAJORITY_SHARE = 0.9  # above it, an unweighted model hardly ever predicts another class, though it ranks them well
 
@@ -71,6 +72,8 @@ class Statistics:
     has_pseudo_labelled_validation: bool = False
     has_held_out: bool = False  # the validation rows were taken from the training rows
     user_labelled_rows: int = 0  # those that may be held out, which is none if there is a validation split
+    user_labelled_units: int = 0  # the sets of related rows among them
+    has_times: bool = False
     is_paired: bool = False
     is_unlabelled: bool = False
     is_pseudo_labelled: bool = False  # a teacher has labelled most rows
@@ -95,6 +98,8 @@ class Statistics:
             has_pseudo_labelled_validation=validation is not None and validation.is_pseudo_labelled,
             has_held_out=corpus.has_held_out,
             user_labelled_rows=corpus.user_labelled_rows,
+            user_labelled_units=corpus.user_labelled_units,
+            has_times=train.times is not None,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
             is_pseudo_labelled=bool(train.soft_labels) and train.is_user_labelled().mean() < 0.5,
@@ -143,6 +148,7 @@ class _Resolver:
         self.is_default_preset = self.is_swem and options.preset == "default"
         self.has_vectors = data.vectors != "none"
         self.is_large = data.characters > _LARGE_CHARACTERS
+        self.ranks = data.has_groups and options.positive_label is not None and data.task.is_exclusive
         self.has_many_labels = data.outputs > _MANY_LABELS
         # On much text with one of few classes each, a smaller model and fewer steps do as well.
         self.is_ample = self.is_large and not data.is_paired and 0 < len(data.class_rows) <= _FEW_CLASSES
@@ -308,7 +314,7 @@ class _Resolver:
             return None if isinstance(given, str) and given == "none" else given
         data = self.data
         largest = max(data.class_rows.values(), default=0)
-        if len(data.class_rows) < 2 or largest <= _MAJORITY_SHARE * data.rows or data.has_groups or data.has_weights:
+        if len(data.class_rows) < 2 or largest <= _MAJORITY_SHARE * data.rows or self.ranks or data.has_weights:
             return None
         self.reasons["class_weights"] = (
             f"one class has over {_MAJORITY_SHARE:.0%} of the rows, so the others count for more (see --class-weights)"
@@ -320,19 +326,24 @@ class _Resolver:
         data = self.data
         may_train_again = self.is_default_preset and not options.train_rows and not options.has_custom_trainer
         wants_hold_out = options.refit is False or options.patience or options.metric or options.search
-        has_few_rows = (
-            MIN_CALIBRATION_ROWS <= data.user_labelled_rows < _MIN_VALIDATION_ROWS / (options.validation_fraction or 1)
-        )
-        cross_validates = may_train_again and has_few_rows and not wants_hold_out and not options.from_model
+        fraction = options.validation_fraction or 1
+        has_few_rows = data.user_labelled_rows < _MIN_VALIDATION_ROWS / fraction
+        has_few_units = data.user_labelled_units < _MIN_VALIDATION_UNITS / fraction and not self.is_large
+        needs_folds = (has_few_rows or has_few_units) and data.user_labelled_rows >= MIN_CALIBRATION_ROWS
+        allows_folds = may_train_again and not wants_hold_out and not options.from_model and not data.has_times
+        cross_validates = needs_folds and allows_folds
         epochs, batch_size = self._epochs_and_batch_size(data.rows + (data.validation_rows if cross_validates else 0))
 
         refit = data.has_held_out and not data.is_unlabelled
         if cross_validates:
-            self.reasons["refit"] = (
-                f"{data.user_labelled_rows:,} labelled rows are too few to spare any, so each is held out in turn"
-            )
+            few = f"{data.user_labelled_rows:,} labelled rows"
+            if not has_few_rows:
+                few = f"{data.user_labelled_units:,} sets of related rows"
+            self.reasons["refit"] = f"{few} are too few to spare any, so each is held out in turn"
         elif options.refit is not None:
             refit = refit and options.refit
+        elif refit and may_train_again and data.has_times:
+            self.reasons["refit"] = "the newest rows are worth training on too"
         elif refit and may_train_again and not self.is_large:
             self.reasons["refit"] = "on little data, the held-out rows are worth training on too"
         else:
@@ -351,7 +362,7 @@ class _Resolver:
             patience=options.patience,
             refit=cross_validates or refit,
             is_by_agreement=data.has_pseudo_labelled_validation,
-            folds=_FOLDS if cross_validates else 0,
+            folds=min(_FOLDS, max(data.user_labelled_units, 2)) if cross_validates else 0,
         )
 
     def _epochs_and_batch_size(self, rows: int) -> tuple[int, int]:
@@ -379,7 +390,7 @@ class _Resolver:
 
     def _default_metric(self, is_weighted: bool) -> str:
         task = self.data.task
-        if self.data.has_groups:
+        if self.ranks:
             return "map"
         if is_weighted:
             return "macro_f1"

@@ -17,6 +17,7 @@ REMEDIES = {
     "jsonargparse": _FULL_INSTALL,
     "lightning": _FULL_INSTALL,
     "matplotlib": _FULL_INSTALL,
+    "dateutil": _FULL_INSTALL,
     "optuna": _FULL_INSTALL,
     "scipy": _FULL_INSTALL,
     "sentence_transformers": _FULL_INSTALL,

@@ -11,11 +11,13 @@ from uuid import uuid4
 import numpy as np
 
 from lightning_swem import __version__
+from lightning_swem.artifact.seen_rows import SeenRows
 from lightning_swem.core.cache import Extras, Writer, cached
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice, progress
-from lightning_swem.data.sampling import Tokenizing, count_repeats, hold_out, validation_folds
+from lightning_swem.data.related import is_seen, row_keys, scoring_units, with_units
+from lightning_swem.data.sampling import hold_out, validation_folds
 from lightning_swem.data.splits import Split
 from lightning_swem.data.texts import StoredTexts, blocks, concatenate, digest_of, take
 from lightning_swem.kernels.runtime import available_threads
@@ -58,13 +60,10 @@ class Corpus:
         validation_fraction: float = 0.1,
         seed: int = 0,
         rules: Rules = DEFAULT_RULES,
-        tokenizing: Tokenizing | None = None,
     ) -> None:
-        """`tokenizing` tells which rows are repeats, if the model is not to read by these `rules`."""
         self._rules = rules
         self._validation_fraction = validation_fraction
         self._seed = seed
-        self._tokenizing = tokenizing or rules
         self.splits = {name: split if name == "train" else split.for_scoring() for name, split in splits.items()}
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if splits.keys() - {"unlabeled"} == {"train"}:
@@ -72,14 +71,20 @@ class Corpus:
         if self.is_unlabelled and "unlabeled" in splits:
             self.splits["train"] = replace(splits["train"], groups=None) + self.splits.pop("unlabeled")
         self.has_held_out = False  # whether the validation rows were taken from the training rows
+        self.has_clean_validation = True  # False if a warm-started model may have trained on all those rows
         self.user_labelled_rows = 0  # how many had the user's own labels before that
+        self.user_labelled_units = 0
         if validation_fraction and splits.get("train") and "validation" not in splits:
-            train = self.splits["train"]
-            self.user_labelled_rows = int(train.is_user_labelled().sum()) if train.labels else 0
-            self.splits["train"], validation = hold_out(train, validation_fraction, seed, self._tokenizing)
+            train = with_units(self.splits["train"])
+            if train.labels and train.units is not None:
+                units = train.units[train.is_user_labelled()]
+                self.user_labelled_rows = len(units)
+                self.user_labelled_units = len(np.unique(units))
+            self.splits["train"], validation = hold_out(train, validation_fraction, seed)
             if validation:
                 self.splits["validation"] = validation
                 self.has_held_out = True
+        self._seen: SeenRows | None = None  # what a warm-started model had trained on
         self.labeller: Labeller | None = None
         self._given_rows: Split | None = None  # the training rows before a teacher added to them
         self.given_tokenizer: Tokenizer | None = None
@@ -87,6 +92,7 @@ class Corpus:
         self._classes: list[Label] | None = None
         self._ids: dict[str, Ragged] = {}
         self._targets: dict[str, tuple[list[Label], Targets]] = {}  # with the classes that they index
+        self._units: dict[str, np.ndarray] = {}
         self._given_notices: set[str] = set()
         self._checked_splits: set[str] = set()
         self.key = uuid4()  # by which a module knows it again, without keeping it alive
@@ -130,14 +136,41 @@ class Corpus:
         """The training rows, without those that `add_pseudo_labels` added."""
         return self._given_rows or self.split("train")
 
+    def leave_out_seen(self, seen: SeenRows | None) -> None:
+        """Validate only on rows that a model has not `seen`. None stands for not knowing which it has."""
+        self._seen = seen
+        if not self.has_labels("validation"):
+            return
+        validation = self.splits["validation"]
+        was_seen = is_seen(validation, seen)
+        self.has_clean_validation = not was_seen.all()
+        if not self.has_clean_validation:
+            cause = "has trained on all the validation rows" if seen else "does not record which rows it has trained on"
+            self.notice_once(f"The earlier model {cause}, so there is no validation score, and its calibration stays.")
+        elif was_seen.any():
+            notice(f"The earlier model has trained on {was_seen.sum():,} validation rows, so they are not scored.")
+            self.splits["validation"] = validation.take(np.flatnonzero(~was_seen))
+            if self.has_held_out:
+                returned = validation.take(np.flatnonzero(was_seen))
+                self.splits["train"] += returned
+                self._given_rows = self._given_rows and self._given_rows + returned
+            self._ids = {}
+            self._targets = {}
+            self._units = {}
+
     def without_pseudo_labels(self) -> "Corpus":
         """Returns a corpus with the same held-out rows, and without the pseudo-labelled ones."""
         splits = {name: split for name, split in self.splits.items() if name != "whole"}
-        corpus = Corpus(splits | {"train": self.given_rows}, 0, self._seed, self._rules, self._tokenizing)
+        corpus = Corpus(splits | {"train": self.given_rows}, 0, self._seed, self._rules)
         corpus.has_held_out = self.has_held_out
         corpus.user_labelled_rows = self.user_labelled_rows
+        corpus.user_labelled_units = self.user_labelled_units
         corpus.use_tokenizer(self.given_tokenizer)
         return corpus
+
+    def for_tuning(self) -> "Corpus":
+        """Returns a corpus that holds out other rows, so that what is chosen on them can be scored on these."""
+        return self._with_training_rows(self.given_rows, self._validation_fraction)
 
     def _with_held_rows(self) -> Split:
         return self.given_rows + self.splits["validation"] if self.has_held_out else self.given_rows
@@ -150,16 +183,16 @@ class Corpus:
         """Yields each fold of a cross-validation: a corpus without validation rows, and the rows held out of it."""
         rows = self._with_held_rows()
         rows = replace(rows, declared_classes=rows.classes())
-        for kept, held in validation_folds(rows, count, self._seed, self._tokenizing):
+        for kept, held in validation_folds(rows, count, self._seed):
             try:
                 kept.classes()
             except InputError:  # nothing is left to learn, as when all other numbers are the same
                 continue
             yield self._with_training_rows(kept), held
 
-    def _with_training_rows(self, train: Split) -> "Corpus":
+    def _with_training_rows(self, train: Split, validation_fraction: float = 0) -> "Corpus":
         others = {name: split for name, split in self.splits.items() if name not in ("validation", "whole")}
-        corpus = Corpus(others | {"train": train}, 0, rules=self._rules)
+        corpus = Corpus(others | {"train": train}, validation_fraction, self._seed, self._rules)
         corpus.add_pseudo_labels(self.labeller)
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
@@ -276,6 +309,12 @@ class Corpus:
             self._check(name, targets)
         return targets
 
+    def units(self, name: str) -> np.ndarray:
+        """Returns a split's `scoring_units`."""
+        if name not in self._units:
+            self._units[name] = scoring_units(self.splits[name])
+        return self._units[name]
+
     def training_targets(self) -> Targets | SoftTargets:
         """Returns soft targets if any training row has a soft label."""
         targets = self.targets("train")
@@ -289,7 +328,7 @@ class Corpus:
             split.require_texts()
             if self._validation_fraction * len(split) >= 1 and "validation" not in self.splits:
                 notice(f"{split.name} has too few different texts to hold any out, so the model is not validated.")
-        repeats = 0 if is_from_train else count_repeats(split, self.splits["train"], self._tokenizing)
+        repeats = 0 if is_from_train else self._count_repeats(split)
         if repeats:
             rows = f"{repeats:,} of the {len(split):,} {name} rows ({repeats / len(split):.1%})"
             effect = "its scores and --precision" if name == "validation" else "its scores"
@@ -299,6 +338,12 @@ class Corpus:
             cause = "are too rare to hold any row out" if self.has_held_out else "have no validation row"
             classes = f"{len(missing):,} of the classes of {split.name} {cause}"
             notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
+
+    def _count_repeats(self, split: Split) -> int:
+        keys = row_keys(split)
+        new_keys = keys[~np.isin(keys, row_keys(self.splits["train"]))]
+        earlier = self._seen.count_repeats(int(self._seen.contains(new_keys).sum()), len(new_keys)) if self._seen else 0
+        return len(keys) - len(new_keys) + earlier
 
     def notice_once(self, message: str) -> None:
         """Gives the notice only once, although Lightning sets a run up several times."""

@@ -60,7 +60,7 @@ def one_or_list(labels: Cells) -> object:
 
 
 class ValueColumn:
-    """Collects the values of a group or weight column. Equal cells share one object, and are checked once."""
+    """Collects the values of a group, weight or time column. Equal cells share one object, and are checked once."""
 
     def __init__(self, table: Table, role: str, names: list[str]) -> None:
         self.values: Cells = []

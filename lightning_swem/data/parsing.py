@@ -14,6 +14,7 @@ from lightning_swem.data.labels import LabelColumn, ValueColumn, merge_long_form
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Cells, Columns, Table, flag_for, is_list
 from lightning_swem.data.texts import TextCollector
+from lightning_swem.data.times import parse_times
 from lightning_swem.tasks import Task
 
 Roles = dict[str, list[str]]  # the names of the columns, by role
@@ -32,6 +33,7 @@ class Schema:
     has_pairs: bool | None = None
     needs_labels: bool = False  # then their absence is raised before the rows are read
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
+    day_first: bool | None = None  # in the dates of the time column
     keeps_positions: bool = False  # whether a split is to know its rows' places in the table
 
     def for_model(self, config: Config | None) -> "Schema":
@@ -110,8 +112,7 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
     splits: dict[str, Split] = {}
     for name in sorted(tables, key=lambda name: name != "train"):
         table = tables[name]
-        is_weighted = name == "train" or (name == "validation" and table.find(schema.columns.weight or ""))
-        columns = schema.columns if is_weighted else replace(schema.columns, weight=None)
+        columns = _columns_of(name, table, schema.columns)
         split = read_split(table, replace(schema, columns=columns, has_teacher=schema.has_teacher and name == "train"))
         if not splits:
             schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False)
@@ -121,6 +122,19 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
     if unlabeled:
         splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(unlabeled, schema)
     return splits
+
+
+def _columns_of(split: str, table: Table, columns: Columns) -> Columns:
+    """Leave out the columns that this split has no use for, or may lack."""
+    if split == "train":
+        return columns
+    is_test = split != "validation"
+    return replace(
+        columns,
+        weight=None if is_test else table.find(columns.weight or ""),
+        group=table.find(str(columns.group)) if is_test and columns.group is not None else columns.group,
+        time=None if columns.time is None else table.find(columns.time),
+    )
 
 
 def _read_unlabeled(table: Table, schema: Schema) -> Split:
@@ -151,7 +165,7 @@ def read_split(table: Table, schema: Schema) -> Split:
     """Read the whole table. It may have no label column, or an empty one."""
     text_roles = schema.text_roles(table)
     given = schema.columns.given()
-    extra_roles = {role: [table.require(given[role], role)] for role in ("group", "weight") if role in given}
+    extra_roles = {role: [table.require(given[role], role)] for role in ("group", "weight", "time") if role in given}
     label_role = {}
     problem = ""
     try:
@@ -183,6 +197,7 @@ def read_split(table: Table, schema: Schema) -> Split:
         expects_labels="label" in given,
         groups=list(map(str, extras["group"].values)) if "group" in extras else None,
         weights=extras["weight"].values if "weight" in extras else None,
+        times=parse_times(extras["time"].values, table.name, schema.day_first) if "time" in extras else None,
         positions=list(range(len(split))) if schema.keeps_positions else None,
     )
     if not labels:

@@ -1,85 +1,95 @@
-"""Draws rows at random: held-out rows, folds and subsets, all stratified by class.
+"""Draws held-out rows, folds and subsets: at random and stratified by class, or by time if the rows have one.
 
-Rows are drawn in units, so that a group, or a text and its repeats, stay on one side. A unit is identified by its first
-row. Texts are repeats if they have the same tokens. Pseudo-labelled rows are held out only if there are no others.
+Rows are drawn in the units of `related.py`. Pseudo-labelled rows are held out only if there are no others.
 """
 
-import math
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from lightning_swem.core.errors import InputError
+from lightning_swem.data.related import first_indices, with_units
 from lightning_swem.data.splits import Split, factorise
-from lightning_swem.data.texts import blocks, concatenate, take
-from lightning_swem.kernels.ragged import fingerprints
-from lightning_swem.text.ragged import Ragged
-from lightning_swem.text.rules import Rules
-from lightning_swem.text.tokenizer import Tokenizer
-from lightning_swem.text.vocabulary import Vocabulary
-
-Tokenizing = Tokenizer | Rules  # a model's tokenizer, or the rules of one that is still to be learned
+from lightning_swem.tasks.labels import every_label
 
 _MAX_HELD_OUT_ROWS = 10_000  # enough to tell models apart; more would only cost training data and time
 _MAX_UNIT_SHARE = 0.1  # of the held-out rows; a larger unit would decide the score
-_PREFIX_TOKENS = 8
-_PREFIX_CHARACTERS = 96
-_SPARE_TOKENS = 3  # those at a prefix's end, and a template's closing ones, may not be the whole text's
-_ALL_TOKENS = 1 << 62
 
 
-def hold_out(split: Split, fraction: float, seed: int, tokenizing: Tokenizing) -> tuple[Split, Split]:
-    """Returns the rows that stay, and those that are held out. Every class keeps a row."""
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
+    """Return the rows that stay, and those that are held out. Every class keeps a row."""
     if not fraction:
         return split, split.take([])
     rows = len(split.for_scoring())
     fraction = min(fraction, _MAX_HELD_OUT_ROWS / rows)
-    sampler = _Sampler(split, seed, tokenizing)
+    sampler = _Sampler(with_units(split), seed)
+    if split.times is not None:
+        return sampler.hold_out(sampler.spare_classes(sampler.newest(fraction)))
     sizes = np.bincount(sampler.units)
-    is_too_large = sizes > max(_MAX_UNIT_SHARE * fraction * rows, 2 * np.median(sizes[sizes > 0]))
-    to_integer = round if split.groups is None else math.ceil  # or the few groups that can be ranked might all stay
-    chosen = []
-    for stratum in sampler.scorable_strata():
-        count = min(to_integer(fraction * len(stratum)), len(stratum) - 1)
-        chosen.append(stratum[np.argsort(is_too_large[stratum], kind="stable")[:count]])
+    largest = max(_MAX_UNIT_SHARE * fraction * rows, 2 * np.median(sizes[sizes > 0]))
+    strata = [stratum[sizes[stratum] <= largest] for stratum in sampler.scorable_strata()]
+    # Each stratum passes its remainder on, or else the rare classes would all round to none.
+    shares = fraction * np.cumsum(list(map(len, strata)))
+    counts = np.diff(shares.round() if split.groups is None else np.ceil(shares), prepend=0).astype(int)
+    chosen = [stratum[:count] for stratum, count in zip(strata, counts, strict=True)]
     return sampler.hold_out(sampler.spare_classes(np.concatenate(chosen)))
 
 
-def validation_folds(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> list[tuple[Split, Split]]:
-    """Returns up to `count` folds, in which each row is held out once, unless its class would then have no row."""
-    sampler = _Sampler(split, seed, tokenizing)
+def validation_folds(split: Split, count: int, seed: int) -> list[tuple[Split, Split]]:
+    """Return up to `count` folds, in which each row is held out once, unless its class would then have no row."""
+    sampler = _Sampler(with_units(split), seed)
     order = np.concatenate(sampler.scorable_strata())
     turns = (sampler.spare_classes(order[turn::count]) for turn in range(count))
     return [sampler.hold_out(chosen) for chosen in turns if len(chosen)]
 
 
-def folds(split: Split, count: int, seed: int, tokenizing: Tokenizing) -> Iterator[tuple[Split, Split]]:
-    """Yields each fold's training and test rows. Every row is tested once."""
-    sampler = _Sampler(split, seed, tokenizing)
+def folds(split: Split, count: int, seed: int, *, tests_all: bool = False) -> Iterator[tuple[Split, Split]]:
+    """Yield each fold's training and test rows.
+
+    Every row is tested once. By time, though, a fold trains only on earlier rows, so that the oldest are never tested,
+    unless it `tests_all`.
+    """
+    sampler = _Sampler(with_units(split), seed)
     order = np.concatenate(sampler.scorable_strata())
-    if len(order) < count:
+    looks_forward = split.times is not None and not tests_all
+    if len(order) < count + looks_forward:
         rows = "rows" if len(order) == len(split) else "different texts"
         units = "groups" if split.groups else rows
         raise InputError(f"{count} folds are too many for {len(order)} {units} of {split.name}.")
-    return (sampler.hold_out(order[fold::count]) for fold in range(count))
+    if split.times is None:
+        return (sampler.hold_out(order[fold::count]) for fold in range(count))
+    periods = np.array_split(order[np.argsort(sampler.unit_times()[order], kind="stable")], count + looks_forward)
+    if not looks_forward:
+        return map(sampler.hold_out, periods)
+    return (
+        (sampler.hold_out(np.concatenate(periods[fold:]))[0], sampler.hold_out(periods[fold])[1])
+        for fold in range(1, len(periods))
+    )
 
 
 def subset(split: Split, rows: float, seed: int) -> Split:
-    """Returns about `rows` rows, with one or more of each class. Under one seed, a larger subset holds a smaller."""
-    sampler = _Sampler(split, seed, None)
+    """Return about `rows` rows, with one or more of each class. Under one seed, a larger subset holds a smaller."""
+    groups = split.group_indices()
+    sampler = _Sampler(replace(split, units=np.arange(len(split)) if groups is None else groups), seed)
     chosen = [stratum[: max(1, round(rows / len(split) * len(stratum)))] for stratum in sampler.strata]
     return split.take(np.flatnonzero(np.isin(sampler.units, np.concatenate(chosen))))
 
 
-def cut(split: Split, shares: Sequence[float], tokenizing: Tokenizing) -> list[Split]:
-    """Returns parts of these shares, in the order that `random.Random(0)` shuffles rows into, whatever the seed."""
+def cut(split: Split, shares: Sequence[float]) -> list[Split]:
+    """Return parts of these shares, by time or else as `random.Random(0)` shuffles the rows, whatever the seed."""
+    sampler = _Sampler(with_units(split), 0)
     rows = list(range(len(split)))
     random.Random(0).shuffle(rows)
+    if split.times is not None:
+        rows.sort(key=sampler.unit_times()[sampler.units].tolist().__getitem__)
     bounds = [0, *(round(len(rows) * bound) for bound in np.cumsum(shares).tolist())]
-    places = np.argsort(rows)[_units(split, tokenizing)][rows]  # in that order, where each row's unit has landed
-    parts = [split.take(np.array(rows)[(start <= places) & (places < stop)]) for start, stop in pairwise(bounds)]
+    places = np.argsort(rows)[sampler.units][rows]  # in that order, where each row's unit has landed
+    parts = [
+        sampler.split.take(np.array(rows)[(start <= places) & (places < stop)]) for start, stop in pairwise(bounds)
+    ]
     if not all(parts):
         raise InputError(f"{split.name} has too few different rows to cut into train, validation and test.")
     return parts
@@ -89,90 +99,61 @@ class _Sampler:
     """Shuffles a split's units within strata.
 
     Attributes:
-        units: (rows,) each row's unit.
-        strata: The shuffled units of each class, which is that of a unit's first row. Groups have two strata instead:
-            those with one label throughout, and those with several, which alone need ranking.
+        units: (rows,) each row's unit, by its first row here.
+        strata: The shuffled units of each class. Groups with several labels come first, in a stratum of their own,
+            since they alone can be ranked.
     """
 
-    def __init__(self, split: Split, seed: int, tokenizing: Tokenizing | None) -> None:
-        units = _units(split, tokenizing)
+    def __init__(self, split: Split, seed: int) -> None:
+        assert split.units is not None
+        units = first_indices(split.units)
         classes = factorise(split.task.strata(split.labels)) if split.labels else np.zeros(len(split), np.int64)
-        generator = np.random.default_rng(seed)
-        if split.groups is None:
-            order = generator.permutation(len(split))
-            order = order[units[order] == order]
-            strata = factorise(classes[order].tolist())
-            self.strata = np.split(order[np.argsort(strata, kind="stable")], np.cumsum(np.bincount(strata))[:-1])
-        else:
-            order = generator.permutation(np.unique(units))
-            is_mixed = np.isin(order, units[classes != classes[units]])
-            self.strata = [order[is_mixed == value] for value in np.unique(is_mixed)]
+        order = np.random.default_rng(seed).permutation(len(split))
+        order = order[units[order] == order]
+        strata = factorise(classes[order].tolist())
+        if split.groups is not None:
+            strata[np.isin(order, units[classes != classes[units]])] = -1
+        by_stratum = np.argsort(strata, kind="stable")
+        self.strata = np.split(order[by_stratum], np.flatnonzero(np.diff(strata[by_stratum])) + 1)
         self.units = units
-        self._split = split
-        self._classes = classes
+        self.split = split
 
     def scorable_strata(self) -> list[np.ndarray]:
-        """Returns the strata without the units that are wholly pseudo-labelled, unless all are."""
-        if not self._split.soft_labels or self._split.is_pseudo_labelled:
+        """Return the strata without the units that are wholly pseudo-labelled, unless all are."""
+        if not self.split.soft_labels or self.split.is_pseudo_labelled:
             return self.strata
-        return [stratum[np.isin(stratum, self.units[self._split.is_user_labelled()])] for stratum in self.strata]
+        is_scorable = np.bincount(self.units, self.split.is_user_labelled()) > 0
+        return [stratum[is_scorable[stratum]] for stratum in self.strata]
+
+    def unit_times(self) -> np.ndarray:
+        """Return, at each unit's index, the time of its oldest row."""
+        times = np.full(len(self.split), np.inf)
+        np.minimum.at(times, self.units, np.array(self.split.times))
+        return times
+
+    def newest(self, fraction: float) -> np.ndarray:
+        """Return the units that lie wholly within about this share of the newest rows. Equal times stay together."""
+        times, counts = np.unique(np.array(self.split.for_scoring().times), return_counts=True)
+        if len(times) < 2:
+            raise InputError(f"Every row of {self.split.name} has the same time, so none is newer; check --time.")
+        newer_shares = 1 - counts.cumsum()[:-1] / counts.sum()
+        newest_kept = times[np.abs(newer_shares - fraction).argmin()]
+        units = np.concatenate(self.scorable_strata())
+        units = units[self.unit_times()[units] > newest_kept]
+        if not len(units) and self.split.groups is not None:
+            raise InputError(f"Every group of {self.split.name} has older rows too; pass only --group, or --time.")
+        return units
 
     def spare_classes(self, chosen: np.ndarray) -> np.ndarray:
-        """Returns the chosen units, without those of any class that would have no row left."""
-        remaining_classes = self._classes[~np.isin(self.units, chosen)]
-        return np.setdiff1d(chosen, self.units[~np.isin(self._classes, remaining_classes)])
+        """Return the chosen units, without one for each class that would have no row left."""
+        labels = self.split.labels
+        if not labels or not self.split.task.has_classes:
+            return chosen if len(chosen) < len(np.unique(self.units)) else chosen[1:]
+        classes = factorise(list(every_label(labels)))
+        units = self.units if self.split.task.is_exclusive else self.units.repeat(list(map(len, labels)))
+        is_lost = ~np.isin(classes, classes[~np.isin(units, chosen)])
+        return np.setdiff1d(chosen, units[is_lost][np.unique(classes[is_lost], return_index=True)[1]])
 
     def hold_out(self, chosen: np.ndarray) -> tuple[Split, Split]:
         is_chosen = np.isin(self.units, chosen)
-        return self._split.take(np.flatnonzero(~is_chosen)), self._split.take(np.flatnonzero(is_chosen)).for_scoring()
-
-
-def _units(split: Split, tokenizing: Tokenizing | None) -> np.ndarray:
-    """Returns each row's unit, as (rows,). Without `tokenizing`, repeats may be parted."""
-    units = np.arange(len(split)) if tokenizing is None else first_occurrences(split, tokenizing)
-    groups = split.group_indices()
-    if groups is None:
-        return units
-    from scipy import sparse
-
-    # A repeat links its group to that of its first occurrence.
-    links = sparse.coo_array((np.ones(len(split)), (groups, groups[units])), shape=(groups.max() + 1,) * 2)
-    components = sparse.csgraph.connected_components(links, directed=False)[1][groups]
-    return np.unique(components, return_index=True)[1][components]
-
-
-def first_occurrences(split: Split, tokenizing: Tokenizing) -> np.ndarray:
-    """Returns the first row that has the same tokens as each row, as (rows,) int64. A pair equals its reverse too."""
-    keys = _row_keys(split.sides(), split.pairs is not None, tokenizing)
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts[places]
-
-
-def count_repeats(rows: Split, others: Split, tokenizing: Tokenizing) -> int:
-    """Counts the `rows` that have the same tokens as one of the `others`."""
-    keys = _row_keys(concatenate(rows.sides(), others.sides()), rows.pairs is not None, tokenizing)
-    return int(np.isin(keys[: len(rows)], keys[len(rows) :]).sum())
-
-
-def _row_keys(texts: Sequence[str], is_paired: bool, tokenizing: Tokenizing) -> np.ndarray:
-    """Hashes each row's tokens, as (rows,) uint64. Only texts that share their first tokens are tokenized whole."""
-    encode = tokenizing.encode if isinstance(tokenizing, Tokenizer) else Vocabulary(rules=tokenizing).scan
-
-    def prefix_keys(block: list[str]) -> np.ndarray:
-        limit = _PREFIX_CHARACTERS
-        prefixes = encode([text if len(text) <= limit else text[:limit].rpartition(" ")[0] for text in block])
-        keys = _hash_tokens(prefixes, _PREFIX_TOKENS)
-        has_few_tokens = np.diff(prefixes.offsets) < _PREFIX_TOKENS + _SPARE_TOKENS
-        cut_too_soon = [row for row in np.flatnonzero(has_few_tokens).tolist() if len(block[row]) > limit]
-        keys[cut_too_soon] = _hash_tokens(encode([block[row] for row in cut_too_soon]), _PREFIX_TOKENS)
-        return keys
-
-    keys = np.concatenate(list(map(prefix_keys, blocks(texts))))
-    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    alike = np.flatnonzero(counts[places] > 1)
-    keys[alike] = np.concatenate([_hash_tokens(encode(block), _ALL_TOKENS) for block in blocks(take(texts, alike))])
-    return keys.reshape(-1, 2 if is_paired else 1).sum(1)
-
-
-def _hash_tokens(texts: Ragged, max_tokens: int) -> np.ndarray:
-    return fingerprints(np.asarray(texts.ids), texts.offsets, max_tokens)
+        return self.split.take(np.flatnonzero(~is_chosen)), self.split.take(np.flatnonzero(is_chosen)).for_scoring()

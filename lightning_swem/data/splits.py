@@ -15,7 +15,7 @@ from lightning_swem.data.texts import concatenate, digest_of, interleave, take
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
-_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "weights", "soft_labels", "positions")
+_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "times", "weights", "soft_labels", "positions", "keys", "units")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Split:
     texts: Sequence[str]
     labels: Cells | None  # by the task: a label, a tuple of labels, or a float
     pairs: Sequence[str] | None = None  # each row's second text
-    groups: list[str] | None = None  # rows that are ranked together, such as the answers to one question
+    groups: list[str] | None = None  # rows that belong together, such as one customer's, or one question's answers
     declared_classes: Sequence[Label] | None = None  # the order that the source gives them, if any
     why_unlabelled: str = ""
     expects_labels: bool = False  # the user named their column
@@ -38,6 +38,9 @@ class Split:
     unlabelled: "Split | None" = None  # those of them that lack only a label
     soft_labels: list[SoftLabel | None] | None = None  # a teacher's probabilities; None for a user's label
     positions: Any = None  # if asked for, a list of each row's place in its table, counting rows that were left out
+    times: list[float] | None = None  # numbers that rise with time
+    keys: np.ndarray | None = None  # `related.with_units` adds these two
+    units: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -131,13 +134,21 @@ class Split:
         if self.soft_labels or other.soft_labels:
             self = replace(self, soft_labels=self.soft_labels or [None] * len(self))
             other = replace(other, soft_labels=other.soft_labels or [None] * len(other))
-        columns = {name: concatenate(values, getattr(other, name)) for name, values in self._columns().items()}
+        others = other._columns()  # a column that either lacks is dropped
+        columns: dict[str, Any] = {
+            name: concatenate(values, others[name]) if name in others else None
+            for name, values in self._columns().items()
+        }
         return replace(self, **columns)
 
-    def digest(self) -> bytes:
-        return b"".join(name.encode() + digest_of(values) for name, values in self._columns().items())
+    def without_labels(self) -> "Split":
+        return Split(self.name, self.texts, None, self.pairs, self.groups, columns=self.columns, times=self.times)
 
-    def _columns(self) -> dict[str, Cells]:
+    def digest(self) -> bytes:
+        columns = replace(self, keys=None, units=None)._columns()  # the other columns decide those
+        return b"".join(name.encode() + digest_of(values) for name, values in columns.items())
+
+    def _columns(self) -> dict[str, Any]:
         return {name: values for name in _ROW_FIELDS if (values := getattr(self, name)) is not None}
 
 

@@ -56,13 +56,14 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "s
 
 @dataclass(frozen=True)
 class Columns:
-    """Names the column of each role. With None, the text and label are guessed; `group` and `weight` are not read."""
+    """Names the column of each role. With None, the text and label are guessed; the others are not read."""
 
     text: Column | None = None
     label: Column | None = None
     text_pair: Column | None = None
     group: Column | None = None
     weight: Column | None = None
+    time: Column | None = None
 
     def given(self) -> dict[str, Column]:
         return {role: column for role, column in vars(self).items() if column is not None}

@@ -152,11 +152,13 @@ def take(values: Sequence[object], rows: np.ndarray) -> Any:
     """Return the texts, or any other column's values, at these rows. Stored texts are not read."""
     if isinstance(values, StoredTexts):
         return StoredTexts(values.parts, values.rows[rows])
-    return np.fromiter(values, object, len(values))[rows].tolist()
+    return values[rows] if isinstance(values, np.ndarray) else np.fromiter(values, object, len(values))[rows].tolist()
 
 
 def concatenate(first: Sequence[Any], second: Sequence[Any]) -> Any:
     """Join two columns. Stored texts are not read."""
+    if isinstance(first, np.ndarray):
+        return np.append(first, second)
     if not isinstance(first, StoredTexts) and not isinstance(second, StoredTexts):
         return [*first, *second]
     head, tail = map(_as_stored, (first, second))

@@ -13,7 +13,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice
 from lightning_swem.core.options import class_names
-from lightning_swem.data.sampling import first_occurrences
+from lightning_swem.data.related import first_occurrences
 from lightning_swem.data.splits import Split
 from lightning_swem.distillation.teachers import (
     EntailmentTeacher,
@@ -26,7 +26,6 @@ from lightning_swem.distillation.transformer import Transformer
 from lightning_swem.pretrained.models import model_vectors
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import ClassIndex
-from lightning_swem.text.rules import DEFAULT_RULES
 from lightning_swem.text.vectors import WordVectors
 
 Splits = dict[str, Split]
@@ -130,7 +129,7 @@ def prepare_distillation(
     model = Transformer(source, accelerator)
     teacher = choose_teacher(
         model,
-        _without_labels(train) + texts if has_rows else texts,
+        texts,
         first.task if first else task,
         classes,
         has_named_classes=named_classes is not None,
@@ -188,21 +187,17 @@ def _resolve_classes(rows: Split | None, named: list[Label] | None) -> list[Labe
     return [spellings[place] for place in sorted(spellings)] if len(spellings) == len(named) else named
 
 
-def _without_labels(rows: Split) -> Split:
-    return Split(rows.name, rows.texts, None, rows.pairs, columns=rows.columns)
-
-
 def _new_texts(unlabelled: list[Split], labelled: list[Split]) -> Split:
     """Join the unlabelled texts, leaving out blanks, repeats, and any that a labelled row has too.
 
     A pseudo-label for such a row could contradict its real label, or make its score too good.
     """
-    texts = reduce(add, map(_without_labels, unlabelled))
+    texts = reduce(add, map(Split.without_labels, unlabelled))
     if not texts:
         return texts
-    combined = reduce(add, [*map(_without_labels, labelled), texts])
+    combined = reduce(add, [*map(Split.without_labels, labelled), texts])
     rows = np.arange(len(combined) - len(texts), len(combined))
-    is_new = first_occurrences(combined, DEFAULT_RULES)[rows] == rows
+    is_new = first_occurrences(combined)[rows] == rows
     is_new &= [bool(text.strip()) for text in texts.texts]
     kept = texts.take(np.flatnonzero(is_new))
     if len(kept) < len(texts):

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +37,7 @@ class Teacher(ABC):
 
     task: Task
     classes: list[Label]
-    texts: Split  # all that it may adapt to, without their labels
+    texts: Split  # the unlabelled ones
     _head: Head = field(init=False, repr=False)  # `fit` sets it, in the teachers that learn
 
     def fit(self, rows: Split | None) -> "Teacher":
@@ -113,7 +113,7 @@ class ClassifierTeacher(TransformerTeacher):
     @cached_property
     def _temperature(self) -> int:
         """Fine-tuning makes a model overconfident. Softened, it shows which texts are hard (Hinton et al. 2015)."""
-        if self.task.is_exclusive:
+        if self.task.is_exclusive and self.texts:
             logits = self._raw_logits(subsample(self.texts))
             for temperature in _TEMPERATURES:
                 if self.task.probabilities(logits / temperature).max(1).mean() > _MIN_CONFIDENCE:
@@ -152,10 +152,12 @@ class EncoderTeacher(TransformerTeacher):
     """A linear head over a sentence encoder, fitted to the labelled rows and the classes' names, then self-trained."""
 
     def fit(self, rows: Split | None) -> Teacher:
-        head = self._zero_shot_head() if rows is None else self._supervised_head(rows)
+        """It adapts to these rows' texts too, but never to those that are held out."""
+        teacher = self if rows is None else replace(self, texts=rows.without_labels() + self.texts)
+        head = teacher._zero_shot_head() if rows is None else teacher._supervised_head(rows)
         if self.task.is_exclusive and self.texts.pairs is None:
-            head = self_train_ridge(self.task, head, self._sample_features)
-        return self._with_head(head)
+            head = self_train_ridge(self.task, head, teacher._sample_features)
+        return teacher._with_head(head)
 
     def predict_logits(self, texts: Split) -> np.ndarray:
         logits = self._head(self._features(self._encode(texts.sides())))
@@ -227,7 +229,7 @@ def choose_teacher(
     """Choose the kind of teacher by the model's outputs, and check that it suits the data.
 
     Args:
-        texts: All that the teacher may adapt to.
+        texts: The unlabelled ones.
         task: That of the data, if it is known.
         classes: Those of the data or, if `has_named_classes`, those that the user listed.
         labelled: Any rows with the user's own labels.

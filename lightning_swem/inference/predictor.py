@@ -128,7 +128,7 @@ class Predictor:
         return self.decisions.top(self.predict_proba(texts, pairs), k)
 
     def threshold_for(self, precision: float) -> float:
-        """Return the lowest `threshold` that reached this precision on the validation rows of training."""
+        """Return a `threshold` that gives this precision on texts like the held-out ones, with 90% confidence."""
         self.artifact.require_own("a threshold for a precision")
         return self.decisions.threshold_for(precision)
 

@@ -139,7 +139,8 @@ class Calibration(_Part):
     logit_bias: list[float] | None = None  # and these are added, one for each label;
     logit_damping: float | None = None  # each row is then divided by 1 + this * (its largest logit - its mean)
     thresholds: list[float] | None = None  # under multi-label, the probability from which each is given; else one half
-    precision_thresholds: dict[str, float] | None = None  # by precision, the lowest probability that reached it
+    precision_thresholds: dict[str, float] | None = None  # by precision, the lowest probability that promises it
+    precision_rows: dict[str, int] | None = None  # for each other one within reach, about how many rows that needs
 
 
 @dataclass(kw_only=True)

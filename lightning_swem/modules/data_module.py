@@ -47,8 +47,10 @@ class TextDataModule(lightning.LightningDataModule):
         label: The label column's name or position; or, with commas, a column of zeros and ones for each label. By
             default "label", or a guess.
         text_pair: The column of each pair's second text. By default "text_pair", if there is one.
-        group: A column that says which rows are ranked together, such as a question's id. It adds MAP and MRR to the
-            metrics of a module that has a `positive_label`, and a group is held out whole or not at all.
+        group: A column whose rows are held out together, such as a customer's or a question's id. A module that has a
+            `positive_label` also ranks each group's rows, for MAP and MRR.
+        time: A column of dates, or of numbers that rise with time. The newest rows are then held out.
+        day_first: Whether the day comes before the month in those dates, if they do not show it.
         weight: A column that says how much each row counts in training.
         task: "classification", "multi-label" or "regression". By default, what the labels show.
         label_separator: What stands between the labels of a row that has several in one string.
@@ -82,6 +84,8 @@ class TextDataModule(lightning.LightningDataModule):
         label: str | int | None = None,
         text_pair: str | int | None = None,
         group: str | int | None = None,
+        time: str | int | None = None,
+        day_first: bool | None = None,
         weight: str | int | None = None,
         task: str | None = None,
         label_separator: str | None = None,
@@ -112,9 +116,11 @@ class TextDataModule(lightning.LightningDataModule):
         self._teacher_classes = classes
         self._validation_fraction = validation_fraction
         self._seed = seed
-        columns = Columns(text, label, text_pair, group, weight)
+        columns = Columns(text, label, text_pair, group, weight, time)
         task_given = chosen_task(task, label_separator)
-        self._schema = Schema(columns, task_given, label_separator, has_teacher=teacher is not None)
+        self._schema = Schema(
+            columns, task_given, label_separator, has_teacher=teacher is not None, day_first=day_first
+        )
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
         self._rules = Rules.from_options(keep_case, drop, normalize)
         self._corpus: Corpus | None = None
@@ -138,12 +144,12 @@ class TextDataModule(lightning.LightningDataModule):
             corpus = self._source
             tokenizer = resolve_tokenizer(self._tokenizer)
             if not isinstance(corpus, Corpus):
-                corpus = self._read(self._schema.for_model(config), tokenizer, labels_unlabeled)
+                corpus = self._read(self._schema.for_model(config), labels_unlabeled)
             corpus.use_tokenizer(tokenizer)
             self._corpus = corpus
         return self._corpus
 
-    def _read(self, schema: Schema, tokenizer: Tokenizer | None, labels_unlabeled: bool = False) -> Corpus:
+    def _read(self, schema: Schema, labels_unlabeled: bool = False) -> Corpus:
         def parse() -> dict[str, Split]:
             has_source = self._source is not None or self._unlabeled is None
             tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
@@ -160,7 +166,7 @@ class TextDataModule(lightning.LightningDataModule):
             )
         elif labels_unlabeled and self._unlabeled is not None:
             splits, labeller = prepare_self_training(splits)
-        corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules, tokenizer)
+        corpus = Corpus(splits, self._validation_fraction, self._seed, self._rules)
         corpus.add_pseudo_labels(labeller)
         return corpus
 
@@ -188,7 +194,7 @@ class TextDataModule(lightning.LightningDataModule):
         if DatasetName.parse(self._source):
             open_source(self._source)  # one process downloads, and the others then find the files cached
         if self._teacher is not None and self._corpus is None:
-            self._read(self._schema, None)  # and likewise the teacher's answers
+            self._read(self._schema)  # and likewise the teacher's answers
 
     def setup(self, stage: str) -> None:
         self._schedule = None  # this run's module may be none of ours

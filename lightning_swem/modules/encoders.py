@@ -253,11 +253,11 @@ class VLAEModule(TextModule):
         texts, _ = self.training_state.unpack(batch)
         return self.encode(**texts).float()
 
-    def _score_batch(self, batch: object) -> tuple[ScoredRows, np.ndarray | None]:
+    def _score_batch(self, batch: object, batch_idx: int) -> tuple[ScoredRows, np.ndarray | None]:
         if not self.is_embedder:
-            return super()._score_batch(batch)
+            return super()._score_batch(batch, batch_idx)
         losses = to_numpy(self._reconstruction_losses(batch))
-        return ScoredRows(losses, losses, np.ones(len(losses))), None
+        return ScoredRows(losses, losses, np.ones(len(losses)), np.arange(len(losses))), None
 
     def _reconstruction_losses(self, batch: object) -> Tensor:
         """Return each text's loss (texts,)."""

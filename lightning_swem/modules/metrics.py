@@ -16,6 +16,7 @@ from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modules.distributed import all_gather, distinct_rows
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import Sample
+from lightning_swem.tasks.intervals import BLOCKS
 from lightning_swem.tasks.metrics import MetricState, PassScores, ScoredRows
 from lightning_swem.training.evaluation import Evaluator, new_metric_state
 
@@ -34,23 +35,19 @@ class TaskMetric(Metric):
 
     def __init__(self, state: MetricState, unseen: int, world_size: int) -> None:
         super().__init__(dist_sync_fn=partial(_gather_tensors, world_size))
-        self._empty_state = state
-        self.add_state("totals", torch.zeros(len(state.totals) + unseen, 3), dist_reduce_fx="sum")
+        self._state = state
+        self.add_state("totals", torch.zeros(BLOCKS, state.totals.shape[1] + unseen, 3), dist_reduce_fx="sum")
         self.add_state("kept_rows", [], dist_reduce_fx="cat")
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> None:
-        batch = self._empty_state.empty_copy().update(rows, groups)
         # The sums are float64 only during a pass, so that the module can still move to a device that lacks that type.
-        totals = [self.totals.double(), torch.from_numpy(batch.totals)]
-        self.totals = nn.utils.rnn.pad_sequence(totals, batch_first=True).sum(0)
-        self.kept_rows += map(torch.from_numpy, batch.kept_rows)
+        state = self._state.with_arrays(self.totals.double().numpy(), []).update(rows, groups)
+        self.totals = torch.from_numpy(state.totals)
+        self.kept_rows += map(torch.from_numpy, state.kept_rows)
 
     def compute(self) -> PassScores:
-        state = self._empty_state.empty_copy()
-        state.totals = self.totals.numpy()
-        if len(self.kept_rows):
-            state.kept_rows = [dim_zero_cat(self.kept_rows).numpy()]
-        return state.compute()
+        kept_rows = [dim_zero_cat(self.kept_rows).numpy()] if len(self.kept_rows) else []
+        return self._state.with_arrays(self.totals.numpy(), kept_rows).compute()
 
 
 class ModuleEvaluator(Evaluator):
@@ -67,6 +64,7 @@ class ModuleEvaluator(Evaluator):
         world_size: int,
         *,
         calibrates: bool,
+        has_calibrated: bool,
         is_embedder: bool,
     ) -> None:
         if is_embedder and user_metrics:
@@ -75,12 +73,12 @@ class ModuleEvaluator(Evaluator):
         self._is_embedder = is_embedder
         self._unseen = getattr(loader, "unseen_labels", 0)
         self._rows_left = distinct_rows(loader)
-        super().__init__(config, labels, calibrates)
+        super().__init__(config, labels, calibrates, has_calibrated)
         self._user_metrics: dict[str, Metric] = copy.deepcopy(dict(user_metrics.items()))  # type: ignore[arg-type]
         for metric in self._user_metrics.values():
             metric.reset()
-            # After calibrating, every rank has all rows, so there is nothing to sync.
-            metric.dist_sync_fn = partial(_gather_tensors, 1 if calibrates else world_size)
+            # With a sample, every rank has all rows, so there is nothing to sync.
+            metric.dist_sync_fn = partial(_gather_tensors, 1 if self._sample else world_size)
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
         count = min(len(rows.logits), self._rows_left)  # the rest repeat other ranks' rows
@@ -112,7 +110,7 @@ class ModuleEvaluator(Evaluator):
 
     def _score_calibrated(self, rows: ScoredRows) -> PassScores:
         self._update_user_metrics(rows)
-        metric = TaskMetric(new_metric_state(self._config, self._labels), self._unseen, world_size=1)
+        metric = TaskMetric(new_metric_state(self._config, self._labels, rows), self._unseen, world_size=1)
         metric.update(rows)
         return metric.compute()
 
@@ -121,7 +119,7 @@ class ModuleEvaluator(Evaluator):
         if not self._user_metrics:
             return
         task = task_of(self._config.problem_type)
-        logits, targets, _ = rows
+        logits, targets, *_ = rows
         classes = logits.shape[1]
         if not task.has_classes:
             predictions = logits[:, 0]

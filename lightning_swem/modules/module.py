@@ -437,19 +437,19 @@ class TextModule(lightning.LightningModule):
     def on_validation_epoch_start(self) -> None:
         """Each validation within `fit` calibrates the model anew, so that every checkpoint is calibrated."""
         trainer = self._stock_trainer
-        can_calibrate = self._builder.has_head and not self._has_own_forward and not self._builder.rehearsal
-        if trainer and callbacks.is_fitting(trainer) and can_calibrate:
+        if trainer and callbacks.is_fitting(trainer) and not self._has_own_forward:
             self._evaluators = {}
-            self._evaluator(0, calibrates=not getattr(self._loaders()[0], "is_pseudo_labelled", False))
+            if self.training_state.calibrates_on(self._loaders()[0]):
+                self._evaluator(0, calibrates=True)
 
     def validation_step(self, batch: object, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._update_metrics(dataloader_idx, *self._score_batch(batch))
+        self._update_metrics(dataloader_idx, *self._score_batch(batch, batch_idx))
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val", "validation")
 
     def test_step(self, batch: object, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._update_metrics(dataloader_idx, *self._score_batch(batch))
+        self._update_metrics(dataloader_idx, *self._score_batch(batch, batch_idx))
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", "test")
@@ -463,8 +463,8 @@ class TextModule(lightning.LightningModule):
             return logits
         return logits.softmax(1) if task.is_exclusive else logits.sigmoid()
 
-    def _score_batch(self, batch: object) -> tuple[ScoredRows, np.ndarray | None]:
-        return self.training_state.score_batch(batch, self)
+    def _score_batch(self, batch: object, batch_idx: int) -> tuple[ScoredRows, np.ndarray | None]:
+        return self.training_state.score_batch(batch, self, batch_idx)
 
     def _loaders(self) -> list[object]:
         """Return the validation or test dataloaders that are being read."""
@@ -483,13 +483,16 @@ class TextModule(lightning.LightningModule):
         if dataloader not in self._evaluators:
             model = self.training_state.model
             loaders = self._loaders()
+            loader = loaders[min(dataloader, len(loaders) - 1)]
+            is_own_validation = getattr(loader, "calibrates", False) == self._builder.corpus_key
             evaluator = ModuleEvaluator(
                 model.config,
                 self.labels,
                 self._user_metrics,
-                loaders[min(dataloader, len(loaders) - 1)],
+                loader,
                 self._world_size,
                 calibrates=calibrates,
+                has_calibrated=is_own_validation and self.training_state.calibrates_on(loader),
                 is_embedder=self.is_embedder,
             )
             self._evaluators[dataloader] = evaluator

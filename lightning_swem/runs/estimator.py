@@ -101,17 +101,18 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
+    def fit(self, X: object, y: object = None, sample_weight: object = None, groups: object = None) -> Self:
         """Train a new model. A row's weight counts in the loss, and in choosing the epoch; at 0 the row is left out.
 
-        With a `teacher`, `y` may be None, and `X` is then for the teacher to label.
+        The rows of one of the `groups` are held out together. With a `teacher`, `y` may be None, and `X` is then for
+        the teacher to label.
         """
         settings = self._settings()
         if y is not None:
-            classes, rows = _labelled_rows(X, y, sample_weight)
+            classes, rows = _labelled_rows(X, y, sample_weight, groups)
         elif settings.teacher is not None:
             classes = None
-            rows = _unlabelled_split("the data", X)
+            rows = _with_groups(_unlabelled_split("the data", X), groups)
         else:
             raise InputError("SWEMClassifier requires y to be passed, but the target y is None, and it has no teacher.")
         splits = {"train": rows}
@@ -217,19 +218,31 @@ def _label_sets(y: object) -> tuple[np.ndarray, list[Cell]]:
     return np.arange(marks.shape[1]), [tuple(row.tolist()) for row in np.split(marks.indices, marks.indptr[1:-1])]
 
 
-def _rows_with_soft_labels(X: object, y: list[object], sample_weight: object) -> tuple[np.ndarray, Split]:
+def _with_groups(rows: Split, groups: object) -> Split:
+    if groups is None:
+        return rows
+    names = np.asarray(groups, object)
+    if names.shape != (len(rows),):
+        raise InputError(f"groups must have one value for each of {len(rows):,} rows, not the shape {names.shape}.")
+    return replace(rows, groups=list(map(str, names)))
+
+
+def _rows_with_soft_labels(
+    X: object, y: list[object], sample_weight: object, groups: object
+) -> tuple[np.ndarray, Split]:
     texts, pairs = _sides(X)
-    columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight}
+    columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight, "group": groups}
     table = table_from_columns("the data", {name: column for name, column in columns.items() if column is not None})
-    rows = read_split(table, Schema(Columns(weight=None if sample_weight is None else "weight"), needs_labels=True))
+    named = Columns(**{role: role for role in ("weight", "group") if columns[role] is not None})
+    rows = read_split(table, Schema(named, needs_labels=True))
     return np.array(rows.classes()), replace(rows, columns={})
 
 
-def _labelled_rows(X: object, y: Any, sample_weight: object) -> tuple[np.ndarray, Split]:
+def _labelled_rows(X: object, y: Any, sample_weight: object, groups: object) -> tuple[np.ndarray, Split]:
     """Return the classes, and the rows that have weight."""
     is_column = isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1
     if is_column and any(issubclass(kind, Mapping) for kind in set(map(type, y))):
-        return _rows_with_soft_labels(X, list(y), sample_weight)
+        return _rows_with_soft_labels(X, list(y), sample_weight, groups)
     texts, pairs = _sides(X)
     is_matrix = is_multilabel(y)
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
@@ -237,6 +250,7 @@ def _labelled_rows(X: object, y: Any, sample_weight: object) -> tuple[np.ndarray
         raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
     task = MULTI_LABEL if is_matrix else CLASSIFICATION
     rows = Split("the data", texts, labels, pairs, declared_classes=_plain_labels(classes), task=task)
+    rows = _with_groups(rows, groups)
     if sample_weight is None:
         return classes, rows
     weights = np.asarray(sample_weight, dtype=float)

@@ -101,14 +101,16 @@ class Fit(ABC):
 
     def evaluations(self) -> dict[str, Evaluation]:
         """Score the validation split and every test split, as far as they can be scored."""
-        corpus = self.corpus
-        names = ["validation", *sorted(name for name in corpus.splits if name.startswith("test"))]
-        can_score = corpus.splits.__contains__ if self.state.builder.is_embedder else corpus.has_labels
-        earlier = {"validation": self.first_validation} if self.first_validation else {}
-        return earlier | {name: self.evaluate(name) for name in names if can_score(name)}
+        validation = self.validation()
+        tests = sorted(name for name in self.corpus.splits if name.startswith("test") and self._can_score(name))
+        return ({"validation": validation} if validation else {}) | {name: self.evaluate(name) for name in tests}
 
     def validation(self) -> Evaluation | None:
-        return self.first_validation or (self.evaluate("validation") if self.corpus.has_labels("validation") else None)
+        can_score = self._can_score("validation") and self.corpus.has_clean_validation
+        return self.first_validation or (self.evaluate("validation") if can_score else None)
+
+    def _can_score(self, split: str) -> bool:
+        return split in self.corpus.splits if self.state.builder.is_embedder else self.corpus.has_labels(split)
 
     @torch.no_grad()
     def logits(self, rows: Split) -> np.ndarray:
@@ -129,6 +131,7 @@ class Fit(ABC):
             evaluations=evaluations,
             plan=replace(self.plan, shape=self.state.builder.plan.shape).to_dict(),
             search=self.search,
+            is_tuned_on_validation=bool(self.search) and not (self.corpus.has_held_out or self.first_validation),
             is_refitted=self.first_validation is not None,
             validation_folds=len(self.folds) if self.plan.schedule.folds else 0,
             best_epoch=self.best_epoch,

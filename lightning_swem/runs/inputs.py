@@ -67,5 +67,6 @@ def _schema(settings: Settings) -> Schema:
         settings.label_separator,
         needs_labels=settings.encoder != "vlae" and not has_teacher,
         has_teacher=has_teacher,
+        day_first=settings.day_first,
     )
     return schema.for_model(settings.base_config)

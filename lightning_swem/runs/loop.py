@@ -89,7 +89,7 @@ class LoopFit(Fit):
             return
         schedule = self.plan.schedule
         batches = batches_of(self.corpus, "validation", schedule.evaluation_batch_size)
-        scores = self.state.evaluate(batches, "validation", calibrates=not batches.is_pseudo_labelled).scores
+        scores = self.state.evaluate(batches, "validation", is_training=True).scores
         if schedule.metric in scores:
             score = float(np.float32(scores[schedule.metric]))  # as Lightning logs it
             self.validation_scores.append(score)

@@ -6,14 +6,14 @@ from functools import cache, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Self
 
-from lightning_swem.artifact.hub import resolve_model
+from lightning_swem.artifact.model import Artifact
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.data.sampling import Tokenizing, cut, subset
+from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.splits import Split
 from lightning_swem.modeling.model_config import Shape
 from lightning_swem.pretrained.models import resolve_tokenizer
@@ -76,22 +76,18 @@ class Materials:
             name = vectors_name(str(settings.vectors)) if vectors else None
         materials = cls(splits, tokenizer, vectors, name, labeller)
         if is_labelled and settings.cut:
-            parts = cut(materials.labelled_rows(), settings.cut, materials.tokenizing(settings))
+            parts = cut(materials.labelled_rows(), settings.cut)
             return materials.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
         return materials
-
-    def tokenizing(self, settings: Settings) -> Tokenizing:
-        """Return how the model will read texts. A learned vocabulary grows, so its rules tell more than its words."""
-        if settings.from_model is not None:
-            saved = Tokenizer.load(resolve_model(settings.from_model))
-            return Rules.from_definition(saved.definition) or saved
-        given = self.tokenizer or (self.vectors.tokenizer if self.vectors and settings.vectors != "none" else None)
-        return given or Rules.from_options(settings.keep_case, settings.drop, settings.normalize)
 
     def labelled_rows(self) -> Split:
         """Join the labelled rows of all splits: train, validation, and then test."""
         order = sorted(self.splits, key=lambda name: (name != "train", name != "validation"))
-        return reduce(add, (self.splits[name] for name in order if self.splits[name].labels))
+        splits = [self.splits[name] for name in order if self.splits[name].labels]
+        for split in splits:
+            if (split.groups is None, split.times is None) != (splits[0].groups is None, splits[0].times is None):
+                raise InputError(f"{split.name} lacks the column of --group or --time, so it cannot be pooled.")
+        return reduce(add, splits)
 
     def with_splits(self, splits: dict[str, Split]) -> Self:
         """Put these splits in place of the labelled ones."""
@@ -111,7 +107,11 @@ class Materials:
     def corpus(self, settings: Settings) -> Corpus:
         """Return the splits, with validation rows, and with no more training rows than asked."""
         rules = Rules.from_options(settings.keep_case, settings.drop, settings.normalize)
-        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules, self.tokenizing(settings))
+        corpus = Corpus(self.splits, settings.validation_fraction, settings.seed, rules)
+        if settings.from_model is not None:
+            corpus.leave_out_seen(Artifact.open(settings.from_model).seen_rows)
+            if corpus.has_held_out and not corpus.has_clean_validation:
+                corpus = corpus.with_nothing_held_out()
         if settings.train_rows:
             corpus.splits["train"] = subset(corpus.splits["train"], settings.train_rows, settings.seed)
         corpus.add_pseudo_labels(self.labeller)

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from lightning_swem.artifact.model import Artifact
-from lightning_swem.artifact.report import Evaluation, RunReport
+from lightning_swem.artifact.report import RunReport
 from lightning_swem.artifact.saving import check_destination, keep_elsewhere, write_model
 from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError, interruptible
 from lightning_swem.core.files import staged_folder
-from lightning_swem.core.notices import without_notices
+from lightning_swem.data.related import is_seen, with_units
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
 from lightning_swem.runs.materials import Materials, resolve_for
@@ -53,9 +54,8 @@ def _train(
         splits, data_name = read_data()
         materials = Materials.of(settings, splits)
         if settings.folds:
-            rows = materials.labelled_rows()
-            materials = materials.with_splits({"train": rows})
-            test_folds = folds(rows, settings.folds, settings.seed, materials.tokenizing(settings))
+            materials = materials.with_splits({"train": with_units(materials.labelled_rows())})
+            test_folds = _test_folds(settings, materials.splits["train"], settings.folds)
         corpus = materials.corpus(settings)
         destination = settings.destination()
         if destination and is_first_process():
@@ -66,27 +66,36 @@ def _train(
         announce(plan)
     settings.accelerator()  # tells of a GPU that cannot be used, before folds silence the notices
 
-    from lightning_swem.runs.selection import fit_final_model, teacher_report
+    from lightning_swem.runs.selection import FoldTests, fit_final_model, teacher_report
 
     if settings.folds and settings.search:  # each fold searches on its own validation rows, as the saved model does
         settings = replace(settings, search=settings.search / (settings.folds + 1))
-    tests = []
-    for kept, held in test_folds:
-        fold = materials.with_splits({"train": kept, "test": held}).corpus(settings)
-        with without_notices():  # the saved model's run gives them once
-            tests.append(fit_final_model(settings, fold, materials.vectors_for(settings, fold)).evaluate("test"))
+    tested = FoldTests(settings, materials, test_folds) if settings.folds else None
 
     fit = fit_final_model(settings, corpus, vectors, plan)
     report = replace(fit.report(data_name, materials.vectors_name), command=command)
-    if tests:
-        means = {name: fmean(test.scores[name] for test in tests) for name in tests[0].scores}
-        evaluations = report.evaluations | {"test": Evaluation(data_name, sum(test.rows for test in tests), means)}
-        report = replace(report, evaluations=evaluations, folds=[test.scores for test in tests])
+    if tested:
+        evaluations = report.evaluations | {"test": tested.conclude(fit, data_name)}
+        report = replace(report, evaluations=evaluations, folds=[test.scores for test in tested.tests])
     if materials.labeller and materials.labeller.model and fit.is_first_rank:
         report = replace(report, teacher=teacher_report(materials.labeller, fit))
     is_timed = fit.is_first_rank and (settings.output or destination or report.teacher)
     artifact = fit.state.to_artifact(report, fit.corpus if is_timed else None)
     return Outcome(artifact, replace(report, speed=fit.state.history.speed), fit.is_first_rank)
+
+
+def _test_folds(settings: Settings, rows: Split, count: int) -> Iterable[tuple[Split, Split]]:
+    """After a warm start, the folds test only the rows that the earlier model has not seen."""
+    if settings.from_model is None:
+        return folds(rows, count, settings.seed)
+    was_seen = is_seen(rows, Artifact.open(settings.from_model).seen_rows)
+    if was_seen.all():
+        raise InputError(
+            f"{settings.from_model} may have trained on all these rows, so --folds would score it too well; "
+            "leave that out, and run `evaluate` on new rows."
+        )
+    earlier = rows.take(np.flatnonzero(was_seen))
+    return ((earlier + kept, held) for kept, held in folds(rows.take(np.flatnonzero(~was_seen)), count, settings.seed))
 
 
 def _claim_output(folder: Path) -> AbstractContextManager[Path]:

@@ -2,8 +2,11 @@
 
 import gc
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 from operator import add
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,16 +17,17 @@ from lightning_swem.config.resolve import lead_standard_error
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice, without_notices
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.related import scoring_units
 from lightning_swem.data.splits import Split
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.runs.fit import Fit, Fold
 from lightning_swem.runs.loop import LoopFit
-from lightning_swem.runs.materials import Vectors
+from lightning_swem.runs.materials import Materials, Vectors
 from lightning_swem.runs.settings import Settings
-from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.training.evaluation import new_metric_state
+from lightning_swem.training.evaluation import MAX_SCORED_LOGITS, calibrate, new_metric_state
 from lightning_swem.training.publishing import timed_rows
+from lightning_swem.training.state import as_evaluation
 
 if TYPE_CHECKING:
     from lightning_swem.distillation.pseudo_labels import PseudoLabeller
@@ -66,19 +70,14 @@ def _fit_all_rows(first: Fit) -> Fit:
     """Run a `Fit`, or cross-validate in its place. A refit takes its settings, share of the epochs, and calibration."""
     if first.plan.schedule.folds:
         return _cross_validate(first)
-    if first.settings.search:
-        from lightning_swem.runs.search import search
-
-        first = search(first)
-    else:
-        first.run()
+    first = _search(first) if first.settings.search else first.run()
     if not first.plan.schedule.refit:
         return first
 
     corpus = first.corpus
     plan = first.plan
     second = new_fit(first.settings, corpus.with_nothing_held_out(), first.vectors)
-    second.first_validation = first.evaluate("validation")
+    second.first_validation = first.validation()
     second.folds = [Fold(corpus.given_rows, corpus.splits["validation"])]
     second.seconds = first.seconds
     second.search = first.search
@@ -95,6 +94,20 @@ def _fit_all_rows(first: Fit) -> Fit:
     second.plan = plan
     second.resumed_step = second.resumed_step or resumed_step
     return second
+
+
+def _search(planned: Fit) -> Fit:
+    """Choose settings on the user's validation split, or else on other rows than those that are to be scored."""
+    from lightning_swem.runs.search import search
+
+    if not planned.corpus.has_held_out:
+        return search(planned)
+    with without_notices():
+        best = search(new_fit(planned.settings, planned.corpus.for_tuning(), planned.vectors))
+    best.release()
+    fit = new_fit(best.settings, planned.corpus, planned.vectors).run()
+    fit.search = best.search
+    return fit
 
 
 def _cross_validate(planned: Fit) -> Fit:
@@ -115,17 +128,61 @@ def _cross_validate(planned: Fit) -> Fit:
         notice(f"{corpus.given_rows.name} has too few different texts to hold any out, so the model is not validated.")
         return final
 
-    config = final.state.model.config
-    labels = final.state.builder.labels or []
-    rows = reduce(add, (fold.held for fold in folds))
-    logits = np.concatenate(parts)
-    if len(rows) >= MIN_CALIBRATION_ROWS:
-        calibration, logits = rows.task.calibrate(config, _scored_rows(logits, rows, labels, rows.relative_weights()))
-        config.update(vars(calibration))
     final.plan = final.plan.with_schedule(folds=count, refit=True)
-    final.first_validation = _evaluation(logits, rows, labels, config)
+    final.first_validation = _calibrate(final, [fold.held for fold in folds], parts)
     final.folds = folds
     return final
+
+
+def _calibrate(fit: Fit, held: list[Split], logits: list[np.ndarray]) -> Evaluation:
+    """Calibrate a model on other models' uncalibrated logits for the rows that they `held` out, and score those."""
+    config = fit.state.model.config
+    labels = fit.state.builder.labels or []
+    split = reduce(add, held)
+    rows = _scored_rows(np.concatenate(logits), split, labels)
+    weights = split.relative_weights()
+    rows = rows._replace(logits=calibrate(config, rows if weights is None else rows._replace(weights=weights)).logits)
+    return as_evaluation(new_metric_state(config, labels, rows).update(rows, split.group_indices()).compute())
+
+
+class FoldTests:
+    """The tests of `--folds`: a run of its own for each fold, whose logits then calibrate the model that is kept."""
+
+    def __init__(self, settings: Settings, materials: Materials, folds: Iterable[tuple[Split, Split]]) -> None:
+        self.tests: list[Evaluation] = []
+        self._held: list[Split] = []
+        self._logits: list[np.ndarray] = []
+        self._channels: list[list[str]] = []
+        rows = materials.splits["train"]
+        classes = rows.classes()
+        stride = 1 + len(rows) * len(classes) // MAX_SCORED_LOGITS
+        for kept, held in folds:
+            with without_notices():  # the saved model's run gives them once
+                splits = {"train": replace(kept, declared_classes=classes), "test": held}
+                corpus = materials.with_splits(splits).corpus(settings)
+                fit = fit_final_model(settings, corpus, materials.vectors_for(settings, corpus))
+                self.tests.append(fit.evaluate("test"))
+            config = fit.state.model.config
+            config.update(vars(config.uncalibrated))
+            self._held.append(held.take(range(0, len(held), stride)))
+            self._logits.append(fit.logits(self._held[-1]))
+            self._channels.append(config.channel_names)
+
+    def conclude(self, fit: Fit, data_name: str | None) -> Evaluation:
+        """Return the folds' mean scores, with their pooled rows' intervals. Calibrate the model, if it is alike."""
+        config = fit.state.model.config
+        own_calibration = Calibration.of(config)
+        pooled = _calibrate(fit, self._held, self._logits)
+        is_alike = all(names == config.channel_names for names in self._channels) and not fit.search
+        if not is_alike or self._held[0].is_pseudo_labelled or fit.state.builder.rehearsal:
+            config.update(vars(own_calibration))
+        if self._held[0].is_pseudo_labelled:
+            pooled = pooled.as_agreement(fit.state.task.agreement)
+        means = {name: fmean(test.scores[name] for test in self.tests) for name in self.tests[0].scores}
+        intervals = {
+            name: [min(low, means[name]), max(high, means[name])] for name, (low, high) in pooled.intervals.items()
+        }
+        return Evaluation(data_name, sum(test.rows for test in self.tests), means, intervals=intervals)
 
 
 def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
@@ -137,12 +194,16 @@ def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     for name, split in corpus.splits.items():
         if corpus.has_labels(name) and name.startswith(("validation", "test")):
             jobs[name] = [(scorer, split)]
+    if not corpus.has_clean_validation:
+        del jobs["validation"]
     scores = {}
     for name, parts in jobs.items():
         rows = reduce(add, (held for _, held in parts))
         if not rows.is_pseudo_labelled:
             logits = np.concatenate([score(part) for score, held in parts for part in labeller.batches(held)])
-            scores[name] = _evaluation(logits, rows, labeller.teacher.classes, config).scores
+            state = new_metric_state(config, labeller.teacher.classes)
+            state.update(_scored_rows(logits, rows, labeller.teacher.classes), rows.group_indices())
+            scores[name] = state.scores()
     model = labeller.model
     assert model is not None
     sample = timed_rows(corpus)
@@ -151,12 +212,6 @@ def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     return TeacherReport(scores, len(sample) / (model.seconds - before), model.hardware)
 
 
-def _scored_rows(logits: np.ndarray, rows: Split, labels: list[Label], weights: np.ndarray | None = None) -> ScoredRows:
-    targets = rows.targets(labels)[np.arange(len(rows))]
-    return ScoredRows(logits, targets, np.ones(len(rows)) if weights is None else weights)
-
-
-def _evaluation(logits: np.ndarray, rows: Split, labels: list[Label], config: ModelConfig) -> Evaluation:
+def _scored_rows(logits: np.ndarray, rows: Split, labels: list[Label]) -> ScoredRows:
     """Each row counts once, whatever its weight."""
-    state = new_metric_state(config, labels).update(_scored_rows(logits, rows, labels), rows.group_indices())
-    return Evaluation(None, len(rows), state.scores(), state.class_counts.tolist())
+    return ScoredRows(logits, rows.targets(labels)[np.arange(len(rows))], np.ones(len(rows)), scoring_units(rows))

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING
 
 from lightning_swem.artifact.folder import read_config
 from lightning_swem.artifact.saving import check_destination
-from lightning_swem.config.options import EVERYDAY, LABELS, READING, SAVING, TEACHER, Options, warm_start_options
+from lightning_swem.config.options import (
+    EVERYDAY,
+    LABELS,
+    READING,
+    SAVING,
+    TEACHER,
+    TESTING,
+    Options,
+    warm_start_options,
+)
 from lightning_swem.core.environment import is_first_process
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
@@ -33,6 +42,8 @@ class Settings(Options):
     text_pair: str | None = EVERYDAY(str, "the column of each pair's second text (default: text_pair, if there is one)")
     label_separator: str | None = LABELS(str, COLUMN_HELP["label_separator"])
     weight: str | None = LABELS(str, "a column that says how much each row counts")
+    time: str | None = TESTING(str, "a column of dates; the newest rows are then held out")
+    day_first: bool | None = READING(bool, "whether the day comes before the month in those dates")
     format: str | None = READING(str, READING_HELP["format"])
     separator: str | None = READING(str, READING_HELP["separator"])
     encoding: str | None = READING(str, READING_HELP["encoding"])
@@ -58,10 +69,10 @@ class Settings(Options):
             raise InputError(NO_VECTORS)
         if self.trainer.get("barebones"):
             raise InputError("--trainer.barebones turns off the metrics that a run needs; leave it out.")
-        if self.group is not None and self.positive_label is None:
-            raise InputError("--group ranks rows by their score for one class; name it with --positive-label.")
-        if self.group is not None and self.metric is not None:
-            raise InputError("With --group, epochs are chosen by MAP; leave out --metric.")
+        if self.day_first is not None and self.time is None:
+            raise InputError("--day-first says how to read the dates of --time COLUMN.")
+        if self.group is not None and self.positive_label is not None and self.metric is not None:
+            raise InputError("With --group and --positive-label, epochs are chosen by MAP; leave out --metric.")
         if self.destination() is None and (self.public or self.private or self.revision is not None):
             raise InputError("--public, --private and --revision go with --push-to-hub USER/NAME.")
         if self.public and self.private:
@@ -92,7 +103,7 @@ class Settings(Options):
         return choose_accelerator(self.trainer.get("accelerator", "auto"), self.trainer.get("devices", 1))
 
     def columns(self) -> Columns:
-        return Columns(self.text, self.label, self.text_pair, self.group, self.weight)
+        return Columns(self.text, self.label, self.text_pair, self.group, self.weight, self.time)
 
     def reading(self) -> Reading:
         expected = tuple(self.columns().given().values())

@@ -131,8 +131,7 @@ class Lab:
         """Make the corpus for one run. Without a test split, each seed holds out test rows of its own."""
         splits = dict(self.materials.splits)
         if not self.has_test_split:
-            tokenizing = self.materials.tokenizing(settings)
-            splits["train"], splits["test"] = hold_out(splits["train"], _TEST_FRACTION, settings.seed, tokenizing)
+            splits["train"], splits["test"] = hold_out(splits["train"], _TEST_FRACTION, settings.seed)
             if not splits["test"]:
                 raise InputError("The data has no test split, and too few rows to hold some out.")
         return self.materials.with_splits(splits).corpus(settings)

@@ -1,6 +1,5 @@
 """What the tasks' calibrations share: the rows that they are fitted on, and the thresholds that they give."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,19 +12,19 @@ from lightning_swem.core.options import check_options
 from lightning_swem.kernels.dense import top_k_columns
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.tasks.promises import fewest_rows
 
 MIN_CALIBRATION_ROWS = 20
 SCALE_BOUNDS = (0.02, 20.0)  # of the factor on the logits
-_MAX_SAMPLED_LOGITS = 1 << 22
 _MIN_SAMPLED_ROWS = 500
-_PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
 _MAX_SELECTED_LABELS = 20  # more are sooner found by sorting all
 
 
 class Sample:
     """A pass's rows, thinned evenly if there are too many to keep."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_logits: int = 1 << 22) -> None:
+        self._max_logits = max_logits
         self._parts: list[ScoredRows] = []
         self._seen = 0
         self._stride = 1
@@ -34,7 +33,7 @@ class Sample:
         kept = slice(-self._seen % self._stride, None, self._stride)
         self._parts.append(ScoredRows(*(column[kept].copy() for column in rows)))
         self._seen += len(rows.logits)
-        if self._seen // self._stride > max(_MIN_SAMPLED_ROWS, _MAX_SAMPLED_LOGITS // rows.logits.shape[1]):
+        if self._seen // self._stride > max(_MIN_SAMPLED_ROWS, self._max_logits // rows.logits.shape[1]):
             self._parts = [ScoredRows(*(column[::2] for column in self.rows([self])))]
             self._stride *= 2
 
@@ -43,17 +42,6 @@ class Sample:
         """Join the rows of these samples."""
         parts = [part for sample in samples for part in sample._parts]
         return ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def precision_curve(confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -> dict[str, float] | None:
-    """Return the lowest threshold for each precision that is reached. One pseudo-error keeps few rows modest."""
-    order = np.argsort(-confidence)
-    confidence = confidence[order]
-    weights = weights[order]
-    precision = np.cumsum(weights * is_right[order]) / (np.cumsum(weights) + 1)
-    precision[:-1][confidence[:-1] == confidence[1:]] = 0  # no threshold parts tied rows
-    reached = {level: np.flatnonzero(precision >= level) for level in _PRECISIONS}
-    return {str(level): float(confidence[rows[-1]]) for level, rows in reached.items() if len(rows)} or None
 
 
 def per_label(values: Sequence[float] | None, key: str, labels: int, default: float) -> np.ndarray:
@@ -71,24 +59,31 @@ class Decisions:
     labels: list[Label]
     thresholds: np.ndarray  # (labels,): under multi-label, the probability from which each is predicted
     precision_thresholds: Mapping[float, float]
+    precision_rows: Mapping[float, int]
 
     @classmethod
     def of(cls, config: Calibration, labels: list[Label]) -> Self:
-        curve = {float(key): float(value) for key, value in (config.precision_thresholds or {}).items()}
-        return cls(labels, per_label(config.thresholds, "thresholds", len(labels), 0.5), curve)
+        thresholds = per_label(config.thresholds, "thresholds", len(labels), 0.5)
+        promised = {float(key): float(value) for key, value in (config.precision_thresholds or {}).items()}
+        needed = {float(key): int(value) for key, value in (config.precision_rows or {}).items()}
+        return cls(labels, thresholds, promised, needed)
 
     def threshold_for(self, precision: float) -> float:
+        """Return the threshold that promises this precision, or say what it would take."""
         check_options({"precision": precision})
-        if not self.precision_thresholds:
-            raise InputError(
-                "This model has no threshold for any precision, as it had too few validation rows with your own "
-                "labels; `calibrate` fits them on a labelled file."
-            )
-        enough = min((level for level in self.precision_thresholds if level >= precision), default=math.inf)
-        if enough > 1:
-            best = max(self.precision_thresholds)
-            raise InputError(f"No threshold gave a precision of {precision:g} on validation; the most is {best:g}.")
-        return self.precision_thresholds[enough]
+        enough = [level for level in self.precision_thresholds if level >= precision]
+        if enough:
+            return self.precision_thresholds[min(enough)]
+        needed = [rows for level, rows in self.precision_rows.items() if level >= precision]
+        most = f"; the most is {max(self.precision_thresholds):g}" if self.precision_thresholds else ""
+        if (self.precision_thresholds or self.precision_rows) and not needed:
+            raise InputError(f"No threshold gave a precision of {precision:g} on validation{most}.")
+        rows = f"about {min(needed):,}" if needed else f"at least {fewest_rows(precision):,}"
+        raise InputError(
+            f"This model had too few held-out rows with your own labels to promise a precision of {precision:g}{most}. "
+            f"That needs {rows}: train with --folds 5, which holds out every row in turn, "
+            "or run `calibrate` on more labelled rows."
+        )
 
     def top(self, probabilities: np.ndarray, count: int) -> list[list[tuple[Label, float]]]:
         """Return each row's top labels with their probabilities. On a tie, the first class comes first."""

@@ -20,7 +20,7 @@ from lightning_swem.tasks.labels import (
     every_label,
     soft_labels_of,
 )
-from lightning_swem.tasks.metrics import ACCURACY, CLASSES, MetricState, ScoredRows, ranking_scores, ratio
+from lightning_swem.tasks.metrics import ACCURACY, CLASSES, MetricState, ScoredRows, block_sums, ranking_sums, ratio
 from lightning_swem.tasks.task import Task
 
 
@@ -32,6 +32,19 @@ class Verdicts(NamedTuple):
     is_unseen: np.ndarray  # the true label is one that the model lacks
     true_labels: int  # their number, over all rows
     confusions: Iterable[tuple[int, int]]  # true and predicted class indices
+
+
+Cells = tuple[np.ndarray, ...]  # row indices and class indices, as `np.nonzero` gives them
+
+
+class Judgement(NamedTuple):
+    """What a batch adds to the scores."""
+
+    correct: Cells
+    predicted: Cells
+    actual: Cells
+    is_right: np.ndarray  # (rows,)
+    losses: np.ndarray  # (rows,), with NaN for a label that the model lacks
 
 
 class ClassTask(Task):
@@ -74,8 +87,7 @@ class ClassTask(Task):
     def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod
-    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return a batch's class counts (classes, 3), whether each row is correct, and each row's loss or NaN."""
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement: ...
 
     def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
         return ClassMetricState(self, decisions, positive)
@@ -91,31 +103,36 @@ class ClassMetricState(MetricState):
         self._positive = positive
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
-        counts, is_right, losses = self._task.judge(rows, self._decisions)
-        new_classes = len(counts) - len(self.class_counts)  # labels that the model has never seen
-        if new_classes > 0:
-            self.totals = np.pad(self.totals, ((0, new_classes), (0, 0)))
-        self.totals[CLASSES][: len(counts)] += counts
-        self.totals[ACCURACY] += rows.weights[is_right].sum(), rows.weights.sum(), 0
-        self._add_losses(losses, rows.weights)
-        if groups is not None:
-            if self._positive is None or "group" in self._task.unfit_options:
-                raise InputError("To rank the rows of a group, the module needs a positive_label, and one label a row.")
+        """With a positive class and one label a row, the rows of each group are ranked."""
+        judgement = self._task.judge(rows, self._decisions)
+        blocks = rows.blocks
+        lacking = CLASSES.start + judgement.actual[1].max(initial=0) + 1 - self.totals.shape[1]
+        if lacking > 0:  # labels that the model has never seen
+            self.totals = np.pad(self.totals, ((0, 0), (0, lacking), (0, 0)))
+        for column, (indices, classes) in enumerate(judgement[:3]):
+            np.add.at(self.totals[:, CLASSES, column], (blocks[indices], classes), rows.weights[indices])
+        self.totals[:, ACCURACY, :2] += block_sums(blocks, rows.weights * judgement.is_right, rows.weights)
+        self._add_losses(judgement.losses, rows)
+        if groups is not None and self._positive is not None and self._task.is_exclusive:
             scores = self._task.evidence(rows.logits, self._positive)
-            self.kept_rows.append(np.column_stack([scores, rows.targets == self._positive, groups]))
+            self.kept_rows.append(np.column_stack([scores, rows.targets == self._positive, groups, blocks]))
         return self
 
-    def scores(self) -> dict[str, float]:
-        correct = self.class_counts[:, 0]
-        mentions = self.class_counts[:, 1:].sum(1)  # predicted and actual
+    def _kept_sums(self) -> np.ndarray:
+        return ranking_sums(*np.concatenate(self.kept_rows).T) if self.kept_rows else super()._kept_sums()
+
+    def _scores(self, totals: np.ndarray, kept_sums: np.ndarray) -> dict[str, float]:
+        correct, predicted, actual = totals[CLASSES].T
+        mentions = predicted + actual
         f1 = 2 * correct / np.where(mentions, mentions, 1)
-        scores = {"accuracy": ratio(*self.totals[ACCURACY, :2]), "macro_f1": ratio(f1.sum(), (mentions > 0).sum())}
+        scores = {"accuracy": ratio(*totals[ACCURACY, :2]), "macro_f1": ratio(f1.sum(), (mentions > 0).sum())}
         if not self._task.is_exclusive:  # or else it is the accuracy
             scores["micro_f1"] = ratio(2 * correct.sum(), mentions.sum())
         if self._positive is not None:
             scores["f1"] = float(f1[self._positive])
-        if self.kept_rows:
-            scores |= ranking_scores(*np.concatenate(self.kept_rows).T)
+        if len(kept_sums):
+            average_precision, reciprocal_rank, groups = kept_sums
+            scores |= {"map": ratio(average_precision, groups), "mrr": ratio(reciprocal_rank, groups)}
         return scores
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,11 @@ import numpy as np
 from lightning_swem.core.errors import InputError
 from lightning_swem.kernels.dense import damp
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
-from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, SCALE_BOUNDS, Decisions, precision_curve
-from lightning_swem.tasks.classes import ClassTask, Verdicts
+from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, SCALE_BOUNDS, Decisions
+from lightning_swem.tasks.classes import ClassTask, Judgement, Verdicts
 from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets
 from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.tasks.promises import promised_precisions
 from lightning_swem.tasks.task import UnfitLabelError
 
 if TYPE_CHECKING:
@@ -73,14 +75,14 @@ class Classification(ClassTask):
         return labels.long()
 
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
-        _, targets, weights = rows
+        _, targets, weights, units = rows
         logits = rows.logits.astype(float)
         known = targets < logits.shape[1]
         scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
-        curve = precision_curve(probabilities.max(1), logits.argmax(1) == targets, weights)
-        return Calibration(logit_scale=scale, logit_damping=damping, precision_thresholds=curve), logits
+        promises = promised_precisions(probabilities.max(1), logits.argmax(1) == targets, weights, units, len(units))
+        return replace(promises, logit_scale=scale, logit_damping=damping), logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(1, keepdims=True))
@@ -112,16 +114,18 @@ class Classification(ClassTask):
         confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
         return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
 
-    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        logits, targets, weights = rows
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement:
+        logits = rows.logits
+        targets = rows.targets
         guesses = logits.argmax(1)
+        is_right = guesses == targets
+        indices = np.arange(len(logits))
         labels = logits.shape[1]
-        width = max(labels, int(targets.max(initial=0)) + 1)
-        parts = ((targets, weights * (guesses == targets)), (guesses, weights), (targets, weights))
-        counts = np.stack([np.bincount(classes, amounts, width) for classes, amounts in parts], axis=1)
         shifted = logits - logits.max(1, keepdims=True)
-        losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(logits)), targets.clip(max=labels - 1)]
-        return counts, guesses == targets, np.where(targets < labels, losses, np.nan)
+        losses = np.log(np.exp(shifted).sum(1)) - shifted[indices, targets.clip(max=labels - 1)]
+        losses[targets >= labels] = np.nan
+        correct = indices[is_right], targets[is_right]
+        return Judgement(correct, (indices, guesses), (indices, targets), is_right, losses)
 
 
 def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float | None]:

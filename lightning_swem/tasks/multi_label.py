@@ -11,10 +11,11 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.kernels.dense import top_k_columns
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
-from lightning_swem.tasks.calibration import SCALE_BOUNDS, Decisions, precision_curve
-from lightning_swem.tasks.classes import ClassMetricState, ClassTask, Verdicts
+from lightning_swem.tasks.calibration import SCALE_BOUNDS, Decisions
+from lightning_swem.tasks.classes import ClassMetricState, ClassTask, Judgement, Verdicts
 from lightning_swem.tasks.labels import SEPARATORS, Answer, Cell, SoftLabel, Targets, every_label, written_list
-from lightning_swem.tasks.metrics import TOP_K, MetricState, ScoredRows, ratio
+from lightning_swem.tasks.metrics import TOP_K, MetricState, ScoredRows, block_sums, ratio
+from lightning_swem.tasks.promises import promised_precisions
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ _THRESHOLDS = np.arange(1, 100) / 100
 _LARGEST_EXPONENT = 70  # that float32 takes, with room for a row's weight
 _TOP_KS = (1, 5)
 _LABELS_PER_BIAS_PENALTY = 8
+_THRESHOLD_FOLDS = 4
 _SMOOTHING = 0.3  # in log-odds
 _SHARED_ROWS = 5  # the weight that all labels' mean curve has in each one's
 
@@ -36,7 +38,7 @@ class MultiLabel(ClassTask):
     metric = "macro_f1"
     metric_for_many = "precision_at_1"  # most of their F1 scores rest on a row or two
     agreement = "micro_f1"
-    unfit_options = ("group",)
+    fits_thresholds = True
     head_width = 1024  # the head has many more decisions to learn from the same rows
     embedding_learning_rate = 0.1
     ngram_learning_rate = 0.3
@@ -87,7 +89,7 @@ class MultiLabel(ClassTask):
         return np.cbrt(1 / _prior_odds(targets))
 
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
-        logits, targets, weights = rows
+        logits, targets, weights, units = rows
         labels = logits.shape[1]
         offsets = np.array(config.target_offsets or np.zeros(labels))
         centred = logits - offsets
@@ -95,13 +97,24 @@ class MultiLabel(ClassTask):
         scale, bias = _platt(centred, offsets, marks, weights)
         logits = (scale * centred + bias).astype(np.float32)
         probabilities = _sigmoid(logits)
-        calibration = Calibration(
-            logit_scale=scale,
-            logit_bias=bias.tolist(),
-            thresholds=_label_thresholds(probabilities, marks, weights).tolist(),
-            precision_thresholds=precision_curve(probabilities.ravel(), marks.ravel(), np.repeat(weights, labels)),
+        thresholds = _label_thresholds(_threshold_counts(probabilities, marks, weights))
+        is_likely = probabilities >= _THRESHOLDS[0]  # the others are too many to sort, and are never given
+        owners, _ = is_likely.nonzero()
+        promises = promised_precisions(
+            probabilities[is_likely], marks[is_likely], weights[owners], units[owners], len(units)
         )
-        return calibration, logits
+        return replace(promises, logit_scale=scale, logit_bias=bias.tolist(), thresholds=thresholds.tolist()), logits
+
+    def cross_fitted(self, rows: ScoredRows, decisions: Decisions) -> Decisions:
+        probabilities = _sigmoid(rows.logits)
+        marks = rows.targets[:, : probabilities.shape[1]] > 0.5
+        counts = _threshold_counts(probabilities, marks, rows.weights)
+        thresholds = np.empty(probabilities.shape, np.float32)
+        for fold in range(_THRESHOLD_FOLDS):
+            held = rows.units % _THRESHOLD_FOLDS == fold
+            own_counts = _threshold_counts(probabilities[held], marks[held], rows.weights[held])
+            thresholds[held] = _label_thresholds(counts - own_counts)
+        return replace(decisions, thresholds=thresholds)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return _sigmoid(logits)
@@ -140,14 +153,15 @@ class MultiLabel(ClassTask):
         true_labels = int((targets > 0.5).sum())
         return Verdicts(probabilities.ravel(), marks.ravel(), np.zeros(marks.size, bool), true_labels, confusions)
 
-    def judge(self, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        logits, targets, weights = rows
+    def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement:
+        logits = rows.logits
         labels = logits.shape[1]
-        marks = targets > 0.5
+        marks = rows.targets > 0.5
         given = np.pad(self.chosen(_sigmoid(logits), decisions), ((0, 0), (0, marks.shape[1] - labels)))
-        counts = np.stack([weights @ part for part in (given & marks, given, marks)], axis=1)
-        losses = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * targets[:, :labels]
-        return counts, (given == marks).all(1), losses.sum(1)
+        losses = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * rows.targets[:, :labels]
+        return Judgement(
+            (given & marks).nonzero(), given.nonzero(), marks.nonzero(), (given == marks).all(1), losses.sum(1)
+        )
 
     def metric_state(self, decisions: Decisions, positive: int | None = None) -> MetricState:
         return _TopKMetricState(self, decisions, positive)
@@ -157,16 +171,17 @@ class _TopKMetricState(ClassMetricState):
     """Adds precision and recall at k, counted over all rows as fastText's `test` does."""
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
-        logits, targets, weights = rows
+        logits, targets, weights, _ = rows
         is_right = np.take_along_axis(targets > 0.5, top_k_columns(logits, max(_TOP_KS)), axis=1)
-        for totals, k in zip(self.totals[TOP_K], _TOP_KS, strict=True):
+        actual = weights * targets.sum(1)
+        for place, k in enumerate(_TOP_KS, TOP_K.start):
             top = is_right[:, :k]
-            totals += weights @ top.sum(1), weights.sum() * top.shape[1], weights @ targets.sum(1)
+            self.totals[:, place] += block_sums(rows.blocks, weights * top.sum(1), weights * top.shape[1], actual)
         return super().update(rows, groups)
 
-    def scores(self) -> dict[str, float]:
-        scores = super().scores()
-        for (correct, predicted, actual), k in zip(self.totals[TOP_K], _TOP_KS, strict=True):
+    def _scores(self, totals: np.ndarray, kept_sums: np.ndarray) -> dict[str, float]:
+        scores = super()._scores(totals, kept_sums)
+        for (correct, predicted, actual), k in zip(totals[TOP_K], _TOP_KS, strict=True):
             scores[f"precision_at_{k}"] = ratio(correct, predicted)
             scores[f"recall_at_{k}"] = ratio(correct, actual)
         return scores
@@ -221,19 +236,20 @@ def _platt(logits: np.ndarray, offsets: np.ndarray, marks: np.ndarray, weights: 
     return round(float(best[0]), 4), (offsets + best[1:]).round(4)
 
 
-def _label_thresholds(probabilities: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return a threshold (labels,) near each label's best F1, on a smoothed curve: its peak is mostly noise."""
-    steps = len(_THRESHOLDS)
+def _threshold_counts(probabilities: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return (2, 1 + thresholds, labels): the weight of all rows, and of a label's, from 0 and each threshold up."""
     labels = marks.shape[1]
+    steps = len(_THRESHOLDS) + 1
     cells = (np.searchsorted(_THRESHOLDS, probabilities, "right") * labels + np.arange(labels)).ravel()
+    amounts = weights.repeat(labels)
+    between = [np.bincount(cells, part, steps * labels) for part in (amounts, amounts * marks.ravel())]
+    return np.reshape(between, (2, steps, labels))[:, ::-1].cumsum(1)[:, ::-1]
 
-    def from_each_threshold(amounts: np.ndarray) -> np.ndarray:  # (steps, labels)
-        between = np.bincount(cells, (weights[:, None] * amounts).ravel(), (steps + 1) * labels).reshape(-1, labels)
-        return between[:0:-1].cumsum(0)[::-1]
 
-    given = from_each_threshold(np.ones_like(marks))
-    right = from_each_threshold(marks)
-    actual = weights @ marks
+def _label_thresholds(counts: np.ndarray) -> np.ndarray:
+    """Return a threshold (labels,) near each label's best F1, on a smoothed curve: its peak is mostly noise."""
+    given, right = counts[:, 1:]
+    actual = counts[1, 0]
     f1 = 2 * right / np.maximum(given + actual, 1e-9)
     odds = np.log(_THRESHOLDS / (1 - _THRESHOLDS))
     kernel = np.exp(-(((odds[:, None] - odds) / _SMOOTHING) ** 2) / 2)

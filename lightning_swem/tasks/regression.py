@@ -10,7 +10,7 @@ from lightning_swem.core.labels import Label
 from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, SCALE_BOUNDS, Decisions
 from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets, as_number
-from lightning_swem.tasks.metrics import MetricState, ScoredRows
+from lightning_swem.tasks.metrics import MetricState, ScoredRows, block_sums, ratio
 from lightning_swem.tasks.task import Task, UnfitLabelError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Regression(Task):
     has_classes = False
     metric = "r2"
     agreement = "pearson"
-    unfit_options = ("group", "positive_label", "metric")
+    unfit_options = ("positive_label", "metric")
 
     def recognises(self, distinct: Sequence[Cell]) -> bool:
         """It takes many distinct numbers, not all whole."""
@@ -93,31 +93,36 @@ class Regression(Task):
 
 class _RegressionMetricState(MetricState):
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
-        kept = np.column_stack(rows).astype(float)  # predictions, targets and weights
+        kept = np.column_stack([rows.logits, rows.targets, rows.weights, rows.blocks]).astype(float)
         self.kept_rows.append(kept)
-        self._add_losses((kept[:, 0] - kept[:, 1]) ** 2, rows.weights)
+        self._add_losses((kept[:, 0] - kept[:, 1]) ** 2, rows)
         return self
 
-    def scores(self) -> dict[str, float]:
-        """Where either side never varies, R² and the correlations are 0."""
-        predictions, targets, weights = np.concatenate(self.kept_rows).T
-
-        def mean(values: np.ndarray) -> float:
-            return float(values @ weights / weights.sum())
-
-        def correlation(first: np.ndarray, second: np.ndarray) -> float:
-            first = first - mean(first)
-            second = second - mean(second)
-            spread = (mean(first**2) * mean(second**2)) ** 0.5
-            return mean(first * second) / spread if np.ptp(first) and np.ptp(second) and spread else 0.0
-
+    def _kept_sums(self) -> np.ndarray:
+        """Sum the weights, the two kinds of error, and the moments of the values and of their ranks."""
+        predictions, targets, weights, blocks = np.concatenate(self.kept_rows).T
         errors = predictions - targets
+        columns = [np.ones(len(errors)), errors**2, np.abs(errors)]
+        for first, second in ((predictions, targets), (_ranks(predictions, weights), _ranks(targets, weights))):
+            first = first - np.median(first)  # so that no digits are lost, and a constant becomes exactly 0
+            second = second - np.median(second)
+            columns += [first, second, first**2, second**2, first * second]
+        return block_sums(blocks, *(weights * column for column in columns))
+
+    def _scores(self, totals: np.ndarray, kept_sums: np.ndarray) -> dict[str, float]:
+        """Where either side never varies, R² and the correlations are 0."""
+        means = kept_sums[1:] / (kept_sums[0] or 1)
+        squared_error, absolute_error = means[:2].clip(0).tolist()
+        first, second, first_squares, second_squares, products = means[2:].reshape(2, 5).T
+        target_variances = second_squares - second**2
+        deviations = np.sqrt(((first_squares - first**2) * target_variances).clip(0))
+        pearson, spearman = map(ratio, products - first * second, deviations)
         return {
-            "rmse": mean(errors**2) ** 0.5,
-            "mae": mean(np.abs(errors)),
-            "r2": 1 - mean(errors**2) / mean((targets - mean(targets)) ** 2) if np.ptp(targets) else 0.0,
-            "pearson": correlation(predictions, targets),
-            "spearman": correlation(_ranks(predictions, weights), _ranks(targets, weights)),
+            "rmse": squared_error**0.5,
+            "mae": absolute_error,
+            "r2": ratio(target_variances[0] - squared_error, target_variances[0]),
+            "pearson": pearson,
+            "spearman": spearman,
         }
 
 

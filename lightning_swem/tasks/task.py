@@ -31,6 +31,7 @@ class Task(ABC):
     labels_are: ClassVar[str | None] = None  # how to say that this task was guessed
     has_classes: ClassVar[bool] = True
     is_exclusive: ClassVar[bool] = False  # a row has exactly one class
+    fits_thresholds: ClassVar[bool] = False  # so calibrating on some rows raises the scores on them
     metric: ClassVar[str]  # the validation score that picks the best epoch
     metric_for_many: ClassVar[str | None] = None  # in its place, under very many labels
     agreement: ClassVar[str]  # the score that says how well it agrees with a teacher
@@ -99,6 +100,10 @@ class Task(ABC):
     @abstractmethod
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
         """Fit a calibration to uncalibrated logits, whose weights average 1. Also return the calibrated logits."""
+
+    def cross_fitted(self, rows: ScoredRows, decisions: Decisions) -> Decisions:
+        """Return the decisions by which to score the rows that calibrated a model: each by the others' thresholds."""
+        return decisions
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...

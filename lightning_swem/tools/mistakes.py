@@ -53,8 +53,9 @@ def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[n
     if not isinstance(task, ClassTask):
         errors = abs(logits[:, 0] - targets)
         return errors > 0, errors
-    counts, is_right, _ = task.judge(rows, decisions)
-    unseen = (0, 0), (0, len(counts) - logits.shape[1])  # a label that the model lacks has the probability 0
+    is_right = task.judge(rows, decisions).is_right
+    width = targets.shape[1] if targets.ndim == 2 else max(targets.max() + 1, logits.shape[1])
+    unseen = (0, 0), (0, width - logits.shape[1])  # a label that the model lacks has the probability 0
     known = task.probabilities(logits)
     probabilities = np.pad(known, unseen)
     if task.is_exclusive:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from uuid import UUID
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from lightning_swem.core.labels import Label
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS
 from lightning_swem.tasks.labels import SoftTargets, Targets
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokenizer
@@ -42,7 +44,9 @@ class Batches:
     sides: int = 1  # the texts in a row
     columns: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # more arrays (rows,), such as `groups`
     data_name: str | None = None  # what a model card calls the data
-    is_pseudo_labelled: bool = False  # its labels are a teacher's, so they show only agreement, and calibrate nothing
+    is_pseudo_labelled: bool = False  # its labels are a teacher's, so they show only agreement
+    is_clean: bool = True  # False if the model may have trained on these rows, whose scores then go unreported
+    calibrates: UUID | None = None  # the key of a corpus, if they are its validation rows and fit to calibrate on
     unseen_labels: int = 0  # those that the model lacks; they follow its classes
     by_length: bool = False  # rows of similar length go together, which changes their order even without a seed
     already_served: Callable[[], int] = int  # says, when an epoch starts, how many of its batches a resumed run has had
@@ -115,9 +119,8 @@ class Batches:
             collate_fn=self._collate,
             generator=torch.Generator().manual_seed(self.seed or 0),  # or each pass would draw from dropout's
         )
-        vars(loader).update(
-            data_name=self.data_name, is_pseudo_labelled=self.is_pseudo_labelled, unseen_labels=self.unseen_labels
-        )
+        for name in ("data_name", "is_pseudo_labelled", "is_clean", "calibrates", "unseen_labels"):
+            setattr(loader, name, getattr(self, name))
         return loader
 
 
@@ -129,6 +132,8 @@ def batches_of(
     targets = corpus.targets(name) if has_labels else None
     unseen = len(targets.unseen) if targets else 0
     origin = origin_of(corpus.tokenizer(), corpus.classes() if has_labels else None, corpus.is_paired)
+    is_clean = name != "validation" or corpus.has_clean_validation
+    can_calibrate = is_clean and not split.is_pseudo_labelled and len(split) >= MIN_CALIBRATION_ROWS
     return Batches(
         corpus.ids(name),
         corpus.training_targets() if name == "train" and weighted and targets else targets,
@@ -138,8 +143,11 @@ def batches_of(
         sides=2 if corpus.is_paired else 1,
         columns={
             "groups": None if name == "train" else split.group_indices(),
+            "units": None if name == "train" else corpus.units(name),
             "sample_weight": split.relative_weights() if weighted else None,
         },
         is_pseudo_labelled=split.is_pseudo_labelled,
+        is_clean=is_clean,
+        calibrates=corpus.key if name == "validation" and can_calibrate else None,
         unseen_labels=unseen,
     )

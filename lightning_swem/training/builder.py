@@ -12,6 +12,7 @@ from uuid import UUID
 import torch
 
 from lightning_swem.artifact.config import Config, labels_to_config
+from lightning_swem.artifact.seen_rows import SeenRows
 from lightning_swem.config.options import Options
 from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, VectorKind, resolve, sized_shape
@@ -91,10 +92,11 @@ class Builder:
         self.vectors_name = vectors_name(vectors) if isinstance(vectors, str | os.PathLike) else None
         self.vector_coverage: dict[str, float] | None = None
         self.model: Model | None = None
+        self.seen_rows: SeenRows | None = SeenRows()  # those that it has trained on; None if that is not known
         self._new_model = new_model
         self._vocab_size = vocab_size
         self._vector_kind: VectorKind = "none"
-        self._corpus_key: UUID | None = None  # of the corpus that it is ready to train on
+        self.corpus_key: UUID | None = None  # of the corpus that it is ready to train on
         self._given_plan = plan
         self._plan = plan
 
@@ -152,8 +154,10 @@ class Builder:
     def prepare_training(self, corpus: Corpus, on_first_rank: Callable[[VectorMaker], WordVectors] = call) -> None:
         """Take what is lacking from the corpus, resolve the plan, and build or extend the model, once a corpus."""
         self.adopt_task(corpus)
-        if self._corpus_key == corpus.key:
+        if self.corpus_key == corpus.key:
             return
+        if self.seen_rows or self.options.from_model:
+            corpus.leave_out_seen(self.seen_rows)
         self._adopt_corpus(corpus)
         if self.has_head:
             self._plan = self._resolve(corpus)
@@ -162,7 +166,7 @@ class Builder:
             self._build(corpus)
         corpus.adopt(self.tokenizer, self.labels)
         self._fit_to_corpus(corpus)
-        self._corpus_key = corpus.key
+        self.corpus_key = corpus.key
 
     def prepare_scoring(self, corpus: Corpus, needs_labels: bool) -> None:
         if needs_labels:
@@ -182,6 +186,7 @@ class Builder:
             "has_head": self.has_head,
             "has_labels": self.labels is not None,
             "tokenizer": self.tokenizer and self.tokenizer.to_dict(),
+            "seen_rows": self.seen_rows and str(self.seen_rows),
         }
         return json.dumps(state)
 
@@ -201,6 +206,7 @@ class Builder:
         if state["has_head"]:
             self.task = saved.task
         self.labels = saved.labels if state["has_labels"] else None
+        self.seen_rows = SeenRows.from_text(state.get("seen_rows"))
         self.vectors = None
 
         values = state["config"] | self._overrides()
@@ -219,7 +225,7 @@ class Builder:
         self._set_model(new)
         if not self.plan.schedule.epochs:  # it was made for no data, so its learning rates should follow the new shape
             self._plan = None
-        self._corpus_key = None
+        self.corpus_key = None
 
     def _overrides(self) -> dict[str, object]:
         """Return the options that hold even over a saved config."""

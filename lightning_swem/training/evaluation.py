@@ -13,6 +13,8 @@ from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Decisions, Sample
 from lightning_swem.tasks.metrics import MetricState, PassScores, ScoredRows
 
+MAX_SCORED_LOGITS = 1 << 24  # where a score needs all its rows at once, more are thinned
+
 
 class Metric(Protocol):
     """A `MetricState`, or the torchmetrics metric around one."""
@@ -22,25 +24,53 @@ class Metric(Protocol):
     def compute(self) -> PassScores: ...
 
 
-def new_metric_state(config: ModelConfig, labels: Sequence[Label] | None) -> MetricState:
-    """Return the task's, under the config's present thresholds. Without `labels`, the classes are their indices."""
+def new_metric_state(
+    config: ModelConfig, labels: Sequence[Label] | None, calibration_rows: ScoredRows | None = None
+) -> MetricState:
+    """Return the task's, under the config's present thresholds. Without `labels`, the classes are their indices.
+
+    Args:
+        calibration_rows: The rows that are to be scored, if those thresholds were fitted on them.
+    """
+    task = task_of(config.problem_type)
     classes = list(labels or range(config.num_labels))
-    positive = positive_index(config.positive_label, classes)
-    return task_of(config.problem_type).metric_state(Decisions.of(config, classes), positive)
+    decisions = Decisions.of(config, classes)
+    if calibration_rows:
+        decisions = task.cross_fitted(calibration_rows, decisions)
+    return task.metric_state(decisions, positive_index(config.positive_label, classes))
+
+
+def calibrate(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
+    """Fit the config's calibration to these uncalibrated rows, if they are enough. Return them calibrated."""
+    if len(rows.logits) < MIN_CALIBRATION_ROWS or not np.isfinite(rows.logits).all():
+        return rows
+    weights = rows.weights / rows.weights.mean()
+    calibration, logits = task_of(config.problem_type).calibrate(config, rows._replace(weights=weights))
+    config.update(vars(calibration))
+    return rows._replace(logits=logits)
 
 
 class Evaluator:
     """Scores one pass over one dataloader.
 
-    If it `calibrates`, the config is uncalibrated from now until `compute` has fitted a new calibration.
+    Args:
+        calibrates: Whether to fit a new calibration. The config is then uncalibrated from now until `compute`.
+        has_calibrated: Whether an earlier pass over the same rows did that.
     """
 
-    def __init__(self, config: ModelConfig, labels: Sequence[Label] | None, calibrates: bool = False) -> None:
+    def __init__(
+        self, config: ModelConfig, labels: Sequence[Label] | None, calibrates: bool, has_calibrated: bool
+    ) -> None:
         self._config = config
         self._labels = labels
-        self._sample = Sample() if calibrates else None
+        self._task = task_of(config.problem_type)
+        self._calibrates = calibrates
+        self._sample = None
         if calibrates:
+            self._sample = Sample()
             config.update(vars(config.uncalibrated))
+        elif has_calibrated and self._task.fits_thresholds:
+            self._sample = Sample(MAX_SCORED_LOGITS)
         self.metric = self._new_metric()
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
@@ -52,17 +82,12 @@ class Evaluator:
         result = self.metric.compute()
         if self._sample is None or not result.rows:
             return result
-        task = task_of(self._config.problem_type)
         rows = Sample.rows(self._samples_of_all_ranks(self._sample))
-        if len(rows.logits) >= MIN_CALIBRATION_ROWS and np.isfinite(rows.logits).all():
-            calibration, logits = task.calibrate(
-                self._config, rows._replace(weights=rows.weights / rows.weights.mean())
-            )
-            self._config.update(vars(calibration))
-            rows = rows._replace(logits=logits)
+        if self._calibrates:
+            rows = calibrate(self._config, rows)
         calibrated = self._score_calibrated(rows)
         # A temperature changes no single label, so those scores stay the ones of all rows.
-        return result._replace(loss=calibrated.loss) if task.is_exclusive else calibrated._replace(rows=result.rows)
+        return result._replace(loss=calibrated.loss) if self._task.is_exclusive else calibrated
 
     def _new_metric(self) -> Metric:
         return new_metric_state(self._config, self._labels)
@@ -71,7 +96,7 @@ class Evaluator:
         return [sample]
 
     def _score_calibrated(self, rows: ScoredRows) -> PassScores:
-        return new_metric_state(self._config, self._labels).update(rows).compute()
+        return new_metric_state(self._config, self._labels, rows).update(rows).compute()
 
 
 class BestEpoch:

@@ -17,6 +17,7 @@ from lightning_swem.artifact.model import Artifact, add_fingerprint
 from lightning_swem.artifact.remote_code import AUTO_MAP
 from lightning_swem.artifact.report import Speed
 from lightning_swem.artifact.saving import write_model
+from lightning_swem.artifact.seen_rows import SeenRows
 from lightning_swem.core.environment import processor
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
@@ -33,7 +34,7 @@ _TIMED_ROWS = 2048
 _TIMED_SECONDS = 0.1
 
 
-def model_files(model: Model, tokenizer: Tokenizer | None) -> Artifact:
+def model_files(model: Model, tokenizer: Tokenizer | None, seen: SeenRows | None = None) -> Artifact:
     """Return an artifact without a card: the weights in float32, the config, the tokenizer and the code."""
     weights = {
         name: tensor.to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype).contiguous()
@@ -50,7 +51,8 @@ def model_files(model: Model, tokenizer: Tokenizer | None) -> Artifact:
         config.update({"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}})
     values = config.saved_values() | {"model_type": folder.MODEL_TYPE, "transformers_version": version("transformers")}
     files = folder.fixed_files() | ({} if tokenizer is None else tokenizer.to_files(pairs=bool(config.pair_features)))
-    return Artifact(files | add_fingerprint(json.loads(json.dumps(values, sort_keys=True)), save(weights), tokenizer))
+    values = json.loads(json.dumps(values, sort_keys=True))
+    return Artifact(files | add_fingerprint(values, save(weights), tokenizer, seen))
 
 
 def push(artifact: Artifact, destination: "Destination") -> "Commit":

@@ -20,6 +20,7 @@ from lightning_swem.config.plan import Learning, Plan
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.options import plain
 from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.related import row_keys
 from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_loss
 from lightning_swem.modeling.networks import Classifier, Encoder, Model, encoder_of
 from lightning_swem.tasks import Task, task_of
@@ -103,6 +104,9 @@ class TrainingState:
 
     def start(self, plan: Plan, corpus: Corpus | None, environment: Environment) -> None:
         self.history.start(self.builder, plan, corpus, environment)
+        seen = self.builder.seen_rows
+        if not self.builder.is_embedder:  # which learns no label
+            self.builder.seen_rows = seen.with_rows(row_keys(corpus.splits["train"])) if seen and corpus else None
         self.weigh_classes(corpus)
         fused.keep_freed_memory()
 
@@ -149,20 +153,28 @@ class TrainingState:
 
     # Scoring.
 
-    def score_batch(self, batch: object, forward: Callable[..., Tensor]) -> tuple[ScoredRows, np.ndarray | None]:
-        """Return a labelled batch's scored rows, and any groups."""
+    def score_batch(
+        self, batch: object, forward: Callable[..., Tensor], batch_index: int = 0
+    ) -> tuple[ScoredRows, np.ndarray | None]:
+        """Return a labelled batch's scored rows, and any groups. Without units or groups, the rows are numbered."""
         texts, labels = self.unpack_labelled(batch)
-        weights = inputs.column(batch, "sample_weight")
+        weights, groups, units = (inputs.column(batch, name) for name in ("sample_weight", "groups", "units"))
         weights = np.ones(len(labels)) if weights is None else to_numpy(weights).astype(float)
-        groups = inputs.column(batch, "groups")
-        rows = ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights)
+        if units is None:
+            units = batch_index * len(labels) + torch.arange(len(labels)) if groups is None else groups
+        rows = ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights, to_numpy(units).astype(np.int64))
         return rows, None if groups is None else to_numpy(groups)
 
+    def calibrates_on(self, loader: object) -> bool:
+        """Whether training calibrates the model on these validation rows."""
+        return self.builder.has_head and not self.builder.rehearsal and getattr(loader, "calibrates", True) is not None
+
     @torch.no_grad()
-    def evaluate(self, batches: Batches, split: str, calibrates: bool = False) -> PassScores:
-        """Score these batches in this process."""
+    def evaluate(self, batches: Batches, split: str, is_training: bool = False) -> PassScores:
+        """Score these batches in this process. During training, validation calibrates the model anew."""
         model = self.classifier.eval()
-        evaluator = Evaluator(model.config, self.builder.labels, calibrates)
+        calibrates = self.calibrates_on(batches)
+        evaluator = Evaluator(model.config, self.builder.labels, calibrates and is_training, calibrates)
         for batch in batches:
             evaluator.update(*self.score_batch(batch, lambda **texts: self.logits(texts)))
         result = evaluator.compute()
@@ -171,11 +183,11 @@ class TrainingState:
 
     def record(self, split: str, loader: object, result: PassScores, checksum: int) -> None:
         """Note a pass's scores for the card."""
-        scores = result.scores or {"reconstruction_loss": result.loss}
-        evaluation = Evaluation(getattr(loader, "data_name", None), result.rows, scores, result.class_counts.tolist())
+        evaluation = as_evaluation(result, getattr(loader, "data_name", None))
         if getattr(loader, "is_pseudo_labelled", False):
             evaluation = evaluation.as_agreement(self.task.agreement)
-        self.history.evaluations[split] = checksum, evaluation
+        if getattr(loader, "is_clean", True):
+            self.history.evaluations[split] = checksum, evaluation
 
     # Saving.
 
@@ -199,7 +211,7 @@ class TrainingState:
 
     def to_artifact(self, report: RunReport, timed_on: Corpus | None = None) -> Artifact:
         """Return the files of the model's folder. The card tells how fast they scored some rows of `timed_on`."""
-        artifact = publishing.model_files(without_masks(self.model), self.builder.tokenizer)
+        artifact = publishing.model_files(without_masks(self.model), self.builder.tokenizer, self.builder.seen_rows)
         if timed_on and self.history.speed is None:
             self.history.speed = publishing.scoring_speed(artifact, timed_on)
         parameters = sum(map(torch.numel, self.model.parameters()))
@@ -235,6 +247,11 @@ def make_scheduler(optimizer: Optimizer, learning: Learning, count_steps: Callab
     """Under the papers' optimizer, or with no end in sight, the learning rates stay constant."""
     steps = count_steps() if learning.optimizer == "adagrad" else math.inf
     return LinearDecay(optimizer, steps) if 0 < steps < math.inf else None
+
+
+def as_evaluation(result: PassScores, data_name: str | None = None) -> Evaluation:
+    scores = result.scores or {"reconstruction_loss": result.loss}
+    return Evaluation(data_name, result.rows, scores, result.class_counts.tolist(), result.intervals)
 
 
 def check_finite(loss: Tensor, step: int) -> None:

@@ -35,6 +35,7 @@ class WarmStartBuilder(Builder):
             cause = " ".join(str(error).split())
             raise InputError(f"The model in {saved.folder} cannot be trained: {cause}.") from error
         self.tokenizer = saved.tokenizer
+        self.seen_rows = saved.seen_rows
         self.labels = saved.config.labels or None
         self.task = self.task if saved.config.is_embedder else saved.config.task
         self._set_model(model.train())

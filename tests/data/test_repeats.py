@@ -12,14 +12,12 @@ from hypothesis import strategies as st
 import lightning_swem
 from lightning_swem import InputError, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.data import sampling, texts
-from lightning_swem.data.sampling import first_occurrences
+from lightning_swem.data.related import first_occurrences
 from lightning_swem.data.splits import Split
-from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
-from tests.helpers import LABELS, TEXTS, quiet_trainer, subword_tokenizer
+from tests.helpers import LABELS, TEXTS, quiet_trainer
 
 WORDS = ["the", "great", "Great", "food", "!", "rude", "http://a.b", "http://c", "好", " " * 50, "\n", "x" * 40]
-SUBWORDS = Tokenizer.from_hugging_face(subword_tokenizer("wordpiece"))
 
 
 def noise(rows, seed=0):
@@ -41,23 +39,19 @@ def forms(split):
     return {tuple(text.lower().split()) for text in split.texts}
 
 
-@pytest.mark.parametrize("tokenizing", [DEFAULT_RULES, Rules.from_options(True, "urls,stop-words"), SUBWORDS])
 @settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), min_size=1, max_size=12))
-def test_equals_are_those_of_the_tokenizers_library(tokenizing, endings):
+def test_texts_with_the_same_tokens_are_repeats(endings):
     rows = [start + ending for ending in endings for start in ("", "food rude ! " * 4, "food  rude!" * 4 + " ")]
-    tokenizer = tokenizing
-    if isinstance(tokenizing, Rules):
-        tokenizer = Tokenizer.from_words(["great", "Great", "food", "!", "rude", "the", "好", "x" * 40], tokenizing)
-        tokenizer = tokenizer.with_words(["http", ":", "/", "a", ".", "b", "c"])
+    tokenizer = Tokenizer.from_words(["great", "food", "!", "rude", "the", "好", "x" * 40, "http", *":/a.bc"])
     ids = [tokenizer.locate(text)[0] for text in rows]
-    assert first_occurrences(Split("rows", rows, None), tokenizing).tolist() == list(map(ids.index, ids))
+    assert first_occurrences(Split("rows", rows, None)).tolist() == list(map(ids.index, ids))
 
 
 def test_every_way_of_splitting_keeps_repeats_together():
-    cuts = sampling.cut(TWICE, [0.8, 0.1, 0.1], DEFAULT_RULES)
-    held = sampling.hold_out(TWICE, 0.1, 0, DEFAULT_RULES)
-    for parts in (cuts, held, *sampling.folds(TWICE, 3, 0, DEFAULT_RULES)):
+    cuts = sampling.cut(TWICE, [0.8, 0.1, 0.1])
+    held = sampling.hold_out(TWICE, 0.1, 0)
+    for parts in (cuts, held, *sampling.folds(TWICE, 3, 0)):
         assert sum(map(len, parts)) == 1200
         assert sum(len(forms(part)) for part in parts) == 600
     assert len(held[1]) == 120
@@ -75,13 +69,13 @@ def test_stored_texts_split_as_those_in_memory(monkeypatch):
 
 def test_a_pair_repeats_only_with_both_its_texts():
     rows = Split("rows", ["a", "A", "a", "b", "c"], None, ["b", "b", "c", "a", "c"])
-    assert first_occurrences(rows, DEFAULT_RULES).tolist() == [0, 0, 2, 0, 4]
+    assert first_occurrences(rows).tolist() == [0, 0, 2, 0, 4]
 
 
 def test_groups_that_share_a_row_stay_together():
     groups = [str(row // 3) for row in range(1200)]
     rows = Split("rows", NOISE + NOISE[::-1], GUESSES * 2, groups=groups)
-    for kept, held in (sampling.hold_out(rows, 0.2, 0, DEFAULT_RULES), sampling.cut(rows, [0.5, 0.5], DEFAULT_RULES)):
+    for kept, held in (sampling.hold_out(rows, 0.2, 0), sampling.cut(rows, [0.5, 0.5])):
         assert len(held) > 200
         assert not forms(kept) & forms(held)
         assert not set(kept.groups) & set(held.groups)
@@ -90,7 +84,7 @@ def test_groups_that_share_a_row_stay_together():
 @pytest.mark.parametrize("seed", range(20))
 def test_one_common_text_is_not_held_out_and_no_class_is_lost(seed):
     rows = Split("rows", [*NOISE[:40], *["ok"] * 30, NOISE[0]], [*GUESSES[:40], *["a"] * 30, "rare"])
-    kept, held = sampling.hold_out(rows, 0.3, seed, DEFAULT_RULES)
+    kept, held = sampling.hold_out(rows, 0.3, seed)
     assert "ok" not in held.texts
     assert len(held) >= 10
     assert Counter(kept.labels)["rare"] == 1

@@ -13,7 +13,6 @@ from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 from lightning_swem.tasks.calibration import Decisions
-from lightning_swem.tasks.metrics import ScoredRows
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -21,6 +20,7 @@ from tests.helpers import (
     fitted,
     quiet_trainer,
     records,
+    scored_rows,
     toy_vectors,
     write_jsonl,
     write_vectors,
@@ -58,15 +58,12 @@ def test_perfect_predictions_score_one(labels, written, command, tmp_path):
 
 def test_logits_between_zero_and_one_are_still_logits():
     metric_state = MULTI_LABEL.metric_state(Decisions.of(Calibration(), ["a", "b"]))
-    assert (
-        metric_state.update(ScoredRows(np.array([[0.2, 0.3]]), np.array([[1, 1]]), np.ones(1))).scores()["accuracy"]
-        == 1
-    )
+    assert metric_state.update(scored_rows(np.array([[0.2, 0.3]]), np.array([[1, 1]]))).scores()["accuracy"] == 1
 
 
 def test_accuracy_is_over_rows():
     metric_state = CLASSIFICATION.metric_state(Decisions.of(Calibration(), ["a", "b"]))
-    rows = ScoredRows(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1]), np.ones(4))
+    rows = scored_rows(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1]))
     assert metric_state.update(rows).scores()["accuracy"] == 0.75
 
 

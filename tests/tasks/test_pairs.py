@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from lightning_swem import CNNModule, InputError, LSTMModule, PairMatchingModule, Predictor, SWEMModule, TextDataModule
 from lightning_swem.tasks import CLASSIFICATION
-from lightning_swem.tasks.metrics import ranking_scores
+from lightning_swem.tasks.metrics import ranking_sums
 from tests.contract.backends import Saved, assert_backends_agree
 from tests.helpers import (
     REVIEWS,
@@ -103,6 +103,11 @@ def test_a_module_lends_its_options_and_a_copy_of_its_weights(tmp_path):
             3 * {"swem": 8, "lstm": 3, "cnn": 6}[lender.plan.shape.encoder],
         )
     assert trained.model.swem.embed_tokens.weight.equal(before)
+
+
+def ranking_scores(scores, relevant, groups):
+    average_precision, reciprocal_rank, count = ranking_sums(scores, relevant, groups, groups).sum(0)
+    return {"map": average_precision / count, "mrr": reciprocal_rank / count}
 
 
 @given(

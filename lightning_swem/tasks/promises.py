@@ -1,0 +1,64 @@
+"""Chooses the thresholds of `--precision`, each of which keeps its promise with 90% confidence.
+
+The method is fixed-sequence testing, as in "Learn then Test" (Angelopoulos et al. 2021). It starts at the threshold
+where the model's own probabilities expect the clearest result, and lowers that for as long as a one-sided
+Clopper-Pearson bound holds. To take the lowest of all thresholds that pass would give chance many tries.
+"""
+
+import math
+
+import numpy as np
+
+from lightning_swem.modeling.model_config import Calibration
+from lightning_swem.tasks.intervals import t_quantile
+
+CONFIDENCE = 0.9
+_PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
+_CANDIDATES = 400  # thresholds, each of which answers a few percent more rows than the last
+_Z = 1.2816  # the normal quantile at that confidence
+_Z_WITH_POWER = _Z + 0.84  # for a test that then passes four times in five
+
+
+def fewest_rows(precision: float) -> int:
+    """Return how many rows it takes to promise this precision, if all of them are answered and right."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(min(precision, _PRECISIONS[-1])))
+
+
+def promised_precisions(
+    confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray, units: np.ndarray, rows: int
+) -> Calibration:
+    """Return `precision_thresholds` and `precision_rows`. Each array has an entry for each decision on these rows."""
+    from scipy.special import betaincinv
+
+    if not len(confidence):
+        return Calibration()
+    order = np.argsort(-confidence)
+    thresholds = confidence[order]
+    ends = np.flatnonzero(np.diff(thresholds, append=-1))  # no threshold parts tied rows
+    ends = np.unique(ends[np.searchsorted(ends, np.geomspace(1, len(order), _CANDIDATES).round() - 1)])
+    effective = weights * _effective_share(weights, is_right - confidence, units)
+    answered, right, expected = ((effective * part)[order].cumsum()[ends] for part in (1, is_right, confidence))
+    bounds = betaincinv(right, answered - right + 1, 1 - CONFIDENCE)
+    estimates = (right + expected) / (2 * answered)
+
+    promised = {}
+    needed = {}
+    for precision in _PRECISIONS:
+        start = int(np.argmax((expected - precision * answered) / np.sqrt(answered)))
+        passes = int(np.cumprod(bounds[start:] >= precision).sum())
+        if passes:
+            promised[str(precision)] = float(thresholds[ends[start + passes - 1]])
+        elif estimates[start] > precision:
+            answers = _Z_WITH_POWER**2 * precision * (1 - precision) / (estimates[start] - precision) ** 2
+            factor = max(1.5, answers / answered[start])
+            needed[str(precision)] = int(float(f"{factor * rows:.2g}"))
+    return Calibration(precision_thresholds=promised or None, precision_rows=needed or None)
+
+
+def _effective_share(weights: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> float:
+    """Return how many independent rows a unit of weight is worth, given unequal weights and related rows."""
+    residuals = weights * residuals
+    unit_residuals = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    design_effect = max(1, (unit_residuals @ unit_residuals + 1e-12) / (residuals @ residuals + 1e-12))
+    few_units_effect = (t_quantile(CONFIDENCE, max(len(unit_residuals) - 1, 1)) / _Z) ** 2
+    return float(weights.sum() / (weights @ weights) / design_effect / few_units_effect)
