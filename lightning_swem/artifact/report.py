@@ -8,6 +8,7 @@ METRIC_TITLES = {
     "macro_f1": "macro-F1",
     "micro_f1": "micro-F1",
     "f1": "F1",
+    "hierarchical_f1": "hierarchical F1",
     "map": "MAP",
     "mrr": "MRR",
     "rmse": "RMSE",

@@ -115,7 +115,7 @@ def run_flags(parser: Parser) -> None:
 def study_flags(parser: Parser) -> None:
     """Run one of the papers' studies, and write JSON, a table and a plot."""
     from lightning_swem.config.options import numbers, whole_numbers
-    from lightning_swem.runs.settings import DELIVERY
+    from lightning_swem.runs.settings import DELIVERY, TEACHER_SETTINGS
 
     parser.usage = "%(prog)s NAME DATA [options]"
     _add(parser, "name", "NAME", "%(choices)s", choices=CHOICES["study"])
@@ -131,7 +131,7 @@ def study_flags(parser: Parser) -> None:
     )
     _add(parser, "--fractions", "X,X", "for low-data (default: 0.001 to 1)", numbers)
     _add(parser, "--dimensions", "N,N", "for dimensions (default: 3 to 1000)", whole_numbers)
-    _add_settings(parser, lambda name: name not in ("folds", "refit", "teacher", "classes", *DELIVERY))
+    _add_settings(parser, lambda name: name not in ("folds", "refit", *TEACHER_SETTINGS, *DELIVERY))
 
 
 def audit_flags(parser: Parser) -> None:
@@ -210,6 +210,9 @@ def evaluate_flags(parser: Parser) -> None:
     _add_threshold(parser)
     _add(parser, "--plot", "FILE", "draw the confusions, and precision against coverage, as .png, .svg or .pdf", Path)
     _add(parser, "--errors", "FILE", f"write the rows that the model got wrong, as JSON lines; {_FORMATS}", Path)
+    _add(parser, "--by", "NAME", "a column, for the scores on each of its values")
+    _add(parser, "--baseline", "MODEL", "another model, to compare with on the same rows")
+    _add(parser, "--report", "FILE", "write all that as one .html page", Path)
     _add_switch(parser, "--json", "print one JSON object")
 
 

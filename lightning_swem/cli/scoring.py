@@ -74,7 +74,7 @@ def open_results(parsed: Namespace, predictor: Predictor, suffixes: Iterable[str
 
 def _reading_and_schema(parsed: Namespace, predictor: Predictor) -> tuple[Reading, Schema]:
     flag = vars(parsed).get
-    columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"))
+    columns = Columns(parsed.text, flag("label"), flag("text_pair"), flag("group"), by=flag("by"))
     separator = flag("label_separator")
     has_pairs = predictor.takes_pairs and "text_pair" in parsed
     schema = Schema(

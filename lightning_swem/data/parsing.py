@@ -33,6 +33,7 @@ class Schema:
     has_pairs: bool | None = None
     needs_labels: bool = False  # then their absence is raised before the rows are read
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
+    hierarchy: str | None = None  # what stands between the levels of a label that is a path
     day_first: bool | None = None  # in the dates of the time column
     keeps_positions: bool = False  # whether a split is to know its rows' places in the table
 
@@ -165,11 +166,13 @@ def read_split(table: Table, schema: Schema) -> Split:
     """Read the whole table. It may have no label column, or an empty one."""
     text_roles = schema.text_roles(table)
     given = schema.columns.given()
-    extra_roles = {role: [table.require(given[role], role)] for role in ("group", "weight", "time") if role in given}
+    extra_roles = {
+        role: [table.require(given[role], role)] for role in ("group", "weight", "time", "by") if role in given
+    }
     label_role = {}
     problem = ""
     try:
-        taken = list(chain(*text_roles.values(), *extra_roles.values()))
+        taken = [name for role, names in (text_roles | extra_roles).items() if role != "by" for name in names]
         label_role["label"] = label_columns(table, schema.columns, schema.remembered, taken, schema.task)
     except InputError as error:
         if schema.needs_labels:
@@ -177,7 +180,9 @@ def read_split(table: Table, schema: Schema) -> Split:
         problem = str(error)
     roles = text_roles | extra_roles | label_role
     for one, other in combinations(roles, 2):
-        if roles[one] == roles[other] and "group" not in (one, other):  # a question's text may well be its group
+        if roles[one] == roles[other] and {"group", "by"}.isdisjoint(
+            (one, other)
+        ):  # a question's text may well be its group
             raise InputError(f"The column {roles[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
     collectors = [TextCollector() for _ in text_roles]
@@ -198,6 +203,7 @@ def read_split(table: Table, schema: Schema) -> Split:
         groups=list(map(str, extras["group"].values)) if "group" in extras else None,
         weights=extras["weight"].values if "weight" in extras else None,
         times=parse_times(extras["time"].values, table.name, schema.day_first) if "time" in extras else None,
+        slices=extras["by"].values if "by" in extras else None,
         positions=list(range(len(split))) if schema.keeps_positions else None,
     )
     if not labels:

@@ -15,7 +15,19 @@ from lightning_swem.data.texts import concatenate, digest_of, interleave, take
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
-_ROW_FIELDS = ("texts", "labels", "pairs", "groups", "times", "weights", "soft_labels", "positions", "keys", "units")
+_ROW_FIELDS = (
+    "texts",
+    "labels",
+    "pairs",
+    "groups",
+    "times",
+    "slices",
+    "weights",
+    "soft_labels",
+    "positions",
+    "keys",
+    "units",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class Split:
     soft_labels: list[SoftLabel | None] | None = None  # a teacher's probabilities; None for a user's label
     positions: Any = None  # if asked for, a list of each row's place in its table, counting rows that were left out
     times: list[float] | None = None  # numbers that rise with time
+    slices: Cells | None = None  # the values that `evaluate --by` gives scores for
     keys: np.ndarray | None = None  # `related.with_units` adds these two
     units: np.ndarray | None = None
 

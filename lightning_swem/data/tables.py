@@ -64,8 +64,10 @@ class Columns:
     group: Column | None = None
     weight: Column | None = None
     time: Column | None = None
+    features: Column | Sequence[Column] | None = None
+    by: Column | None = None
 
-    def given(self) -> dict[str, Column]:
+    def given(self) -> dict[str, Any]:
         return {role: column for role, column in vars(self).items() if column is not None}
 
 

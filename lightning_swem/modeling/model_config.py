@@ -141,6 +141,7 @@ class Calibration(_Part):
     thresholds: list[float] | None = None  # under multi-label, the probability from which each is given; else one half
     precision_thresholds: dict[str, float] | None = None  # by precision, the lowest probability that promises it
     precision_rows: dict[str, int] | None = None  # for each other one within reach, about how many rows that needs
+    agreement_thresholds: dict[str, float] | None = None  # likewise for a `Cascade`, whose teacher has the other rows
 
 
 @dataclass(kw_only=True)

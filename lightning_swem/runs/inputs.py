@@ -68,5 +68,6 @@ def _schema(settings: Settings) -> Schema:
         needs_labels=settings.encoder != "vlae" and not has_teacher,
         has_teacher=has_teacher,
         day_first=settings.day_first,
+        hierarchy=settings.hierarchy,
     )
     return schema.for_model(settings.base_config)

@@ -1,5 +1,6 @@
 """A run's options, with how its data is read and where its model goes. The commands' flags are these fields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 CHECKPOINTS = ".resume"  # the folder, within the output, that holds them until the model is saved
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
+TEACHER_SETTINGS = ("teacher", "classes")
 _NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")
 
 
@@ -40,6 +42,8 @@ class Settings(Options):
     text: str | None = EVERYDAY(str, COLUMN_HELP["text"])
     label: str | None = EVERYDAY(str, COLUMN_HELP["label"])
     text_pair: str | None = EVERYDAY(str, "the column of each pair's second text (default: text_pair, if there is one)")
+    features: str | Sequence[str] | None = EVERYDAY(str, "columns of categories and numbers to read too, with commas")
+    hierarchy: str | None = LABELS(str, "what stands between the levels of a label that is a path, as in ' > '")
     label_separator: str | None = LABELS(str, COLUMN_HELP["label_separator"])
     weight: str | None = LABELS(str, "a column that says how much each row counts")
     time: str | None = TESTING(str, "a column of dates; the newest rows are then held out")
@@ -103,7 +107,7 @@ class Settings(Options):
         return choose_accelerator(self.trainer.get("accelerator", "auto"), self.trainer.get("devices", 1))
 
     def columns(self) -> Columns:
-        return Columns(self.text, self.label, self.text_pair, self.group, self.weight, self.time)
+        return Columns(self.text, self.label, self.text_pair, self.group, self.weight, self.time, self.features)
 
     def reading(self) -> Reading:
         expected = tuple(self.columns().given().values())
