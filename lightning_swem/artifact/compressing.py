@@ -206,7 +206,7 @@ def _word_costs(config: Config, tokenizer: Tokenizer) -> tuple[int, dict[int, np
     fixed = sum(buffer_bytes(tokenizer.words))
     if tokenizer.is_compiled:
         words = tokenizer.real_words
-        min_words = min(len(words), max(_MIN_ROWS, tokenizer.highest_special_id + 1))
+        min_words = min(len(words), max(_MIN_ROWS, tokenizer.highest_special_id + 1, max(config.field_ids or [0]) + 1))
         entries = [len(json.dumps({word: index}, ensure_ascii=False).encode()) for index, word in enumerate(words)]
         fixed += _size(tokenizer.keep_first_words(min_words).to_files()) - sum(buffer_bytes(words))
         costs = fixed + np.add(entries, buffer_bytes(words)).cumsum()

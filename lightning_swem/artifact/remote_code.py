@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 MODEL_CODE = "modeling_swem.py"
-CODE_FILES = (MODEL_CODE, "configuration_swem.py", "model_config.py")
+CODE_FILES = (MODEL_CODE, "configuration_swem.py", "model_config.py", "records.py")
 # This lists every class. `save_pretrained` would list only the one that is saved, and `AutoModel` would then fail.
 AUTO_MAP = {
     "AutoConfig": "configuration_swem.SWEMConfig",
@@ -17,7 +17,7 @@ AUTO_MAP = {
     "AutoModelForSequenceClassification": "modeling_swem.SWEMForSequenceClassification",
 }
 _RELATIVE_IMPORT = r"(?m)^from \.(\w+) import"
-_INLINED_IMPORT = r"(?m)^from \.(?!configuration_swem |model_config )\w+ import (\([^)]*\))?.*\n"
+_INLINED_IMPORT = r"(?m)^from \.(?!configuration_swem |model_config |records )\w+ import (\([^)]*\))?.*\n"
 
 
 def read_code(folder: Path) -> dict[str, str]:

@@ -82,11 +82,27 @@ def sparse_index(config: ModelConfig, weights: Weights, width: int) -> Index:
     shift = KEY_BITS - bits
     counts = np.bincount(keys >> shift, minlength=1 << bits)
     directory = (counts.cumsum() - counts).astype(np.int32)
-    order = int(config.ngram_order) if config.sparse_ngrams else 0
+    index = empty_index(config, spellings)
+    return index._replace(keys=keys, starts=starts, columns=columns, directory=directory, shift=shift)
+
+
+def empty_index(config: ModelConfig, spellings: Spellings) -> Index:
+    """Return an index without a table, which tells only how to find a text's n-grams."""
+    nothing = np.zeros(0, np.int32)
     unknown = -1 if config.unknown_id is None else int(config.unknown_id)
-    in_ngrams = BY_HASH if config.hashes_words else unknown
     return Index(
-        keys, starts, columns, directory, shift, spellings, order, bool(config.ngram_edges), unknown, in_ngrams
+        keys=nothing,
+        starts=nothing,
+        columns=nothing,
+        directory=nothing,
+        shift=0,
+        spellings=spellings,
+        order=int(config.ngram_order) if config.sparse_ngrams else 0,
+        edges=bool(config.ngram_edges),
+        unknown=unknown,
+        unknown_in_ngrams=BY_HASH if config.hashes_words else unknown,
+        is_distinct=bool(config.distinct_ngrams),
+        field_ids=np.array(config.field_ids or (), np.int32).ravel(),
     )
 
 

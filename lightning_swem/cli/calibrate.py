@@ -111,7 +111,7 @@ def calibrate(uncalibrated: Predictor, split: Split, targets: Targets, threads: 
         sample.add(scored)
     model = uncalibrated.artifact
     calibration, _ = split.task.calibrate(model.config, Sample.rows([sample]))
-    return _with_calibration(model, calibration, threads)
+    return _with_calibration(model, model.config.with_weights(calibration), threads)
 
 
 def _with_calibration(model: Artifact, calibration: Calibration, threads: int | None) -> Predictor:

@@ -74,6 +74,7 @@ class Statistics:
     user_labelled_rows: int = 0  # those that may be held out, which is none if there is a validation split
     user_labelled_units: int = 0  # the sets of related rows among them
     has_times: bool = False
+    has_fields: bool = False
     is_paired: bool = False
     is_unlabelled: bool = False
     is_pseudo_labelled: bool = False  # a teacher has labelled most rows
@@ -100,6 +101,7 @@ class Statistics:
             user_labelled_rows=corpus.user_labelled_rows,
             user_labelled_units=corpus.user_labelled_units,
             has_times=train.times is not None,
+            has_fields=train.template is not None,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
             is_pseudo_labelled=bool(train.soft_labels) and train.is_user_labelled().mean() < 0.5,
@@ -202,7 +204,7 @@ class _Resolver:
 
         # Word n-grams go into the sparse channel, a hashed table, or a pair model's overlap channel.
         char_ngrams = self._char_ngrams()
-        suits_table = char_ngrams is None and data.outputs <= _FEW_CLASSES and self.is_large
+        suits_table = char_ngrams is None and data.outputs <= _FEW_CLASSES and self.is_large and not data.has_fields
         is_sparse = self.can_list_ngrams and not options.ngram_buckets and not suits_table
         is_in_overlap = self.compares_words and chosen.ngram_order <= _OVERLAP_ORDER and not options.ngram_buckets
         has_table = chosen.ngram_order > 0 and not is_sparse and not is_in_overlap
@@ -242,6 +244,7 @@ class _Resolver:
             hashed_words=is_sparse,
             char_ngrams=char_ngrams,
             ngram_edges=(has_tuned_table or is_sparse) and chosen.ngram_order > 1,
+            distinct_ngrams=self.is_default_model and chosen.ngram_order > 0 and not data.is_paired,
             ngram_margin=_NGRAM_MARGIN if has_tuned_table else 0.0,
             naive_bayes_steps=has_tuned_table,
             overlap_buckets=overlap_rows if self.compares_words else 0,

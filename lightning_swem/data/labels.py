@@ -60,7 +60,7 @@ def one_or_list(labels: Cells) -> object:
 
 
 class ValueColumn:
-    """Collects the values of a group, weight or time column. Equal cells share one object, and are checked once."""
+    """Collects the values of a column such as the groups or the weights. Equal cells share one object, and are checked once."""
 
     def __init__(self, table: Table, role: str, names: list[str]) -> None:
         self.values: Cells = []
@@ -99,7 +99,9 @@ class ValueColumn:
 class LabelColumn(ValueColumn):
     """Collects the labels of one column, or of several that each say whether the label of their name applies."""
 
-    def __init__(self, table: Table, names: list[str], task: Task | None, has_teacher: bool = False) -> None:
+    def __init__(
+        self, table: Table, names: list[str], task: Task | None, has_teacher: bool = False, hierarchy: str | None = None
+    ) -> None:
         super().__init__(table, "label", names)
         self._task = task
         self._has_teacher = has_teacher

@@ -1,20 +1,22 @@
 """Turns tables into splits, row by row. A row is never left out or changed without a notice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, combinations, cycle, islice
+from itertools import chain, combinations, islice
 
 from lightning_swem.artifact.config import Config
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import is_missing
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.annotations import unwrap_annotations
+from lightning_swem.data.features import fit_template
 from lightning_swem.data.guessing import Remembered, label_columns, text_columns
 from lightning_swem.data.labels import LabelColumn, ValueColumn, merge_long_form
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Cells, Columns, Table, flag_for, is_list
 from lightning_swem.data.texts import TextCollector
 from lightning_swem.data.times import parse_times
+from lightning_swem.modeling.records import Template
 from lightning_swem.tasks import Task
 
 Roles = dict[str, list[str]]  # the names of the columns, by role
@@ -35,6 +37,8 @@ class Schema:
     has_teacher: bool = False  # which labels pairs as pairs, and any training row that has no label
     hierarchy: str | None = None  # what stands between the levels of a label that is a path
     day_first: bool | None = None  # in the dates of the time column
+    template: dict | None = None  # by which records become strings
+    fits_template: bool = True  # False once the training rows or a model have settled that
     keeps_positions: bool = False  # whether a split is to know its rows' places in the table
 
     def for_model(self, config: Config | None) -> "Schema":
@@ -44,7 +48,29 @@ class Schema:
         if self.task is not None and self.task != config.task:
             raise InputError(f"The model's task is {config.task.name}, not {self.task.name}.")
         separator = self.label_separator or config.label_separator
-        return replace(self, task=config.task, label_separator=separator, remembered=config.columns or {})
+        schema = replace(self, task=config.task, label_separator=separator, remembered=config.columns or {})
+        if config.id2label is None:  # the config of a module that has no model yet
+            return schema
+        if self.columns.features is not None and not (config.template and config.template["features"]):
+            raise InputError("The saved model reads no features, so it takes no --features (features=).")
+        if self.hierarchy not in (None, config.hierarchy):
+            raise InputError("The saved model has its hierarchy already, so that can no longer be chosen.")
+        return replace(schema, template=config.template, fits_template=False, hierarchy=config.hierarchy)
+
+    def feature_columns(self, table: Table) -> list[str]:
+        """Return the columns of the features. Plain texts need none."""
+        known = [feature["name"] for feature in self.template["features"]] if self.template else []
+        if self.columns.features is not None:
+            names = table.require_all(self.columns.features, "features")
+            if known and len(names) != len(known):
+                raise InputError(f"The model reads the features {listing(known)}, not {listing(names)}.")
+            return names
+        if known and len(table.columns) == 1:
+            notice(f"{table.name} has only texts, so the model goes without {listing(known)}.")
+            return []
+        if missing := [name for name in known if table.find(name) is None]:
+            raise InputError(f"{table.name} has no column {listing(missing)}, which the model reads; it may be blank.")
+        return table.require_all(known, "features")
 
     def text_roles(self, table: Table, taken: Sequence[str] = ()) -> Roles:
         """Return the columns of the text and of any pair. A guess passes over those that are `taken`."""
@@ -75,20 +101,29 @@ def _check_holds_texts(table: Table, role: str, name: str) -> None:
 
 
 def text_rows(
-    table: Table, roles: Roles, others: Sequence[str] = (), title: str | None = "Reading", needs_texts: bool = False
+    table: Table,
+    roles: Roles,
+    others: Sequence[str] = (),
+    title: str | None = "Reading",
+    needs_texts: bool = False,
+    *,
+    template: Template | None = None,
+    features: Sequence[str] = (),
 ) -> Iterator[tuple[list[str], int, Cells]]:
     """Yield each row's text or two, its number, and its values in the `others` columns.
 
     Args:
         title: That of the progress bar, if one is wanted.
         needs_texts: Whether a row that lacks a text gives none, rather than an empty one.
+        features: The columns that the `template` is to add to the text.
     """
     names = list(chain(*roles.values()))
     boundary = len(roles["text"])
     end = len(names)
+    first_other = end + len(features)
     spans = [slice(boundary), slice(boundary, end)][: len(roles)]
     with progress(title) as bar:
-        for count, (number, values) in enumerate(table.select([*names, *others]), 1):
+        for count, (number, values) in enumerate(table.select([*names, *features, *others]), 1):
             texts: list[str] = []
             for span in spans:
                 cells = values[span]
@@ -96,8 +131,10 @@ def text_rows(
                     table.notices.add(number, f"has no text in {listing(names[span])}, so it gets no answer")
                     texts = []
                     break
-                texts.append(table.text(number, cells))
-            yield texts, number, values[end:]
+                texts.append(table.text(number, cells, template))
+            if template and texts:
+                texts[0] += template.render_features(values[end:first_other])
+            yield texts, number, values[first_other:]
             if not count % _ROWS_PER_UPDATE:
                 bar.update(_ROWS_PER_UPDATE)
     table.notices.sum_up()
@@ -117,8 +154,11 @@ def read_splits(tables: dict[str, Table], schema: Schema) -> dict[str, Split]:
         split = read_split(table, replace(schema, columns=columns, has_teacher=schema.has_teacher and name == "train"))
         if not splits:
             schema = replace(schema, remembered=split.columns, has_pairs=split.pairs is not None, needs_labels=False)
+            schema = replace(schema, template=split.template, fits_template=False)
             if split.labels:
-                schema = replace(schema, task=split.task, label_separator=split.label_separator)
+                schema = replace(
+                    schema, task=split.task, label_separator=split.label_separator, hierarchy=split.hierarchy
+                )
         splits[name] = split
     if unlabeled:
         splits["unlabeled" if "train" in splits else "train"] = _read_unlabeled(unlabeled, schema)
@@ -149,22 +189,52 @@ def _read_unlabeled(table: Table, schema: Schema) -> Split:
         problem = "The data has pairs of texts, so the teacher needs pairs too"
         raise InputError(f"{problem}, but {table.name} has one column.")
     roles = replace(schema, columns=columns, has_pairs=has_pairs).text_roles(table)
-    collectors = [TextCollector() for _ in roles] if schema.has_teacher else [TextCollector()]
-    for texts, _, _ in text_rows(table, roles):
-        for collector, text in zip(cycle(collectors), texts):
-            collector.append(text)
+    split = _read_texts(table, replace(schema, columns=columns), roles, [], lambda number, values: None)
+    if split.pairs is not None and not schema.has_teacher:
+        split = replace(split, texts=split.sides(), pairs=None)
     problem = f"{table.name} has no labels, and there is no train split."
-    return _unlabelled_split(table, collectors, problem, roles if schema.has_teacher and not is_text_only else {})
+    keeps_columns = (schema.has_teacher or split.template) and not is_text_only
+    return replace(split, why_unlabelled=problem, columns=roles if keeps_columns else {})
 
 
-def _unlabelled_split(table: Table, collectors: list[TextCollector], problem: str, columns: Roles) -> Split:
+def _read_texts(
+    table: Table, schema: Schema, roles: Roles, others: list[str], take_others: Callable[[int, Cells], None]
+) -> Split:
+    """Return the rows without labels, and pass on each one's number and its values in the `others` columns.
+
+    A new model gets a template if it has several text columns or any features, unless it reads pairs.
+    """
+    features = {name: ValueColumn(table, "feature", [name]) for name in schema.feature_columns(table)}
+    if features and len(roles) > 1:
+        raise InputError("A pair model reads no --features (features=); join those columns to --text.")
+    is_new = schema.fits_template and len(roles) == 1 and bool(features or roles["text"][1:])
+    definition = {"texts": roles["text"], "features": []} if is_new else schema.template
+    template = Template(definition) if definition else None
+    collectors = [TextCollector() for _ in roles]
+    for texts, number, values in text_rows(table, roles, [*others, *features], template=template):
+        for collector, text in zip(collectors, texts, strict=True):
+            collector.append(text)
+        take_others(number, values[: len(others)])
+        for column, value in zip(features.values(), values[len(others) :], strict=True):
+            column.add(number, value)
     texts, *pairs = map(TextCollector.finish, collectors)
-    return Split(table.name, texts, None, pairs[0] if pairs else None, why_unlabelled=problem, columns=columns)
+
+    cells = {name: column.values for name, column in features.items()}
+    if is_new:
+        definition = fit_template(roles["text"], cells, texts)
+    if definition and features:
+        render = Template(definition).render_features
+        collector = TextCollector()
+        for text, *values in zip(texts, *cells.values(), strict=True):
+            collector.append(text + render(values))
+        texts = collector.finish()
+    return Split(table.name, texts, None, pairs[0] if pairs else None, template=definition)
 
 
 def read_split(table: Table, schema: Schema) -> Split:
     """Read the whole table. It may have no label column, or an empty one."""
-    text_roles = schema.text_roles(table)
+    features = schema.feature_columns(table) if len(table.columns) > 1 else []
+    text_roles = schema.text_roles(table, features)
     given = schema.columns.given()
     extra_roles = {
         role: [table.require(given[role], role)] for role in ("group", "weight", "time", "by") if role in given
@@ -173,7 +243,7 @@ def read_split(table: Table, schema: Schema) -> Split:
     problem = ""
     try:
         taken = [name for role, names in (text_roles | extra_roles).items() if role != "by" for name in names]
-        label_role["label"] = label_columns(table, schema.columns, schema.remembered, taken, schema.task)
+        label_role["label"] = label_columns(table, schema.columns, schema.remembered, taken + features, schema.task)
     except InputError as error:
         if schema.needs_labels:
             raise
@@ -185,20 +255,26 @@ def read_split(table: Table, schema: Schema) -> Split:
         ):  # a question's text may well be its group
             raise InputError(f"The column {roles[one][0]!r} of {table.name} cannot be both the {one} and the {other}.")
 
-    collectors = [TextCollector() for _ in text_roles]
+    if leaks := set(features).intersection(roles.get("label", ())):
+        raise InputError(f"The column {listing(leaks)} of {table.name} cannot be both the label and a feature.")
     extras = {role: ValueColumn(table, role, names) for role, names in extra_roles.items()}
-    labels = LabelColumn(table, roles["label"], schema.task, schema.has_teacher) if label_role else None
-    for texts, number, values in text_rows(table, text_roles, list(chain(*extra_roles.values(), *label_role.values()))):
-        for collector, text in zip(collectors, texts, strict=True):
-            collector.append(text)
+    labels = (
+        LabelColumn(table, roles["label"], schema.task, schema.has_teacher, schema.hierarchy) if label_role else None
+    )
+
+    def take_others(number: int, values: Cells) -> None:
         for column, value in zip(extras.values(), values, strict=False):
             column.add(number, value)
         if labels:
             labels.add_row(number, values[len(extras) :])
 
-    split = _unlabelled_split(table, collectors, problem, text_roles | label_role)
+    split = _read_texts(
+        table, schema, text_roles, list(chain(*extra_roles.values(), *label_role.values())), take_others
+    )
     split = replace(
         split,
+        why_unlabelled=problem,
+        columns=text_roles | label_role,
         expects_labels="label" in given,
         groups=list(map(str, extras["group"].values)) if "group" in extras else None,
         weights=extras["weight"].values if "weight" in extras else None,
@@ -228,7 +304,7 @@ def _drop_unusable_rows(split: Split) -> Split:
         notice(f"Rows with the weight 0 are left out: {zero_weights:,} of {split.name}.")
     elif None not in labels:
         return split
-    all_rows = Split(split.name, split.texts, None, split.pairs)
+    all_rows = split.without_labels()
     weighted = [row for row in range(len(split)) if not split.weights or split.weights[row]]
     kept = split.take([row for row in weighted if labels[row] is not None])
     return replace(kept, all_rows=all_rows, unlabelled=all_rows.take([row for row in weighted if labels[row] is None]))

@@ -12,6 +12,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.data.tables import Cells, flag_for
 from lightning_swem.data.texts import concatenate, digest_of, interleave, take
+from lightning_swem.modeling.records import RESERVED
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
@@ -46,6 +47,8 @@ class Split:
     task: Task = CLASSIFICATION
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # by role, those that it was read from
     label_separator: str | None = None
+    template: dict | None = None  # by which its texts were made of records
+    hierarchy: str | None = None  # what stands between the levels of its labels, if they are paths
     all_rows: "Split | None" = None  # if some were left out; predictions must cover those too
     unlabelled: "Split | None" = None  # those of them that lack only a label
     soft_labels: list[SoftLabel | None] | None = None  # a teacher's probabilities; None for a user's label
@@ -85,7 +88,7 @@ class Split:
     def require_texts(self) -> None:
         """Raise if all the texts, or all the pairs, are blank."""
         for role, texts in (("text", self.texts), ("text_pair", self.pairs)):
-            if texts and not any(map(str.strip, texts)):
+            if texts and not any(RESERVED.sub("", text).strip() for text in texts):
                 column = f" in the column {listing(self.columns[role])}" if role in self.columns else ""
                 advice = f"; name the right one with {flag_for(role)}" if column else ""
                 raise InputError(f"Every text{column} of {self.name} is empty{advice}.")
@@ -155,7 +158,16 @@ class Split:
         return replace(self, **columns)
 
     def without_labels(self) -> "Split":
-        return Split(self.name, self.texts, None, self.pairs, self.groups, columns=self.columns, times=self.times)
+        return Split(
+            self.name,
+            self.texts,
+            None,
+            self.pairs,
+            self.groups,
+            columns=self.columns,
+            template=self.template,
+            times=self.times,
+        )
 
     def digest(self) -> bytes:
         columns = replace(self, keys=None, units=None)._columns()  # the other columns decide those

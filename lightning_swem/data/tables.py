@@ -13,6 +13,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import is_missing, to_nfc
 from lightning_swem.core.notices import RowNotices
 from lightning_swem.core.options import check_options
+from lightning_swem.modeling.records import Template
 
 Column = str | int  # a name, or a position from 0
 Cells = list[Any]  # values as their source stores them, along a row or down a column
@@ -58,7 +59,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "s
 class Columns:
     """Names the column of each role. With None, the text and label are guessed; the others are not read."""
 
-    text: Column | None = None
+    text: Column | Sequence[Column] | None = None
     label: Column | None = None
     text_pair: Column | None = None
     group: Column | None = None
@@ -212,13 +213,18 @@ class Table:
         columns = [name for _, record in islice(records(), 1) for name in record]
         return replace(self, columns=columns, read=table_from_records(self.notices, columns, records).read)
 
-    def text(self, number: int, values: Cells) -> str:
+    def text(self, number: int, values: Cells, template: Template | None = None) -> str:
         """Return a row's text, from its values in one or more columns."""
         text = values[0]
         if len(values) > 1:
-            text = "\n".join(self._as_text(number, value) for value in values if not is_missing(value))
-        elif not isinstance(text, str):
+            texts = [None if is_missing(value) else self._as_text(number, value) for value in values]
+            if template:
+                text = template.render_texts([text or "" for text in texts])
+            else:
+                text = "\n".join(text for text in texts if text is not None)
+        elif template or not isinstance(text, str):
             text = self._as_text(number, text)
+            text = template.render_texts([text]) if template else text
         if len(text) > limits.TEXT_CHARACTERS:
             raise long_text_error(self.notices, number)
         return text

@@ -11,7 +11,7 @@ from lightning_swem.artifact.weights import Layer, Weights
 from lightning_swem.core.options import check_options, pair_features
 from lightning_swem.inference.encoders import Encoder
 from lightning_swem.kernels.dense import alignment_features, linear
-from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
+from lightning_swem.kernels.ngrams import distinct_values, hash_ngrams, ngram_logits
 from lightning_swem.kernels.overlap import overlap_features, trigrams_and_stem
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.kernels.ragged import copy_texts
@@ -80,7 +80,8 @@ class HeadScorer(Scorer):
             self.layers[0] = weight, bias - shift.astype(np.float32)
 
     def __call__(self, batch: Batch) -> Scores:
-        return _mlp(self.encoder(batch.words), self.pair_features, self.layers), batch.known
+        words = batch.words.distinct() if self.config.pools_distinct_words else batch.words
+        return _mlp(self.encoder(words), self.pair_features, self.layers), batch.known
 
 
 class NgramScorer(Scorer):
@@ -92,22 +93,33 @@ class NgramScorer(Scorer):
 
     def __call__(self, batch: Batch) -> Scores:
         rows, offsets = hash_ngrams(batch.words.ids, batch.words.offsets, self.order, len(self.table), self.edges)
+        if self.config.distinct_ngrams:
+            rows, offsets = distinct_values(rows, offsets)
         return self.add_sides(ngram_logits(self.table, rows, offsets)), batch.known
 
 
 class SparseNgramScorer(Scorer):
     def load(self, weights: Weights) -> None:
-        self.index = sparse_index(self.config, weights, self.width)
+        self.index = sparse_index(self.config, weights, self.width)._replace(
+            char_weight=float(self.config.char_ngram_weight)
+        )
         self.weight = weights.array("weight", len(self.index.columns), 1).ravel()
         self.bias = weights.array("bias", self.labels)
         self.cache = WordCache.empty(self.config.vocab_size, self.width, _MAX_CACHE_SIZE)
 
     def __call__(self, batch: Batch) -> Scores:
-        texts = batch.tokens
+        if not self.config.field_ids:
+            sums, coverage = self._sums(batch.tokens)
+            return self.add_sides(sums) + self.bias, coverage
+        fields, offsets = batch.tokens.split_before(self.config.field_ids)
+        sums, coverage = (np.add.reduceat(values, offsets[:-1]) for values in self._sums(fields))
+        return self.add_sides(sums) + self.bias, coverage
+
+    def _sums(self, texts: Ragged) -> Scores:
         sums = np.empty((len(texts), self.width), np.float32)
         coverage = np.empty(len(texts), np.float32)
         sparse_ngram_sums(0, len(texts), texts.ids, texts.offsets, self.index, self.weight, self.cache, sums, coverage)
-        return self.add_sides(sums) + self.bias, coverage
+        return sums, coverage
 
 
 class OverlapScorer(Scorer):

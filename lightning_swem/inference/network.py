@@ -77,13 +77,14 @@ class Network:
             return ()
         if not isinstance(head, HeadScorer) or len(head.layers) != 2 or config.embedding_dim < LANES:
             return ()
-        if sparse is None and config.first_byte_id is not None:
+        if config.field_ids or (sparse is None and config.first_byte_id is not None):
             return ()
 
         hidden = to_lane_layout(*head.layers[0])
         output = to_lane_layout(*head.layers[1], min_features=hidden.shape[1])
         table = self.encoder.inputs
-        model = FastModel(scanner, table, hidden, output, weights["head"], self.bias, self.shrinks, self.damping)
+        switches = self.shrinks, self.damping, bool(config.distinct_ngrams)
+        model = FastModel(scanner, table, hidden, output, weights["head"], self.bias, *switches)
         if isinstance(hashed, NgramScorer):
             model = model._replace(
                 ngram_table=hashed.table, order=hashed.order, edges=hashed.edges, ngram_weight=weights["ngrams"]

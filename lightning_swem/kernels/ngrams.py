@@ -58,24 +58,40 @@ def hash_ngrams(ids: I32, offsets: I64, order: int, buckets: int, edges: bool) -
 
 
 @kernel
-def count_ngrams(rows: I32, offsets: I64, classes: I64, weights: F32, counts: F32) -> None:
-    """Add each text's weight to `counts` (buckets, labels), in its class's column, once for each distinct bucket."""
-    is_seen = np.zeros(len(counts) // 8 + 1, np.uint8)  # bits, so that they stay in the cache
-    distinct = np.empty(len(rows) + 1, np.int32)
+def distinct_values(values: I32, offsets: I64) -> tuple[I32, I64]:
+    """Return the ragged batch with only the first of the equal `values` in each text, which have 31 bits."""
+    longest = 0
     for text in range(len(offsets) - 1):
-        column = classes[text]
-        weight = weights[text]
-        count = 0
-        for bucket in rows[offsets[text] : offsets[text + 1]]:
-            byte = np.uint64(bucket >> 3)
-            bit = 1 << (bucket & 7)
-            prefetch(counts, bucket * counts.shape[1] + column)
-            distinct[count] = bucket  # overwritten unless it is new: no branch to mispredict
-            count += is_seen[byte] & bit == 0
-            is_seen[byte] |= bit
-        for bucket in distinct[:count]:
-            counts[np.uint64(bucket), column] += weight
-            is_seen[np.uint64(bucket >> 3)] = 0
+        longest = max(longest, offsets[text + 1] - offsets[text])
+    bits = 4
+    while 1 << bits < min(8 * longest, 2 * longest + 65_536, 1 << KEY_BITS):
+        bits += 1
+    ends = np.zeros(1 << bits, np.int32)  # a hash table of places in `kept`, plus one; an earlier text's count as free
+    kept = np.empty(offsets[-1] - offsets[0] + 1, np.int32)  # from 1, so that a free slot has a value too
+    kept_offsets = np.zeros(len(offsets), np.int64)
+    count = 0
+    for text in range(len(offsets) - 1):
+        start = count
+        for value in values[offsets[text] : offsets[text + 1]]:
+            slot = np.uint64((value * MULTIPLIER & PRIME) >> (KEY_BITS - bits))
+            while (ends[slot] > start) & (kept[np.uint64(ends[slot])] != value):  # one branch, which is seldom taken
+                slot = np.uint64((np.int64(slot) + 1) & (len(ends) - 1))
+            is_new = ends[slot] <= start
+            count += is_new
+            place = count if is_new else ends[slot]
+            kept[np.uint64(place)] = value
+            ends[slot] = place
+        kept_offsets[text + 1] = count
+    return kept[1 : count + 1], kept_offsets
+
+
+@kernel
+def count_ngrams(rows: I32, offsets: I64, classes: I64, weights: F32, counts: F32) -> None:
+    """Add each text's weight to `counts` (buckets, labels), in its class's column, for each of its `rows`."""
+    for text in range(len(offsets) - 1):
+        for at in range(offsets[text], offsets[text + 1]):
+            prefetch(counts, rows[min(at + _PREFETCH_DISTANCE, len(rows) - 1)] * counts.shape[1])
+            counts[np.uint64(rows[at]), classes[text]] += weights[text]
 
 
 @exact_kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_swem.kernels.dense import add_channel, damp, lane_linear, project_words
 from lightning_swem.kernels.lanes import borrow
-from lightning_swem.kernels.ngrams import hash_ngrams, ngram_logits
+from lightning_swem.kernels.ngrams import distinct_values, hash_ngrams, ngram_logits
 from lightning_swem.kernels.pooling import pool_wide_words
 from lightning_swem.kernels.runtime import F32, I64, U8, exact_kernel
 from lightning_swem.kernels.scan import SLACK, normalise, scan
@@ -28,6 +28,7 @@ class FastModel(NamedTuple):
     bias: F32  # (labels,)
     shrinks: bool
     damping: float
+    is_distinct: bool  # the config's `distinct_ngrams`
     ngram_table: F32 = np.empty((0, 0), np.float32)  # (buckets, labels)
     order: int = 0
     edges: bool = False
@@ -86,10 +87,13 @@ def score_texts(
     pooled = np.empty((2, count, width), np.float32)
     no_factors = model.bias[:0]
     no_ids = ids[:0]
-    pool_wide_words(0, count, model.table, ids, starts, no_factors, no_ids, pooled[0], pooled[1], no_ids.reshape(0, 0))
+    bags, bag_starts = distinct_values(ids, starts) if model.is_distinct else (ids, starts)
+    pool_wide_words(
+        0, count, model.table, bags, bag_starts, no_factors, no_ids, pooled[0], pooled[1], no_ids.reshape(0, 0)
+    )
     features = np.empty((count, 2 * width), np.float32)
     for text in range(count):
-        length = np.float32(max(starts[text + 1] - starts[text], 1))
+        length = np.float32(max(bag_starts[text + 1] - bag_starts[text], 1))
         for column in range(width):
             features[text, column] = pooled[0, text, column] / length
         for column in range(width):
@@ -100,6 +104,8 @@ def score_texts(
 
     if model.order:
         rows, row_offsets = hash_ngrams(ids, starts, model.order, len(model.ngram_table), model.edges)
+        if model.is_distinct:
+            rows, row_offsets = distinct_values(rows, row_offsets)
         sums = ngram_logits(model.ngram_table, rows, row_offsets)
         add_channel(logits, sums, model.ngram_weight, known, starts, model.shrinks)
     if model.damping:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_swem.kernels.lanes import count_ones, lowest_bit, prefetch
-from lightning_swem.kernels.ngrams import MODULUS, bag_scale, hash_ngrams, hash_step
+from lightning_swem.kernels.ngrams import EDGE, MODULUS, bag_scale, distinct_values, hash_ngrams, hash_step
 from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, numpy_version_of
 from lightning_swem.kernels.words import (
     BY_HASH,
@@ -20,6 +20,7 @@ from lightning_swem.kernels.words import (
 
 LAST_KEY = MODULUS - 1  # it ends every search, and its row is empty
 CHANCE_COVERAGE = 1 / 3  # as in `modeling/sparse_ngrams.py`
+MAX_CHAR_NGRAMS = 500  # as in `modeling/model_config.py`
 
 
 class Index(NamedTuple):
@@ -35,6 +36,9 @@ class Index(NamedTuple):
     edges: bool
     unknown: int
     unknown_in_ngrams: int  # the same, or `BY_HASH`
+    is_distinct: bool  # the config's `distinct_ngrams`
+    field_ids: I32
+    char_weight: float = 1.0
     # Training meets each word again and again, so `with_word_rows` looks up their character n-grams once.
     word_rows: I32 = np.zeros(0, np.int32)
     word_offsets: I64 = np.zeros(1, np.int64)  # (ids + 1,) into `word_rows`
@@ -107,9 +111,50 @@ def _sum_rows_in_numpy(rows: I32, starts: I32, columns: I32, weight: F32, total:
 
 
 @kernel
-def _word_ngram_keys(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64]:
+def word_ngram_keys(words: I32, offsets: I64, index: Index) -> tuple[I32, I64]:
+    """Return the keys of the texts' word n-grams, and each text's offset in them. A field's also count under it."""
+    keys, key_offsets = hash_ngrams(words, offsets, index.order, MODULUS, index.edges and index.order > 0)
+    if index.is_distinct:
+        keys, key_offsets = distinct_values(keys, key_offsets)
+    if not len(index.field_ids):
+        return keys, key_offsets
+    both = np.empty(2 * len(keys), np.int32)
+    both_offsets = np.zeros(len(offsets), np.int64)
+    count = 0
+    for text in range(len(offsets) - 1):
+        field = 0
+        for place in range(len(index.field_ids) if offsets[text] < offsets[text + 1] else 0):
+            if words[offsets[text]] == index.field_ids[place]:
+                field = place + 1
+        for key in keys[key_offsets[text] : key_offsets[text + 1]]:
+            both[count] = key
+            both[count + 1] = hash_step(key, EDGE + field)
+            count += 2 if field else 1
+        both_offsets[text + 1] = count
+    return both[:count], both_offsets
+
+
+@kernel
+def _read_words(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64, np.ndarray]:
+    """Return the `word_ngram_keys` with their offsets, and whether each word's character n-grams count (words,)."""
     words, word_offsets = whole_words(ids, offsets, index.spellings.first_byte, index.unknown_in_ngrams)
-    return hash_ngrams(words, word_offsets, index.order, MODULUS, index.edges and index.order > 0)
+    is_counted = np.ones(len(words), np.bool_)
+    if index.is_distinct and index.spellings.longest:
+        firsts, first_offsets = distinct_values(words, word_offsets)
+        for text in range(len(offsets) - 1):
+            place = first_offsets[text]
+            for at in range(word_offsets[text], word_offsets[text + 1]):
+                is_counted[at] = place < first_offsets[text + 1] and words[at] == firsts[place]
+                place += is_counted[at]
+    keys, key_offsets = word_ngram_keys(words, word_offsets, index)
+    return keys, key_offsets, is_counted
+
+
+@exact_kernel
+def _char_scale(count: int, index: Index) -> np.float32:
+    """Return the factor for a sum of so many character n-grams."""
+    squared_norm = count * (MAX_CHAR_NGRAMS + count) / MAX_CHAR_NGRAMS if index.is_distinct else count
+    return np.float32(index.char_weight / np.sqrt(max(squared_norm, 1)))
 
 
 @exact_kernel
@@ -124,7 +169,8 @@ def sparse_ngram_sums(
     first_byte = spellings.first_byte
     cached_sums, cached_counts = cache
     width = sums.shape[1]
-    keys, key_offsets = _word_ngram_keys(ids, offsets[first : last + 1], index)
+    keys, key_offsets, is_counted = _read_words(ids, offsets[first : last + 1], index)
+    word_number = 0
     buffer = np.empty(256, np.int32)  # it grows for a long word
     part = np.empty(width, np.float32)  # the sum of one word's character n-grams, or of a text's word n-grams
     total = np.empty(width, np.float32)  # the sum of a text's character n-grams
@@ -138,8 +184,12 @@ def sparse_ngram_sums(
             end = word_end(ids, at, offsets[text + 1], first_byte)
             is_known = end == at + 1 and not is_byte(word, first_byte) and word != index.unknown
             coverage[text] += is_known
+            is_new = is_counted[word_number]
+            word_number += 1
             can_cache = is_known and word < len(cached_counts)
-            if can_cache and cached_counts[word]:
+            if is_known and not is_new:
+                pass  # only its coverage counts
+            elif can_cache and cached_counts[word]:
                 char_ngrams += cached_counts[word] - 1
                 for column in range(width):
                     total[column] += cached_sums[word, column]
@@ -153,10 +203,11 @@ def sparse_ngram_sums(
                         buffer = np.empty(2 * capacity, np.int32)
                     count = hash_char_ngrams(ids[at:end], spellings, buffer)
                     rows = buffer[: _find_rows(buffer[:count], index)]
-                char_ngrams += count
-                _sum_rows(rows, index.starts, index.columns, weight, part)
-                for column in range(width):
-                    total[column] += part[column]
+                if is_new:
+                    char_ngrams += count
+                    _sum_rows(rows, index.starts, index.columns, weight, part)
+                    for column in range(width):
+                        total[column] += part[column]
                 if can_cache:
                     for column in range(width):
                         cached_sums[word, column] = part[column]
@@ -171,7 +222,7 @@ def sparse_ngram_sums(
 
         text_keys = keys[key_offsets[text - first] : key_offsets[text - first + 1]]
         _sum_rows(text_keys[: _find_rows(text_keys, index)], index.starts, index.columns, weight, part)
-        char_scale = bag_scale(char_ngrams)
+        char_scale = _char_scale(char_ngrams, index)
         word_scale = bag_scale(len(text_keys))
         for column in range(width):
             sums[text, column] = char_scale * total[column] + word_scale * part[column]
@@ -187,7 +238,8 @@ def sparse_ngram_rows(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64, I
     word_rows = index.word_rows
     word_offsets = index.word_offsets
     texts = len(offsets) - 1
-    keys, key_offsets = _word_ngram_keys(ids, offsets, index)
+    keys, key_offsets, is_counted = _read_words(ids, offsets, index)
+    word_number = 0
     rows = np.empty(len(keys) + char_ngram_capacity(ids[offsets[0] : offsets[-1]], spellings), np.int32)
     bag_offsets = np.zeros(2 * texts + 1, np.int64)
     counts = np.zeros(2 * texts, np.int32)
@@ -197,7 +249,10 @@ def sparse_ngram_rows(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64, I
         while spellings.longest and at < offsets[text + 1]:
             word = ids[at]
             end = word_end(ids, at, offsets[text + 1], spellings.first_byte)
-            if end == at + 1 and word < len(index.word_counts):
+            word_number += 1
+            if not is_counted[word_number - 1]:
+                count = 0
+            elif end == at + 1 and word < len(index.word_counts):
                 count = index.word_counts[word]
                 for place in range(word_offsets[word], word_offsets[word + 1]):
                     rows[np.uint64(size)] = word_rows[np.uint64(place)]
@@ -235,7 +290,7 @@ def sparse_ngram_gradient(gradient: F32, ids: I32, offsets: I64, index: Index, s
             rows, bag_offsets, counts = sparse_ngram_rows(ids, offsets[text : text + 2], index)
             for bag in range(2):
                 bag_rows = rows[bag_offsets[bag] : bag_offsets[bag + 1]]
-                scale = bag_scale(counts[bag])
+                scale = bag_scale(counts[bag]) if bag else _char_scale(counts[bag], index)
                 _scatter(bag_rows, scale, gradient[text], active[:size], index.starts, index.columns, scratch, marks)
 
     size = 0

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .encoder import Encoder, uniform_dropout
 from .model_config import ModelConfig
 from .pairs import combine_pairs
+from .words import distinct_values
 
 
 class _Init:
@@ -96,6 +97,8 @@ class ClassifierHead(Channel):
             init.ones_(self.scale)
 
     def logits(self, encoder: Encoder, ids: Tensor, offsets: Tensor) -> Tensor:
+        if self.config.pools_distinct_words:
+            ids, offsets = distinct_values(ids, offsets)
         return self(combine_pairs(encoder.encode(ids, offsets), self.config.pair_features))
 
     def forward(self, features: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Defines the config in the form that `transformers` needs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from .model_config import FORMAT_VERSION, ModelConfig
+from .records import Template
 
 try:
     from transformers import PreTrainedConfig
@@ -28,6 +30,12 @@ class SWEMConfig(PreTrainedConfig, ModelConfig):  # type: ignore[misc]
 
     def saved_values(self) -> dict:
         return self.to_diff_dict()
+
+    def render(self, record: Mapping) -> str:
+        """Return the string to tokenize for a record, if the model was trained on several fields."""
+        if self.template is None:
+            raise ValueError("This model reads plain texts.")
+        return Template(self.template).render_record(record)
 
     @property
     def projection_dim(self) -> int:

@@ -5,10 +5,11 @@ The defaults say what a missing key means in an older model, so never change the
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
-FORMAT_VERSION = 3  # 2 had no `hashed_words`; 1 had no sparse n-gram channel, and no OOV shrinkage
+# 2 had no `hashed_words`, `distinct_ngrams`, fields or fitted weights; 1 had no sparse n-grams, and no OOV shrinkage.
+FORMAT_VERSION = 3
 # What a head may see of a pair's two vectors, in any backend.
 PAIR_FEATURES: dict[str, Callable] = {
     "u": lambda u, v: u,
@@ -21,6 +22,7 @@ PAIR_FEATURES: dict[str, Callable] = {
 OVERLAP_MEASURES = 24  # what the overlap channel's MLP sees of each text
 OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
+MAX_CHAR_NGRAMS = 500  # under `distinct_ngrams`, the sum of very many weighs as that of so many
 CENTRES = 256  # in each group of a quantised table, so that a code is one byte
 
 # These files make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`.
@@ -72,12 +74,13 @@ class Shape(_Part):
     hashed_words: bool = False  # there, an out-of-vocabulary (OOV) word counts by a hash of its bytes
     char_ngrams: list[int] | None = None  # the shortest and longest character n-grams in that channel
     ngram_edges: bool = False  # a text's first and last tokens also count as such
+    distinct_ngrams: bool = False  # a repeated word or word n-gram counts once, in the head too
     ngram_margin: float = 0.0  # by how much the hashed n-gram channel's loss asks the true class to lead
     naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
     overlap_buckets: int = 0  # rows in the table of a pair model's overlap channel; 0 leaves that out
     alignment_dim: int = 0  # the dimensions of a word in its alignment channel; likewise
     doubts: bool = False  # OOV shrinkage: outside training, a channel counts less in a text that is mostly new to it
-    channel_weights: list[float] | None = None  # what each channel's logits are multiplied by; 1 if it is not listed
+    channel_weights: list[float] | None = None  # what each channel's logits count for until that is fitted; else 1
 
     @property
     def uses_codebook(self) -> bool:
@@ -116,6 +119,11 @@ class Shape(_Part):
         return bool(self.sparse_ngrams or self.char_ngrams)
 
     @property
+    def pools_distinct_words(self) -> bool:
+        """Whether the head pools each word once. Windows need the words as they stand."""
+        return self.distinct_ngrams and self.pooling != "hier"
+
+    @property
     def needs_byte_fallback(self) -> bool:
         """Whether the model's tokenizer should have byte fallback."""
         return bool(self.char_ngrams or self.hashed_words or self.overlap_buckets)
@@ -135,6 +143,8 @@ class Shape(_Part):
 class Calibration(_Part):
     """The settings that are fitted on the validation rows, and applied outside training."""
 
+    fitted_weights: list[float] | None = None  # in place of `channel_weights`
+    char_ngram_weight: float = 1.0  # what character n-grams count for, beside the word n-grams of their channel
     logit_scale: float = 1.0  # the channels' sum is multiplied by this,
     logit_bias: list[float] | None = None  # and these are added, one for each label;
     logit_damping: float | None = None  # each row is then divided by 1 + this * (its largest logit - its mean)
@@ -166,6 +176,9 @@ class ModelConfig(Shape, Calibration):
     target_scale: float = 1.0  # the deviation of a numeric target, in units of which the channels learn it
     columns: dict[str, list[str]] | None = None  # by role, the training data's; other data is searched for them first
     label_separator: str | None = None  # what stood between a row's labels there
+    template: dict | None = None  # how a record becomes a string, as `records.py` explains
+    field_ids: list[int] | None = None  # the ids of the markers that open its fields
+    hierarchy: str | None = None  # what stands between the levels of a label, if each is a path
     format_version: int = FORMAT_VERSION
 
     @property
@@ -201,11 +214,21 @@ class ModelConfig(Shape, Calibration):
         return self.hashed_words and self.first_byte_id is not None
 
     @property
-    def channel_factors(self) -> list[float]:
+    def default_factors(self) -> list[float]:
         """The `channel_weights`, padded with ones to a weight for each channel."""
         count = len(self.channel_names)
         return [*(self.channel_weights or ()), *[1.0] * count][:count]
 
     @property
+    def channel_factors(self) -> list[float]:
+        """What each channel's logits are multiplied by."""
+        return self.fitted_weights or self.default_factors
+
+    @property
     def uncalibrated(self) -> Calibration:
-        return Calibration(logit_scale=self.target_scale, logit_bias=self.target_offsets)
+        """The calibration that only undoes the scaling of the targets. Any fitted weights stay."""
+        return self.with_weights(Calibration(logit_scale=self.target_scale, logit_bias=self.target_offsets))
+
+    def with_weights(self, calibration: Calibration) -> Calibration:
+        """Return a calibration of this model's logits, with the weights that those were made with."""
+        return replace(calibration, fitted_weights=self.fitted_weights, char_ngram_weight=self.char_ngram_weight)

@@ -67,10 +67,11 @@ class Classifier(nn.Module):
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """Return the model's logits (rows, labels): its channels' weighted sum, calibrated outside training."""
         config = self.config
-        if config.channel_weights:
+        if config.fitted_weights or config.channel_weights:
             channels = [weight * logits for weight, logits in zip(config.channel_factors, channels, strict=True)]
         if config.doubts and not self.training:
-            channels = self._shrink(channels, ids.long(), offsets.long())
+            factors = self.shrinkage(ids, offsets)
+            channels = [factor.to(logits.dtype) * logits for factor, logits in zip(factors, channels, strict=True)]
             if config.tie_breaks:
                 channels.append(channels[0].new_tensor(config.tie_breaks))
         logits = sum(channels[1:], start=channels[0])
@@ -82,16 +83,15 @@ class Classifier(nn.Module):
         lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
         return logits / (1 + config.logit_damping * lead)
 
-    def _shrink(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> list[Tensor]:
-        """Apply OOV shrinkage: a channel's logits fall towards zero in a row of which it covers less than half."""
+    def shrinkage(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
+        """Return each channel's OOV shrinkage (rows, 1), which falls to zero where it covers less than half a row."""
+        ids = ids.long()
+        offsets = offsets.long()
         words, word_offsets = whole_words(self.config, ids, offsets)
         is_known = words != (self.config.unknown_id or 0)
         row_offsets = word_offsets[:: self.config.texts_per_row]
-        results = []
-        for channel, logits in zip(self._active_channels(), channels, strict=True):
-            coverage = reduce_segments(channel.coverage(ids, offsets, is_known).float()[:, None], row_offsets, "mean")
-            results.append((2 * coverage).clamp(max=1).square().to(logits.dtype) * logits)
-        return results
+        by_word = (channel.coverage(ids, offsets, is_known).float()[:, None] for channel in self._active_channels())
+        return [(2 * reduce_segments(coverage, row_offsets, "mean")).clamp(max=1).square() for coverage in by_word]
 
 
 Model = Encoder | Classifier

@@ -10,7 +10,7 @@ from .channel import Channel
 from .encoder import Encoder, QuantisedTable
 from .model_config import ModelConfig
 from .pooling import bag, expand_ranges, indices_of, to_offsets
-from .words import SPACE, is_continuation, whole_words, word_starts
+from .words import SPACE, distinct_values, is_continuation, whole_words, word_starts
 
 # Fibonacci hashing in 31 bits: the multiplier is 2**31 over the golden ratio, and no product overflows an int64.
 # Saved weights depend on all these numbers.
@@ -42,7 +42,7 @@ def word_ngrams(ids: Tensor, offsets: Tensor, order: int, edges: bool) -> tuple[
     if edges:
         keys += [hash_step(hash_step(EDGE, torch.zeros_like(ids)), ids), hash_step(EDGE, keys[0])]
         masks += [positions == offsets[:-1].repeat_interleave(lengths), remaining == 1]
-    return _select(keys, masks, offsets)
+    return select_keys(keys, masks, offsets)
 
 
 def char_ngrams(
@@ -72,10 +72,10 @@ def char_ngrams(
         is_open = is_open & (last != SPACE)
     # The end is joined on afterwards, so that `torch.export` sees that there is one.
     offsets = torch.cat([is_space.nonzero()[:, 0], torch.ones_like(codes).sum()[None]])
-    return _select(keys[shortest - 1 :], masks[shortest - 1 :], offsets)
+    return select_keys(keys[shortest - 1 :], masks[shortest - 1 :], offsets)
 
 
-def _select(keys: list[Tensor], masks: list[Tensor], offsets: Tensor) -> tuple[Tensor, Tensor]:
+def select_keys(keys: list[Tensor], masks: list[Tensor], offsets: Tensor) -> tuple[Tensor, Tensor]:
     """Keep those of the keys at each position that their masks allow, and move the positions' `offsets` to match."""
     mask = torch.stack(masks, dim=1)
     return torch.stack(keys, dim=1)[mask], to_offsets(mask.sum(1))[offsets]
@@ -128,7 +128,10 @@ class HashedChannel(Channel):
     def sum_rows(self, keys: Tensor, offsets: Tensor) -> Tensor:
         """Sum the rows of each text's keys, divided by the square root of their number."""
         table = self.weight if self.packed is None else self.packed.weight
-        return scale_bags(bag(table, keys * table.shape[0] // MODULUS, offsets, "sum"), offsets.diff())
+        rows = keys * table.shape[0] // MODULUS
+        if self.config.distinct_ngrams:
+            rows, offsets = distinct_values(rows, offsets)
+        return scale_bags(bag(table, rows, offsets, "sum"), offsets.diff())
 
 
 class NgramChannel(HashedChannel):

@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from .channel import Channel, init
 from .encoder import Encoder
-from .model_config import ModelConfig
-from .ngrams import MODULUS, char_ngrams, hash_oov_words, hash_step, scale_bags, word_ngrams
+from .model_config import MAX_CHAR_NGRAMS, ModelConfig
+from .ngrams import EDGE, MODULUS, char_ngrams, hash_oov_words, hash_step, scale_bags, select_keys, word_ngrams
 from .pooling import bag, expand_ranges, reduce_segments, to_offsets
-from .words import word_starts
+from .words import distinct_values, field_numbers, is_first, split_fields, word_starts
 
 _CHANCE_COVERAGE = 1 / 3  # of the character n-grams of a random string, up to this share has a row
 
@@ -53,18 +53,42 @@ class SparseNgramChannel(Channel):
         init.constant_(self.keys, MODULUS - 1)
 
     def logits(self, encoder: Encoder, ids: Tensor, offsets: Tensor) -> Tensor:
+        if not self.config.field_ids:
+            return self.add_sides(self._sums(ids, offsets)) + self.bias
+        part_offsets, text_offsets = split_fields(self.config, ids, offsets)
+        return self.add_sides(reduce_segments(self._sums(ids, part_offsets), text_offsets, "sum")) + self.bias
+
+    def _sums(self, ids: Tensor, offsets: Tensor) -> Tensor:
+        """Return (texts, width). A record's fields come as texts, so that a long one does not drown a short one."""
         config = self.config
         words, word_offsets = hash_oov_words(config, ids, offsets)
         sums = []
         if config.sparse_ngrams:
             keys, key_offsets = word_ngrams(words, word_offsets, config.ngram_order, config.ngram_edges)
+            if config.distinct_ngrams:
+                keys, key_offsets = distinct_values(keys, key_offsets)
+            if config.field_ids:
+                fields = field_numbers(config, functional.pad(ids, (0, 1))[offsets[:-1]])
+                keys, key_offsets = _with_field_keys(keys, key_offsets, fields)
             sums.append(scale_bags(self._sum_rows(keys, key_offsets), key_offsets.diff()))
         if config.char_ngrams:  # by word first, which rounds less in a long text
             starts = word_starts(config, ids, offsets)
             keys, key_offsets = char_ngrams(self.letters, self.letter_starts, config.char_ngrams, ids, starts)
-            by_text = reduce_segments(self._sum_rows(keys, key_offsets), word_offsets, "sum")
-            sums.append(scale_bags(by_text, key_offsets[word_offsets].diff()))
-        return self.add_sides(sum(sums[1:], start=sums[0])) + self.bias
+            is_counted = is_first(words, word_offsets) if config.distinct_ngrams else words >= 0
+            by_text = reduce_segments(self._sum_rows(keys, key_offsets) * is_counted[:, None], word_offsets, "sum")
+            counts = to_offsets(key_offsets.diff() * is_counted)[word_offsets].diff()
+            sums.append(self.scale_char_ngrams(by_text, counts))
+        return sum(sums[1:], start=sums[0])
+
+    def scale_char_ngrams(self, sums: Tensor, counts: Tensor) -> Tensor:
+        """Scale the `sums` (texts, width) of so many character n-grams.
+
+        Different words share the short ones, so in a long text most are repeats. The divisor then grows with their
+        number, as the norm of their counts does, rather than with its root.
+        """
+        if self.config.distinct_ngrams:
+            counts = counts * (1 + counts / MAX_CHAR_NGRAMS)
+        return scale_bags(sums, counts) * (1 if self.training else self.config.char_ngram_weight)
 
     def coverage(self, ids: Tensor, offsets: Tensor, is_known: Tensor) -> Tensor:
         """Cover an OOV word by the share of its character n-grams that have a row, beyond what chance would give."""
@@ -98,3 +122,9 @@ class SparseNgramChannel(Channel):
     def _sum_rows(self, keys: Tensor, offsets: Tensor) -> Tensor:
         rows, slots = torch.unique(self._find_rows(keys), return_inverse=True)
         return bag(self.dense_rows(rows), slots, offsets, "sum")
+
+
+def _with_field_keys(keys: Tensor, offsets: Tensor, fields: Tensor) -> tuple[Tensor, Tensor]:
+    """Follow each key by one for the same n-gram within its field. `fields` (texts,) is 0 for a text that is none."""
+    fields = fields.repeat_interleave(offsets.diff())
+    return select_keys([keys, hash_step(keys, EDGE + fields)], [fields >= 0, fields > 0], offsets)

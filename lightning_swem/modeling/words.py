@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .model_config import ModelConfig
-from .pooling import to_offsets
+from .pooling import indices_of, to_offsets
 
 SPACE = 0x20
 
@@ -28,6 +28,33 @@ def word_starts(config: ModelConfig, ids: Tensor, offsets: Tensor) -> Tensor:
     continues = (byte == SPACE) | is_continuation(byte) | (functional.pad(byte, (1, 0))[:-1] == SPACE)
     opens_text = functional.pad(torch.zeros_like(continues), (0, 1)).index_fill(0, offsets, 1)
     return ~continues | opens_text[:-1]
+
+
+def is_first(values: Tensor, offsets: Tensor) -> Tensor:
+    """Return whether each of the `values` (items,), which have 31 bits, occurs for the first time in its text."""
+    tagged = torch.repeat_interleave(offsets.diff()) * 2**31 + values
+    slots = torch.unique(tagged, return_inverse=True)[1]
+    positions = indices_of(values)
+    return positions.scatter_reduce(0, slots, positions, "amin", include_self=False)[slots] == positions
+
+
+def distinct_values(values: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the ragged batch without the repeats within each text."""
+    is_kept = is_first(values, offsets)
+    return values[is_kept], to_offsets(is_kept)[offsets]
+
+
+def field_numbers(config: ModelConfig, ids: Tensor) -> Tensor:
+    """Return (tokens,): for a field's marker its number from 1, and 0 for any other id."""
+    markers = ids.new_tensor(config.field_ids)
+    return ((ids[:, None] == markers) * (indices_of(markers) + 1)).sum(1)
+
+
+def split_fields(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Cut the texts before each marker. Return the parts' offsets in `ids`, and the texts' offsets in the parts."""
+    is_marker = field_numbers(config, ids) > 0
+    part_offsets = torch.cat([offsets, is_marker.nonzero()[:, 0]]).sort().values
+    return part_offsets, indices_of(offsets) + to_offsets(is_marker)[offsets]
 
 
 def whole_words(config: ModelConfig, ids: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:

@@ -47,6 +47,8 @@ class TextDataModule(lightning.LightningDataModule):
         label: The label column's name or position; or, with commas, a column of zeros and ones for each label. By
             default "label", or a guess.
         text_pair: The column of each pair's second text. By default "text_pair", if there is one.
+        features: Columns of categories and numbers to read too, in a list or with commas.
+        hierarchy: What stands between the levels of a label that is a path.
         group: A column whose rows are held out together, such as a customer's or a question's id. A module that has a
             `positive_label` also ranks each group's rows, for MAP and MRR.
         time: A column of dates, or of numbers that rise with time. The newest rows are then held out.
@@ -80,9 +82,11 @@ class TextDataModule(lightning.LightningDataModule):
         source: object = None,
         labels: Iterable[object] | None = None,
         *,
-        text: str | int | None = None,
+        text: str | int | Sequence[str] | None = None,
         label: str | int | None = None,
         text_pair: str | int | None = None,
+        features: str | Sequence[str] | None = None,
+        hierarchy: str | None = None,
         group: str | int | None = None,
         time: str | int | None = None,
         day_first: bool | None = None,
@@ -116,10 +120,15 @@ class TextDataModule(lightning.LightningDataModule):
         self._teacher_classes = classes
         self._validation_fraction = validation_fraction
         self._seed = seed
-        columns = Columns(text, label, text_pair, group, weight, time)
+        columns = Columns(text, label, text_pair, group, weight, time, features)
         task_given = chosen_task(task, label_separator)
         self._schema = Schema(
-            columns, task_given, label_separator, has_teacher=teacher is not None, day_first=day_first
+            columns,
+            task_given,
+            label_separator,
+            has_teacher=teacher is not None,
+            day_first=day_first,
+            hierarchy=hierarchy,
         )
         self._reading = Reading(format, separator, encoding, header, sheet, tuple(columns.given().values()))
         self._rules = Rules.from_options(keep_case, drop, normalize)

@@ -253,9 +253,9 @@ class VLAEModule(TextModule):
         texts, _ = self.training_state.unpack(batch)
         return self.encode(**texts).float()
 
-    def _score_batch(self, batch: object, batch_idx: int) -> tuple[ScoredRows, np.ndarray | None]:
+    def _score_batch(self, batch: object, batch_idx: int, in_parts: bool) -> tuple[ScoredRows, np.ndarray | None]:
         if not self.is_embedder:
-            return super()._score_batch(batch, batch_idx)
+            return super()._score_batch(batch, batch_idx, in_parts)
         losses = to_numpy(self._reconstruction_losses(batch))
         return ScoredRows(losses, losses, np.ones(len(losses)), np.arange(len(losses))), None
 

@@ -85,8 +85,6 @@ class ModuleEvaluator(Evaluator):
         self._rows_left -= count
         rows = ScoredRows(*(column[:count] for column in rows))
         super().update(rows, None if groups is None else groups[:count])
-        if self._sample is None:
-            self._update_user_metrics(rows)
 
     def user_scores(self) -> dict[str, Tensor]:
         """Compute the user's metrics. One that gives a dict has a score for each key."""
@@ -101,18 +99,16 @@ class ModuleEvaluator(Evaluator):
                 raise InputError(f"The metric {name} must give one number, or a dict of them, to be logged.")
         return scores
 
-    def _new_metric(self) -> TaskMetric:
-        state = MetricState() if self._is_embedder else new_metric_state(self._config, self._labels)
-        return TaskMetric(state, self._unseen, self._world_size)
+    def _new_metric(self, calibration_rows: ScoredRows | None) -> TaskMetric:
+        state = MetricState() if self._is_embedder else new_metric_state(self._config, self._labels, calibration_rows)
+        return TaskMetric(state, self._unseen, 1 if self._sample else self._world_size)
+
+    def _add(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
+        super()._add(rows, groups)
+        self._update_user_metrics(rows)
 
     def _samples_of_all_ranks(self, sample: Sample) -> list[Sample]:
         return all_gather(sample, self._world_size)
-
-    def _score_calibrated(self, rows: ScoredRows) -> PassScores:
-        self._update_user_metrics(rows)
-        metric = TaskMetric(new_metric_state(self._config, self._labels, rows), self._unseen, world_size=1)
-        metric.update(rows)
-        return metric.compute()
 
     def _update_user_metrics(self, rows: ScoredRows) -> None:
         """Give them what `predict_step` gives, and the labels, without any label that the model lacks."""

@@ -443,13 +443,13 @@ class TextModule(lightning.LightningModule):
                 self._evaluator(0, calibrates=True)
 
     def validation_step(self, batch: object, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._update_metrics(dataloader_idx, *self._score_batch(batch, batch_idx))
+        self._update_metrics(batch, batch_idx, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val", "validation")
 
     def test_step(self, batch: object, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._update_metrics(dataloader_idx, *self._score_batch(batch, batch_idx))
+        self._update_metrics(batch, batch_idx, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", "test")
@@ -463,8 +463,11 @@ class TextModule(lightning.LightningModule):
             return logits
         return logits.softmax(1) if task.is_exclusive else logits.sigmoid()
 
-    def _score_batch(self, batch: object, batch_idx: int) -> tuple[ScoredRows, np.ndarray | None]:
-        return self.training_state.score_batch(batch, self, batch_idx)
+    def _score_batch(self, batch: object, batch_idx: int, in_parts: bool) -> tuple[ScoredRows, np.ndarray | None]:
+        state = self.training_state
+        if in_parts:
+            self._prepare_tables()
+        return state.score_batch(batch, state.part_logits if in_parts else self, batch_idx)
 
     def _loaders(self) -> list[object]:
         """Return the validation or test dataloaders that are being read."""
@@ -475,8 +478,9 @@ class TextModule(lightning.LightningModule):
         return list(loaders) if isinstance(loaders, list | tuple) and loaders else [loaders]
 
     @torch.compiler.disable
-    def _update_metrics(self, dataloader: int, rows: ScoredRows, groups: np.ndarray | None) -> None:
-        self._evaluator(dataloader).update(rows, groups)
+    def _update_metrics(self, batch: object, batch_idx: int, dataloader: int) -> None:
+        evaluator = self._evaluator(dataloader)
+        evaluator.update(*self._score_batch(batch, batch_idx, evaluator.calibrates))
 
     def _evaluator(self, dataloader: int, calibrates: bool = False) -> ModuleEvaluator:
         """Return this pass's evaluator for a dataloader, which the first call makes."""
@@ -507,6 +511,7 @@ class TextModule(lightning.LightningModule):
         for dataloader in dataloaders:
             evaluator = self._evaluator(dataloader)
             result = evaluator.compute()
+            self._task_metrics[str(dataloader)] = evaluator.metric
             evaluator.metric.reset()
             if not result.rows:
                 continue

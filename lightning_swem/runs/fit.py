@@ -113,13 +113,13 @@ class Fit(ABC):
         return split in self.corpus.splits if self.state.builder.is_embedder else self.corpus.has_labels(split)
 
     @torch.no_grad()
-    def logits(self, rows: Split) -> np.ndarray:
-        """Return (rows, labels), in this process alone."""
+    def part_logits(self, rows: Split) -> np.ndarray:
+        """Return (rows, labels, parts), in this process alone."""
         assert self.state.builder.tokenizer is not None
         texts = self.state.builder.tokenizer.encode(rows.sides())
         device = self.state.classifier.eval().swem.embed_tokens.weight.device
         ids, offsets = (torch.from_numpy(array).to(device) for array in (texts.ids, texts.offsets))
-        return to_numpy(self.state.logits({"input_ids": ids, "offsets": offsets}))
+        return to_numpy(self.state.part_logits(input_ids=ids, offsets=offsets))
 
     def report(self, data: str | None, vectors: str | None) -> RunReport:
         """Return the state's report, with these names for its sources."""

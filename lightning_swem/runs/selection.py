@@ -121,7 +121,7 @@ def _cross_validate(planned: Fit) -> Fit:
         for fold_corpus, held in corpus.folds(count):
             fit = new_fit(planned.settings, fold_corpus, planned.vectors).run()
             folds.append(Fold(fold_corpus.given_rows, held))
-            parts.append(fit.logits(held))
+            parts.append(fit.part_logits(held))
             final.seconds += fit.seconds
             final.resumed_step = fit.resumed_step or final.resumed_step
     if not folds:
@@ -135,7 +135,7 @@ def _cross_validate(planned: Fit) -> Fit:
 
 
 def _calibrate(fit: Fit, held: list[Split], logits: list[np.ndarray]) -> Evaluation:
-    """Calibrate a model on other models' uncalibrated logits for the rows that they `held` out, and score those."""
+    """Calibrate a model on other models' `part_logits` for the rows that they `held` out, and score those."""
     config = fit.state.model.config
     labels = fit.state.builder.labels or []
     split = reduce(add, held)
@@ -152,37 +152,44 @@ class FoldTests:
         self.tests: list[Evaluation] = []
         self._held: list[Split] = []
         self._logits: list[np.ndarray] = []
-        self._channels: list[list[str]] = []
+        self._channels: list[list[object]] = []
         rows = materials.splits["train"]
         classes = rows.classes()
-        stride = 1 + len(rows) * len(classes) // MAX_SCORED_LOGITS
+        stride = 1 + 3 * len(rows) * len(classes) // MAX_SCORED_LOGITS
         for kept, held in folds:
             with without_notices():  # the saved model's run gives them once
                 splits = {"train": replace(kept, declared_classes=classes), "test": held}
                 corpus = materials.with_splits(splits).corpus(settings)
                 fit = fit_final_model(settings, corpus, materials.vectors_for(settings, corpus))
                 self.tests.append(fit.evaluate("test"))
-            config = fit.state.model.config
-            config.update(vars(config.uncalibrated))
             self._held.append(held.take(range(0, len(held), stride)))
-            self._logits.append(fit.logits(self._held[-1]))
-            self._channels.append(config.channel_names)
+            self._logits.append(fit.part_logits(self._held[-1]))
+            self._channels.append(_parts_of(fit))
 
     def conclude(self, fit: Fit, data_name: str | None) -> Evaluation:
         """Return the folds' mean scores, with their pooled rows' intervals. Calibrate the model, if it is alike."""
         config = fit.state.model.config
+        means = {name: fmean(test.scores[name] for test in self.tests) for name in self.tests[0].scores}
+        rows = sum(test.rows for test in self.tests)
+        if any(parts != _parts_of(fit) for parts in self._channels):  # rarely; their intervals' hull is then safe
+            ends = {name: [end for test in self.tests for end in test.intervals.get(name, ())] for name in means}
+            return Evaluation(data_name, rows, means, intervals=_hulls(ends, means))
         own_calibration = Calibration.of(config)
         pooled = _calibrate(fit, self._held, self._logits)
-        is_alike = all(names == config.channel_names for names in self._channels) and not fit.search
-        if not is_alike or self._held[0].is_pseudo_labelled or fit.state.builder.rehearsal:
+        if fit.search or self._held[0].is_pseudo_labelled or fit.state.builder.rehearsal:
             config.update(vars(own_calibration))
         if self._held[0].is_pseudo_labelled:
             pooled = pooled.as_agreement(fit.state.task.agreement)
-        means = {name: fmean(test.scores[name] for test in self.tests) for name in self.tests[0].scores}
-        intervals = {
-            name: [min(low, means[name]), max(high, means[name])] for name, (low, high) in pooled.intervals.items()
-        }
-        return Evaluation(data_name, sum(test.rows for test in self.tests), means, intervals=intervals)
+        return Evaluation(data_name, rows, means, intervals=_hulls(pooled.intervals, means))
+
+
+def _parts_of(fit: Fit) -> list[object]:
+    return [fit.state.model.config.channel_names, fit.state.model.config.char_ngrams]
+
+
+def _hulls(ends: dict[str, list[float]], means: dict[str, float]) -> dict[str, list[float]]:
+    """Return the intervals that hold these ends and the mean, which for macro-F1 may lie below the pooled score."""
+    return {name: [min([*values, means[name]]), max([*values, means[name]])] for name, values in ends.items()}
 
 
 def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:

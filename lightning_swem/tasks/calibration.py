@@ -1,5 +1,6 @@
 """What the tasks' calibrations share: the rows that they are fitted on, and the thresholds that they give."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -21,19 +22,28 @@ _MAX_SELECTED_LABELS = 20  # more are sooner found by sorting all
 
 
 class Sample:
-    """A pass's rows, thinned evenly if there are too many to keep."""
+    """A pass's rows, thinned evenly if there are too many to keep.
+
+    Attributes:
+        size: The number of rows that it has been given.
+        has_groups: Whether they had groups, which are then their units.
+    """
 
     def __init__(self, max_logits: int = 1 << 22) -> None:
+        self.size = 0
+        self.has_groups = False
         self._max_logits = max_logits
         self._parts: list[ScoredRows] = []
-        self._seen = 0
         self._stride = 1
 
-    def add(self, rows: ScoredRows) -> None:
-        kept = slice(-self._seen % self._stride, None, self._stride)
+    def add(self, rows: ScoredRows, groups: np.ndarray | None = None) -> None:
+        if groups is not None:
+            self.has_groups = True
+            rows = rows._replace(units=groups.astype(np.int64))
+        kept = slice(-self.size % self._stride, None, self._stride)
         self._parts.append(ScoredRows(*(column[kept].copy() for column in rows)))
-        self._seen += len(rows.logits)
-        if self._seen // self._stride > max(_MIN_SAMPLED_ROWS, self._max_logits // rows.logits.shape[1]):
+        self.size += len(rows.logits)
+        if self.size // self._stride > max(_MIN_SAMPLED_ROWS, self._max_logits // math.prod(rows.logits.shape[1:])):
             self._parts = [ScoredRows(*(column[::2] for column in self.rows([self])))]
             self._stride *= 2
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from lightning_swem.kernels.ngrams import distinct_values
 from lightning_swem.kernels.ragged import copy_texts
 
 _COUNTED_AT_ONCE = 1 << 22  # ids; `bincount` copies its input to int64
@@ -44,6 +45,16 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def distinct(self) -> "Ragged":
+        """Leave out the repeats within each text."""
+        return Ragged(*distinct_values(self.ids, self.offsets))
+
+    def split_before(self, markers: Sequence[int]) -> tuple["Ragged", np.ndarray]:
+        """Cut the texts before each of these ids. Return the parts, and each text's offset in them (texts + 1,)."""
+        cuts = np.flatnonzero(np.isin(self.ids, markers))
+        parts = Ragged(self.ids, np.sort(np.append(self.offsets, cuts)))
+        return parts, np.arange(len(self.offsets)) + np.searchsorted(cuts, self.offsets)
 
     def counts(self, size: int) -> np.ndarray:
         """Count how often each id occurs, for at least `size` ids."""

@@ -124,6 +124,18 @@ class Tokenizer:
         """Append new words to a compiled tokenizer."""
         return self._with_vocabulary(self.words + words, self.first_byte_id is not None)
 
+    def with_tokens(self, characters: list[str]) -> Self:
+        """Give each of these characters an id of its own, if it lacks one."""
+        missing = [character for character in characters if self.id_of(character) is None]
+        if not missing or self.is_compiled:
+            return self.with_words(missing) if missing else self
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        backend.add_tokens([tokenizers.AddedToken(character, normalized=False) for character in missing])
+        return self._replace(added_tokens=json.loads(backend.to_str())["added_tokens"])
+
+    def id_of(self, token: str) -> int | None:
+        return self.definition["model"]["vocab"].get(token) if self.is_compiled else self._backend.token_to_id(token)
+
     def keep_first_words(self, count: int) -> Self:
         """Keep only the first `real_words` of a compiled tokenizer. They must reach the `highest_special_id`."""
         words = self.real_words[:count]

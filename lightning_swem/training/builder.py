@@ -22,6 +22,7 @@ from lightning_swem.core.options import ENCODER_OPTIONS
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.model_config import FORMAT_VERSION, Calibration, ModelConfig, Shape
 from lightning_swem.modeling.networks import CHANNELS, Classifier, Encoder, Model, encoder_of
+from lightning_swem.modeling.records import Template
 from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.pretrained.vectors import (
     needs_training,
@@ -41,6 +42,7 @@ from lightning_swem.training.rehearsal import Rehearsal
 
 ModelFactory = Callable[[ModelConfig, bool], Model]  # `new_model`, or `new_pretrained_model`
 VectorMaker = Callable[[], WordVectors]
+_OTHER_FIELDS = "The data was read for another model's fields; give this one a TextDataModule of its own."
 DROPOUTS = ("embedding_dropout", "head_dropout")  # the options override those of the weights that are loaded
 
 
@@ -131,7 +133,12 @@ class Builder:
         if self.task is None:
             return None
         saved = self.model.config if self.model and self.labels else ModelConfig()
-        return Config(problem_type=self.task.problem_type, columns=saved.columns, label_separator=saved.label_separator)
+        config = Config(problem_type=self.task.problem_type, label_separator=saved.label_separator)
+        if self.seen_rows == SeenRows():  # it has not been trained, so the data may still choose the rest
+            return config
+        return replace(
+            config, columns=saved.columns, id2label=saved.id2label, template=saved.template, hierarchy=saved.hierarchy
+        )
 
     def build_without_data(self, encoder: Encoder | None) -> None:
         """Build the model now if the arguments give its vocabulary, around `encoder` if there is one."""
@@ -176,6 +183,8 @@ class Builder:
         if self.tokenizer is None and not corpus.has_tokenizer:
             raise InputError("The module has no tokenizer; give the TextDataModule the one that made its ids.")
         self._adopt_tokenizer(self.model.config, self.tokenizer or corpus.tokenizer())
+        if any(split.template not in (None, self.model.config.template) for split in corpus.splits.values()):
+            raise InputError(_OTHER_FIELDS)
         if self.labels is None and needs_labels and not self.is_embedder:
             self._adopt_labels(corpus.classes())
 
@@ -310,6 +319,9 @@ class Builder:
         self.vectors = None
         if corpus and self.tokenizer is None:
             self.tokenizer = corpus.own_tokenizer(vectors)
+        template = corpus.splits["train"].template if corpus else None
+        if template and self.tokenizer and not encoder:
+            self.tokenizer = self.tokenizer.with_tokens(Template(template).tokens)
         if vectors and self.tokenizer is None:
             raise InputError("Word vectors are matched by their words, so they need a tokenizer, not just vocab_size.")
         if encoder:
@@ -370,6 +382,18 @@ class Builder:
             positive_index(config.positive_label, self.labels)
         return config
 
+    def _adopt_template(self, config: ModelConfig, definition: dict) -> None:
+        if config.template not in (None, definition):
+            raise InputError(_OTHER_FIELDS)
+        assert self.tokenizer is not None
+        template = Template(definition)
+        markers = [self.tokenizer.id_of(marker) for marker in template.markers]
+        if None in markers and template.features and self.tokenizer.first_byte_id is None:
+            raise InputError("This module's tokenizer has no tokens for the features; give it to the TextDataModule.")
+        if config.template is None:
+            config.template = definition
+            config.field_ids = None if None in markers else [marker or 0 for marker in markers]
+
     def _fit_to_corpus(self, corpus: Corpus) -> None:
         """Note the corpus's columns and priors in the config, and give the sparse channels its n-grams."""
         assert self.model is not None
@@ -379,6 +403,9 @@ class Builder:
         named = {role: names for role, names in train.columns.items() if not any(map(str.isdecimal, names))}
         config.columns = named or None
         config.label_separator = train.label_separator
+        config.hierarchy = train.hierarchy or config.hierarchy
+        if train.template:
+            self._adopt_template(config, train.template)
         if not self.has_head:
             return
         targets = corpus.targets("train")

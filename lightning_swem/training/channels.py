@@ -14,7 +14,7 @@ from lightning_swem.artifact.sparse_tables import letter_tensors, overlap_tables
 from lightning_swem.artifact.weights import Tensors, Weights
 from lightning_swem.config.plan import Learning
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.kernels.ngrams import hash_ngrams
+from lightning_swem.kernels.ngrams import distinct_values, hash_ngrams
 from lightning_swem.kernels.overlap import overlap_features
 from lightning_swem.kernels.ragged import document_counts
 from lightning_swem.kernels.runtime import Result
@@ -124,6 +124,8 @@ class HeadLearner(Learner):
 
     def begin(self, texts: Ragged, row_gradients: bool) -> Pending:
         features = self.config.pair_features
+        if self.config.pools_distinct_words:
+            texts = texts.distinct()
         return lambda: self.channel(combine_pairs(encode_words(self.model.swem, texts, row_gradients), features))
 
     def adagrad_rules(self, learning: Learning, corpus: Corpus | None) -> Rules:
@@ -149,6 +151,8 @@ class NgramLearner(_HashedLearner):
     def begin(self, texts: Ragged, row_gradients: bool) -> Pending:
         table = self.channel.weight
         features = hash_ngrams(texts.ids, texts.offsets, self.config.ngram_order, len(table), self.config.ngram_edges)
+        if self.config.distinct_ngrams:
+            features = distinct_values(*features)
         sums = begin_bag(table, *features, row_gradients)
         return lambda: self.channel.add_sides(sums())
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.ngrams import MODULUS, hash_ngrams
+from lightning_swem.kernels.ngrams import distinct_values
 from lightning_swem.kernels.ragged import cross_join, group_starts, merge_counts
 from lightning_swem.kernels.runtime import F32, I32, I64
-from lightning_swem.kernels.words import BY_HASH, Spellings, char_ngrams_by_text, whole_words
-from lightning_swem.modeling.model_config import ModelConfig
+from lightning_swem.kernels.sparse_ngrams import Index, word_ngram_keys
+from lightning_swem.kernels.words import NO_BYTES, char_ngrams_by_text, whole_words
 from lightning_swem.text.ragged import Ragged
 
 COLUMN_BITS = 17  # a pair has two columns for each of the most classes
@@ -53,11 +53,11 @@ class Counts(NamedTuple):
         return Counts(self.cells[is_kept], self.counts[is_kept])
 
 
-def count_cells(config: ModelConfig, spellings: Spellings, texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
-    """Count each kind of n-gram that the config has. `columns` are each text's; `width` stands for having none."""
+def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
+    """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none."""
     lengths = np.diff(texts.offsets)
     labels = np.diff(columns.offsets)
-    unknown = config.unknown_id or 0
+    spellings = index.spellings
     kinds = []
 
     def word_chunks(unknown: int) -> Iterator[tuple[I32, I64, Ragged]]:
@@ -65,17 +65,18 @@ def count_cells(config: ModelConfig, spellings: Spellings, texts: Ragged, column
             chunk = texts.take(rows)
             yield *whole_words(chunk.ids, chunk.offsets, spellings.first_byte, unknown), columns.take(rows)
 
-    if config.sparse_ngrams:
+    if index.order:
         total = Counts()
-        for ids, offsets, chunk_columns in word_chunks(BY_HASH if config.hashed_words else unknown):
-            ngrams = hash_ngrams(ids, offsets, config.ngram_order, MODULUS, config.ngram_edges)
-            total = total.add(*ngrams, chunk_columns).limit(width)
+        for ids, offsets, chunk_columns in word_chunks(index.unknown_in_ngrams):
+            total = total.add(*word_ngram_keys(ids, offsets, index), chunk_columns).limit(width)
         kinds.append(total)
 
-    if config.char_ngrams:
+    if spellings.longest:
         # Count the vocabulary's words first, so that each is cut into n-grams only once.
         words = Counts()
-        for ids, offsets, chunk_columns in word_chunks(unknown):
+        for ids, offsets, chunk_columns in word_chunks(max(index.unknown, 0)):
+            if index.is_distinct:
+                ids, offsets = distinct_values(ids, offsets)
             words = words.add(ids, offsets, chunk_columns)
         bounds = np.append(words.key_starts(), len(words.cells))
         ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
@@ -88,7 +89,7 @@ def count_cells(config: ModelConfig, spellings: Spellings, texts: Ragged, column
             amounts = words.counts[cells].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
             ngrams = char_ngrams_by_text(ids[rows], np.arange(len(rows) + 1), spellings, False)
             total = total.add(*ngrams, word_columns, amounts).limit(width)
-        if config.first_byte_id is not None:  # and then the OOV words
+        if spellings.first_byte < NO_BYTES:  # and then the OOV words
             for rows in _chunks(lengths * sizes * labels):
                 chunk = texts.take(rows)
                 ngrams = char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True)

@@ -12,6 +12,7 @@ from lightning_swem.modeling.model_config import Calibration, ModelConfig
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Decisions, Sample
 from lightning_swem.tasks.metrics import MetricState, PassScores, ScoredRows
+from lightning_swem.tasks.weighting import fit_weights
 
 MAX_SCORED_LOGITS = 1 << 24  # where a score needs all its rows at once, more are thinned
 
@@ -41,62 +42,82 @@ def new_metric_state(
 
 
 def calibrate(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
-    """Fit the config's calibration to these uncalibrated rows, if they are enough. Return them calibrated."""
+    """Fit the config's weights and calibration to rows of `TrainingState.part_logits`. Return the model's logits.
+
+    Too few rows change nothing but to leave the config uncalibrated.
+    """
+    task = task_of(config.problem_type)
+    config.update(vars(config.uncalibrated))
     if len(rows.logits) < MIN_CALIBRATION_ROWS or not np.isfinite(rows.logits).all():
-        return rows
-    weights = rows.weights / rows.weights.mean()
-    calibration, logits = task_of(config.problem_type).calibrate(config, rows._replace(weights=weights))
-    config.update(vars(calibration))
+        return _weighted(config, rows)
+    sample = rows._replace(weights=rows.weights / rows.weights.mean())
+    if config.doubts and rows.logits.shape[2] > 1:  # the papers' models have one part, or add theirs as they stand
+        channels = len(config.channel_names)
+        weights = fit_weights(task, sample, _part_weights(config, config.default_factors, 1.0))
+        config.fitted_weights = weights[:channels].round(4).tolist()
+        if len(weights) > channels:
+            config.char_ngram_weight = round(float(weights[-1] / weights[config.channel_names.index("lexicon")]), 4)
+    calibration, logits = task.calibrate(config, _weighted(config, sample))
+    config.update(vars(config.with_weights(calibration)))
     return rows._replace(logits=logits)
+
+
+def _part_weights(config: ModelConfig, factors: list[float], char_ngram_weight: float) -> np.ndarray:
+    if config.sparse_ngrams and config.char_ngrams:
+        factors = [*factors, char_ngram_weight * factors[config.channel_names.index("lexicon")]]
+    return np.array(factors)
+
+
+def _weighted(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
+    """Add up the parts of each row's logits, as an uncalibrated model does."""
+    logits = rows.logits @ _part_weights(config, config.channel_factors, config.char_ngram_weight).astype(np.float32)
+    if config.doubts and config.tie_breaks:
+        logits += np.float32(config.tie_breaks)
+    return rows._replace(logits=logits * config.target_scale + np.float32(config.target_offsets or 0))
 
 
 class Evaluator:
     """Scores one pass over one dataloader.
 
     Args:
-        calibrates: Whether to fit a new calibration. The config is then uncalibrated from now until `compute`.
+        calibrates: Whether to fit a new calibration. The rows must then have `TrainingState.part_logits`.
         has_calibrated: Whether an earlier pass over the same rows did that.
     """
 
     def __init__(
         self, config: ModelConfig, labels: Sequence[Label] | None, calibrates: bool, has_calibrated: bool
     ) -> None:
+        self.calibrates = calibrates
         self._config = config
         self._labels = labels
-        self._task = task_of(config.problem_type)
-        self._calibrates = calibrates
-        self._sample = None
-        if calibrates:
-            self._sample = Sample()
-            config.update(vars(config.uncalibrated))
-        elif has_calibrated and self._task.fits_thresholds:
-            self._sample = Sample(MAX_SCORED_LOGITS)
-        self.metric = self._new_metric()
+        needs_all_rows = calibrates or (has_calibrated and task_of(config.problem_type).fits_thresholds)
+        self._sample = Sample(MAX_SCORED_LOGITS) if needs_all_rows else None
+        self.metric = self._new_metric(None)
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
-        self.metric.update(rows, groups)
         if self._sample:
-            self._sample.add(rows)
+            self._sample.add(rows, groups)
+        else:
+            self._add(rows, groups)
 
     def compute(self) -> PassScores:
-        result = self.metric.compute()
-        if self._sample is None or not result.rows:
-            return result
-        rows = Sample.rows(self._samples_of_all_ranks(self._sample))
-        if self._calibrates:
-            rows = calibrate(self._config, rows)
-        calibrated = self._score_calibrated(rows)
-        # A temperature changes no single label, so those scores stay the ones of all rows.
-        return result._replace(loss=calibrated.loss) if self._task.is_exclusive else calibrated
+        samples = self._samples_of_all_ranks(self._sample) if self._sample else []
+        if any(sample.size for sample in samples):
+            rows = Sample.rows(samples)
+            if self.calibrates:
+                rows = calibrate(self._config, rows)
+            self.metric = self._new_metric(rows)
+            self._add(rows, rows.units if any(sample.has_groups for sample in samples) else None)
+        return self.metric.compute()
 
-    def _new_metric(self) -> Metric:
-        return new_metric_state(self._config, self._labels)
+    def _new_metric(self, calibration_rows: ScoredRows | None) -> Metric:
+        return new_metric_state(self._config, self._labels, calibration_rows)
+
+    def _add(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
+        self.metric.update(rows, groups)
 
     def _samples_of_all_ranks(self, sample: Sample) -> list[Sample]:
         return [sample]
-
-    def _score_calibrated(self, rows: ScoredRows) -> PassScores:
-        return new_metric_state(self._config, self._labels, rows).update(rows).compute()
 
 
 class BestEpoch:

@@ -67,6 +67,23 @@ def channel_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradient
     return model.channels(ids.to(table.device).long(), offsets.to(table.device).long())
 
 
+def part_logits(model: Classifier, ids: Tensor, offsets: Tensor) -> list[Tensor]:
+    """Return the `channel_logits` in eval mode. If word and character n-grams share a channel, the latter come last."""
+    config = model.config
+    if not (config.sparse_ngrams and config.char_ngrams):
+        return channel_logits(model, ids, offsets, False)
+    place = config.channel_names.index("lexicon")
+    weight = config.char_ngram_weight
+    try:
+        config.char_ngram_weight = 1.0
+        both = channel_logits(model, ids, offsets, False)[place]
+        config.char_ngram_weight = 0.0
+        parts = channel_logits(model, ids, offsets, False)
+    finally:
+        config.char_ngram_weight = weight
+    return [*parts, both - parts[place]]
+
+
 @uncompiled  # their kernels are compiled already
 def _learners_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradients: bool) -> list[Tensor]:
     tokens, words = fused.host_batch(model.config, ids, offsets)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_swem.artifact.sparse_tables import (
+    empty_index,
     from_csr,
     letter_tensors,
     lexicon_size,
@@ -30,7 +31,7 @@ from lightning_swem.kernels.sparse_ngrams import (
 )
 from lightning_swem.kernels.words import Spellings
 from lightning_swem.modeling.ngrams import scale_bags
-from lightning_swem.modeling.pooling import bag
+from lightning_swem.modeling.pooling import bag, reduce_segments
 from lightning_swem.tasks import task_of
 from lightning_swem.text.ragged import Ragged, offsets_of
 from lightning_swem.text.tokenizer import Tokenizer
@@ -61,9 +62,9 @@ class _HostTables:
     def training_index(self) -> Index:
         return self.index.with_word_rows()
 
-    def gradient(self, gradient: F32, texts: Ragged) -> tuple[I64, F32]:
+    def gradient(self, gradient: F32, texts: Ragged, index: Index) -> tuple[I64, F32]:
         with self._lock:
-            return sparse_ngram_gradient(gradient, texts.ids, texts.offsets, self.training_index, self._scratch)
+            return sparse_ngram_gradient(gradient, texts.ids, texts.offsets, index, self._scratch)
 
 
 class SparseNgramLearner(Learner):
@@ -75,11 +76,21 @@ class SparseNgramLearner(Learner):
 
     def begin(self, texts: Ragged, row_gradients: bool) -> fused.Pending:
         channel = self.channel
+        offsets = None
+        if self.config.field_ids:
+            texts, offsets = texts.split_before(self.config.field_ids)
         if fused.suits_kernels(channel.weight):
             sums = self._begin_kernels(texts, row_gradients)
         else:
             sums = partial(self._sums_in_torch, texts)
-        return lambda: channel.add_sides(sums()) + channel.bias
+
+        def finish() -> Tensor:
+            by_text = sums()
+            if offsets is not None:
+                by_text = reduce_segments(by_text, *devices.send_indices(self.device, offsets), "sum")
+            return channel.add_sides(by_text) + channel.bias
+
+        return finish
 
     def _sums_in_torch(self, texts: Ragged) -> Tensor:
         """Sum each text's two bags over a dense table of the rows that the batch has."""
@@ -88,8 +99,8 @@ class SparseNgramLearner(Learner):
         touched, inverse = devices.touched_rows(features, len(index.keys))
         weights = int((index.starts[touched + 1] - index.starts[touched]).sum())
         rows, slots, offsets, counts = devices.send_indices(self.device, touched, inverse, bag_offsets, bag_sizes)
-        sums = scale_bags(bag(self.channel.dense_rows(rows, weights, devices.gather), slots, offsets, "sum"), counts)
-        return sums[0::2] + sums[1::2]
+        sums = bag(self.channel.dense_rows(rows, weights, devices.gather), slots, offsets, "sum")
+        return self.channel.scale_char_ngrams(sums[0::2], counts[0::2]) + scale_bags(sums[1::2], counts[1::2])
 
     def _begin_kernels(self, texts: Ragged, row_gradients: bool) -> fused.Pending:
         weight = self.channel.weight
@@ -100,7 +111,10 @@ class SparseNgramLearner(Learner):
         sums = np.empty((count, width), np.float32)
         coverage = np.empty(count, np.float32)
         cache = WordCache.empty(self.config.vocab_size, width, _MAX_CACHE_SIZE)
-        arguments = (texts.ids, texts.offsets, tables.training_index, weight.detach().numpy().ravel(), cache)
+        index = tables.training_index
+        if not self.channel.training:
+            index = index._replace(char_weight=float(self.config.char_ngram_weight))
+        arguments = (texts.ids, texts.offsets, index, weight.detach().numpy().ravel(), cache)
         # The other thread takes the first half, and this one, once it is free, whatever has not been begun.
         first_half = in_background(partial(sparse_ngram_sums, 0, count // 2, *arguments, sums, coverage), work)
         second_half = in_background(partial(sparse_ngram_sums, count // 2, count, *arguments, sums, coverage), work)
@@ -110,7 +124,7 @@ class SparseNgramLearner(Learner):
         jobs: list[Callable] = []
 
         def start_backward(gradient: F32) -> Tensor:
-            jobs.append(in_background(partial(tables.gradient, gradient.copy(), texts), work))
+            jobs.append(in_background(partial(tables.gradient, gradient.copy(), texts, index), work))
             return weight.new_zeros(())
 
         def finish_backward(unused: F32) -> Tensor:
@@ -191,7 +205,10 @@ class SparseNgramLearner(Learner):
             ids = labels.ids + (indices % config.ngram_sides * self.channel.labels).repeat(sizes)
             ids = np.insert(ids, labels.offsets[:-1][sizes == 0], width)  # which stands for having no label
             columns = Ragged(ids.astype(np.int32), offsets_of(sizes.clip(min=1)))
-        return count_cells(config, spellings, texts, columns, width)
+        if config.field_ids:
+            texts, offsets = texts.split_before(config.field_ids)
+            columns = columns.take(np.arange(len(columns)).repeat(np.diff(offsets)))
+        return count_cells(empty_index(config, spellings), texts, columns, width)
 
     def _step_sizes(self, counts: list[Counts], corpus: Corpus) -> F32:
         documents = np.diff(corpus.targets("train").as_sets().offsets).clip(min=1).sum() * self.config.texts_per_row

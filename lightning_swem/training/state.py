@@ -95,6 +95,17 @@ class TrainingState:
         ids, offsets = self.ragged(texts)
         return model.total_logits(learners.channel_logits(model, ids, offsets, sparse_gradients), ids, offsets)
 
+    def part_logits(self, **texts: Tensor | None) -> Tensor:
+        """Return (rows, labels, parts): each channel's logits before its weight, and last any character n-grams'."""
+        model = self.classifier
+        config = model.config
+        ids, offsets = self.ragged(texts)
+        parts = learners.part_logits(model, ids, offsets)
+        if config.doubts:
+            factors = dict(zip(config.channel_names, model.shrinkage(ids, offsets), strict=True))
+            parts = [part * factors[name] for name, part in zip([*factors, "lexicon"], parts, strict=False)]
+        return torch.stack([part.float() for part in parts], dim=2)
+
     # Training.
 
     def make_optimizer(self, parameters: Iterable[Tensor], learning: Learning, corpus: Corpus | None) -> RowOptimizer:
@@ -175,8 +186,9 @@ class TrainingState:
         model = self.classifier.eval()
         calibrates = self.calibrates_on(batches)
         evaluator = Evaluator(model.config, self.builder.labels, calibrates and is_training, calibrates)
+        forward = self.part_logits if evaluator.calibrates else lambda **texts: self.logits(texts)
         for batch in batches:
-            evaluator.update(*self.score_batch(batch, lambda **texts: self.logits(texts)))
+            evaluator.update(*self.score_batch(batch, forward))
         result = evaluator.compute()
         self.record(split, batches, result, weights_checksum(model))
         return result

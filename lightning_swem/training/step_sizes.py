@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from lightning_swem.kernels.ngrams import count_ngrams, hash_ngrams
+from lightning_swem.kernels.ngrams import count_ngrams, distinct_values, hash_ngrams
 from lightning_swem.kernels.runtime import F32
 from lightning_swem.kernels.sparse_ngrams import Index
 from lightning_swem.modeling.model_config import ModelConfig
@@ -35,7 +35,7 @@ def hashed_step_sizes(config: ModelConfig, texts: Ragged, classes: np.ndarray, w
     for first, last in pairwise([*cuts, len(texts)]):
         chunk = texts.take(np.arange(first, last))
         ngrams = hash_ngrams(chunk.ids, chunk.offsets, config.ngram_order, len(counts), config.ngram_edges)
-        count_ngrams(*ngrams, classes[first:last], weights[first:last], counts)
+        count_ngrams(*distinct_values(*ngrams), classes[first:last], weights[first:last], counts)
 
     table = torch.from_numpy(counts)
     totals = torch.from_numpy(np.einsum("bc->c", counts, dtype=np.float64) + 1)
