@@ -33,7 +33,7 @@ from lightning_swem.data.related import is_seen
 from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
-from lightning_swem.inference.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor, for_rendered
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Sample
 from lightning_swem.tasks.labels import Targets
@@ -116,7 +116,7 @@ def calibrate(uncalibrated: Predictor, split: Split, targets: Targets, threads: 
 
 def _with_calibration(model: Artifact, calibration: Calibration, threads: int | None) -> Predictor:
     config = json.loads(model.files[CONFIG_FILE]) | vars(calibration)
-    return Predictor(Artifact({**model.files, CONFIG_FILE: json_file(config)}, model.folder), threads)
+    return for_rendered(Predictor(Artifact({**model.files, CONFIG_FILE: json_file(config)}, model.folder), threads))
 
 
 def _check_rows(split: Split, targets: Targets, labels: list) -> None:

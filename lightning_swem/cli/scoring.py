@@ -21,7 +21,8 @@ from lightning_swem.data.readers.files import Pipe, read_stream
 from lightning_swem.data.sources import open_source
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import READING_HELP, Cells, Columns, Reading, Record, Table
-from lightning_swem.inference.predictor import NO_LABELS, Predictor, ngram_coverage
+from lightning_swem.inference.predictor import NO_LABELS, Predictor, for_rendered, ngram_coverage
+from lightning_swem.modeling.records import template_of
 from lightning_swem.tasks import chosen_task
 
 _BATCH_ROWS = 4096
@@ -45,6 +46,7 @@ class Batch(NamedTuple):
 
 
 def load_predictor(parsed: Namespace, needs_labels: bool = True) -> Predictor:
+    """Load MODEL, for the strings that the readers make of rows."""
     flag = vars(parsed).get  # not every command has every flag
     predictor = Predictor.from_pretrained(parsed.model, threads=flag("threads"), revision=parsed.revision)
     if needs_labels and not predictor.labels:
@@ -54,7 +56,7 @@ def load_predictor(parsed: Namespace, needs_labels: bool = True) -> Predictor:
     for name in ("threshold", "precision", "top_k", "plot", "keep"):
         if flag(name) not in (None, []) and not predictor.artifact.config.task.has_classes:
             raise InputError(f"{parsed.model} predicts a number, so it takes no --{name.replace('_', '-')}.")
-    return predictor
+    return for_rendered(predictor)
 
 
 def chosen_threshold(parsed: Namespace, predictor: Predictor) -> float | None:
@@ -133,11 +135,14 @@ def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bo
     if pipe and pipe.has_few_rows:
         table = _add_expected_columns(table, schema, parsed.id)
     id_columns = [] if parsed.id is None else [table.require(parsed.id, "id")]
-    roles = schema.text_roles(table, id_columns)
+    features = schema.feature_columns(table)
+    roles = schema.text_roles(table, id_columns + features)
     if pipe:
         pipe.is_streaming = True
     shares_terminal = prints_at_once and not parsed.output and sys.stdout.isatty()
-    all_rows = text_rows(table, roles, id_columns, None if shares_terminal else "Scoring", needs_texts=True)
+    title = None if shares_terminal else "Scoring"
+    template = template_of(predictor.artifact.config)
+    all_rows = text_rows(table, roles, id_columns, title, needs_texts=True, template=template, features=features)
 
     def make_batch(index: int, rows: Cells) -> Batch:
         sides = [[texts[side] if texts else "" for texts, _, _ in rows] for side in range(len(roles))]

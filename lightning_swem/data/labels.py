@@ -15,6 +15,7 @@ from lightning_swem.core import limits
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label, is_missing, without_zero_decimals
 from lightning_swem.core.notices import notice
+from lightning_swem.data.hierarchies import DEFAULT_SEPARATOR, as_paths, check_nesting, join_levels
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import LABEL_NAMES, Cells, LeftOut, Table, field_name, flag_for
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, Task, guess_task
@@ -60,7 +61,7 @@ def one_or_list(labels: Cells) -> object:
 
 
 class ValueColumn:
-    """Collects the values of a column such as the groups or the weights. Equal cells share one object, and are checked once."""
+    """Collects a column's values, such as groups or weights. Equal cells share one object, and are checked once."""
 
     def __init__(self, table: Table, role: str, names: list[str]) -> None:
         self.values: Cells = []
@@ -97,7 +98,7 @@ class ValueColumn:
 
 
 class LabelColumn(ValueColumn):
-    """Collects the labels of one column, or of several that each say whether the label of their name applies."""
+    """Collects the labels of one column, or of several: a path's levels, or whether the label of each name applies."""
 
     def __init__(
         self, table: Table, names: list[str], task: Task | None, has_teacher: bool = False, hierarchy: str | None = None
@@ -106,14 +107,28 @@ class LabelColumn(ValueColumn):
         self._task = task
         self._has_teacher = has_teacher
         self._row_numbers = array("q")
+        # Several columns are levels, unless they hold only zeros and ones.
+        self._has_levels = (
+            len(names) > 1
+            and (task is None or task.is_exclusive)
+            and (hierarchy is not None or _are_names(table, names))
+        )
+        self._hierarchy = hierarchy or (DEFAULT_SEPARATOR if self._has_levels else hierarchy)
         self._declared_classes: Cells | None = names if len(names) > 1 else table.class_names.get(names[0])
+        if self._hierarchy is not None:
+            self._task = task or CLASSIFICATION
+        if self._has_levels:
+            self._declared_classes = None
         self._soft_labels: dict[int, SoftLabel] = {}  # by row, for the cells that are mappings
         self._may_have_many_values = False
 
     def add_row(self, number: int, cells: Cells) -> None:
         self._row_numbers.append(number)
         try:
-            cell = self._read_cell(cells[0]) if len(cells) == 1 else self._read_indicators(cells)
+            if self._has_levels:
+                cell: object = join_levels(cells, self._names, self._hierarchy or "")
+            else:
+                cell = self._read_cell(cells[0]) if len(cells) == 1 else self._read_indicators(cells)
         except TypeError:
             raise self._error(number, cells[0], "a label") from None
         except UnfitLabelError as error:
@@ -171,10 +186,13 @@ class LabelColumn(ValueColumn):
             labels = _merge_accents(self._parse_labels(task, distinct, separator))
         except UnfitLabelError as error:
             raise self._error(self._row_numbers[self.values.index(error.args[0])], *error.args) from None
+        split = replace(split, labels=labels, declared_classes=self._declared_classes, task=task)
+        split = as_paths(replace(split, label_separator=separator), self._hierarchy)
+        if self._has_levels and is_first:
+            check_nesting(labels, self._names, self._hierarchy or "", split.name)
         if task.has_classes and is_first:
-            self._check_classes(labels)
-        classes = self._declared_classes
-        return replace(split, labels=labels, declared_classes=classes, task=task, label_separator=separator)
+            self._check_classes(split.require_labels())
+        return split
 
     def _use_soft_labels(self) -> list[SoftLabel | None]:
         """Return each row's soft label, if any, and give that row the hard label that it comes to."""
@@ -272,13 +290,22 @@ class LabelColumn(ValueColumn):
         name = self._table.name
         classes = [label for label in dict.fromkeys(every_label(labels)) if label is not None]
         labelling.remark_on_classes(classes, name)
-        if not self.has_lists:
+        if not self.has_lists and self._hierarchy is None:
             labelling.remark_on_joined_labels(classes, name)
         if suspects := _MAYBE_MISSING.intersection(classes):
             notice(f"{name} has the label {listing(suspects)}, which counts as a class; a missing one is blank.")
         if len(classes) == 1 and "answer" in self._table.columns and self._table.questions:
             advice = "to learn accept against reject, pass --label answer"
             raise InputError(f"Every accepted row of {name} has the label {listing(classes)}; {advice}.")
+
+
+def _are_names(table: Table, columns: list[str]) -> bool:
+    """Tell whether each column mostly holds other values than zeros and ones."""
+    samples = (
+        [as_indicator(cell) for cell in table.sample_of(name) if not is_missing(cell) and cell != ""]
+        for name in columns
+    )
+    return all(indicators.count(None) > len(indicators) / 2 for indicators in samples if indicators)
 
 
 def merge_long_form(split: Split) -> Split:

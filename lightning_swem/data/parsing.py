@@ -193,7 +193,7 @@ def _read_unlabeled(table: Table, schema: Schema) -> Split:
     if split.pairs is not None and not schema.has_teacher:
         split = replace(split, texts=split.sides(), pairs=None)
     problem = f"{table.name} has no labels, and there is no train split."
-    keeps_columns = (schema.has_teacher or split.template) and not is_text_only
+    keeps_columns = not is_text_only and (schema.has_teacher or not has_pairs)
     return replace(split, why_unlabelled=problem, columns=roles if keeps_columns else {})
 
 
@@ -211,8 +211,8 @@ def _read_texts(
     definition = {"texts": roles["text"], "features": []} if is_new else schema.template
     template = Template(definition) if definition else None
     collectors = [TextCollector() for _ in roles]
-    for texts, number, values in text_rows(table, roles, [*others, *features], template=template):
-        for collector, text in zip(collectors, texts, strict=True):
+    for sides, number, values in text_rows(table, roles, [*others, *features], template=template):
+        for collector, text in zip(collectors, sides, strict=True):
             collector.append(text)
         take_others(number, values[: len(others)])
         for column, value in zip(features.values(), values[len(others) :], strict=True):

@@ -4,9 +4,10 @@ A word's weight is found by leaving it out, which works for every encoder.
 """
 
 import html
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
 from lightning_swem.inference.channels import AlignmentScorer, OverlapScorer
+from lightning_swem.modeling.records import RESERVED, Template
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.tokenizer import Tokens
 
@@ -43,6 +45,7 @@ class Explanation:
         matched: For a model that compares a pair's words, the words that the texts share or nearly share, as the
             first text has them and as the second does. Otherwise None.
         unmatched: For such a model, the first text's other words, and the second's.
+        fields: For a model of records, how far the same score falls when each field is left out. Otherwise None.
     """
 
     label: Label
@@ -51,6 +54,7 @@ class Explanation:
     pieces: WeightedWords
     matched: list[tuple[str, str]] | None = None
     unmatched: tuple[list[str], list[str]] | None = None
+    fields: dict[str, float] | None = None
 
     def to_html(self) -> str:
         """Return one HTML element, in which the text is escaped."""
@@ -72,10 +76,11 @@ def heading(explanation: Explanation) -> str:
 
 
 def match_lines(explanation: Explanation) -> list[str]:
-    """Describe a pair's matched and unmatched words, with a line for each kind."""
+    """Describe a record's fields, or a pair's matched and unmatched words with a line for each kind."""
     matched = explanation.matched or []
     first, second = explanation.unmatched or ([], [])
     kinds = {
+        "fields": [f"{name} {weight:+.3g}" for name, weight in (explanation.fields or {}).items()],
         "in both": [word for word, other in matched if word.lower() == other.lower()],
         "alike": [f"{word} ~ {other}" for word, other in matched if word.lower() != other.lower()],
         "only in the first": first,
@@ -115,6 +120,32 @@ def weigh_words(
             pieces.append(("\n", 0.0))
         pieces += text.pieces(weights.tolist())
     return sorted(totals.items(), key=lambda item: -item[1]), pieces
+
+
+def field_variants(text: str, template: Template) -> dict[str, str]:
+    """Return a record's string without each of its fields in turn, by that field's name."""
+    parts = re.split(f"(?={RESERVED.pattern})", text)[1:]  # each opens with a marker, or is a feature's token
+    variants = {}
+    for place, part in enumerate(parts):
+        name, value = template.describe(part[0])
+        rest = "" if value else f"{part[0]} "  # a text field keeps its marker, as an empty one does
+        if name:
+            variants[name] = "".join([*parts[:place], rest, *parts[place + 1 :]])
+    return variants
+
+
+def with_fields(explanation: Explanation, template: Template, fields: dict[str, float]) -> Explanation:
+    """Add the fields' weights, and spell out the markers and features. A marker is no word, and gets no weight."""
+    pieces = []
+    for piece, weight in explanation.pieces:
+        if piece not in template.markers:
+            pieces += (
+                [("\n", 0.0), (template.readable(piece), weight)] if RESERVED.fullmatch(piece) else [(piece, weight)]
+            )
+        elif name := template.readable(piece).strip():
+            pieces.append((f"\n{name}" if pieces else name, 0.0))
+    words = [(template.readable(word), weight) for word, weight in explanation.words if word not in template.markers]
+    return replace(explanation, words=words, pieces=pieces, fields=fields)
 
 
 def _score_rows(rows: list[list[np.ndarray]], score: Callable[[Ragged], np.ndarray]) -> np.ndarray:

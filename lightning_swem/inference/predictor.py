@@ -1,7 +1,9 @@
 """`Predictor`, which turns raw texts into labels without torch, Lightning or transformers."""
 
+import copy
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -16,7 +18,15 @@ from lightning_swem.core.options import check_options
 from lightning_swem.fasttext.artifact import ImportedArtifact, open_model
 from lightning_swem.fasttext.engine import ImportedEngine
 from lightning_swem.inference.engine import Engine, OwnEngine
-from lightning_swem.inference.explanation import Explanation, match_words, typical_words, weigh_words
+from lightning_swem.inference.explanation import (
+    Explanation,
+    field_variants,
+    match_words,
+    typical_words,
+    weigh_words,
+    with_fields,
+)
+from lightning_swem.inference.inputs import Renderer, Rows
 from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.text.ragged import Ragged
@@ -31,6 +41,8 @@ _POOR_VECTORS = (
 
 class Predictor:
     """Scores texts with a saved model. Make one with `from_pretrained`; it may be shared between threads.
+
+    Wherever it takes texts, it also takes records or a DataFrame with the columns that the model was trained on.
 
     Its pickle holds only where the folder is, so the process that loads it must see the same path or Hub id. If the
     folder has changed or gone by the time of pickling, the pickle holds the whole model.
@@ -57,6 +69,9 @@ class Predictor:
         with saved.errors_naming(CONFIG_FILE):
             self.decisions = Decisions.of(config, config.labels)
             self._task = config.task
+            self.renderer = Renderer(config)
+        self._template = self.renderer.template
+        self._render: Callable[[Rows], list[str]] = self.renderer
         self.task = self._task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
         self.takes_pairs = bool(config.pair_features)
@@ -84,15 +99,18 @@ class Predictor:
         """
         return cls(open_model(model, revision, token), threads)
 
+    def __copy__(self) -> "Predictor":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __reduce__(self) -> tuple:
         saved = self.artifact
         if not saved.is_on_disk:
             return type(self), (saved, self._requested_threads)
         return _reopen, (type(self), str(saved.folder), saved.repo_id, saved.checksum, self._requested_threads)
 
-    def predict(
-        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, threshold: float | None = None
-    ) -> list:
+    def predict(self, texts: Rows, pairs: Iterable[str] | None = None, *, threshold: float | None = None) -> list:
         """Return each text's most probable label or, by the `task`, a list of labels or a number.
 
         Args:
@@ -102,28 +120,26 @@ class Predictor:
         """
         if threshold is not None:
             check_options({"threshold": threshold})
-        elif pairs is None and self._task.is_exclusive and self.decisions.labels:
+        elif pairs is None and self._task.is_exclusive and self.decisions.labels and not self._template:
             # One text is the common call, and `as_texts` would add much to its time.
             if type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
                 if best := self._engine.best(texts):
                     return [self.decisions.labels[best[0]]]
             else:
-                texts = as_texts(texts)
+                texts = self._render(texts)
                 if best := self._engine.best(texts):
                     return list(map(self.labels.__getitem__, best))
         return self._task.answers(self.logits(texts, pairs), self.decisions, threshold)
 
-    def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
+    def predict_proba(self, texts: Rows, pairs: Iterable[str] | None = None) -> np.ndarray:
         """Return (texts, labels) float32. Rows sum to 1, except under multi-label and fastText's losses hs and ns."""
-        if pairs is None and type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
+        if pairs is None and type(texts) is list and len(texts) == 1 and type(texts[0]) is str and not self._template:
             probabilities = self._engine.probabilities(texts[0])
             if probabilities is not None:
                 return probabilities
         return self._task.probabilities(self.logits(texts, pairs))
 
-    def top_k(
-        self, texts: Iterable[str], k: int, pairs: Iterable[str] | None = None
-    ) -> list[list[tuple[Label, float]]]:
+    def top_k(self, texts: Rows, k: int, pairs: Iterable[str] | None = None) -> list[list[tuple[Label, float]]]:
         """Return each text's `k` most probable labels, with their probabilities."""
         return self.decisions.top(self.predict_proba(texts, pairs), k)
 
@@ -132,10 +148,13 @@ class Predictor:
         self.artifact.require_own("a threshold for a precision")
         return self.decisions.threshold_for(precision)
 
-    def explain(self, text: str, pair: str | None = None, *, label: Label | None = None) -> Explanation:
-        """Tell how much each word adds to the score of `label`, which is by default the most probable one."""
-        sides = [to_utf8(side).decode() for side in as_texts([text] if pair is None else [text, pair])]
-        logits = self.logits(sides[:1], sides[1:] or None)
+    def explain(
+        self, text: str | Mapping[str, object], pair: str | None = None, *, label: Label | None = None
+    ) -> Explanation:
+        """Tell how much each word, and each field, adds to the score of `label`, by default the most probable one."""
+        pairs = None if pair is None else as_texts([pair])
+        logits = self.logits([text], pairs)
+        sides = [to_utf8(side).decode() for side in self._render([text]) + (pairs or [])]
         index = int(logits.argmax()) if label is None else label_index(label, self.labels)
 
         def score(variants: Ragged) -> np.ndarray:
@@ -144,33 +163,40 @@ class Predictor:
         words, pieces = _as_small_job(partial(weigh_words, locate=self._engine.locate, score=score), sides)
         channels = self._engine.network.channels.values() if isinstance(self._engine, OwnEngine) else ()
         matches = _as_small_job(partial(match_words, locate=self._engine.locate, channels=channels), sides)
-        if not self._task.has_classes:
-            return Explanation(float(logits[0, 0]), None, words, pieces, *matches)
-        probability = float(self._task.probabilities(logits)[0, index])
-        return Explanation(self.labels[index], probability, words, pieces, *matches)
+        explanation = Explanation(float(logits[0, 0]), None, words, pieces, *matches)
+        if self._task.has_classes:
+            probability = float(self._task.probabilities(logits)[0, index])
+            explanation = replace(explanation, label=self.labels[index], score=probability)
+        if self._template is None:
+            return explanation
+        variants = field_variants(sides[0], self._template)
+        scores = self._task.evidence(self._map(self._engine.logits, [sides[0], *variants.values()]), index)
+        return with_fields(
+            explanation, self._template, dict(zip(variants, (scores[0] - scores[1:]).tolist(), strict=True))
+        )
 
-    def unknown_rate(self, texts: Iterable[str]) -> float:
+    def unknown_rate(self, texts: Rows) -> float:
         """Return the share of the tokens that are out of vocabulary. Only character n-grams can read those."""
-        return _as_small_job(self._engine.unknown_rate, as_texts(texts))
+        return _as_small_job(self._engine.unknown_rate, self._render(texts))
 
-    def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> np.ndarray:
+    def logits(self, texts: Rows, pairs: Iterable[str] | None = None) -> np.ndarray:
         """Return (texts, labels) float32, before the softmax or sigmoid."""
         if not self.labels:
             raise InputError(NO_LABELS)
         if self.takes_pairs and pairs is None:
             raise InputError("This model classifies pairs of texts; pass the second of each as pairs=.")
         if pairs is None:
-            return self._map(self._engine.logits, as_texts(texts))
+            return self._map(self._engine.logits, self._render(texts))
         if not self.takes_pairs:
             raise InputError("This model classifies single texts, so it takes no pairs.")
-        return self._map(self._engine.logits, interleave(as_texts(texts), as_texts(pairs)), sides=2)
+        return self._map(self._engine.logits, interleave(self._render(texts), as_texts(pairs)), sides=2)
 
-    def encode(self, texts: Iterable[str]) -> np.ndarray:
+    def encode(self, texts: Rows) -> np.ndarray:
         """Return the texts' vectors (texts, features) float32, which equal `AutoModel`'s `pooler_output`."""
         if self._warns_of_vectors:
             self._warns_of_vectors = False
             notice(_POOR_VECTORS)
-        return self._map(self._engine.vectors, as_texts(texts))
+        return self._map(self._engine.vectors, self._render(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
         """For each cluster of a VLAE model, return common words that lie near its centre."""
@@ -193,6 +219,13 @@ class Predictor:
 def _as_small_job(job: Callable[[list[str]], Result], texts: list[str]) -> Result:
     """Run it without loading Numba, if the process is new and the texts are short."""
     return small_job(partial(job, texts), sum(map(len, texts)))
+
+
+def for_rendered(predictor: Predictor) -> Predictor:
+    """Return the same model for strings that its template has made already, whose markers must stay."""
+    twin = copy.copy(predictor)
+    twin._render = as_texts
+    return twin
 
 
 def ngram_coverage(predictor: Predictor, texts: list[str]) -> float:

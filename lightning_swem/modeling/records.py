@@ -13,6 +13,8 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from .model_config import ModelConfig
+
 FIRST_TOKEN = 0xF0000
 MAX_TOKENS = 0xFFFE
 RESERVED = re.compile("[\U000f0000-\U000fffff]")
@@ -114,3 +116,7 @@ class Template:
             return f"\n{name}: {value}" if name else ""
 
         return re.sub(f" ?([{self.tokens[0]}-{self.tokens[-1]}]) ?", spell, text).lstrip("\n")
+
+
+def template_of(config: ModelConfig) -> Template | None:
+    return Template(config.template) if config.template else None

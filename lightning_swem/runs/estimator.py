@@ -1,7 +1,7 @@
 """The scikit-learn estimator. Only `fit` imports torch, so one that is unpickled predicts without it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +19,9 @@ from lightning_swem.core.environment import launched_layout
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options, plain
+from lightning_swem.data.hierarchies import as_paths
 from lightning_swem.data.parsing import Schema, read_split, read_splits
-from lightning_swem.data.sources import with_unlabeled
+from lightning_swem.data.sources import open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading, table_from_columns
 from lightning_swem.inference.predictor import Predictor
@@ -36,9 +37,9 @@ from lightning_swem.text.strings import as_texts
 class SWEMClassifier(ClassifierMixin, BaseEstimator):
     """The model of `lightning-swem train`, as a scikit-learn classifier of raw texts.
 
-    `X` is a list or column of strings, or two columns for pairs. `y` is a label for each, a dict of probabilities by
-    label for each, or a matrix of zeros and ones for several. The arguments are that command's flags, and None stands
-    for a flag's default. These are its own:
+    `X` is a list or column of strings, or two columns for pairs; or records or a DataFrame, whose columns `text` and
+    `features` name. `y` is a label for each, a dict of probabilities by label for each, or a matrix of zeros and ones
+    for several. The arguments are that command's flags, and None stands for a flag's default. These are its own:
 
     Args:
         class_weight: "none", "balanced" or a dict by label. By default as in `SWEMModule`.
@@ -61,6 +62,9 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         teacher: object = None,
         unlabeled: object = None,
         classes: object = None,
+        text: str | Sequence[str] | None = None,
+        features: str | Sequence[str] | None = None,
+        hierarchy: str | None = None,
         tokenizer: object = None,
         keep_case: bool | None = None,
         drop: str | None = None,
@@ -108,16 +112,16 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         the teacher to label.
         """
         settings = self._settings()
+        rows = _with_groups(self._read("the data", X), groups)
+        classes = None
         if y is not None:
-            classes, rows = _labelled_rows(X, y, sample_weight, groups)
-        elif settings.teacher is not None:
-            classes = None
-            rows = _with_groups(_unlabelled_split("the data", X), groups)
-        else:
+            classes, rows = _labelled_rows(rows, y, sample_weight)
+            rows = as_paths(rows, self.hierarchy)
+        elif settings.teacher is None:
             raise InputError("SWEMClassifier requires y to be passed, but the target y is None, and it has no teacher.")
         splits = {"train": rows}
         if self.unlabeled is not None:
-            splits["unlabeled"] = _read_unlabeled(settings, rows)
+            splits["unlabeled"] = self._read_unlabeled(rows)
 
         with quiet_lightning(), _torch_threads(self.threads):
             materials = Materials.of(settings, splits)
@@ -132,6 +136,32 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
             classes = np.array(self._predictor.labels)
         self.classes_: np.ndarray = classes
         return self
+
+    def _read(self, name: str, X: Any, template: dict | None = None) -> Split:
+        """Return `X` as rows without labels. Records are read as the command reads a table."""
+        if not self._takes_records(X):
+            texts, pairs = _sides(X)
+            return Split(name, texts, None, pairs)
+        schema = Schema(Columns(self.text, features=self.features), has_pairs=False, template=template)
+        tables = {"unlabeled": open_source(X)["train"]}
+        return replace(read_splits(tables, replace(schema, fits_template=template is None))["train"], name=name)
+
+    def _takes_records(self, X: Any) -> bool:
+        if isinstance(X, list) and X and isinstance(X[0], str | Mapping):
+            return isinstance(X[0], Mapping)
+        return (self.text, self.features) != (None, None) and (hasattr(X, "columns") or hasattr(X, "column_names"))
+
+    def _read_unlabeled(self, rows: Split) -> Split:
+        """Read `unlabeled`, which is a file or texts in the form of `X`."""
+        has_pairs = rows.pairs is not None
+        if isinstance(self.unlabeled, str | os.PathLike):
+            schema = Schema(has_pairs=has_pairs, has_teacher=self.teacher is not None, remembered=rows.columns)
+            schema = replace(schema, template=rows.template, fits_template=False)
+            return read_splits(with_unlabeled({}, self.unlabeled, Reading()), schema)["train"]
+        unlabeled = self._read("the unlabeled texts", self.unlabeled, rows.template)
+        if (unlabeled.pairs is not None) != has_pairs:
+            raise InputError("unlabeled must have as many columns of texts as X.")
+        return unlabeled
 
     def _settings(self) -> Settings:
         options = {
@@ -157,10 +187,10 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
         chosen = task.chosen(probabilities, self._predictor.decisions)
         return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
 
-    def predict_proba(self, X: object) -> np.ndarray:
+    def predict_proba(self, X: Any) -> np.ndarray:
         """Return (rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
         check_is_fitted(self)
-        return self._predictor.predict_proba(*_sides(X))
+        return self._predictor.predict_proba(*((X, None) if self._takes_records(X) else _sides(X)))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder, which unlike a pickle opens in every later release."""
@@ -177,23 +207,6 @@ def _sides(X: Any) -> tuple[list[str], list[str] | None]:
     if table.ndim != 2 or table.shape[1] not in (1, 2):
         raise InputError(f"X must be raw texts, in one column or for pairs in two, but its shape is {np.shape(X)}.")
     return as_texts(table[:, 0]), as_texts(table[:, 1]) if table.shape[1] == 2 else None
-
-
-def _unlabelled_split(name: str, X: object) -> Split:
-    texts, pairs = _sides(X)
-    return Split(name, texts, None, pairs)
-
-
-def _read_unlabeled(settings: Settings, rows: Split) -> Split:
-    """Read `unlabeled`, which is a file or texts in the form of `X`."""
-    has_pairs = rows.pairs is not None
-    if isinstance(settings.unlabeled, str | os.PathLike):
-        schema = Schema(has_pairs=has_pairs, has_teacher=settings.teacher is not None)
-        return read_splits(with_unlabeled({}, settings.unlabeled, Reading()), schema)["train"]
-    unlabeled = _unlabelled_split("the unlabeled texts", settings.unlabeled)
-    if (unlabeled.pairs is not None) != has_pairs:
-        raise InputError("unlabeled must have as many columns of texts as X.")
-    return unlabeled
 
 
 def _plain_labels(classes: np.ndarray) -> list[Label]:
@@ -227,30 +240,32 @@ def _with_groups(rows: Split, groups: object) -> Split:
     return replace(rows, groups=list(map(str, names)))
 
 
-def _rows_with_soft_labels(
-    X: object, y: list[object], sample_weight: object, groups: object
-) -> tuple[np.ndarray, Split]:
-    texts, pairs = _sides(X)
-    columns = {"text": texts, "label": y, "text_pair": pairs, "weight": sample_weight, "group": groups}
-    table = table_from_columns("the data", {name: column for name, column in columns.items() if column is not None})
-    named = Columns(**{role: role for role in ("weight", "group") if columns[role] is not None})
-    rows = read_split(table, Schema(named, needs_labels=True))
-    return np.array(rows.classes()), replace(rows, columns={})
+def _with_soft_labels(rows: Split, y: list[object], sample_weight: object) -> Split:
+    columns = {
+        "text": list(rows.texts),
+        "label": y,
+        "text_pair": rows.pairs,
+        "weight": sample_weight,
+        "group": rows.groups,
+    }
+    columns = {name: column for name, column in columns.items() if column is not None}
+    named = Columns(**{role: role for role in ("weight", "group") if role in columns})
+    labelled = read_split(table_from_columns("the data", columns), Schema(named, needs_labels=True))
+    return replace(labelled, columns=rows.columns, template=rows.template)
 
 
-def _labelled_rows(X: object, y: Any, sample_weight: object, groups: object) -> tuple[np.ndarray, Split]:
+def _labelled_rows(rows: Split, y: Any, sample_weight: object) -> tuple[np.ndarray, Split]:
     """Return the classes, and the rows that have weight."""
     is_column = isinstance(y, list | tuple) or getattr(y, "ndim", 0) == 1
     if is_column and any(issubclass(kind, Mapping) for kind in set(map(type, y))):
-        return _rows_with_soft_labels(X, list(y), sample_weight, groups)
-    texts, pairs = _sides(X)
+        rows = _with_soft_labels(rows, list(y), sample_weight)
+        return np.array(rows.classes()), rows
     is_matrix = is_multilabel(y)
     classes, labels = _label_sets(y) if is_matrix else _single_labels(y)
-    if len(labels) != len(texts) or not texts:
-        raise InputError(f"X has {len(texts):,} rows and y has {len(labels):,}; training needs a label for each text.")
+    if len(labels) != len(rows) or not rows:
+        raise InputError(f"X has {len(rows):,} rows and y has {len(labels):,}; training needs a label for each text.")
     task = MULTI_LABEL if is_matrix else CLASSIFICATION
-    rows = Split("the data", texts, labels, pairs, declared_classes=_plain_labels(classes), task=task)
-    rows = _with_groups(rows, groups)
+    rows = replace(rows, labels=labels, declared_classes=_plain_labels(classes), task=task)
     if sample_weight is None:
         return classes, rows
     weights = np.asarray(sample_weight, dtype=float)

@@ -11,9 +11,10 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.options import check_options
 from lightning_swem.kernels.dense import top_k_columns
-from lightning_swem.modeling.model_config import Calibration
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tasks.promises import fewest_rows
+from lightning_swem.tasks.taxonomy import Taxonomy
 
 MIN_CALIBRATION_ROWS = 20
 SCALE_BOUNDS = (0.02, 20.0)  # of the factor on the logits
@@ -70,13 +71,16 @@ class Decisions:
     thresholds: np.ndarray  # (labels,): under multi-label, the probability from which each is predicted
     precision_thresholds: Mapping[float, float]
     precision_rows: Mapping[float, int]
+    taxonomy: Taxonomy | None  # if the labels are paths
 
     @classmethod
-    def of(cls, config: Calibration, labels: list[Label]) -> Self:
+    def of(cls, config: ModelConfig, labels: list[Label]) -> Self:
         thresholds = per_label(config.thresholds, "thresholds", len(labels), 0.5)
         promised = {float(key): float(value) for key, value in (config.precision_thresholds or {}).items()}
         needed = {float(key): int(value) for key, value in (config.precision_rows or {}).items()}
-        return cls(labels, thresholds, promised, needed)
+        return cls(
+            labels, thresholds, promised, needed, Taxonomy(labels, config.hierarchy) if config.hierarchy else None
+        )
 
     def threshold_for(self, precision: float) -> float:
         """Return the threshold that promises this precision, or say what it would take."""

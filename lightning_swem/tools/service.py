@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 
 import uvicorn
@@ -21,7 +22,8 @@ from starlette.types import Receive, Scope, Send
 from lightning_swem.core.errors import InputError, first_line, listing
 from lightning_swem.core.files import cause_of
 from lightning_swem.core.notices import notice
-from lightning_swem.inference.predictor import Predictor
+from lightning_swem.inference.inputs import Renderer
+from lightning_swem.inference.predictor import Predictor, for_rendered
 from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 
@@ -47,13 +49,14 @@ def answer(predictor: Predictor, body: bytes) -> bytes:
         raise HTTPException(400, f"The request is not valid JSON: {first_line(error)}.") from error
     if not isinstance(request, dict) or "inputs" not in request:
         raise HTTPException(400, 'The request must be a JSON object with "inputs", as in {"inputs": "a text"}.')
-    rows = _parse_inputs(request["inputs"], predictor.takes_pairs)
+    rows = _parse_inputs(request["inputs"], predictor)
     top_k, function = _parse_parameters(request.get("parameters"), len(predictor.labels))
     if len(rows) * top_k > MAX_SCORES:
         problem = f"The answer would hold {len(rows) * top_k:,} scores, and the limit is {MAX_SCORES:,}"
         raise HTTPException(413, f"{problem}; send fewer texts, or a smaller top_k.")
 
     wants_probabilities = function == "default" and predictor.artifact.config.task.has_classes
+    predictor = for_rendered(predictor)
     score = predictor.predict_proba if wants_probabilities else predictor.logits
     batch_size = _BATCH_LOGITS // len(predictor.labels) + 1
     dump_size = _SCORES_PER_DUMP // top_k + 1
@@ -69,23 +72,29 @@ def answer(predictor: Predictor, body: bytes) -> bytes:
     return f"[{', '.join(dumps)}]".encode()
 
 
-def _parse_inputs(inputs: object, takes_pairs: bool) -> list[list[str]]:
+def _parse_inputs(inputs: object, predictor: Predictor) -> list[list[str]]:
     """Return each input's text or, for a pair model, its two texts."""
+    parse = partial(_parse_input, takes_pairs=predictor.takes_pairs, render=predictor.renderer)
     if not isinstance(inputs, list):
-        return [_parse_input(inputs, "inputs", takes_pairs)]
+        return [parse(inputs, "inputs")]
     if len(inputs) > MAX_TEXTS:
         raise HTTPException(413, f"The request has {len(inputs):,} inputs, and the limit is {MAX_TEXTS:,}.")
-    return [_parse_input(value, f"inputs[{index}]", takes_pairs) for index, value in enumerate(inputs)]
+    return [parse(value, f"inputs[{index}]") for index, value in enumerate(inputs)]
 
 
-def _parse_input(value: object, name: str, takes_pairs: bool) -> list[str]:
+def _parse_input(value: object, name: str, takes_pairs: bool, render: Renderer) -> list[str]:
     sides: list = value if isinstance(value, list) else [value]
+    if isinstance(value, dict) and not takes_pairs and ("text" not in value or render.reads_text_field):
+        try:
+            return render([value])
+        except InputError as error:
+            raise HTTPException(400, str(error).replace("The record at index 0", name)) from error
     if isinstance(value, dict):
         sides = [value.get("text")]
         if value.get("text_pair") is not None:
             sides.append(value["text_pair"])
     if len(sides) == (2 if takes_pairs else 1) and all(isinstance(side, str) for side in sides):
-        return sides
+        return [*render(sides[:1]), *sides[1:]]
     needs = 'pairs, as in {"text": "one", "text_pair": "other"}' if takes_pairs else "single texts, each a string"
     raise HTTPException(400, f"This model classifies {needs}, but {name} is {listing([value])}.")
 

@@ -72,8 +72,8 @@ def _weighted(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     """Add up the parts of each row's logits, as an uncalibrated model does."""
     logits = rows.logits @ _part_weights(config, config.channel_factors, config.char_ngram_weight).astype(np.float32)
     if config.doubts and config.tie_breaks:
-        logits += np.float32(config.tie_breaks)
-    return rows._replace(logits=logits * config.target_scale + np.float32(config.target_offsets or 0))
+        logits += np.array(config.tie_breaks, np.float32)
+    return rows._replace(logits=logits * config.target_scale + np.array(config.target_offsets or 0, np.float32))
 
 
 class Evaluator:

@@ -22,7 +22,7 @@ from lightning_swem.core.environment import processor
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.splits import Split
-from lightning_swem.inference.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor, for_rendered
 from lightning_swem.modeling.networks import Classifier, Model
 from lightning_swem.tasks import task_of
 from lightning_swem.text.tokenizer import Tokenizer
@@ -73,7 +73,7 @@ def timed_rows(corpus: Corpus) -> Split:
 def scoring_speed(artifact: Artifact, corpus: Corpus) -> Speed | None:
     """Time a `Predictor` from raw texts, in batches that double until the time or the rows run out."""
     sample = timed_rows(corpus)
-    predictor = Predictor(artifact, threads=1)
+    predictor = for_rendered(Predictor(artifact, threads=1))
     if not sample or (sample.pairs is not None) != predictor.takes_pairs:
         return None
 

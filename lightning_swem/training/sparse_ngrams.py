@@ -87,7 +87,7 @@ class SparseNgramLearner(Learner):
         def finish() -> Tensor:
             by_text = sums()
             if offsets is not None:
-                by_text = reduce_segments(by_text, *devices.send_indices(self.device, offsets), "sum")
+                by_text = reduce_segments(by_text, devices.send_indices(self.device, offsets)[0], "sum")
             return channel.add_sides(by_text) + channel.bias
 
         return finish

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from lightning_swem import Predictor, SWEMClassifier, SWEMModule, TextDataModule
-from lightning_swem.modeling.model_config import Calibration
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
 from lightning_swem.tasks.calibration import Decisions
 from tests.helpers import (
@@ -57,12 +57,12 @@ def test_perfect_predictions_score_one(labels, written, command, tmp_path):
 
 
 def test_logits_between_zero_and_one_are_still_logits():
-    metric_state = MULTI_LABEL.metric_state(Decisions.of(Calibration(), ["a", "b"]))
+    metric_state = MULTI_LABEL.metric_state(Decisions.of(ModelConfig(), ["a", "b"]))
     assert metric_state.update(scored_rows(np.array([[0.2, 0.3]]), np.array([[1, 1]]))).scores()["accuracy"] == 1
 
 
 def test_accuracy_is_over_rows():
-    metric_state = CLASSIFICATION.metric_state(Decisions.of(Calibration(), ["a", "b"]))
+    metric_state = CLASSIFICATION.metric_state(Decisions.of(ModelConfig(), ["a", "b"]))
     rows = scored_rows(np.array([[1.0, 0]] * 4), np.array([0, 0, 0, 1]))
     assert metric_state.update(rows).scores()["accuracy"] == 0.75
 

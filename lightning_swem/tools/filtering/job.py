@@ -67,7 +67,10 @@ def find_layout(shards: list[Shard], judge: Judge) -> Layout:
         first_name, {key: [_prune(row.get(key)) for row in rows] for key in keys}, in_memory=False
     )
     schema = Schema(Columns(rule.text, text_pair=rule.text_pair), has_pairs=has_pairs)
-    return Layout(list(schema.for_model(judge.predictor.artifact.config).text_roles(table).values()), names)
+    schema = schema.for_model(judge.predictor.artifact.config)
+    features = schema.feature_columns(table)
+    columns = list(schema.text_roles(table, features).values())
+    return Layout([*columns, features] if features else columns, names)
 
 
 def _prune(value: object, depth: int = _SAMPLE_DEPTH) -> object:

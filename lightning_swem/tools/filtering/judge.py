@@ -11,6 +11,7 @@ from lightning_swem.data.readers.lines import LABEL_PREFIX
 from lightning_swem.data.tables import Cells
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.kernels.runtime import compile_from_now_on
+from lightning_swem.modeling.records import Template
 
 _MAX_LOGITS = 1 << 21  # at a time
 
@@ -28,7 +29,7 @@ class Rule(NamedTuple):
 class Layout(NamedTuple):
     """The names of the columns that are read and added."""
 
-    sides: list[list[str]]  # the columns of the text, and those of any pair
+    sides: list[list[str]]  # the columns of the text, and those of any pair or features
     names: list[str]  # of the columns that are added
 
 
@@ -67,12 +68,18 @@ class Judge:
     def __call__(self, sides: list[list[Cells]]) -> Verdicts:
         """Judge a batch. `sides` has, for the text and any pair, the cells of each of its columns."""
         faults: dict[int, str] = {}
+        template = self.predictor.renderer.template
+        features = sides.pop() if template and len(sides) > 1 else []
         texts: list[Cells] = [
             columns[0] if len(columns) == 1 else list(map(_join_cells, *columns)) for columns in sides
         ]
         for side in texts:
             if set(map(type, side)) != {str} or max(map(len, side)) > limits.TEXT_CHARACTERS:
                 faults = {row: fault for row, text in enumerate(side) if (fault := _fault_of(text))} | faults
+        if template:
+            texts = [
+                ["" if row in faults else _render(template, sides[0], features, row) for row in range(len(texts[0]))]
+            ]
         added: list[Cells] = [[] for _ in self.names]
 
         def score(rows: list[int]) -> None:
@@ -133,6 +140,11 @@ def _label_indices(given: str, predictor: Predictor) -> list[int]:
     names = [given] if known & {given, given.removeprefix(LABEL_PREFIX)} else given.split(",")
     names = [name if name in known else name.removeprefix(LABEL_PREFIX) for name in names]
     return [label_index(name, predictor.labels, "label to keep") for name in names]
+
+
+def _render(template: Template, texts: list[Cells], features: list[Cells], row: int) -> str:
+    fields = ["" if column[row] is None else str(column[row]) for column in texts]
+    return template.render_texts(fields) + template.render_features([column[row] for column in features])
 
 
 def _join_cells(*cells: object) -> object:
