@@ -1,12 +1,19 @@
-"""Prints and plots the result of `evaluate`, which is the object that `--json` gives."""
+"""Shows the result of `evaluate`, which is the object that `--json` gives: as text, as a plot and as a page."""
 
 import unicodedata
 import warnings
 from collections.abc import Sequence
 from operator import itemgetter
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from lightning_swem.artifact.report import METRIC_TITLES, describe_intervals, describe_scores, format_share
+from lightning_swem.artifact.report import (
+    METRIC_TITLES,
+    describe_intervals,
+    describe_scores,
+    format_metric,
+    format_share,
+)
 from lightning_swem.cli.writing import printable
 
 if TYPE_CHECKING:
@@ -14,7 +21,9 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]  # a JSON object: the result, or a part of it
 
-_CONFUSIONS_LISTED = 10
+_PAGE = Path(__file__).parents[1] / "tools/report.html"
+_WORST_LISTED = 10  # of the confusions, and of the classes that moved
+_SLICES_LISTED = 50
 _THRESHOLDS_LISTED = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CLASSES_DRAWN = 40
 _CLASSES_NUMBERED = 20  # a larger matrix has no room for the counts
@@ -40,13 +49,10 @@ def describe(result: Json) -> str:
         shares = [f"{format_share(point[name])} {title}" for name, title in _THRESHOLD_TITLES.items() if name in point]
         lines.append(f"At a threshold of {point['threshold']:.6g}: {', '.join(shares)}.")
     if classes := result.get("classes"):
-        rows = [["Class", "Rows", "Precision", "Recall", "F1"]]
-        for entry in classes:
-            rows.append([_shorten(entry["label"]), f"{entry['rows']:,}", *_shares(entry, "precision", "recall", "f1")])
-        lines += ["", *aligned(rows, left=1)]
+        lines += ["", *_class_table(classes, precision="Precision", recall="Recall", f1="F1")]
     if confusions := result.get("confusions"):
         rows = [["Class", "Taken for", "Rows"]]
-        for entry in confusions[:_CONFUSIONS_LISTED]:
+        for entry in confusions[:_WORST_LISTED]:
             rows.append([_shorten(entry["label"]), _shorten(entry["predicted"]), f"{entry['rows']:,}"])
         lines += ["", "The worst confusions:", *aligned(rows, left=2)]
     if curve := result.get("precision_coverage"):
@@ -54,7 +60,65 @@ def describe(result: Json) -> str:
         for point in _listed_points(curve):
             rows.append([f"{point['threshold']:g}", *_shares(point, "coverage", "precision", "recall")])
         lines += ["", "Precision against coverage, the share of rows answered:", *aligned(rows, left=1)]
+    # These come last, where a long table of classes cannot push them off the screen.
+    if "slices" in result:
+        lines += _describe_slices(result)
+    if "baseline" in result:
+        lines += _describe_comparison(result)
     return "\n".join(lines) + "\n"
+
+
+def _describe_slices(result: Json) -> list[str]:
+    name = _headline(result)
+    rows = [["Value", "Rows", METRIC_TITLES[name], "95% interval"]]
+    if "baseline" in result:
+        rows[0] += ["Difference", "95% interval"]
+    for entry in result["slices"][:_SLICES_LISTED]:
+        rows.append(
+            [
+                _shorten("(blank)" if entry["value"] is None else entry["value"]),
+                f"{entry['rows']:,}",
+                *_with_interval(name, entry),
+            ]
+        )
+        if "baseline" in result:
+            rows[-1] += _with_interval(name, entry["difference"], "+")
+    shown = f"{len(rows) - 1} of {len(result['slices']):,} values"
+    return ["", f"By {_shorten(result['by'])}, the commonest first ({shown}):", *aligned(rows, left=1)]
+
+
+def _describe_comparison(result: Json) -> list[str]:
+    difference = result["difference"]
+    rows = [["Score", "Baseline", "Model", "Difference", "95% interval"]]
+    for name in filter(METRIC_TITLES.__contains__, difference):
+        scores = [format_metric(name, side[name]) for side in (result["baseline"], result)]
+        rows.append([METRIC_TITLES[name], *scores, *_with_interval(name, difference, "+")])
+    counts = "{fixed:,} fixed, {broken:,} broken" if "classes" in result else "{fixed:,} closer, {broken:,} further off"
+    lines = ["", f"Rows against the baseline: {counts.format_map(difference)}.", *aligned(rows, left=1)]
+    if classes := difference.get("classes"):
+        table = _class_table(classes[:_WORST_LISTED], baseline_f1="Baseline F1", f1="F1")
+        lines += ["", "The classes that moved most:", *table]
+    return lines
+
+
+def _headline(result: Json) -> str:
+    """Name the score to lead with. Unlike macro-F1 and R², each of these means the same on any slice of the rows."""
+    return next(name for name in ("map", "micro_f1", "rmse", "accuracy") if name in result)
+
+
+def _with_interval(name: str, entry: Json, plus: str = "") -> list[str]:
+    """Spell a score and its interval, each as "-" if the entry has none."""
+
+    def spell(value: float) -> str:
+        return ("-" if value < 0 else plus) + format_metric(name, abs(value))
+
+    interval = " to ".join(map(spell, entry["intervals"].get(name, ())))
+    return [spell(entry[name]) if name in entry else "-", interval or "-"]
+
+
+def _class_table(classes: list[Json], **titles: str) -> list[str]:
+    rows = [[_shorten(entry["label"]), f"{entry['rows']:,}", *_shares(entry, *titles)] for entry in classes]
+    return aligned([["Class", "Rows", *titles.values()], *rows], left=1)
 
 
 def _shares(entry: Json, *keys: str) -> list[str]:
@@ -88,16 +152,24 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
     return ["  ".join(map(pad, range(len(row)), row)) for row in rows]
 
 
-def confusion_matrix(result: Json) -> tuple[list[Json], list[list[int]]]:
+def confusion_matrix(result: Json, limit: int = _CLASSES_DRAWN) -> tuple[list[Json], list[list[int]]]:
     """Return the classes, and the counts by true and predicted class. Of too many, the most confused are kept."""
     counts = {(str(entry["label"]), str(entry["predicted"])): entry["rows"] for entry in result["confusions"]}
     classes = {str(entry["label"]): entry for entry in result["classes"]}
     for name, entry in classes.items():
         counts[name, name] = round((entry["recall"] or 0) * entry["rows"])
-    most_confused = list(dict.fromkeys(name for pair in counts for name in pair))[:_CLASSES_DRAWN]
+    most_confused = list(dict.fromkeys(name for pair in counts for name in pair))[:limit]
     names = [name for name in classes if name in most_confused]
     matrix = [[counts.get((true, predicted), 0) for predicted in names] for true in names]
     return [classes[name] for name in names], matrix
+
+
+def render_page(**context: object) -> str:
+    """Return the page of `--report`. The template shares this module's names; its first comment tells of `context`."""
+    import jinja2
+
+    page = jinja2.Template(_PAGE.read_text("utf-8"), autoescape=True, trim_blocks=True)
+    return printable(page.render(globals() | context))
 
 
 def draw(result: Json, file: IO[bytes], file_format: str, has_matrix: bool) -> None:

@@ -19,14 +19,15 @@ class Diagnosis:
         self._task = task
         self._decisions = decisions
         self._threshold = threshold
-        self._gaps = np.zeros(_BINS)  # in each bin, the sum of the confidence less the correct decisions
+        self._bins = np.zeros((3, _BINS))  # in each bin: the decisions, their summed confidence, and the correct ones
         self._counts: Counter[str] = Counter()
         self._reaching = np.zeros((3, len(_THRESHOLDS)), np.int64)  # rows, decisions and correct ones, by threshold
 
     def add(self, logits: np.ndarray, targets: np.ndarray) -> None:
         confidence, is_right, is_unseen, true_labels, confusions = self._task.verdicts(logits, targets, self._decisions)
         self.confusions.update(confusions)
-        self._gaps += np.bincount((confidence * _BINS).astype(int).clip(0, _BINS - 1), confidence - is_right, _BINS)
+        bins = (confidence * _BINS).astype(int).clip(0, _BINS - 1)
+        self._bins += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, is_right)]
         answered = confidence >= (self._threshold or 0)
         masks = {
             "answered": answered,
@@ -42,7 +43,15 @@ class Diagnosis:
 
     def calibration_error(self) -> float:
         """Return the expected calibration error, over 15 bins of equal width."""
-        return float(np.abs(self._gaps).sum() / self._counts["all"])
+        return float(abs(self._bins[1] - self._bins[2]).sum() / self._counts["all"])
+
+    def calibration_bins(self) -> list[dict[str, float]]:
+        """Return the mean score and the share of correct decisions in each of those bins that has any."""
+        return [
+            {"decisions": int(count), "score": confidence / count, "correct": right / count}
+            for count, confidence, right in self._bins.T.tolist()
+            if count
+        ]
 
     def at_threshold(self) -> dict[str, float | None]:
         counts = self._counts

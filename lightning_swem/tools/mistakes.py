@@ -1,8 +1,9 @@
 """Finds the rows on which a model disagrees with the labels, and their positions in the user's file.
 
-`audit` and `evaluate --errors` list them.
+`audit`, `evaluate --errors` and the page of `--report` list them.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -28,22 +29,26 @@ class Mistakes:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._mistakes: list[Mistake] = []
+        self.found: list[Mistake] = []  # for a number, however small the error
         self._rows = 0
 
     def add(self, rows: np.ndarray, scored: ScoredRows, decisions: Decisions) -> None:
         is_wrong, severities = _disagreement(self._task, scored, decisions)
         predictions = self._task.records(scored.logits[is_wrong], decisions, None)
         for index, prediction in zip(np.flatnonzero(is_wrong), predictions, strict=True):
-            self._mistakes.append(Mistake(int(rows[index]), float(severities[index]), **prediction))
+            self.found.append(Mistake(int(rows[index]), float(severities[index]), **prediction))
         self._rows += len(rows)
 
     def in_file_order(self) -> list[Mistake]:
         threshold = 0.0
         if not self._task.has_classes:
-            rmse = np.sqrt(sum(mistake.severity**2 for mistake in self._mistakes) / self._rows)
+            rmse = np.sqrt(sum(mistake.severity**2 for mistake in self.found) / self._rows)
             threshold = _RMSE_MULTIPLE * rmse
-        return sorted(mistake for mistake in self._mistakes if mistake.severity >= threshold)
+        return sorted(mistake for mistake in self.found if mistake.severity >= threshold)
+
+    def errors(self) -> Counter[int]:
+        """Map each wrong row to 1 or, for a number, to its absolute error."""
+        return Counter({row: 1 if self._task.has_classes else severity for row, severity, *_ in self.found})
 
 
 def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[np.ndarray, np.ndarray]:
