@@ -1,5 +1,6 @@
 """The command `evaluate`, and the scoring of labelled rows that `audit` and `calibrate` share with it."""
 
+import itertools
 import math
 import sys
 from argparse import Namespace
@@ -19,7 +20,7 @@ from lightning_swem.data.corpus import unseen_notice
 from lightning_swem.data.related import row_keys, scoring_units
 from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
-from lightning_swem.data.tables import Cells, Record
+from lightning_swem.data.tables import Record
 from lightning_swem.inference.explanation import piece_strengths
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks.classes import ClassTask
@@ -87,13 +88,13 @@ def evaluate_command(parsed: Namespace) -> None:
             if _has_one_group(split):
                 notice(f"The rows of {split.name} are all of one group, so the intervals say nothing of other groups.")
             trial = Trial(predictor, split, targets_for(predictor, split), positive)
-            rival = baseline and _baseline_trial(parsed, baseline, trial)
+            rival = _baseline_trial(parsed, baseline, trial) if baseline else None
         mistakes = Mistakes(split.task)
         result = measure(*trial, threshold, mistakes if errors or report or rival else None)
         if rival:
             _add_comparison(result, trial, mistakes, rival)
         if split.slices:
-            result.update(by=parsed.by, slices=list(_score_slices(trial, rival, split.slices)))
+            result.update(by=parsed.by, slices=list(_score_slices(trial, rival)))
         if errors:
             writing.write_rows(errors_file, errors, *tabulate(mistakes.in_file_order(), split, "predicted"))
         if plot:
@@ -118,7 +119,7 @@ def evaluate_command(parsed: Namespace) -> None:
 
 def _baseline_trial(parsed: Namespace, baseline: Predictor, trial: Trial) -> Trial:
     """It may read other columns, but the rows keep their labels and their blocks, which pairs the scores."""
-    model, split, *_ = trial
+    model, split, _, positive = trial
     # Beside a model of one label, one of several counts by its top label. fastText's loss "ova" is often used so.
     is_comparable = baseline.task == model.task or (split.task.is_exclusive and baseline.task == "multi-label")
     if not (baseline.labels and is_comparable and baseline.takes_pairs == model.takes_pairs):
@@ -127,20 +128,19 @@ def _baseline_trial(parsed: Namespace, baseline: Predictor, trial: Trial) -> Tri
             f"and take {'pairs' if model.takes_pairs else 'single texts'}."
         )
     own = split
-    labels = split.columns["label"]
     columns = baseline.artifact.config.columns
-    if parsed.text is None and columns and columns | {"label": labels} != split.columns:
+    if not parsed.text and columns not in (None, model.artifact.config.columns, split.columns):
         notice("The baseline was trained on other columns, so the data is read again for it; --text overrules that.")
-        own = scoring.read_labelled(Namespace(**vars(parsed) | {"label": ",".join(labels)}), baseline)
+        own = scoring.read_labelled(Namespace(**vars(parsed) | {"label": ",".join(split.columns["label"])}), baseline)
         if len(own) != len(split):
             raise InputError(f"The baseline finds {len(own):,} rows, not {len(split):,}; name one text with --text.")
     note_repeats(baseline, own, "the baseline, which trained on them, looks better than it is")
     index = ClassIndex(baseline.labels)
-    positive = None if trial.positive is None else index[model.labels[trial.positive]]
+    if positive is not None:
+        positive = index[model.labels[positive]]
     targets = targets_for(baseline, split, "The baseline")
-    return Trial(
-        baseline, replace(split, texts=own.texts, pairs=own.pairs), targets, None if index.unseen else positive
-    )
+    split = replace(split, texts=own.texts, pairs=own.pairs)
+    return Trial(baseline, split, targets, None if index.unseen else positive)
 
 
 def _add_comparison(result: Record, trial: Trial, mistakes: Mistakes, rival: Trial) -> None:
@@ -164,10 +164,10 @@ def _movement(entry: Record) -> float:
     return abs(entry["f1"] - entry["baseline_f1"]) * entry["rows"]
 
 
-def _score_slices(trial: Trial, rival: Trial | None, values: Cells) -> Iterator[Record]:
+def _score_slices(trial: Trial, rival: Trial | None) -> Iterator[Record]:
     """Score one value's rows at a time, the commonest first, since a `MetricState` for each might not fit in memory."""
     rows_by_value = defaultdict(list)
-    for row, cell in enumerate(values):
+    for row, cell in enumerate(trial.split.slices or ()):
         for value in dict.fromkeys(every_label([cell])) or [None]:  # a row with a list counts under each item
             rows_by_value[value].append(row)
     for value, rows in sorted(rows_by_value.items(), key=lambda item: -len(item[1])):
@@ -200,7 +200,7 @@ def targets_for(predictor: Predictor, split: Split, who: str = "The model") -> T
 
 def score_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
     """Yield each batch's rows, as indices into the split, with their logits and targets."""
-    numbered_rows = zip(split.sides_by_row(), range(len(split)), strict=True)
+    numbered_rows = zip(split.sides_by_row(), itertools.count())
     # One group cannot show how groups vary, so its intervals are for more of its own rows.
     units = scoring_units(replace(split, groups=None) if _has_one_group(split) else split)
     with progress("Scoring", len(split)) as bar:
@@ -226,13 +226,11 @@ def measure(
     metrics = Trial(predictor, split, targets, positive).score(mistakes, diagnosis)
 
     sample = split.texts[:: math.ceil(len(split) / _ROWS_FOR_UNKNOWN_RATE)]
-    result = summarise(metrics)
-    result["unknown_rate"] = predictor.unknown_rate(sample)
+    result = summarise(metrics) | {"unknown_rate": predictor.unknown_rate(sample)}
     if diagnosis is None:
         return result
     labels = [*predictor.labels, *targets.unseen]
-    result["calibration_error"] = diagnosis.calibration_error()
-    result["calibration_bins"] = diagnosis.calibration_bins()
+    result.update(calibration_error=diagnosis.calibration_error(), calibration_bins=diagnosis.calibration_bins())
     if threshold is not None:
         result["at_threshold"] = diagnosis.at_threshold()
     result["classes"] = [

@@ -4,7 +4,6 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from operator import itemgetter
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from lightning_swem.artifact.report import (
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]  # a JSON object: the result, or a part of it
 
-_PAGE = Path(__file__).parents[1] / "tools/report.html"
 _WORST_LISTED = 10  # of the confusions, and of the classes that moved
 _SLICES_LISTED = 50
 _THRESHOLDS_LISTED = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -74,17 +72,12 @@ def _describe_slices(result: Json) -> list[str]:
     if "baseline" in result:
         rows[0] += ["Difference", "95% interval"]
     for entry in result["slices"][:_SLICES_LISTED]:
-        rows.append(
-            [
-                _shorten("(blank)" if entry["value"] is None else entry["value"]),
-                f"{entry['rows']:,}",
-                *_with_interval(name, entry),
-            ]
-        )
+        value = "(blank)" if entry["value"] is None else _shorten(entry["value"])
+        rows.append([value, f"{entry['rows']:,}", *_with_interval(name, entry)])
         if "baseline" in result:
             rows[-1] += _with_interval(name, entry["difference"], "+")
-    shown = f"{len(rows) - 1} of {len(result['slices']):,} values"
-    return ["", f"By {_shorten(result['by'])}, the commonest first ({shown}):", *aligned(rows, left=1)]
+    title = f"By {_shorten(result['by'])}, the commonest first ({len(rows) - 1} of {len(result['slices']):,} values):"
+    return ["", title, *aligned(rows, left=1)]
 
 
 def _describe_comparison(result: Json) -> list[str]:
@@ -168,8 +161,10 @@ def render_page(**context: object) -> str:
     """Return the page of `--report`. The template shares this module's names; its first comment tells of `context`."""
     import jinja2
 
-    page = jinja2.Template(_PAGE.read_text("utf-8"), autoescape=True, trim_blocks=True)
-    return printable(page.render(globals() | context))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lightning_swem", "tools"), autoescape=True, trim_blocks=True
+    )
+    return printable(environment.get_template("report.html").render(globals() | context))
 
 
 def draw(result: Json, file: IO[bytes], file_format: str, has_matrix: bool) -> None:

@@ -43,13 +43,14 @@ class Diagnosis:
 
     def calibration_error(self) -> float:
         """Return the expected calibration error, over 15 bins of equal width."""
-        return float(abs(self._bins[1] - self._bins[2]).sum() / self._counts["all"])
+        counts, confidence, right = self._bins
+        return abs(confidence - right).sum() / counts.sum()
 
     def calibration_bins(self) -> list[dict[str, float]]:
         """Return the mean score and the share of correct decisions in each of those bins that has any."""
         return [
             {"decisions": int(count), "score": confidence / count, "correct": right / count}
-            for count, confidence, right in self._bins.T.tolist()
+            for count, confidence, right in self._bins.T
             if count
         ]
 
@@ -68,7 +69,7 @@ class Diagnosis:
 
     def precision_coverage(self) -> list[dict[str, float]]:
         """Return each threshold's scores, from 0 up to the last that answers a row. Any one label answers a row."""
-        total = int(self._reaching[0, 0])
+        total = self._reaching[0, 0]
         true_labels = max(self._counts["true"], 1)
         return [
             {

@@ -40,11 +40,10 @@ class Mistakes:
         self._rows += len(rows)
 
     def in_file_order(self) -> list[Mistake]:
-        threshold = 0.0
-        if not self._task.has_classes:
-            rmse = np.sqrt(sum(mistake.severity**2 for mistake in self.found) / self._rows)
-            threshold = _RMSE_MULTIPLE * rmse
-        return sorted(mistake for mistake in self.found if mistake.severity >= threshold)
+        if self._task.has_classes:
+            return sorted(self.found)
+        rmse = np.sqrt(sum(mistake.severity**2 for mistake in self.found) / self._rows)
+        return sorted(mistake for mistake in self.found if mistake.severity >= _RMSE_MULTIPLE * rmse)
 
     def errors(self) -> Counter[int]:
         """Map each wrong row to 1 or, for a number, to its absolute error."""
