@@ -26,7 +26,7 @@ class Diagnosis:
     def add(self, logits: np.ndarray, targets: np.ndarray) -> None:
         confidence, is_right, is_unseen, true_labels, confusions = self._task.verdicts(logits, targets, self._decisions)
         self.confusions.update(confusions)
-        bins = (confidence * _BINS).astype(int).clip(0, _BINS - 1)
+        bins = (confidence * _BINS).clip(0, _BINS - 1).astype(int)
         self._bins += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, is_right)]
         answered = confidence >= (self._threshold or 0)
         masks = {
@@ -36,7 +36,7 @@ class Diagnosis:
             "caught": is_unseen & ~answered,
         }
         self._counts.update(
-            {name: int(mask.sum()) for name, mask in masks.items()}, all=len(answered), true=true_labels
+            {name: np.count_nonzero(mask) for name, mask in masks.items()}, all=len(answered), true=true_labels
         )
         row_confidence = confidence.reshape(len(logits), -1).max(1)
         self._reaching += list(map(_count_reaching, (row_confidence, confidence, confidence[is_right])))
