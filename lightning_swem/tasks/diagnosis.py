@@ -19,14 +19,15 @@ class Diagnosis:
         self._task = task
         self._decisions = decisions
         self._threshold = threshold
-        self._gaps = np.zeros(_BINS)  # in each bin, the sum of the confidence less the correct decisions
+        self._bins = np.zeros((3, _BINS))  # in each bin: the decisions, their summed confidence, and the correct ones
         self._counts: Counter[str] = Counter()
         self._reaching = np.zeros((3, len(_THRESHOLDS)), np.int64)  # rows, decisions and correct ones, by threshold
 
     def add(self, logits: np.ndarray, targets: np.ndarray) -> None:
         confidence, is_right, is_unseen, true_labels, confusions = self._task.verdicts(logits, targets, self._decisions)
         self.confusions.update(confusions)
-        self._gaps += np.bincount((confidence * _BINS).astype(int).clip(0, _BINS - 1), confidence - is_right, _BINS)
+        bins = (confidence * _BINS).clip(0, _BINS - 1).astype(int)
+        self._bins += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, is_right)]
         answered = confidence >= (self._threshold or 0)
         masks = {
             "answered": answered,
@@ -35,14 +36,23 @@ class Diagnosis:
             "caught": is_unseen & ~answered,
         }
         self._counts.update(
-            {name: int(mask.sum()) for name, mask in masks.items()}, all=len(answered), true=true_labels
+            {name: np.count_nonzero(mask) for name, mask in masks.items()}, all=len(answered), true=true_labels
         )
         row_confidence = confidence.reshape(len(logits), -1).max(1)
         self._reaching += list(map(_count_reaching, (row_confidence, confidence, confidence[is_right])))
 
     def calibration_error(self) -> float:
         """Return the expected calibration error, over 15 bins of equal width."""
-        return float(np.abs(self._gaps).sum() / self._counts["all"])
+        counts, confidence, right = self._bins
+        return abs(confidence - right).sum() / counts.sum()
+
+    def calibration_bins(self) -> list[dict[str, float]]:
+        """Return the mean score and the share of correct decisions in each of those bins that has any."""
+        return [
+            {"decisions": int(count), "score": confidence / count, "correct": right / count}
+            for count, confidence, right in self._bins.T
+            if count
+        ]
 
     def at_threshold(self) -> dict[str, float | None]:
         counts = self._counts
@@ -59,7 +69,7 @@ class Diagnosis:
 
     def precision_coverage(self) -> list[dict[str, float]]:
         """Return each threshold's scores, from 0 up to the last that answers a row. Any one label answers a row."""
-        total = int(self._reaching[0, 0])
+        total = self._reaching[0, 0]
         true_labels = max(self._counts["true"], 1)
         return [
             {
