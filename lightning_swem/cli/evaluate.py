@@ -22,11 +22,13 @@ from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
 from lightning_swem.inference.explanation import piece_strengths
-from lightning_swem.inference.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor, for_rendered
+from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
 from lightning_swem.tasks.labels import ClassIndex, Targets, every_label
 from lightning_swem.tasks.metrics import MetricState, ScoredRows
+from lightning_swem.tasks.taxonomy import Taxonomy
 from lightning_swem.tools.comparison import compare, summarise
 from lightning_swem.tools.mistakes import Mistakes, tabulate
 
@@ -48,10 +50,21 @@ class Trial(NamedTuple):
         has_positive = self.positive is not None and targets.counts()[self.positive]
         return Trial(self.predictor, self.split.take(rows), targets, self.positive if has_positive else None)
 
+    @property
+    def decisions(self) -> Decisions:
+        """The model's, with any hierarchy extended by the unseen labels, whose upper levels it may get right."""
+        decisions = self.predictor.decisions
+        separator = self.predictor.artifact.config.hierarchy
+        return (
+            replace(decisions, taxonomy=Taxonomy([*decisions.labels, *self.targets.unseen], separator))
+            if separator
+            else decisions
+        )
+
     def score(self, mistakes: Mistakes | None = None, diagnosis: Diagnosis | None = None) -> MetricState:
         predictor, split, targets, positive = self
         groups = split.group_indices()
-        metrics = split.task.metric_state(predictor.decisions, positive)
+        metrics = split.task.metric_state(self.decisions, positive)
         for rows, scored in score_batches(predictor, split, targets):
             metrics.update(scored, None if groups is None else groups[rows])
             if diagnosis:
@@ -73,7 +86,7 @@ def evaluate_command(parsed: Namespace) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("Two of --plot, --errors and --report both name one file; give each a file of its own.")
     threshold = scoring.chosen_threshold(parsed, predictor)
-    baseline = parsed.baseline and Predictor.from_pretrained(parsed.baseline, threads=parsed.threads)
+    baseline = parsed.baseline and for_rendered(Predictor.from_pretrained(parsed.baseline, threads=parsed.threads))
     for model in filter(None, (predictor, baseline)):
         sources = scoring.protect_inputs(model, parsed.data, *outputs)
 
@@ -129,9 +142,12 @@ def _baseline_trial(parsed: Namespace, baseline: Predictor, trial: Trial) -> Tri
         )
     own = split
     columns = baseline.artifact.config.columns
-    if not parsed.text and columns not in (None, model.artifact.config.columns, split.columns):
+    has_own_columns = not parsed.text and columns not in (None, model.artifact.config.columns, split.columns)
+    if has_own_columns:
         notice("The baseline was trained on other columns, so the data is read again for it; --text overrules that.")
-        own = scoring.read_labelled(Namespace(**vars(parsed) | {"label": ",".join(split.columns["label"])}), baseline)
+    if has_own_columns or baseline.artifact.config.template != split.template:
+        names = {role: ",".join(split.columns[role]) for role in (["label"] if has_own_columns else ["label", "text"])}
+        own = scoring.read_labelled(Namespace(**vars(parsed) | names), baseline)
         if len(own) != len(split):
             raise InputError(f"The baseline finds {len(own):,} rows, not {len(split):,}; name one text with --text.")
     note_repeats(baseline, own, "the baseline, which trained on them, looks better than it is")
@@ -222,8 +238,9 @@ def measure(
 ) -> Record:
     """Return the object that `evaluate --json` prints, and add the wrong rows to any `mistakes`."""
     task = split.task
-    diagnosis = Diagnosis(task, predictor.decisions, threshold) if isinstance(task, ClassTask) else None
-    metrics = Trial(predictor, split, targets, positive).score(mistakes, diagnosis)
+    trial = Trial(predictor, split, targets, positive)
+    diagnosis = Diagnosis(task, trial.decisions, threshold) if isinstance(task, ClassTask) else None
+    metrics = trial.score(mistakes, diagnosis)
 
     sample = split.texts[:: math.ceil(len(split) / _ROWS_FOR_UNKNOWN_RATE)]
     result = summarise(metrics) | {"unknown_rate": predictor.unknown_rate(sample)}
@@ -233,6 +250,8 @@ def measure(
     result.update(calibration_error=diagnosis.calibration_error(), calibration_bins=diagnosis.calibration_bins())
     if threshold is not None:
         result["at_threshold"] = diagnosis.at_threshold()
+    if levels := diagnosis.levels():
+        result["levels"] = levels
     result["classes"] = [
         {"label": label, "rows": int(counts[2]), **class_scores(*counts)}
         for label, counts in zip(labels, metrics.class_counts.tolist(), strict=True)

@@ -28,7 +28,7 @@ def explain_command(parsed: Namespace) -> None:
     given_batches = []
     if _is_text(parsed.data):
         sides = parsed.data.partition("\t")[::2] if predictor.takes_pairs else [parsed.data]
-        given_batches.append(scoring.Batch([[side] for side in sides]))
+        given_batches.append(scoring.Batch([predictor.renderer([side]) for side in sides]))
         parsed.data = None
 
     with scoring.open_results(parsed, predictor, HTML_SUFFIXES if as_html else JSON_SUFFIXES + HTML_SUFFIXES) as file:
@@ -65,6 +65,8 @@ def _to_record(explanation: Explanation) -> dict:
         "score": explanation.score and round(explanation.score, 6),
         "words": [{"word": word, "weight": float(f"{weight:.5g}")} for word, weight in explanation.words],
     }
+    if explanation.fields is not None:
+        record["fields"] = {name: float(f"{weight:.5g}") for name, weight in explanation.fields.items()}
     if explanation.matched is None:
         return record
     return record | {"matched": explanation.matched, "unmatched": explanation.unmatched}

@@ -27,6 +27,7 @@ def predict_command(parsed: Namespace) -> None:
         """Return a record's cells. Commas join its labels, unless a label of the model has one."""
         if has_commas:
             record["label"] = writing.list_as_json(record["label"])
+        record.pop("levels", None)  # the label spells them
         top = record.pop("top", None) or [{"label": None, "score": None}] * top_k
         return [*record.values(), *(value for entry in top for value in entry.values())]
 

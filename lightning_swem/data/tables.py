@@ -291,7 +291,7 @@ def field_name(name: str) -> str:
 
 
 def flag_for(role: str) -> str:
-    return "--id" if role == "id" else f"--{role.replace('_', '-')} (in Python, {role}=)"
+    return f"--{role}" if role in ("id", "by") else f"--{role.replace('_', '-')} (in Python, {role}=)"
 
 
 def long_text_error(notices: RowNotices, number: int) -> InputError:

@@ -18,6 +18,7 @@ from lightning_swem.kernels.ragged import copy_texts
 from lightning_swem.kernels.runtime import F32
 from lightning_swem.kernels.sparse_ngrams import WordCache, sparse_ngram_sums
 from lightning_swem.modeling.model_config import ALIGNED_WORDS, OVERLAP_MEASURES, OVERLAP_UNITS, PAIR_FEATURES
+from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged, offsets_of
 
 _MAX_CACHE_SIZE = 1 << 23  # numbers; only those of the words that occur take memory
@@ -105,15 +106,18 @@ class SparseNgramScorer(Scorer):
         )
         self.weight = weights.array("weight", len(self.index.columns), 1).ravel()
         self.bias = weights.array("bias", self.labels)
+        weights_of_fields = [1.0, *(self.config.field_weights or ())]  # a text that is no field comes first
+        self.field_weights = per_label(weights_of_fields, "field_weights", len(self.index.field_ids) + 1, 1)
         self.cache = WordCache.empty(self.config.vocab_size, self.width, _MAX_CACHE_SIZE)
 
     def __call__(self, batch: Batch) -> Scores:
         if not self.config.field_ids:
             sums, coverage = self._sums(batch.tokens)
             return self.add_sides(sums) + self.bias, coverage
-        fields, offsets = batch.tokens.split_before(self.config.field_ids)
-        sums, coverage = (np.add.reduceat(values, offsets[:-1]) for values in self._sums(fields))
-        return self.add_sides(sums) + self.bias, coverage
+        parts, fields, offsets = batch.tokens.split_fields(self.config.field_ids)
+        sums, coverage = self._sums(parts)
+        sums = np.add.reduceat(sums * self.field_weights[fields, None], offsets[:-1])
+        return self.add_sides(sums) + self.bias, np.add.reduceat(coverage, offsets[:-1])
 
     def _sums(self, texts: Ragged) -> Scores:
         sums = np.empty((len(texts), self.width), np.float32)

@@ -116,7 +116,7 @@ class Predictor:
         Args:
             pairs: For a pair model, each text's partner.
             threshold: The least probability for a label. A text with no such label gets None. Under multi-label it
-                replaces each label's own threshold, which was chosen on the validation rows.
+                replaces each label's own threshold, and under a hierarchy the answer is the deepest node that has it.
         """
         if threshold is not None:
             check_options({"threshold": threshold})
@@ -142,6 +142,15 @@ class Predictor:
     def top_k(self, texts: Rows, k: int, pairs: Iterable[str] | None = None) -> list[list[tuple[Label, float]]]:
         """Return each text's `k` most probable labels, with their probabilities."""
         return self.decisions.top(self.predict_proba(texts, pairs), k)
+
+    def predict_levels(
+        self, texts: Rows, pairs: Iterable[str] | None = None, *, threshold: float | None = None
+    ) -> list[list[tuple[str, float]]]:
+        """Under a hierarchy, return each node from the top down to `predict`'s answer, with its probability."""
+        check_options({"threshold": threshold})
+        if self.decisions.taxonomy is None:
+            raise InputError("This model's labels are not paths; train it with --hierarchy (hierarchy=).")
+        return self.decisions.taxonomy.answers(self.predict_proba(texts, pairs), threshold)
 
     def threshold_for(self, precision: float) -> float:
         """Return a `threshold` that gives this precision on texts like the held-out ones, with 90% confidence."""

@@ -178,6 +178,7 @@ class ModelConfig(Shape, Calibration):
     label_separator: str | None = None  # what stood between a row's labels there
     template: dict | None = None  # how a record becomes a string, as `records.py` explains
     field_ids: list[int] | None = None  # the ids of the markers that open its fields
+    field_weights: list[float] | None = None  # what each of those counts for in the sparse n-gram channel
     hierarchy: str | None = None  # what stands between the levels of a label, if each is a path
     format_version: int = FORMAT_VERSION
 

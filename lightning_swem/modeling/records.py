@@ -96,6 +96,13 @@ class Template:
         number = number_of(category)
         return chr(start if number is None else start + 2 + bisect_right(self.features[index]["edges"], number))
 
+    def texts_of(self, text: str) -> list[str]:
+        """Undo `render_texts`. A text of no field is taken for the first one."""
+        parts = re.split(f" ?{RESERVED.pattern} ?", text)
+        return [*(parts[1:] if text.startswith(self.markers[0]) else parts[:1]), *("" for _ in self.texts)][
+            : len(self.texts)
+        ]
+
     def describe(self, token: str) -> tuple[str, str]:
         """Return the name of the field that one of the `tokens` is about, and a feature's value in words."""
         index = bisect_right(self._starts, ord(token)) - 1

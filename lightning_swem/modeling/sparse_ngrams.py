@@ -56,9 +56,12 @@ class SparseNgramChannel(Channel):
         if not self.config.field_ids:
             return self.add_sides(self._sums(ids, offsets)) + self.bias
         part_offsets, text_offsets = split_fields(self.config, ids, offsets)
-        return self.add_sides(reduce_segments(self._sums(ids, part_offsets), text_offsets, "sum")) + self.bias
+        fields = field_numbers(self.config, functional.pad(ids, (0, 1))[part_offsets[:-1]])
+        sums = self._sums(ids, part_offsets, fields)
+        sums = sums * sums.new_tensor([1.0, *(self.config.field_weights or ())])[fields, None]
+        return self.add_sides(reduce_segments(sums, text_offsets, "sum")) + self.bias
 
-    def _sums(self, ids: Tensor, offsets: Tensor) -> Tensor:
+    def _sums(self, ids: Tensor, offsets: Tensor, fields: Tensor | None = None) -> Tensor:
         """Return (texts, width). A record's fields come as texts, so that a long one does not drown a short one."""
         config = self.config
         words, word_offsets = hash_oov_words(config, ids, offsets)
@@ -67,8 +70,7 @@ class SparseNgramChannel(Channel):
             keys, key_offsets = word_ngrams(words, word_offsets, config.ngram_order, config.ngram_edges)
             if config.distinct_ngrams:
                 keys, key_offsets = distinct_values(keys, key_offsets)
-            if config.field_ids:
-                fields = field_numbers(config, functional.pad(ids, (0, 1))[offsets[:-1]])
+            if fields is not None:
                 keys, key_offsets = _with_field_keys(keys, key_offsets, fields)
             sums.append(scale_bags(self._sum_rows(keys, key_offsets), key_offsets.diff()))
         if config.char_ngrams:  # by word first, which rounds less in a long text

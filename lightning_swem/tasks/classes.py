@@ -20,7 +20,16 @@ from lightning_swem.tasks.labels import (
     every_label,
     soft_labels_of,
 )
-from lightning_swem.tasks.metrics import ACCURACY, CLASSES, MetricState, ScoredRows, block_sums, ranking_sums, ratio
+from lightning_swem.tasks.metrics import (
+    ACCURACY,
+    CLASSES,
+    NODES,
+    MetricState,
+    ScoredRows,
+    block_sums,
+    ranking_sums,
+    ratio,
+)
 from lightning_swem.tasks.task import Task
 
 
@@ -113,6 +122,10 @@ class ClassMetricState(MetricState):
             np.add.at(self.totals[:, CLASSES, column], (blocks[indices], classes), rows.weights[indices])
         self.totals[:, ACCURACY, :2] += block_sums(blocks, rows.weights * judgement.is_right, rows.weights)
         self._add_losses(judgement.losses, rows)
+        if taxonomy := self._decisions.taxonomy:
+            given, true = (taxonomy.paths_of(classes) for _, classes in (judgement.predicted, judgement.actual))
+            nodes = ((given == true) & (true >= 0), given >= 0, true >= 0)
+            self.totals[:, NODES] += block_sums(blocks, *(rows.weights * mask.sum(1) for mask in nodes))
         if groups is not None and self._positive is not None and self._task.is_exclusive:
             scores = self._task.evidence(rows.logits, self._positive)
             self.kept_rows.append(np.column_stack([scores, rows.targets == self._positive, groups, blocks]))
@@ -130,6 +143,8 @@ class ClassMetricState(MetricState):
             scores["micro_f1"] = ratio(2 * correct.sum(), mentions.sum())
         if self._positive is not None:
             scores["f1"] = float(f1[self._positive])
+        if self._decisions.taxonomy:  # over each label's nodes (Kiritchenko et al. 2006)
+            scores["hierarchical_f1"] = ratio(2 * totals[NODES, 0], totals[NODES, 1:].sum())
         if len(kept_sums):
             average_precision, reciprocal_rank, groups = kept_sums
             scores |= {"map": ratio(average_precision, groups), "mrr": ratio(reciprocal_rank, groups)}

@@ -17,6 +17,7 @@ from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tasks.promises import promised_precisions
 from lightning_swem.tasks.task import UnfitLabelError
+from lightning_swem.tasks.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -82,6 +83,10 @@ class Classification(ClassTask):
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
         promises = promised_precisions(probabilities.max(1), logits.argmax(1) == targets, weights, units, len(units))
+        if config.hierarchy and (names := config.id2label):
+            taxonomy = Taxonomy([names[index] for index in sorted(names, key=int)], config.hierarchy)
+            by_level = promised_precisions(*taxonomy.verdicts(probabilities, targets), weights, units, len(units))
+            promises = replace(by_level, agreement_thresholds=promises.agreement_thresholds)
         return replace(promises, logit_scale=scale, logit_damping=damping), logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -96,13 +101,24 @@ class Classification(ClassTask):
     def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         if threshold is None:
             return list(map(decisions.labels.__getitem__, logits.argmax(1).tolist()))
+        if decisions.taxonomy:
+            paths = decisions.taxonomy.answers(self.probabilities(logits), threshold)
+            return [path[-1][0] if path else None for path in paths]
         chosen = self.chosen(self.probabilities(logits), decisions, threshold)
         return [decisions.labels[index] if index >= 0 else None for index in chosen.tolist()]
 
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, object]]:
-        scores = self.probabilities(logits).max(1).astype(float).round(6).tolist()
+        """Under a hierarchy, "levels" has each node down to the answer, and the score is the last one's."""
+        probabilities = self.probabilities(logits)
+        scores = probabilities.max(1).astype(float).round(6).tolist()
         rows = zip(self.answers(logits, decisions, threshold), scores, strict=True)
-        return [{"label": label, "score": score} for label, score in rows]
+        records: list[dict[str, object]] = [{"label": label, "score": score} for label, score in rows]
+        if decisions.taxonomy:
+            for record, path in zip(records, decisions.taxonomy.answers(probabilities, threshold), strict=True):
+                record["levels"] = [{"label": node, "score": round(score, 6)} for node, score in path]
+                if path and threshold is not None:
+                    record["score"] = round(path[-1][1], 6)
+        return records
 
     def evidence(self, logits: np.ndarray, index: int) -> np.ndarray:
         """Return the log-odds, which keep their order where the probabilities would round to 0 or 1 and tie."""

@@ -20,6 +20,7 @@ class Diagnosis:
         self._decisions = decisions
         self._threshold = threshold
         self._bins = np.zeros((3, _BINS))  # in each bin: the decisions, their summed confidence, and the correct ones
+        self._levels = np.zeros((3, decisions.taxonomy.ancestors.shape[1] if decisions.taxonomy else 0), np.int64)
         self._counts: Counter[str] = Counter()
         self._reaching = np.zeros((3, len(_THRESHOLDS)), np.int64)  # rows, decisions and correct ones, by threshold
 
@@ -28,18 +29,39 @@ class Diagnosis:
         self.confusions.update(confusions)
         bins = (confidence * _BINS).clip(0, _BINS - 1).astype(int)
         self._bins += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, is_right)]
-        answered = confidence >= (self._threshold or 0)
-        masks = {
-            "answered": answered,
-            "right": answered & is_right,
-            "unseen": is_unseen,
-            "caught": is_unseen & ~answered,
-        }
+        # A threshold gives a row its first answer, and under a hierarchy then moves that down, to gain or lose a hit.
+        steps = confidence[:, None]
+        hits = is_right[:, None]
+        if taxonomy := self._decisions.taxonomy:
+            steps, hits = taxonomy.verdicts(self._task.probabilities(logits), targets)
+            true = taxonomy.paths_of(targets)
+            is_same = taxonomy.paths_of(logits.argmax(1)) == true
+            self._levels += np.sum([true >= 0, is_same & (true >= 0), steps >= (self._threshold or 0)], axis=1)
+        gains = np.diff(hits.astype(np.int8), prepend=0)
+        is_reached = steps >= (self._threshold or 0)
         self._counts.update(
-            {name: np.count_nonzero(mask) for name, mask in masks.items()}, all=len(answered), true=true_labels
+            all=len(steps),
+            true=true_labels,
+            answered=np.count_nonzero(is_reached[:, 0]),
+            right=int(gains[is_reached].sum()),
+            unseen=np.count_nonzero(is_unseen),
+            caught=np.count_nonzero(is_unseen & ~is_reached[:, 0]),
         )
-        row_confidence = confidence.reshape(len(logits), -1).max(1)
-        self._reaching += list(map(_count_reaching, (row_confidence, confidence, confidence[is_right])))
+        row_confidence = steps.reshape(len(logits), -1).max(1)
+        self._reaching[:2] += list(map(_count_reaching, (row_confidence, steps[:, 0])))
+        self._reaching[2] += _count_reaching(steps[gains > 0]) - _count_reaching(steps[gains < 0])
+
+    def levels(self) -> list[dict[str, float | None]]:
+        """Return each level's accuracy over the rows that have it, and the share of answers that reach it."""
+        return [
+            {
+                "level": level,
+                "rows": rows,
+                "accuracy": right / rows if rows else None,
+                "coverage": given / self._counts["all"],
+            }
+            for level, (rows, right, given) in enumerate(self._levels.T.tolist(), 1)
+        ]
 
     def calibration_error(self) -> float:
         """Return the expected calibration error, over 15 bins of equal width."""
@@ -85,5 +107,5 @@ class Diagnosis:
 
 def _count_reaching(confidence: np.ndarray) -> np.ndarray:
     """Count the values that reach each threshold, comparing them in their own type as `predict` does."""
-    steps = np.searchsorted(np.array(_THRESHOLDS, confidence.dtype), confidence, "right") - 1
-    return np.bincount(steps, minlength=len(_THRESHOLDS))[::-1].cumsum()[::-1]
+    steps = np.searchsorted(np.array(_THRESHOLDS, confidence.dtype), confidence, "right")
+    return np.bincount(steps, minlength=len(_THRESHOLDS) + 1)[:0:-1].cumsum()[::-1]

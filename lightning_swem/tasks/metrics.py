@@ -36,6 +36,7 @@ class PassScores(NamedTuple):
 LOSS = 0  # the weighted sum of the losses, the sum of their weights, and the number of rows
 ACCURACY = 1  # the weight of the correct rows, and of all rows
 TOP_K = slice(2, 4)  # for each k: the correct labels among the top k, the predicted ones, and the actual ones
+NODES = 2  # in their place under a hierarchy: the correct nodes of the paths, the predicted ones, and the actual ones
 CLASSES = slice(4, None)  # for each class: its correct, predicted and actual rows. Unseen labels come last.
 
 

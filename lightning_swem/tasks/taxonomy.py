@@ -29,31 +29,43 @@ class Taxonomy:
                 self.ancestors[label, level] = numbers.setdefault(separator.join(path[: level + 1]), len(numbers))
         self.nodes = list(numbers)
 
-    def descend(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Follow the most probable child from the top, for probabilities (rows, labels).
+    def paths_of(self, labels: np.ndarray) -> np.ndarray:
+        """Return the nodes (rows, depth) of these class indices. One that it lacks has a single node, unlike all."""
+        is_known = labels < len(self.ancestors)
+        paths = np.where(is_known[:, None], self.ancestors[labels * is_known], -1)
+        paths[~is_known, 0] = len(self.nodes)
+        return paths
 
-        Return the nodes and their probabilities, each (rows, depth). The path ends, with -1 and 0, at a label that is
+    def descend(self, probabilities: np.ndarray, to_label: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Follow the most probable child from the top, or the way `to_label`, for probabilities (rows, labels).
+
+        Return the nodes and their probabilities, each (rows, depth). A path ends, with -1 for both, at a label that is
         more probable than each of its children.
         """
-        count, labels = probabilities.shape
+        labels = probabilities.argmax(1)
         nodes = []
         scores = []
-        is_open = np.ones(count, bool)
-        for level in self.ancestors[:labels].T:
+        for level in self.ancestors[: probabilities.shape[1]].T:
             order = np.argsort(level, kind="stable")
             children, starts = np.unique(level[order], return_index=True)  # -1 stands for ending above this level
             sums = np.add.reduceat(probabilities[:, order], starts, axis=1)
-            best = children[sums.argmax(1)]
-            is_open &= best >= 0
-            nodes.append(np.where(is_open, best, -1))
-            scores.append(np.where(is_open, sums.max(1).clip(max=1), 0))
+            best = level[labels] if to_label else children[sums.argmax(1)]
             probabilities = probabilities * (level == best[:, None])
+            nodes.append(best)
+            scores.append(np.where(best >= 0, probabilities.sum(1).clip(max=1), -1))
         return np.column_stack(nodes), np.column_stack(scores)
 
-    def answers(self, probabilities: np.ndarray, threshold: float) -> tuple[list[str | None], np.ndarray]:
-        """Return each row's deepest node that reaches the threshold and its probability, or None and the top one's."""
+    def answers(self, probabilities: np.ndarray, threshold: float | None) -> list[list[tuple[str, float]]]:
+        """Return each row's nodes with their probabilities, from the top down to the last that reaches the threshold.
+
+        Without a threshold, they lead to the most probable label.
+        """
+        nodes, scores = self.descend(probabilities, to_label=threshold is None)
+        depths = (scores >= (threshold or 0)).sum(1).tolist()
+        rows = zip(nodes.tolist(), scores.tolist(), depths, strict=True)
+        return [[(self.nodes[path[level]], values[level]) for level in range(depth)] for path, values, depth in rows]
+
+    def verdicts(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probabilities along `descend`'s path, and whether each node lies above the true label or is it."""
         nodes, scores = self.descend(probabilities)
-        depths = ((nodes >= 0) & (scores >= threshold)).sum(1)
-        deepest = np.arange(len(nodes)), (depths - 1).clip(0)
-        names = [self.nodes[node] if depth else None for node, depth in zip(nodes[deepest], depths, strict=True)]
-        return names, scores[deepest]
+        return scores, nodes == self.paths_of(targets)

@@ -50,11 +50,17 @@ class Ragged:
         """Leave out the repeats within each text."""
         return Ragged(*distinct_values(self.ids, self.offsets))
 
-    def split_before(self, markers: Sequence[int]) -> tuple["Ragged", np.ndarray]:
-        """Cut the texts before each of these ids. Return the parts, and each text's offset in them (texts + 1,)."""
+    def split_fields(self, markers: Sequence[int]) -> tuple["Ragged", np.ndarray, np.ndarray]:
+        """Cut the texts before each of these ids, as `modeling/words.py` does.
+
+        Return the parts, each one's field (parts,) from 1 or else 0, and each text's offset in them (texts + 1,).
+        """
         cuts = np.flatnonzero(np.isin(self.ids, markers))
         parts = Ragged(self.ids, np.sort(np.append(self.offsets, cuts)))
-        return parts, np.arange(len(self.offsets)) + np.searchsorted(cuts, self.offsets)
+        offsets = np.arange(len(self.offsets)) + np.searchsorted(cuts, self.offsets)
+        fields = np.zeros(len(parts), np.int64)
+        fields[np.delete(np.arange(len(parts)), offsets[:-1])] = (self.ids[cuts, None] == markers).argmax(1) + 1
+        return parts, fields, offsets
 
     def counts(self, size: int) -> np.ndarray:
         """Count how often each id occurs, for at least `size` ids."""

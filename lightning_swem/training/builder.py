@@ -42,6 +42,7 @@ from lightning_swem.training.rehearsal import Rehearsal
 
 ModelFactory = Callable[[ModelConfig, bool], Model]  # `new_model`, or `new_pretrained_model`
 VectorMaker = Callable[[], WordVectors]
+_FEATURES_WEIGHT = 0.4  # at the weight of a text, the rare values of a category would be memorised
 _OTHER_FIELDS = "The data was read for another model's fields; give this one a TextDataModule of its own."
 DROPOUTS = ("embedding_dropout", "head_dropout")  # the options override those of the weights that are loaded
 
@@ -392,7 +393,10 @@ class Builder:
             raise InputError("This module's tokenizer has no tokens for the features; give it to the TextDataModule.")
         if config.template is None:
             config.template = definition
-            config.field_ids = None if None in markers else [marker or 0 for marker in markers]
+            if None not in markers:
+                config.field_ids = [marker or 0 for marker in markers]
+                text_weight = round(len(template.texts) ** -0.5, 4)  # so that together they weigh as one text does
+                config.field_weights = [text_weight for _ in template.texts] + [_FEATURES_WEIGHT]
 
     def _fit_to_corpus(self, corpus: Corpus) -> None:
         """Note the corpus's columns and priors in the config, and give the sparse channels its n-grams."""

@@ -78,7 +78,8 @@ class SparseNgramLearner(Learner):
         channel = self.channel
         offsets = None
         if self.config.field_ids:
-            texts, offsets = texts.split_before(self.config.field_ids)
+            texts, fields, offsets = texts.split_fields(self.config.field_ids)
+            weights = np.array([1, *(self.config.field_weights or ())], np.float32)[fields, None]
         if fused.suits_kernels(channel.weight):
             sums = self._begin_kernels(texts, row_gradients)
         else:
@@ -87,6 +88,7 @@ class SparseNgramLearner(Learner):
         def finish() -> Tensor:
             by_text = sums()
             if offsets is not None:
+                by_text = by_text * devices.send(torch.from_numpy(weights), self.device).to(by_text.dtype)
                 by_text = reduce_segments(by_text, devices.send_indices(self.device, offsets)[0], "sum")
             return channel.add_sides(by_text) + channel.bias
 
@@ -206,7 +208,7 @@ class SparseNgramLearner(Learner):
             ids = np.insert(ids, labels.offsets[:-1][sizes == 0], width)  # which stands for having no label
             columns = Ragged(ids.astype(np.int32), offsets_of(sizes.clip(min=1)))
         if config.field_ids:
-            texts, offsets = texts.split_before(config.field_ids)
+            texts, _, offsets = texts.split_fields(config.field_ids)
             columns = columns.take(np.arange(len(columns)).repeat(np.diff(offsets)))
         return count_cells(empty_index(config, spellings), texts, columns, width)
 
