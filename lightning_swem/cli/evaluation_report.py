@@ -46,6 +46,11 @@ def describe(result: Json) -> str:
     if point := result.get("at_threshold"):
         shares = [f"{format_share(point[name])} {title}" for name, title in _THRESHOLD_TITLES.items() if name in point]
         lines.append(f"At a threshold of {point['threshold']:.6g}: {', '.join(shares)}.")
+    if levels := result.get("levels"):
+        rows = [
+            [str(entry["level"]), f"{entry['rows']:,}", *_shares(entry, "accuracy", "coverage")] for entry in levels
+        ]
+        lines += ["", *aligned([["Level", "Rows", "Accuracy", "Answers that reach it"], *rows], left=1)]
     if classes := result.get("classes"):
         lines += ["", *_class_table(classes, precision="Precision", recall="Recall", f1="F1")]
     if confusions := result.get("confusions"):

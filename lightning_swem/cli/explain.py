@@ -60,7 +60,7 @@ def _is_text(argument: object) -> bool:
 
 
 def _to_record(explanation: Explanation) -> dict:
-    record = {
+    record: dict = {
         "label": explanation.label,
         "score": explanation.score and round(explanation.score, 6),
         "words": [{"word": word, "weight": float(f"{weight:.5g}")} for word, weight in explanation.words],

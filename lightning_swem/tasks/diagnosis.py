@@ -42,10 +42,10 @@ class Diagnosis:
         self._counts.update(
             all=len(steps),
             true=true_labels,
-            answered=np.count_nonzero(is_reached[:, 0]),
+            answered=int(is_reached[:, 0].sum()),
             right=int(gains[is_reached].sum()),
-            unseen=np.count_nonzero(is_unseen),
-            caught=np.count_nonzero(is_unseen & ~is_reached[:, 0]),
+            unseen=int(is_unseen.sum()),
+            caught=int((is_unseen & ~is_reached[:, 0]).sum()),
         )
         row_confidence = steps.reshape(len(logits), -1).max(1)
         self._reaching[:2] += list(map(_count_reaching, (row_confidence, steps[:, 0])))
