@@ -1,0 +1,117 @@
+"""Labels that are paths: their nodes' probabilities, the answers under a threshold, and the scores."""
+
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lightning_swem
+from lightning_swem import InputError, Predictor, SWEMClassifier
+from tests.data.test_related_rows import WORDS
+from tests.helpers import read_json, records
+
+PATHS = ["pets", "pets > cats", "pets > dogs > big", "pets > dogs > small", "tools > saws", "tools > other", "misc"]
+
+
+def nodes_of(path):
+    levels = path.split(" > ")
+    return [" > ".join(levels[: depth + 1]) for depth in range(len(levels))]
+
+
+def rows_of(count, seed):
+    """A text names its path down to a random depth, which may be none."""
+    generator = random.Random(seed)
+    paths = generator.choices(PATHS, k=count)
+    named = [path.split(" > ")[: generator.choice([0, 1, 1, 2, 3, 3])] for path in paths]
+    return pd.DataFrame({"text": [" ".join(words + generator.sample(WORDS, 4)) for words in named], "label": paths})
+
+
+ROWS = rows_of(2500, 0)
+NEW = rows_of(2000, 1)
+QUICK = {"epochs": 2, "batch_size": 64, "refit": False, "validation_fraction": 0.3}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hierarchy")
+    lightning_swem.train(ROWS, folder, hierarchy=" > ", **QUICK)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return Predictor.from_pretrained(folder)
+
+
+def node_probabilities(model):
+    probabilities = pd.DataFrame(model.predict_proba(NEW), columns=model.labels)
+    nodes = {node for path in PATHS for node in nodes_of(path)}
+    return pd.DataFrame(
+        {node: probabilities[[path for path in PATHS if node in nodes_of(path)]].sum(axis=1) for node in nodes}
+    )
+
+
+def test_a_node_has_the_sum_of_what_lies_below_it(model):
+    expected = node_probabilities(model)
+    for row, (answer, path) in enumerate(zip(model.predict(NEW)[:100], model.predict_levels(NEW), strict=False)):
+        assert dict(path) == pytest.approx({node: expected[node][row] for node in nodes_of(answer)}, abs=1e-5)
+
+
+def test_the_answer_is_the_deepest_node_that_is_sure_enough(model):
+    sure = [
+        [node for node, score in row.items() if score >= 0.8] for row in node_probabilities(model).to_dict("records")
+    ]
+    answers = model.predict(NEW, threshold=0.8)
+    assert answers == [max(nodes, key=len, default=None) for nodes in sure]
+    assert {None, "tools", "pets > dogs", "pets > dogs > big"} <= set(answers)
+
+
+def test_evaluate_scores_each_level_and_the_promised_precision_holds(model, folder, command, tmp_path):
+    rows = NEW.replace("tools > other", "tools > unseen")
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    (result,) = records(command("evaluate", folder, tmp_path / "a.csv", "--precision=0.95", "--json"))
+    pairs = [(nodes_of(answer), nodes_of(label)) for answer, label in zip(model.predict(rows), rows.label, strict=True)]
+    shared = sum(len(set(given) & set(true)) for given, true in pairs)
+    assert result["hierarchical_f1"] == pytest.approx(2 * shared / sum(len(given + true) for given, true in pairs))
+    by_level = [np.mean([true[level] in given for given, true in pairs if len(true) > level]) for level in range(3)]
+    assert [level["accuracy"] for level in result["levels"]] == pytest.approx(by_level)
+
+    answers = [row["label"] for row in records(command("predict", folder, tmp_path / "a.csv", "--precision=0.95"))]
+
+    def precision(labels):
+        return np.mean([answer in nodes_of(label) for answer, label in zip(answers, labels, strict=True) if answer])
+
+    assert result["at_threshold"]["precision"] == pytest.approx(precision(rows.label))
+    assert result["at_threshold"]["coverage"] == np.mean([answer is not None for answer in answers]) > 0.75
+    assert precision(NEW.label) > 0.945
+    assert "hierarchical_f1" in read_json(folder / "metrics.json")["intervals"]["validation"]
+
+
+def test_level_columns_and_other_spacing_give_the_same_model(model, tmp_path):
+    levels = ROWS.label.str.split(" > ", expand=True).set_axis(["top", "middle", "low"], axis=1)
+    levels.assign(text=ROWS.text).to_csv(tmp_path / "a.csv", index=False)
+    untidy = [label.replace(" > ", ">") if row % 2 else f" {label} >" for row, label in enumerate(ROWS.label)]
+    models = [
+        lightning_swem.train(tmp_path / "a.csv", label="top,middle,low", **QUICK),
+        lightning_swem.train(ROWS.assign(label=untidy), hierarchy=" > ", **QUICK),
+    ]
+    for other in models:
+        assert other.predict_levels(NEW[:50], threshold=0.7) == model.predict_levels(NEW[:50], threshold=0.7)
+    assert SWEMClassifier(hierarchy=" > ", **QUICK).fit(ROWS.text, untidy).predict(NEW.text).tolist() == model.predict(
+        NEW
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags", "cause"),
+    [
+        ({"a": ["x", "x", "y", "y"], "b": ["p", "q", "p", "q"]}, {"label": "a,b"}, "do not nest: most rows' 'b'"),
+        ({"a": ["p", "q", "r", "s"], "b": ["x", "x", "y", "y"]}, {"label": "a,b"}, "widest level first"),
+        ({"a": ["x", "", "y", "y"], "b": ["p", "q", "r", "s"]}, {"label": "a,b"}, "Index 1 has '' where a 'a'"),
+        ({"label": [["a/b", "c"], ["c"], ["d"], ["c"]]}, {"hierarchy": "/", "task": "multi-label"}, "one label a row"),
+    ],
+)
+def test_what_is_no_hierarchy_is_refused(columns, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        lightning_swem.train({"text": WORDS[:4], **columns}, **flags)
