@@ -13,6 +13,8 @@ from lightning_swem.core.errors import InputError
 if TYPE_CHECKING:
     from lightning_swem.cli.run import Recipe
     from lightning_swem.cli.train import train
+    from lightning_swem.distillation.chat import ChatTeacher
+    from lightning_swem.inference.cascade import Cascade
     from lightning_swem.inference.predictor import Predictor
     from lightning_swem.modules.callbacks import PushToHub
     from lightning_swem.modules.data_module import TextDataModule
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 _HOMES = {
     "CNNModule": "modules.encoders",
+    "Cascade": "inference.cascade",
+    "ChatTeacher": "distillation.chat",
     "LSTMModule": "modules.encoders",
     "PairMatchingModule": "modules.matching",
     "Predictor": "inference.predictor",

@@ -160,7 +160,7 @@ class RunReport:
 
     @property
     def has_only_agreement(self) -> bool:
-        """Whether the validation rows were pseudo-labelled, and so calibrated nothing."""
+        """Whether the validation rows were pseudo-labelled."""
         return "validation" in self.evaluations and "agreement" in self.evaluations["validation"].scores
 
     def teacher_table(self) -> list[list[str]]:

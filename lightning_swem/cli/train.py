@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _NAMES = [spec.name for spec in FLAGS]
 _PATH_SETTINGS = ("vectors", "tokenizer", "unlabeled", "teacher", "codebook", "data", "from_model")
+_PLACEHOLDERS = {"teacher_url": "URL", "instructions": "FILE"}  # a host or a prompt may be confidential
 # Other strings among the Trainer's arguments may be paths.
 _TRAINER_CHOICES = ("accelerator", "devices", "gradient_clip_algorithm", "precision", "strategy")
 
@@ -42,7 +43,8 @@ def train(data: object = None, output: str | os.PathLike[str] | None = None, **f
         data: Any source of `TextDataModule`: a file, a folder, a Hub dataset's id, a DataFrame, and so on. With a
             `teacher` and `unlabeled` texts, it may be None.
         output: A model folder to write.
-        **flags: The command's, with underscores; and `trainer`, a dict of arguments for `lightning.Trainer`.
+        **flags: The command's, with underscores; and `trainer`, a dict of arguments for `lightning.Trainer`. The
+            `teacher` may be a function from a list of texts to their labels, or to mappings of probabilities.
     """
     names = [*_NAMES, "trainer"]
     if unknown := [name for name in flags if name not in names]:
@@ -109,6 +111,8 @@ def train_and_report(settings: Settings, read_data: "DataReader", command: str |
     if not outcome.is_first_rank or outcome.report.training is None:
         return outcome
     _print_report(outcome.report, outcome.report.training)
+    if outcome.usage:
+        say(outcome.usage)
     if is_trial:
         say("A trial run saves nothing.")
     elif settings.output:
@@ -177,7 +181,9 @@ def command_line(start: Sequence[str], given: Record) -> str:
         flag = name.replace("_", "-")
         if name in (*DELIVERY, "trainer"):
             continue
-        if name in _PATH_SETTINGS:
+        if name in _PLACEHOLDERS:
+            words += _flag(flag, _PLACEHOLDERS[name])
+        elif name in _PATH_SETTINGS:
             words += _flag(flag, shareable(value))
         elif isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")

@@ -29,6 +29,7 @@ REMEDIES = {
     "python_calamine": f"run `pip install python-calamine`, or {_FULL_INSTALL}",
     "starlette": _SERVE_EXTRA,
     "uvicorn": _SERVE_EXTRA,
+    "openai": "run `pip install openai`, or install lightning-swem with its extra, as in .[llm]",
     "onnx": "run `pip install onnx`, or install lightning-swem with its extra, as in .[onnx]",
     "gensim": "run `pip install gensim`, or install lightning-swem with its extra, as in .[word2vec]",
 }

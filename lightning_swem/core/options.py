@@ -93,7 +93,12 @@ _RULES = {
     **dict.fromkeys(("embedding_dropout", "head_dropout", "validation_fraction"), _RATE),
     **dict.fromkeys(("learning_rate", "embedding_learning_rate", "ngram_learning_rate"), _POSITIVE),
     **dict.fromkeys(("search", "megabytes"), _POSITIVE),
-    "teacher": _Rule("a model's Hub id or folder", lambda value: isinstance(value, str | os.PathLike) and value != ""),
+    "teacher": _Rule(
+        "a model's Hub id or folder, or a function",
+        lambda value: callable(value) or (isinstance(value, str | os.PathLike) and value != ""),
+    ),
+    "budget": _COUNT,
+    "concurrency": _whole(1, 1000),
     "rows": _COUNT,
     "workers": _COUNT,
     "port": _whole(0, 65_535),
@@ -108,7 +113,7 @@ _RULES = {
     "folds": _Rule("0, or a whole number from 2", lambda value: _whole(0, 2**63).allows(value) and value != 1),
     "label_separator": _Rule("some characters", lambda value: isinstance(value, str) and value != ""),
     "threshold": _number("from 0 to 1", lambda value: 0 <= value <= 1),
-    "precision": _number("above 0 and below 1", lambda value: 0 < value < 1),
+    **dict.fromkeys(("precision", "agreement", "audit"), _number("above 0 and below 1", lambda value: 0 < value < 1)),
     "checkpoint_seconds": _number("0 or more", lambda value: value >= 0),
     "filter_widths": _list("a list of whole numbers from 1 to 64", _whole(1, 64)),
     "dimensions": _list("a list of whole numbers from 1 to 16,384", _whole(1, 16_384)),
@@ -157,8 +162,18 @@ def check_options(options: Mapping[str, Any]) -> None:
         raise InputError(
             "--classes (classes=) names what a teacher is to tell apart, so it needs --teacher (teacher=)."
         )
+    _check_teacher(given)
     char_ngrams(given.get("char_ngrams"))
     pair_features(given.get("pair_features", "ordered"))
+
+
+def _check_teacher(given: Mapping[str, Any]) -> None:
+    is_function = callable(given.get("teacher"))
+    if "teacher_url" in given:
+        if is_function or not given.keys() >= {"teacher", "budget"}:
+            raise InputError("--teacher-url needs the model's name as --teacher, and a --budget of texts to ask about.")
+    elif "instructions" in given or ("budget" in given and not is_function):
+        raise InputError("--instructions goes with --teacher-url, and --budget with that or a function as teacher=.")
 
 
 def plain(value: Any) -> Any:

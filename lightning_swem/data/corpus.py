@@ -4,7 +4,8 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import IO, Protocol
 from uuid import uuid4
 
@@ -29,6 +30,10 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
+# The split of a teacher's rows that were chosen for being hard. They are trained on, and never held out. It may be
+# empty, and still says that any pseudo-labelled training rows are a random sample of a `Cascade`'s traffic.
+CHOSEN = "chosen"
+_MAX_HELD_SHARE = 0.9  # of that sample
 _SAMPLED_TEXTS = 1000
 _SAMPLED_CHARACTERS = 200  # of each
 _BLOCK_BYTES = 1 << 24
@@ -64,7 +69,9 @@ class Corpus:
         self._rules = rules
         self._validation_fraction = validation_fraction
         self._seed = seed
-        self.splits = {name: split if name == "train" else split.for_scoring() for name, split in splits.items()}
+        self.splits = {
+            name: split if name in ("train", CHOSEN) else split.for_scoring() for name, split in splits.items()
+        }
         self.is_paired = any(split.pairs is not None for split in splits.values())
         if splits.keys() - {"unlabeled"} == {"train"}:
             self.splits["whole"] = splits["train"]
@@ -80,6 +87,9 @@ class Corpus:
                 units = train.units[train.is_user_labelled()]
                 self.user_labelled_rows = len(units)
                 self.user_labelled_units = len(np.unique(units))
+            if CHOSEN in splits and train.is_pseudo_labelled:  # twice the usual share, since a promise needs many rows
+                rows = len(train) + len(splits[CHOSEN])
+                validation_fraction = min(2 * validation_fraction * rows / len(train), _MAX_HELD_SHARE)
             self.splits["train"], validation = hold_out(train, validation_fraction, seed)
             if validation:
                 self.splits["validation"] = validation
@@ -126,15 +136,32 @@ class Corpus:
 
     def add_pseudo_labels(self, labeller: Labeller | None) -> None:
         """Adds pseudo-labelled rows. Call it before tokenizing; the teacher then sees no held-out label."""
-        if labeller is not None:
+        if labeller is not None or CHOSEN in self.splits:
             self.labeller = labeller
-            self._given_rows = self.splits["train"]
-            self.splits["train"] = labeller.add_pseudo_labels(self._given_rows)
+            self._given_rows = rows = self.splits["train"]
+            if self.splits.get(CHOSEN):
+                rows = with_added_rows(rows, self._unrelated_to_scored(self.splits[CHOSEN]))
+            self.splits["train"] = labeller.add_pseudo_labels(rows) if labeller else rows
+
+    def _unrelated_to_scored(self, rows: Split) -> Split:
+        """Leave out the rows that would give away one that is to be scored."""
+        scored = [split for name, split in self.splits.items() if name.startswith(("validation", "test"))]
+        if not scored:
+            return rows
+        first = sum(map(len, scored))
+        units = with_units(reduce(add, map(Split.without_labels, [*scored, rows]))).units
+        assert units is not None
+        return rows.take(np.flatnonzero(units[first:] >= first))
+
+    @property
+    def calibrates_to_teacher(self) -> bool:
+        """Whether the validation rows are a teacher's answers that a `Cascade` can base its promise on."""
+        return CHOSEN in self.splits and "validation" in self.splits and self.splits["validation"].is_pseudo_labelled
 
     @property
     def given_rows(self) -> Split:
         """The training rows, without those that `add_pseudo_labels` added."""
-        return self._given_rows or self.split("train")
+        return self.split("train") if self._given_rows is None else self._given_rows
 
     def leave_out_seen(self, seen: SeenRows | None) -> None:
         """Validate only on rows that a model has not `seen`. None stands for not knowing which it has."""
@@ -350,6 +377,11 @@ class Corpus:
         if message not in self._given_notices:
             self._given_notices.add(message)
             notice(message)
+
+
+def with_added_rows(rows: Split, added: Split) -> Split:
+    """Join them, and keep the groups that only the first may have."""
+    return rows + (added if rows.groups is None else replace(added, groups=[""] * len(added)))
 
 
 def unseen_notice(split: Split, targets: Targets) -> str:

@@ -14,17 +14,19 @@ import numpy as np
 
 from lightning_swem.core.cache import cache_folder
 from lightning_swem.core.files import make_private_folder
+from lightning_swem.core.notices import notice
 
 _CREATE = "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, numbers BLOB, seconds REAL, is_cut INTEGER)"
 _SELECT = "SELECT numbers, seconds, is_cut FROM answers WHERE key = ?"
 _INSERT = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)"
-_CACHE_ERRORS = (OSError, sqlite3.Error)  # a cache that cannot be used costs only time
+_UNUSABLE = "The cache cannot be written, so a later run asks the teacher again; LIGHTNING_SWEM_CACHE names its folder."
+_CACHE_ERRORS = (OSError, sqlite3.Error)
 
 
 class Output(NamedTuple):
     """What a teacher gave for one text or pair."""
 
-    values: np.ndarray  # (outputs,) float32
+    values: np.ndarray  # (outputs,) float32, or the bytes of an answer's JSON
     seconds: float  # its share of the time that its batch took
     is_truncated: bool
 
@@ -36,10 +38,12 @@ def cache_key(value: object) -> bytes:
 class OutputCache:
     """One SQLite file for each teacher. `identity` holds everything that determines the teacher's outputs."""
 
-    def __init__(self, identity: object) -> None:
+    def __init__(self, identity: object, dtype: type = np.float32) -> None:
+        self._dtype = dtype
         try:
             self._create(cache_folder() / "teachers" / f"{cache_key(identity).hex()}.sqlite")
         except _CACHE_ERRORS:
+            notice(_UNUSABLE)
             # A single run needs some outputs several times, so it gets a temporary cache.
             folder = tempfile.mkdtemp(prefix="lightning-swem-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -64,10 +68,13 @@ class OutputCache:
         with suppress(*_CACHE_ERRORS), self._transaction() as database:
             for key in keys:
                 for values, *details in database.execute(_SELECT, [key]):
-                    outputs[key] = Output(np.frombuffer(values, np.float32), *details)
+                    outputs[key] = Output(np.frombuffer(values, self._dtype), *details)
         return outputs
 
     def store(self, outputs: dict[bytes, Output]) -> None:
         rows = [(key, values.tobytes(), *details) for key, (values, *details) in outputs.items()]
-        with suppress(*_CACHE_ERRORS), self._transaction() as database:
-            database.executemany(_INSERT, rows)
+        try:
+            with self._transaction() as database:
+                database.executemany(_INSERT, rows)
+        except _CACHE_ERRORS:
+            notice(_UNUSABLE)

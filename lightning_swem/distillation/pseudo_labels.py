@@ -13,6 +13,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice
 from lightning_swem.core.options import class_names
+from lightning_swem.data.corpus import CHOSEN, with_added_rows
 from lightning_swem.data.related import first_occurrences
 from lightning_swem.data.splits import Split
 from lightning_swem.distillation.teachers import (
@@ -30,6 +31,7 @@ from lightning_swem.text.vectors import WordVectors
 
 Splits = dict[str, Split]
 
+NO_TEXTS = "The teacher has no texts to label"
 _WORD_START_MARKS = ("Ġ", "▁")  # byte-level BPE's and SentencePiece's
 _VECTOR_WIDTH = 128  # later principal components add nothing
 _BATCH_LOGITS = 1 << 17
@@ -57,10 +59,7 @@ class PseudoLabeller:
         """Return these labelled rows, followed by the texts as a teacher fitted to only these rows labels them."""
         if not self.texts:
             return rows
-        added = self.pseudo_label(self.texts, rows)
-        if rows.groups is not None:
-            added = replace(added, groups=[""] * len(added))
-        return rows + added
+        return with_added_rows(rows, self.pseudo_label(self.texts, rows))
 
     def fit_teacher(self, rows: Split) -> Callable[[Split], np.ndarray]:
         """Fit the teacher to these training rows, unless it labelled them itself, and return its `predict_logits`."""
@@ -110,22 +109,13 @@ def prepare_distillation(
 
     If the user has no labelled training rows, the teacher's pseudo-labelled ones take their place at once.
     """
-    train = splits.get("train")
-    no_texts = "The teacher has no texts to label"
-    if train is None or (train.labels is None and train.expects_labels):
-        problem = None if train is None else train.why_unlabelled
-        raise InputError(problem or f"{no_texts}; give them with --unlabeled (unlabeled=).")
-    labelled = {name: split for name, split in splits.items() if split.labels is not None}
+    labelled, texts = labelled_and_texts(splits)
+    train = splits["train"]
     has_rows = "train" in labelled
     first = next(iter(labelled.values()), None)
-    classes = _resolve_classes(first, class_names(named_classes))
-
-    sources = filter(None, [train.unlabelled if has_rows else train, splits.get("unlabeled")])
-    texts = _new_texts(list(sources) or [train.take([])], list(labelled.values()))
+    classes = resolve_classes(first, class_names(named_classes))
     if not texts:
-        if not has_rows:
-            raise InputError(f"{no_texts}: those of {texts.name} are empty, or have labels.")
-        notice(f"{no_texts}, so it gives only its word vectors; add some with --unlabeled.")
+        notice(f"{NO_TEXTS}, so it gives only its word vectors; add some with --unlabeled.")
     model = Transformer(source, accelerator)
     teacher = choose_teacher(
         model,
@@ -149,6 +139,20 @@ def prepare_distillation(
     return labelled, labeller
 
 
+def labelled_and_texts(splits: Splits) -> tuple[Splits, Split]:
+    """Return the labelled splits, and the texts for a teacher. There may be none only beside labelled training rows."""
+    train = splits.get("train")
+    if train is None or (train.labels is None and train.expects_labels):
+        problem = None if train is None else train.why_unlabelled
+        raise InputError(problem or f"{NO_TEXTS}; give them with --unlabeled (unlabeled=).")
+    labelled = {name: split for name, split in splits.items() if split.labels is not None}
+    sources = filter(None, [train.unlabelled if "train" in labelled else train, splits.get("unlabeled")])
+    texts = _new_texts(list(sources) or [train.take([])], list(labelled.values()))
+    if not texts and "train" not in labelled:
+        raise InputError(f"{NO_TEXTS}: those of {texts.name} are empty, or have labels.")
+    return labelled, texts
+
+
 def prepare_self_training(splits: Splits) -> tuple[Splits, PseudoLabeller | None]:
     """Return the labelled splits and, where that is known to help, a naive-Bayes labeller of the unlabeled one."""
     train = splits.get("train")
@@ -158,6 +162,8 @@ def prepare_self_training(splits: Splits) -> tuple[Splits, PseudoLabeller | None
     unlabelled = labelled.pop("unlabeled")
     if not train.task.is_exclusive or train.pairs is not None:
         condition = "on single texts with one label each"
+    elif train.is_pseudo_labelled or CHOSEN in splits:
+        condition = "beside labels of your own"
     elif len(train) > _MAX_ROWS_PER_CLASS * len(train.classes()):
         condition = f"with up to {_MAX_ROWS_PER_CLASS} labelled rows a class"
     else:
@@ -170,7 +176,7 @@ def prepare_self_training(splits: Splits) -> tuple[Splits, PseudoLabeller | None
     return labelled, None
 
 
-def _resolve_classes(rows: Split | None, named: list[Label] | None) -> list[Label] | None:
+def resolve_classes(rows: Split | None, named: list[Label] | None) -> list[Label] | None:
     """Return the classes in the order that the user named them, and spelled as in the rows if those have them all."""
     if rows is None or named is None:
         return rows.classes() if rows else named

@@ -84,6 +84,8 @@ def _choices(settings: Settings) -> str:
         facts = getattr(value, "__dict__", {}).items()
         return [type(value).__name__, {name: fact for name, fact in facts if isinstance(fact, str | int | float)}]
 
-    choices = {name: value for name, value in vars(settings).items() if name not in DELIVERY}
+    # A teacher acts only through the rows and vectors, which are hashed too.
+    ignored = (*DELIVERY, "teacher", "teacher_url", "concurrency")
+    choices = {name: value for name, value in vars(settings).items() if name not in ignored}
     choices["trainer"] = {name: value for name, value in settings.trainer.items() if name != "logger"}
     return json.dumps(choices, sort_keys=True, default=describe)

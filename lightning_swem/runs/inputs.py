@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_swem.data.logs import read_splits_and_logs
 from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
-from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.parsing import Schema
 from lightning_swem.data.row_cache import parse_cached
 from lightning_swem.data.sources import open_source, with_unlabeled
 from lightning_swem.data.splits import Split
@@ -34,7 +35,7 @@ def read_for_run(settings: Settings, tables: dict[str, Table]) -> dict[str, Spli
 
 
 def read_tables(settings: Settings, tables: dict[str, Table]) -> dict[str, Split]:
-    return read_splits(with_unlabeled(tables, settings.unlabeled, settings.reading()), _schema(settings))
+    return read_splits_and_logs(with_unlabeled(tables, settings.unlabeled, settings.reading()), _schema(settings))
 
 
 def protect_inputs(
@@ -49,7 +50,7 @@ def protect_inputs(
     return refuse_overwriting(
         *outputs,
         data=[*sources, options.get("unlabeled")],
-        models=[*models, options.get("vectors"), options.get("teacher")],
+        models=[*models, options.get("vectors"), options.get("teacher"), options.get("instructions")],
         new_model=folder,
         other_splits=recipe.splits if recipe else None,
     )

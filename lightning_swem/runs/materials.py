@@ -12,7 +12,7 @@ from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
-from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.corpus import CHOSEN, Corpus
 from lightning_swem.data.sampling import cut, subset
 from lightning_swem.data.splits import Split
 from lightning_swem.modeling.model_config import Shape
@@ -45,12 +45,20 @@ class Materials:
     vectors: WordVectors | None = None  # None too if they are to be trained
     vectors_name: str | None = None  # without its local path
     labeller: "PseudoLabeller | None" = None
+    usage: str | None = None  # what a paid teacher has cost
 
     @classmethod
     def of(cls, settings: Settings, splits: dict[str, Split]) -> Self:
         """Check the rows first, because the vectors may be a large download."""
-        splits, labeller = _with_labeller(settings, splits)
+        labeller = usage = None
+        if callable(settings.teacher) or settings.teacher_url:
+            from lightning_swem.runs.asking import ask_within_budget
+
+            splits, usage = ask_within_budget(settings, splits)
+        else:
+            splits, labeller = _with_labeller(settings, splits)
         corpus = Corpus(splits, validation_fraction=0)
+        corpus.add_pseudo_labels(None)
         corpus.split("train").require_texts()
         needs_labels = settings.encoder != "vlae" or settings.folds or settings.search or settings.positive_label
         is_labelled = needs_labels or not corpus.is_unlabelled
@@ -74,7 +82,7 @@ class Materials:
         else:
             vectors = resolve_vectors(settings.vectors)
             name = vectors_name(str(settings.vectors)) if vectors else None
-        materials = cls(splits, tokenizer, vectors, name, labeller)
+        materials = cls(splits, tokenizer, vectors, name, labeller, usage)
         if is_labelled and settings.cut:
             parts = cut(materials.labelled_rows(), settings.cut)
             return materials.with_splits(dict(zip(("train", "validation", "test"), parts, strict=True)))
@@ -83,7 +91,9 @@ class Materials:
     def labelled_rows(self) -> Split:
         """Join the labelled rows of all splits: train, validation, and then test."""
         order = sorted(self.splits, key=lambda name: (name != "train", name != "validation"))
-        splits = [self.splits[name] for name in order if self.splits[name].labels]
+        splits = [self.splits[name] for name in order if self.splits[name].labels and name != CHOSEN]
+        if not splits:
+            raise InputError("The data has no row that was drawn at random, so none can be tested.")
         for split in splits:
             if (split.groups is None, split.times is None) != (splits[0].groups is None, splits[0].times is None):
                 raise InputError(f"{split.name} lacks the column of --group or --time, so it cannot be pooled.")
@@ -91,7 +101,8 @@ class Materials:
 
     def with_splits(self, splits: dict[str, Split]) -> Self:
         """Put these splits in place of the labelled ones."""
-        return replace(self, splits=splits | {name: self.splits[name] for name in self.splits.keys() & {"unlabeled"}})
+        others = {name: split for name, split in self.splits.items() if name in ("unlabeled", CHOSEN)}
+        return replace(self, splits=splits | others)
 
     def vectors_for(self, settings: Settings, corpus: Corpus) -> Vectors:
         """word2vec is trained for each corpus, so that it never sees that one's validation or test rows."""

@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     artifact: Artifact
     report: RunReport
     is_first_rank: bool
+    usage: str | None  # what a paid teacher has cost
 
 
 def run(settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None]) -> Outcome:
@@ -52,14 +53,14 @@ def _train(
     test_folds: Iterable[tuple[Split, Split]] = ()
     with first_process_first():
         splits, data_name = read_data()
+        destination = settings.destination()
+        if destination and is_first_process():  # before a teacher is paid
+            destination.check()
         materials = Materials.of(settings, splits)
         if settings.folds:
             materials = materials.with_splits({"train": with_units(materials.labelled_rows())})
             test_folds = _test_folds(settings, materials.splits["train"], settings.folds)
         corpus = materials.corpus(settings)
-        destination = settings.destination()
-        if destination and is_first_process():
-            destination.check()
     vectors = materials.vectors_for(settings, corpus)
     plan = resolve_for(settings, corpus, vectors)
     if is_first_process():
@@ -81,7 +82,7 @@ def _train(
         report = replace(report, teacher=teacher_report(materials.labeller, fit))
     is_timed = fit.is_first_rank and (settings.output or destination or report.teacher)
     artifact = fit.state.to_artifact(report, fit.corpus if is_timed else None)
-    return Outcome(artifact, replace(report, speed=fit.state.history.speed), fit.is_first_rank)
+    return Outcome(artifact, replace(report, speed=fit.state.history.speed), fit.is_first_rank, materials.usage)
 
 
 def _test_folds(settings: Settings, rows: Split, count: int) -> Iterable[tuple[Split, Split]]:

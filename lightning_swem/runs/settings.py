@@ -26,11 +26,12 @@ from lightning_swem.data.tables import COLUMN_HELP, READING_HELP, Columns, Readi
 if TYPE_CHECKING:
     from lightning_swem.artifact.config import Config
     from lightning_swem.artifact.hub import Destination
+    from lightning_swem.tasks.answers import Ask
 
 CHECKPOINTS = ".resume"  # the folder, within the output, that holds them until the model is saved
 # These say where the model goes, and have no part in what it learns.
 DELIVERY = ("output", "push_to_hub", "public", "private", "revision", "checkpoint_seconds")
-TEACHER_SETTINGS = ("teacher", "classes")
+TEACHER_SETTINGS = ("teacher", "teacher_url", "classes", "instructions", "budget", "concurrency")
 _NOT_FOR_SAVED_MODELS = ("tokenizer", "keep_case", "drop", "normalize", "search", "codebook")
 
 
@@ -53,7 +54,13 @@ class Settings(Options):
     encoding: str | None = READING(str, READING_HELP["encoding"])
     header: bool | None = READING(bool, READING_HELP["header"])
     sheet: str | None = READING(str, READING_HELP["sheet"])
-    teacher: str | None = TEACHER(str, "a transformer's Hub id or folder, to label the texts that have no labels")
+    teacher: "str | Ask | None" = TEACHER(
+        str, "a transformer's Hub id or folder, or a server's model, to label the texts that have no labels"
+    )
+    teacher_url: str | None = TEACHER(str, "a server of OpenAI's chat protocol; OPENAI_API_KEY has any key")
+    instructions: str | None = TEACHER(str, "what to tell that server's model: a text, or its file")
+    budget: int | None = TEACHER(int, "the most texts to ask it about")
+    concurrency: int = TEACHER(int, "requests to it at once (default: 8)", 8)
     unlabeled: object = TEACHER(str, "a file of more texts, without labels; they help most with a teacher")
     classes: str | list[Label] | None = TEACHER(
         str, "what the teacher is to tell apart, as in billing,bug (default: the data's, or its own)"

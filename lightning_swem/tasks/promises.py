@@ -1,11 +1,13 @@
-"""Chooses the thresholds of `--precision`, each of which keeps its promise with 90% confidence.
+"""Chooses the thresholds of `--precision` and of a `Cascade`, each of which keeps its promise with 90% confidence.
 
 The method is fixed-sequence testing, as in "Learn then Test" (Angelopoulos et al. 2021). It starts at the threshold
 where the model's own probabilities expect the clearest result, and lowers that for as long as a one-sided
-Clopper-Pearson bound holds. To take the lowest of all thresholds that pass would give chance many tries.
+Clopper-Pearson bound holds. To take the lowest of all thresholds that pass would give chance many tries. A
+cascade's agreement can only fall with its threshold, so that sequence starts where the teacher gets every row.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -27,7 +29,7 @@ def fewest_rows(precision: float) -> int:
 def promised_precisions(
     confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray, units: np.ndarray, rows: int
 ) -> Calibration:
-    """Return `precision_thresholds` and `precision_rows`. Each array has an entry for each decision on these rows."""
+    """Return the thresholds, and `precision_rows`. Each array has an entry for each decision on these rows."""
     from scipy.special import betaincinv
 
     if not len(confidence):
@@ -52,7 +54,37 @@ def promised_precisions(
             answers = _Z_WITH_POWER**2 * precision * (1 - precision) / (estimates[start] - precision) ** 2
             factor = max(1.5, answers / answered[start])
             needed[str(precision)] = int(float(f"{factor * rows:.2g}"))
-    return Calibration(precision_thresholds=promised or None, precision_rows=needed or None)
+    agreements = promised_agreements(confidence, is_right, effective) if len(confidence) == rows else None
+    return Calibration(
+        precision_thresholds=promised or None, precision_rows=needed or None, agreement_thresholds=agreements or None
+    )
+
+
+def promised_agreements(
+    confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray, levels: Iterable[float] = _PRECISIONS
+) -> dict[str, float]:
+    """Return, by agreement, the lowest confidence from which the model may answer in its teacher's place.
+
+    The arrays are (rows,), and a weight of 1 is an independent row. It needs no SciPy, since a `Cascade` calls it too.
+    """
+    wrong = np.flatnonzero(~is_right)
+    wrong = wrong[np.argsort(-confidence[wrong])]
+    errors = weights[wrong].cumsum()
+    thresholds = np.append(np.nextafter(confidence[wrong].astype(float), 2), 0)  # each just excludes an error
+    allowed = {level: _allowed_errors(int(weights.sum()), level) for level in levels}
+    return {
+        str(level): float(thresholds[np.searchsorted(errors, count, "right")])
+        for level, count in allowed.items()
+        if count >= 0
+    }
+
+
+def _allowed_errors(rows: int, level: float) -> int:
+    """Return the most errors under which the Clopper-Pearson bound reaches this level, or -1, by its binomial tail."""
+    errors = np.arange(int(rows * (1 - level)))
+    ratios = (rows - errors) / (errors + 1) * (1 - level) / level  # of each count's probability to the last one's
+    probabilities = np.exp(np.append(rows * math.log(level), np.log(ratios)).cumsum())
+    return int((probabilities.cumsum() <= 1 - CONFIDENCE).sum()) - 1
 
 
 def _effective_share(weights: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> float:

@@ -133,7 +133,9 @@ def batches_of(
     unseen = len(targets.unseen) if targets else 0
     origin = origin_of(corpus.tokenizer(), corpus.classes() if has_labels else None, corpus.is_paired)
     is_clean = name != "validation" or corpus.has_clean_validation
-    can_calibrate = is_clean and not split.is_pseudo_labelled and len(split) >= MIN_CALIBRATION_ROWS
+    # Any other teacher's probabilities are there to be imitated, and calibrating on its top class would sharpen them.
+    has_fit_labels = corpus.calibrates_to_teacher or not split.is_pseudo_labelled
+    can_calibrate = is_clean and has_fit_labels and len(split) >= MIN_CALIBRATION_ROWS
     return Batches(
         corpus.ids(name),
         corpus.training_targets() if name == "train" and weighted and targets else targets,

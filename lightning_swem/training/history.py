@@ -9,8 +9,9 @@ import torch
 
 from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
 from lightning_swem.config.plan import Plan
-from lightning_swem.data.corpus import Corpus
+from lightning_swem.data.corpus import CHOSEN, Corpus
 from lightning_swem.data.sources import name_of
+from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modeling.networks import Classifier, Model
 from lightning_swem.training.builder import Builder
 from lightning_swem.training.threads import thread_count
@@ -46,7 +47,10 @@ class Environment(NamedTuple):
 
 
 class History:
-    """It reports a score only while the model still has the weights that it was measured on."""
+    """It reports a score only while the model still has the weights that it was measured on.
+
+    Likewise, a teacher's labels leave the model no promise of precision, and the user's no promise of agreement.
+    """
 
     def __init__(self) -> None:
         self.speed: Speed | None = None  # measured once after each `fit`, so that saving twice gives the same card
@@ -54,6 +58,8 @@ class History:
         self._training: Training | None = None
         self._plan: dict[str, object] | None = None
         self._clock: float | None = None  # while training
+        self._config: ModelConfig | None = None
+        self._unfounded: tuple[str, ...] = ()  # its promises that the validation rows are no evidence for
 
     def start(self, builder: Builder, plan: Plan, corpus: Corpus | None, environment: Environment) -> None:
         earlier = self._training
@@ -74,6 +80,9 @@ class History:
         self._training = _with_row_counts(training, corpus, builder.reads_unlabeled) if corpus else training
         self._clock = perf_counter()
         self.speed = None
+        self._config = builder.model.config if builder.model and not builder.rehearsal else None
+        is_teachers = corpus and corpus.calibrates_to_teacher
+        self._unfounded = ("precision_thresholds", "precision_rows") if is_teachers else ("agreement_thresholds",)
         # With the user's own batches or optimizer, that part of the plan is not followed.
         self._plan = plan.to_dict()
         if corpus is None:
@@ -83,6 +92,8 @@ class History:
 
     def record_progress(self, epochs: int, is_over: bool = False) -> None:
         if self._training and self._clock is not None:
+            if self._config:
+                self._config.update(dict.fromkeys(self._unfounded))
             now = perf_counter()
             self._training = replace(self._training, epochs=epochs, seconds=self._training.seconds + now - self._clock)
             self._clock = None if is_over else now
@@ -123,5 +134,7 @@ def _with_row_counts(training: Training, corpus: Corpus, reads_unlabeled: bool) 
     if corpus.labeller and not teacher:  # self-training, whose rows count as unlabeled
         unlabeled = len(train) - len(corpus.given_rows)
         train = corpus.given_rows
+    elif not teacher and CHOSEN in corpus.splits:  # which is named after its teacher, unless it is from a log
+        teacher = corpus.splits[CHOSEN].name or None
     pseudo_labelled = int((~train.is_user_labelled()).sum())
     return replace(training, rows=len(train), unlabeled_rows=unlabeled, teacher=teacher, taught_rows=pseudo_labelled)
