@@ -95,8 +95,7 @@ class ChatTeacher(PaidTeacher):
         self._client = openai.OpenAI(api_key=self._key, base_url=url, max_retries=_RETRIES, http_client=http_client)
         self._tokens: list[tuple[int, ...]] = []  # each reply's, in and out
         self._warnings: set[str] = set()
-        # Without the URL, since a local server may come back on another port.
-        super().__init__(self._answer, model, [model, self._prompt, fields], 1, concurrency)
+        super().__init__(self._answer, model, [model, url.rstrip("/"), self._prompt, fields], 1, concurrency)
 
     @property
     def usage(self) -> str:
@@ -181,7 +180,7 @@ def _stated_answer(content: str, has_several: bool) -> Any:
     if isinstance(value, list | str):
         return value
     text = text.removesuffix(".")
-    return text.split(",") if has_several else text
+    return text.split(",") if has_several and text else text
 
 
 def _probabilities(tokens: list[Any], answer: str, names: list[str]) -> dict[str, float]:
@@ -199,5 +198,5 @@ def _probabilities(tokens: list[Any], answer: str, names: list[str]) -> dict[str
                     probabilities[name] += remaining * math.exp(other.logprob) / len(rivals)
             remaining *= math.exp(token.logprob)
         written += token.token
-    probabilities[answer] += remaining
+    probabilities[answer] = min(probabilities[answer] + remaining, 1)
     return probabilities

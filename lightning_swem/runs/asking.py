@@ -13,6 +13,8 @@ from lightning_swem.runs.loop import LoopFit
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
 
+_STUDENT_EPOCHS = 3  # it only has to rank the texts
+
 
 def ask_within_budget(settings: Settings, splits: Splits) -> tuple[Splits, str]:
     """Return the labelled splits, and a sentence on what they cost."""
@@ -46,6 +48,6 @@ def ask_within_budget(settings: Settings, splits: Splits) -> tuple[Splits, str]:
 @without_notices()
 def _fit_student(rows: Split) -> Predictor:
     """It follows none of the run's settings, so that changing one costs no new answers."""
-    settings = Settings(validation_fraction=0, trainer={"accelerator": "cpu"})
+    settings = Settings(epochs=_STUDENT_EPOCHS, validation_fraction=0, trainer={"accelerator": "cpu"})
     state = LoopFit(settings, Corpus({"train": rows}, 0), None).run().state
     return Predictor(state.to_artifact(state.report()))

@@ -49,9 +49,9 @@ class AnswerReader:
                 number: Any = self._task.parse(cell, None)
                 scale = list(map(float, self._classes or [number]))
                 return (number, ()) if min(scale) <= number <= max(scale) else None
-            label, soft_label = self._task.from_soft_label(soft_label)
-            if label is not None and all(0 <= probability <= 1 for _, probability in soft_label):
-                return label, soft_label
+            labels = self._task.from_soft_label(soft_label)
+            if labels[0] is not None and all(0 <= probability <= 1 for _, probability in soft_label):
+                return labels
         return None
 
     def _spell(self, label: Label) -> Label:

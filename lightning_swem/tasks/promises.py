@@ -17,6 +17,9 @@ from lightning_swem.tasks.intervals import t_quantile
 CONFIDENCE = 0.9
 _PRECISIONS = (*(percent / 100 for percent in range(50, 100)), 0.995, 0.999)
 _CANDIDATES = 400  # thresholds, each of which answers a few percent more rows than the last
+# A cascade aims at this share of the disagreement that it may have. The bound is for endless traffic, and the next few
+# thousand rows would exceed it in more than one run of ten.
+_HEADROOM = 0.85
 _Z = 1.2816  # the normal quantile at that confidence
 _Z_WITH_POWER = _Z + 0.84  # for a test that then passes four times in five
 
@@ -71,7 +74,7 @@ def promised_agreements(
     wrong = wrong[np.argsort(-confidence[wrong])]
     errors = weights[wrong].cumsum()
     thresholds = np.append(np.nextafter(confidence[wrong].astype(float), 2), 0)  # each just excludes an error
-    allowed = {level: _allowed_errors(int(weights.sum()), level) for level in levels}
+    allowed = {level: _allowed_errors(int(weights.sum()), 1 - _HEADROOM * (1 - level)) for level in levels}
     return {
         str(level): float(thresholds[np.searchsorted(errors, count, "right")])
         for level, count in allowed.items()
