@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -50,13 +51,13 @@ def spend_budget(
     texts = texts.take(np.argsort(list(map(cache_key, texts.sides_by_row())))[: _TEXTS_PER_ANSWER * budget])
     items = list(map(as_item, texts.sides_by_row()))
     cached = teacher.cached(items)
-    trial = teacher(items[: min(budget, _TRIAL_TEXTS)])
+    trial: list[Any] = teacher(items[: min(budget, _TRIAL_TEXTS)])
     task = task or guess_task([tuple(answer) if isinstance(answer, list) else answer for answer in trial if answer])
     reader = AnswerReader(task, classes or (), is_open=not classes)
     if trial and not any(map(reader.read, trial)):
         raise InputError(f"None of the first answers of {teacher.name} is a label, so nothing more is asked.")
     texts = replace(texts, task=task, declared_classes=classes if task.has_classes else None)
-    answers = {}  # by row, with None for one that is no label
+    answers: dict[int, Any] = {}  # by row, with None for one that is no label
 
     def ask(rows: Sequence[int]) -> None:
         answers.update(zip(rows, map(reader.read, teacher([items[row] for row in rows])), strict=True))
@@ -72,7 +73,7 @@ def spend_budget(
     known = [labelled[name] for name in ("train", CHOSEN) if name in labelled]
     for rounds_left in range(_ROUNDS, 0, -1):
         if fit_student and (count := (budget - len(answers)) // rounds_left):
-            rows = np.setdiff1d(range(len(texts)), list(answers))
+            rows = np.delete(np.arange(len(texts)), list(answers))
             ask(rows[_choose(texts.take(rows), count, sum(known, answered()), fit_student)].tolist())
 
     if missing := list(answers.values()).count(None):

@@ -5,6 +5,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class _Period:
         confidence, is_wrong, is_unknown = rows.T
         is_passed = confidence < self.threshold
         events = is_passed, is_passed * is_wrong, is_passed * is_unknown, (~is_passed * is_wrong)[is_sampled]
-        return [sign for sign, *pair in zip(_SIGNS, self.monitors, events, strict=True) if Monitor.has_risen(*pair)]
+        return list(compress(_SIGNS, map(Monitor.has_risen, self.monitors, events)))
 
 
 class Cascade:
@@ -89,7 +90,7 @@ class Cascade:
         self._agreement = agreement
         self._audit = audit
         self._fallback = fallback
-        self._log = log and Path(log).absolute()
+        self._log = Path(log).absolute() if log else None
         if self._log:
             append_to_log(self._log, [])  # so that a wrong path fails before anything is paid for
         self._reader = AnswerReader(self._task, predictor.labels, is_open=True)
@@ -114,7 +115,7 @@ class Cascade:
         batches = (rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS))
         return [answer for batch in batches for answer in self._predict_batch(batch)]
 
-    def summary(self) -> dict[str, float | None]:
+    def summary(self) -> dict[str, Any]:
         """Return the counts, the share of calls `saved`, the `threshold`, and the `agreement` that the audit shows."""
         with self._lock:
             counts = self._counts

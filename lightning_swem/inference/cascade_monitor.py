@@ -15,7 +15,7 @@ class Monitor:
         alarm: The log-likelihood ratio that it takes. A steady rate needs over exp(alarm) rows on average to reach it.
     """
 
-    def __init__(self, limit: float, odds_ratio: float = 1.4, alarm: float = 10) -> None:
+    def __init__(self, limit: float, odds_ratio: float = 1.3, alarm: float = 9) -> None:
         self.rows = 0
         self.events = 0
         self._limit = min(limit, _MAX_RATE)
