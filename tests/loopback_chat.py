@@ -22,7 +22,7 @@ def tickets(count, seed=0, vague=0.0):
 
 def label_of(text):
     told = [label for label, words in WORDS.items() if any(word in text for word in words)]
-    return told[0] if told else random.Random(text).choice(CLASSES)
+    return told[0] if told else random.Random(ascii(text)).choice(CLASSES)
 
 
 def ask(texts):

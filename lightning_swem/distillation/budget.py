@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from lightning_swem.distillation.choosing import count_candidates, most_diverse,
 from lightning_swem.distillation.paid import PaidTeacher, as_item
 from lightning_swem.distillation.pseudo_labels import Splits, labelled_and_texts, resolve_classes
 from lightning_swem.inference.predictor import Predictor
-from lightning_swem.tasks import Task, guess_task
+from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, TASKS, Task
 from lightning_swem.tasks.answers import AnswerReader
 
 _RANDOM_SHARE = 0.4  # of the budget; `Corpus` holds out half of it
@@ -51,8 +52,8 @@ def spend_budget(
     texts = texts.take(np.argsort(list(map(cache_key, texts.sides_by_row())))[: _TEXTS_PER_ANSWER * budget])
     items = list(map(as_item, texts.sides_by_row()))
     cached = teacher.cached(items)
-    trial: list[Any] = teacher(items[: min(budget, _TRIAL_TEXTS)])
-    task = task or guess_task([tuple(answer) if isinstance(answer, list) else answer for answer in trial if answer])
+    trial = teacher(items[: min(budget, _TRIAL_TEXTS)])
+    task = task or _guess_task(mode(map(type, trial)), classes)
     reader = AnswerReader(task, classes or (), is_open=not classes)
     if trial and not any(map(reader.read, trial)):
         raise InputError(f"None of the first answers of {teacher.name} is a label, so nothing more is asked.")
@@ -88,6 +89,12 @@ def spend_budget(
     declared = sum(known, answered()).classes()
     chosen = replace(sum(known[1:], answered(drawn)), name=teacher.name)
     return labelled | {"train": replace(train, declared_classes=declared), CHOSEN: chosen}
+
+
+def _guess_task(answer_type: type, classes: list[Label] | None) -> Task:
+    if answer_type is list:
+        return MULTI_LABEL
+    return TASKS["regression"] if answer_type is float and not classes else CLASSIFICATION
 
 
 def _choose(texts: Split, count: int, known: Split, fit_student: FitStudent) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 
 from lightning_swem import InputError, SWEMClassifier, train
@@ -88,7 +89,7 @@ def test_several_labels_and_scores():
     options = {"unlabeled": tickets(400, vague=0.2), "budget": 200, **BRIEFLY, "epochs": 6}
     assert train(teacher=tags, **options).predict(["crash", "invoice"]) == [["bug"], ["billing"]]
     predicted = train(teacher=scores, task="regression", classes="0,3,6", **options).predict(tickets(20, seed=1))
-    assert predicted == pytest.approx(scores(tickets(20, seed=1)), abs=1.5)
+    assert np.abs(np.subtract(predicted, scores(tickets(20, seed=1)))).mean() < 1
 
 
 def test_pairs_come_as_records():

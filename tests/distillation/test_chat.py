@@ -64,7 +64,7 @@ def test_a_run_keeps_to_its_budget_and_its_secrets_and_pays_once(server, command
 
     assert "took 0 calls" in command(*training(server), "--instructions", "prompt.txt", "--seed", 1).out
     command(*training(server, budget=120), "--instructions", "prompt.txt")
-    assert len(server.answered) == len(set(server.answered)) <= 128  # 20 more, and the 8 of a larger sample
+    assert len(server.answered) == len(set(server.answered)) == 120
 
 
 def test_an_outage_ends_the_run_and_loses_no_answer(server, command, capsys):
@@ -103,7 +103,7 @@ def test_rate_limits_and_dropped_connections_are_waited_out(server):
 
 def test_requests_run_side_by_side(server):
     barrier = threading.Barrier(4, timeout=20)
-    server.answer = lambda text: CLASSES[barrier.wait() * 0]
+    server.answer = lambda text: barrier.wait() < 4 and "billing"
     assert ChatTeacher("big", server.url, CLASSES, concurrency=4)(tickets(8)) == ["billing"] * 8
 
 
