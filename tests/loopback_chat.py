@@ -65,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         reply = {"error": {"message": f"No, {self.headers['Authorization']}."}}  # real ones repeat a wrong key too
         if status == 200:
-            text = json.loads(body["messages"][-1]["content"])
+            text = json.loads(body["messages"][-1]["content"].partition("\n")[0].removeprefix("Text: "))
             answer = server.answer(text)
             server.answered.append(text)
             choice = answer if isinstance(answer, dict) else {"message": {"content": answer}}

@@ -1,7 +1,6 @@
 """A language model as teacher: a mock for each fault, and one real server."""
 
 import itertools
-import json
 import math
 import os
 import re
@@ -14,7 +13,7 @@ import time
 
 import pytest
 
-from lightning_swem import Cascade, ChatTeacher, InputError, Predictor
+from lightning_swem import ChatTeacher, InputError, Predictor
 from tests import test_docs
 from tests.conftest import USERS_HUB_SETTINGS
 from tests.helpers import BRIEFLY, read_json
@@ -271,19 +270,17 @@ def real_server(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_real_server(real_server, predictor, tmp_path, caplog):
-    """So small a model seldom keeps to a format that this server does not enforce, so only the protocol is tested."""
+def test_a_real_server(real_server):
+    """So small a model is often wrong, and this server enforces no format, so only the protocol is tested."""
     model, url = real_server
-    texts = ["Great food, and friendly staff.", "Rude and slow.", "I loved it.", "Never again."]
-    teacher = ChatTeacher(model, url, predictor.labels, "Is the review positive or negative?", max_tokens=12)
-    answers = Cascade(predictor, teacher, log="calls.jsonl").predict(texts)
-    print(answers, caplog.text, teacher.usage)
-    assert set(answers) <= {*predictor.labels, None}
-    logged = [json.loads(line)["label"] for line in (tmp_path / "calls.jsonl").read_text().splitlines()]
-    assert logged == list(filter(None, answers))
-    assert ("no class" in caplog.text) == (None in answers)
+    classes = ["billing", "delivery", "returns"]
+    texts = ["I was charged twice", "Where is my parcel?", "These boots are too big", "My invoice is wrong"]
+    teacher = ChatTeacher(model, url, classes, max_tokens=12)
+    answers = teacher(texts)
+    assert any(answers)
+    assert set(answers) <= {*classes, None}
     assert teacher(texts) == answers
-    calls, _, tokens_in, tokens_out = (int(number) for number in re.findall(r"\d+", teacher.usage))
+    calls, _, tokens_in, tokens_out = map(int, re.findall(r"\d+", teacher.usage))
     assert (calls, tokens_in > 4 * 50, 4 <= tokens_out <= 4 * 12) == (4, True, True)
     with pytest.raises(ConnectionError, match="404"):
-        ChatTeacher(model, url.removesuffix("/v1"), predictor.labels)(texts[:1])
+        ChatTeacher(model, url.removesuffix("/v1"), classes)(texts[:1])
