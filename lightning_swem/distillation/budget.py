@@ -20,7 +20,10 @@ from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, TASKS, Task
 from lightning_swem.tasks.answers import AnswerReader
 
-_RANDOM_SHARE = 0.4  # of the budget; `Corpus` holds out half of it
+_RANDOM_SHARE = 0.4  # of the budget
+# The part that `Corpus` holds rows out of. No student learns from it, since the texts that it would then not need
+# would be missing from the model that is validated.
+_SAMPLE_SHARE = 0.22
 _ROUNDS = 4
 _TEXTS_PER_ANSWER = 50  # no more are considered, so that the work grows with the budget and not with the pile
 _TRIAL_TEXTS = 40  # if none of so many gets a label, nothing more is spent
@@ -57,7 +60,7 @@ def spend_budget(
     reader = AnswerReader(task, classes or (), is_open=not classes)
     if trial and not any(map(reader.read, trial)):
         raise InputError(f"None of the first answers of {teacher.name} is a label, so nothing more is asked.")
-    texts = replace(texts, task=task, declared_classes=classes if task.has_classes else None)
+    texts = replace(texts, task=task)
     answers: dict[int, Any] = {}  # by row, with None for one that is no label
 
     def ask(rows: Sequence[int]) -> None:
@@ -66,16 +69,19 @@ def spend_budget(
     def answered(start: int = 0, stop: int = len(texts)) -> Split:
         rows = [row for row in range(start, stop) if answers.get(row)]
         labels, soft_labels = ([answers[row][part] for row in rows] for part in (0, 1))
-        return replace(texts.take(rows), labels=labels, soft_labels=soft_labels)
+        # A class need never be the most probable.
+        declared = classes or sorted({label for soft_label in soft_labels for label, _ in soft_label}, key=str)
+        return replace(texts.take(rows), labels=labels, soft_labels=soft_labels, declared_classes=declared)
 
     uses_rounds = fit_student and task.has_classes and budget < len(texts)
-    drawn = max(round(_RANDOM_SHARE * budget), len(trial)) if uses_rounds else budget
-    ask([row for row, item in enumerate(items) if row < drawn or cache_key(item) in cached][:budget])
+    drawn = round(_SAMPLE_SHARE * budget) if uses_rounds else budget
+    random = max(_RANDOM_SHARE * budget, drawn, len(trial))
+    ask([row for row, item in enumerate(items) if row < random or cache_key(item) in cached][:budget])
     known = [labelled[name] for name in ("train", CHOSEN) if name in labelled]
     for rounds_left in range(_ROUNDS, 0, -1):
         if fit_student and (count := (budget - len(answers)) // rounds_left):
             rows = np.delete(np.arange(len(texts)), list(answers))
-            ask(rows[_choose(texts.take(rows), count, sum(known, answered()), fit_student)].tolist())
+            ask(rows[_choose(texts.take(rows), count, sum(known, answered(drawn)), fit_student)].tolist())
 
     if missing := list(answers.values()).count(None):
         notice(f"{missing:,} of the {budget:,} texts got no label from {teacher.name}, so they are left out.")

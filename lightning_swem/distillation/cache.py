@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,10 +41,11 @@ class OutputCache:
 
     def __init__(self, identity: object, dtype: type = np.float32) -> None:
         self._dtype = dtype
+        self._warn_once = cache(lambda: notice(_UNUSABLE))
         try:
             self._create(cache_folder() / "teachers" / f"{cache_key(identity).hex()}.sqlite")
         except _CACHE_ERRORS:
-            notice(_UNUSABLE)
+            self._warn_once()
             # A single run needs some outputs several times, so it gets a temporary cache.
             folder = tempfile.mkdtemp(prefix="lightning-swem-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -77,4 +79,4 @@ class OutputCache:
             with self._transaction() as database:
                 database.executemany(_INSERT, rows)
         except _CACHE_ERRORS:
-            notice(_UNUSABLE)
+            self._warn_once()

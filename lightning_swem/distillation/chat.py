@@ -131,7 +131,7 @@ class ChatTeacher(PaidTeacher):
             probabilities = _probabilities(tokens, stated, self._names)
             if not self.task.has_classes:
                 return [fmean(list(map(float, probabilities)), list(probabilities.values()))]
-            if max(probabilities.values()) == probabilities[stated]:  # they may soften the answer, but not change it
+            if max(probabilities, key=probabilities.__getitem__) == stated:  # they may soften it, but not change it
                 return [probabilities]
         return [answer[0]]
 

@@ -42,8 +42,8 @@ def test_hard_texts_are_chosen_and_only_random_ones_are_scored():
     corpus = materials.corpus(settings)
     assert len(corpus.splits["validation"]) == pytest.approx(60, abs=2)
     for each in (corpus, corpus.for_tuning()):
-        assert set(each.splits["validation"].texts) <= set(asked[:120]) - set(each.splits["train"].texts)
-    assert set(materials.labelled_rows().texts) == set(asked[:120])  # which --folds and --cut draw from
+        assert set(each.splits["validation"].texts) <= set(asked[:66]) - set(each.splits["train"].texts)
+    assert set(materials.labelled_rows().texts) == set(asked[:66])  # which --folds and --cut draw from
     assert sorted(corpus.with_nothing_held_out().splits["train"].texts) == sorted(asked)
 
 
@@ -77,6 +77,11 @@ def test_answers_that_are_no_class_are_counted_and_left_out(caplog, capsys):
     )
     assert "7 of the 100 texts got no label" in caplog.text
     assert sum(map(int, re.findall(r"on (\d+) rows", capsys.readouterr().out))) == 93  # trained and validated
+
+
+def test_a_class_that_is_never_the_most_probable_is_a_class():
+    teacher = recording([], lambda text: {label_of(text): 0.7, "other": 0.3})
+    assert train(teacher=teacher, unlabeled=tickets(60), **BRIEFLY).labels == ["billing", "bug", "other", "praise"]
 
 
 def test_several_labels_and_scores():
