@@ -6,6 +6,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas
 import pytest
 from scipy.stats import binomtest
 
@@ -160,6 +161,18 @@ def test_only_a_logs_random_rows_are_scored_and_as_agreement(student, tmp_path, 
     own = tickets(500, seed=3)
     both = splits_of([write_jsonl(tmp_path / "own.jsonl", {"text": own, "label": ask(own)}), log])
     assert set(both["validation"].texts) <= set(own)
+
+
+def test_records_reach_the_teacher_and_the_log_with_their_own_keys(student, tmp_path):
+    class ByTitle(Predictor):
+        def logits(self, records):
+            return super().logits([record["title"] for record in records])
+
+    log = tmp_path / "calls.jsonl"
+    table = pandas.DataFrame({"title": TRAFFIC[:200], "votes": range(200)})
+    Cascade(ByTitle(student.artifact), lambda rows: ask([row["title"] for row in rows]), log=log).predict(table)
+    assert {tuple(row) for row in rows_of(log)} == {("title", "votes", "label", "asked_because")}
+    assert all(TRAFFIC[row["votes"]] == row["title"] for row in rows_of(log))
 
 
 def test_a_log_without_random_rows_trains_without_a_score(tmp_path, capsys):
