@@ -31,7 +31,7 @@ _REQUESTS = {
     "multi-label": "Choose all the labels that apply to it, if any: {}. Reply with a JSON list alone.",
     "regression": "Score it on this scale: {}. Reply with the score alone.",
 }
-_MAX_REMINDER = 300  # characters
+_MAX_QUESTION = 300  # characters
 
 
 class ChatTeacher(PaidTeacher):
@@ -73,9 +73,12 @@ class ChatTeacher(PaidTeacher):
         self._reader = AnswerReader(self.task, self.classes)
         self._has_several = self.task.has_classes and not self.task.is_exclusive
         request = _REQUESTS[task].format(", ".join(self._names))
-        self._prompt = f"{_read_instructions(os.fspath(instructions or ''))}\n\n{_AS_DATA} {request}".strip()
-        # A small model needs the request again after the text. A server can cache only what comes before that.
-        self._reminder = request if len(request) <= _MAX_REMINDER else ""
+        self._prompt = f"{_read_instructions(os.fspath(instructions or ''))}\n\n{_AS_DATA}".strip()
+        # A small model heeds the request only after the text, but a server can cache only what comes before that.
+        self._question = request
+        if len(request) > _MAX_QUESTION:
+            self._prompt += f" {request}"
+            self._question = ""
         # Each server lacks something, so these are tried in turn until one is taken.
         self._variants = [
             structure | sampling | probabilities | fields
@@ -90,7 +93,7 @@ class ChatTeacher(PaidTeacher):
         self._client = openai.OpenAI(api_key=self._key, base_url=url, max_retries=_RETRIES, http_client=http_client)
         self._tokens: list[tuple[int, ...]] = []  # each reply's, in and out
         self._warnings: set[str] = set()
-        super().__init__(self._answer, model, [model, url.rstrip("/"), self._prompt, fields], 1, concurrency)
+        super().__init__(self._answer, model, [model, url.rstrip("/"), self._prompt, request, fields], 1, concurrency)
 
     @property
     def usage(self) -> str:
@@ -115,7 +118,7 @@ class ChatTeacher(PaidTeacher):
         text = json.dumps(item, ensure_ascii=False, default=str)
         # Or a text could hold a token that ends its message, such as <|im_end|>.
         text = to_utf8(text).decode().replace("<", r"\u003c")
-        reply = self._complete(f"Text: {text}\n\n{self._reminder}".strip())
+        reply = self._complete(f"Text: {text}\n\n{self._question}".strip())
         if not getattr(reply, "choices", None):
             raise ConnectionError(f"{self._url} gave no chat completion; such a URL usually ends in /v1.")
         self._tokens.append(tuple(getattr(reply.usage, f"{kind}_tokens", 0) or 0 for kind in ("prompt", "completion")))
