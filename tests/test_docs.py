@@ -223,7 +223,7 @@ def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
     others = ("speed", "vlae-speed", "tasks", "scale", "refit", "labelling", "imported", "filtering", "serving")
-    others += ("pairs", "command", "many-labels")
+    others += ("pairs", "command", "many-labels", "cascade")
     assert stored == commands | dict.fromkeys((*others, *PEERS, *(f"teaching-{part}" for part in PARTS)))
 
 

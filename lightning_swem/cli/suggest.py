@@ -9,6 +9,7 @@ import numpy as np
 from lightning_swem.cli import scoring, writing
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.notices import notice
+from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Cells
 from lightning_swem.distillation.choosing import count_candidates, most_diverse, uncertainty
 from lightning_swem.inference.predictor import Predictor
@@ -17,7 +18,8 @@ from lightning_swem.inference.predictor import Predictor
 class _Candidate(NamedTuple):
     uncertainty: float
     sides: list[str]  # its text, and any pair
-    cells: Cells  # its row in the output
+    place: Cells  # any id, and its row's number
+    prediction: Cells
 
 
 def suggest_command(parsed: Namespace) -> None:
@@ -30,14 +32,18 @@ def suggest_command(parsed: Namespace) -> None:
         candidates, rows = _most_uncertain(predictor, batches, count_candidates(count))
         del candidates[count_candidates(count, rows) :]
         if len(candidates) > count:
-            weights, sides, _ = zip(*candidates, strict=True)
+            weights, sides, *_ = zip(*candidates, strict=True)
             candidates = [candidates[index] for index in most_diverse(predictor, sides, weights, count, parsed.seed)]
         elif len(candidates) < count:
             notice(f"The {rows:,} rows hold only {len(candidates):,} different texts that are not blank.")
-        columns = ["row", "text", "text_pair"] if predictor.takes_pairs else ["row", "text"]
+        firsts = [row.sides[0] for row in candidates]
+        pairs = [row.sides[1] for row in candidates] if predictor.takes_pairs else None
+        names, texts = Split("", firsts, None, pairs, template=predictor.artifact.config.template).text_table()
+        columns = ["row", *names, "label", "score"]
         if parsed.id is not None:
             columns.insert(0, "id")
-        writing.write_rows(file, parsed.output, [*columns, "label", "score"], [row.cells for row in candidates])
+        cells = [[*row.place, *own, *row.prediction] for row, own in zip(candidates, texts, strict=True)]
+        writing.write_rows(file, parsed.output, columns, cells)
 
 
 def _most_uncertain(
@@ -57,8 +63,8 @@ def _most_uncertain(
             key = tuple(" ".join(side.casefold().split()) for side in sides)
             if any(key):
                 ids = [batch.ids[index]] if batch.ids else []
-                cells = [*ids, rows + index, *sides, *prediction.values()]
-                candidates.setdefault(key, _Candidate(uncertainties[index], sides, cells))
+                guess = [prediction["label"], prediction["score"]]
+                candidates.setdefault(key, _Candidate(uncertainties[index], sides, [*ids, rows + index], guess))
         rows += len(logits)
         if len(candidates) > capacity:
             candidates = dict(sorted(candidates.items(), key=lambda item: -item[1].uncertainty)[:capacity])

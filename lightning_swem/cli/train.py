@@ -162,7 +162,9 @@ def _command(data: Any, given: Record) -> str | None:
     paths = [] if data is None else [data]
     if isinstance(data, list) and data and isinstance(data[0], Path):
         paths = data
-    values = [value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths")]
+    values = [
+        value for name, value in given.items() if name not in ("trainer", "cut", "filter_widths", "text", "features")
+    ]
     if not all(isinstance(value, str | int | float | os.PathLike) for value in paths + values):
         return None
     return command_line(["train", *map(shareable, paths)], given)

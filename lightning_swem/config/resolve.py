@@ -64,9 +64,8 @@ class Statistics:
 
     task: Task = CLASSIFICATION
     outputs: int = 1
-    rows: int = 0  # these four describe the training split
+    rows: int = 0  # these three describe the training split
     characters: float = 0
-    is_unspaced: bool = False
     class_rows: Mapping[Label, int] = field(default_factory=dict)  # if a row has exactly one class
     validation_rows: int = 0
     has_pseudo_labelled_validation: bool = False
@@ -93,7 +92,6 @@ class Statistics:
             outputs=len(train.declared_classes or set(every_label(train.labels or ()))) if has_classes else 1,
             rows=len(train),
             characters=corpus.characters,
-            is_unspaced=corpus.is_unspaced,
             class_rows=Counter(train.labels) if train.task.is_exclusive else {},
             validation_rows=len(validation or ()),
             has_pseudo_labelled_validation=validation is not None and validation.is_pseudo_labelled,
@@ -260,13 +258,10 @@ class _Resolver:
         given = self.options.char_ngrams
         if given is not None or not self.can_list_ngrams:
             return given if isinstance(given, list) else None
-        if self.data.is_unspaced:
-            self.reasons["char_ngrams"] = "in this script each character is a token already"
-        elif self.is_large and self.data.characters > _LONG_TEXT_CHARACTERS * self.data.rows:
+        if self.is_large and self.data.characters > _LONG_TEXT_CHARACTERS * self.data.rows:
             self.reasons["char_ngrams"] = "in so many long texts, whole words say enough without character n-grams"
-        else:
-            return list(_CHAR_NGRAMS)
-        return None
+            return None
+        return list(_CHAR_NGRAMS)
 
     def _embedding_mode(self) -> str:
         if self.data.vectors != "pretrained":

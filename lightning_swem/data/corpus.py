@@ -25,7 +25,7 @@ from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.labels import SoftTargets, Targets
 from lightning_swem.text.ragged import Ragged, offsets_of
-from lightning_swem.text.rules import DEFAULT_RULES, UNSPACED_CHARACTER, Rules
+from lightning_swem.text.rules import DEFAULT_RULES, Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
@@ -35,7 +35,6 @@ from lightning_swem.text.vocabulary import Vocabulary
 CHOSEN = "chosen"
 _MAX_HELD_SHARE = 0.9  # of that sample
 _SAMPLED_TEXTS = 1000
-_SAMPLED_CHARACTERS = 200  # of each
 _BLOCK_BYTES = 1 << 24
 
 
@@ -121,18 +120,9 @@ class Corpus:
     @cached_property
     def characters(self) -> float:
         """The number of characters in the training rows, estimated from a sample."""
-        sample = self._sample()
-        return sum(map(len, sample)) * len(self.split("train").sides()) / max(len(sample), 1)
-
-    @cached_property
-    def is_unspaced(self) -> bool:
-        """Whether most of the training text is in a script whose every character is a token, such as Chinese."""
-        text = "".join(text[:_SAMPLED_CHARACTERS] for text in self._sample())
-        return not text.isascii() and len(UNSPACED_CHARACTER.findall(text)) > len(text) / 2
-
-    def _sample(self) -> Sequence[str]:
         texts = self.split("train").sides()
-        return take(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
+        sample = take(texts, np.arange(0, len(texts), 1 + len(texts) // _SAMPLED_TEXTS))
+        return sum(map(len, sample)) * len(texts) / max(len(sample), 1)
 
     def add_pseudo_labels(self, labeller: Labeller | None) -> None:
         """Adds pseudo-labelled rows. Call it before tokenizing; the teacher then sees no held-out label."""
@@ -224,7 +214,6 @@ class Corpus:
         corpus.use_tokenizer(self.given_tokenizer)
         # So that its model has the same shape, and the same calibration fits.
         corpus.characters = self.characters
-        corpus.is_unspaced = self.is_unspaced
         return corpus
 
     def split(self, name: str) -> Split:

@@ -1,7 +1,7 @@
 """Defines `Split`, the texts of one part of a dataset with their labels."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -12,7 +12,7 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.data.tables import Cells, flag_for
 from lightning_swem.data.texts import concatenate, digest_of, interleave, take
-from lightning_swem.modeling.records import RESERVED
+from lightning_swem.modeling.records import RESERVED, Template
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
@@ -100,6 +100,17 @@ class Split:
     def sides_by_row(self) -> Iterator[tuple[str, ...]]:
         """Give each row's text, with its pair if it has one."""
         return zip(self.texts, self.pairs, strict=True) if self.pairs else zip(self.texts)
+
+    def text_table(self) -> tuple[list[str], Iterable[Sequence[str]]]:
+        """Return the names of the text columns, and each row's cells in them. A record has its own text fields."""
+        if self.template is None:
+            return ["text"] if self.pairs is None else ["text", "text_pair"], self.sides_by_row()
+        template = Template(self.template)
+        return template.texts, map(template.texts_of, self.texts)
+
+    def readable_sides(self) -> Sequence[str]:
+        """Return `sides` for another model to read, with each field of a record on a line after its name."""
+        return list(map(Template(self.template).readable, self.texts)) if self.template else self.sides()
 
     def group_indices(self) -> np.ndarray | None:
         """Return the groups, numbered as they first appear, as (rows,) int64."""

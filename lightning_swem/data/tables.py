@@ -71,6 +71,11 @@ class Columns:
     def given(self) -> dict[str, Any]:
         return {role: column for role, column in vars(self).items() if column is not None}
 
+    def names(self) -> tuple[Column, ...]:
+        """Return all that is given, with a list's columns one by one."""
+        lists = (given if isinstance(given, list | tuple) else [given] for given in self.given().values())
+        return tuple(name for names in lists for name in names)
+
 
 @dataclass(frozen=True)
 class Reading:

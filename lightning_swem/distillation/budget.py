@@ -14,7 +14,7 @@ from lightning_swem.data.corpus import CHOSEN
 from lightning_swem.data.splits import Split
 from lightning_swem.distillation.cache import cache_key
 from lightning_swem.distillation.choosing import count_candidates, most_diverse, uncertainty
-from lightning_swem.distillation.paid import PaidTeacher, as_item
+from lightning_swem.distillation.paid import PaidTeacher, as_items
 from lightning_swem.distillation.pseudo_labels import Splits, labelled_and_texts, resolve_classes
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL, TASKS, Task
@@ -53,7 +53,7 @@ def spend_budget(
     budget = min(budget or len(texts), len(texts))
     # In the order of their hashes, so that neither a seed nor a few more texts make a run pay for another sample.
     texts = texts.take(np.argsort(list(map(cache_key, texts.sides_by_row())))[: _TEXTS_PER_ANSWER * budget])
-    items = list(map(as_item, texts.sides_by_row()))
+    items = as_items(texts)
     cached = teacher.cached(items)
     trial = teacher(items[: min(budget, _TRIAL_TEXTS)])
     task = task or _guess_task(mode(map(type, trial)), classes)

@@ -12,6 +12,7 @@ import numpy as np
 
 from lightning_swem.core.notices import progress
 from lightning_swem.core.options import plain
+from lightning_swem.data.splits import Split
 from lightning_swem.distillation.cache import Output, OutputCache, cache_key
 from lightning_swem.tasks.answers import Ask, ask_once
 
@@ -20,9 +21,12 @@ Item = str | Mapping[str, object]  # a text, or a record of several fields
 _FUNCTION_BATCH = 64  # a kill loses the answers of one call at most
 
 
-def as_item(sides: Sequence[str]) -> Item:
-    """Return a training row as a teacher is to see it. No other code turns a row into a prompt's text."""
-    return sides[0] if len(sides) == 1 else {"text": sides[0], "text_pair": sides[1]}
+def as_items(rows: Split) -> list[Item]:
+    """Return the rows as a teacher is to see them. It gets a record's text fields, since its features are in bins."""
+    names, cells = rows.text_table()
+    if rows.template is None and rows.pairs is None:
+        return list(rows.texts)
+    return [dict(zip(names, texts, strict=True)) for texts in cells]
 
 
 class PaidTeacher:

@@ -91,8 +91,7 @@ class TransformerTeacher(Teacher):
     model: Transformer
 
     def _outputs(self, texts: Split) -> np.ndarray:
-        sides = [texts.texts] if texts.pairs is None else [texts.texts, texts.pairs]
-        return self.model(list(zip(*sides, strict=True)))
+        return self.model(list(texts.sides_by_row() if texts.pairs else zip(texts.readable_sides())))
 
 
 @dataclass
@@ -141,7 +140,7 @@ class EntailmentTeacher(TransformerTeacher):
 
     def predict_logits(self, texts: Split) -> np.ndarray:
         hypotheses = [_HYPOTHESIS.format(_in_words(label)) for label in self.classes]
-        outputs = self.model([(text, hypothesis) for text in texts.texts for hypothesis in hypotheses])
+        outputs = self.model([(text, hypothesis) for text in texts.readable_sides() for hypothesis in hypotheses])
         logits = outputs[:, self.entailment]
         if not self.task.is_exclusive:
             logits = logits - outputs[:, self.contradiction]
@@ -160,11 +159,11 @@ class EncoderTeacher(TransformerTeacher):
         return teacher._with_head(head)
 
     def predict_logits(self, texts: Split) -> np.ndarray:
-        logits = self._head(self._features(self._encode(texts.sides())))
+        logits = self._head(self._features(self._encode(texts.readable_sides())))
         return _HEAD_SHARPNESS * logits if self.task.is_exclusive else logits
 
     def _supervised_head(self, rows: Split) -> Head:
-        features = self._features(self._encode(rows.sides()))
+        features = self._features(self._encode(rows.readable_sides()))
         labels = rows.require_labels()
         weights = rows.relative_weights()
         if weights is None:
@@ -192,7 +191,7 @@ class EncoderTeacher(TransformerTeacher):
 
     @cached_property
     def _sample_vectors(self) -> np.ndarray:
-        return self._encode(subsample(self.texts).sides())
+        return self._encode(subsample(self.texts).readable_sides())
 
     @cached_property
     def _sample_features(self) -> np.ndarray:

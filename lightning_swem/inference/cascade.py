@@ -16,6 +16,7 @@ from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.notices import LOGGER
 from lightning_swem.core.options import check_options
 from lightning_swem.inference.cascade_monitor import Monitor
+from lightning_swem.inference.inputs import as_records
 from lightning_swem.inference.predictor import Predictor
 from lightning_swem.tasks.answers import AnswerReader, Ask, ask_once
 from lightning_swem.tasks.labels import every_label
@@ -111,7 +112,8 @@ class Cascade:
         """Return each text's or record's label, or under multi-label its list of labels."""
         if isinstance(items, str | bytes | Mapping):
             raise InputError("Expected a list of texts or records; put a single one in a list.")
-        rows = _as_list(items)
+        _, records = as_records(items)
+        rows = records.to_pylist() if hasattr(records, "to_pylist") else list(records)
         batches = (rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS))
         return [answer for batch in batches for answer in self._predict_batch(batch)]
 
@@ -193,11 +195,3 @@ class Cascade:
             (threshold,) = promised_agreements(sample[:, 0], sample[:, 1] == 0, weights, [self._agreement]).values()
             self._period = _Period(threshold, (1, 1, 1, 1 - self._agreement))
             self._period.observe(sample, weights > 0)  # which shows the monitors what is usual now
-
-
-def _as_list(items: Any) -> list[Any]:
-    """Give a pandas, polars or Arrow table's rows as dicts."""
-    if hasattr(items, "iloc") and hasattr(items, "columns"):
-        return items.to_dict("records")
-    convert = getattr(items, "to_dicts", None) or getattr(items, "to_pylist", None)
-    return convert() if convert else list(items)

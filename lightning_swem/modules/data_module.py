@@ -17,17 +17,21 @@ from lightning_swem.config.plan import Schedule
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
-from lightning_swem.core.options import check_options
+from lightning_swem.core.options import check_options, class_names
 from lightning_swem.data.corpus import Corpus, encode_cached
-from lightning_swem.data.parsing import Schema, read_splits
+from lightning_swem.data.logs import read_splits_and_logs
+from lightning_swem.data.parsing import Schema
 from lightning_swem.data.paths import are_paths
 from lightning_swem.data.row_cache import parse_cached
 from lightning_swem.data.sources import name_of, open_source, with_unlabeled
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Columns, Reading
+from lightning_swem.distillation.budget import spend_budget
+from lightning_swem.distillation.paid import as_paid_teacher
 from lightning_swem.distillation.pseudo_labels import prepare_distillation, prepare_self_training
 from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.tasks import chosen_task
+from lightning_swem.tasks.answers import Ask
 from lightning_swem.text.rules import Rules
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training.accelerators import choose_accelerator
@@ -65,7 +69,8 @@ class TextDataModule(lightning.LightningDataModule):
         unlabeled: More texts, for a teacher to label or for VLAE and word2vec to learn from: a file or a list. A source
             may also have them as its `unlabeled` split.
         teacher: The Hub id or folder of a sentence encoder, a fine-tuned classifier or an entailment model. With one,
-            `source` may have no labels, or be None.
+            `source` may have no labels, or be None. Or a function from texts to answers, such as a `ChatTeacher`.
+        budget: The most texts to ask that function about. They are drawn at random.
         classes: The classes that the teacher is to tell apart, if the labels or the teacher do not name them.
         tokenizer: A Hugging Face tokenizer, or its path or Hub id. By default one is learned from the training rows.
             A module that already has a tokenizer and labels overrides both with its own.
@@ -99,7 +104,8 @@ class TextDataModule(lightning.LightningDataModule):
         header: bool | None = None,
         sheet: str | int | None = None,
         unlabeled: object = None,
-        teacher: str | os.PathLike[str] | None = None,
+        teacher: str | os.PathLike[str] | Ask | None = None,
+        budget: int | None = None,
         classes: str | Sequence[Label] | None = None,
         tokenizer: object = None,
         keep_case: bool = False,
@@ -118,6 +124,7 @@ class TextDataModule(lightning.LightningDataModule):
         self._tokenizer = tokenizer
         self._teacher = teacher
         self._teacher_classes = classes
+        self._budget = budget
         self._validation_fraction = validation_fraction
         self._seed = seed
         columns = Columns(text, label, text_pair, group, weight, time, features)
@@ -162,12 +169,15 @@ class TextDataModule(lightning.LightningDataModule):
         def parse() -> dict[str, Split]:
             has_source = self._source is not None or self._unlabeled is None
             tables = open_source(self._source, self._labels, reading=self._reading) if has_source else {}
-            return read_splits(with_unlabeled(tables, self._unlabeled, self._reading), schema)
+            return read_splits_and_logs(with_unlabeled(tables, self._unlabeled, self._reading), schema)
 
         sources = [self._source, self._labels, self._unlabeled]
         splits = parse_cached(sources, [self._reading, schema], parse)
         labeller = None
-        if self._teacher is not None:
+        if callable(self._teacher):
+            classes = class_names(self._teacher_classes)
+            splits = spend_budget(splits, as_paid_teacher(self._teacher, classes), classes, schema.task, self._budget)
+        elif self._teacher is not None:
             is_on_cpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cpu"
             accelerator = "cpu" if is_on_cpu else choose_accelerator()
             splits, labeller = prepare_distillation(

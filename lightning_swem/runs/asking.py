@@ -8,7 +8,7 @@ from lightning_swem.distillation.budget import spend_budget
 from lightning_swem.distillation.chat import ChatTeacher
 from lightning_swem.distillation.paid import as_paid_teacher
 from lightning_swem.distillation.pseudo_labels import Splits
-from lightning_swem.inference.predictor import Predictor
+from lightning_swem.inference.predictor import Predictor, for_rendered
 from lightning_swem.runs.loop import LoopFit
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
@@ -50,4 +50,4 @@ def _fit_student(rows: Split) -> Predictor:
     """It follows none of the run's settings, so that changing one costs no new answers."""
     settings = Settings(epochs=_STUDENT_EPOCHS, validation_fraction=0, trainer={"accelerator": "cpu"})
     state = LoopFit(settings, Corpus({"train": rows}, 0), None).run().state
-    return Predictor(state.to_artifact(state.report()))
+    return for_rendered(Predictor(state.to_artifact(state.report())))

@@ -117,7 +117,7 @@ class Settings(Options):
         return Columns(self.text, self.label, self.text_pair, self.group, self.weight, self.time, self.features)
 
     def reading(self) -> Reading:
-        expected = tuple(self.columns().given().values())
+        expected = self.columns().names()
         return Reading(self.format, self.separator, self.encoding, self.header, self.sheet, expected)
 
     def destination(self) -> "Destination | None":

@@ -15,7 +15,7 @@ from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, SCALE_BOUNDS,
 from lightning_swem.tasks.classes import ClassTask, Judgement, Verdicts
 from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.tasks.promises import promised_precisions
+from lightning_swem.tasks.promises import effective_weights, promised_agreements, promised_precisions
 from lightning_swem.tasks.task import UnfitLabelError
 from lightning_swem.tasks.taxonomy import Taxonomy
 
@@ -82,12 +82,16 @@ class Classification(ClassTask):
         scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
-        promises = promised_precisions(probabilities.max(1), logits.argmax(1) == targets, weights, units, len(units))
+        confidence = probabilities.max(1)
+        is_right = logits.argmax(1) == targets
+        agreements = promised_agreements(confidence, is_right, effective_weights(weights, is_right - confidence, units))
         if config.hierarchy and (names := config.id2label):
             taxonomy = Taxonomy([names[index] for index in sorted(names, key=int)], config.hierarchy)
-            by_level = promised_precisions(*taxonomy.verdicts(probabilities, targets), weights, units, len(units))
-            promises = replace(by_level, agreement_thresholds=promises.agreement_thresholds)
-        return replace(promises, logit_scale=scale, logit_damping=damping), logits
+            confidence, is_right = taxonomy.verdicts(probabilities, targets)
+        promises = promised_precisions(confidence, is_right, weights, units, len(units))
+        return replace(
+            promises, logit_scale=scale, logit_damping=damping, agreement_thresholds=agreements or None
+        ), logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(1, keepdims=True))

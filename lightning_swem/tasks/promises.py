@@ -32,17 +32,27 @@ def fewest_rows(precision: float) -> int:
 def promised_precisions(
     confidence: np.ndarray, is_right: np.ndarray, weights: np.ndarray, units: np.ndarray, rows: int
 ) -> Calibration:
-    """Return the thresholds, and `precision_rows`. Each array has an entry for each decision on these rows."""
+    """Return the thresholds, and `precision_rows`.
+
+    Each array has an entry for each decision on these rows. Under a hierarchy, the first two are (decisions, depth):
+    an answer goes a level deeper whenever the threshold passes the next confidence, which is -1 past the path's end.
+    """
     from scipy.special import betaincinv
 
     if not len(confidence):
         return Calibration()
-    order = np.argsort(-confidence)
-    thresholds = confidence[order]
+    confidence = np.column_stack([confidence])
+    is_right = np.column_stack([is_right])
+    effective = effective_weights(weights, is_right[:, 0] - confidence[:, 0], units)[:, None]
+    is_step = confidence >= 0
+    order = np.argsort(-confidence[is_step])
+    thresholds = confidence[is_step][order]
     ends = np.flatnonzero(np.diff(thresholds, append=-1))  # no threshold parts tied rows
     ends = np.unique(ends[np.searchsorted(ends, np.geomspace(1, len(order), _CANDIDATES).round() - 1)])
-    effective = weights * _effective_share(weights, is_right - confidence, units)
-    answered, right, expected = ((effective * part)[order].cumsum()[ends] for part in (1, is_right, confidence))
+    answered, right, expected = (
+        np.diff(effective * part, prepend=0)[is_step][order].cumsum()[ends] for part in (is_step, is_right, confidence)
+    )
+    right = right.clip(0, answered)  # against rounding
     bounds = betaincinv(right, answered - right + 1, 1 - CONFIDENCE)
     estimates = (right + expected) / (2 * answered)
 
@@ -57,10 +67,7 @@ def promised_precisions(
             answers = _Z_WITH_POWER**2 * precision * (1 - precision) / (estimates[start] - precision) ** 2
             factor = max(1.5, answers / answered[start])
             needed[str(precision)] = int(float(f"{factor * rows:.2g}"))
-    agreements = promised_agreements(confidence, is_right, effective) if len(confidence) == rows else None
-    return Calibration(
-        precision_thresholds=promised or None, precision_rows=needed or None, agreement_thresholds=agreements or None
-    )
+    return Calibration(precision_thresholds=promised or None, precision_rows=needed or None)
 
 
 def promised_agreements(
@@ -90,10 +97,10 @@ def _allowed_errors(rows: int, level: float) -> int:
     return int((probabilities.cumsum() <= 1 - CONFIDENCE).sum()) - 1
 
 
-def _effective_share(weights: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> float:
-    """Return how many independent rows a unit of weight is worth, given unequal weights and related rows."""
+def effective_weights(weights: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return how many independent rows each row is worth, given unequal weights and related rows."""
     residuals = weights * residuals
     unit_residuals = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
     design_effect = max(1, (unit_residuals @ unit_residuals + 1e-12) / (residuals @ residuals + 1e-12))
     few_units_effect = (t_quantile(CONFIDENCE, max(len(unit_residuals) - 1, 1)) / _Z) ** 2
-    return float(weights.sum() / (weights @ weights) / design_effect / few_units_effect)
+    return weights * (weights.sum() / (weights @ weights) / design_effect / few_units_effect)

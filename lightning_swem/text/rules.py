@@ -25,7 +25,6 @@ BYTE_FALLBACK_MODEL = {
 
 # In scripts without spaces, each character is a token. Marks and joiners stay with the character before them.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-UNSPACED_CHARACTER = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # roughly
 _LETTERS = rf"[\p{{L}}\p{{N}}_&&[^{_UNSPACED}]]"
 _MARKS = r"[\p{M}\x{200C}\x{200D}]"
 _WORD = rf"{_LETTERS}[{_LETTERS}{_MARKS}]*"

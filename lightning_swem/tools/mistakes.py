@@ -4,13 +4,11 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lightning_swem.data.splits import Split
-from lightning_swem.modeling.records import Template
 from lightning_swem.tasks import Task
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
@@ -75,17 +73,7 @@ def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[n
 def tabulate(mistakes: list[Mistake], split: Split, column: str) -> tuple[list[str], list[list]]:
     """Return the header and rows of a list of mistakes, with the model's label under `column`."""
     wrong = split.take([mistake.row for mistake in mistakes])
-    texts, own_texts = text_columns(wrong.sides_by_row(), split.pairs is not None, split.template)
+    texts, own_texts = wrong.text_table()
     rows = zip(mistakes, wrong.positions, own_texts, wrong.require_labels(), strict=True)
     cells = [[position, *sides, label, mistake.label, mistake.score] for mistake, position, sides, label in rows]
     return ["row", *texts, "label", column, "score"], cells
-
-
-def text_columns(
-    rows: Iterable[Sequence[str]], has_pairs: bool, template: dict | None
-) -> tuple[list[str], Iterable[Sequence[str]]]:
-    """Return the names of a list's text columns, and each row's cells in them. A record gets its own text fields."""
-    if template is None:
-        return ["text", "text_pair"] if has_pairs else ["text"], rows
-    fields = Template(template)
-    return fields.texts, (fields.texts_of(text) for (text,) in rows)
