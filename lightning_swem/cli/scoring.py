@@ -165,6 +165,7 @@ def _add_expected_columns(table: Table, schema: Schema, id_column: str | None) -
             expected += [given] if table.find(given) else given.split(",")
         elif not has_text:
             expected += schema.remembered.get(role, [role])
+    expected += schema.remembered.get("features", [])
     return replace(table, columns=table.columns + [name for name in dict.fromkeys(expected) if not table.find(name)])
 
 
