@@ -29,14 +29,15 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import positive_index
 from lightning_swem.core.notices import notice
 from lightning_swem.data.overwriting import is_replaced_by, refuse_overwriting
-from lightning_swem.data.related import is_seen
+from lightning_swem.data.related import is_seen, scoring_units
 from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
-from lightning_swem.inference.predictor import Predictor, for_rendered
+from lightning_swem.inference.predictor import Predictor, for_rendered, shortlists_of
 from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Sample
 from lightning_swem.tasks.labels import Targets
+from lightning_swem.tasks.shortlists import scored_rows
 
 AMPLE_ROWS = 200  # on fewer, one confident mistake can sway the scale
 _PRECISION_SHOWN = 0.95
@@ -107,9 +108,13 @@ def without_calibration(predictor: Predictor, threads: int | None = None) -> Pre
 def calibrate(uncalibrated: Predictor, split: Split, targets: Targets, threads: int | None = None) -> Predictor:
     """Fit a calibration on these rows, as training does on the validation rows."""
     sample = Sample()
-    for _, scored in score_batches(uncalibrated, split, targets):
-        sample.add(scored)
     model = uncalibrated.artifact
+    if model.config.shortlist:
+        shortlists = shortlists_of(uncalibrated, split.texts)
+        sample.add(scored_rows(split.task, shortlists, targets.as_indices(), np.ones(len(split)), scoring_units(split)))
+    else:
+        for _, scored in score_batches(uncalibrated, split, targets):
+            sample.add(scored)
     calibration, _ = split.task.calibrate(model.config, Sample.rows([sample]))
     return _with_calibration(model, model.config.with_weights(calibration), threads)
 

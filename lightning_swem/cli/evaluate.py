@@ -134,7 +134,9 @@ def _baseline_trial(parsed: Namespace, baseline: Predictor, trial: Trial) -> Tri
     """It may read other columns, but the rows keep their labels and their blocks, which pairs the scores."""
     model, split, _, positive = trial
     # Beside a model of one label, one of several counts by its top label. fastText's loss "ova" is often used so.
-    is_comparable = baseline.task == model.task or (split.task.is_exclusive and baseline.task == "multi-label")
+    is_comparable = baseline.task == model.task or (
+        split.task.is_exclusive and baseline.artifact.config.task.has_classes
+    )
     if not (baseline.labels and is_comparable and baseline.takes_pairs == model.takes_pairs):
         raise InputError(
             f"{parsed.baseline} cannot be the baseline: it must have labels and the model's task, {model.task}, "

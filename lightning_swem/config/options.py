@@ -117,6 +117,7 @@ class Options:
     embedding_learning_rate: float | None = None
     ngram_learning_rate: float | None = None
 
+    needs_all_logits: bool = False  # in a batch, as a module's own metrics or `forward` do
     trainer: Mapping[str, Any] = field(default_factory=dict)  # a run's arguments for `lightning.Trainer`
     paper: Mapping[str, object] = field(default_factory=dict)  # a recipe's changes to that preset
     from_preset: tuple[str, ...] = ()  # the options that the preset has filled in, which a search may change

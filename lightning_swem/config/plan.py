@@ -75,6 +75,8 @@ class Plan:
             subject += " of pairs"
         frozen = "frozen " if shape.embedding_mode == "frozen" else ""
         parts = [f"{frozen}word vectors of {shape.embedding_dim} dimensions"]
+        if shape.shortlist:
+            parts = [f"a shortlist of {shape.shortlist} labels"]
         if self.task and (shape.has_ngram_table or shape.sparse_ngrams):
             parts.append(f"word n-grams up to {shape.ngram_order}")
         if shape.char_ngrams:

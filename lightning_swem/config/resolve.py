@@ -22,6 +22,10 @@ _LARGE_CHARACTERS = 10_000_000  # above it, a refit, frozen vectors and characte
 _LONG_TEXT_CHARACTERS = 300  # a row's mean
 _FEW_CLASSES = 10  # up to it, a hashed table of all n-grams stays small
 _MANY_LABELS = 100  # above it, a wide head would take most of the time, and add little
+_VERY_MANY_LABELS = 500  # above it, a shortlist without any head does as well, in a fraction of the time
+_MAX_HEAD_LABELS = 50_000
+_REFIT_ROWS = 5000  # with more, and so many a class, a tenth more rows gain less than the noise between seeds
+_REFIT_CLASS_ROWS = 20
 _FEW_ROWS = 400  # below it, full steps leave the commonest n-grams leaning to whichever class came first
 _MIN_VALIDATION_ROWS = 40  # fewer are too noisy to pick an epoch or calibrate on, so all rows are cross-validated
 _MIN_VALIDATION_UNITS = 10  # likewise, with fewer groups the score would mostly tell which ones were drawn
@@ -33,7 +37,9 @@ _EMBEDDING_DIM = 64  # without pretrained vectors
 _SMALL_HEAD_WIDTH = 128  # enough where other channels do most of the work
 _ALIGNMENT_DIM = 96
 _CODE_SIZE = 3
+_SHORTLIST = 32
 _CHAR_NGRAMS = (1, 5)
+_SHORTLIST_CHAR_NGRAMS = (3, 5)  # shorter ones occur with too many labels
 _OVERLAP_ORDER = 2  # the overlap channel has word n-grams up to this length
 _BUCKETS_PER_WORD = 32  # in a hashed table, which also serves the words outside the vocabulary
 _MIN_OVERLAP_BUCKETS = 1 << 14
@@ -74,6 +80,7 @@ class Statistics:
     user_labelled_units: int = 0  # the sets of related rows among them
     has_times: bool = False
     has_fields: bool = False
+    has_hierarchy: bool = False
     is_paired: bool = False
     is_unlabelled: bool = False
     is_pseudo_labelled: bool = False  # a teacher has labelled most rows
@@ -100,6 +107,7 @@ class Statistics:
             user_labelled_units=corpus.user_labelled_units,
             has_times=train.times is not None,
             has_fields=train.template is not None,
+            has_hierarchy=train.hierarchy is not None,
             is_paired=corpus.is_paired,
             is_unlabelled=corpus.is_unlabelled,
             is_pseudo_labelled=bool(train.soft_labels) and train.is_user_labelled().mean() < 0.5,
@@ -249,10 +257,29 @@ class _Resolver:
             alignment_dim=_ALIGNMENT_DIM if self.compares_words and self.has_vectors else 0,
             doubts=self.is_default_model,
         )
+        if is_sparse and self._suits_shortlist():
+            self.reasons["shortlist"] = f"among {data.outputs:,} labels, a text is scored only for those of its n-grams"
+            if char_ngrams and options.char_ngrams is None:
+                shape.char_ngrams = list(_SHORTLIST_CHAR_NGRAMS)
+            return replace(shape, shortlist=_SHORTLIST, doubts=False)
+        if data.outputs > _MAX_HEAD_LABELS:
+            raise InputError(
+                f"Only the default model takes over {_MAX_HEAD_LABELS:,} labels, and the data has {data.outputs:,}; "
+                "leave out any vectors, teacher, pairs, hierarchy and options of the model's shape."
+            )
         shape.channel_weights = (
             self._pair_channel_weights(shape) if self.compares_words else self._channel_weights(shape)
         )
         return shape
+
+    def _suits_shortlist(self) -> bool:
+        """Whether a head would be too slow, and nothing asks for one."""
+        options = self.options
+        data = self.data
+        head_options = (options.head_width, options.embedding_dim, options.pooling, options.positive_label)
+        wants_head = options.needs_all_logits or options.search or set(head_options) != {None}
+        needs_head = self.has_vectors or data.is_pseudo_labelled or data.has_hierarchy
+        return data.outputs > _VERY_MANY_LABELS and not wants_head and not needs_head
 
     def _char_ngrams(self) -> list[int] | None:
         given = self.options.char_ngrams
@@ -332,6 +359,7 @@ class _Resolver:
         cross_validates = needs_folds and allows_folds
         epochs, batch_size = self._epochs_and_batch_size(data.rows + (data.validation_rows if cross_validates else 0))
 
+        is_small = data.rows < max(_REFIT_ROWS, _REFIT_CLASS_ROWS * len(data.class_rows))
         refit = data.has_held_out and not data.is_unlabelled
         if cross_validates:
             few = f"{data.user_labelled_rows:,} labelled rows"
@@ -342,7 +370,7 @@ class _Resolver:
             refit = refit and options.refit
         elif refit and may_train_again and data.has_times:
             self.reasons["refit"] = "the newest rows are worth training on too"
-        elif refit and may_train_again and not self.is_large:
+        elif refit and may_train_again and is_small and not self.is_large:
             self.reasons["refit"] = "on little data, the held-out rows are worth training on too"
         else:
             refit = False

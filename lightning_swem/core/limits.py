@@ -1,7 +1,7 @@
 """The sizes that are refused as too large. Each lies well above real use, so passing one usually means a mistake."""
 
 TEXT_CHARACTERS = 1 << 25
-CLASSES = 50_000
+CLASSES = 250_000
 VECTOR_WIDTH = 16_384
 JSON_DOCUMENT_BYTES = 1 << 29  # unlike JSON Lines, a document is parsed whole
 _DECOMPRESSED_BYTES = 1 << 28  # any file may grow to this

@@ -104,6 +104,7 @@ class Corpus:
         self._units: dict[str, np.ndarray] = {}
         self._given_notices: set[str] = set()
         self._checked_splits: set[str] = set()
+        self.lists_labels = False  # its batches have each row's class indices, for a model with a shortlist
         self.key = uuid4()  # by which a module knows it again, without keeping it alive
 
     @property

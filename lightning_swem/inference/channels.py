@@ -16,7 +16,7 @@ from lightning_swem.kernels.overlap import overlap_features, trigrams_and_stem
 from lightning_swem.kernels.pooling import pool
 from lightning_swem.kernels.ragged import copy_texts
 from lightning_swem.kernels.runtime import F32
-from lightning_swem.kernels.sparse_ngrams import WordCache, sparse_ngram_sums
+from lightning_swem.kernels.sparse_ngrams import WordCache, shortlist_sums, sparse_ngram_sums
 from lightning_swem.modeling.model_config import ALIGNED_WORDS, OVERLAP_MEASURES, OVERLAP_UNITS, PAIR_FEATURES
 from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged, offsets_of
@@ -105,7 +105,9 @@ class SparseNgramScorer(Scorer):
             char_weight=float(self.config.char_ngram_weight)
         )
         self.weight = weights.array("weight", len(self.index.columns), 1).ravel()
-        self.bias = weights.array("bias", self.labels)
+        self.bias = weights.array("bias", 1 if self.config.shortlist else self.labels)
+        if not 0 <= self.config.shortlist < self.labels:
+            raise ValueError("its shortlist must be shorter than its list of labels")
         weights_of_fields = [1.0, *(self.config.field_weights or ())]  # a text that is no field comes first
         self.field_weights = per_label(weights_of_fields, "field_weights", len(self.index.field_ids) + 1, 1)
         self.cache = WordCache.empty(self.config.vocab_size, self.width, _MAX_CACHE_SIZE)
@@ -118,6 +120,15 @@ class SparseNgramScorer(Scorer):
         sums, coverage = self._sums(parts)
         sums = np.add.reduceat(sums * self.field_weights[fields, None], offsets[:-1])
         return self.add_sides(sums) + self.bias, np.add.reduceat(coverage, offsets[:-1])
+
+    def shortlist_sums(self, texts: Ragged) -> tuple[np.ndarray, F32]:
+        """Return the labels and sums (texts, shortlist + 1) of the kernel of that name."""
+        parts, fields, offsets = texts.split_fields(self.index.field_ids)
+        labels, sums = (np.empty((len(texts), self.config.shortlist + 1), kind) for kind in (np.int32, np.float32))
+        table = self.field_weights[fields], self.index, self.weight
+        scratch = np.zeros(self.width, np.float32)
+        shortlist_sums(0, len(texts), parts.ids, parts.offsets, offsets, *table, 0, labels, sums, scratch)
+        return labels, sums
 
     def _sums(self, texts: Ragged) -> Scores:
         sums = np.empty((len(texts), self.width), np.float32)

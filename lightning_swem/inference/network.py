@@ -11,6 +11,7 @@ from lightning_swem.kernels.lanes import LANES
 from lightning_swem.kernels.scoring import FastModel, SparseNgrams
 from lightning_swem.kernels.words import count_known
 from lightning_swem.tasks.calibration import per_label
+from lightning_swem.tasks.shortlists import to_dense, to_shortlists
 from lightning_swem.text.ragged import Ragged
 
 _MAX_FLOAT = np.finfo(np.float32).max
@@ -49,12 +50,21 @@ class Network:
 
     def logits(self, texts: Ragged) -> np.ndarray:
         """Return (rows, labels), where a row is one text or, in a pair model, two."""
+        if self._config.shortlist:
+            shortlists = self.shortlists(texts)
+            return to_dense(shortlists, shortlists[..., 1], len(self.bias))
         batch = self._batch(texts)
         total = self.bias[None].repeat(len(texts) // self.sides, 0)
         for name, channel in self.channels.items():
             logits, coverage = channel(batch)
             add_channel(total, logits, self.channel_weights[name], coverage, batch.words.offsets, self.shrinks)
         return damp(total, self.damping) if self.damping else total
+
+    def shortlists(self, texts: Ragged) -> np.ndarray:
+        """Return what `tasks/shortlists.py` describes."""
+        scorer = self.channels["lexicon"]
+        assert isinstance(scorer, SparseNgramScorer)
+        return to_shortlists(*scorer.shortlist_sums(texts), self.channel_weights["lexicon"], self.bias[0])
 
     def coverage(self, texts: Ragged) -> float:
         """Return the sparse n-gram channel's mean coverage of the texts' words, or 0 without that channel."""

@@ -29,11 +29,13 @@ from lightning_swem.inference.explanation import (
 from lightning_swem.inference.inputs import Renderer, Rows
 from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
 from lightning_swem.tasks.calibration import Decisions
+from lightning_swem.tasks.shortlists import in_groups
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 
 NO_LABELS = "This model is an embedder, so it has no labels to predict; use `embed` (in Python, encode)."
-_POOR_VECTORS = (
+_RANDOM_VECTORS = "With so many labels, this model trained no word vectors, so its vectors show only shared words."
+_PAIR_VECTORS = (
     "This model classifies pairs, and its vectors of single texts are poor for search; "
     "fetch candidates some other way, such as by TF-IDF, and have it rerank those."
 )
@@ -75,7 +77,8 @@ class Predictor:
         self.task = self._task.name
         self.positive_label = next((label for label in self.labels if str(label) == config.positive_label), None)
         self.takes_pairs = bool(config.pair_features)
-        self._warns_of_vectors = self.takes_pairs
+        self._has_quick_best = self._task.is_exclusive and bool(self.labels) and not self._template
+        self._vector_warning = _PAIR_VECTORS if self.takes_pairs else _RANDOM_VECTORS if config.shortlist else None
 
     @property
     def labels(self) -> list[Label]:
@@ -120,7 +123,7 @@ class Predictor:
         """
         if threshold is not None:
             check_options({"threshold": threshold})
-        elif pairs is None and self._task.is_exclusive and self.decisions.labels and not self._template:
+        elif pairs is None and self._has_quick_best:
             # One text is the common call, and `as_texts` would add much to its time.
             if type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
                 if best := self._engine.best(texts):
@@ -129,7 +132,8 @@ class Predictor:
                 texts = self._render(texts)
                 if best := self._engine.best(texts):
                     return list(map(self.labels.__getitem__, best))
-        return self._task.answers(self.logits(texts, pairs), self.decisions, threshold)
+        groups = logits_in_groups(self, texts, pairs)
+        return [answer for logits, decisions in groups for answer in self._task.answers(logits, decisions, threshold)]
 
     def predict_proba(self, texts: Rows, pairs: Iterable[str] | None = None) -> np.ndarray:
         """Return (texts, labels) float32. Rows sum to 1, except under multi-label and fastText's losses hs and ns."""
@@ -141,7 +145,10 @@ class Predictor:
 
     def top_k(self, texts: Rows, k: int, pairs: Iterable[str] | None = None) -> list[list[tuple[Label, float]]]:
         """Return each text's `k` most probable labels, with their probabilities."""
-        return self.decisions.top(self.predict_proba(texts, pairs), k)
+        if not self.artifact.config.shortlist:
+            return self.decisions.top(self.predict_proba(texts, pairs), k)
+        groups = logits_in_groups(self, texts, pairs, k)
+        return [top for logits, decisions in groups for top in decisions.top(self._task.probabilities(logits), k)]
 
     def predict_levels(
         self, texts: Rows, pairs: Iterable[str] | None = None, *, threshold: float | None = None
@@ -202,9 +209,9 @@ class Predictor:
 
     def encode(self, texts: Rows) -> np.ndarray:
         """Return the texts' vectors (texts, features) float32, which equal `AutoModel`'s `pooler_output`."""
-        if self._warns_of_vectors:
-            self._warns_of_vectors = False
-            notice(_POOR_VECTORS)
+        if self._vector_warning:
+            notice(self._vector_warning)
+            self._vector_warning = None
         return self._map(self._engine.vectors, self._render(texts))
 
     def typical_words(self, count: int = 10) -> list[list[str]]:
@@ -235,6 +242,24 @@ def for_rendered(predictor: Predictor) -> Predictor:
     twin = copy.copy(predictor)
     twin._render = as_texts
     return twin
+
+
+def shortlists_of(predictor: Predictor, texts: Rows) -> np.ndarray:
+    """Return what `tasks/shortlists.py` describes, for a model that has a shortlist."""
+    engine = predictor._engine
+    assert isinstance(engine, OwnEngine)
+    return predictor._map(
+        lambda chunk: engine.network.shortlists(engine.tokenizer.encode_chunk(chunk)), predictor._render(texts)
+    )
+
+
+def logits_in_groups(
+    predictor: Predictor, texts: Rows, pairs: Iterable[str] | None = None, top_k: int = 1
+) -> Iterable[tuple[np.ndarray, Decisions]]:
+    """Return the logits of groups of rows, each with the decisions for its columns. A shortlist keeps those few."""
+    if pairs is None and 0 < top_k <= predictor.artifact.config.shortlist:
+        return in_groups(shortlists_of(predictor, texts), predictor.decisions, predictor._task)
+    return [(predictor.logits(texts, pairs), predictor.decisions)]
 
 
 def ngram_coverage(predictor: Predictor, texts: list[str]) -> float:

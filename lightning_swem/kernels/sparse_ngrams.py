@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.lanes import count_ones, lowest_bit, prefetch
+from lightning_swem.kernels.lanes import lowest_bit, prefetch
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, bag_scale, distinct_values, hash_ngrams, hash_step
 from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, numpy_version_of
 from lightning_swem.kernels.words import (
@@ -85,12 +85,17 @@ def _find_rows(queries: I32, index: Index) -> int:
 
 
 @kernel
+def _prefetch_rows(rows: I32, starts: I32, columns: I32, values: F32) -> None:
+    for row in rows:
+        prefetch(values, starts[np.uint64(row)])
+        prefetch(columns, starts[np.uint64(row)])
+
+
+@kernel
 def _sum_rows(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> None:
     """Write the sum of these CSR rows into `total` (width,)."""
     total[:] = 0
-    for row in rows:
-        prefetch(weight, starts[np.uint64(row)])
-        prefetch(columns, starts[np.uint64(row)])
+    _prefetch_rows(rows, starts, columns, weight)
     for row in rows:
         first = starts[np.uint64(row)]
         values = weight[first : starts[np.uint64(row + 1)]]
@@ -274,62 +279,123 @@ def sparse_ngram_rows(ids: I32, offsets: I64, index: Index) -> tuple[I32, I64, I
 
 
 @kernel
-def sparse_ngram_gradient(gradient: F32, ids: I32, offsets: I64, index: Index, scratch: F32) -> tuple[I64, F32]:
+def sparse_ngram_gradient(
+    gradient: F32, labels: I32, ids: I32, offsets: I64, index: Index, scratch: F32, by_column: F32
+) -> tuple[I64, F32]:
     """Return the touched weights in order, and their gradients (touched, 1), from the `gradient` of the sums.
 
-    `scratch` (weights,) is all zeros, before and after. Under a hinge loss, few of a text's columns have a gradient.
+    `labels` has each gradient's column, in the same shape. `scratch` (weights,) and `by_column` (width,) are all zeros,
+    before and after.
     """
-    marks: np.ndarray = np.zeros(len(scratch) // 64 + 1, np.uint64)  # a bit for each touched weight
-    active = np.empty(gradient.shape[1], np.int32)
+    starts = index.starts
+    columns = index.columns
+    marks: np.ndarray = np.zeros(len(starts) // 64 + 1, np.uint64)  # a bit for each touched row
+    capacity = 1
     for text in range(len(gradient)):
-        size = 0
-        for column in range(len(active)):
-            active[size] = column
-            size += gradient[text, column] != 0
-        if size:
+        active = 0
+        for place in range(gradient.shape[1]):
+            by_column[labels[text, place]] += gradient[text, place]
+            active += gradient[text, place] != 0
+        if active:  # under a hinge loss, many texts have no gradient
             rows, bag_offsets, counts = sparse_ngram_rows(ids, offsets[text : text + 2], index)
+            _prefetch_rows(rows, starts, columns, scratch)
             for bag in range(2):
-                bag_rows = rows[bag_offsets[bag] : bag_offsets[bag + 1]]
                 scale = bag_scale(counts[bag]) if bag else _char_scale(counts[bag], index)
-                _scatter(bag_rows, scale, gradient[text], active[:size], index.starts, index.columns, scratch, marks)
-
-    size = 0
-    for bits in marks:
-        size += count_ones(bits)
-    touched = np.empty(size, np.int64)
-    values = np.empty((size, 1), np.float32)
-    size = 0
-    for block, bits in enumerate(marks):
-        while bits:
-            at = 64 * block + lowest_bit(bits)
-            touched[size] = at
-            values[size, 0] = scratch[at]
-            scratch[at] = 0
-            bits &= bits - np.uint64(1)
-            size += 1
-    return touched, values
+                for row in rows[bag_offsets[bag] : bag_offsets[bag + 1]]:
+                    first = starts[np.uint64(row)]
+                    values = scratch[first : starts[np.uint64(row + 1)]]
+                    marks[np.uint64(row >> 6)] |= np.uint64(1) << np.uint64(row & 63)
+                    capacity += len(values)
+                    if len(values) == len(by_column):  # it has every column, so this vectorises
+                        for at in range(len(values)):
+                            values[at] += scale * by_column[at]
+                    else:
+                        for at in range(len(values)):
+                            values[at] += scale * by_column[np.uint64(columns[np.uint64(first + at)])]
+        for label in labels[text]:
+            by_column[label] = 0
+    return _take_touched(marks, starts, scratch, min(capacity, len(scratch) + 1))
 
 
 @kernel
-def _scatter(
-    rows: I32, scale: np.float32, gradient: F32, active: I32, starts: I32, columns: I32, scratch: F32, marks: np.ndarray
+def _take_touched(marks: np.ndarray, starts: I32, scratch: F32, capacity: int) -> tuple[I64, F32]:
+    """Return the places and values (touched, 1) of the marked rows' numbers that are not zero, and clear them."""
+    touched = np.empty(capacity, np.int64)
+    values = np.empty((capacity, 1), np.float32)
+    size = np.uint64(0)
+    for block, bits in enumerate(marks):
+        while bits:
+            row = 64 * block + lowest_bit(bits)
+            bits &= bits - np.uint64(1)
+            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                touched[size] = at
+                values[size, 0] = scratch[at]
+                size += np.uint64(scratch[at] != 0)
+                scratch[at] = 0
+    return touched[:size], values[:size]
+
+
+@kernel
+def shortlist_sums(
+    first: int,
+    last: int,
+    ids: I32,
+    offsets: I64,
+    parts: I64,
+    factors: F32,
+    index: Index,
+    weight: F32,
+    asked: int,
+    labels: I32,
+    sums: F32,
+    by_column: F32,
 ) -> None:
-    """Add a bag's `gradient` (width,), whose `active` columns are not zero, to its rows' weights, and mark them."""
-    for row in rows:
-        prefetch(columns, starts[np.uint64(row)])
-        prefetch(scratch, starts[np.uint64(row)])
-    for row in rows:
-        first = starts[np.uint64(row)]
-        last = starts[np.uint64(row + 1)]
-        if last - first == len(gradient):
-            for column in active:
-                at = np.uint64(first + column)
-                scratch[at] += scale * gradient[np.uint64(column)]
-                marks[at >> np.uint64(6)] |= np.uint64(1) << (at & np.uint64(63))
-        else:
-            for place in range(first, last):
-                at = np.uint64(place)
-                value = gradient[np.uint64(columns[at])]
-                if value != 0:
-                    scratch[at] += scale * value
-                    marks[at >> np.uint64(6)] |= np.uint64(1) << (at & np.uint64(63))
+    """Write these texts' highest positive `sums` (texts, any), in falling order, and their `labels`.
+
+    The work follows the weights of a text's n-grams, and not the number of labels. Those with a sum of 0 fill any gap.
+
+    Args:
+        parts: (texts + 1,): each text's fields in `offsets`, which count for their `factors`.
+        asked: So many of the first `labels` are given, and get their sums, however low.
+        by_column: (width,) zeros, before and after.
+    """
+    starts = index.starts
+    columns = index.columns
+    for text in range(first, last):
+        rows, bag_offsets, counts = sparse_ngram_rows(ids, offsets[parts[text] : parts[text + 1] + 1], index)
+        _prefetch_rows(rows, starts, columns, weight)
+        for bag in range(len(counts)):
+            scale = bag_scale(counts[bag]) if bag % 2 else _char_scale(counts[bag], index)
+            scale *= factors[parts[text] + bag // 2]
+            for row in rows[bag_offsets[bag] : bag_offsets[bag + 1]]:
+                for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                    by_column[np.uint64(columns[at])] += scale * weight[at]
+        for place in range(asked):
+            sums[text, place] = by_column[labels[text, place]]
+            by_column[labels[text, place]] = 0
+
+        best = labels[text, asked:]
+        values = sums[text, asked:]
+        values[:] = 0
+        lowest = np.float32(0)
+        for row in rows:
+            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                column = np.uint64(columns[at])
+                value = by_column[column]
+                by_column[column] = 0  # so that each label is taken once
+                if value > lowest:  # an insertion sort
+                    place = len(best) - 1
+                    while place and value > values[place - 1]:
+                        values[place] = values[place - 1]
+                        best[place] = best[place - 1]
+                        place -= 1
+                    values[place] = value
+                    best[place] = column
+                    lowest = values[-1]
+        label = 0
+        for place in range(len(best)):
+            while not values[place]:
+                best[place] = label
+                label += 1
+                if best[place] not in best[:place]:
+                    break

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-# 2 had no `hashed_words`, `distinct_ngrams`, fields or fitted weights; 1 had no sparse n-grams, and no OOV shrinkage.
+# 2 had no `hashed_words`, `distinct_ngrams`, fields, fitted weights or shortlist. 1 had no sparse n-grams, and no OOV
+# shrinkage.
 FORMAT_VERSION = 3
 # What a head may see of a pair's two vectors, in any backend.
 PAIR_FEATURES: dict[str, Callable] = {
@@ -23,6 +24,7 @@ OVERLAP_MEASURES = 24  # what the overlap channel's MLP sees of each text
 OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
 MAX_CHAR_NGRAMS = 500  # under `distinct_ngrams`, the sum of very many weighs as that of so many
+UNLISTED_ODDS = 1e-30  # of a label that is not on a row's shortlist, before calibration
 CENTRES = 256  # in each group of a quantised table, so that a code is one byte
 
 # These files make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`.
@@ -77,6 +79,7 @@ class Shape(_Part):
     distinct_ngrams: bool = False  # a repeated word or word n-gram counts once, in the head too
     ngram_margin: float = 0.0  # by how much the hashed n-gram channel's loss asks the true class to lead
     naive_bayes_steps: bool = False  # our optimizer sizes each n-gram weight's steps by its naive-Bayes ratio
+    shortlist: int = 0  # if not 0, only so many labels of a row have a probability, and there is no head
     overlap_buckets: int = 0  # rows in the table of a pair model's overlap channel; 0 leaves that out
     alignment_dim: int = 0  # the dimensions of a word in its alignment channel; likewise
     doubts: bool = False  # OOV shrinkage: outside training, a channel counts less in a text that is mostly new to it
@@ -201,7 +204,7 @@ class ModelConfig(Shape, Calibration):
     def channel_names(self) -> list[str]:
         """The model's channels, in the order of their logits. A channel's tensors are named after it."""
         has_channel = {
-            "head": True,
+            "head": not self.shortlist,
             "ngrams": self.has_ngram_table,
             "lexicon": self.has_sparse_ngrams,
             "overlap": self.overlap_buckets > 0,

@@ -67,6 +67,8 @@ class Classifier(nn.Module):
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """Return the model's logits (rows, labels): its channels' weighted sum, calibrated outside training."""
         config = self.config
+        if config.shortlist and not self.training:
+            channels = [self.lexicon.shortlisted(channels[0])]
         if config.fitted_weights or config.channel_weights:
             channels = [weight * logits for weight, logits in zip(config.channel_factors, channels, strict=True)]
         if config.doubts and not self.training:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from .channel import Channel, init
 from .encoder import Encoder
-from .model_config import MAX_CHAR_NGRAMS, ModelConfig
+from .model_config import MAX_CHAR_NGRAMS, UNLISTED_ODDS, ModelConfig
 from .ngrams import EDGE, MODULUS, char_ngrams, hash_oov_words, hash_step, scale_bags, select_keys, word_ngrams
 from .pooling import bag, expand_ranges, reduce_segments, to_offsets
 from .words import distinct_values, field_numbers, is_first, split_fields, word_starts
@@ -45,7 +45,7 @@ class SparseNgramChannel(Channel):
             self.register_buffer(name, torch.zeros(size, dtype=torch.int32))
         self.register_buffer("letters", torch.zeros(letters, dtype=torch.uint8))
         self.weight = nn.Parameter(torch.zeros(weights, 1))
-        self.bias = nn.Parameter(torch.zeros(self.labels))
+        self.bias = nn.Parameter(torch.zeros(1 if config.shortlist else self.labels))
         self.width = self.labels * config.ngram_sides
 
     def initialise(self) -> None:
@@ -81,6 +81,15 @@ class SparseNgramChannel(Channel):
             counts = to_offsets(key_offsets.diff() * is_counted)[word_offsets].diff()
             sums.append(self.scale_char_ngrams(by_text, counts))
         return sum(sums[1:], start=sums[0])
+
+    def shortlisted(self, logits: Tensor) -> Tensor:
+        """Turn `logits` (rows, labels) into log-odds that fall to nothing at the first label off the row's shortlist.
+
+        A cut would let rounding decide between a small probability and none. Labels that no n-gram lists stay off.
+        """
+        cutoff = logits.topk(self.config.shortlist + 1).values[:, -1:].maximum(self.bias)
+        leads = (logits - cutoff).relu().float()
+        return leads + (leads + UNLISTED_ODDS).log()
 
     def scale_char_ngrams(self, sums: Tensor, counts: Tensor) -> Tensor:
         """Scale the `sums` (texts, width) of so many character n-grams.
@@ -122,7 +131,13 @@ class SparseNgramChannel(Channel):
         return rows.where(known[rows] == keys, known.shape[0] - 1)
 
     def _sum_rows(self, keys: Tensor, offsets: Tensor) -> Tensor:
-        rows, slots = torch.unique(self._find_rows(keys), return_inverse=True)
+        rows = self._find_rows(keys)
+        if self.config.shortlist:  # whose dense rows would be too large
+            owners, places = expand_ranges(self.starts[rows].long(), self.starts[rows + 1].long())
+            cells = torch.repeat_interleave(offsets.diff())[owners], self.columns[places].long()
+            sums = self.weight.new_zeros(offsets.shape[0] - 1, self.width)
+            return sums.index_put(cells, self.weight[places, 0], accumulate=True)
+        rows, slots = torch.unique(rows, return_inverse=True)
         return bag(self.dense_rows(rows), slots, offsets, "sum")
 
 

@@ -83,8 +83,7 @@ class ModuleEvaluator(Evaluator):
     def update(self, rows: ScoredRows, groups: np.ndarray | None) -> None:
         count = min(len(rows.logits), self._rows_left)  # the rest repeat other ranks' rows
         self._rows_left -= count
-        rows = ScoredRows(*(column[:count] for column in rows))
-        super().update(rows, None if groups is None else groups[:count])
+        super().update(rows.take(slice(count)), None if groups is None else groups[:count])
 
     def user_scores(self) -> dict[str, Tensor]:
         """Compute the user's metrics. One that gives a dict has a score for each key."""

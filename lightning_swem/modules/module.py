@@ -78,7 +78,8 @@ class TextModule(lightning.LightningModule):
         self._arguments = {name: plain(value) for name, value in given.items() if name not in UNSAVED_ARGUMENTS}
         sources = {name: given.pop(name) for name in _BUILDER_ARGUMENTS}
         # The user's Trainer runs once, so there is no refit.
-        builder = Builder(Options(encoder=encoder, refit=False, **plain(given)), new_pretrained_model, **sources)
+        options = Options(encoder=encoder, refit=False, needs_all_logits=self._needs_all_logits, **plain(given))
+        builder = Builder(options, new_pretrained_model, **sources)
         builder.build_without_data(base)
         self.wrap(TrainingState(builder))
         self._evaluators: dict[int, ModuleEvaluator] = {}  # by dataloader, during a pass
@@ -152,6 +153,10 @@ class TextModule(lightning.LightningModule):
     def _has_own_forward(self) -> bool:
         return not type(self).forward.__module__.startswith("lightning_swem.")
 
+    @property
+    def _needs_all_logits(self) -> bool:
+        return self._has_own_forward or bool(self._user_metrics)
+
     # Taking the data.
 
     @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
@@ -196,6 +201,10 @@ class TextModule(lightning.LightningModule):
             self._follow_trainer(data.batch_size)
         else:
             builder.prepare_scoring(corpus, needs_labels=stage != "predict")
+        if self.model and self.model.config.shortlist and self._needs_all_logits:
+            raise InputError(
+                "This model scores only a shortlist of labels, so it takes no metrics, and no own forward."
+            )
         data.serve(self.tokenizer, self.labels, self.plan.schedule, self.is_embedder)
 
     def _follow_trainer(self, batch_size: int | None) -> None:
@@ -465,9 +474,9 @@ class TextModule(lightning.LightningModule):
 
     def _score_batch(self, batch: object, batch_idx: int, in_parts: bool) -> tuple[ScoredRows, np.ndarray | None]:
         state = self.training_state
-        if in_parts:
+        if in_parts or state.encoder.config.shortlist:
             self._prepare_tables()
-        return state.score_batch(batch, state.part_logits if in_parts else self, batch_idx)
+        return state.score_batch(batch, None if in_parts else self, batch_idx)
 
     def _loaders(self) -> list[object]:
         """Return the validation or test dataloaders that are being read."""

@@ -114,11 +114,14 @@ class Fit(ABC):
 
     @torch.no_grad()
     def part_logits(self, rows: Split) -> np.ndarray:
-        """Return (rows, labels, parts), in this process alone."""
+        """Return (rows, labels, parts), or uncalibrated shortlists, in this process alone."""
         assert self.state.builder.tokenizer is not None
         texts = self.state.builder.tokenizer.encode(rows.sides())
         device = self.state.classifier.eval().swem.embed_tokens.weight.device
         ids, offsets = (torch.from_numpy(array).to(device) for array in (texts.ids, texts.offsets))
+        config = self.state.classifier.config
+        if config.shortlist:
+            return self.state.shortlists({"input_ids": ids, "offsets": offsets}, config.uncalibrated)
         return to_numpy(self.state.part_logits(input_ids=ids, offsets=offsets))
 
     def report(self, data: str | None, vectors: str | None) -> RunReport:

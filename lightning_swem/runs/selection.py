@@ -25,6 +25,7 @@ from lightning_swem.runs.loop import LoopFit
 from lightning_swem.runs.materials import Materials, Vectors
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.tasks.shortlists import scored_rows
 from lightning_swem.training.evaluation import MAX_SCORED_LOGITS, calibrate, new_metric_state
 from lightning_swem.training.publishing import timed_rows
 from lightning_swem.training.state import as_evaluation
@@ -139,7 +140,7 @@ def _calibrate(fit: Fit, held: list[Split], logits: list[np.ndarray]) -> Evaluat
     config = fit.state.model.config
     labels = fit.state.builder.labels or []
     split = reduce(add, held)
-    rows = _scored_rows(np.concatenate(logits), split, labels)
+    rows = _scored_rows(np.concatenate(logits), split, labels, bool(config.shortlist))
     weights = split.relative_weights()
     rows = rows._replace(logits=calibrate(config, rows if weights is None else rows._replace(weights=weights)).logits)
     return as_evaluation(new_metric_state(config, labels, rows).update(rows, split.group_indices()).compute())
@@ -155,13 +156,13 @@ class FoldTests:
         self._channels: list[list[object]] = []
         rows = materials.splits["train"]
         classes = rows.classes()
-        stride = 1 + 3 * len(rows) * len(classes) // MAX_SCORED_LOGITS
         for kept, held in folds:
             with without_notices():  # the saved model's run gives them once
                 splits = {"train": replace(kept, declared_classes=classes), "test": held}
                 corpus = materials.with_splits(splits).corpus(settings)
                 fit = fit_final_model(settings, corpus, materials.vectors_for(settings, corpus))
                 self.tests.append(fit.evaluate("test"))
+            stride = 1 + 3 * len(rows) * (fit.plan.shape.shortlist or len(classes)) // MAX_SCORED_LOGITS
             self._held.append(held.take(range(0, len(held), stride)))
             self._logits.append(fit.part_logits(self._held[-1]))
             self._channels.append(_parts_of(fit))
@@ -219,6 +220,10 @@ def teacher_report(labeller: "PseudoLabeller", fit: Fit) -> TeacherReport:
     return TeacherReport(scores, len(sample) / (model.seconds - before), model.hardware)
 
 
-def _scored_rows(logits: np.ndarray, rows: Split, labels: list[Label]) -> ScoredRows:
+def _scored_rows(logits: np.ndarray, rows: Split, labels: list[Label], are_shortlists: bool = False) -> ScoredRows:
     """Each row counts once, whatever its weight."""
-    return ScoredRows(logits, rows.targets(labels)[np.arange(len(rows))], np.ones(len(rows)), scoring_units(rows))
+    targets = rows.targets(labels)
+    columns = np.ones(len(rows)), scoring_units(rows)
+    if are_shortlists:
+        return scored_rows(rows.task, logits, targets.as_indices(), *columns)
+    return ScoredRows(logits, targets[np.arange(len(rows))], *columns)

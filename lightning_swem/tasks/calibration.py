@@ -42,17 +42,17 @@ class Sample:
             self.has_groups = True
             rows = rows._replace(units=groups.astype(np.int64))
         kept = slice(-self.size % self._stride, None, self._stride)
-        self._parts.append(ScoredRows(*(column[kept].copy() for column in rows)))
+        self._parts.append(rows.take(kept))
         self.size += len(rows.logits)
         if self.size // self._stride > max(_MIN_SAMPLED_ROWS, self._max_logits // math.prod(rows.logits.shape[1:])):
-            self._parts = [ScoredRows(*(column[::2] for column in self.rows([self])))]
+            self._parts = [self.rows([self]).take(slice(None, None, 2))]
             self._stride *= 2
 
     @staticmethod
     def rows(samples: list["Sample"]) -> ScoredRows:
         """Join the rows of these samples."""
         parts = [part for sample in samples for part in sample._parts]
-        return ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+        return ScoredRows(*(np.concatenate(column) for column in zip(*parts, strict=True) if column[0] is not None))
 
 
 def per_label(values: Sequence[float] | None, key: str, labels: int, default: float) -> np.ndarray:
@@ -71,7 +71,7 @@ class Decisions:
     thresholds: np.ndarray  # (labels,): under multi-label, the probability from which each is predicted
     precision_thresholds: Mapping[float, float]
     precision_rows: Mapping[float, int]
-    taxonomy: Taxonomy | None  # if the labels are paths
+    taxonomy: Taxonomy | None = None  # if the labels are paths
 
     @classmethod
     def of(cls, config: ModelConfig, labels: list[Label]) -> Self:

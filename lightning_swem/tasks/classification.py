@@ -76,10 +76,10 @@ class Classification(ClassTask):
         return labels.long()
 
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
-        _, targets, weights, units = rows
+        _, targets, weights, units, _ = rows
         logits = rows.logits.astype(float)
         known = targets < logits.shape[1]
-        scale, damping = _scale_and_damping(logits[known], targets[known], weights[known])
+        scale, damping = _scale_and_damping(logits[known], targets[known], weights[known], not config.shortlist)
         logits = (scale * logits).astype(np.float32)
         probabilities = self.probabilities(damp(logits, damping) if damping else logits)
         confidence = probabilities.max(1)
@@ -148,7 +148,9 @@ class Classification(ClassTask):
         return Judgement(correct, (indices, guesses), (indices, targets), is_right, losses)
 
 
-def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float | None]:
+def _scale_and_damping(
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, may_damp: bool
+) -> tuple[float, float | None]:
     """Fit a temperature (Guo et al. 2017) that may rise with a row's lead. No prediction changes.
 
     It has the least squared error of the top probability, which is the score that people act on; the likelihood of all
@@ -175,7 +177,7 @@ def _scale_and_damping(logits: np.ndarray, targets: np.ndarray, weights: np.ndar
     best = min(range(len(grid)), key=lambda at: (error(grid[at]), abs(grid[at])))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     plain = optimize.minimize_scalar(error, bounds=bounds, options={"xatol": 1e-4})
-    if len(logits) >= _MIN_ROWS_FOR_DAMPING:
+    if may_damp and len(logits) >= _MIN_ROWS_FOR_DAMPING:
         search = {"initial_simplex": np.array([[0, 0], [0.3, 0], [0.3, 0.1]]) + np.array([plain.x, 0]), "maxfev": 60}
         damped = optimize.minimize(
             lambda at: error(at[0], abs(at[1])), [plain.x, 0], method="Nelder-Mead", options=search

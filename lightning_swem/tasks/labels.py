@@ -205,6 +205,14 @@ class Targets:
         marks[np.repeat(np.arange(len(rows)), np.diff(sets.offsets)), sets.ids] = 1
         return marks
 
+    def as_indices(self) -> np.ndarray:
+        """Return each row's class indices (rows, the most that one has), and -1 after its last."""
+        sets = self.as_sets()
+        sizes = np.diff(sets.offsets)
+        indices = np.full((len(sets), sizes.max(initial=1)), -1, np.int32)
+        indices[np.arange(indices.shape[1]) < sizes[:, None]] = sets.ids
+        return indices
+
     def as_sets(self) -> Ragged:
         """Return each row's active outputs: its classes, or in regression the only output."""
         if isinstance(self.values, Ragged):

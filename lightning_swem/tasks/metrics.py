@@ -18,6 +18,11 @@ class ScoredRows(NamedTuple):
     targets: np.ndarray  # as a batch's labels
     weights: np.ndarray  # (rows,)
     units: np.ndarray  # (rows,) int64: related rows have the same number
+    columns: np.ndarray | None = None  # under a shortlist, each logit's class index; the targets then go by place
+
+    def take(self, rows: slice) -> "ScoredRows":
+        """Copy some rows."""
+        return ScoredRows._make(None if column is None else column[rows].copy() for column in self)
 
     @property
     def blocks(self) -> np.ndarray:

@@ -39,6 +39,7 @@ class MultiLabel(ClassTask):
     metric_for_many = "precision_at_1"  # most of their F1 scores rest on a row or two
     agreement = "micro_f1"
     fits_thresholds = True
+    fits_weights = False  # each channel holds the labels' priors in its own way, and fitted weights did worse
     head_width = 1024  # the head has many more decisions to learn from the same rows
     embedding_learning_rate = 0.1
     ngram_learning_rate = 0.3
@@ -89,15 +90,22 @@ class MultiLabel(ClassTask):
         return np.cbrt(1 / _prior_odds(targets))
 
     def calibrate(self, config: ModelConfig, rows: ScoredRows) -> tuple[Calibration, np.ndarray]:
-        logits, targets, weights, units = rows
-        labels = logits.shape[1]
-        offsets = np.array(config.target_offsets or np.zeros(labels))
-        centred = logits - offsets
-        marks = targets[:, :labels] > 0.5
-        scale, bias = _platt(centred, offsets, marks, weights)
-        logits = (scale * centred + bias).astype(np.float32)
+        logits, targets, weights, units, columns = rows
+        marks = targets[:, : logits.shape[1]] > 0.5
+        if columns is None:
+            offsets = np.array(config.target_offsets or np.zeros(logits.shape[1]))
+            logits = logits - offsets
+            scale, bias = _platt(logits, offsets, marks, weights)
+        else:  # most labels are in no row's shortlist, so all share a bias and a threshold
+            is_listed = logits > logits.min()
+            listed_weights = weights.repeat(is_listed.sum(1))
+            scale, bias = _platt(logits[is_listed, None], np.zeros(1), marks[is_listed, None], listed_weights)
+        logits = (scale * logits + bias).astype(np.float32)
         probabilities = _sigmoid(logits)
-        thresholds = _label_thresholds(_threshold_counts(probabilities, marks, weights))
+        counts = _threshold_counts(probabilities, marks, weights)
+        thresholds = _label_thresholds(counts if columns is None else counts.sum(2, keepdims=True))
+        if columns is not None:
+            bias, thresholds = np.repeat([bias, thresholds], config.num_labels, 1)
         is_likely = probabilities >= _THRESHOLDS[0]  # the others are too many to sort, and are never given
         owners, _ = is_likely.nonzero()
         promises = promised_precisions(
@@ -106,6 +114,8 @@ class MultiLabel(ClassTask):
         return replace(promises, logit_scale=scale, logit_bias=bias.tolist(), thresholds=thresholds.tolist()), logits
 
     def cross_fitted(self, rows: ScoredRows, decisions: Decisions) -> Decisions:
+        if rows.columns is not None:  # one threshold for all labels cannot fit the rows' noise
+            return decisions
         probabilities = _sigmoid(rows.logits)
         marks = rows.targets[:, : probabilities.shape[1]] > 0.5
         counts = _threshold_counts(probabilities, marks, rows.weights)
@@ -157,7 +167,8 @@ class MultiLabel(ClassTask):
         logits = rows.logits
         labels = logits.shape[1]
         marks = rows.targets > 0.5
-        given = np.pad(self.chosen(_sigmoid(logits), decisions), ((0, 0), (0, marks.shape[1] - labels)))
+        threshold = None if rows.columns is None else decisions.thresholds[0]
+        given = np.pad(self.chosen(_sigmoid(logits), decisions, threshold), ((0, 0), (0, marks.shape[1] - labels)))
         losses = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * rows.targets[:, :labels]
         return Judgement(
             (given & marks).nonzero(), given.nonzero(), marks.nonzero(), (given == marks).all(1), losses.sum(1)
@@ -171,7 +182,7 @@ class _TopKMetricState(ClassMetricState):
     """Adds precision and recall at k, counted over all rows as fastText's `test` does."""
 
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
-        logits, targets, weights, _ = rows
+        logits, targets, weights, *_ = rows
         is_right = np.take_along_axis(targets > 0.5, top_k_columns(logits, max(_TOP_KS)), axis=1)
         actual = weights * targets.sum(1)
         for place, k in enumerate(_TOP_KS, TOP_K.start):

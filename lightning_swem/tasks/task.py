@@ -32,6 +32,7 @@ class Task(ABC):
     has_classes: ClassVar[bool] = True
     is_exclusive: ClassVar[bool] = False  # a row has exactly one class
     fits_thresholds: ClassVar[bool] = False  # so calibrating on some rows raises the scores on them
+    fits_weights: ClassVar[bool] = True  # of the channels, on the validation rows
     metric: ClassVar[str]  # the validation score that picks the best epoch
     metric_for_many: ClassVar[str | None] = None  # in its place, under very many labels
     agreement: ClassVar[str]  # the score that says how well it agrees with a teacher

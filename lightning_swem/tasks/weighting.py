@@ -17,14 +17,14 @@ def fit_weights(task: Task, rows: ScoredRows, defaults: np.ndarray) -> np.ndarra
     """
     from scipy import optimize
 
-    parts, targets, row_weights, _ = rows
+    parts, targets, row_weights, *_ = rows
     if task.has_classes:
         labels = parts.shape[1]
-        marks = targets[:, None] == np.arange(labels) if task.is_exclusive else targets[:, :labels] > 0.5
-        ranks = np.where(marks, np.inf, parts @ defaults.astype(np.float32))
+        # To add a true class that ranks lower, without its rivals, would favour whichever part lifts such classes.
+        ranks = parts @ defaults.astype(np.float32)
         candidates = np.argpartition(-ranks, min(_CANDIDATES, labels) - 1, axis=1)[:, :_CANDIDATES]
         parts = np.take_along_axis(parts, candidates[..., None], 1)
-        targets = np.take_along_axis(marks, candidates, 1)
+        targets = candidates == targets[:, None]
     parts = parts.astype(float)
     likelihood = _cross_entropy if task.has_classes else _gaussian_loss
 
@@ -42,10 +42,10 @@ def fit_weights(task: Task, rows: ScoredRows, defaults: np.ndarray) -> np.ndarra
 
 
 def _cross_entropy(logits: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return the loss of a softmax over each row's labels, which also ranks several true ones, and its gradient."""
+    """Return the loss of a softmax over each row's labels, and its gradient."""
     logits = logits - logits.max(1, keepdims=True)
     log_probabilities = logits - np.log(np.exp(logits).sum(1, keepdims=True))
-    shares = marks * (weights / marks.sum(1).clip(1))[:, None]
+    shares = marks * weights[:, None]
     return -(shares * log_probabilities).sum(), shares.sum(1, keepdims=True) * np.exp(log_probabilities) - shares
 
 

@@ -59,7 +59,8 @@ class Ragged:
         parts = Ragged(self.ids, np.sort(np.append(self.offsets, cuts)))
         offsets = np.arange(len(self.offsets)) + np.searchsorted(cuts, self.offsets)
         fields = np.zeros(len(parts), np.int64)
-        fields[np.delete(np.arange(len(parts)), offsets[:-1])] = (self.ids[cuts, None] == markers).argmax(1) + 1
+        if len(cuts):
+            fields[np.delete(np.arange(len(parts)), offsets[:-1])] = (self.ids[cuts, None] == markers).argmax(1) + 1
         return parts, fields, offsets
 
     def counts(self, size: int) -> np.ndarray:

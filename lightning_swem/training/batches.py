@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from uuid import UUID
 
 import numpy as np
@@ -20,9 +21,14 @@ _BATCHES_SORTED_TOGETHER = 20  # more would make lengths more alike, and batches
 
 def origin_of(tokenizer: Tokenizer | None, classes: list[Label] | None, paired: bool) -> dict[str, str]:
     """Return what identifies a batch's ids and labels, as far as that is known, and its kind of row."""
-    origin = {"tokenizer": tokenizer and tokenizer.fingerprint, "classes": classes and repr(list(map(str, classes)))}
+    origin = {"tokenizer": tokenizer and tokenizer.fingerprint, "classes": classes and _spelled(tuple(classes))}
     known = {name: value for name, value in origin.items() if isinstance(value, str)}
     return known | {"kind of row": "pair" if paired else "text"}
+
+
+@lru_cache(maxsize=4)  # for thousands of labels, this would take as long as the step
+def _spelled(classes: tuple[Label, ...]) -> str:
+    return repr(list(map(str, classes)))
 
 
 @dataclass(eq=False, repr=False)
@@ -136,14 +142,17 @@ def batches_of(
     # Any other teacher's probabilities are there to be imitated, and calibrating on its top class would sharpen them.
     has_fit_labels = corpus.calibrates_to_teacher or not split.is_pseudo_labelled
     can_calibrate = is_clean and has_fit_labels and len(split) >= MIN_CALIBRATION_ROWS
+    label_ids = targets.as_indices() if targets and corpus.lists_labels else None
+    labels = corpus.training_targets() if name == "train" and weighted and targets else targets
     return Batches(
         corpus.ids(name),
-        corpus.training_targets() if name == "train" and weighted and targets else targets,
+        labels if label_ids is None else None,
         size,
         seed,
         {**origin, "unseen_labels": unseen} if unseen else origin,
         sides=2 if corpus.is_paired else 1,
         columns={
+            "label_ids": label_ids,
             "groups": None if name == "train" else split.group_indices(),
             "units": None if name == "train" else corpus.units(name),
             "sample_weight": split.relative_weights() if weighted else None,

@@ -174,6 +174,7 @@ class Builder:
             self._build(corpus)
         corpus.adopt(self.tokenizer, self.labels)
         self._fit_to_corpus(corpus)
+        corpus.lists_labels = bool(self.plan.shape.shortlist)
         self.corpus_key = corpus.key
 
     def prepare_scoring(self, corpus: Corpus, needs_labels: bool) -> None:
@@ -181,6 +182,7 @@ class Builder:
             self.adopt_task(corpus)
         if self.model is None:
             return
+        corpus.lists_labels = bool(self.model.config.shortlist)
         if self.tokenizer is None and not corpus.has_tokenizer:
             raise InputError("The module has no tokenizer; give the TextDataModule the one that made its ids.")
         self._adopt_tokenizer(self.model.config, self.tokenizer or corpus.tokenizer())
@@ -413,7 +415,7 @@ class Builder:
         if not self.has_head:
             return
         targets = corpus.targets("train")
-        if config.target_offsets is None:
+        if config.target_offsets is None and not config.shortlist:
             config.target_offsets, config.target_scale = train.task.starting_point(targets)
             if config.target_offsets is not None:
                 config.update(vars(config.uncalibrated))

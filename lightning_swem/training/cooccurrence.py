@@ -15,12 +15,16 @@ from lightning_swem.kernels.sparse_ngrams import Index, word_ngram_keys
 from lightning_swem.kernels.words import NO_BYTES, char_ngrams_by_text, whole_words
 from lightning_swem.text.ragged import Ragged
 
-COLUMN_BITS = 17  # a pair has two columns for each of the most classes
+COLUMN_BITS = 19  # a pair has two columns for each of the most classes
 COLUMN_MASK = (1 << COLUMN_BITS) - 1
 MAX_WEIGHTS = 1 << 23  # for each kind of n-gram; beyond that, the rarest get no row
 _DENSE_FROM = 8  # an n-gram with one column in so many gets them all, which is quicker and lets it speak against them
-_COUNT_BITS = 15
+_LISTED_COLUMNS = 64  # of each n-gram, under a shortlist
+_COMMON_SHARE = 0.033  # there, an n-gram of more of the rows' labels says little, and would take most of the time
+_MIN_COMMON_COUNT = 3000
+_COUNT_BITS = 13
 _CELLS_AT_ONCE = 1 << 22
+_MAX_CHUNKS = 8
 
 
 class Counts(NamedTuple):
@@ -39,6 +43,19 @@ class Counts(NamedTuple):
         entries.sort()
         return Counts(*merge_counts(*self, entries, _COUNT_BITS))
 
+    def commonest(self, columns: int, max_total: float) -> "Counts":
+        """Keep so many columns of each n-gram, the commonest, and none of an n-gram that counts over `max_total`."""
+        starts = self.key_starts()
+        sizes = np.diff(starts, append=len(self.cells))
+        is_kept = np.repeat(np.add.reduceat(self.counts, starts) <= max_total, sizes) if len(starts) else starts > 0
+        contested = np.flatnonzero(is_kept & np.repeat(sizes > columns, sizes))
+        cells = self.cells[contested]
+        counts = self.counts[contested].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
+        ranks = (cells >> COLUMN_BITS << _COUNT_BITS | counts) << COLUMN_BITS | cells & COLUMN_MASK
+        ends = np.append(group_starts(cells, COLUMN_BITS), len(cells))
+        is_kept[contested] = ranks >= np.sort(ranks)[ends[1:] - columns].repeat(np.diff(ends))
+        return Counts(self.cells[is_kept], self.counts[is_kept])
+
     def limit(self, width: int) -> "Counts":
         """Drop the rarest n-grams, if all would need more than `MAX_WEIGHTS`."""
         starts = self.key_starts()
@@ -53,23 +70,33 @@ class Counts(NamedTuple):
         return Counts(self.cells[is_kept], self.counts[is_kept])
 
 
-def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int) -> list[Counts]:
-    """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none."""
+def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int, shortlist: int) -> list[Counts]:
+    """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none.
+
+    For a `shortlist`, the table grows with the data, and an n-gram keeps only its commonest columns.
+    """
     lengths = np.diff(texts.offsets)
     labels = np.diff(columns.offsets)
     spellings = index.spellings
     kinds = []
 
     def word_chunks(unknown: int) -> Iterator[tuple[I32, I64, Ragged]]:
-        for rows in _chunks((2 * lengths + 2) * labels):
+        for rows in _chunks((2 * lengths + 2) * labels, shortlist):
             chunk = texts.take(rows)
             yield *whole_words(chunk.ids, chunk.offsets, spellings.first_byte, unknown), columns.take(rows)
+
+    def limit(counts: Counts) -> Counts:
+        return counts if shortlist else counts.limit(width)
+
+    def finish(counts: Counts) -> Counts:
+        max_total = max(_COMMON_SHARE * len(columns.ids), _MIN_COMMON_COUNT)
+        return counts.commonest(_LISTED_COLUMNS, max_total) if shortlist else counts
 
     if index.order:
         total = Counts()
         for ids, offsets, chunk_columns in word_chunks(index.unknown_in_ngrams):
-            total = total.add(*word_ngram_keys(ids, offsets, index), chunk_columns).limit(width)
-        kinds.append(total)
+            total = limit(total.add(*word_ngram_keys(ids, offsets, index), chunk_columns))
+        kinds.append(finish(total))
 
     if spellings.longest:
         # Count the vocabulary's words first, so that each is cut into n-grams only once.
@@ -82,19 +109,19 @@ def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int) -> lis
         ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
         sizes = spellings.longest - spellings.shortest + 1
         total = Counts()
-        for rows in _chunks(np.diff(spellings.letter_starts)[ids] * sizes * np.diff(bounds)):
+        for rows in _chunks(np.diff(spellings.letter_starts)[ids] * sizes * np.diff(bounds), shortlist):
             offsets = bounds[rows[0] : rows[-1] + 2]
             cells = slice(offsets[0], offsets[-1])
             word_columns = Ragged(words.cells[cells] & COLUMN_MASK, offsets - offsets[0])
             amounts = words.counts[cells].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
             ngrams = char_ngrams_by_text(ids[rows], np.arange(len(rows) + 1), spellings, False)
-            total = total.add(*ngrams, word_columns, amounts).limit(width)
+            total = limit(total.add(*ngrams, word_columns, amounts))
         if spellings.first_byte < NO_BYTES:  # and then the OOV words
-            for rows in _chunks(lengths * sizes * labels):
+            for rows in _chunks(lengths * sizes * labels, shortlist):
                 chunk = texts.take(rows)
                 ngrams = char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True)
-                total = total.add(*ngrams, columns.take(rows)).limit(width)
-        kinds.append(total)
+                total = limit(total.add(*ngrams, columns.take(rows)))
+        kinds.append(finish(total))
     return kinds
 
 
@@ -113,7 +140,11 @@ def weight_cells(parts: list[I64], width: int) -> I64:
     return cells
 
 
-def _chunks(costs: np.ndarray) -> list[np.ndarray]:
-    """Split the indices of items, which make so many cells each, into chunks of about `_CELLS_AT_ONCE` cells."""
-    cuts = np.flatnonzero(np.diff(costs.cumsum() // _CELLS_AT_ONCE)) + 1
+def _chunks(costs: np.ndarray, is_unlimited: int) -> list[np.ndarray]:
+    """Split the indices of items, which make so many cells each, into chunks of about `_CELLS_AT_ONCE` cells.
+
+    Each chunk is merged with all cells so far, so if those are unlimited, there must be few chunks.
+    """
+    size = max(_CELLS_AT_ONCE, costs.sum() // _MAX_CHUNKS) if is_unlimited else _CELLS_AT_ONCE
+    cuts = np.flatnonzero(np.diff(costs.cumsum() // size)) + 1
     return np.split(np.arange(len(costs)), cuts) if len(costs) else []

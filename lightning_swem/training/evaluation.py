@@ -51,7 +51,8 @@ def calibrate(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     if len(rows.logits) < MIN_CALIBRATION_ROWS or not np.isfinite(rows.logits).all():
         return _weighted(config, rows)
     sample = rows._replace(weights=rows.weights / rows.weights.mean())
-    if config.doubts and rows.logits.shape[2] > 1:  # the papers' models have one part, or add theirs as they stand
+    # The papers' models have one part, or add theirs as they stand.
+    if config.doubts and task.fits_weights and rows.logits.shape[2] > 1:
         channels = len(config.channel_names)
         weights = fit_weights(task, sample, _part_weights(config, config.default_factors, 1.0))
         config.fitted_weights = weights[:channels].round(4).tolist()
@@ -70,6 +71,8 @@ def _part_weights(config: ModelConfig, factors: list[float], char_ngram_weight: 
 
 def _weighted(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     """Add up the parts of each row's logits, as an uncalibrated model does."""
+    if config.shortlist:  # which has no parts
+        return rows
     logits = rows.logits @ _part_weights(config, config.channel_factors, config.char_ngram_weight).astype(np.float32)
     if config.doubts and config.tie_breaks:
         logits += np.array(config.tie_breaks, np.float32)

@@ -123,7 +123,10 @@ class History:
 
 def weights_checksum(model: Model) -> int:
     """Return a checksum of a few weights that every step changes."""
-    weights = model.head.output.weight if isinstance(model, Classifier) else model.composition.weight[0]  # type: ignore[index, union-attr]
+    if isinstance(model, Classifier):
+        weights = model.head.output.weight if model.head else model.lexicon.bias
+    else:
+        weights = model.composition.weight[0]  # type: ignore[index, union-attr]
     return zlib.crc32(weights.detach().float().cpu().contiguous().numpy().tobytes())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lightning_swem.artifact.config import labels_to_config
@@ -91,6 +92,15 @@ def _learners_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradie
         learner.begin(tokens if learner.channel.reads_bytes else words, row_gradients) for learner in _learners(model)
     ]
     return [finish() for finish in jobs]
+
+
+@uncompiled
+def shortlist(
+    model: Classifier, ids: Tensor, offsets: Tensor, true: np.ndarray, row_gradients: bool = False
+) -> tuple[np.ndarray, Tensor]:
+    """Call `SparseNgramLearner.shortlist`. The ids and offsets must have been checked."""
+    tokens, _ = fused.host_batch(model.config, ids, offsets)
+    return SparseNgramLearner(model, "lexicon").shortlist(tokens, true.astype(np.int32), row_gradients)
 
 
 def fit_features(model: Model, tokenizer: Tokenizer, corpus: Corpus | None) -> None:

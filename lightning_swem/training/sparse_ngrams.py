@@ -21,10 +21,11 @@ from lightning_swem.artifact.weights import Tensors, Weights
 from lightning_swem.config.plan import Learning
 from lightning_swem.core.errors import InputError
 from lightning_swem.data.corpus import Corpus
-from lightning_swem.kernels.runtime import F32, I64
+from lightning_swem.kernels.runtime import F32, I32, I64
 from lightning_swem.kernels.sparse_ngrams import (
     Index,
     WordCache,
+    shortlist_sums,
     sparse_ngram_gradient,
     sparse_ngram_rows,
     sparse_ngram_sums,
@@ -39,10 +40,11 @@ from lightning_swem.training import devices, fused
 from lightning_swem.training.channels import Learner, Rule, Rules
 from lightning_swem.training.cooccurrence import COLUMN_BITS, COLUMN_MASK, Counts, count_cells, weight_cells
 from lightning_swem.training.step_sizes import sparse_step_sizes
-from lightning_swem.training.threads import in_background
+from lightning_swem.training.threads import in_background, run_in_parallel
 
 _MAX_CACHE_SIZE = 1 << 20  # numbers, for one batch
 _FLOOR = 0.5  # what Adagrad's sums start from, so that a rare n-gram's steps follow its gradient rather than its sign
+_SHORTLIST_FLOOR = 0.2  # among very many labels, nearly all n-grams are rare
 _NGRAMS_PER_WORD = 30  # roughly
 _BIAS_LEARNING_RATE = 0.005
 _MAX_COLUMNS_WITHOUT_CORPUS = 64  # since every n-gram then needs a weight for each
@@ -62,9 +64,10 @@ class _HostTables:
     def training_index(self) -> Index:
         return self.index.with_word_rows()
 
-    def gradient(self, gradient: F32, texts: Ragged, index: Index) -> tuple[I64, F32]:
+    def gradient(self, gradient: F32, labels: I32, texts: Ragged, index: Index, width: int) -> tuple[I64, F32]:
+        by_column = np.zeros(width, np.float32)
         with self._lock:
-            return sparse_ngram_gradient(gradient, texts.ids, texts.offsets, index, self._scratch)
+            return sparse_ngram_gradient(gradient, labels, texts.ids, texts.offsets, index, self._scratch, by_column)
 
 
 class SparseNgramLearner(Learner):
@@ -126,7 +129,8 @@ class SparseNgramLearner(Learner):
         jobs: list[Callable] = []
 
         def start_backward(gradient: F32) -> Tensor:
-            jobs.append(in_background(partial(tables.gradient, gradient.copy(), texts, index), work))
+            labels = np.tile(np.arange(width, dtype=np.int32), (count, 1))
+            jobs.append(in_background(partial(tables.gradient, gradient.copy(), labels, texts, index, width), work))
             return weight.new_zeros(())
 
         def finish_backward(unused: F32) -> Tensor:
@@ -141,6 +145,30 @@ class SparseNgramLearner(Learner):
             return fused.KernelOutput.apply(link, sums, start_backward)
 
         return finish
+
+    def shortlist(self, texts: Ragged, true: I32, row_gradients: bool) -> tuple[I32, Tensor]:
+        """Return labels and their sums (texts, any): the `true` ones, and then the highest others."""
+        weight = self.channel.weight.cpu().float()
+        width = self.channel.width
+        tables = self._tables()
+        index = tables.training_index
+        parts, fields, offsets = texts.split_fields(index.field_ids)
+        factors = np.array([1, *(self.config.field_weights or ())], np.float32)[fields]
+        labels = np.pad(true, ((0, 0), (0, self.config.shortlist + 1)))
+        sums = np.empty(labels.shape, np.float32)
+        table = factors, index, weight.detach().numpy().ravel()
+
+        def score(first: int, last: int) -> None:
+            results = labels, sums, np.zeros(width, np.float32)
+            shortlist_sums(first, last, parts.ids, parts.offsets, offsets, *table, true.shape[1], *results)
+
+        def backward(gradient: F32) -> Tensor:
+            owners = np.arange(len(texts)).repeat(np.diff(offsets))
+            touched = tables.gradient(gradient[owners] * factors[:, None], labels[owners], parts, index, width)
+            return fused.table_gradient(weight, *touched, row_gradients and weight is self.channel.weight)
+
+        run_in_parallel(score, texts.offsets, _NGRAMS_PER_WORD * self.config.shortlist)
+        return labels, fused.KernelOutput.apply(weight, sums, backward).to(self.device)
 
     def fit_features(self, tokenizer: Tokenizer, corpus: Corpus | None) -> None:
         channel = self.channel
@@ -172,7 +200,7 @@ class SparseNgramLearner(Learner):
                 tables.step_sizes = self._step_sizes(self._count_cells(tables.index.spellings, corpus), corpus)
             sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
         unit = self.logit_unit(channel.margin)
-        floor = _FLOOR / (unit * learning.rows_in_a_step) ** 2
+        floor = (_SHORTLIST_FLOOR if self.config.shortlist else _FLOOR) / (unit * learning.rows_in_a_step) ** 2
         return {
             channel.weight: Rule("row_adagrad", unit * learning.ngram_learning_rate, sizes, floor),
             channel.bias: Rule("adam", unit * _BIAS_LEARNING_RATE),
@@ -189,7 +217,7 @@ class SparseNgramLearner(Learner):
         """Start at the negative margin, which is right for nearly every label. So most have no gradient."""
         channel = self.channel
         if task_of(self.config.problem_type).has_classes and channel.labels > 2:
-            offsets = channel.bias.new_tensor(self.config.target_offsets or [0.0] * channel.labels)
+            offsets = channel.bias.new_tensor(self.config.target_offsets or [0.0] * len(channel.bias))
             channel.bias.detach()[first_label:] = -channel.margin - offsets[first_label:]
 
     def _count_cells(self, spellings: Spellings, source: Corpus | int) -> list[Counts]:
@@ -210,7 +238,7 @@ class SparseNgramLearner(Learner):
         if config.field_ids:
             texts, _, offsets = texts.split_fields(config.field_ids)
             columns = columns.take(np.arange(len(columns)).repeat(np.diff(offsets)))
-        return count_cells(empty_index(config, spellings), texts, columns, width)
+        return count_cells(empty_index(config, spellings), texts, columns, width, config.shortlist)
 
     def _step_sizes(self, counts: list[Counts], corpus: Corpus) -> F32:
         documents = np.diff(corpus.targets("train").as_sets().offsets).clip(min=1).sum() * self.config.texts_per_row

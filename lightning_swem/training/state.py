@@ -22,10 +22,12 @@ from lightning_swem.core.options import plain
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.related import row_keys
 from lightning_swem.modeling.losses import ChannelLoss, LossTargets, channel_loss
+from lightning_swem.modeling.model_config import Calibration
 from lightning_swem.modeling.networks import Classifier, Encoder, Model, encoder_of
 from lightning_swem.tasks import Task, task_of
 from lightning_swem.tasks.classes import resolve_class_weights
 from lightning_swem.tasks.metrics import PassScores, ScoredRows
+from lightning_swem.tasks.shortlists import scored_rows, to_shortlists
 from lightning_swem.training import devices, fused, inputs, learners, publishing
 from lightning_swem.training.batches import Batches
 from lightning_swem.training.builder import Builder
@@ -81,9 +83,19 @@ class TrainingState:
 
     @uncompiled
     def unpack_labelled(self, batch: object) -> tuple[inputs.Texts, Tensor]:
+        """Return a batch's texts and labels. Under a shortlist, those are as `Targets.as_indices` gives them."""
         texts, labels = self.unpack(batch)
+        config = self.classifier.config
+        if config.shortlist and (indices := inputs.column(batch, "label_ids")) is not None:
+            if not (indices < config.num_labels).all() and self.classifier.training:
+                raise InputError(f"The batch's label_ids must be class indices below {config.num_labels:,}.")
+            return texts, indices
         unseen = inputs.column(batch, "unseen_labels") or 0
-        return texts, self.task.checked_batch(labels, self.classifier.config.num_labels, unseen)
+        labels = self.task.checked_batch(labels, config.num_labels, unseen)
+        if config.shortlist and labels.dim() == 2:
+            is_true = labels == labels.amax(1, keepdim=True) if self.task.is_exclusive else labels > 0.5
+            return texts, torch.arange(labels.shape[1], device=labels.device).where(is_true, -1)
+        return texts, labels[:, None] if config.shortlist else labels
 
     def ragged(self, texts: inputs.Texts) -> tuple[Tensor, Tensor]:
         """Return checked ids (tokens,) and offsets (texts + 1,)."""
@@ -105,6 +117,12 @@ class TrainingState:
             factors = dict(zip(config.channel_names, model.shrinkage(ids, offsets), strict=True))
             parts = [part * factors[name] for name, part in zip([*factors, "lexicon"], parts, strict=False)]
         return torch.stack([part.float() for part in parts], dim=2)
+
+    def shortlists(self, texts: inputs.Texts, calibration: Calibration) -> np.ndarray:
+        """Return what `tasks/shortlists.py` describes."""
+        ids, offsets = self.ragged(texts)
+        labels, sums = learners.shortlist(self.classifier, ids, offsets, np.empty((len(offsets) - 1, 0)))
+        return to_shortlists(labels, to_numpy(sums), calibration.logit_scale, (calibration.logit_bias or [0])[0])
 
     # Training.
 
@@ -142,6 +160,8 @@ class TrainingState:
         model = self.classifier
         texts, labels = self.unpack_labelled(batch)
         weights = inputs.column(batch, "sample_weight")
+        if model.config.shortlist:
+            return self._shortlist_loss(texts, to_numpy(labels), weights, sparse_gradients)
         if self.builder.rehearsal:
             ids, offsets, labels, weights = self.builder.rehearsal.extend(*self.ragged(texts), labels, weights)
             texts = {"input_ids": ids, "offsets": offsets}
@@ -152,6 +172,20 @@ class TrainingState:
         logits = forward(**texts)
         logits = (logits - logits.new_tensor(model.config.target_offsets or 0)) / model.config.target_scale
         return channel_loss(model.config, [logits], [ChannelLoss()], targets)
+
+    def _shortlist_loss(
+        self, texts: inputs.Texts, true: np.ndarray, weights: Tensor | None, sparse_gradients: bool
+    ) -> Tensor:
+        """Return the loss over each row's true labels and hardest negatives. The other labels have little or none."""
+        model = self.classifier
+        labels, sums = learners.shortlist(model, *self.ragged(texts), true.clip(min=-1), sparse_gradients)
+        marks = np.pad(true >= 0, ((0, 0), (0, labels.shape[1] - true.shape[1])))
+        counts = torch.from_numpy(marks).to(sums.device) | (sums > 0)
+        class_weights = None if self._class_weights is None else self._class_weights[labels]
+        targets = devices.send_targets(
+            LossTargets(torch.from_numpy(marks).float(), weights, class_weights), sums.device
+        )
+        return model.loss_of([(sums + model.lexicon.bias).where(counts, -model.lexicon.margin)], targets)
 
     def can_lend_threads(self, owner: nn.Module) -> bool:
         """Whether the kernels should have torch's threads. `owner` holds all the weights that are trained."""
@@ -165,15 +199,23 @@ class TrainingState:
     # Scoring.
 
     def score_batch(
-        self, batch: object, forward: Callable[..., Tensor], batch_index: int = 0
+        self, batch: object, forward: Callable[..., Tensor] | None, batch_index: int = 0
     ) -> tuple[ScoredRows, np.ndarray | None]:
-        """Return a labelled batch's scored rows, and any groups. Without units or groups, the rows are numbered."""
+        """Return a labelled batch's scored rows, and any groups. Without units or groups, the rows are numbered.
+
+        Without `forward`, the logits are those that a calibration starts from.
+        """
         texts, labels = self.unpack_labelled(batch)
         weights, groups, units = (inputs.column(batch, name) for name in ("sample_weight", "groups", "units"))
         weights = np.ones(len(labels)) if weights is None else to_numpy(weights).astype(float)
         if units is None:
             units = batch_index * len(labels) + torch.arange(len(labels)) if groups is None else groups
-        rows = ScoredRows(to_numpy(forward(**texts)), to_numpy(labels), weights, to_numpy(units).astype(np.int64))
+        columns = to_numpy(labels), weights, to_numpy(units).astype(np.int64)
+        config = self.classifier.config
+        if config.shortlist:
+            rows = scored_rows(self.task, self.shortlists(texts, config if forward else config.uncalibrated), *columns)
+        else:
+            rows = ScoredRows(to_numpy((forward or self.part_logits)(**texts)), *columns)
         return rows, None if groups is None else to_numpy(groups)
 
     def calibrates_on(self, loader: object) -> bool:
@@ -186,7 +228,7 @@ class TrainingState:
         model = self.classifier.eval()
         calibrates = self.calibrates_on(batches)
         evaluator = Evaluator(model.config, self.builder.labels, calibrates and is_training, calibrates)
-        forward = self.part_logits if evaluator.calibrates else lambda **texts: self.logits(texts)
+        forward = None if evaluator.calibrates else lambda **texts: self.logits(texts)
         for batch in batches:
             evaluator.update(*self.score_batch(batch, forward))
         result = evaluator.compute()

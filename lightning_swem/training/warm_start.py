@@ -78,7 +78,7 @@ class WarmStartBuilder(Builder):
         train = corpus.splits["train"]
         labels = self.labels or []
         absent = np.flatnonzero(train.targets(labels).counts() == 0).tolist() if train.task.has_classes else []
-        if not absent:
+        if not absent or model.config.shortlist:  # which unlearns a label only where it is wrongly listed
             return None
         lacking = f"{train.name} has no row of {listing(labels[index] for index in absent)}"
         if corpus.is_paired:

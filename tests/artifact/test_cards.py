@@ -92,7 +92,9 @@ def test_a_modules_card_has_only_scores_of_its_present_weights(tmp_path):
         text = card_of(tmp_path).text
         assert [row[:3] for row in tables(text)[0]] == [
             ["validation", "<code>reviews.csv</code>", "40"],
+            ["95% interval", "", ""],
             ["test", "", "50"],
+            ["95% interval", "", ""],
         ]
         assert read_json(tmp_path / "metrics.json")["test"]["accuracy"] == pytest.approx(tested["test_accuracy"])
         assert "360 rows of `reviews.csv`" in text

@@ -10,14 +10,15 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from tests.helpers import TEXTS
 
 
-def test_a_folder_has_three_files_of_code_that_import_no_others(model_folder):
-    assert {path.stem for path in model_folder.glob("*.py")} == {"modeling_swem", "configuration_swem", "model_config"}
+def test_a_folder_has_four_files_of_code_that_import_no_others(model_folder):
+    others = {"configuration_swem", "model_config", "records"}
+    assert {path.stem for path in model_folder.glob("*.py")} == {"modeling_swem", *others}
     for path in model_folder.glob("*.py"):
         nodes = ast.walk(ast.parse(path.read_bytes()))
         imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.level}
-        assert imported <= {"configuration_swem", "model_config"}
+        assert imported <= others
         if path.stem == "modeling_swem":  # of a local folder, transformers 4 copies only the files that this one names
-            assert len(imported) == 2
+            assert imported == others
 
 
 def test_no_top_level_name_has_two_meanings(model_folder):

@@ -48,7 +48,7 @@ def test_train_then_evaluate(command, splits, tmp_path):
     }
     metrics = read_json(model / "metrics.json")
     assert (list(metrics), metrics["world_size"]) == (
-        ["validation", "test", "world_size", "refit", "validation_folds"],
+        ["validation", "test", "intervals", "world_size", "refit", "validation_folds"],
         1,
     )
     assert metrics["test"] == pytest.approx(expected)
@@ -153,11 +153,9 @@ def test_a_flag_may_repeat_its_value(command, model_folder):
         ("train good.csv --output model --pair-features u,v", "--pair-features needs pairs"),
         ("train good.csv --output model --pair-features u,w", "features must be ordered or symmetric"),
         ("train good.csv --output model --positive-label Yes", "positive label 'Yes' is not one of 'no', 'yes'"),
-        ("train good.csv --output model --group text", "name it with --positive-label"),
         ("train good.csv --output model --folds 1", "folds must be"),
         ("train good.csv --output model --folds 3", "3 folds are too many for 2 rows"),
         ("train good.csv --output model --search 5", "--search chooses on validation rows"),
-        ("evaluate model good.csv --group text", "name it with --positive-label"),
         ("predict model good.csv --text-pair label", "classifies single texts"),
         ("study guess good.csv", "invalid choice: 'guess'"),
         ("study compare good.csv", "too few rows"),

@@ -120,7 +120,7 @@ def test_a_config_and_its_splits_by_name(name, expected, glue):
 
 def test_the_commands_take_a_config_and_a_split_and_the_card_names_them(glue, command, tmp_path):
     name = "me/glue:mnli:test=validation_matched"
-    assert "on 60 rows" in command("train", name, "--output", tmp_path, *BRIEFLY).out.splitlines()[-2]
+    assert "on 60 rows" in command("train", name, "--output", tmp_path, *BRIEFLY).out.splitlines()[-3]
     card = ModelCard.load(tmp_path / "README.md")
     tested = {(found.dataset_type, found.dataset_config, found.dataset_split) for found in card.data.eval_results}
     assert (card.data.datasets, tested) == (["me/glue"], {("me/glue", "mnli", "validation_matched")})

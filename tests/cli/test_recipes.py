@@ -188,7 +188,7 @@ def test_development_rows_that_stand_in_for_the_test_choose_nothing(tmp_path, ca
     write_jsonl(tmp_path / "train.jsonl", toy_pairs(100) | {"text": list(map(str, range(100)))})
     write_jsonl(tmp_path / "validation.jsonl", toy_pairs(33))
     find_recipe("mnli").main(["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--epochs=1"])
-    trained, _, validation, test, _ = capsys.readouterr().out.splitlines()[-5:]
+    trained, _, validation, _, test, _, _ = capsys.readouterr().out.splitlines()[-7:]
     assert (trained[:19], validation[-12:], test[-11:]) == ("Trained on 100 rows", "on 100 rows.", "on 33 rows.")
 
 

@@ -100,7 +100,7 @@ def test_standard_input(command, model_folder, stdin):
 
 def test_labelled_rows_may_come_from_standard_input(command, model_folder, stdin):
     stdin(REVIEWS.read_bytes())
-    assert command("evaluate", model_folder, "-") == command("evaluate", model_folder, REVIEWS)
+    assert command("evaluate", model_folder, "-").out == command("evaluate", model_folder, REVIEWS).out
 
 
 def test_a_model_remembers_its_columns(command, tmp_path):
@@ -109,7 +109,8 @@ def test_a_model_remembers_its_columns(command, tmp_path):
     command("train", path, "--output", tmp_path / "model", "--text", "said", "--label", "verdict", "--epochs", 2)
     for source in (path, REVIEWS):
         printed = command("evaluate", tmp_path / "model", source, "--json")
-        assert (records(printed)[0]["accuracy"] > 0.9, printed.err) == (True, "")
+        assert records(printed)[0]["accuracy"] > 0.9
+        assert ["repeat a training row" in line for line in printed.err.splitlines()] == [True]
 
 
 def test_ids_top_labels_and_abstention(command, model_folder, predictor, tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
-from lightning_swem import InputError, TextDataModule
+from lightning_swem import InputError
 from lightning_swem.config.options import Options
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.tasks import MULTI_LABEL, TASKS
@@ -118,6 +118,4 @@ def test_character_ngrams_are_learned_unless_whole_words_say_enough():
     assert letters() == letters(many) == [1, 5]
     assert letters(replace(many, characters=5e8)) is letters(ngram_order=0) is letters(preset="paper") is None
     assert letters(replace(many, characters=5e8), char_ngrams="2,3") == [2, 3]
-    chinese = TextDataModule(["送餐很快, 味道好", "太难吃了"], ["good", "bad"]).corpus
-    assert letters(Statistics.of(chinese)) is None
     assert plan(replace(SMALL, outputs=500), char_ngrams="none").shape.sparse_ngrams

@@ -297,7 +297,9 @@ def test_flags_settle_what_is_ambiguous(read):
 
 def test_several_columns_make_one_text(read):
     content = "subject,body,label\nHi,there,a\n,alone,b\n"
-    assert read(content, text="subject,body") == [("Hi\nthere", "a"), ("\nalone", "b")]
+    subject, body = "\U000f0000\U000f0001"  # the fields' markers
+    expected = [(f"{subject} Hi {body} there", "a"), (f"{subject}  {body} alone", "b")]
+    assert read(content, text="subject,body") == expected
 
 
 def test_a_sorted_files_label_is_guessed_though_its_first_rows_have_one_value(read):

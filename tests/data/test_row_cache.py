@@ -22,7 +22,12 @@ def cache(tmp_path, monkeypatch):
 def parsed(monkeypatch):
     """The names of the tables whose rows have been gone through."""
     names, real = [], parsing.text_rows
-    monkeypatch.setattr(parsing, "text_rows", lambda table, *others: names.append(table.name) or real(table, *others))
+
+    def text_rows(table, *others, **named):
+        names.append(table.name)
+        return real(table, *others, **named)
+
+    monkeypatch.setattr(parsing, "text_rows", text_rows)
     return names
 
 

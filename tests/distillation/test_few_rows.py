@@ -39,9 +39,8 @@ def test_cross_validation_changes_only_the_calibration():
     whole = TextDataModule(rows).corpus.with_nothing_held_out().splits["train"]  # in the order that it trains on
     checked = train(rows, **BRIEFLY)
     plain = train({"text": whole.texts, "label": whole.labels}, **BRIEFLY, validation_fraction=0)
-    scale = checked.artifact.config.logit_scale
-    np.testing.assert_allclose(checked.logits(TEXTS), scale * plain.logits(TEXTS), atol=1e-4)
-    assert scale != 1
+    np.testing.assert_equal(checked.artifact.arrays(), plain.artifact.arrays())
+    assert checked.artifact.config.logit_scale != plain.artifact.config.logit_scale == 1
 
 
 @pytest.mark.parametrize(

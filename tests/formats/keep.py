@@ -55,10 +55,10 @@ def data(kind, texts=ROWS, **options):
     if labels and kind in CALIBRATED:
         table = {"train": table, "validation": {name: 2 * values for name, values in table.items()}}
     elif texts is ROWS:  # the rows that format 1's runs held out, although they repeat others
-        numbered = TextDataModule(table | {"text": list(map(str, range(len(ROWS))))}).corpus.splits
-        rows = {name: list(map(int, numbered[name].texts)) for name in numbered.keys() - {"whole"}}
+        held = [9] if labels is None else [2, 9] if len(labels) == 2 else []
+        rows = {"train": [row for row in range(len(ROWS)) if row not in held]} | ({"validation": held} if held else {})
         table = {name: {key: [values[row] for row in rows[name]] for key, values in table.items()} for name in rows}
-    return TextDataModule(table, batch_size=4, **options)
+    return TextDataModule(table, batch_size=4, validation_fraction=0, **options)
 
 
 def outputs(kind, module):

@@ -131,7 +131,7 @@ BAD = [
     ({"text": "great"}, 'object with "inputs"'),
     ({"inputs": None}, "inputs is None"),
     ({"inputs": ["great", 5]}, "inputs[1] is 5"),
-    ({"inputs": {"body": "\ud83d"}}, "inputs is {'body'"),
+    ({"inputs": {"body": "\ud83d"}}, "inputs has no 'text'"),
     ({"inputs": {"text": "a", "text_pair": "b"}}, "single texts"),
     ({"inputs": "a", "parameters": [1]}, "parameters must be a JSON object"),
     ({"inputs": "a", "parameters": {"topk": 1}}, "no parameter 'topk'"),

@@ -171,7 +171,7 @@ def test_the_best_epoch_is_kept():
     class Spoiler(lightning.Callback):
         def on_train_batch_end(self, trainer, module, *arguments):
             if trainer.current_epoch == 2:
-                module.model.head.output.bias.data[0] = 1000
+                module.model.head.output.bias.data[0] = module.model.lexicon.bias.data[0] = 1000
 
     best = KeepBest()
     module = train({"max_epochs": 3, "callbacks": [Spoiler(), best]})

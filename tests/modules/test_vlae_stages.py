@@ -261,7 +261,8 @@ def test_k_and_m_are_chosen_on_validation_from_the_cheapest_up(command, vectors,
     trials = metrics["search"]["trials"]
     assert [tuple(trial["settings"].values()) for trial in trials] == [(), (2, 1), (4, 1), (4, 2), (8, 1), (4, 3)]
     winner = max(trials, key=lambda trial: trial["macro_f1"] or 0)
-    assert (metrics["search"]["best"], metrics["validation"]["macro_f1"]) == (winner["settings"], winner["macro_f1"])
+    assert metrics["search"]["best"] == winner["settings"]
+    assert metrics["validation"]["macro_f1"] != winner["macro_f1"], "it is scored on rows that chose nothing"
     assert config.items() >= (winner["settings"] or {"clusters": 16, "code_size": 3}).items()
 
 

@@ -1,6 +1,7 @@
 """Faults that similar products have shipped. Those about padding, empty texts, vector files, ranks, pickles and
 reloading are in the tests of those parts."""
 
+import json
 import random
 
 import numpy as np
@@ -69,7 +70,9 @@ def test_accuracy_is_over_rows():
 
 def test_separable_data_gives_no_probability_above_one(tmp_path):
     fitted(TextDataModule(["a", "b"], [0, 1]), epochs=20).save_pretrained(tmp_path)
-    predictor, texts = Predictor.from_pretrained(tmp_path), ["a " * 999_999, "b"]
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"logit_scale": 1000}))
+    predictor, texts = Predictor.from_pretrained(tmp_path), ["a", "b"]
     logits = predictor.logits(texts).astype(np.float64)
     assert logits[0, 0] > 89, "the test needs a logit whose exponential is too large for float32"
     assert predictor.predict_proba(texts)[0].tolist() == [1, 0]

@@ -178,7 +178,7 @@ def test_so_are_a_runs_checkpoints(trainer, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("lightning_swem.runs.run.deliver", interrupt)
+    monkeypatch.setattr("lightning_swem.runs.run._deliver", interrupt)
     with pytest.raises(KeyboardInterrupt):
         lightning_swem.train(REVIEWS, tmp_path, epochs=1, batch_size=100, checkpoint_seconds=0, trainer=trainer)
     assert list(tmp_path.rglob("*.ckpt"))

@@ -35,7 +35,7 @@ def test_a_refit_learns_the_held_out_rows_and_keeps_the_first_models_scores(comm
 
 @pytest.mark.parametrize("flags", [[], ["--trainer.devices=1"]], ids=["loop", "trainer"])
 def test_a_refit_stops_where_the_first_model_was_best(flags, command, tmp_path, monkeypatch):
-    scores = chain([0.5, 0.5, 1.0, 1.0], repeat(0.5))  # each validation scores before and after calibrating
+    scores = chain([0.5, 1.0], repeat(0.5))
     monkeypatch.setattr(ClassMetricState, "scores", lambda _: {"accuracy": next(scores)})
     printed = command("train", REVIEWS, "--epochs=4", "--batch-size=100", "--output", tmp_path, *flags).out
     assert "400 rows and kept epoch 2 of 2" in printed

@@ -102,8 +102,11 @@ def test_the_record_cannot_confirm_a_rows_numbers_and_is_too_small_to_hold_rows(
 
 def test_thresholds_are_not_scored_on_the_rows_that_chose_them(command, tmp_path):
     generator = np.random.default_rng(0)
-    tags = [np.flatnonzero(row).tolist() for row in generator.random((1200, 30)) < 0.08]
-    data = {"text": [row["text"] for row in ROWS], "label": tags}
+    marks = generator.random((1200, 30)) < 0.08
+    hints = generator.random(marks.shape) < np.where(marks, 0.6, 0.1)
+    words = np.array(sentences(30, words=1))
+    texts = [" ".join(words[row]) + " ." for row in hints]
+    data = {"text": texts, "label": [np.flatnonzero(row).tolist() for row in marks]}
     for name, part in {"train": slice(300), "validation": slice(300, 400), "test": slice(400, None)}.items():
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", {key: values[part] for key, values in data.items()})
     command("train", tmp_path / "data", "--output", tmp_path / "model", "--epochs=2", "--batch-size=64")

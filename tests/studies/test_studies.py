@@ -26,7 +26,8 @@ def topics(rows):
     """Each text has one word of its topic among common ones."""
     generator = random.Random(0)
     labels = ["food", "sport"] * (rows // 2)
-    words = [[f"{label}{generator.randrange(12)}", *generator.choices(range(40), k=5)] for label in labels]
+    common = [first + second for first in "bcdfghjk" for second in "aeiou"]
+    words = [[f"{label}{generator.randrange(12)}", *generator.choices(common, k=5)] for label in labels]
     return {"text": [" ".join(map(str, text)) for text in words], "label": labels}
 
 
@@ -54,7 +55,7 @@ def test_compare_counts_parameters_as_the_papers_table_1_and_shows_what_order_is
 
 
 def test_shuffling_permutes_the_words_of_each_training_text_and_no_others():
-    plain = TextDataModule({"train": toy_pairs(), "test": toy_pairs(40)}).corpus
+    plain = TextDataModule({"train": toy_pairs(), "validation": toy_pairs(24), "test": toy_pairs(40)}).corpus
     shuffled = ShuffledCorpus(plain, seed=0)
     before, after = (
         np.split(corpus.ids("train").ids, corpus.ids("train").offsets[1:-1]) for corpus in (plain, shuffled)
@@ -92,8 +93,9 @@ def test_low_data_gives_a_curve_with_error_bars(preset, tmp_path):
 
 
 def test_dimensions_from_the_command_line_on_a_recipes_data(command, tmp_path, monkeypatch):
-    columns = toy_pairs(400)
-    write_jsonl(tmp_path / "wikiqa" / "train.jsonl", columns | {"group": columns.pop("question")})
+    for seed, (split, rows) in enumerate({"train": 320, "validation": 40, "test": 40}.items()):
+        columns = toy_pairs(rows, seed)
+        write_jsonl(tmp_path / "wikiqa" / f"{split}.jsonl", columns | {"group": columns.pop("question")})
     monkeypatch.setenv("LIGHTNING_SWEM_DATA", str(tmp_path))
     printed = command("study", "dimensions", "wikiqa", "--dimensions=32,1", "--seeds=1", f"--output={tmp_path}/new")
     result = read_json(tmp_path / "new" / "dimensions.json")

@@ -60,6 +60,7 @@ def test_the_silhouette_is_highest_at_the_true_number_of_clusters(tmp_path):
     topics = topic_vectors()
     pair = type(topics)(topics.words[:24], topics.table[:24])
     data = {"text": [f"{word} {'!' * row}" for row in range(9) for word in pair.words], "label": [0, 1] * 108}
+    data = {"train": data, "validation": data, "test": data}  # or a word's rows would all be held out, as repeats
     result = study("clusters", data, output=tmp_path, seeds=2, vectors=write_vectors(tmp_path / "vectors.txt", pair))
     expected = silhouette_score(pair.table, np.arange(24) // 12, metric="cosine")
     assert list(result["methods"]) == ["kmeans", "hierarchical"]

@@ -106,9 +106,13 @@ def test_level_columns_and_other_spacing_give_the_same_model(model, tmp_path):
 @pytest.mark.parametrize(
     ("columns", "flags", "cause"),
     [
-        ({"a": ["x", "x", "y", "y"], "b": ["p", "q", "p", "q"]}, {"label": "a,b"}, "do not nest: most rows' 'b'"),
-        ({"a": ["p", "q", "r", "s"], "b": ["x", "x", "y", "y"]}, {"label": "a,b"}, "widest level first"),
-        ({"a": ["x", "", "y", "y"], "b": ["p", "q", "r", "s"]}, {"label": "a,b"}, "Index 1 has '' where a 'a'"),
+        (
+            {"a": ["up", "up", "down", "down"], "b": ["p", "q", "p", "q"]},
+            {"label": "a,b"},
+            "do not nest: most rows' 'b'",
+        ),
+        ({"a": ["p", "q", "r", "s"], "b": ["up", "up", "down", "down"]}, {"label": "a,b"}, "widest level first"),
+        ({"a": ["up", "", "down", "down"], "b": ["p", "q", "r", "s"]}, {"label": "a,b"}, "Index 1 has '' where a 'a'"),
         ({"label": [["a/b", "c"], ["c"], ["d"], ["c"]]}, {"hierarchy": "/", "task": "multi-label"}, "one label a row"),
     ],
 )

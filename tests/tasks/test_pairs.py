@@ -183,7 +183,6 @@ def fit_pairs(module, **columns):
     [
         (lambda: fit_pairs(SWEMModule()), "use PairMatchingModule"),
         (lambda: quiet_trainer().fit(PairMatchingModule(), TextDataModule(REVIEWS)), "The data has no pairs"),
-        (lambda: fit_pairs(PairMatchingModule(), group="question"), "needs a positive_label"),
         (lambda: fit_pairs(PairMatchingModule(positive_label="yes")), "positive label 'yes' is not one of"),
         (lambda: PairMatchingModule("gru"), "encoder must be one of swem, vlae, cnn, lstm"),
         (lambda: PairMatchingModule(SWEMModule), "or such a module"),

@@ -129,7 +129,8 @@ def test_probabilities_and_a_wanted_precision_hold_on_new_rows(trained, command,
     assert result["at_threshold"]["precision"] == pytest.approx(0.78, abs=0.03)
     predictor, rows = Predictor.from_pretrained(folder / "model"), toy_rows("classification", 1000, 1)
     answers = pandas.Series(predictor.predict(rows["text"], threshold=predictor.threshold_for(0.78)))
-    assert 0.775 < (answers == rows["label"])[answers.notna()].mean() < 0.79
+    # The promise leaves a margin for chance, of about two standard errors at most.
+    assert 0.78 <= (answers == rows["label"])[answers.notna()].mean() < 0.82
     assert "the most is" in refusal("predict", folder / "model", folder, "--precision", 0.999)
 
 

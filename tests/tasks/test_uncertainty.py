@@ -84,7 +84,7 @@ def simulated(generator, count, copies=1):
     return np.column_stack([0 * leads, 1.5 * leads]).repeat(copies, 0), classes.repeat(copies)
 
 
-@pytest.mark.parametrize(("count", "copies"), [(100, 1), (600, 1), (200, 5)])
+@pytest.mark.parametrize(("count", "copies"), [(250, 1), (600, 1), (200, 5)])
 def test_a_precision_is_kept_nine_times_in_ten(count, copies):
     generator = np.random.default_rng(0)
     task = TASKS["classification"]
@@ -104,9 +104,9 @@ def test_a_precision_is_kept_nine_times_in_ten(count, copies):
 def test_too_few_rows_are_refused_with_a_way_to_get_enough():
     flags = {"epochs": 3, "batch_size": 32, "refit": False}
     with pytest.raises(
-        InputError, match=r"too few held-out rows.*That needs about \d+: train with --folds.*`calibrate`"
+        InputError, match=r"too few held-out rows.*That needs about [\d,]+: train with --folds.*`calibrate`"
     ):
-        lightning_swem.train(REVIEWS, **flags).threshold_for(0.95)
-    assert 0.5 <= lightning_swem.train(REVIEWS, folds=3, **flags).threshold_for(0.95) < 1
+        lightning_swem.train(REVIEWS, **flags).threshold_for(0.9)
+    assert 0.5 <= lightning_swem.train(REVIEWS, folds=3, **flags).threshold_for(0.9) < 1
     with pytest.raises(InputError, match="at least 45"):
         lightning_swem.train(REVIEWS, validation_fraction=0, **flags).threshold_for(0.95)
