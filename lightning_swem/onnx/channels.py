@@ -14,8 +14,8 @@ from lightning_swem.inference import channels
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, PRIME
 from lightning_swem.kernels.overlap import STEM_TRIGRAMS
 from lightning_swem.kernels.sparse_ngrams import CHANCE_COVERAGE
-from lightning_swem.kernels.words import BY_HASH
-from lightning_swem.modeling.model_config import ALIGNED_WORDS, PAIR_FEATURES
+from lightning_swem.modeling.model_config import ALIGNED_WORDS, MAX_CHAR_NGRAMS, PAIR_FEATURES
+from lightning_swem.onnx.encoders import encode
 from lightning_swem.onnx.graph import Value, concat, expand_ranges, node, nodes, zeros
 from lightning_swem.onnx.texts import Batch, Ngrams, Padded, hash_step, previous, word_ngrams
 
@@ -32,35 +32,53 @@ def _mlp(vectors: Value, features: list[str], layers: list[Layer]) -> Value:
     return vectors.linear(layers[-1])
 
 
-def _add_sides(sums: Value, scorer: channels.Scorer) -> Value:
+def _sum_hashed_rows(ngrams: Ngrams, words: Padded, scorer: channels.NgramScorer | channels.OverlapScorer) -> Value:
+    """Return the logits: the sum of the rows of each text's n-grams, divided by the root of their number."""
+    ngrams = ngrams._replace(keys=ngrams.keys * len(scorer.table) // MODULUS)
+    if scorer.config.distinct_ngrams:
+        ngrams = ngrams.distinct()
+    rows = node("Gather", scorer.table, ngrams.keys) * (ngrams.mask.floats() / ngrams.bag_sizes(words).sqrt()).column()
+    cells = (ngrams.bags * scorer.width).column() + range(scorer.width)
+    return _sum_cells(cells.flat(), rows.flat(), words, scorer)
+
+
+def _sum_cells(cells: Value, values: Value, words: Padded, scorer: channels.Scorer) -> Value:
+    """Add up `values` at these flat indices of (texts, width), and then a pair's texts, into (rows, labels)."""
+    texts = words.ids.shape(end=1)
+    values = node("Cast", values, to=TensorProto.DOUBLE)  # a long text has many
+    sums = zeros(texts * scorer.width, np.float64).scatter_add(cells, values).floats()
+    sums = sums.reshape(concat([texts, [scorer.width]]))
     if not scorer.config.pair_features:
         return sums
     first, second = sums.halves()
     return first[:, : scorer.labels] + second[:, -scorer.labels :]
 
 
-def _sum_hashed_rows(table: np.ndarray, keys: Value, mask: Value) -> Value:
-    """Sum the rows of the `keys` (texts, n-grams) that the `mask` allows, divided by the root of their number."""
-    weights = mask.floats().column()
-    rows = node("Gather", table, keys * len(table) // MODULUS) * weights
-    return rows.sum([1]) / weights.sum([1]).at_least(1.0).sqrt()
-
-
 def _head(batch: Batch, vectors: Value, scorer: channels.HeadScorer) -> Scores:
+    if scorer.config.pools_distinct_words:
+        words = batch.words
+        vectors = encode(scorer.encoder, Padded.compact(words.ids, words.is_first(words.texts)))
     return _mlp(vectors, scorer.pair_features, scorer.layers), batch.known
 
 
 def _ngrams(batch: Batch, vectors: Value, scorer: channels.NgramScorer) -> Scores:
-    sums = _sum_hashed_rows(scorer.table, *word_ngrams(batch.words, scorer.order, scorer.edges))
-    return _add_sides(sums, scorer), batch.known
+    words = batch.words
+    return _sum_hashed_rows(word_ngrams(words, words.texts, scorer.order, scorer.edges), words, scorer), batch.known
 
 
 def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramScorer) -> Scores:
+    config = scorer.config
     index = scorer.index
     keys, starts, columns, weight = map(vectors.graph.value, (index.keys, index.starts, index.columns, scorer.weight))
     last = len(index.keys) - 1
-    texts = batch.words.ids.shape(end=1)
-    sums = []
+    words = batch.hash_oov_words() if config.hashes_words else batch.words
+    length = words.ids.shape(start=1)
+    # A bag is a text, or one of its fields. Its number is its text's first cell, plus the markers so far.
+    bags = words.texts * length
+    if config.field_ids:
+        markers = batch.field_numbers(config.field_ids)
+        bags += markers.at_most(1).cumsum(1)
+    logits = []
 
     def find_rows(queries: Value) -> tuple[Value, Value]:
         """Return each key's row, by bisection, and 1 if that row is its own."""
@@ -70,43 +88,51 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
             rows += (keys[(rows + (step - 1)).at_most(last)] < queries).integers() * step
         return rows, (keys[rows].equals(queries) & (rows < last)).integers()
 
-    def add_bags(ngrams: Ngrams) -> Value:
-        """Add these n-grams' scaled sums (texts, width) to `sums`, and return 1 for each that has a row."""
+    def add_rows(ngrams: Ngrams, scales: Value) -> Value:
+        """Add the scaled rows of the n-grams that count to `logits`. Return 1 for each n-gram that has a row."""
         rows, found = find_rows(ngrams.keys)
-        found *= ngrams.mask
-        owners, places = expand_ranges(starts[rows], (starts[rows + 1] - starts[rows]) * found)
-        cells = ngrams.texts[owners] * scorer.width + columns[places]
-        values = node("Cast", weight[places], to=TensorProto.DOUBLE)  # a long text has many
-        totals = zeros(texts * scorer.width, np.float64).scatter_add(cells, values).floats()
-        counts = zeros(texts).scatter_add(ngrams.texts, ngrams.mask).at_least(1).floats()
-        sums.append(totals.reshape(concat([texts, [scorer.width]])) / counts.sqrt().column())
+        owners, places = expand_ranges(starts[rows], (starts[rows + 1] - starts[rows]) * found * ngrams.mask)
+        cells = (ngrams.bags // length * scorer.width)[owners] + columns[places]
+        logits.append(_sum_cells(cells, weight[places] * scales[owners], words, scorer))
         return found
 
-    hashes_words = index.unknown_in_ngrams == BY_HASH
-    words = batch.hash_oov_words() if hashes_words else batch.words
     if index.order:
-        add_bags(Ngrams.from_padded(*word_ngrams(words, index.order, index.edges)))
+        ngrams = word_ngrams(words, bags, index.order, index.edges)
+        if config.distinct_ngrams:
+            ngrams = ngrams.distinct()
+        if config.field_ids:
+            fields = words.sum_into_cells(bags.flat(), markers.flat()).flat()[ngrams.bags]
+            by_field = Ngrams(hash_step(ngrams.keys, fields + EDGE), ngrams.mask * fields.at_most(1), ngrams.bags)
+            ngrams = Ngrams.join([ngrams, by_field])
+        add_rows(ngrams, ngrams.bag_sizes(words) ** -0.5)
     coverage = batch.known
     if index.spellings.longest:
-        ngrams, cells = batch.char_ngrams(index.spellings)
-        hits = words.sum_into_cells(cells, add_bags(ngrams)).floats()
-        shares = hits / words.sum_into_cells(cells, ngrams.mask).at_least(1).floats()
+        spelled, cells = batch.char_ngrams(index.spellings)
+        ngrams = spelled._replace(bags=bags.flat()[cells])
+        if config.distinct_ngrams:
+            ngrams = ngrams._replace(mask=ngrams.mask * words.is_first(bags).flat()[cells])
+        sizes = ngrams.bag_sizes(words)
+        if config.distinct_ngrams:
+            sizes *= sizes / float(MAX_CHAR_NGRAMS) + 1.0
+        hits = words.sum_into_cells(cells, add_rows(ngrams, sizes**-0.5 * index.char_weight) * spelled.mask).floats()
+        shares = hits / words.sum_into_cells(cells, spelled.mask).at_least(1).floats()
         coverage = batch.is_oov.where((shares - CHANCE_COVERAGE).relu() / (1 - CHANCE_COVERAGE), coverage)
-    elif hashes_words:  # an OOV word is covered if its unigram has a row
+    elif config.hashes_words:  # an OOV word is covered if its unigram has a row
         coverage = batch.is_oov.where(find_rows(hash_step(0, words.ids))[1].floats(), coverage)
-    return _add_sides(node("Sum", *sums), scorer) + scorer.bias, coverage
+    return node("Sum", *logits, scorer.bias), coverage
 
 
 def _overlap(batch: Batch, vectors: Value, scorer: channels.OverlapScorer) -> Scores:
     words = batch.words
+    texts = words.texts
     pairs = (words.ids.shape(end=1) // 2).at_least(1)
 
     def is_in_partner(ngrams: Ngrams) -> Value:
         """Return 1 for each key that the other text of its pair has too."""
-        tagged = ngrams.texts % pairs * MODULUS + ngrams.keys
+        tagged = ngrams.bags % pairs * MODULUS + ngrams.keys
         distinct, _, slots = nodes(3, "Unique", concat([tagged, [0]]))  # whose input must not be empty
         slots = slots[:-1] * 2
-        sides = ngrams.texts // pairs
+        sides = ngrams.bags // pairs
         counts = zeros(distinct.shape() * 2).scatter_add(slots + sides, ngrams.mask)
         return counts[slots + 1 - sides].at_most(1)
 
@@ -131,7 +157,7 @@ def _overlap(batch: Batch, vectors: Value, scorer: channels.OverlapScorer) -> Sc
         stems = (sum_by_word(parts * (places < STEM_TRIGRAMS).integers()) + by_id) % MODULUS
     bigrams = hash_step(hash_step(0, previous(keys, EDGE)), keys)
     kinds = (keys, stems, bigrams, hash_step(previous(bigrams, EDGE), keys))
-    found = [is_in_partner(Ngrams.from_padded(kind, words.mask)).reshape(kind.shape()) for kind in kinds]
+    found = [is_in_partner(Ngrams.from_padded(kind, words.mask, texts)).reshape(kind.shape()) for kind in kinds]
     is_shared = found[0]
 
     by_trigrams = (hits + is_shared).floats() / (counts + 1).floats()
@@ -144,8 +170,8 @@ def _overlap(batch: Batch, vectors: Value, scorer: channels.OverlapScorer) -> Sc
 
     unshared = keys * (1 - is_shared)
     unshared_bigrams = hash_step(hash_step(1, previous(unshared, EDGE)), unshared)
-    rows = concat([hash_step(keys, is_shared), hash_step(bigrams, found[2]), unshared_bigrams], 1)
-    logits = _add_sides(_sum_hashed_rows(scorer.table, rows, concat([words.mask] * 3, 1)), scorer)
+    rows = (hash_step(keys, is_shared), hash_step(bigrams, found[2]), unshared_bigrams)
+    logits = _sum_hashed_rows(Ngrams.join([Ngrams.from_padded(row, words.mask, texts) for row in rows]), words, scorer)
     return logits + _mlp(measures, scorer.config.side_features, scorer.layers), words.mask.floats()
 
 
@@ -153,9 +179,13 @@ def _alignment(batch: Batch, vectors: Value, scorer: channels.AlignmentScorer) -
     def partners(values: Value) -> Value:
         return concat(values.halves()[::-1])
 
+    def normalise(values: Value) -> Value:
+        return values / node("ReduceL2", values, axes=[2]).at_least(1e-6)
+
     texts = Padded(batch.words.ids[:, :ALIGNED_WORDS], batch.words.lengths.at_most(ALIGNED_WORDS))
-    words = texts.zero_padding(node("Gather", scorer.project(np.arange(scorer.config.vocab_size)), texts.ids))
-    directions = words / node("ReduceL2", words, axes=[2]).at_least(1e-6)
+    words = normalise(node("Gather", scorer.encoder.table, texts.ids)) * (scorer.config.embedding_dim**0.5 / 2)
+    words = texts.zero_padding(words.linear(scorer._projection))
+    directions = normalise(words)
     cosines = directions @ partners(directions).transpose()  # (texts, length, length)
     is_word = node("Unsqueeze", texts.positions < partners(texts.lengths), [1])
     matches = node("Softmax", is_word.where(cosines * scorer.sharpness, -1e4)) @ partners(words)

@@ -16,12 +16,10 @@ from lightning_swem.onnx.texts import Padded
 
 def encode(encoder: Encoder, texts: Padded) -> Value:
     """Return the texts' vectors (texts, pooled_dim)."""
-    table = encoder.table
-    if encoder.projection:  # it sees one word at a time, so it folds into the table
-        weight, bias = encoder.layer
-        table = np.maximum(table @ weight.T + bias, 0)
-    words = texts.zero_padding(node("Gather", table, texts.ids))
-    return _COMPOSITIONS[type(encoder.composition)](encoder.composition, texts, words)
+    words = node("Gather", encoder.table, texts.ids)
+    if encoder.projection:
+        words = words.linear(encoder.layer).relu()
+    return _COMPOSITIONS[type(encoder.composition)](encoder.composition, texts, texts.zero_padding(words))
 
 
 def _pool(swem: Pooling, texts: Padded, words: Value) -> Value:

@@ -10,29 +10,53 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from lightning_swem.artifact.weights import Layer
 
 _END = np.iinfo(np.int64).max  # of a slice
+_SMALL = 64  # numbers; shapes and axes have fewer, and must be int64 as they stand
 
 
 @dataclass
 class Graph:
     nodes: list[NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
+    # Each holds on to what it was made of, so that no other array takes its `id`.
+    _values: dict[object, tuple[object, "Value"]] = field(default_factory=dict)
 
     def value(self, given: object) -> "Value":
-        """Return a `Value` as it is, and make a float32 or int64 constant of a number, a list or an array."""
+        """Return a `Value` as it is, and make a float32 or int64 constant of a number, a list or an array, once."""
         if isinstance(given, Value):
             return given
-        array = np.asarray(given)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array, name))
-        return Value(self, name)
+        if _key(given) not in self._values:
+            self.define(given, self._constant(np.asarray(given)))
+        return self._values[_key(given)][1]
+
+    def define(self, given: object, value: "Value") -> None:
+        """Let a `value` stand for an array from now on."""
+        self._values[_key(given)] = given, value
+
+    def _constant(self, array: np.ndarray) -> "Value":
+        """Store an array in the smallest type that loses nothing. A runtime casts it back once, when it loads."""
+        is_float = array.dtype.kind == "f"
+        stored = array.astype(np.float32 if is_float else np.int64, copy=False)
+        if array.size > _SMALL:
+            with np.errstate(over="ignore"):
+                copies = map(array.astype, [np.float16] if is_float else [np.uint8, np.int16, np.int32])
+                stored = next((copy for copy in copies if np.array_equal(copy, array)), stored)
+        value = Value(self, f"c{len(self.constants)}")
+        self.constants.append(numpy_helper.from_array(stored, value.name))
+        if stored.dtype in (np.float32, np.int64):
+            return value
+        return value.floats() if is_float else value.integers()
+
+
+def _key(given: object) -> object:
+    return id(given) if isinstance(given, np.ndarray) else repr(given)
 
 
 def nodes(count: int, operator: str, *inputs: object, **attributes: Any) -> list["Value"]:
     """Add a node with `count` outputs to the graph of its inputs, of which at least one must be a `Value`."""
     graph = next(given.graph for given in inputs if isinstance(given, Value))
-    names = [f"{operator}_{len(graph.nodes)}_{index}" for index in range(count)]
-    graph.nodes.append(helper.make_node(operator, [graph.value(given).name for given in inputs], names, **attributes))
+    sources = [graph.value(given).name for given in inputs]  # first, since a constant may add a node
+    names = [f"n{len(graph.nodes)}_{index}" for index in range(count)]
+    graph.nodes.append(helper.make_node(operator, sources, names, **attributes))
     return [Value(graph, name) for name in names]
 
 
@@ -56,6 +80,7 @@ class Value:
     __sub__ = _method("Sub")
     __mul__ = _method("Mul")
     __truediv__ = __floordiv__ = _method("Div")
+    __pow__ = _method("Pow")
     __mod__ = _method("Mod")
     __matmul__ = _method("MatMul")
     __abs__ = _method("Abs")
@@ -109,7 +134,7 @@ class Value:
 
     def linear(self, layer: Layer) -> "Value":
         weight, bias = layer
-        return self @ weight.T + bias
+        return self @ self.graph.value(weight).transpose(perm=[1, 0]) + bias
 
 
 def concat(values: Sequence[object], axis: int = 0) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from lightning_swem.inference.encoders import Encoder
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, MULTIPLIER, PRIME
 from lightning_swem.kernels.words import CHAR_SEED, SPACE, Spellings
-from lightning_swem.onnx.graph import Value, concat, expand_ranges, node
+from lightning_swem.onnx.graph import Value, concat, expand_ranges, node, nodes
 
 
 class Padded:
@@ -26,6 +26,15 @@ class Padded:
         keep = keep.pad([0, 0, 0, 1])
         targets = keep.cumsum(1) * keep - 1  # a kept id goes to its rank; the others become zero, and go last
         return cls(node("ScatterElements", ids * 0, targets, ids * keep, axis=1), keep.sum([1], keepdims=1))
+
+    @property
+    def texts(self) -> Value:
+        """Each cell's row, as (texts, length)."""
+        return self.ids.indices().reshape(self.ids.shape()) // self.ids.shape(start=1)
+
+    def is_first(self, bags: Value) -> Value:
+        """Return 1 for each id that occurs for the first time in its bag, as (texts, length)."""
+        return Ngrams.from_padded(self.ids, self.mask, bags).distinct().mask.reshape(self.ids.shape())
 
     def zero_padding(self, vectors: Value) -> Value:
         """Set the `vectors` (texts, length, width) past each text's end to zero."""
@@ -53,12 +62,31 @@ class Ngrams(NamedTuple):
     """A batch's n-grams. Each field is flat and int64."""
 
     keys: Value
-    mask: Value  # 1 for those that lie inside their text or word
-    texts: Value
+    mask: Value  # 1 for those that count
+    bags: Value  # the number of each one's text, or of its field
 
     @classmethod
-    def from_padded(cls, keys: Value, mask: Value) -> "Ngrams":
-        return cls(keys.flat(), mask.integers().flat(), keys.indices() // keys.shape(start=1))
+    def from_padded(cls, keys: Value, mask: Value, bags: Value) -> "Ngrams":
+        return cls(keys.flat(), mask.integers().flat(), bags.flat())
+
+    @classmethod
+    def join(cls, parts: list["Ngrams"]) -> "Ngrams":
+        return cls(*map(concat, zip(*parts, strict=True)))
+
+    def distinct(self) -> "Ngrams":
+        """Mask the repeats within each bag."""
+        tagged = concat([(self.bags * MODULUS + self.keys + 1) * self.mask, [0]])  # `Unique` takes no empty input
+        _, firsts = nodes(2, "Unique", tagged)
+        return self._replace(mask=self.mask * (tagged * 0).scatter_add(firsts, firsts * 0 + 1)[:-1])
+
+    def counted(self) -> "Ngrams":
+        """Leave out those that are masked."""
+        is_counted = self.mask > 0
+        return Ngrams(*(values.select(is_counted) for values in self))
+
+    def bag_sizes(self, words: Padded) -> Value:
+        """Return the number of n-grams in each one's bag, or 1 if that is more. No bag's number exceeds the cells'."""
+        return (words.ids * 0).flat().scatter_add(self.bags, self.mask)[self.bags].at_least(1).floats()
 
 
 def hash_step(state: Value | int, ids: Value) -> Value:
@@ -80,20 +108,21 @@ def _is_continuation(byte: Value) -> Value:
     return (byte > 0x7F) & (byte < 0xC0)
 
 
-def word_ngrams(texts: Padded, order: int, edges: bool) -> tuple[Value, Value]:
-    """Return the keys (texts, n-grams) of the word n-grams, and whether each lies inside its text."""
+def word_ngrams(texts: Padded, bags: Value, order: int, edges: bool) -> Ngrams:
+    """Return the word n-grams. `bags` (texts, length) numbers each word's text or field, which no n-gram leaves."""
     ids = texts.ids
+    tags = ends = (bags + 1) * texts.mask.integers()  # 0 past a text's end
     keys = [hash_step(0, ids)]
+    masks = [texts.mask]
     for _ in range(1, order):
         ids = _following(ids)
+        ends = _following(ends)
         keys.append(hash_step(keys[-1], ids))
-    masks = [texts.positions < texts.lengths - step for step in range(order)]
+        masks.append(ends.equals(bags + 1))
     if edges:
-        first = texts.ids[:, :1]
-        last = node("GatherElements", keys[0], (texts.lengths - 1).at_least(0), axis=1)
-        keys += [hash_step(hash_step(EDGE, first * 0), first), hash_step(EDGE, last)]
-        masks += [texts.lengths > 0] * 2
-    return concat(keys, 1), concat(masks, 1)
+        keys += [hash_step(hash_step(EDGE, ids * 0), texts.ids), hash_step(EDGE, keys[0])]
+        masks += [texts.mask & ~neighbours.equals(tags) for neighbours in (previous(tags), _following(tags))]
+    return Ngrams.from_padded(concat(keys), concat(masks), concat([bags] * len(keys))).counted()
 
 
 class Batch:
@@ -113,6 +142,13 @@ class Batch:
             self.words = Padded.compact(is_word.where(tokens.ids, max(encoder.unknown, 0)), self._starts)
         self.is_oov = self.words.mask & self.words.ids.equals(encoder.unknown)  # (texts, length)
         self.known = (self.words.mask & ~self.is_oov).floats()  # which is most channels' coverage
+
+    def field_numbers(self, markers: list[int]) -> Value:
+        """Return (texts, length): for a word that is a field's marker its number from 1, and 0 for any other."""
+        numbers = self.tokens.ids.column().equals(markers).integers() * range(1, len(markers) + 1)
+        if self.words is self.tokens:
+            return numbers.sum([2]) * self._starts
+        return Padded.compact(numbers.sum([2]), self._starts).ids
 
     def hash_oov_words(self) -> Padded:
         """Return the `words` with a hash of its bytes for each OOV word. The tokenizer must have byte fallback."""

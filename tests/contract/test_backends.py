@@ -36,7 +36,8 @@ CASES |= {
     "swem aligned, pairs": ("swem", True, {"vectors": toy_vectors()}),
     "swem aligned and symmetric, pairs": ("swem", True, {"vectors": toy_vectors(), "features": "symmetric"}),
 }
-CASES |= {"swem, weighted channels": ("swem", False, {})}
+CASES |= {"swem, weighted channels": ("swem", False, {}), "swem, fitted weights": ("swem", False, {})}
+CASES |= {"swem letters, fitted weights": ("swem", False, {"char_ngrams": (1, 4)})}
 
 
 def built(case):
@@ -44,6 +45,10 @@ def built(case):
     module = randomised(make(kind, paired, tokenizer=data(False).tokenizer, labels=[7, 3, 5], **options))
     if "weighted channels" in case:
         module.model.config.channel_weights = [0.5, 2.0]
+    if "fitted weights" in case:
+        config = module.model.config
+        config.update({"channel_weights": [0.5, 2.0], "char_ngram_weight": 0.3})
+        config.fitted_weights = [1.5, 0.25, 0.75][: len(config.channel_names)]
     return module
 
 
