@@ -21,10 +21,12 @@ CARD_DATA_FILE = "card_data.json"  # the report that the card is rendered from
 METRICS_FILE = "metrics.json"
 PLAN_FILE = "plan.json"
 ONNX_FILE = "model.onnx"
+ONNX_CONFIG_FILE = "onnx_config.json"  # not `CONFIG_FILE`, since an export may lie in the model's own folder
+MODULE_FILE = "swem.mjs"  # which reads an export in JavaScript
 IMPORTED_FILE = "imported-fasttext.bin"  # fastText's own file, unchanged
 
 SERVING_FILES = (CONFIG_FILE, WEIGHTS_FILE, *TOKENIZER_FILES)
-_OPTIONAL_FILES = (CARD_DATA_FILE, METRICS_FILE, PLAN_FILE, ONNX_FILE, IMPORTED_FILE)
+_OPTIONAL_FILES = (CARD_DATA_FILE, METRICS_FILE, PLAN_FILE, ONNX_FILE, ONNX_CONFIG_FILE, MODULE_FILE, IMPORTED_FILE)
 OWN_FILES = (*SERVING_FILES, *_OPTIONAL_FILES, CARD_FILE, *SENTENCE_FILES, *CODE_FILES)
 
 # The values of a config's `model_type`. `transformers` and earlier releases refuse those that they do not know.

@@ -53,29 +53,32 @@ def _check_copy(saved: Artifact, output: Path) -> None:
 
 def _write_onnx(saved: Artifact, output: Path) -> None:
     from lightning_swem.onnx.model import to_onnx
+    from lightning_swem.onnx.web import exported_tokenizer, web_files
 
     is_file = output.suffix == ".onnx"
     path = output if is_file else output / ONNX_FILE
-    files = {} if is_file else _missing_tokenizer_files(output, saved)
-    refuse_overwriting(path, *files, models=[saved.folder])
-    files[path] = to_onnx(saved)
-    for target, content in files.items():
-        with atomic_write(target) as file:
+    names = [] if is_file else _missing_tokenizer_files(output, saved)
+    refuse_overwriting(path, *map(output.joinpath, names), models=[saved.folder])
+    files = {path.name: to_onnx(saved)} | {name: exported_tokenizer(saved.files[name]) for name in names}
+    if not is_file:
+        files |= web_files(saved)
+    for name, content in files.items():
+        with atomic_write(path.with_name(name)) as file:
             file.write(content)
     say(f"Saved to {path}")
 
 
-def _missing_tokenizer_files(folder: Path, saved: Artifact) -> dict[Path, bytes]:
-    """Return the tokenizer's files that the folder lacks. Another model's are replaced only in an earlier export."""
+def _missing_tokenizer_files(folder: Path, saved: Artifact) -> list[str]:
+    """Name the tokenizer's files that the folder lacks. Another model's are replaced only in an earlier export."""
     is_export = (folder / ONNX_FILE).exists() and not (folder / CONFIG_FILE).exists()
-    files = {}
+    names = []
     for name in TOKENIZER_FILES:
         path = folder / name
         if is_export or not path.exists():
-            files[path] = saved.files[name]
+            names.append(name)
         elif path.read_bytes() != saved.files[name]:
             raise InputError(f"The export would overwrite {path}, which is another model's; choose another folder.")
-    return files
+    return names
 
 
 def import_command(parsed: Namespace) -> None:

@@ -9,6 +9,7 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.inference.engine import load_network
 from lightning_swem.inference.network import Network
 from lightning_swem.onnx.channels import CHANNEL_GRAPHS
+from lightning_swem.onnx.compression import keep_compressed
 from lightning_swem.onnx.encoders import encode
 from lightning_swem.onnx.graph import Graph, Value, concat, node
 from lightning_swem.onnx.texts import Batch, Padded
@@ -26,6 +27,7 @@ def to_onnx(artifact: Artifact) -> bytes:
     if sum(4 * array.size for array in artifact.arrays().values()) > _MAX_BYTES:
         raise InputError(f"The model in {artifact.folder} is too large for an ONNX file, which holds 2 GB at most.")
     graph = Graph()
+    keep_compressed(graph, artifact, network)
     inputs = []
     outputs = []
 
