@@ -322,7 +322,8 @@ const NEW_TO_FORMS = characters(`7fd 897-8d3 9fe c3c d3b-d3c eba 1715 1abf-1aeb 
 const NEW_MARKS = characters(`7fd 897-8d3 9fe afa-aff b55 c04-c3c cf3-d00 d3b-d3c d81 eba ece 1715 180f 1abf-1aeb 1cf7
   1df6-1dfa a82c a8ff 10d24-10f85 11070-11074 110c2 11145-11146 111c9 111ce-111cf 11241 1133b 113b8-113e2 1145e
   1182c-11b67 11d31-1612f 16f4f 16f7f-16f87 16fe4-16ff1 1cf00-1cf46 1e08f-1e6f5`);
-const NEW_ACCENTS = characters(`8d4-8e1 180f-1886 1dfb a8c5 a9bd 1123e 113bb-1145e 1182f-1612f 1e000-1e94a`);
+const NEW_ACCENTS = characters(`8d4-8e1 180f-1886 1dfb a8c5 a9bd 1123e 113bb-1145e 1182f-1612f 1e000-1e6f5
+  1e944-1e94a`);
 const NEW_PUNCTUATION = characters(`61d 9fd-a76 c77-c84 1b4e-1b4f 1b7d-1b7f 2e43-2e5d 10d6e-10f89 113d4-1145d
   11660-116b9 1183b-11fff 12ff1-12ff2 16d6d-16fe2 1e5ff-1e95f`);
 

@@ -14,12 +14,27 @@ from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import dequantise
 from lightning_swem.cli.main import main
 from tests.contract.backends import Saved, assert_backends_agree
-from tests.helpers import LABELS, REVIEWS, TEXTS, contents, fitted, quiet_trainer, read_json, subword_tokenizer
+from tests.helpers import (
+    LABELS,
+    REVIEWS,
+    TEXTS,
+    contents,
+    fitted,
+    quiet_trainer,
+    randomised,
+    read_json,
+    subword_tokenizer,
+)
 from tests.kinds import data, make
 
 
 def size(folder):
     return sum(map(len, contents(folder).values()))
+
+
+def assert_export_is_small(folder):
+    main(["export", str(folder), "--onnx", "--output", str(folder / "served")])
+    assert size(folder / "served") < 1.5 * size(folder)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +56,7 @@ def test_every_kind_stays_near_its_original_in_every_backend(kind, paired, comma
     module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
     assert_backends_agree(Saved(tmp_path / "model-compressed"))
+    assert_export_is_small(tmp_path / "model-compressed")
     both = (Predictor.from_pretrained(tmp_path / name) for name in ("model", "model-compressed"))
     np.testing.assert_allclose(
         *(predictor.predict_proba(TEXTS, TEXTS if paired else None) for predictor in both), atol=0.05
@@ -63,8 +79,25 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     vocabularies = [read_json(tmp_path / name / "config.json")["vocab_size"] for name in ("model", "small")]
     assert (vocabularies[0] == vocabularies[1]) == subwords
     assert_backends_agree(Saved(tmp_path / "small"))
+    assert_export_is_small(tmp_path / "small")
     both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
     assert np.equal(*both).mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"embedding_dim": 300},
+        {"embedding_dim": 300, "head_width": 1000, "embedding_mode": "frozen"},
+        {"embedding_dim": 300, "head_width": 1000, "standardised": True},
+    ],
+    ids=["words", "a projection", "a standardised head"],
+)
+def test_the_export_stays_small_whichever_tensor_is_the_largest(options, command, tmp_path):
+    module = make("swem", tokenizer=data(False).tokenizer, num_labels=2, **options)
+    randomised(module).save_pretrained(tmp_path / "model")
+    command("export", tmp_path / "model", "--compress")
+    assert_export_is_small(tmp_path / "model-compressed")
 
 
 def test_each_part_of_a_row_becomes_its_nearest_centre():

@@ -7,8 +7,10 @@ import pytest
 from lightning_swem import Predictor, SWEMModule, TextDataModule
 from lightning_swem.text.tokenizer import Tokenizer
 from tests.contract.backends import assert_onnx_takes_odd_batches
-from tests.helpers import TEXTS, contents, fitted, python, quiet_trainer, randomised
+from tests.helpers import BRIEFLY, REVIEWS, ROOT, TEXTS, contents, fitted, python, quiet_trainer, randomised, read_json
 from tests.kinds import make
+
+EXPORT = {"model.onnx", "onnx_config.json", "swem.mjs"}
 
 
 def test_an_embedder(tmp_path):
@@ -39,7 +41,7 @@ def test_where_it_is_written(command, model_folder, tmp_path, capsys):
     fitted(TextDataModule(["a", "b"], [3, 7])).save_pretrained(other)
     for source in (other, model_folder):
         command("export", source, "--onnx", "--output", tmp_path / "served")
-    assert contents(tmp_path / "served").keys() == {"model.onnx", "tokenizer.json", "tokenizer_config.json"}
+    assert contents(tmp_path / "served").keys() == {*EXPORT, "tokenizer.json", "tokenizer_config.json"}
     assert contents(tmp_path / "served")["tokenizer.json"] == contents(model_folder)["tokenizer.json"]
 
     before = contents(other)
@@ -48,6 +50,23 @@ def test_where_it_is_written(command, model_folder, tmp_path, capsys):
     assert "would overwrite" in capsys.readouterr().err
     assert contents(other) == before
     assert Predictor.from_pretrained(other).labels == [3, 7]
+
+
+@pytest.mark.parametrize("change", ["train", "calibrate"])
+def test_an_export_in_the_models_folder_changes_nothing_and_goes_with_the_model(change, command, tmp_path):
+    model = shutil.copytree(ROOT / "tests/formats/v3/swem-wordpiece/model", tmp_path / "model")
+    command("train", ROOT / "examples/tickets.csv", "--output", model, "--tokenizer", model, *BRIEFLY)
+    before = contents(model)
+    for _ in range(2):
+        command("export", model, "--onnx")
+    assert contents(model).keys() - before.keys() == EXPORT
+    assert contents(model).items() >= before.items()
+    assert read_json(model / "onnx_config.json")["labels"] == Predictor.from_pretrained(model).labels
+    if change == "train":
+        command("train", REVIEWS, "--output", model, *BRIEFLY)
+    else:
+        command("calibrate", model, ROOT / "examples/tickets_test.csv")
+    assert not EXPORT & contents(model).keys()
 
 
 def test_without_onnx_it_names_the_extra(model_folder, tmp_path):
