@@ -6,12 +6,15 @@
 import { once } from "node:events";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { setFlagsFromString } from "node:v8";
 import { checkSetup, fail } from "./folder.mjs";
 
 const [folder, ...extra] = process.argv.slice(2);
 if (!folder || extra.length || folder.startsWith("-")) fail("Usage: node classify.mjs FOLDER < texts.jsonl");
 checkSetup(folder);
 
+// V8 would spend seconds on optimising code that only loads the model, and then wait for that before it exits.
+setFlagsFromString("--wasm-tiering-budget=1000000000");
 const ort = await import("onnxruntime-web");
 ort.env.wasm.numThreads = 1; // the graph's steps are too small to share out
 const { load, parseJson } = await import(pathToFileURL(resolve(folder, "swem.mjs")));

@@ -21,6 +21,8 @@ from lightning_swem.onnx.texts import Batch, Ngrams, Padded, hash_step, previous
 
 Scores = tuple[Value, Value]
 
+_DIRECTORY_STEP = 16  # the kernels' whole directory of keys would add much to the file
+
 
 def _mlp(vectors: Value, features: list[str], layers: list[Layer]) -> Value:
     """Combine the vectors of each pair by any `features`, and apply the layers with a ReLU between them."""
@@ -71,6 +73,8 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     index = scorer.index
     keys, starts, columns, weight = map(vectors.graph.value, (index.keys, index.starts, index.columns, scorer.weight))
     last = len(index.keys) - 1
+    directory = index.directory[::_DIRECTORY_STEP]
+    steps = int(np.diff(directory, append=last).max()).bit_length()
     words = batch.hash_oov_words() if config.hashes_words else batch.words
     length = words.ids.shape(start=1)
     # A bag is a text, or one of its fields. Its number is its text's first cell, plus the markers so far.
@@ -81,9 +85,9 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     logits = []
 
     def find_rows(queries: Value) -> tuple[Value, Value]:
-        """Return each key's row, by bisection, and 1 if that row is its own."""
-        rows = queries * 0
-        for bit in reversed(range(last.bit_length())):
+        """Return each key's row, by bisection from the directory's, and 1 if that row is its own."""
+        rows = node("Gather", directory, queries // (_DIRECTORY_STEP << index.shift))
+        for bit in reversed(range(steps)):
             step = 1 << bit
             rows += (keys[(rows + (step - 1)).at_most(last)] < queries).integers() * step
         return rows, (keys[rows].equals(queries) & (rows < last)).integers()

@@ -18,9 +18,9 @@ def keep_compressed(graph: Graph, artifact: Artifact, network: Network) -> None:
     config = artifact.config
     arrays = arrays_in(artifact.files[WEIGHTS_FILE])
     parts: dict = {"words": network.encoder, **network.channels}
-    for key, (rows, width, _, groups) in (config.compression or {}).items():
+    for key, (_, width, _, groups) in (config.compression or {}).items():
         kept, codes, centres = (arrays[f"{table_names(config)[key]}.{name}"] for name in ("kept", "codes", "centres"))
-        bits = (graph.value(kept).column() // 2 ** np.arange(8) % 2).flat()[:rows]
+        bits = (graph.value(kept).column() // 2 ** np.arange(8) % 2).flat()  # for each row, and a few more
         places = graph.value(codes) + np.arange(groups) * CENTRES  # (kept rows, groups)
         decoded = node("Flatten", node("Gather", centres.reshape(groups * CENTRES, -1), places))[:, :width]
         graph.define(parts[key].table, decoded.pad([1, 0, 0, 0])[bits.cumsum(0) * bits])  # row 0 is for those not kept

@@ -42,7 +42,7 @@ class Graph:
                 stored = next((copy for copy in copies if np.array_equal(copy, array)), stored)
         value = Value(self, f"c{len(self.constants)}")
         self.constants.append(numpy_helper.from_array(stored, value.name))
-        if stored.dtype in (np.float32, np.int64):
+        if array.size <= _SMALL:
             return value
         return value.floats() if is_float else value.integers()
 

@@ -18,6 +18,7 @@ class Padded:
         self.lengths = lengths  # (texts, 1)
         self.positions = node("Range", 0, ids.shape()[1], 1)  # (length,)
         self.mask = self.positions < lengths  # (texts, length) bool
+        self.texts = ids.indices().reshape(ids.shape()) // ids.shape(start=1)  # (texts, length): each cell's row
 
     @classmethod
     def compact(cls, ids: Value, keep: Value) -> "Padded":
@@ -26,11 +27,6 @@ class Padded:
         keep = keep.pad([0, 0, 0, 1])
         targets = keep.cumsum(1) * keep - 1  # a kept id goes to its rank; the others become zero, and go last
         return cls(node("ScatterElements", ids * 0, targets, ids * keep, axis=1), keep.sum([1], keepdims=1))
-
-    @property
-    def texts(self) -> Value:
-        """Each cell's row, as (texts, length)."""
-        return self.ids.indices().reshape(self.ids.shape()) // self.ids.shape(start=1)
 
     def is_first(self, bags: Value) -> Value:
         """Return 1 for each id that occurs for the first time in its bag, as (texts, length)."""
@@ -86,7 +82,7 @@ class Ngrams(NamedTuple):
 
     def bag_sizes(self, words: Padded) -> Value:
         """Return the number of n-grams in each one's bag, or 1 if that is more. No bag's number exceeds the cells'."""
-        return (words.ids * 0).flat().scatter_add(self.bags, self.mask)[self.bags].at_least(1).floats()
+        return words.sum_into_cells(self.bags, self.mask).flat()[self.bags].at_least(1).floats()
 
 
 def hash_step(state: Value | int, ids: Value) -> Value:
@@ -129,7 +125,8 @@ class Batch:
     """A padded batch, as `tokens` with any byte fallback, and as `words` with one id for each."""
 
     def __init__(self, tokens: Padded, encoder: Encoder) -> None:
-        self.tokens = self.words = tokens
+        self.tokens = tokens
+        words = tokens.ids
         self._starts = tokens.mask.integers()  # 1 for each token that opens a word
         if encoder.first_byte is not None:
             byte = tokens.ids - encoder.first_byte
@@ -139,15 +136,14 @@ class Batch:
             self._starts -= continuations
             self._hashed_values = is_byte.where(byte, tokens.ids + 256)
             is_word = ~is_byte & _following(continuations).equals(0)
-            self.words = Padded.compact(is_word.where(tokens.ids, max(encoder.unknown, 0)), self._starts)
+            words = is_word.where(words, max(encoder.unknown, 0))
+        self.words = Padded.compact(words, self._starts)
         self.is_oov = self.words.mask & self.words.ids.equals(encoder.unknown)  # (texts, length)
         self.known = (self.words.mask & ~self.is_oov).floats()  # which is most channels' coverage
 
     def field_numbers(self, markers: list[int]) -> Value:
         """Return (texts, length): for a word that is a field's marker its number from 1, and 0 for any other."""
         numbers = self.tokens.ids.column().equals(markers).integers() * range(1, len(markers) + 1)
-        if self.words is self.tokens:
-            return numbers.sum([2]) * self._starts
         return Padded.compact(numbers.sum([2]), self._starts).ids
 
     def hash_oov_words(self) -> Padded:

@@ -13,7 +13,7 @@ from lightning_swem.artifact.compressing import quantise
 from lightning_swem.artifact.config import Config
 from lightning_swem.artifact.weights import dequantise
 from lightning_swem.cli.main import main
-from tests.contract.backends import Saved, assert_backends_agree
+from tests.contract.backends import Saved, assert_backends_agree, onnx_graph
 from tests.helpers import (
     LABELS,
     REVIEWS,
@@ -21,9 +21,9 @@ from tests.helpers import (
     contents,
     fitted,
     quiet_trainer,
-    randomised,
     read_json,
     subword_tokenizer,
+    toy_vectors,
 )
 from tests.kinds import data, make
 
@@ -87,17 +87,20 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"embedding_dim": 300},
-        {"embedding_dim": 300, "head_width": 1000, "embedding_mode": "frozen"},
-        {"embedding_dim": 300, "head_width": 1000, "standardised": True},
+        {},
+        {"embedding_mode": "frozen", "vectors": toy_vectors(300)},
+        {"embedding_mode": "finetune", "vectors": toy_vectors(300), "head_width": 1000},
     ],
     ids=["words", "a projection", "a standardised head"],
 )
 def test_the_export_stays_small_whichever_tensor_is_the_largest(options, command, tmp_path):
-    module = make("swem", tokenizer=data(False).tokenizer, num_labels=2, **options)
-    randomised(module).save_pretrained(tmp_path / "model")
+    module = make("swem", embedding_dim=300, **options)
+    quiet_trainer().fit(module, data(False))
+    assert module.model.config.standardised == ("head_width" in options)
+    module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
     assert_export_is_small(tmp_path / "model-compressed")
+    assert_backends_agree(Saved(tmp_path / "model-compressed"), [onnx_graph])
 
 
 def test_each_part_of_a_row_becomes_its_nearest_centre():

@@ -36,7 +36,8 @@ def evaluate(function, argument, cwd=None):
         import {{ text }} from "node:stream/consumers";
         console.log(JSON.stringify(await ({function})(JSON.parse(await text(process.stdin)))));
     """
-    return json.loads(run("node", "--input-type=module", "--eval", code, input=json.dumps(argument), cwd=cwd).stdout)
+    command = ["node", "--liftoff-only", "--input-type=module", "--eval", code]  # optimising WebAssembly takes seconds
+    return json.loads(run(*command, input=json.dumps(argument), cwd=cwd).stdout)
 
 
 def export(model, output):

@@ -95,7 +95,7 @@ def shown(page):
     return dict(zip(*(page.locator(f"li {tag}").all_text_contents() for tag in ("bdi", "span")), strict=True))
 
 
-@pytest.mark.parametrize("kind", ROWS)
+@pytest.mark.parametrize("kind", ["several labels", "a number", "pairs", "records"])
 def test_the_page_shows_pythons_answer_and_sends_nothing(kind, example, trained, visit):  # noqa: F811
     row = ROWS[kind][0]
     predictor = Predictor.from_pretrained(trained(kind))
@@ -106,7 +106,8 @@ def test_the_page_shows_pythons_answer_and_sends_nothing(kind, example, trained,
         page.wait_for_selector("#status[data-state=ready]")
         requests = list(seen.requests)
         for name, value in row.items():
-            page.get_by_label(name).press_sequentially(value)
+            page.get_by_label(name).fill(value[:-1])
+            page.get_by_label(name).press_sequentially(value[-1])
         figures = shown(page)
     (answer,) = predictor.predict(*sides)
     if predictor.task == "regression":
@@ -139,14 +140,13 @@ def test_markup_stays_text(example, trained, visit, tmp_path):  # noqa: F811
 
 
 def test_the_page_says_that_it_is_loading_or_has_failed(example, trained, visit):  # noqa: F811
-    assert "needs a server" in visit(example / "index.html").page.text_content("#status[data-state=failed]")
+    page = visit(example / "index.html").page
+    assert "needs a server" in page.text_content("#status[data-state=failed]")
     with served(example, trained("one label")) as address:
-        page = visit(address).page
-        page.wait_for_selector("#status[data-state=ready]")
         held = []
         page.route("**/model.onnx", lambda route: held.append(route))
         with page.expect_request("**/model.onnx"):
-            page.reload()
+            page.goto(address)
         assert page.text_content("#status") == "Loading the model…"
         held[0].fulfill(status=404)
         assert "model.onnx cannot be read: HTTP 404" in page.text_content("#status[data-state=failed]")
@@ -168,4 +168,4 @@ def test_the_guide(example, tmp_path, monkeypatch):
         if output:
             assert_shows(printed, output)
     (program,) = snippets(guide, "js")
-    assert "billing" in run("node", "--input-type=module", "--eval", program).stdout
+    assert "billing" in run("node", "--liftoff-only", "--input-type=module", "--eval", program).stdout

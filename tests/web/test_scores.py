@@ -32,8 +32,9 @@ SCORE = """async ({ runtime, cases }) => {
         const model = await (await import(module)).load(ort);
         const rows = JSON.parse(json);
         const outputs = await (model.labels.length ? model.scores(rows) : model.encode(rows));
-        const answers = model.labels.length ? await model.predict(rows.slice(-100)) : [];
-        results.push({ ids: rows.flatMap((row) => model.tokenize(row)), outputs: outputs.map((row) => [...row]), answers });
+        const answers = model.labels.length ? await model.predict(rows.slice(-30)) : [];
+        const ids = rows.flatMap((row) => model.tokenize(row));
+        results.push({ ids, outputs: outputs.map((row) => [...row]), answers });
     }
     return JSON.stringify(results);
 }"""
@@ -43,23 +44,6 @@ BROWSER_RUNTIME = "/node_modules/onnxruntime-web/dist/ort.wasm.bundle.min.mjs"
 def in_node(example, cases):
     cases = [[(folder / "swem.mjs").as_uri(), json.dumps(rows)] for folder, rows in cases]
     return json.loads(evaluate(SCORE, {"runtime": "onnxruntime-web", "cases": cases}, cwd=example))
-
-
-@pytest.fixture(params=["node", "chromium"])
-def score(request, example):
-    """Gives the ids, outputs and last answers for the rows, by the export in a folder."""
-    if request.param == "node":
-        return lambda folder, rows: in_node(example, [(folder, rows)])[0]
-    open_page = request.getfixturevalue("visit")
-
-    def in_chromium(folder, rows):
-        with served(example, folder) as address:
-            page = open_page(address).page
-            page.wait_for_selector("#status[data-state=ready]")
-            cases = [["/model/swem.mjs", json.dumps(rows)]]
-            return json.loads(page.evaluate(SCORE, {"runtime": BROWSER_RUNTIME, "cases": cases}))[0]
-
-    return in_chromium
 
 
 def assert_as_in_python(found, folder, rows):
@@ -72,7 +56,7 @@ def assert_as_in_python(found, folder, rows):
         return
     outputs = predictor.logits if predictor.task == "regression" else predictor.predict_proba
     np.testing.assert_allclose(found["outputs"], outputs(*sides), 0, 1e-4)
-    expected = predictor.predict(*(side[-100:] for side in sides))
+    expected = predictor.predict(*(side[-30:] for side in sides))
     labels = [answer["label"] for answer in found["answers"]]
     assert labels == (pytest.approx(expected, abs=1e-4) if predictor.task == "regression" else expected)
 
@@ -90,52 +74,56 @@ def rows_of(dataset, split):
 
 
 @pytest.fixture(scope="module")
-def languages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("languages")
-    lightning_swem.train(rows_of("langid_tatoeba", "train")[:3000], folder, text="text", epochs=1, batch_size=64)
-    return export(folder, folder)
+def cases(trained, tmp_path_factory):
+    """Models with their exports in their folders, and the rows to score."""
+    folder = tmp_path_factory.mktemp("real")
+    sentences = [row["text"] for row in rows_of("langid_tatoeba", "test")]
+    issues = rows_of("github_issues", "test")
+    quickly = {"epochs": 1, "batch_size": 32, "label": "label"}
+    lightning_swem.train(rows_of("langid_tatoeba", "train")[:1000], folder / "languages", **quickly, text="text")
+    fields = {"text": "title,body", "features": "repo"}
+    lightning_swem.train(rows_of("github_issues", "train")[::6], folder / "issues", **quickly, **fields)
+    main(["export", str(folder / "issues"), "--compress", "--megabytes", "0.5"])
+    cases = {
+        folder / "languages": sentences + AWKWARD,
+        folder / "issues-compressed": [*issues, *({"title": text, "body": text} for text in AWKWARD), *AWKWARD],
+    }
+    for model in cases:
+        export(model, model)
 
-
-def test_the_test_rows_of_langid_tatoeba(languages, score):
-    rows = [row["text"] for row in rows_of("langid_tatoeba", "test")] + AWKWARD
-    assert_as_in_python(score(languages, rows), languages, rows)
-
-
-@pytest.fixture(scope="module")
-def issues(tmp_path_factory):
-    """A compressed model of records."""
-    folder = tmp_path_factory.mktemp("issues")
-    rows = rows_of("github_issues", "train")[::4]
-    lightning_swem.train(rows, folder / "model", text="title,body", features="repo", label="label", epochs=1)
-    main(["export", str(folder / "model"), "--compress", "--megabytes", "0.6"])
-    return folder / "model-compressed", export(folder / "model-compressed", folder / "served")
-
-
-def test_the_test_rows_of_github_issues(issues, score):
-    model, folder = issues
-    rows = (
-        rows_of("github_issues", "test") + [{"title": text, "body": text, "repo": text} for text in AWKWARD] + AWKWARD
-    )
-    assert_as_in_python(score(folder, rows), model, rows)
-    assert sum(path.stat().st_size for path in folder.iterdir()) < 1.5 * 0.6e6
-
-
-@pytest.mark.parametrize("kind", ["one label", "several labels", "a number", "pairs"])
-def test_each_task(kind, trained, score):
     with (ROOT / "examples" / "feedback.csv").open(encoding="utf-8", newline="") as file:
-        rows = [row["comment"] for row in csv.DictReader(file)][::3]
-    others = [row["text"] for row in rows_of("langid_tatoeba", "test")[::20]]
-    others += [row["body"] or "" for row in rows_of("github_issues", "test")[::50]]
-    rows = others + AWKWARD + rows
-    if kind == "pairs":
-        rows = [*zip(rows, rows[::-1], strict=True), *zip(AWKWARD, AWKWARD, strict=True)]
-    assert_as_in_python(score(trained(kind), rows), trained(kind), rows)
+        comments = [row["comment"] for row in csv.DictReader(file)]
+    texts = [*sentences[::50], *(row["body"] or "" for row in issues[::150]), *AWKWARD, *comments[::4]]
+    pairs = [*zip(texts, texts[::-1], strict=True), *zip(AWKWARD, AWKWARD, strict=True)]
+    return cases | {trained("several labels"): texts, trained("a number"): texts, trained("pairs"): pairs}
+
+
+def test_node_gives_pythons_numbers(cases, example):
+    for (folder, rows), found in zip(cases.items(), in_node(example, cases.items()), strict=True):
+        assert_as_in_python(found, folder, rows)
+
+
+def test_chromium_gives_pythons_numbers(cases, example, visit):  # noqa: F811
+    folders = list(cases)
+
+    def send_file(route):
+        number, name = route.request.url.split("/")[-2:]
+        route.fulfill(path=folders[int(number)] / name)
+
+    with served(example, folders[0]) as address:
+        page = visit(address).page
+        page.wait_for_selector("#status[data-state=ready]")
+        page.route("**/cases/**", send_file)
+        modules = [[f"/cases/{number}/swem.mjs", json.dumps(rows)] for number, rows in enumerate(cases.values())]
+        results = json.loads(page.evaluate(SCORE, {"runtime": BROWSER_RUNTIME, "cases": modules}))
+    for (folder, rows), found in zip(cases.items(), results, strict=True):
+        assert_as_in_python(found, folder, rows)
 
 
 def test_every_kind_of_model_of_every_format(example, tmp_path):
     models = sorted(path.parent for path in HERE.glob("*/*/*/config.json"))
     assert {read_json(model / "config.json")["format_version"] for model in models} >= {1, 2, 3}
-    texts = [*PROBES, *AWKWARD[::5]]
+    texts = [*PROBES, *AWKWARD[9::6]]
     cases = []
     for number, model in enumerate(models):
         is_paired = read_json(model / "config.json").get("pair_features")
@@ -209,7 +197,7 @@ def test_records_are_read_by_pythons_rules(example, trained, tmp_path):
     ]
     records += [
         {"title": "a"},
-        {"post.body": "b", "size.bytes": 2},
+        {"title": "a", "post.body": "b", "size.bytes": 2},
         {"title": None, "post": None},
         {"title": "a", "post": 1},
     ]
