@@ -30,7 +30,7 @@ def parts() -> dict[str, str]:
     difference = max(model[runtime]["largest_difference"] for model in models.values() for runtime in _RUNTIMES)
     return {
         "web": table(header, rows),
-        "web_machine": f"{machine['processor']}, Node {machine['node'][1:]}, Chromium {machine['chromium'].split('.')[0]}",
+        "web_machine": f"{machine['processor']}, Node {machine['node']}, Chromium {machine['chromium']}",
         "web_rows": str(stored["rows"]),
         "web_runtime": _download(stored["runtime"]),
         "web_difference": f"{difference:.0e}",

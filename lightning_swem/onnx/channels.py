@@ -107,7 +107,7 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
         if config.field_ids:
             fields = words.sum_into_cells(bags.flat(), markers.flat()).flat()[ngrams.bags]
             by_field = Ngrams(hash_step(ngrams.keys, fields + EDGE), ngrams.mask * fields.at_most(1), ngrams.bags)
-            ngrams = Ngrams.join([ngrams, by_field])
+            ngrams = Ngrams(*map(concat, zip(ngrams, by_field, strict=True)))
         add_rows(ngrams, ngrams.bag_sizes(words) ** -0.5)
     coverage = batch.known
     if index.spellings.longest:
@@ -122,7 +122,8 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
         shares = hits / words.sum_into_cells(cells, spelled.mask).at_least(1).floats()
         coverage = batch.is_oov.where((shares - CHANCE_COVERAGE).relu() / (1 - CHANCE_COVERAGE), coverage)
     elif config.hashes_words:  # an OOV word is covered if its unigram has a row
-        coverage = batch.is_oov.where(find_rows(hash_step(0, words.ids))[1].floats(), coverage)
+        _, found = find_rows(hash_step(0, words.ids.flat()))
+        coverage = batch.is_oov.where(found.reshape(words.ids.shape()).floats(), coverage)
     return node("Sum", *logits, scorer.bias), coverage
 
 
@@ -174,8 +175,8 @@ def _overlap(batch: Batch, vectors: Value, scorer: channels.OverlapScorer) -> Sc
 
     unshared = keys * (1 - is_shared)
     unshared_bigrams = hash_step(hash_step(1, previous(unshared, EDGE)), unshared)
-    rows = (hash_step(keys, is_shared), hash_step(bigrams, found[2]), unshared_bigrams)
-    logits = _sum_hashed_rows(Ngrams.join([Ngrams.from_padded(row, words.mask, texts) for row in rows]), words, scorer)
+    rows = concat([hash_step(keys, is_shared), hash_step(bigrams, found[2]), unshared_bigrams])
+    logits = _sum_hashed_rows(Ngrams.from_padded(rows, concat([words.mask] * 3), concat([texts] * 3)), words, scorer)
     return logits + _mlp(measures, scorer.config.side_features, scorer.layers), words.mask.floats()
 
 

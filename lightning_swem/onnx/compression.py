@@ -23,7 +23,8 @@ def keep_compressed(graph: Graph, artifact: Artifact, network: Network) -> None:
         bits = (graph.value(kept).column() // 2 ** np.arange(8) % 2).flat()  # for each row, and a few more
         places = graph.value(codes) + np.arange(groups) * CENTRES  # (kept rows, groups)
         decoded = node("Flatten", node("Gather", centres.reshape(groups * CENTRES, -1), places))[:, :width]
-        graph.define(parts[key].table, decoded.pad([1, 0, 0, 0])[bits.cumsum(0) * bits])  # row 0 is for those not kept
+        # A row that is not kept reads the zeros that are put first.
+        graph.define(parts[key].table, node("Gather", decoded.pad([1, 0, 0, 0]), bits.cumsum(0) * bits))
     if config.standardised and config.labels:  # the product would not fit half precision
         weight = graph.value(arrays["head.hidden.weight" if config.head_width else "head.output.weight"])
         graph.define(parts["head"].layers[0][0], weight * arrays["head.scale"])

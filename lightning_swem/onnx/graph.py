@@ -109,10 +109,10 @@ class Value:
     def __rsub__(self, other: object) -> "Value":
         return node("Sub", other, self)
 
-    def __getitem__(self, index: "Value | int | slice | tuple[slice, ...]") -> "Value":
-        """Gather along the first axis, or slice the first axes."""
-        if isinstance(index, Value | int):
-            return node("Gather", self, index)
+    def __getitem__(self, index: "Value | slice | tuple[slice, ...]") -> "Value":
+        """Gather from a flat tensor at flat indices, or slice the first axes."""
+        if isinstance(index, Value):
+            return node("GatherElements", self, index)  # which is several times as fast as `Gather`
         slices = index if isinstance(index, tuple) else (index,)
         starts = [part.start or 0 for part in slices]
         return node("Slice", self, starts, [part.stop or _END for part in slices], range(len(slices)))
@@ -148,6 +148,5 @@ def zeros(shape: Value, dtype: type = np.int64) -> Value:
 def expand_ranges(starts: Value, lengths: Value) -> tuple[Value, Value]:
     """Return, for every number in these ranges, its range's index and the number."""
     ends = lengths.cumsum(0)
-    total = concat([[0], ends])[-1]
-    owners = zeros(total + [1]).scatter_add(ends, ends * 0 + 1).cumsum(0)[:-1]  # noqa: RUF005
+    owners = zeros(concat([[0], ends])[-1:] + 1).scatter_add(ends, ends * 0 + 1).cumsum(0)[:-1]
     return owners, owners.indices() + (starts + lengths - ends)[owners]

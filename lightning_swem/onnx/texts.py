@@ -16,7 +16,7 @@ class Padded:
     def __init__(self, ids: Value, lengths: Value) -> None:
         self.ids = ids  # (texts, length)
         self.lengths = lengths  # (texts, 1)
-        self.positions = node("Range", 0, ids.shape()[1], 1)  # (length,)
+        self.positions = node("Range", 0, node("Gather", ids.shape(), 1), 1)  # (length,)
         self.mask = self.positions < lengths  # (texts, length) bool
         self.texts = ids.indices().reshape(ids.shape()) // ids.shape(start=1)  # (texts, length): each cell's row
 
@@ -64,10 +64,6 @@ class Ngrams(NamedTuple):
     @classmethod
     def from_padded(cls, keys: Value, mask: Value, bags: Value) -> "Ngrams":
         return cls(keys.flat(), mask.integers().flat(), bags.flat())
-
-    @classmethod
-    def join(cls, parts: list["Ngrams"]) -> "Ngrams":
-        return cls(*map(concat, zip(*parts, strict=True)))
 
     def distinct(self) -> "Ngrams":
         """Mask the repeats within each bag."""
@@ -159,10 +155,10 @@ class Batch:
 
     def char_ngrams(self, spellings: Spellings) -> tuple[Ngrams, Value]:
         """Return the character n-grams, and the flat index of each one's word among the padded `words`."""
-        ids = self.tokens.ids
+        ids = self.tokens.ids.flat()
         bounds = ids.graph.value(spellings.letter_starts)
-        starts = bounds[ids] + 1 - self._starts
-        _, places = expand_ranges(starts.flat(), ((bounds[ids + 1] - starts) * self.tokens.mask.integers()).flat())
+        starts = bounds[ids] + 1 - self._starts.flat()
+        _, places = expand_ranges(starts, (bounds[ids + 1] - starts) * self.tokens.mask.integers().flat())
         data = codes = byte = node("Gather", spellings.letters, places)
         continues = ~data.equals(SPACE)
         for _ in range(3):  # a character's number is its first byte, and then six bits of each other

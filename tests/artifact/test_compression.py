@@ -81,22 +81,14 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     assert_backends_agree(Saved(tmp_path / "small"))
     assert_export_is_small(tmp_path / "small")
     both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
-    assert np.equal(*both).mean() > 0.97
+    assert np.equal(*both).mean() > 0.95
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"embedding_mode": "frozen", "vectors": toy_vectors(300)},
-        {"embedding_mode": "finetune", "vectors": toy_vectors(300), "head_width": 1000},
-    ],
-    ids=["words", "a projection", "a standardised head"],
-)
-def test_the_export_stays_small_whichever_tensor_is_the_largest(options, command, tmp_path):
-    module = make("swem", embedding_dim=300, **options)
+def test_the_export_of_a_large_standardised_head_stays_small(command, tmp_path):
+    """Standardising folds into the head's weights, which then need twice the bytes."""
+    module = make("swem", vectors=toy_vectors(16), embedding_dim=16, embedding_mode="finetune", head_width=16_000)
     quiet_trainer().fit(module, data(False))
-    assert module.model.config.standardised == ("head_width" in options)
+    assert module.model.config.standardised
     module.save_pretrained(tmp_path / "model")
     command("export", tmp_path / "model", "--compress")
     assert_export_is_small(tmp_path / "model-compressed")

@@ -12,7 +12,7 @@ import pytest
 from lightning_swem import Predictor
 from tests.browser import chromium, visit  # noqa: F401
 from tests.formats.keep import HERE
-from tests.helpers import ROOT, read_json, records, run, snippets
+from tests.helpers import ROOT, read_json, run, snippets
 from tests.test_docs import EXAMPLE, assert_shows, shell
 from tests.web.node import export, served
 
@@ -39,7 +39,8 @@ def jsonl(rows):
 @pytest.mark.parametrize("kind", ROWS)
 def test_classify_writes_what_predict_does(kind, example, trained, command, tmp_path):
     (tmp_path / "rows.jsonl").write_text(jsonl(ROWS[kind]), encoding="utf-8")
-    expected = records(command("predict", trained(kind), tmp_path / "rows.jsonl"))
+    command("predict", trained(kind), tmp_path / "rows.jsonl", "--output", tmp_path / "labels.jsonl")
+    expected = list(map(json.loads, (tmp_path / "labels.jsonl").read_bytes().splitlines()))
     values = [list(row.values()) for row in ROWS[kind]]
     plain = {"pairs": values, "records": []}.get(kind, [row[0] for row in values])
     result = classify(example, trained(kind), jsonl(ROWS[kind] + plain))
