@@ -79,7 +79,7 @@ def cases(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     sentences = [row["text"] for row in rows_of("langid_tatoeba", "test")]
     issues = rows_of("github_issues", "test")
-    quickly = {"epochs": 1, "batch_size": 32, "label": "label"}
+    quickly = {"epochs": 1, "batch_size": 32, "label": "label", "char_ngrams": "3,4", "embedding_dim": 16}
     lightning_swem.train(rows_of("langid_tatoeba", "train")[:1000], folder / "languages", **quickly, text="text")
     fields = {"text": "title,body", "features": "repo"}
     lightning_swem.train(rows_of("github_issues", "train")[::6], folder / "issues", **quickly, **fields)
