@@ -54,10 +54,10 @@ async function classify(lines) {
 // Further digits would be noise from float32.
 const rounded = (score) => (Array.isArray(score) ? score.map(rounded) : score && Number(score.toFixed(6)));
 const shown = (label) => (model.task === "regression" && label ? Number(label.toPrecision(7)) : label);
+const lineOf = ({ label, score }) => `${JSON.stringify({ label: shown(label), score: rounded(score) })}\n`;
 
 process.stdout.on("error", (error) => (error.code === "EPIPE" ? process.exit() : fail(error.message)));
 for await (const lines of batchesOf(process.stdin)) {
   const results = await classify(lines.filter(({ text }) => text.trim()));
-  const output = results.map(({ label, score }) => `${JSON.stringify({ label: shown(label), score: rounded(score) })}\n`);
-  if (!process.stdout.write(output.join(""))) await once(process.stdout, "drain");
+  if (!process.stdout.write(results.map(lineOf).join(""))) await once(process.stdout, "drain");
 }

@@ -491,7 +491,7 @@ const NORMALIZERS = {
       return null;
     };
     const byCharacter = (text) => text.replace(/./gsu, (character) => replacement(character) ?? character);
-    const byGrapheme = ({ segment }) => (utf8(segment).length < 6 ? replacement(segment) : null) ?? byCharacter(segment);
+    const byGrapheme = ({ segment: text }) => (utf8(text).length < 6 ? replacement(text) : null) ?? byCharacter(text);
     const graphemes = new Intl.Segmenter(); // which is slow on a long text, so it gets a word at a time
     return (text) => text.replace(/ ?[^ ]+| /g, (word) => Array.from(graphemes.segment(word), byGrapheme).join(""));
   },
@@ -521,9 +521,10 @@ const PRE_TOKENIZERS = {
     let spare = 256; // a byte that is no visible character gets the next one from here
     const isVisible = (byte) => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
     const alphabet = Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isVisible(byte) ? byte : spare++));
+    const spell = (word) => Array.from(utf8(word), (byte) => alphabet[byte]).join("");
     return (text) => {
       const spaced = addsSpace && !text.startsWith(" ") ? ` ${text}` : text;
-      return (splits ? words(spaced) : [spaced]).map((word) => Array.from(utf8(word), (byte) => alphabet[byte]).join(""));
+      return (splits ? words(spaced) : [spaced]).map(spell);
     };
   },
 };
