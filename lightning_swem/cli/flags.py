@@ -310,7 +310,7 @@ def export_flags(parser: Parser) -> None:
         parser,
         "--output",
         "PATH",
-        "for --onnx, a .onnx file, or a folder for model.onnx and the tokenizer (default: the model's own); "
+        "for --onnx, a .onnx file, or a folder that JavaScript can load too (default: the model's own); "
         "for --compress, a folder (default: MODEL-compressed)",
         Path,
     )

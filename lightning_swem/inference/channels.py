@@ -174,7 +174,7 @@ class AlignmentScorer(Scorer):
         if not self.config.pair_features:
             raise ValueError("it has an alignment channel, but takes no pairs")
         width = self.config.alignment_dim
-        self._projection = weights.layer("projection", self.config.embedding_dim, width)
+        self.projection = weights.layer("projection", self.config.embedding_dim, width)
         self.comparison = weights.layer("comparison", 3 * width + 1, width)
         self.layers = [weights.layer("hidden", 4 * width, width), weights.layer("output", width, self.labels)]
         self.sharpness = 8 * weights.array("sharpness", 1)[0]
@@ -202,7 +202,7 @@ class AlignmentScorer(Scorer):
     def project(self, words: np.ndarray) -> F32:
         """Return the channel's own vectors (words, alignment_dim) for these ids."""
         vectors = self.encoder.table[words]
-        return linear(_normalise(vectors) * np.float32(vectors.shape[1] ** 0.5 / 2), *self._projection)
+        return linear(_normalise(vectors) * np.float32(vectors.shape[1] ** 0.5 / 2), *self.projection)
 
     def similarity(self, words: list[np.ndarray], others: list[np.ndarray]) -> np.ndarray:
         """Return the cosines (words, others), or 0 unless both are single words of the vocabulary."""

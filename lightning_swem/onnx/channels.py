@@ -14,7 +14,7 @@ from lightning_swem.inference import channels
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, PRIME
 from lightning_swem.kernels.overlap import STEM_TRIGRAMS
 from lightning_swem.kernels.sparse_ngrams import CHANCE_COVERAGE
-from lightning_swem.modeling.model_config import ALIGNED_WORDS, MAX_CHAR_NGRAMS, PAIR_FEATURES
+from lightning_swem.modeling.model_config import ALIGNED_WORDS, MAX_CHAR_NGRAMS, PAIR_FEATURES, UNLISTED_ODDS
 from lightning_swem.onnx.encoders import encode
 from lightning_swem.onnx.graph import Value, concat, expand_ranges, node, nodes, zeros
 from lightning_swem.onnx.texts import Batch, Ngrams, Padded, hash_step, previous, word_ngrams
@@ -82,6 +82,7 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     if config.field_ids:
         markers = batch.field_numbers(config.field_ids)
         bags += markers.at_most(1).cumsum(1)
+        bag_fields = words.sum_into_cells(bags.flat(), markers.flat()).flat()
     logits = []
 
     def find_rows(queries: Value) -> tuple[Value, Value]:
@@ -95,6 +96,8 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     def add_rows(ngrams: Ngrams, scales: Value) -> Value:
         """Add the scaled rows of the n-grams that count to `logits`. Return 1 for each n-gram that has a row."""
         rows, found = find_rows(ngrams.keys)
+        if config.field_ids:
+            scales *= node("Gather", scorer.field_weights, bag_fields[ngrams.bags])
         owners, places = expand_ranges(starts[rows], (starts[rows + 1] - starts[rows]) * found * ngrams.mask)
         cells = (ngrams.bags // length * scorer.width)[owners] + columns[places]
         logits.append(_sum_cells(cells, weight[places] * scales[owners], words, scorer))
@@ -105,7 +108,7 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
         if config.distinct_ngrams:
             ngrams = ngrams.distinct()
         if config.field_ids:
-            fields = words.sum_into_cells(bags.flat(), markers.flat()).flat()[ngrams.bags]
+            fields = bag_fields[ngrams.bags]
             by_field = Ngrams(hash_step(ngrams.keys, fields + EDGE), ngrams.mask * fields.at_most(1), ngrams.bags)
             ngrams = Ngrams(*map(concat, zip(ngrams, by_field, strict=True)))
         add_rows(ngrams, ngrams.bag_sizes(words) ** -0.5)
@@ -124,7 +127,12 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     elif config.hashes_words:  # an OOV word is covered if its unigram has a row
         _, found = find_rows(hash_step(0, words.ids.flat()))
         coverage = batch.is_oov.where(found.reshape(words.ids.shape()).floats(), coverage)
-    return node("Sum", *logits, scorer.bias), coverage
+    sums = node("Sum", *logits)
+    if not config.shortlist:
+        return sums + scorer.bias, coverage
+    highest, _ = nodes(2, "TopK", sums, [config.shortlist + 1])
+    leads = (sums - highest[:, -1:].relu()).relu()
+    return leads + node("Log", leads + UNLISTED_ODDS), coverage
 
 
 def _overlap(batch: Batch, vectors: Value, scorer: channels.OverlapScorer) -> Scores:
@@ -189,7 +197,7 @@ def _alignment(batch: Batch, vectors: Value, scorer: channels.AlignmentScorer) -
 
     texts = Padded(batch.words.ids[:, :ALIGNED_WORDS], batch.words.lengths.at_most(ALIGNED_WORDS))
     words = normalise(node("Gather", scorer.encoder.table, texts.ids)) * (scorer.config.embedding_dim**0.5 / 2)
-    words = texts.zero_padding(words.linear(scorer._projection))
+    words = texts.zero_padding(words.linear(scorer.projection))
     directions = normalise(words)
     cosines = directions @ partners(directions).transpose()  # (texts, length, length)
     is_word = node("Unsqueeze", texts.positions < partners(texts.lengths), [1])

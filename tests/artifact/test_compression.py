@@ -81,7 +81,7 @@ def test_a_model_is_cut_to_the_size_that_is_asked(subwords, command, tmp_path):
     assert_backends_agree(Saved(tmp_path / "small"))
     assert_export_is_small(tmp_path / "small")
     both = (Predictor.from_pretrained(tmp_path / name).predict(TEXTS) for name in ("model", "small"))
-    assert np.equal(*both).mean() > 0.95
+    assert np.equal(*both).mean() > 0.97
 
 
 def test_the_export_of_a_large_standardised_head_stays_small(command, tmp_path):
