@@ -11,14 +11,14 @@ from benchmarks.stored import JsonObject
 from lightning_swem import train
 from lightning_swem.config.options import whole_numbers
 
-SETS = ("trec", "mr", "subj", "waimai", "ag_news")  # none has a validation split, or too much text for a refit
-REFITS = {"refit": None, "no_refit": False}  # None leaves it to the plan
+SETS = ("trec", "mr", "subj", "waimai", "ag_news")  # none has a validation split
+REFITS = {"refit": True, "no_refit": False}
 
 
 def measure(folder: Path, seeds: list[int]) -> JsonObject:
     rows, test = train_and_test(folder)
 
-    def accuracy(seed: int, refit: bool | None) -> float:
+    def accuracy(seed: int, refit: bool) -> float:
         with redirect_stdout(sys.stderr):
             predictor = train({"text": rows.texts, "label": rows.labels}, seed=seed, refit=refit)
         return test.accuracy(list(map(str, predictor.predict(test.texts))))

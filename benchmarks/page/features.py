@@ -121,7 +121,7 @@ def _refit() -> dict[str, str]:
         sizes = [f"{result[split]:,}" for split in ("training_rows", "test_rows")]
         gain = f"{fmean(gains):+.1f} ({min(gains):+.1f} to {max(gains):+.1f})"
         rows.append([name, *sizes, _percent(result["no_refit"]), _percent(result["refit"]), gain])
-    header = ["", "Training rows", "Test rows", "`--no-refit`", "With the refit", "Gain (worst to best seed)"]
+    header = ["", "Training rows", "Test rows", "`--no-refit`", "`--refit`", "Gain (worst to best seed)"]
     return {
         "refit": table(header, rows),
         "refit_gain": f"{fmean(all_gains):.1f}",
@@ -174,7 +174,6 @@ def _scale() -> dict[str, str]:
     return {
         "scale": table(["Copies", "Rows", "Vocabulary", "`train`, s", "GB", "`predict`, s", "GB"], rows),
         "scale_processor": stored["machine"]["processor"],
-        "many_labels_peak": f"{load('many-labels')['train']['resident_bytes'] / 1e9:.2f}",
         "recipe_seconds": f"{median(run['seconds'] for run in load('default-yelp')['runs']):.0f}",
         "two_devices": format_spread(recipe_score("two-devices-yelp")),
     }

@@ -203,10 +203,11 @@ def _spelling_accuracy() -> str:
 def _spelling_speed(timing: JsonObject) -> dict[str, str]:
     return {
         "**Fit**: lightning-swem": _fit(timing, "ours"),
-        "With `--no-refit`": _fit(timing, "no_refit"),
         "Fit: fastText": _fit(timing, "fasttext"),
         "**Texts/s**: lightning-swem": _scoring(timing, "ours"),
         "Texts/s: fastText": _scoring(timing, "fasttext"),
+        "**One text per call**: `predict`": _microseconds(timing["one_text"], "ours"),
+        "fastText's `predict`": _microseconds(timing["one_text"], "fasttext"),
     }
 
 

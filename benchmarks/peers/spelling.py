@@ -127,9 +127,13 @@ def _speed(folder: Path, scratch: Path) -> JsonObject:
     cleaned = rivals.cleaned(texts)
     ours = partial(lightning_swem.train, train, scratch / "model")
     ours()  # warms up the imports and kernels
-    once = partial(lightning_swem.train, train, refit=False)
-    fitting = in_turn({"ours": ours, "no_refit": once, "fasttext": rival.fit}, 3)
+    fitting = in_turn({"ours": ours, "fasttext": rival.fit}, 3)
     predictor = Predictor.from_pretrained(scratch / "model", threads=1)
     jobs = {"ours": partial(predictor.top_k, texts, 1), "fasttext": partial(rival.model.predict, cleaned)}
+    single = {
+        "ours": lambda: [predictor.predict([text]) for text in texts],
+        "fasttext": lambda: list(map(rival.model.predict, cleaned)),
+    }
     with threadpool_limits(1):
-        return {"test_rows": len(texts), "fit": fitting, "scoring": in_turn(jobs, 9)}
+        one_text = {name: seconds / len(texts) for name, seconds in in_turn(single, 9).items()}
+        return {"test_rows": len(texts), "fit": fitting, "scoring": in_turn(jobs, 9), "one_text": one_text}
