@@ -8,17 +8,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from lightning_swem.core.errors import InputError, listing
-from lightning_swem.core.labels import is_missing
 from lightning_swem.core.notices import notice
+from lightning_swem.modeling.records import category_of
 
 _NUMBER = re.compile(r"(?!\d\d?\.\d{4}$)[-+]?\d+(\.\d*)?")  # 03.2024 is a month
 _DAY_AND_MONTH = re.compile(r"\D*(\d\d?)([./ -]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
-_MISSING_PARTS = datetime(2000, 1, 1)
+_MISSING_PARTS = datetime(1, 1, 1)
+_MIN_YEAR = 1000
 
 
 def parse_times(values: Sequence[object], name: str, day_first: bool | None) -> list[float]:
     """Return numbers in the order of the times. A row without one counts as the oldest."""
-    texts = ["" if is_missing(value) else str(value).strip() for value in values]
+    texts = [str(value).strip() if category_of(value) else "" for value in values]
     distinct = list(filter(None, dict.fromkeys(texts)))
     if all(map(_NUMBER.fullmatch, distinct)):
         times = {text: float(text) for text in distinct}
@@ -48,11 +49,12 @@ def _is_day_first(texts: list[str], name: str) -> bool:
 
 
 def _timestamp(text: str, name: str, day_first: bool) -> float:
-    """A time without a zone counts as UTC."""
+    """A time without a zone counts as UTC. One without a year is refused: Mar-24 may be a day or a month."""
     for read in (datetime.fromisoformat, lambda text: _written_date(text, day_first)):
         with suppress(ValueError, ArithmeticError):
             time = read(text)
-            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            if time.year >= _MIN_YEAR:
+                return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     raise InputError(f"The --time column of {name} has {listing([text])}, which is no date; write it as in 2024-03-31.")
 
 

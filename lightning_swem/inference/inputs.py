@@ -16,8 +16,10 @@ def as_records(rows: Any) -> tuple[list[str] | None, Any]:
     """Return a table's column names and its rows as records. Anything else is returned as it is, without names."""
     if hasattr(rows, "column_names"):  # Arrow's, or a Dataset
         return list(rows.column_names), rows.to_pylist() if hasattr(rows, "to_pylist") else list(rows)
-    if hasattr(rows, "columns"):
-        return list(rows.columns), rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records")
+    if hasattr(rows, "to_dicts"):  # polars'
+        return rows.columns, rows.to_dicts()
+    if hasattr(rows, "to_records"):  # pandas', whose columns may be numbered
+        return list(map(str, rows.columns)), rows.rename(columns=str).to_dict("records")
     return None, rows
 
 
@@ -35,6 +37,8 @@ class Renderer:
             names = self.template.columns if self.template else self._names
             if lacking := [name for name in names if name not in columns and name.split(".")[0] not in columns]:
                 raise InputError(f"The table has no column {listing(lacking)}, which the model reads.")
+        if isinstance(rows, Mapping) and self.template:
+            raise InputError("Expected a list of records but got a dict; put a single record in a list.")
         if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable) or hasattr(rows, "to_pylist"):
             rows = as_texts(rows)  # which says what is wrong
         values: list = list(rows)
@@ -43,7 +47,7 @@ class Renderer:
         return as_texts(list(map(self._render, range(len(values)), values)))
 
     def _render(self, index: int, row: Any) -> object:
-        if not isinstance(row, Mapping):
+        if not hasattr(row, "keys"):  # a pandas row has them too
             return RESERVED.sub(" ", row) if self.template and isinstance(row, str) else row
         try:
             if self.template:

@@ -65,6 +65,7 @@ class Template:
 
     def render_record(self, record: Mapping) -> str:
         """Return a record's string. A field may be None or left out, and a dotted name reaches a nested one."""
+        record = dict(record)  # a pandas row is no Mapping
         lacking = [name for name in self.texts if _field(record, name) is None and name not in record]
         if len(lacking) == len(self.texts) or (lacking and set(record) - {name.split(".")[0] for name in self.columns}):
             raise ValueError(f"The record has no {lacking[0]!r}, which the model reads; it may be None.")

@@ -135,14 +135,18 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
             fit = fit_final_model(settings, corpus, materials.vectors_for(settings, corpus))
             artifact = fit.state.to_artifact(fit.report(None, materials.vectors_name))
         self._predictor = Predictor(artifact, self.threads)
-        if classes is None or _plain_labels(classes) != self._predictor.labels:  # the teacher's, or those named
-            classes = np.array(self._predictor.labels)
+        labels = self._predictor.labels
+        # They are y's own, though a hierarchy may have respelled them, unless a teacher or `classes` named others.
+        if classes is None or len(classes) != len(labels) or (rows.declared_classes or rows.classes()) != labels:
+            classes = np.array(labels)
         self.classes_: np.ndarray = classes
         return self
 
     def _read(self, name: str, X: Any, template: dict | None = None) -> Split:
         """Return `X` as rows without labels. Records are read as the command reads a table."""
         if not self._takes_records(X):
+            if self.features is not None and template is None:
+                raise InputError("features names columns, so X must be a DataFrame or a list of dicts.")
             texts, pairs = _sides(X)
             return Split(name, texts, None, pairs)
         schema = Schema(Columns(self.text, features=self.features), has_pairs=False, template=template)
