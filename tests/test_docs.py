@@ -1,5 +1,6 @@
 """The docs' examples run and print what they show, their links work, and their measurements are the stored ones."""
 
+import csv
 import io
 import json
 import re
@@ -155,6 +156,14 @@ def test_a_guide_prints_what_it_shows(guide, checkout):
     follow(f"docs/guides/{guide}.md")
 
 
+@pytest.mark.slow
+def test_the_tables_guide(checkout):
+    compared = follow("docs/guides/tables.md")[1]
+    assert "Rows against the baseline" in compared
+    answers = {row["label"] for row in csv.DictReader((checkout / "routed.csv").read_text().splitlines())}
+    assert {"", "returns", "delivery > missing"} <= answers
+
+
 def test_publishing(checkout, hub):
     assert json.loads(follow("docs/guides/publishing.md")[-1].splitlines()[-1])["label"] == "positive"
     assert (hub.commits, hub.private) == (["me/reviews", "me/reviews@v2"], {"me/reviews"})
@@ -167,10 +176,9 @@ def test_a_reference_page_prints_what_it_shows(page, checkout, hub):
 
 
 @pytest.mark.slow
-def test_the_tasks_page(checkout, model_folder):
-    shutil.copytree(model_folder, checkout / "out")
+def test_the_tasks_page(checkout):
     follow("docs/reference/tasks.md")
-    assert {"confusions.png", "labels.csv", "reviews.html"} < {path.name for path in checkout.iterdir()}
+    assert {"confusions.png", "labels.csv", "tickets.html"} < {path.name for path in checkout.iterdir()}
     assert "warm-started from" in (checkout / "out" / "README.md").read_text()
 
 
