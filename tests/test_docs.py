@@ -95,6 +95,9 @@ def assert_shows(output, shown):
     if shown.startswith("...\n"):  # only its last lines are shown
         shown = shown.removeprefix("...\n")
         output = "".join(output.splitlines(keepends=True)[-shown.count("\n") :])
+    elif shown.endswith("\n...\n"):  # only its first lines are
+        shown = shown.removesuffix("...\n")
+        output = "".join(output.splitlines(keepends=True)[: shown.count("\n")])
     words, numbers = comparable(re.sub(" +", " ", output))
     shown_words, shown_numbers = comparable(re.sub(" +", " ", shown))
     assert words == shown_words, output
