@@ -50,6 +50,7 @@ test-bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -m "not slow" \
 		tests/robustness/test_fuzz.py tests/text/test_tokenizer.py tests/text/test_subwords.py tests/training/test_fused.py \
 		tests/kernels tests/inference/test_fast_path.py tests/text/test_normalising.py tests/training/test_sparse_ngrams.py \
+		tests/data/test_related_rows.py tests/tasks/test_shortlists.py::test_records_and_folds \
 		tests/fasttext/test_models.py tests/tasks/test_comparing.py::test_the_overlap_is_what_sets_of_strings_give
 
 lint: $(INSTALLED)

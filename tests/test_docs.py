@@ -19,6 +19,7 @@ from benchmarks import page as generated
 from benchmarks.experiments import EXPERIMENTS
 from benchmarks.page.claims import ahead, verdict
 from benchmarks.page.peers import command_headline, headline, spelling_headline
+from benchmarks.page.scores import subjects_headline, tables_headline
 from benchmarks.stored import RESULTS, load
 from benchmarks.teaching import PARTS
 from lightning_swem import Predictor
@@ -130,7 +131,7 @@ def follow(page, has_steady_figures=True):
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("node_modules"))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -234,11 +235,13 @@ def test_the_stored_runs_are_those_of_todays_commands():
     stored = {path.stem: load(path.stem).get("command") for path in RESULTS.glob("*.json")}
     commands = {name: " ".join(experiment.command("english-300d.bin")) for name, experiment in EXPERIMENTS.items()}
     others = ("speed", "vlae-speed", "tasks", "scale", "refit", "labelling", "imported", "filtering", "serving")
-    others += ("pairs", "command", "many-labels", "cascade")
+    others += ("pairs", "command", "many-labels-subjects", "many-labels-synthetic", "cascade", "web")
+    others += ("validation-inputs", "validation-rare_labels", "validation-draws", "tables-new_repositories")
+    others += ("tables-github_issues", "tables-debian_packages", "tables-library_classes")
     assert stored == commands | dict.fromkeys((*others, *PEERS, *(f"teaching-{part}" for part in PARTS)))
 
 
-@pytest.mark.parametrize("part", [headline, command_headline, spelling_headline])
+@pytest.mark.parametrize("part", [headline, command_headline, spelling_headline, tables_headline, subjects_headline])
 def test_the_readmes_measurements_are_the_stored_ones(part):
     assert part() in text_of("README.md")
 

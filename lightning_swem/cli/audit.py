@@ -39,7 +39,7 @@ def audit_command(parsed: Namespace) -> None:
     with writing.open_output(output, writing.LIST_SUFFIXES, sources) as file:
         task = chosen_task(settings.task, settings.label_separator)
         schema = Schema(settings.columns(), task, settings.label_separator, day_first=settings.day_first)
-        schema = replace(schema, needs_labels=True, keeps_positions=True)
+        schema = replace(schema, needs_labels=True, keeps_positions=True, hierarchy=settings.hierarchy)
         split = read_splits(open_source(parsed.data, reading=settings.reading(), only="train"), schema)["train"]
         mistakes = _cross_validate(settings, split, parsed.fold_count)
         notice(f"Models of the other rows disagree with {len(mistakes):,} of the {len(split):,} rows of {split.name}.")

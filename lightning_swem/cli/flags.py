@@ -17,7 +17,7 @@ _FORMATS = "a name that ends in .json, .csv or .tsv gives that format"
 _REVISION = "its branch, tag or commit on the Hub (default: main)"
 _AUDIT_SETTINGS = """text label text_pair task label_separator weight class_weights group positive_label
     format separator encoding header sheet vectors tokenizer keep_case drop normalize char_ngrams ngram_order
-    pair_features epochs batch_size seed time day_first"""
+    pair_features epochs batch_size seed time day_first features hierarchy"""
 
 
 def _add(parser: _ActionsContainer, name: str, metavar: str, text: str, kind: Callable = str, **options: Any) -> None:

@@ -77,7 +77,7 @@ class Options:
     learning_rate: float | None = TRAINING(float, "the head's learning rate; under --preset paper, that of all weights")
     metric: str | None = TRAINING(str, "the validation score that picks the best epoch (default: by the task)")
     patience: int | None = TRAINING(int, "stop after this many epochs without a gain on validation")
-    refit: bool | None = TRAINING(bool, "then train again with the held-out rows (default: on small data)")
+    refit: bool | None = TRAINING(bool, "then train again with the held-out rows (default: on few rows)")
     train_rows: int | None = TRAINING(int, "train on a random subset of about this many rows")
     from_model: str | None = TRAINING(str, "a saved model's folder or Hub id, to warm-start from")
     search: float | None = TRAINING(float, "seconds to spend on choosing settings from the paper's grid, on validation")

@@ -352,7 +352,8 @@ class Corpus:
             notice(f"{rows} of {split.name} repeat a training row, so {effect} may be too good for new texts.")
         counts = targets.counts() if name == "validation" and split.task.has_classes else ()
         if missing := [label for label, rows in zip(self.classes(), counts, strict=False) if not rows]:
-            cause = "are too rare to hold any row out" if self.has_held_out else "have no validation row"
+            is_random = self.has_held_out and split.times is None
+            cause = "are too rare to hold any row out" if is_random else "have no validation row"
             classes = f"{len(missing):,} of the classes of {split.name} {cause}"
             notice(f"{classes}, so the validation scores say nothing of them: {listing(missing, 20)}.")
 

@@ -46,7 +46,7 @@ def _fit_feature(name: str, values: Cells, text_hashes: list[int], room: int) ->
     shared = sorted((category for category in counts if counts[category] > 1), key=lambda key: (-counts[key], key))
     if len(counts) - len(shared) >= counts.total() / 2:
         notice(
-            f"Few values of {name!r} occur twice, so it adds little. Write a number without a unit or grouped digits, "
+            f"Few values of {name!r} occur twice, so it adds little. Write a number without a unit, "
             "and a date as a number; name free text in --text."
         )
     return {"values": shared[:room]}

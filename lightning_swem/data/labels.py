@@ -82,7 +82,9 @@ class ValueColumn:
         except TypeError:
             raise self._error(number, cell, f"a {self._role}") from None
         if self._role == "group" and value is None:
-            raise InputError(f"{self._table.notices.place(number)} has no group.")
+            raise InputError(
+                f"{self._table.notices.place(number)} has no group; give each such row a group of its own."
+            )
         if self._role == "weight":
             value = as_number(value)
             if value is None or value < 0:

@@ -145,7 +145,9 @@ class Cascade:
         rows = np.column_stack([confidence, np.zeros((len(items), 2))])
         is_failed = np.zeros(len(items), bool)
         logged = []
-        for row, answer in zip(asked, self._ask([items[row] for row in asked]), strict=True):
+        for row, answer in zip(
+            asked, self._ask([self._predictor.renderer.for_teacher(items[row]) for row in asked]), strict=True
+        ):
             if answer is None:
                 is_failed[row] = True
                 if is_passed[row] and not self._fallback:
@@ -156,7 +158,7 @@ class Cascade:
             own_labels = {answers[row]} if self._task.is_exclusive else set(answers[row])
             rows[row, 1:] = labels != own_labels, not labels <= self._labels
             answers[row] = label
-            logged.append((items[row], label, is_sampled[row]))
+            logged.append((self._predictor.renderer.named_fields(items[row]), label, is_sampled[row]))
 
         with self._lock:
             if self._log and logged:

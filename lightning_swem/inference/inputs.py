@@ -46,6 +46,20 @@ class Renderer:
             return values
         return as_texts(list(map(self._render, range(len(values)), values)))
 
+    def for_teacher(self, row: Any) -> object:
+        """Return only what a teacher saw of a row in training: its text, or its text fields."""
+        if not isinstance(row, Mapping):
+            return row
+        (text,) = self([row])
+        return dict(zip(self.template.texts, self.template.texts_of(text), strict=True)) if self.template else text
+
+    def named_fields(self, row: Any) -> object:
+        """Return a record without the fields that the model does not read."""
+        if not isinstance(row, Mapping):
+            return row
+        names = self.template.columns if self.template else self._names
+        return {key: row[key] for key in row if any(key in (name, name.partition(".")[0]) for name in names)}
+
     def _render(self, index: int, row: Any) -> object:
         if not hasattr(row, "keys"):  # a pandas row has them too
             return RESERVED.sub(" ", row) if self.template and isinstance(row, str) else row

@@ -15,6 +15,7 @@ from .model_config import SENTENCE_FILES, ModelConfig
 from .networks import CHANNELS, Classifier, initialise
 from .pairs import unpad_pairs
 from .pooling import unpad
+from .records import Template  # noqa: F401, since transformers 4 copies only the files that this one names
 
 
 class SWEMPreTrainedModel(PreTrainedModel):

@@ -9,6 +9,7 @@ unseen value, and one for each of its values or bins.
 """
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,14 +24,17 @@ _NO_VALUE = {"", "nan", "none", "null", "n/a", "#n/a", "<na>", "nat"}
 
 def category_of(value: object) -> str | None:
     """Return the spelling by which a feature's values are compared, or None for a missing one."""
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip().lower())
+    text = re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", str(value)).strip().lower())
     return None if text in _NO_VALUE else text
 
 
 def number_of(category: str) -> float | None:
-    """Return the number that a value spells, if any. A comma before three digits is for thousands."""
+    """Return the number that a value spells, if any, as in 1,200.5, 1.200,5, $ 1 200 or 12%."""
+    digits = re.sub("[ '$€£¥%]", "", category)
+    # A comma before three digits is for thousands, and so are the dots before a decimal comma.
+    thousands = r"\." if re.search(r"\.\d{3},\d", digits) else r",(?=\d{3}(\D|$))"
     with suppress(ValueError):
-        return float(re.sub(r",(?=\d{3}(\D|$))", "", category).replace(",", "."))
+        return float(re.sub(thousands, "", digits).replace(",", "."))
     return None
 
 

@@ -214,19 +214,21 @@ function placeOf(value, { values, edges }) {
 }
 
 function categoryOf(value) {
-  const stripped = trim(pythonString(value), /[\p{White_Space}\x1c-\x1f]/u);
+  const stripped = trim(pythonString(value).normalize("NFKC"), /[\p{White_Space}\x1c-\x1f]/u);
   const text = stripped.toLowerCase().replace(/^(-?\p{Nd}+)\.0+$/u, "$1");
   return NO_VALUE.has(text) ? null : text;
 }
 
-/** Return the number that Python's `float` reads, or null. A comma before three digits is for thousands. */
+/** Return the number that Python's `float` reads, or null, without any currency, percent sign or digit groups. */
 function numberOf(category) {
   const ascii = category.replace(/\p{Nd}/gu, (digit) => {
     let first = digit.codePointAt(0); // each script's digits stand in order, from its zero
     while (/\p{Nd}/u.test(String.fromCodePoint(first - 1))) first--;
     return (digit.codePointAt(0) - first) % 10;
   });
-  const text = ascii.replace(/,(?=\d{3}(?!\d))/g, "").replaceAll(",", ".");
+  const digits = ascii.replace(/[ '$€£¥%]/g, "");
+  const thousands = /\.\d{3},\d/.test(digits) ? /\./g : /,(?=\d{3}(?!\d))/g;
+  const text = digits.replace(thousands, "").replaceAll(",", ".");
   if (/^[-+]?(inf|infinity|nan)$/.test(text)) return Number(text.replace(/inf.*/, "Infinity"));
   return DECIMAL.test(text) ? Number(text.replaceAll("_", "")) : null;
 }

@@ -96,7 +96,7 @@ class Decisions:
         raise InputError(
             f"This model had too few held-out rows with your own labels to promise a precision of {precision:g}{most}. "
             f"That needs {rows}: train with --folds 5, which holds out every row in turn, "
-            "or run `calibrate` on more labelled rows."
+            "or label more rows, and run `calibrate` on them."
         )
 
     def top(self, probabilities: np.ndarray, count: int) -> list[list[tuple[Label, float]]]:

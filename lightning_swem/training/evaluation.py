@@ -51,8 +51,8 @@ def calibrate(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     if len(rows.logits) < MIN_CALIBRATION_ROWS or not np.isfinite(rows.logits).all():
         return _weighted(config, rows)
     sample = rows._replace(weights=rows.weights / rows.weights.mean())
-    # The papers' models have one part, or add theirs as they stand.
-    if config.doubts and task.fits_weights and rows.logits.shape[2] > 1:
+    # The papers' models have one part, or add theirs as they stand. Earlier formats have no key for the weights.
+    if config.doubts and task.fits_weights and config.format_version > 2 and rows.logits.shape[2] > 1:
         channels = len(config.channel_names)
         weights = fit_weights(task, sample, _part_weights(config, config.default_factors, 1.0))
         config.fitted_weights = weights[:channels].round(4).tolist()

@@ -90,3 +90,18 @@ def test_a_pandas_row_is_a_record(estimator, tmp_path):
     assert config.render(row) == config.render(row.to_dict())
     with pytest.raises(InputError, match="put a single record in a list"):
         model.predict(row.to_dict())
+
+
+@pytest.mark.parametrize("spelling", ["{:,.2f}", "${:,.2f}", "{:_.2f} €", "european"])
+def test_an_amount_is_the_same_number_however_it_is_written(spelling):
+    amounts = [7.5 * row**2 for row in range(40)]
+    written = [spelling.format(amount).replace("_", " ") for amount in amounts]
+    if spelling == "european":
+        written = [f"{amount:,.2f}".translate(str.maketrans(",.", ".,")) for amount in amounts]
+    templates = [
+        TextDataModule({"text": ["a", "b"] * 20, "label": [0, 1] * 20, "x": values}, features="x")
+        .corpus.splits["train"]
+        .template
+        for values in (amounts, written)
+    ]
+    assert templates[0] == templates[1]

@@ -381,8 +381,8 @@ def test_a_bad_file_is_explained(name, content, message, read):
 def test_the_limits(read, monkeypatch):
     with pytest.raises(InputError, match="longer than the limit of 33,554,432 characters"):
         read(gzip.compress(b"text,label\n" + b"a" * (limits.TEXT_CHARACTERS + 1), 1), "a.csv.gz")
-    with pytest.raises(InputError, match=r"over 50,000 values, .* ids"):  # before the fault at its end is met
-        read("text,label\n" + "".join(f"x,id{at}\n" for at in range(60_000)) + "a,b,c\n")
+    with pytest.raises(InputError, match=r"over 250,000 values, .* ids"):  # before the fault at its end is met
+        read("text,label\n" + "".join(f"x,id{at}\n" for at in range(260_000)) + "a,b,c\n")
     with pytest.raises(InputError, match=r"200 values in 200 rows; it may hold ids"):
         _ = TextDataModule(["x"] * 200, range(200)).classes
     monkeypatch.setattr(limits, "_DECOMPRESSED_BYTES", 1 << 20)

@@ -40,10 +40,12 @@ KINDS = {  # the module, its arguments, and its labels
     "swem-calibrated": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad"]),
     "swem-standardised": ("SWEMModule", TINY | {"ngram_buckets": 31}, ["good", "bad", "odd"]),
     "swem-lexicon": ("SWEMModule", TINY, ["good", "bad", "odd"]),
+    "shortlist": ("SWEMModule", {}, [["good"], ["bad", "odd"], ["new"]]),
+    "records": ("SWEMModule", TINY, ["good/very", "good/quite", "bad"]),
     "pair": ("PairMatchingModule", TINY | {"ngram_buckets": 31, "positive_label": "yes"}, ["yes", "no"]),
     "pair-aligned": ("PairMatchingModule", TINY, ["yes", "no"]),
 }
-CALIBRATED = ("multi-label", "regression", "swem-calibrated")
+CALIBRATED = ("multi-label", "regression", "swem-calibrated", "shortlist", "records")
 COMPRESSED = "swem-standardised"
 
 
@@ -51,6 +53,9 @@ def data(kind, texts=ROWS, **options):
     labels = KINDS[kind][2] if texts is ROWS else None
     columns = {"text": texts, "label": labels and labels * (len(texts) // len(labels))}
     columns["text_pair"] = texts[::-1] if "pair" in kind else None
+    if kind == "records" and labels:
+        columns |= {"text": None, "body": texts, "title": texts[::-1], "size": list(range(len(texts)))}
+        options |= {"text": "title,body", "features": "size", "hierarchy": "/"}
     table = {name: values for name, values in columns.items() if values}
     if labels and kind in CALIBRATED:
         table = {"train": table, "validation": {name: 2 * values for name, values in table.items()}}
@@ -79,7 +84,8 @@ def keep(kind, folder):
     )
     module = getattr(lightning_swem, name)(**arguments, vectors=vectors)
     trainer = quiet_trainer(max_epochs=2)
-    with patch.multiple(resolve, _ALIGNMENT_DIM=4, _MIN_OVERLAP_BUCKETS=1):  # which no argument makes tiny
+    tiny = {"_VERY_MANY_LABELS": 3, "_SHORTLIST": 2, "_EMBEDDING_DIM": 3} if kind == "shortlist" else {}
+    with patch.multiple(resolve, _ALIGNMENT_DIM=4, _MIN_OVERLAP_BUCKETS=1, **tiny):  # which no argument makes tiny
         trainer.fit(module, data(kind, **options))
     trainer.save_checkpoint(folder / "last.ckpt")
     module.save_pretrained(folder / "model")

@@ -163,15 +163,19 @@ def test_only_a_logs_random_rows_are_scored_and_as_agreement(student, tmp_path, 
     assert set(both["validation"].texts) <= set(own)
 
 
-def test_records_reach_the_teacher_and_the_log_with_their_own_keys(student, tmp_path):
-    class ByTitle(Predictor):
-        def logits(self, records):
-            return super().logits([record["title"] for record in records])
+def test_a_teacher_sees_only_the_text_fields_and_the_log_only_the_named_columns(tmp_path):
+    seen = []
+
+    def by_title(rows):
+        seen.extend(map(tuple, rows))
+        return ask([row["title"] for row in rows])
 
     log = tmp_path / "calls.jsonl"
-    table = pandas.DataFrame({"title": TRAFFIC[:200], "votes": range(200)})
-    Cascade(ByTitle(student.artifact), lambda rows: ask([row["title"] for row in rows]), log=log).predict(table)
-    assert {tuple(row) for row in rows_of(log)} == {("title", "votes", "label", "asked_because")}
+    table = pandas.DataFrame({"title": TRAFFIC[:400], "body": "", "votes": range(400), "email": "me@example.org"})
+    model = train(table[:200], text="title,body", features="votes", teacher=by_title, budget=150, epochs=1)
+    Cascade(model, by_title, log=log).predict(table[200:])
+    assert (len(seen), set(seen)) == (350, {("title", "body")})
+    assert {tuple(row) for row in rows_of(log)} == {("title", "body", "votes", "label", "asked_because")}
     assert all(TRAFFIC[row["votes"]] == row["title"] for row in rows_of(log))
 
 

@@ -172,6 +172,7 @@ def test_the_best_epoch_is_kept():
         def on_train_batch_end(self, trainer, module, *arguments):
             if trainer.current_epoch == 2:
                 module.model.head.output.bias.data[0] = module.model.lexicon.bias.data[0] = 1000
+                module.model.lexicon.weight.data.zero_()
 
     best = KeepBest()
     module = train({"max_epochs": 3, "callbacks": [Spoiler(), best]})

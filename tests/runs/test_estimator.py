@@ -98,7 +98,7 @@ def test_it_prints_nothing_and_leaves_nothing(capfd, recwarn, tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_it_prints_nothing_in_a_new_process_either(tmp_path):
-    fit = "fit([f'a {number}' for number in range(18)], [0, 1] * 9)"
+    fit = "fit([f'a {letter}' for letter in 'bcdefghijklmnopqrs'], [0, 1] * 9)"
     code = f"from lightning_swem import SWEMClassifier; SWEMClassifier().{fit}.predict(['a'])"
     result = python(code, cwd=tmp_path)
     assert (result.stdout, result.stderr, list(tmp_path.iterdir())) == ("", "", [])

@@ -104,7 +104,7 @@ def test_dimensions_from_the_command_line_on_a_recipes_data(command, tmp_path, m
     assert narrow["runs"][0]["scores"] != wide["runs"][0]["scores"]
     assert "| 32 | 100.0 |" in printed.out
     assert "| 32 | 100.0 |" in written(tmp_path / "new", "dimensions", result)
-    assert len(printed.err.splitlines()) == 2
+    assert sum("dimensions, seed 0" in line for line in printed.err.splitlines()) == 2
 
 
 def test_interpret_finds_the_words_that_carry_the_label(tmp_path):

@@ -112,7 +112,11 @@ def test_level_columns_and_other_spacing_give_the_same_model(model, tmp_path):
             "do not nest: most rows' 'b'",
         ),
         ({"a": ["p", "q", "r", "s"], "b": ["up", "up", "down", "down"]}, {"label": "a,b"}, "widest level first"),
-        ({"a": ["up", "", "down", "down"], "b": ["p", "q", "r", "s"]}, {"label": "a,b"}, "Index 1 has '' where a 'a'"),
+        (
+            {"a": ["up", "", "down", "down"], "b": ["p", "q", "r", "s"]},
+            {"label": "a,b"},
+            "Index 1 of the data has '' where a 'a'",
+        ),
         ({"label": [["a/b", "c"], ["c"], ["d"], ["c"]]}, {"hierarchy": "/", "task": "multi-label"}, "one label a row"),
     ],
 )

@@ -156,6 +156,9 @@ def test_records_are_read_by_pythons_rules(example, trained, tmp_path):
     ]
     values += [
         "1,000",
+        "$ 1 2.5",
+        "1.000,5",
+        "１２%",
         "1,5",
         "1,000.5",
         "1_000",
