@@ -22,6 +22,11 @@ class Config(ModelConfig):
         return cls(**{spec.name: saved[spec.name] for spec in fields(cls) if spec.name in saved})
 
     @property
+    def calibration_decides(self) -> bool:
+        """Whether calibrating may change its answers, and not only their probabilities."""
+        return bool(self.hierarchy) or not self.task.is_exclusive
+
+    @property
     def task(self) -> Task:
         return task_of(self.problem_type)
 

@@ -123,8 +123,9 @@ class SparseNgramScorer(Scorer):
 
     def shortlist_sums(self, texts: Ragged) -> tuple[np.ndarray, F32]:
         """Return the labels and sums (texts, shortlist + 1) of the kernel of that name."""
-        parts, fields, offsets = texts.split_fields(self.index.field_ids)
-        labels, sums = (np.empty((len(texts), self.config.shortlist + 1), kind) for kind in (np.int32, np.float32))
+        parts, fields, offsets = texts.split_fields(self.config.field_ids or ())
+        sums = np.empty((len(texts), self.config.shortlist + 1), np.float32)
+        labels = np.empty_like(sums, np.int32)
         table = self.field_weights[fields], self.index, self.weight
         scratch = np.zeros(self.width, np.float32)
         shortlist_sums(0, len(texts), parts.ids, parts.offsets, offsets, *table, 0, labels, sums, scratch)

@@ -147,7 +147,7 @@ class Predictor:
         """Return each text's `k` most probable labels, with their probabilities."""
         if not self.artifact.config.shortlist:
             return self.decisions.top(self.predict_proba(texts, pairs), k)
-        groups = logits_in_groups(self, texts, pairs, k)
+        groups = logits_in_groups(self, texts, pairs, top_k=k)
         return [top for logits, decisions in groups for top in decisions.top(self._task.probabilities(logits), k)]
 
     def predict_levels(
@@ -254,7 +254,7 @@ def shortlists_of(predictor: Predictor, texts: Rows) -> np.ndarray:
 
 
 def logits_in_groups(
-    predictor: Predictor, texts: Rows, pairs: Iterable[str] | None = None, top_k: int = 1
+    predictor: Predictor, texts: Rows, pairs: Iterable[str] | None = None, *, top_k: int = 1
 ) -> Iterable[tuple[np.ndarray, Decisions]]:
     """Return the logits of groups of rows, each with the decisions for its columns. A shortlist keeps those few."""
     if pairs is None and 0 < top_k <= predictor.artifact.config.shortlist:

@@ -5,14 +5,14 @@ These are plain torch modules, so that `train` need not import `transformers`, w
 
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor, long, nn
 
 from .aggregation import Autoencoder
 from .alignment import Alignment
 from .channel import Channel, ClassifierHead, init
 from .encoder import Encoder
 from .losses import ChannelLoss, LossTargets, channel_loss
-from .model_config import ModelConfig
+from .model_config import UNLISTED_ODDS, ModelConfig
 from .ngrams import NgramChannel
 from .overlap import Overlap
 from .pooling import reduce_segments
@@ -80,10 +80,16 @@ class Classifier(nn.Module):
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
         logits = logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
-        if self.training or not config.logit_damping:
+        if self.training:
             return logits
-        lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
-        return logits / (1 + config.logit_damping * lead)
+        if config.logit_damping:
+            lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
+            logits = logits / (1 + config.logit_damping * lead)
+        if not config.branches:
+            return logits
+        branches = logits.new_tensor(config.branches, dtype=long)
+        shares = logits.new_zeros(logits.shape).float().index_add(1, branches, logits.float().softmax(1))
+        return logits + config.branch_weight * (shares[:, branches] + UNLISTED_ODDS).log()
 
     def shrinkage(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Return each channel's OOV shrinkage (rows, 1), which falls to zero where it covers less than half a row."""

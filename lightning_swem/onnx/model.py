@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 from onnx import TensorProto, helper
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError
 from lightning_swem.inference.engine import load_network
 from lightning_swem.inference.network import Network
+from lightning_swem.modeling.model_config import UNLISTED_ODDS
 from lightning_swem.onnx.channels import CHANNEL_GRAPHS
 from lightning_swem.onnx.compression import keep_compressed
 from lightning_swem.onnx.encoders import encode
@@ -84,7 +86,11 @@ def _logits(network: Network, batch: Batch, vectors: Value) -> Value:
             logits *= root * root
         parts.append(logits * network.channel_weights[name])
     logits = node("Sum", *parts, network.bias)
-    if not network.damping:
+    if network.damping:
+        lead = node("ReduceMax", logits, axes=[1]) - node("ReduceMean", logits, axes=[1])
+        logits /= lead * network.damping + 1.0
+    if not network.branch_weight:
         return logits
-    lead = node("ReduceMax", logits, axes=[1]) - node("ReduceMean", logits, axes=[1])
-    return logits / (lead * network.damping + 1.0)
+    members = np.eye(network.branches.max() + 1, dtype=np.float32)[network.branches]  # (labels, branches)
+    shares = node("Gather", node("MatMul", node("Softmax", logits), members), network.branches, axis=1)
+    return logits + node("Log", shares + UNLISTED_ODDS) * network.branch_weight

@@ -115,7 +115,8 @@ class ClassMetricState(MetricState):
         """With a positive class and one label a row, the rows of each group are ranked."""
         judgement = self._task.judge(rows, self._decisions)
         if rows.columns is not None:
-            judgement = Judgement(*((cells[0], rows.columns[cells]) for cells in judgement[:3]), *judgement[3:])
+            correct, predicted, actual = ((cells[0], rows.columns[cells]) for cells in judgement[:3])
+            judgement = judgement._replace(correct=correct, predicted=predicted, actual=actual)
         blocks = rows.blocks
         lacking = CLASSES.start + judgement.actual[1].max(initial=0) + 1 - self.totals.shape[1]
         if lacking > 0:  # labels that the model has never seen

@@ -5,11 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_swem.core.labels import Label
+from lightning_swem.modeling.model_config import UNLISTED_ODDS
 
 
 def levels_of(path: str, separator: str) -> list[str]:
     """Return a path's levels, from the widest."""
     return list(filter(None, map(str.strip, path.split(separator.strip() or separator))))
+
+
+def branch_shares(logits: np.ndarray, branches: np.ndarray) -> np.ndarray:
+    """Return the probability of each label's branch (rows, labels). `branches` (labels,) number them from 0."""
+    order = np.argsort(branches, kind="stable")
+    odds = np.exp(logits[:, order] - logits.max(1, keepdims=True))
+    sums = np.add.reduceat(odds, np.flatnonzero(np.diff(branches[order], prepend=-1)), axis=1)
+    return (sums / sums.sum(1, keepdims=True))[:, branches]
+
+
+def lift_branches(logits: np.ndarray, branches: np.ndarray, weight: float) -> np.ndarray:
+    """Apply a config's `branch_weight` to logits (rows, labels)."""
+    return logits + weight * np.log(branch_shares(logits, branches) + UNLISTED_ODDS)
 
 
 class Taxonomy:
@@ -28,6 +42,11 @@ class Taxonomy:
             for level in range(len(path)):
                 self.ancestors[label, level] = numbers.setdefault(separator.join(path[: level + 1]), len(numbers))
         self.nodes = list(numbers)
+
+    def branches(self) -> np.ndarray:
+        """Number each label's node (labels,) on the first level that has several."""
+        level = self.ancestors[:, (self.ancestors != self.ancestors[0]).any(0).argmax()]
+        return np.unique(level, return_inverse=True)[1]
 
     def paths_of(self, labels: np.ndarray) -> np.ndarray:
         """Return the nodes (rows, depth) of these class indices. One that it lacks has a single node, unlike all."""

@@ -149,7 +149,7 @@ def grow(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     config = type(old)(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
     if labels and len(labels) > old.num_labels:
         config.update(labels_to_config(labels))
-        config.precision_thresholds = config.precision_rows = config.agreement_thresholds = None
+        config.precision_thresholds = config.precision_rows = config.agreement_thresholds = config.branches = None
         for name in ("target_offsets", "logit_bias", "thresholds", "tie_breaks"):
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))

@@ -152,7 +152,7 @@ class SparseNgramLearner(Learner):
         width = self.channel.width
         tables = self._tables()
         index = tables.training_index
-        parts, fields, offsets = texts.split_fields(index.field_ids)
+        parts, fields, offsets = texts.split_fields(self.config.field_ids or ())
         factors = np.array([1, *(self.config.field_weights or ())], np.float32)[fields]
         labels = np.pad(true, ((0, 0), (0, self.config.shortlist + 1)))
         sums = np.empty(labels.shape, np.float32)

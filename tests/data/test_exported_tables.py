@@ -33,7 +33,7 @@ def test_codes_with_leading_zeros_are_categories():
     assert set(feature_of(codes)["values"]) == set(codes)
 
 
-@pytest.mark.parametrize("spelling", ["${:,}", "{} kg", "1.{:03},50"])
+@pytest.mark.parametrize("spelling", ["{:,} kg", "{} kg", "1.{:03},50"])
 def test_a_feature_that_cannot_be_learned_gets_a_note(spelling, caplog):
     feature_of([spelling.format(amount % 5) for amount in AMOUNTS])
     assert "adds little" not in caplog.text

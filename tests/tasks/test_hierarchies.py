@@ -8,6 +8,7 @@ import pytest
 
 import lightning_swem
 from lightning_swem import InputError, Predictor, SWEMClassifier
+from tests.contract.backends import Saved, assert_backends_agree
 from tests.data.test_related_rows import WORDS
 from tests.helpers import read_json, records
 
@@ -123,3 +124,25 @@ def test_level_columns_and_other_spacing_give_the_same_model(model, tmp_path):
 def test_what_is_no_hierarchy_is_refused(columns, flags, cause):
     with pytest.raises(InputError, match=cause):
         lightning_swem.train({"text": WORDS[:4], **columns}, **flags)
+
+
+def test_a_top_nodes_probability_is_calibrated_too_in_every_backend(tmp_path):
+    """A text's words tell its branch, and only sometimes its leaf."""
+    generator = random.Random(0)
+    words = ["".join(generator.choices("abcdefghijklmnop", k=6)) for _ in range(4000)]
+
+    def row():
+        branch, leaf = generator.randrange(8), generator.randrange(30)
+        own = [words[branch * 30 + (leaf if generator.random() < 0.4 else generator.randrange(30))] for _ in range(2)]
+        return {"text": " ".join(own + generator.sample(words[240:], 4)), "label": f"b{branch}/{leaf}"}
+
+    rows = [row() for _ in range(8000)]
+    model = lightning_swem.train(rows[:4000], tmp_path, hierarchy="/", validation_fraction=0.4, epochs=2, refit=False)
+    paths = model.predict_levels(rows[4000:])
+    for level in (0, 1):
+        hits = [
+            f"{row['label']}/".startswith(f"{path[level][0]}/") for row, path in zip(rows[4000:], paths, strict=True)
+        ]
+        assert np.mean([path[level][1] for path in paths]) == pytest.approx(np.mean(hits), abs=0.05)
+    assert model.artifact.config.branch_weight > 0.3
+    assert_backends_agree(Saved(tmp_path))
