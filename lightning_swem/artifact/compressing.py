@@ -22,7 +22,7 @@ from lightning_swem.kernels.words import char_ngrams_by_text
 from lightning_swem.modeling.model_config import CENTRES
 from lightning_swem.text.tokenizer import Tokenizer
 
-_SPARE_BYTES = 8000  # for the header of the weights, the config's new keys, and the folder's own entry
+_SPARE_BYTES = 7000  # for the header of the weights, the config's new keys, and the folder's own entry
 _WORD_SHARE = 0.45  # of the budget, if the n-grams need the rest
 _WORD_SHARE_WITH_CHAR_NGRAMS = 0.2  # since a dropped word then keeps its character n-grams
 _MIN_ROWS = 100  # of a quantised table
