@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_swem.kernels.lanes import prefetch
-from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel
+from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, inner, kernel
 
 # `modeling/ngrams.py` explains these. Saved weights depend on them.
 MULTIPLIER = 1_327_217_885
@@ -16,13 +16,13 @@ WIDE = 8  # columns; fewer do not vectorise
 _PREFETCH_DISTANCE = 64  # rows
 
 
-@kernel
+@inner
 def hash_step(state: int, token: int) -> int:
     """Extend the hash of an n-gram by one token."""
     return (state + token + 1) * MULTIPLIER & PRIME
 
 
-@kernel
+@inner
 def bag_scale(count: int) -> np.float32:
     """Return the factor for a sum of `count` n-grams: one over its square root."""
     return np.float32(1 / np.sqrt(max(count, 1)))

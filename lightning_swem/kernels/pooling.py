@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_swem.kernels.lanes import LANES, add, broadcast, load, multiply, prefetch, store, where_greater
 from lightning_swem.kernels.ragged import RowGroups
-from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, run_serially
+from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, inner, kernel, run_serially
 
 
 class Noise(NamedTuple):
@@ -133,7 +133,7 @@ def pool_wide_words(
                 store(argmax, text, column, winner)
 
 
-@kernel
+@inner
 def _prefetch_block(table: F32, index: int) -> None:
     """Prefetch the two cache lines of a block of `LANES` numbers."""
     prefetch(table, index + LANES // 2 - 1)

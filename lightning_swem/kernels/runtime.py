@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property, update_wrapper
 from types import FunctionType
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,12 +45,12 @@ class Kernel:
         self._kind = kind
 
     def __call__(self, *arguments: object) -> object:
-        if _in_small_job.get():
+        if _in_small_job.get() or self._kind == "inner":  # which has no entry point for Python
             return interpreting.unwrap(self.interpreted(*interpreting.wrap(arguments)))
         return self.compiled(*arguments)
 
     @cached_property
-    def compiled(self) -> Callable:
+    def compiled(self) -> Any:
         from lightning_swem.kernels.compiling import compile_function
 
         compile_from_now_on()
@@ -85,7 +85,7 @@ def exact_kernel(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """Declare a function that only kernels call, and that neither allocates nor returns an array.
 
-    It skips reference counting, which can cost more than hashing a word.
+    It skips reference counting, which can cost more than hashing a word, and compiles far sooner than a kernel.
     """
     return cast(Function, Kernel(function, "inner"))
 
@@ -128,9 +128,12 @@ def compile_from_now_on() -> None:
 
 def without_dispatch(function: Callable, *example: object) -> Callable:
     """Compile a kernel for exactly the `example`'s types, which it no longer checks. That saves microseconds a call."""
-    from lightning_swem.kernels.compiling import specialise
+    return cast(Kernel, function).compiled.specialise(example)
 
-    return specialise(cast(Kernel, function).compiled, example)
+
+def is_cached(function: Callable, *example: object) -> bool:
+    """Tell whether a kernel can be loaded for the `example`'s types, or would have to be compiled."""
+    return cast(Kernel, function).compiled.is_cached(example)
 
 
 def available_threads() -> int:

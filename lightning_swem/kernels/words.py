@@ -23,7 +23,7 @@ class Spellings(NamedTuple):
     longest: int  # 0 if there are no character n-grams
 
 
-@kernel
+@inner
 def is_byte(token: int, first_byte: int) -> bool:
     return 0 <= token - first_byte < 256
 
@@ -83,7 +83,7 @@ def count_known(words: I32, offsets: I64, unknown: int) -> F32:
     return counts
 
 
-@kernel
+@inner
 def char_ngram_capacity(ids: I32, spellings: Spellings) -> int:
     """Return a size of buffer in which `hash_char_ngrams` can write the keys of all the words of these ids."""
     starts = spellings.letter_starts
