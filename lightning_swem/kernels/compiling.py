@@ -6,10 +6,9 @@ The subclasses here spare Numba work that it would repeat, which is a third of a
 import glob
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
 from numba import typeof, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
@@ -19,9 +18,9 @@ from numba.core.runtime import rtsys
 
 from lightning_swem.kernels import intrinsics
 
+_OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
 _REORDERING = {"reassoc", "contract", "nsz"}  # which vectorises sums; NaN and infinity keep their meaning
 _MAX_INLINED_BYTES = 20_000  # of a kernel's bitcode
-_MAX_WAIT_SECONDS = 60  # for another process, which may have been suspended
 
 # Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
 _SUFFIX = f"_{zlib.crc32(b''.join(path.read_bytes() for path in sorted(Path(__file__).parent.glob('*.py')))):08x}"
@@ -75,51 +74,40 @@ class _Library(JITCodeLibrary):
                     function.linkage = "available_externally"
 
 
-class Dispatcher(CPUDispatcher):
+class _Dispatcher(CPUDispatcher):
     """A function's compiled versions, one for each set of argument types."""
-
-    def __init__(self, function: Callable, **options: object) -> None:
-        rtsys.initialize(self.targetdescr.target_context)  # the allocator, which is all that cached code needs
-        super().__init__(function, targetoptions={"nopython": True, "no_cfunc_wrapper": True, **options})
 
     def get_call_template(self, args: tuple, kws: dict) -> tuple:
         """Type a call from another kernel. Each constant, and each width of integer, would get a version of its own."""
-        args = tuple(
-            types.int64 if kind in (types.int32, types.uint32, types.uint8) else types.unliteral(kind) for kind in args
-        )
+        args = tuple(types.int64 if kind in (types.int32, types.uint32) else types.unliteral(kind) for kind in args)
         return super().get_call_template(args, kws)
 
     @global_compiler_lock
     def compile(self, sig: tuple) -> Callable:
-        """Return the entry point for these types. If another process is compiling the kernel, wait for its result."""
+        """Return the entry point for these types."""
+        rtsys.initialize(self.targetctx)  # the allocator, which is all that cached code needs
         codegen = self.targetctx.codegen()
-        with ExitStack() as stack:
-            if self._cache.cache_path and sig not in self.overloads:
-                with suppress(OSError, NotImplementedError):
-                    stack.enter_context(FileLock(f"{self._cache.cache_path}/{self.__name__}.lock", _MAX_WAIT_SECONDS))
-            stack.callback(setattr, codegen, "_library_class", codegen._library_class)  # others' code gets Numba's own
-            codegen._library_class = _Library
+        before = codegen._library_class
+        codegen._library_class = _Library
+        try:
             return super().compile(sig)
+        finally:
+            codegen._library_class = before  # for the program's other uses of Numba
 
     def specialise(self, example: tuple) -> Callable:
         """Return the entry point for arguments of the `example`'s types."""
         return self.compile(tuple(map(typeof, example)))
 
-    def is_cached(self, example: tuple) -> bool:
-        """Tell whether the disk has this machine's code for arguments of the `example`'s types."""
-        return self._cache.load_overload(tuple(map(typeof, example)), self.targetctx) is not None
 
-
-def compile_function(function: Callable, kind: str) -> Dispatcher:
+def compile_function(function: Callable, kind: str) -> Callable:
     """Return Numba's version of a "kernel", an "exact" kernel, an "inner" function, or an "intrinsic" of `lanes.py`."""
     if kind == "intrinsic":
         return getattr(intrinsics, function.__name__)
+    options = _OPTIONS | {"fastmath": False if kind == "exact" else _REORDERING}
     if kind == "inner":
-        return Dispatcher(function, error_model="numpy", fastmath=_REORDERING, _nrt=False, no_cpython_wrapper=True)
+        return _Dispatcher(function, targetoptions=options | {"_nrt": False, "no_cpython_wrapper": True})
     function.__qualname__ += _SUFFIX
-    dispatcher = Dispatcher(
-        function, error_model="numpy", fastmath=kind != "exact" and _REORDERING, _nrt=True, nogil=True
-    )
+    dispatcher = _Dispatcher(function, targetoptions=options)
     with suppress(RuntimeError):  # no writable folder for the cache
         dispatcher._cache = _ForgivingCache(function)  # all that `cache=True` does; it takes no class
     return dispatcher

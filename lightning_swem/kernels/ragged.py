@@ -80,12 +80,12 @@ def copy_texts(ids: I32, starts: I64, offsets: I64) -> np.ndarray:
 
 
 @kernel
-def fingerprints(ids: I32, offsets: I64, max_tokens: int) -> np.ndarray:
-    """Hash each text's first ids into (texts,) uint64."""
+def fingerprints(ids: I32, offsets: I64) -> np.ndarray:
+    """Hash each text's ids into (texts,) uint64."""
     keys = np.empty(len(offsets) - 1, np.uint64)
     for text in range(len(keys)):
         key = np.uint64(1)
-        for token in ids[offsets[text] : offsets[text + 1]][:max_tokens]:
+        for token in ids[offsets[text] : offsets[text + 1]]:
             key = (key + np.uint64(token)) * np.uint64(0x9E3779B97F4A7C15)
             key ^= key >> np.uint64(29)
         keys[text] = key

@@ -131,11 +131,6 @@ def without_dispatch(function: Callable, *example: object) -> Callable:
     return cast(Kernel, function).compiled.specialise(example)
 
 
-def is_cached(function: Callable, *example: object) -> bool:
-    """Tell whether a kernel can be loaded for the `example`'s types, or would have to be compiled."""
-    return cast(Kernel, function).compiled.is_cached(example)
-
-
 def available_threads() -> int:
     """Return the default number of threads: `OMP_NUM_THREADS`, or else one for each CPU."""
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list a count for each level

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from lightning_swem.core.files import staged_folder
 from lightning_swem.data.related import is_seen, with_units
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
-from lightning_swem.kernels.ahead import compiling_ahead
+from lightning_swem.kernels.ahead import prepare_kernels
 from lightning_swem.runs.materials import Materials, resolve_for
 from lightning_swem.runs.process import first_process_first
 from lightning_swem.runs.settings import CHECKPOINTS, Settings
@@ -37,9 +37,8 @@ def run(settings: Settings, read_data: DataReader, command: str | None, announce
     """`announce` the plan, train, keep the best epoch, test, and on the first rank save to `settings.output`."""
     folder = None if settings.output is None else Path(settings.output)
     try:
-        claim = _claim_output(folder) if folder and is_first_process() else nullcontext()
-        with claim, interruptible(), ExitStack() as stack:
-            outcome = _train(settings, read_data, command, announce, stack)
+        with _claim_output(folder) if folder and is_first_process() else nullcontext(), interruptible():
+            outcome = _train(settings, read_data, command, announce)
             if folder and outcome.is_first_rank:
                 _deliver(folder, outcome.artifact.files)
             return outcome
@@ -49,7 +48,7 @@ def run(settings: Settings, read_data: DataReader, command: str | None, announce
 
 
 def _train(
-    settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None], stack: ExitStack
+    settings: Settings, read_data: DataReader, command: str | None, announce: Callable[[object], None]
 ) -> Outcome:
     # All input is read before Lightning is imported and other ranks start, so a mistake is reported once, and soon.
     test_folds: Iterable[tuple[Split, Split]] = ()
@@ -58,7 +57,7 @@ def _train(
         destination = settings.destination()
         if destination and is_first_process():  # before a teacher is paid
             destination.check()
-        stack.enter_context(compiling_ahead())
+        prepare_kernels()
         materials = Materials.of(settings, splits)
         if settings.folds:
             materials = materials.with_splits({"train": with_units(materials.labelled_rows())})

@@ -87,7 +87,7 @@ class Vocabulary:
         """Return (size,) bool: whether each word is in two different rows, or in many equal ones."""
         ids = np.asarray(corpus.ids)
         row_offsets = corpus.offsets[:: self._sides].copy()
-        rows, is_varied = document_counts(ids, row_offsets, fingerprints(ids, row_offsets, len(ids)), size)
+        rows, is_varied = document_counts(ids, row_offsets, fingerprints(ids, row_offsets), size)
         return is_varied | (rows >= _COMMON_REPEATS)
 
     def _pretrained_ids(self) -> np.ndarray:
