@@ -1,7 +1,8 @@
-"""Time the whole `train` command beside fastText's, and a second run on a large file. Stores command.json.
+"""Time the whole `train` command: beside fastText's, twice on a large file, and on a small one. Stores command.json.
 
-Each command is a new process, whose kernels and bytecode are cached already. Ours starts from the raw, gzipped JSON
-Lines and an empty cache of rows. fastText starts from a file that was cleaned and shuffled for it, and saves its model.
+Each command is a new process, whose bytecode is cached already, as are its kernels but for a "first" run of the part
+`start`. Ours starts from the raw, gzipped JSON Lines and an empty cache of rows. fastText starts from a file that was
+cleaned and shuffled for it, and saves its model.
 """
 
 import argparse
@@ -23,6 +24,8 @@ from lightning_swem.core.environment import processor
 
 _ROUNDS = 3
 _COPIES = 6  # of the yelp sample, which makes a file of over 100 MB
+_PARTS = ("sets", "large_file", "start")
+_EXAMPLE = Path(__file__).parents[1] / "examples" / "reviews.csv"
 _OURS = (sys.executable, "-m", "lightning_swem.cli.main", "train")
 _FASTTEXT = """if True:
     import json, sys, fasttext
@@ -36,11 +39,12 @@ _READING = """if True:
     print(time.perf_counter() - start)"""
 
 
-def _run(*command: object, scratch: Path) -> str:
+def _run(*command: object, scratch: Path, **variables: str) -> str:
     """Run a command with its bytecode cached, as a user's would be, and return its output."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     environment.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
     environment["LIGHTNING_SWEM_CACHE"] = str(scratch / "cache")
+    environment |= variables
     return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, env=environment).stdout
 
 
@@ -77,15 +81,40 @@ def run_twice(folder: Path, scratch: Path) -> JsonObject:
     return {"rows": len(rows) * _COPIES, "bytes": file.stat().st_size, "reading": reading, "whole": whole}
 
 
+def start(scratch: Path) -> JsonObject:
+    """Time the command on the small example, with no kernels cached and then with them, beside the import of torch."""
+    kernels = scratch / "kernels"
+    torch = partial(_run, sys.executable, "-c", "import torch", scratch=scratch)
+    ours = partial(_run, *_OURS, _EXAMPLE, "--output", scratch / "small", scratch=scratch, NUMBA_CACHE_DIR=str(kernels))
+
+    def clear() -> None:
+        _clear_cache(scratch)
+        shutil.rmtree(kernels)
+
+    ours()  # caches the bytecode
+    seconds = in_turn({"clear": clear, "first": ours, "torch": torch, "later": ours}, _ROUNDS)
+    del seconds["clear"]
+    ratios = {name: seconds[name] / seconds["torch"] for name in ("first", "later")}
+    return {"processor": processor(), "seconds": seconds, "times_torch": ratios}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.command", description=__doc__)
     add_data_argument(parser)
-    data = parser.parse_args().data
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="the others keep their figures")
+    arguments = parser.parse_args()
+    data = arguments.data
     tuned = load("peers-rivals")["sets"]
+    result = dict(load("command"))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        sets = {name: beside_fasttext(data / name, tuned[name]["fasttext_settings"], scratch) for name in TIMED}
-        result = {"processor": processor(), "sets": sets, "large_file": run_twice(data / TIMED[0], scratch)}
+        if "sets" in arguments.parts:
+            sets = {name: beside_fasttext(data / name, tuned[name]["fasttext_settings"], scratch) for name in TIMED}
+            result |= {"processor": processor(), "sets": sets}
+        if "large_file" in arguments.parts:
+            result["large_file"] = run_twice(data / TIMED[0], scratch)
+        if "start" in arguments.parts:
+            result["start"] = start(scratch)
     (RESULTS / "command.json").write_text(json.dumps(result, indent=2) + "\n")
     print(json.dumps(result, indent=2))
 

@@ -45,7 +45,9 @@ class Kernel:
         self._kind = kind
 
     def __call__(self, *arguments: object) -> object:
-        if _in_small_job.get() or self._kind == "inner":  # which has no entry point for Python
+        if self._kind == "inner":  # its machine code has no entry point for Python
+            return self._function(*arguments)
+        if _in_small_job.get():
             return interpreting.unwrap(self.interpreted(*interpreting.wrap(arguments)))
         return self.compiled(*arguments)
 
@@ -83,9 +85,9 @@ def exact_kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Declare a function that only kernels call, and that neither allocates nor returns an array.
+    """Declare a function that is compiled only as a part of kernels, and that neither allocates nor returns an array.
 
-    It skips reference counting, which can cost more than hashing a word, and compiles far sooner than a kernel.
+    It skips reference counting, which can cost more than hashing a word, and compiles sooner than a kernel.
     """
     return cast(Function, Kernel(function, "inner"))
 

@@ -9,8 +9,6 @@ The cells and `spelling` are read in blocks, so both need `SLACK` spare items at
 the hot loops, which spares Numba its check for negative ones.
 """
 
-from inspect import unwrap
-
 import numpy as np
 
 from lightning_swem.kernels.lanes import (
@@ -182,14 +180,14 @@ def build_slots(spelling: U8, bounds: I64, capacity: int) -> I64:
     owners = long_words.repeat(block_counts)
     positions = 8 * (np.arange(len(owners)) - first_blocks.repeat(block_counts))
     parts = blocks[starts[owners] + positions] & _KEY_MASKS.take(lengths[owners] - positions, mode="clip")
-    keys[long_words] = np.add.reduceat(unwrap(_hash_block)(parts, positions), first_blocks)
+    keys[long_words] = np.add.reduceat(_hash_block(parts, positions), first_blocks)
     tags[long_words] = _LONG_TAG
 
     # Linear probing, for all words at once. An empty slot goes to the commonest word that wants it.
     slots = np.zeros((capacity, 2), np.int64)
     winners = np.full(capacity, len(keys))
     waiting = np.flatnonzero(lengths)
-    wanted = unwrap(_first_slot)(keys, tags, slots.size)[waiting] // 2
+    wanted = _first_slot(keys, tags, slots.size)[waiting] // 2
     while len(waiting):
         np.minimum.at(winners, wanted, waiting)
         has_won = winners[wanted] == waiting

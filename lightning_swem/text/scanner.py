@@ -28,9 +28,15 @@ _MEMORY_PER_TOKEN = 520
 
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _ASCII = bytes(range(0x80))
-# Latin letters and common punctuation that normalising leaves alone, among each other and ASCII.
-_LATIN = set(map(chr, [*range(0x80, 0x300), *range(0x2010, 0x2028)])) - {"İ", "\xad"}
-_UNCHANGED = {character for character in _LATIN if unicodedata.is_normalized("NFKC", character)}
+# Finds any but the common characters that normalising leaves alone, in whatever order they stand.
+_UNUSUAL = re.compile(
+    "[^\0-\x9f\xa1-\xa7\xa9\xab\xac\xae\xb0\xb1\xb6\xb7\xbb\xbf-\u012f\u0131\u0134-\u013e\u0141-\u0148\u014a-\u017e"
+    "\u0180-\u01c3\u01cd-\u01f0\u01f4-\u02af\u02b9-\u02d7\u1e00-\u1e99\u1ea0-\u1eff"  # Latin
+    "\u0388-\u03ce\u0400-\u0482\u048a-\u052f\u05d0-\u05ea\u0621-\u064a\u0679-\u06d3"  # Greek, Cyrillic, Hebrew, Arabic
+    "\u3041-\u3096\u30a1-\u30fe\u4e00-\u9fff\uac00-\ud7a3"  # kana, Han, Hangul
+    "\u060c\u061f\u2010\u2012-\u2016\u2018-\u2023\u20ac\u3001\u3002]"  # punctuation
+)
+_LONGEST_FOR_SEARCH = 100  # characters; in a longer text, it pays to remove the ASCII first
 _LONGEST_FOR_PYTHON = 10_000  # characters; `unicodedata` sorts a sequence of marks in quadratic time
 # Latin, Greek, Cyrillic, Thai consonants, kana, Han and Hangul syllables never combine with the character before them.
 _STARTERS = "\0-\u02af\u0391-\u0481\u0e01-\u0e2e\u3041-\u3096\u4e00-\u9fff\uac00-\ud7a3"
@@ -52,10 +58,10 @@ def check_memory(text: str, backend: tokenizers.Tokenizer | None = None) -> None
 
 def _normalise_text(text: str, keep_case: bool) -> str:
     """Remove invisible characters and apply NFKC, as `tokenizers` does in many times as long."""
-    data = text.encode(errors="surrogatepass")
-    is_mostly_ascii = 4 * len(data) < 5 * len(text)
-    unusual = data.translate(None, _ASCII).decode(errors="surrogatepass") if is_mostly_ascii else text
-    if _UNCHANGED.issuperset(unusual):
+    unusual = text
+    if len(text) > _LONGEST_FOR_SEARCH:
+        unusual = text.encode(errors="surrogatepass").translate(None, _ASCII).decode(errors="surrogatepass")
+    if not _UNUSUAL.search(unusual):
         return text
     if _INVISIBLE.search(unusual):
         text = _INVISIBLE.sub("", text)

@@ -9,6 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from safetensors.torch import save
 
@@ -41,7 +42,7 @@ def model_files(model: Model, tokenizer: Tokenizer | None, seen: SeenRows | None
         for name, tensor in model.state_dict().items()
     }
     for name, tensor in weights.items():
-        if not tensor.isfinite().all():
+        if not np.isfinite(tensor.numpy()).all():
             raise InputError(f"The model was not saved, because {name} holds NaN or infinity; lower the learning rate.")
     config = copy.deepcopy(model.config)
     architecture = "SWEMForSequenceClassification" if isinstance(model, Classifier) else "SWEMModel"

@@ -4,12 +4,12 @@ import errno
 import runpy
 
 import numba
+import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from lightning_swem.kernels.compiling import compile_function
-
-pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+from tests.helpers import python
 
 
 @pytest.fixture
@@ -43,3 +43,47 @@ def test_a_full_disk_leaves_no_index_to_another_types_code(new_run, tmp_path, mo
         patch.setattr(IndexDataCacheFile, "_save_data", full)  # the small index still fits
         assert new_run()(0.25) == 0.5
     assert new_run()(0.25) == 0.5
+
+
+CALLERS = """
+import numpy as np
+from lightning_swem.kernels.runtime import inner, kernel
+
+@inner
+def larger(left, right):
+    return max(left, right)
+
+@kernel
+def at_least_seven(numbers):
+    result = np.zeros(2, np.int16)
+    result[0] = larger(numbers[0], 7)
+    result[1] = larger(larger(0, 7), numbers[1] + 0)
+    return result
+"""
+
+
+@pytest.fixture
+def callers(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    (tmp_path / "callers.py").write_text(CALLERS)
+    return runpy.run_path(str(tmp_path / "callers.py"), run_name=__name__)
+
+
+def test_a_callee_is_compiled_once_for_constants_and_any_integers(callers):
+    assert callers["at_least_seven"](np.array([3, 9], np.int32)).tolist() == [7, 9]
+    assert len(callers["larger"].compiled.signatures) == 1
+    assert callers["larger"](1, 2) == 2
+
+
+def test_a_programs_own_numba_functions_may_use_what_our_kernels_used(callers):
+    callers["at_least_seven"](np.array([3, 9], np.int32))
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}  # so it is shared
+    own = numba.njit(**options)(lambda size: np.zeros(max(size, 3), np.int16))
+    assert own(2).tolist() == [0, 0, 0]
+
+
+def test_only_the_first_training_says_that_it_compiles(tmp_path):
+    code = "from lightning_swem.kernels.ahead import prepare_kernels; prepare_kernels(); prepare_kernels()"
+    first, second = (python(code, env={"NUMBA_CACHE_DIR": str(tmp_path)}).stderr for _ in range(2))
+    assert first.count("Compiling the kernels") == 1
+    assert not second

@@ -39,6 +39,15 @@ def test_every_character():
     assert lists(tokenizer.encode(rows)) == reference_ids(tokenizer, rows)
 
 
+def test_each_character_alone_and_each_pair_that_composes():
+    points = [point for point in map(chr, range(0x10000)) if unicodedata.category(point) not in ("Cs", "Cn", "Co")]
+    parts = [unicodedata.decomposition(point).split() for point in points]
+    pairs = ["".join(chr(int(code, 16)) for code in codes) for codes in parts if codes and "<" not in codes[0]]
+    rows = points + pairs + [f"{'a' * 200}{pair}" for pair in pairs[::10]]
+    tokenizer = Tokenizer.from_words(["a"]).with_byte_fallback()
+    assert lists(tokenizer.encode(rows)) == reference_ids(tokenizer, rows)
+
+
 @pytest.mark.parametrize(
     ("written", "plain"),
     [
