@@ -5,7 +5,7 @@ The subclasses here spare Numba work that it would repeat, which is a third of a
 
 import glob
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from numba.core.runtime import rtsys
 from lightning_swem.kernels import intrinsics
 
 _OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
-_REORDERING = {"reassoc", "contract", "nsz"}  # which vectorises sums; NaN and infinity keep their meaning
+# These vectorise sums, and NaN and infinity keep their meaning. With "nsz" too, LLVM may take `np.isfinite` to be true.
+_REORDERING = {"reassoc", "contract"}
 _MAX_INLINED_BYTES = 20_000  # of a kernel's bitcode
 
 # Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
@@ -77,7 +78,9 @@ class _Library(JITCodeLibrary):
 class _Dispatcher(CPUDispatcher):
     """A function's compiled versions, one for each set of argument types."""
 
-    def get_call_template(self, args: tuple, kws: dict) -> tuple:
+    _cache: FunctionCache
+
+    def get_call_template(self, args: Sequence, kws: Mapping) -> tuple:
         """Type a call from another kernel. Each constant, and each width of integer, would get a version of its own."""
         args = tuple(types.int64 if kind in (types.int32, types.uint32) else types.unliteral(kind) for kind in args)
         return super().get_call_template(args, kws)
@@ -86,7 +89,7 @@ class _Dispatcher(CPUDispatcher):
     def compile(self, sig: tuple) -> Callable:
         """Return the entry point for these types."""
         rtsys.initialize(self.targetctx)  # the allocator, which is all that cached code needs
-        codegen = self.targetctx.codegen()
+        codegen = self.targetctx.codegen()  # type: ignore[attr-defined]
         before = codegen._library_class
         codegen._library_class = _Library
         try:

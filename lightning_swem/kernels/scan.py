@@ -187,7 +187,7 @@ def build_slots(spelling: U8, bounds: I64, capacity: int) -> I64:
     slots = np.zeros((capacity, 2), np.int64)
     winners = np.full(capacity, len(keys))
     waiting = np.flatnonzero(lengths)
-    wanted = _first_slot(keys, tags, slots.size)[waiting] // 2
+    wanted = _first_slot(keys, tags, slots.size)[waiting] // 2  # type: ignore[index]
     while len(waiting):
         np.minimum.at(winners, wanted, waiting)
         has_won = winners[wanted] == waiting
