@@ -77,8 +77,9 @@ def test_a_callee_is_compiled_once_for_constants_and_any_integers(callers):
 
 def test_a_programs_own_numba_functions_may_use_what_our_kernels_used(callers):
     callers["at_least_seven"](np.array([3, 9], np.int32))
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}  # so it is shared
-    own = numba.njit(**options)(lambda size: np.zeros(max(size, 3), np.int16))
+    # Numba shares its helpers only between functions with equal options.
+    options = callers["at_least_seven"].compiled.targetoptions
+    own = numba.jit(**options)(lambda size: np.zeros(max(size, 3), np.int16))
     assert own(2).tolist() == [0, 0, 0]
 
 
