@@ -5,7 +5,7 @@ The subclasses here spare Numba work that it would repeat, which is a third of a
 
 import glob
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,8 +19,7 @@ from numba.core.runtime import rtsys
 from lightning_swem.kernels import intrinsics
 
 _OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
-# These vectorise sums, and NaN and infinity keep their meaning. With "nsz" too, LLVM may take `np.isfinite` to be true.
-_REORDERING = {"reassoc", "contract"}
+_REORDERING = {"reassoc", "contract"}  # which vectorises sums; NaN and infinity keep their meaning
 _MAX_INLINED_BYTES = 20_000  # of a kernel's bitcode
 
 # Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
@@ -80,7 +79,7 @@ class _Dispatcher(CPUDispatcher):
 
     _cache: FunctionCache
 
-    def get_call_template(self, args: Sequence, kws: Mapping) -> tuple:
+    def get_call_template(self, args: tuple, kws: dict) -> tuple:  # type: ignore[override]
         """Type a call from another kernel. Each constant, and each width of integer, would get a version of its own."""
         args = tuple(types.int64 if kind in (types.int32, types.uint32) else types.unliteral(kind) for kind in args)
         return super().get_call_template(args, kws)
@@ -106,7 +105,9 @@ def compile_function(function: Callable, kind: str) -> Callable:
     """Return Numba's version of a "kernel", an "exact" kernel, an "inner" function, or an "intrinsic" of `lanes.py`."""
     if kind == "intrinsic":
         return getattr(intrinsics, function.__name__)
-    options = _OPTIONS | {"fastmath": False if kind == "exact" else _REORDERING}
+    # "nsz" speeds up the other sums. But Numba's `isfinite` looks at x - x, which LLVM may then take for zero.
+    flags = _REORDERING if "isfinite" in function.__code__.co_names else _REORDERING | {"nsz"}
+    options = _OPTIONS | {"fastmath": kind != "exact" and flags}
     if kind == "inner":
         return _Dispatcher(function, targetoptions=options | {"_nrt": False, "no_cpython_wrapper": True})
     function.__qualname__ += _SUFFIX
