@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property, update_wrapper
 from types import FunctionType
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,12 +45,14 @@ class Kernel:
         self._kind = kind
 
     def __call__(self, *arguments: object) -> object:
+        if self._kind == "inner":  # its machine code has no entry point for Python
+            return self._function(*arguments)
         if _in_small_job.get():
             return interpreting.unwrap(self.interpreted(*interpreting.wrap(arguments)))
         return self.compiled(*arguments)
 
     @cached_property
-    def compiled(self) -> Callable:
+    def compiled(self) -> Any:
         from lightning_swem.kernels.compiling import compile_function
 
         compile_from_now_on()
@@ -83,9 +85,9 @@ def exact_kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Declare a function that only kernels call, and that neither allocates nor returns an array.
+    """Declare a function that is compiled only as a part of kernels, and that neither allocates nor returns an array.
 
-    It skips reference counting, which can cost more than hashing a word.
+    It skips reference counting, which can cost more than hashing a word, and compiles sooner than a kernel.
     """
     return cast(Function, Kernel(function, "inner"))
 
@@ -128,9 +130,7 @@ def compile_from_now_on() -> None:
 
 def without_dispatch(function: Callable, *example: object) -> Callable:
     """Compile a kernel for exactly the `example`'s types, which it no longer checks. That saves microseconds a call."""
-    from lightning_swem.kernels.compiling import specialise
-
-    return specialise(cast(Kernel, function).compiled, example)
+    return cast(Kernel, function).compiled.specialise(example)
 
 
 def available_threads() -> int:

@@ -18,6 +18,7 @@ from lightning_swem.core.files import staged_folder
 from lightning_swem.data.related import is_seen, with_units
 from lightning_swem.data.sampling import folds
 from lightning_swem.data.splits import Split
+from lightning_swem.kernels.ahead import prepare_kernels
 from lightning_swem.runs.materials import Materials, resolve_for
 from lightning_swem.runs.process import first_process_first
 from lightning_swem.runs.settings import CHECKPOINTS, Settings
@@ -56,6 +57,7 @@ def _train(
         destination = settings.destination()
         if destination and is_first_process():  # before a teacher is paid
             destination.check()
+        prepare_kernels()
         materials = Materials.of(settings, splits)
         if settings.folds:
             materials = materials.with_splits({"train": with_units(materials.labelled_rows())})
