@@ -44,6 +44,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    from lightning_swem.kernels.ahead import prepare_kernels
+
+    prepare_kernels()  # or else whichever test trains first would get its notice
+
+
 def pytest_collection_finish():
     gc.freeze()  # so that no collection walks over the libraries again
     gc.set_threshold(20_000)

@@ -186,6 +186,14 @@ def _second_run(result: JsonObject) -> str:
     return table([f"{result['rows']:,} rows, {result['bytes'] / 1e6:.0f} MB", "First run", "Second run"], rows)
 
 
+def _start(result: JsonObject) -> str:
+    titles = {"first": "With no kernels cached", "later": "Later runs"}
+    rows = [
+        [title, f"{result['seconds'][run]:.1f} s", f"{result['times_torch'][run]:.1f}"] for run, title in titles.items()
+    ]
+    return table(["", "The whole command", 'In times of `python -c "import torch"`'], rows)
+
+
 def _spelling_accuracy() -> str:
     def cell(system: str, dataset: str) -> str:
         plain = _spelling_accuracies(system, dataset, has_typos=False)
@@ -232,6 +240,8 @@ def parts() -> dict[str, str]:
         "command_processor": command["processor"],
         "whole_command": _by_dataset({name: _whole_command(command["sets"][name]) for name in TIMED}),
         "second_run": _second_run(command["large_file"]),
+        "start_processor": command["start"]["processor"],
+        "start": _start(command["start"]),
         "spelling_accuracy": _spelling_accuracy(),
         "spelling_processor": spelling["processor"],
         "spelling_speed": _by_dataset({name: _spelling_speed(spelling["sets"][name]) for name in SPELLING_TIMED}),

@@ -6,9 +6,10 @@ The subclasses here spare Numba work that it would repeat, which is a third of a
 import glob
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
 from numba import typeof, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
@@ -21,6 +22,7 @@ from lightning_swem.kernels import intrinsics
 _OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
 _REORDERING = {"reassoc", "contract"}  # which vectorises sums; NaN and infinity keep their meaning
 _MAX_INLINED_BYTES = 20_000  # of a kernel's bitcode
+_MAX_WAIT_SECONDS = 60  # for another process, which may have been suspended
 
 # Numba notices changes to a kernel's own file only, but kernels call each other. So all files go into each one's name.
 _SUFFIX = f"_{zlib.crc32(b''.join(path.read_bytes() for path in sorted(Path(__file__).parent.glob('*.py')))):08x}"
@@ -86,15 +88,17 @@ class _Dispatcher(CPUDispatcher):
 
     @global_compiler_lock
     def compile(self, sig: tuple) -> Callable:
-        """Return the entry point for these types."""
+        """Return the entry point for these types. If another process is compiling the kernel, wait for its result."""
         rtsys.initialize(self.targetctx)  # the allocator, which is all that cached code needs
         codegen = self.targetctx.codegen()  # type: ignore[attr-defined]
-        before = codegen._library_class
-        codegen._library_class = _Library
-        try:
+        with ExitStack() as stack:
+            if self._cache.cache_path and sig not in self.overloads:
+                lock = FileLock(f"{self._cache.cache_path}/{self.py_func.__name__}.lock", _MAX_WAIT_SECONDS)
+                with suppress(OSError, NotImplementedError):
+                    stack.enter_context(lock)
+            stack.callback(setattr, codegen, "_library_class", codegen._library_class)  # for other uses of Numba
+            codegen._library_class = _Library
             return super().compile(sig)
-        finally:
-            codegen._library_class = before  # for the program's other uses of Numba
 
     def specialise(self, example: tuple) -> Callable:
         """Return the entry point for arguments of the `example`'s types."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_swem.kernels.lanes import lowest_bit, prefetch
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, bag_scale, distinct_values, hash_ngrams, hash_step
-from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, kernel, numpy_version_of
+from lightning_swem.kernels.runtime import F32, I32, I64, exact_kernel, inner, kernel, numpy_version_of
 from lightning_swem.kernels.words import (
     BY_HASH,
     Spellings,
@@ -62,7 +62,7 @@ class WordCache(NamedTuple):
         return cls(np.empty((words, width), np.float32), np.zeros(words, np.int32))
 
 
-@kernel
+@inner
 def _find_rows(queries: I32, index: Index) -> int:
     """Replace the first `queries` by the rows of those keys that have one, and return their number."""
     keys = index.keys
@@ -84,14 +84,14 @@ def _find_rows(queries: I32, index: Index) -> int:
     return count
 
 
-@kernel
+@inner
 def _prefetch_rows(rows: I32, starts: I32, columns: I32, values: F32) -> None:
     for row in rows:
         prefetch(values, starts[np.uint64(row)])
         prefetch(columns, starts[np.uint64(row)])
 
 
-@kernel
+@inner
 def _sum_rows(rows: I32, starts: I32, columns: I32, weight: F32, total: F32) -> None:
     """Write the sum of these CSR rows into `total` (width,)."""
     total[:] = 0

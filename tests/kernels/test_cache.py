@@ -9,7 +9,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from lightning_swem.kernels.compiling import compile_function
-from tests.helpers import python
+from tests.helpers import REVIEWS, python
 
 
 @pytest.fixture
@@ -88,3 +88,16 @@ def test_only_the_first_training_says_that_it_compiles(tmp_path):
     first, second = (python(code, env={"NUMBA_CACHE_DIR": str(tmp_path)}).stderr for _ in range(2))
     assert first.count("Compiling the kernels") == 1
     assert not second
+
+
+def test_the_second_process_compiles_only_what_the_default_training_uses(tmp_path):
+    code = """if True:
+        import sys
+        from lightning_swem import train
+        from lightning_swem.kernels import ahead
+
+        train(*sys.argv[1:], epochs=1)
+        ahead.compile_largest()
+        kernels = ahead.sparse_ngram_sums, ahead.sparse_ngram_gradient, ahead.score_texts
+        print([len(kernel.compiled.signatures) for kernel in kernels])"""
+    assert python(code, REVIEWS, tmp_path, env={"CUDA_VISIBLE_DEVICES": ""}).stdout.endswith("[1, 1, 1]\n")
