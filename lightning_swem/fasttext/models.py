@@ -129,7 +129,7 @@ class OwnModel(OwnEngine):
     def rank_one(self, text: str, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         if not can_interpret() and self.fast_tables:
             data = self._utf8(self._strip_labels([text])[0] if self.prefix in text else text)
-            labels, probabilities, size = self._rank_text(data, *self.fast_tables, self._activation, k, threshold)
+            labels, probabilities, size = self._rank_text(data, self._boxed_tables, self._activation, k, threshold)
             if size != NOT_FINITE:  # which it also is for a character that the tokenizer has yet to meet
                 return labels, probabilities
         labels, probabilities, sizes = small_job(lambda: self.rank([text], k, threshold), len(text))
@@ -137,7 +137,7 @@ class OwnModel(OwnEngine):
 
     @cached_property
     def _rank_text(self) -> Callable:
-        return without_dispatch(rank_own_text, b"", *self.fast_tables, self._activation, 1, 0.0)
+        return without_dispatch(rank_own_text, b"", self._boxed_tables, self._activation, 1, 0.0)
 
     def vectors(self, texts: list[str]) -> np.ndarray:
         return super().vectors(self._strip_labels(texts))

@@ -11,7 +11,7 @@ from lightning_swem.artifact.weights import Weights
 from lightning_swem.inference.network import Network
 from lightning_swem.kernels.dense import divide_by_sum
 from lightning_swem.kernels.runtime import F32, can_interpret, without_dispatch
-from lightning_swem.kernels.scoring import score_text, score_texts
+from lightning_swem.kernels.scoring import box_tables, score_text, score_texts
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import joined_utf8, to_utf8
 from lightning_swem.text.tokenizer import Tokens
@@ -105,11 +105,15 @@ class OwnEngine:
         logits = np.empty(self._row_shape, np.float32)
         if can_interpret() or not self.fast_tables:
             return -1, logits
-        model, sparse, projection = self.fast_tables
-        return self._score_text(self._utf8(text), model, sparse, projection, logits, subtracts_max), logits
+        data = text.encode() if text.isascii() else self._utf8(text)
+        return self._score_text(data, self._boxed_tables, logits, subtracts_max), logits
 
     def _utf8(self, text: str) -> bytes:
         return text.encode() if text.isascii() else to_utf8(self.tokenizer.scanner.normalise([text])[0])
+
+    @cached_property
+    def _boxed_tables(self) -> object:
+        return box_tables(*self.fast_tables)
 
     # Numba's dispatch on the tables' named tuples would take as long as scoring a short text.
     @cached_property
@@ -118,7 +122,7 @@ class OwnEngine:
 
     @cached_property
     def _score_text(self) -> Callable:
-        return without_dispatch(score_text, b"", *self.fast_tables, _NO_LOGITS, False)
+        return without_dispatch(score_text, b"", self._boxed_tables, _NO_LOGITS, False)
 
     @cached_property
     def _divide_by_sum(self) -> Callable:

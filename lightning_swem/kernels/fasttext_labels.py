@@ -1,5 +1,6 @@
 """Kernels that rank labels under each of fastText's losses, with its rounding and its order among ties."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from lightning_swem.kernels.dense import linear
 from lightning_swem.kernels.fasttext_words import Dictionary, InputMatrix, mean_rows
 from lightning_swem.kernels.runtime import F32, I32, I64, inner, kernel
-from lightning_swem.kernels.scoring import FastModel, Projection, SparseNgrams, score_text
+from lightning_swem.kernels.scoring import score_text
 
 SOFTMAX, TABLE, TREE, SIGMOID = range(4)  # the activations; only our own models use the exact sigmoid
 EPSILON = np.float32(1e-5)  # fastText adds it to each probability before taking the logarithm
@@ -243,18 +244,10 @@ def rank_text(
 
 
 @kernel
-def rank_own_text(
-    text: bytes,
-    model: FastModel,
-    ngrams: SparseNgrams | None,
-    projection: Projection | None,
-    activation: int,
-    k: int,
-    threshold: float,
-) -> tuple:
+def rank_own_text(text: bytes, tables: SimpleNamespace, activation: int, k: int, threshold: float) -> tuple:
     """Do as `rank_text` for a model of ours. The count is `NOT_FINITE` if `score_text` gives no logits."""
-    logits = np.empty((1, len(model.bias)), np.float32)
-    if score_text(text, model, ngrams, projection, logits, np.bool_(False)) < 0:
+    logits = np.empty((1, len(tables.value[0].bias)), np.float32)
+    if score_text(text, tables, logits, np.bool_(False)) < 0:
         logits[0, 0] = np.nan
     return _first_row(rank_scores(logits, activation, np.float64(0), k, threshold))
 

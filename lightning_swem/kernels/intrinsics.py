@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from llvmlite.ir import Constant, FunctionType, IntType, IRBuilder, Value, VectorType, VoidType
 from numba import types
 from numba.core import cgutils
+from numba.experimental import structref
 from numba.extending import intrinsic, models, register_model
 
 from lightning_swem.kernels.lanes import LANES
@@ -179,3 +180,15 @@ def borrow(call: _Call, value: Value) -> Value:
         return value
 
     return drop_owners(kinds[0], value)
+
+
+@structref.register
+class _BoxType(types.StructRef):
+    """Numba's type for a `box`."""
+
+
+class box(structref.StructRefProxy):
+    """What Python holds of one."""
+
+
+structref.define_proxy(box, _BoxType, ["value"])

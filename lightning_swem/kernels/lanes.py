@@ -4,6 +4,7 @@ These NumPy definitions serve interpreted kernels. Compiled ones get those of th
 Arrays must be C-contiguous.
 """
 
+from types import SimpleNamespace
 from typing import SupportsInt, cast
 
 import numpy as np
@@ -102,3 +103,9 @@ def borrow(value: Item) -> Item:
     Python must hold the arrays while the kernel runs, and the kernel must not return them.
     """
     return value
+
+
+@_intrinsic
+def box(value: object) -> SimpleNamespace:
+    """Hold a `value` behind one pointer. Numba would otherwise convert each of its arrays at every call from Python."""
+    return SimpleNamespace(value=value)

@@ -3,12 +3,13 @@
 It chains the kernels that `inference/network.py` calls one by one. For a short text, Python between them costs most.
 """
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from lightning_swem.kernels.dense import add_channel, damp, lane_linear, project_words
-from lightning_swem.kernels.lanes import borrow
+from lightning_swem.kernels.lanes import borrow, box
 from lightning_swem.kernels.ngrams import distinct_values, hash_ngrams, ngram_logits
 from lightning_swem.kernels.pooling import pool_wide_words
 from lightning_swem.kernels.runtime import F32, I64, U8, exact_kernel
@@ -114,14 +115,13 @@ def score_texts(
 
 
 @exact_kernel
-def score_text(
-    text: bytes,
-    model: FastModel,
-    sparse: SparseNgrams | None,
-    projection: Projection | None,
-    logits: F32,
-    subtracts_max: bool | np.bool_,
-) -> int:
+def box_tables(model: FastModel, sparse: SparseNgrams | None, projection: Projection | None) -> SimpleNamespace:
+    """Return the `tables` of `score_text`. Python must keep the arguments for as long as it uses those."""
+    return box((borrow(model), borrow(sparse), borrow(projection)))
+
+
+@exact_kernel
+def score_text(text: bytes, tables: SimpleNamespace, logits: F32, subtracts_max: bool | np.bool_) -> int:
     """Write one text's `logits` (1, labels), and return their argmax: -1 if there are none, or one is not finite.
 
     With `subtracts_max`, it also takes the first step of a softmax.
@@ -129,7 +129,8 @@ def score_text(
     offsets = np.zeros(2, np.int64)
     offsets[1] = len(text)
     data = np.frombuffer(text, np.uint8)
-    if not score_texts(data, offsets, borrow(model), borrow(sparse), projection, borrow(logits)):
+    model, sparse, projection = tables.value
+    if not score_texts(data, offsets, model, sparse, projection, borrow(logits)):
         return -1
     best = 0
     for label in range(logits.shape[1]):
