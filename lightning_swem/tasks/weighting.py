@@ -5,7 +5,7 @@ import numpy as np
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tasks.task import Task
 
-_PRIOR_PRECISION = 2.0  # of the logarithm of a weight's ratio to its default, so that few rows move it little
+_PRIOR_PRECISION = 10.0  # of the logarithm of a weight's ratio to its default, so that few rows move it little
 _CANDIDATES = 16  # labels of a row; the others hardly count in its loss
 
 
