@@ -4,11 +4,12 @@ A *cell* is `key << COLUMN_BITS | column`, so sorting puts cells in the order of
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_swem.kernels.ngrams import distinct_values
+from lightning_swem.kernels.ngrams import KEY_BITS, distinct_values
 from lightning_swem.kernels.ragged import cross_join, group_starts, merge_counts
 from lightning_swem.kernels.runtime import F32, I32, I64
 from lightning_swem.kernels.sparse_ngrams import Index, word_ngram_keys
@@ -24,7 +25,26 @@ _COMMON_SHARE = 0.033  # there, an n-gram of more of the rows' labels says littl
 _MIN_COMMON_COUNT = 3000
 _COUNT_BITS = 13
 _CELLS_AT_ONCE = 1 << 22
-_MAX_CHUNKS = 8
+_SHARD_BITS = 5
+
+
+class Part(NamedTuple):
+    """Some texts, in which each of the `keys` occurs with each of the `columns`. Those count for their `amounts`."""
+
+    keys: I32
+    offsets: I64
+    columns: Ragged
+    amounts: I64 | int = 1
+
+    def entries(self) -> I64:
+        # A count rides in its cell's lowest bits, since sorting numbers is several times as fast as sorting by them.
+        lowers = self.columns.ids.astype(np.int64) << _COUNT_BITS | self.amounts
+        return cross_join(self.keys, self.offsets, lowers, self.columns.offsets, COLUMN_BITS + _COUNT_BITS)
+
+    def shard(self, number: int) -> "Part":
+        """Keep the keys whose upper bits are this number."""
+        places = np.flatnonzero(self.keys >> KEY_BITS - _SHARD_BITS == number)
+        return self._replace(keys=self.keys[places], offsets=np.searchsorted(places, self.offsets))
 
 
 class Counts(NamedTuple):
@@ -35,11 +55,9 @@ class Counts(NamedTuple):
         """Return where each key's cells start."""
         return group_starts(self.cells, COLUMN_BITS)
 
-    def add(self, keys: I32, offsets: I64, columns: Ragged, amounts: I64 | int = 1) -> "Counts":
-        """Return these counts plus each of a text's `keys` with each of its `columns`, which count for `amounts`."""
-        # A count rides in its cell's lowest bits, since sorting numbers is several times as fast as sorting by them.
-        lowers = columns.ids.astype(np.int64) << _COUNT_BITS | amounts
-        entries = cross_join(keys, offsets, lowers, columns.offsets, COLUMN_BITS + _COUNT_BITS)
+    def add(self, *parts: Part) -> "Counts":
+        """Return these counts plus those of the parts."""
+        entries = np.concatenate([part.entries() for part in parts] or [np.empty(0, np.int64)])
         entries.sort()
         return Counts(*merge_counts(*self, entries, _COUNT_BITS))
 
@@ -71,58 +89,52 @@ class Counts(NamedTuple):
 
 
 def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int, shortlist: int) -> list[Counts]:
-    """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none.
-
-    For a `shortlist`, the table grows with the data, and an n-gram keeps only its commonest columns.
-    """
-    lengths = np.diff(texts.offsets)
-    labels = np.diff(columns.offsets)
-    spellings = index.spellings
-    kinds = []
-
-    def word_chunks(unknown: int) -> Iterator[tuple[I32, I64, Ragged]]:
-        for rows in _chunks((2 * lengths + 2) * labels, shortlist):
-            chunk = texts.take(rows)
-            yield *whole_words(chunk.ids, chunk.offsets, spellings.first_byte, unknown), columns.take(rows)
-
-    def limit(counts: Counts) -> Counts:
-        return counts if shortlist else counts.limit(width)
-
-    def finish(counts: Counts) -> Counts:
-        max_total = max(_COMMON_SHARE * len(columns.ids), _MIN_COMMON_COUNT)
-        return counts.commonest(_LISTED_COLUMNS, max_total) if shortlist else counts
-
+    """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none."""
+    kinds: list[Iterator[Part]] = []
     if index.order:
-        total = Counts()
-        for ids, offsets, chunk_columns in word_chunks(index.unknown_in_ngrams):
-            total = limit(total.add(*word_ngram_keys(ids, offsets, index), chunk_columns))
-        kinds.append(finish(total))
+        words = _words(index, texts, columns, index.unknown_in_ngrams)
+        kinds.append(Part(*word_ngram_keys(part.keys, part.offsets, index), part.columns) for part in words)
+    if index.spellings.longest:
+        kinds.append(_char_ngrams(index, texts, columns))
+    if shortlist:
+        return [
+            _count_commonest(list(parts), max(_COMMON_SHARE * len(columns.ids), _MIN_COMMON_COUNT)) for parts in kinds
+        ]
+    return [reduce(lambda total, part: total.add(part).limit(width), parts, Counts()) for parts in kinds]
 
-    if spellings.longest:
-        # Count the vocabulary's words first, so that each is cut into n-grams only once.
-        words = Counts()
-        for ids, offsets, chunk_columns in word_chunks(max(index.unknown, 0)):
-            if index.is_distinct:
-                ids, offsets = distinct_values(ids, offsets)
-            words = words.add(ids, offsets, chunk_columns)
-        bounds = np.append(words.key_starts(), len(words.cells))
-        ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
-        sizes = spellings.longest - spellings.shortest + 1
-        total = Counts()
-        for rows in _chunks(np.diff(spellings.letter_starts)[ids] * sizes * np.diff(bounds), shortlist):
-            offsets = bounds[rows[0] : rows[-1] + 2]
-            cells = slice(offsets[0], offsets[-1])
-            word_columns = Ragged(words.cells[cells] & COLUMN_MASK, offsets - offsets[0])
-            amounts = words.counts[cells].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
-            ngrams = char_ngrams_by_text(ids[rows], np.arange(len(rows) + 1), spellings, False)
-            total = limit(total.add(*ngrams, word_columns, amounts))
-        if spellings.first_byte < NO_BYTES:  # and then the OOV words
-            for rows in _chunks(lengths * sizes * labels, shortlist):
-                chunk = texts.take(rows)
-                ngrams = char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True)
-                total = limit(total.add(*ngrams, columns.take(rows)))
-        kinds.append(finish(total))
-    return kinds
+
+def _count_commonest(parts: list[Part], max_total: float) -> Counts:
+    """Count a range of keys at a time, since all their cells would be many times those that are kept."""
+    shards = (Counts().add(*(part.shard(number) for part in parts)) for number in range(1 << _SHARD_BITS))
+    kept = [shard.commonest(_LISTED_COLUMNS, max_total) for shard in shards]
+    return Counts(*map(np.concatenate, zip(*kept, strict=True)))
+
+
+def _words(index: Index, texts: Ragged, columns: Ragged, unknown: int) -> Iterator[Part]:
+    for rows in _chunks((2 * np.diff(texts.offsets) + 2) * np.diff(columns.offsets)):
+        chunk = texts.take(rows)
+        yield Part(*whole_words(chunk.ids, chunk.offsets, index.spellings.first_byte, unknown), columns.take(rows))
+
+
+def _char_ngrams(index: Index, texts: Ragged, columns: Ragged) -> Iterator[Part]:
+    """Count the vocabulary's words first, so that each is cut into n-grams only once. The OOV words follow."""
+    spellings = index.spellings
+    words = Counts()
+    for part in _words(index, texts, columns, max(index.unknown, 0)):
+        words = words.add(Part(*distinct_values(part.keys, part.offsets), part.columns) if index.is_distinct else part)
+    bounds = np.append(words.key_starts(), len(words.cells))
+    ids = (words.cells[bounds[:-1]] >> COLUMN_BITS).astype(np.int32)
+    sizes = spellings.longest - spellings.shortest + 1
+    for rows in _chunks(np.diff(spellings.letter_starts)[ids] * sizes * np.diff(bounds)):
+        offsets = bounds[rows[0] : rows[-1] + 2]
+        cells = slice(offsets[0], offsets[-1])
+        word_columns = Ragged(words.cells[cells] & COLUMN_MASK, offsets - offsets[0])
+        amounts = words.counts[cells].clip(max=2**_COUNT_BITS - 1).astype(np.int64)
+        yield Part(*char_ngrams_by_text(ids[rows], np.arange(len(rows) + 1), spellings, False), word_columns, amounts)
+    if spellings.first_byte < NO_BYTES:
+        for rows in _chunks(np.diff(texts.offsets) * sizes * np.diff(columns.offsets)):
+            chunk = texts.take(rows)
+            yield Part(*char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True), columns.take(rows))
 
 
 def weight_cells(parts: list[I64], width: int) -> I64:
@@ -140,11 +152,7 @@ def weight_cells(parts: list[I64], width: int) -> I64:
     return cells
 
 
-def _chunks(costs: np.ndarray, is_unlimited: int) -> list[np.ndarray]:
-    """Split the indices of items, which make so many cells each, into chunks of about `_CELLS_AT_ONCE` cells.
-
-    Each chunk is merged with all cells so far, so if those are unlimited, there must be few chunks.
-    """
-    size = max(_CELLS_AT_ONCE, costs.sum() // _MAX_CHUNKS) if is_unlimited else _CELLS_AT_ONCE
-    cuts = np.flatnonzero(np.diff(costs.cumsum() // size)) + 1
+def _chunks(costs: np.ndarray) -> list[np.ndarray]:
+    """Split the indices of items, which make so many cells each, into chunks of about `_CELLS_AT_ONCE` cells."""
+    cuts = np.flatnonzero(np.diff(costs.cumsum() // _CELLS_AT_ONCE)) + 1
     return np.split(np.arange(len(costs)), cuts) if len(costs) else []
