@@ -29,7 +29,6 @@ from lightning_swem.runs.materials import Materials
 from lightning_swem.runs.process import quiet_lightning
 from lightning_swem.runs.settings import Settings
 from lightning_swem.tasks import CLASSIFICATION, MULTI_LABEL
-from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.labels import Cell
 from lightning_swem.text.strings import as_texts
 
@@ -188,16 +187,25 @@ class SWEMClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: object) -> np.ndarray:
         """Return (rows,): the most probable of `classes_`. If `y` was a matrix, zeros and ones (rows, classes)."""
-        probabilities = self.predict_proba(X)
-        task = self._predictor.artifact.config.task
-        assert isinstance(task, ClassTask)
-        chosen = task.chosen(probabilities, self._predictor.decisions)
-        return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
+        sides = self._inputs(X)
+        predictor = self._predictor
+        places = {label: place for place, label in enumerate(predictor.labels)}
+        answers = predictor.predict(*sides)
+        if predictor.artifact.config.task.is_exclusive:
+            return self.classes_[np.fromiter(map(places.__getitem__, answers), int)]
+        marks = np.zeros((len(answers), len(places)), int)
+        for row, labels in zip(marks, answers, strict=True):
+            row[list(map(places.__getitem__, labels))] = 1
+        return marks
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (rows, classes) float32; each row sums to 1, unless `y` was a matrix."""
+        sides = self._inputs(X)
+        return self._predictor.predict_proba(*sides)
+
+    def _inputs(self, X: Any) -> tuple:
         check_is_fitted(self)
-        return self._predictor.predict_proba(*((X, None) if self._takes_records(X) else _sides(X)))
+        return (X, None) if self._takes_records(X) else _sides(X)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model folder, which unlike a pickle opens in every later release."""

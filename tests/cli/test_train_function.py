@@ -86,7 +86,7 @@ def test_the_help_has_the_everyday_flags_first(command, capsys):
     first = next(section for section in sections if section.startswith("everyday options:"))
     assert sections.index(first) == 4, "after the usage, the summary, DATA and --output"
     flags = [line.split()[0] for line in first.splitlines() if line.startswith("  --")]
-    assert flags == ["--text", "--label", "--text-pair", "--features", "--task", "--vectors", "--epochs", "--seed"]
+    assert flags == ["--text", "--label", "--text-pair", "--task", "--vectors", "--epochs", "--seed", "--features"]
 
 
 def test_texts_in_memory_stay_out_of_the_card(rows, tmp_path):

@@ -153,7 +153,7 @@ def damaged_files(folder, seed):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a damaged weight may overflow
 @pytest.mark.parametrize("kind", KINDS)
 def test_model_folders(kind, tmp_path):
-    original, served = HERE / "v2" / kind / "model", 0
+    original, served = HERE / "v3" / kind / "model", 0
     folder = Path(shutil.copytree(original, tmp_path / "model"))
     for name, content in damaged_files(original, seed=len(kind)):
         (folder / name).unlink()  # an earlier Predictor may still have it mapped

@@ -201,7 +201,9 @@ def test_repeating_a_word_buys_no_confidence(word, predictor):
 def test_the_weights_follow_what_tells_the_label():
     def character_weight(texts):
         config = json.loads(
-            lightning_swem.train({"text": texts, "label": labels}, refit=False, epochs=2).artifact.files["config.json"]
+            lightning_swem.train(
+                {"text": texts, "label": labels}, refit=False, epochs=2, validation_fraction=0.6
+            ).artifact.files["config.json"]
         )
         return config["char_ngram_weight"]
 

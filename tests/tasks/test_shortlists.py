@@ -16,7 +16,7 @@ import lightning_swem
 from lightning_swem import InputError, Predictor, SWEMModule, TextDataModule
 from tests.contract.backends import onnx_session
 from tests.data.test_related_rows import sentences
-from tests.helpers import quiet_trainer, read_json, records, write_jsonl
+from tests.helpers import quiet_trainer, read_json, records, run, write_jsonl
 
 LABELS = 600
 QUICK = {"epochs": 2, "refit": False}
@@ -199,3 +199,30 @@ def test_whatever_needs_a_head_gets_one(folder):
 def test_a_head_is_refused_for_too_many_labels():
     with pytest.raises(InputError, match="Only the default model takes over 50,000 labels"):
         SWEMModule(vocab_size=10, num_labels=60_000)
+
+
+def test_a_compressed_copy_and_the_card(folder, command, new_rows, tmp_path):
+    assert "which gives a probability to a text's best 32 labels, and character" in (folder / "README.md").read_text()
+    command("export", folder, "--compress", "--megabytes=0.8", "--output", tmp_path)
+    before, after = (Predictor.from_pretrained(path).top_k(new_rows["text"], 1) for path in (folder, tmp_path))
+    assert np.mean([old[0] == new[0] for (old,), (new,) in zip(before, after, strict=True) if old[1] > 0.7]) > 0.95
+
+
+@pytest.mark.slow
+def test_two_processes_learn_as_one_does(tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", columns(3000, "multi-label"))
+    scores = []
+    for devices in (1, 2):
+        output = tmp_path / str(devices)
+        run(
+            "lightning-swem",
+            "train",
+            tmp_path / "train.jsonl",
+            "--no-refit",
+            f"--trainer.devices={devices}",
+            "--output",
+            output,
+        )
+        scores.append(read_json(output / "metrics.json")["validation"])
+    assert scores[0]["precision_at_1"] > 0.7
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
