@@ -63,9 +63,9 @@ def score_texts(
     count, labels = logits.shape
     cells = np.empty(2 * len(data) + SLACK, np.uint16)
     ends = np.empty(count, np.int64)
-    ids = np.empty(4 * len(data), np.int32)
-    if normalise(data, offsets, characters, cells, ends, ids):
+    if normalise(data, offsets, characters, cells, ends, np.empty(len(data) // 2, np.int32)):
         return False
+    ids = np.empty(2 * ends[-1] if count else 0, np.int32)
     starts = np.empty(count + 1, np.int64)
     scan(cells, ends, slots, spelling, bounds, words, unknown, first_byte, ids, starts)
 
