@@ -22,12 +22,13 @@ from lightning_swem.data.sources import name_of
 from lightning_swem.data.splits import Split
 from lightning_swem.data.tables import Record
 from lightning_swem.inference.explanation import piece_strengths
-from lightning_swem.inference.predictor import Predictor, for_rendered
+from lightning_swem.inference.predictor import Predictor, for_rendered, shortlists_of
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.diagnosis import Diagnosis
 from lightning_swem.tasks.labels import ClassIndex, Targets, every_label
 from lightning_swem.tasks.metrics import MetricState, ScoredRows
+from lightning_swem.tasks.shortlists import scored_rows
 from lightning_swem.tasks.taxonomy import Taxonomy
 from lightning_swem.tools.comparison import compare, summarise
 from lightning_swem.tools.mistakes import Mistakes, tabulate
@@ -46,7 +47,7 @@ class Trial(NamedTuple):
 
     def take(self, rows: list[int]) -> "Trial":
         """Keep some rows. If none has the positive class, they have no F1 and nothing to rank."""
-        targets = replace(self.targets, values=self.targets.values.take(np.array(rows)))
+        targets = self.targets.take(np.array(rows))
         has_positive = self.positive is not None and targets.counts()[self.positive]
         return Trial(self.predictor, self.split.take(rows), targets, self.positive if has_positive else None)
 
@@ -65,10 +66,10 @@ class Trial(NamedTuple):
         predictor, split, targets, positive = self
         groups = split.group_indices()
         metrics = split.task.metric_state(self.decisions, positive)
-        for rows, scored in score_batches(predictor, split, targets):
+        for rows, scored in score_batches(predictor, split, targets, all_logits=positive is not None):
             metrics.update(scored, None if groups is None else groups[rows])
             if diagnosis:
-                diagnosis.add(scored.logits, scored.targets)
+                diagnosis.add(scored)
             if mistakes:
                 mistakes.add(rows, scored, predictor.decisions)
         return metrics
@@ -216,17 +217,26 @@ def targets_for(predictor: Predictor, split: Split, who: str = "The model") -> T
     return targets
 
 
-def score_batches(predictor: Predictor, split: Split, targets: Targets) -> Iterator[tuple[np.ndarray, ScoredRows]]:
-    """Yield each batch's rows, as indices into the split, with their logits and targets."""
+def score_batches(
+    predictor: Predictor, split: Split, targets: Targets, all_logits: bool = False
+) -> Iterator[tuple[np.ndarray, ScoredRows]]:
+    """Yield each batch's rows, as indices into the split, with their targets and their logits or any shortlist's."""
     numbered_rows = zip(split.sides_by_row(), itertools.count())
     # One group cannot show how groups vary, so its intervals are for more of its own rows.
     units = scoring_units(replace(split, groups=None) if _has_one_group(split) else split)
+    listed = 0 if all_logits else predictor.artifact.config.shortlist
     with progress("Scoring", len(split)) as bar:
-        for batch in scoring.group_rows(numbered_rows, predictor):
+        for batch in scoring.group_rows(numbered_rows, listed or len(predictor.labels)):
             texts, numbers = zip(*batch, strict=True)
-            logits = predictor.logits(*zip(*texts, strict=True))
+            sides = list(zip(*texts, strict=True))
             rows = np.array(numbers)
-            yield rows, ScoredRows(logits, targets[rows], np.ones(len(rows)), units[rows])
+            weights = np.ones(len(rows))
+            if listed:
+                shortlists = shortlists_of(predictor, sides[0])
+                scored = scored_rows(split.task, shortlists, targets.take(rows).as_indices(), weights, units[rows])
+                yield rows, scored._replace(logits=shortlists[..., 0])
+            else:
+                yield rows, ScoredRows(predictor.logits(*sides), targets[rows], weights, units[rows])
             bar.update(len(batch))
 
 

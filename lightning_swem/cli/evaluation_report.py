@@ -22,6 +22,7 @@ Json = dict[str, Any]  # a JSON object: the result, or a part of it
 
 _WORST_LISTED = 10  # of the confusions, and of the classes that moved
 _SLICES_LISTED = 50
+_CLASSES_LISTED = 200
 _THRESHOLDS_LISTED = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CLASSES_DRAWN = 40
 _CLASSES_NUMBERED = 20  # a larger matrix has no room for the counts
@@ -52,7 +53,11 @@ def describe(result: Json) -> str:
         ]
         lines += ["", *aligned([["Level", "Rows", "Accuracy", "Answers that reach it"], *rows], left=1)]
     if classes := result.get("classes"):
-        lines += ["", *_class_table(classes, precision="Precision", recall="Recall", f1="F1")]
+        lines.append("")
+        if len(classes) > _CLASSES_LISTED:
+            lines.append(f"The {_CLASSES_LISTED} commonest of {len(classes):,} classes; --json has all:")
+            classes = sorted(classes, key=itemgetter("rows"), reverse=True)[:_CLASSES_LISTED]
+        lines += _class_table(classes, precision="Precision", recall="Recall", f1="F1")
     if confusions := result.get("confusions"):
         rows = [["Class", "Taken for", "Rows"]]
         for entry in confusions[:_WORST_LISTED]:

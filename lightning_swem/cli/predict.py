@@ -18,7 +18,7 @@ def predict_command(parsed: Namespace) -> None:
 
     def predict(batch: scoring.Batch) -> Iterator[Record]:
         records = []
-        for logits, decisions in logits_in_groups(predictor, *batch.sides, top_k=top_k or 1):
+        for logits, decisions in logits_in_groups(predictor, *batch.sides, top_k=top_k or 1, threshold=threshold):
             group = task.records(logits, decisions, threshold)
             if top_k:
                 for record, top in zip(group, decisions.top(task.probabilities(logits), top_k), strict=True):

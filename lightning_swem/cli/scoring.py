@@ -151,7 +151,7 @@ def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bo
         ids = [None if is_missing(key) else key for _, _, (key,) in rows] if id_columns else None
         return Batch(sides, ids, {row for row, (texts, _, _) in enumerate(rows) if not texts})
 
-    return (make_batch(*batch) for batch in enumerate(group_rows(all_rows, predictor, pipe)))
+    return (make_batch(*batch) for batch in enumerate(group_rows(all_rows, len(predictor.labels), pipe)))
 
 
 def _add_expected_columns(table: Table, schema: Schema, id_column: str | None) -> Table:
@@ -178,9 +178,9 @@ def _check_first_texts(texts: list[str], predictor: Predictor, assumes_lines: bo
         notice(f"The model does not know {unknown:.0%} of the first rows' tokens, so it has little to go by.")
 
 
-def group_rows(rows: Iterable[Sequence], predictor: Predictor, pipe: Pipe | None = None) -> Iterator[Cells]:
+def group_rows(rows: Iterable[Sequence], logits_per_row: int, pipe: Pipe | None = None) -> Iterator[Cells]:
     """Yield lists of rows that fit in memory, and end one wherever the `pipe` pauses. A row starts with its texts."""
-    size = min(_BATCH_ROWS, _BATCH_LOGITS // max(len(predictor.labels), 1))
+    size = min(_BATCH_ROWS, _BATCH_LOGITS // max(logits_per_row, 1))
     batch = []
     characters = 0
     for row in rows:

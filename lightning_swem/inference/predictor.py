@@ -132,7 +132,7 @@ class Predictor:
                 texts = self._render(texts)
                 if best := self._engine.best(texts):
                     return list(map(self.labels.__getitem__, best))
-        groups = logits_in_groups(self, texts, pairs)
+        groups = logits_in_groups(self, texts, pairs, threshold=threshold)
         return [answer for logits, decisions in groups for answer in self._task.answers(logits, decisions, threshold)]
 
     def predict_proba(self, texts: Rows, pairs: Iterable[str] | None = None) -> np.ndarray:
@@ -254,10 +254,15 @@ def shortlists_of(predictor: Predictor, texts: Rows) -> np.ndarray:
 
 
 def logits_in_groups(
-    predictor: Predictor, texts: Rows, pairs: Iterable[str] | None = None, *, top_k: int = 1
+    predictor: Predictor,
+    texts: Rows,
+    pairs: Iterable[str] | None = None,
+    *,
+    top_k: int = 1,
+    threshold: float | None = None,
 ) -> Iterable[tuple[np.ndarray, Decisions]]:
     """Return the logits of groups of rows, each with the decisions for its columns. A shortlist keeps those few."""
-    if pairs is None and 0 < top_k <= predictor.artifact.config.shortlist:
+    if pairs is None and 0 < top_k <= predictor.artifact.config.shortlist and threshold != 0:  # 0 admits every label
         return in_groups(shortlists_of(predictor, texts), predictor.decisions, predictor._task)
     return [(predictor.logits(texts, pairs), predictor.decisions)]
 

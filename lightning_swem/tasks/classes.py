@@ -43,7 +43,7 @@ class Verdicts(NamedTuple):
     confusions: Iterable[tuple[int, int]]  # true and predicted class indices
 
 
-Cells = tuple[np.ndarray, ...]  # row indices and class indices, as `np.nonzero` gives them
+Cells = tuple[np.ndarray, ...]  # indices of rows and of their logits or targets, as `np.nonzero` gives them
 
 
 class Judgement(NamedTuple):
@@ -93,7 +93,7 @@ class ClassTask(Task):
         """Return each row's prediction, in the form of a batch's labels."""
 
     @abstractmethod
-    def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts: ...
+    def verdicts(self, rows: ScoredRows, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod
     def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement: ...
@@ -114,14 +114,12 @@ class ClassMetricState(MetricState):
     def update(self, rows: ScoredRows, groups: np.ndarray | None = None) -> Self:
         """With a positive class and one label a row, the rows of each group are ranked."""
         judgement = self._task.judge(rows, self._decisions)
-        if rows.columns is not None:
-            correct, predicted, actual = ((cells[0], rows.columns[cells]) for cells in judgement[:3])
-            judgement = judgement._replace(correct=correct, predicted=predicted, actual=actual)
         blocks = rows.blocks
-        lacking = CLASSES.start + judgement.actual[1].max(initial=0) + 1 - self.totals.shape[1]
+        lacking = CLASSES.start + rows.classes(*judgement.actual).max(initial=0) + 1 - self.totals.shape[1]
         if lacking > 0:  # labels that the model has never seen
             self.totals = np.pad(self.totals, ((0, 0), (0, lacking), (0, 0)))
-        for column, (indices, classes) in enumerate(judgement[:3]):
+        for column, (indices, places) in enumerate(judgement[:3]):
+            classes = rows.classes(indices, places)
             np.add.at(self.totals[:, CLASSES, column], (blocks[indices], classes), rows.weights[indices])
         self.totals[:, ACCURACY, :2] += block_sums(blocks, rows.weights * judgement.is_right, rows.weights)
         self._add_losses(judgement.losses, rows)

@@ -165,11 +165,16 @@ class Classification(ClassTask):
         """Return the log-odds, which keep their order where the probabilities would round to 0 or 1 and tie."""
         return logits[:, index] - np.logaddexp.reduce(np.delete(logits, index, axis=1), axis=1)
 
-    def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts:
-        guesses = logits.argmax(1)
-        confidence = self.probabilities(logits).max(1)
-        confusions = zip(targets.tolist(), guesses.tolist(), strict=True)
-        return Verdicts(confidence, guesses == targets, targets >= logits.shape[1], len(targets), confusions)
+    def verdicts(self, rows: ScoredRows, decisions: Decisions) -> Verdicts:
+        indices = np.arange(len(rows.logits))
+        true = rows.classes(indices, rows.targets)
+        guesses = rows.classes(indices, rows.logits.argmax(1))
+        probabilities = self.probabilities(rows.logits)
+        labels = len(decisions.labels)
+        unlisted = (labels - rows.logits.shape[1]) * probabilities[:, -1]  # each is as likely as a shortlist's last
+        confidence = probabilities.max(1) / (1 + unlisted)
+        confusions = zip(true.tolist(), guesses.tolist(), strict=True)
+        return Verdicts(confidence, guesses == true, true >= labels, len(true), confusions)
 
     def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement:
         logits = rows.logits

@@ -6,6 +6,7 @@ import numpy as np
 
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
+from lightning_swem.tasks.metrics import ScoredRows
 
 _BINS = 15
 _THRESHOLDS = (*(percent / 100 for percent in range(100)), 0.995, 0.999, 0.9995, 0.9999)
@@ -24,8 +25,9 @@ class Diagnosis:
         self._counts: Counter[str] = Counter()
         self._reaching = np.zeros((3, len(_THRESHOLDS)), np.int64)  # rows, decisions and correct ones, by threshold
 
-    def add(self, logits: np.ndarray, targets: np.ndarray) -> None:
-        confidence, is_right, is_unseen, true_labels, confusions = self._task.verdicts(logits, targets, self._decisions)
+    def add(self, rows: ScoredRows) -> None:
+        logits, targets, *_ = rows
+        confidence, is_right, is_unseen, true_labels, confusions = self._task.verdicts(rows, self._decisions)
         self.confusions.update(confusions)
         bins = (confidence * _BINS).clip(0, _BINS - 1).astype(int)
         self._bins += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, is_right)]

@@ -205,6 +205,9 @@ class Targets:
         marks[np.repeat(np.arange(len(rows)), np.diff(sets.offsets)), sets.ids] = 1
         return marks
 
+    def take(self, rows: np.ndarray) -> "Targets":
+        return Targets(self.values.take(rows), self.width, self.unseen)
+
     def as_indices(self) -> np.ndarray:
         """Return each row's class indices (rows, the most that one has), and -1 after its last."""
         sets = self.as_sets()

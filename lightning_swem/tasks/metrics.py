@@ -28,6 +28,10 @@ class ScoredRows(NamedTuple):
     def blocks(self) -> np.ndarray:
         return self.units % BLOCKS
 
+    def classes(self, rows: np.ndarray | int, places: np.ndarray) -> np.ndarray:
+        """Return the class indices of these cells of the logits or the targets."""
+        return places if self.columns is None else self.columns[rows, places]
+
 
 class PassScores(NamedTuple):
     rows: int

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -153,22 +154,22 @@ class MultiLabel(ClassTask):
             indices[row].append(column)
         return indices
 
-    def verdicts(self, logits: np.ndarray, targets: np.ndarray, decisions: Decisions) -> Verdicts:
+    def verdicts(self, rows: ScoredRows, decisions: Decisions) -> Verdicts:
         """A confusion is a label that was missed, together with one that was wrongly given."""
-        probabilities = _sigmoid(logits)
-        marks = targets[:, : logits.shape[1]] > 0.5
-        guesses = self.chosen(probabilities, decisions)
-        rows = zip(map(np.flatnonzero, marks & ~guesses), map(np.flatnonzero, guesses & ~marks), strict=True)
-        confusions = ((one, other) for missed, wrong in rows for one in missed.tolist() for other in wrong.tolist())
-        true_labels = int((targets > 0.5).sum())
-        return Verdicts(probabilities.ravel(), marks.ravel(), np.zeros(marks.size, bool), true_labels, confusions)
+        marks = rows.targets > 0.5
+        given = _guesses(rows, decisions)
+        confusions: list[tuple[int, int]] = []
+        for row, sides in enumerate(zip(marks & ~given, given & ~marks, strict=True)):
+            missed, wrong = (rows.classes(row, np.flatnonzero(side)) for side in sides)
+            confusions += product(missed[missed < len(decisions.labels)].tolist(), wrong.tolist())
+        is_right = marks[:, : rows.logits.shape[1]].ravel()
+        return Verdicts(_sigmoid(rows.logits).ravel(), is_right, np.zeros_like(is_right), int(marks.sum()), confusions)
 
     def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement:
         logits = rows.logits
         labels = logits.shape[1]
         marks = rows.targets > 0.5
-        threshold = None if rows.columns is None else decisions.thresholds[0]
-        given = np.pad(self.chosen(_sigmoid(logits), decisions, threshold), ((0, 0), (0, marks.shape[1] - labels)))
+        given = _guesses(rows, decisions)
         losses = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - logits * rows.targets[:, :labels]
         return Judgement(
             (given & marks).nonzero(), given.nonzero(), marks.nonzero(), (given == marks).all(1), losses.sum(1)
@@ -196,6 +197,12 @@ class _TopKMetricState(ClassMetricState):
             scores[f"precision_at_{k}"] = ratio(correct, predicted)
             scores[f"recall_at_{k}"] = ratio(correct, actual)
         return scores
+
+
+def _guesses(rows: ScoredRows, decisions: Decisions) -> np.ndarray:
+    """Return whether each label is given, in the shape of the targets. Under a shortlist, all share a threshold."""
+    thresholds = decisions.thresholds if rows.columns is None else decisions.thresholds[0]
+    return np.pad(_sigmoid(rows.logits) >= thresholds, ((0, 0), (0, rows.targets.shape[1] - rows.logits.shape[1])))
 
 
 def _prior_odds(targets: Targets) -> np.ndarray:

@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning_swem.tasks import Task
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.metrics import ScoredRows
+from lightning_swem.tasks.shortlists import in_groups
 
 _RMSE_MULTIPLE = 2  # a number counts as wrong if it is off by more than so many times the RMSE
 
@@ -34,7 +36,12 @@ class Mistakes:
 
     def add(self, rows: np.ndarray, scored: ScoredRows, decisions: Decisions) -> None:
         is_wrong, severities = _disagreement(self._task, scored, decisions)
-        predictions = self._task.records(scored.logits[is_wrong], decisions, None)
+        logits = scored.logits[is_wrong]
+        groups: Iterable[tuple[np.ndarray, Decisions]] = [(logits, decisions)]
+        if scored.columns is not None:
+            listed = scored.columns[is_wrong, : logits.shape[1]]
+            groups = in_groups(np.stack([logits, listed], axis=2, dtype=np.float32), decisions, self._task)
+        predictions = [record for group in groups for record in self._task.records(*group, None)]
         for index, prediction in zip(np.flatnonzero(is_wrong), predictions, strict=True):
             self.found.append(
                 Mistake(int(rows[index]), float(severities[index]), prediction["label"], prediction["score"])
@@ -59,15 +66,15 @@ def _disagreement(task: Task, rows: ScoredRows, decisions: Decisions) -> tuple[n
     if not isinstance(task, ClassTask):
         errors = abs(logits[:, 0] - targets)
         return errors > 0, errors
-    is_right = task.judge(rows, decisions).is_right
+    judgement = task.judge(rows, decisions)
     width = targets.shape[1] if targets.ndim == 2 else max(targets.max() + 1, logits.shape[1])
     unseen = (0, 0), (0, width - logits.shape[1])  # a label that the model lacks has the probability 0
-    known = task.probabilities(logits)
-    probabilities = np.pad(known, unseen)
+    probabilities = np.pad(task.probabilities(logits), unseen)
     if task.is_exclusive:
-        return ~is_right, 1 - probabilities[np.arange(len(targets)), targets]
-    is_disputed = np.pad(task.chosen(known, decisions), unseen) != (targets > 0.5)
-    return ~is_right, (abs(probabilities - targets) * is_disputed).max(1)
+        return ~judgement.is_right, 1 - probabilities[np.arange(len(targets)), targets]
+    is_disputed = targets > 0.5
+    is_disputed[judgement.predicted] ^= True
+    return ~judgement.is_right, (abs(probabilities - targets) * is_disputed).max(1)
 
 
 def tabulate(mistakes: list[Mistake], split: Split, column: str) -> tuple[list[str], list[list]]:

@@ -57,18 +57,18 @@ def answer(predictor: Predictor, body: bytes) -> bytes:
 
     wants_probabilities = function == "default" and predictor.artifact.config.task.has_classes
     predictor = for_rendered(predictor)
-    score = predictor.predict_proba if wants_probabilities else predictor.logits
-    batch_size = _BATCH_LOGITS // len(predictor.labels) + 1
-    dump_size = _SCORES_PER_DUMP // top_k + 1
+    batch_size = min(_BATCH_LOGITS // len(predictor.labels), _SCORES_PER_DUMP // top_k) + 1
     dumps = []
     for start in range(0, len(rows), batch_size):
-        scores = score(*zip(*rows[start : start + batch_size], strict=True))
-        if function in _TASKS:
-            scores = _TASKS[function].probabilities(scores)
-        for first in range(0, len(scores), dump_size):
-            ranking = predictor.decisions.top(scores[first : first + dump_size], top_k)
-            answers = [[{"label": str(label), "score": value} for label, value in row] for row in ranking]
-            dumps.append(json.dumps(answers)[1:-1])
+        texts, *pairs = zip(*rows[start : start + batch_size], strict=True)
+        if wants_probabilities:
+            ranking = predictor.top_k(texts, top_k, *pairs)
+        else:
+            logits = predictor.logits(texts, *pairs)
+            scores = _TASKS[function].probabilities(logits) if function in _TASKS else logits
+            ranking = predictor.decisions.top(scores, top_k)
+        answers = [[{"label": str(label), "score": value} for label, value in row] for row in ranking]
+        dumps.append(json.dumps(answers)[1:-1])
     return f"[{', '.join(dumps)}]".encode()
 
 

@@ -3,6 +3,8 @@
 import json
 import random
 import tracemalloc
+from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -101,6 +103,8 @@ def test_answers_and_top_k_are_those_of_all_probabilities(folder, task, new_rows
     sure = [names[places[row[places] >= 0.6]].tolist() for row, places in zip(probabilities, order, strict=True)]
     expected = sure if task == "multi-label" else [next(iter(labels), None) for labels in sure]
     assert predictor.predict(texts, threshold=0.6) == expected
+    if task == "multi-label":
+        assert set(map(len, predictor.predict(texts, threshold=0))) == {LABELS}
     path = write_jsonl(tmp_path / "a.jsonl", {"text": texts[1:]})
     lines = records(command("predict", folder, path, "--threshold=0.6", "--top-k=2"))
     assert [line["label"] for line in lines] == expected[1:]
@@ -117,6 +121,48 @@ def test_the_printed_scores_are_those_over_all_labels(folder, task, command):
     assert printed["macro_f1"] == pytest.approx(f1_score(true, given, average="macro"))
     (evaluated,) = records(command("evaluate", folder, folder.parent, "--json"))
     assert printed == pytest.approx({name: evaluated[name] for name in printed})
+
+
+def test_evaluate_finds_the_mistakes_that_all_probabilities_show(folder, task, new_rows, command, tmp_path):
+    predictor = Predictor.from_pretrained(folder)
+    texts = ["我", *new_rows["text"][:400]]
+    labels = ["new" if task == "classification" else ["new", "c1"], *new_rows["label"][:400]]
+    path = write_jsonl(tmp_path / "a.jsonl", {"text": texts, "label": labels})
+    errors = tmp_path / "errors.jsonl"
+    (result,) = records(command("evaluate", folder, path, "--json", "--threshold=0.02", "--errors", errors))
+
+    def as_sets(answers):
+        return [set(answer) if task == "multi-label" else {answer} - {None} for answer in answers]
+
+    true = as_sets(labels)
+    given = predictor.predict(texts)
+    wrong = [row for row, answer in enumerate(as_sets(given)) if answer != true[row]]
+    listed = [(line["text"], line["predicted"]) for line in map(json.loads, errors.read_text().splitlines())]
+    assert listed == [(texts[row], given[row]) for row in wrong]
+    pairs = zip(true, as_sets(given), strict=True)
+    confusions = Counter(pair for own, answer in pairs for pair in product(own - answer, answer - own))
+    if task == "multi-label":
+        confusions = {pair: count for pair, count in confusions.items() if "new" not in pair}
+    assert {(entry["label"], entry["predicted"]): entry["rows"] for entry in result["confusions"]} == confusions
+    answers = as_sets(predictor.predict(texts, threshold=0.02))
+    right = sum(len(own & answer) for own, answer in zip(true, answers, strict=True))
+    assert result["at_threshold"]["precision"] == pytest.approx(right / sum(map(len, answers)))
+    assert result["at_threshold"]["recall"] == pytest.approx(right / sum(map(len, true)))
+
+
+def test_evaluate_prints_only_the_commonest_classes(folder, command):
+    lines = command("evaluate", folder, folder.parent).out.splitlines()
+    start = lines.index("The 200 commonest of 601 classes; --json has all:") + 2
+    counts = [int(line.split()[1]) for line in lines[start : lines.index("", start)]]
+    (result,) = records(command("evaluate", folder, folder.parent, "--json"))
+    assert counts == sorted((entry["rows"] for entry in result["classes"]), reverse=True)[:200]
+
+
+def test_filter_adds_what_predict_prints(folder, command, tmp_path):
+    command("filter", folder, folder.parent / "test.jsonl", "--output", tmp_path / "kept")
+    kept = map(json.loads, (tmp_path / "kept" / "test.jsonl").read_text().splitlines())
+    printed = records(command("predict", folder, folder.parent / "test.jsonl"))
+    assert [line["predicted_label"] for line in kept] == [line["label"] for line in printed]
 
 
 def test_calibrating_on_new_rows_keeps_the_promise(folder, task, command, tmp_path):
