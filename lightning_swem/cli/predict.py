@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lightning_swem.cli import scoring, writing
 from lightning_swem.data.tables import Cells, Record
-from lightning_swem.inference.predictor import logits_in_groups
+from lightning_swem.inference.predictor import listed_logits
 
 
 def predict_command(parsed: Namespace) -> None:
@@ -17,13 +17,12 @@ def predict_command(parsed: Namespace) -> None:
     has_commas = any("," in str(label) for label in predictor.labels)
 
     def predict(batch: scoring.Batch) -> Iterator[Record]:
-        records = []
-        for logits, decisions in logits_in_groups(predictor, *batch.sides, top_k=top_k or 1, threshold=threshold):
-            group = task.records(logits, decisions, threshold)
-            if top_k:
-                for record, top in zip(group, decisions.top(task.probabilities(logits), top_k), strict=True):
-                    record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
-            records += group
+        logits, decisions = listed_logits(predictor, *batch.sides, top_k=top_k or 1, threshold=threshold)
+        records = task.records(logits, decisions, threshold)
+        if top_k:
+            tops = decisions.top(task.listed_probabilities(logits, decisions), top_k)
+            for record, top in zip(records, tops, strict=True):
+                record["top"] = [{"label": label, "score": round(score, 6)} for label, score in top]
         return batch.finish(records)
 
     def flatten(record: Record) -> Cells:

@@ -54,8 +54,7 @@ class Network:
     def logits(self, texts: Ragged) -> np.ndarray:
         """Return (rows, labels), where a row is one text or, in a pair model, two."""
         if self._config.shortlist:
-            shortlists = self.shortlists(texts)
-            return to_dense(shortlists, shortlists[..., 1], len(self.bias))
+            return to_dense(self.shortlists(texts), len(self.bias))
         batch = self._batch(texts)
         total = self.bias[None].repeat(len(texts) // self.sides, 0)
         for name, channel in self.channels.items():

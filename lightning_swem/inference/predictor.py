@@ -29,7 +29,6 @@ from lightning_swem.inference.explanation import (
 from lightning_swem.inference.inputs import Renderer, Rows
 from lightning_swem.kernels.runtime import Result, available_threads, map_threads, small_job
 from lightning_swem.tasks.calibration import Decisions
-from lightning_swem.tasks.shortlists import in_groups
 from lightning_swem.text.ragged import Ragged
 from lightning_swem.text.strings import as_texts, chunks, interleave, to_utf8
 
@@ -128,12 +127,11 @@ class Predictor:
             if type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
                 if best := self._engine.best(texts):
                     return [self.decisions.labels[best[0]]]
-            else:
+            elif isinstance(self._engine, ImportedEngine):  # its best label needs no logits, also in a batch
                 texts = self._render(texts)
                 if best := self._engine.best(texts):
                     return list(map(self.labels.__getitem__, best))
-        groups = logits_in_groups(self, texts, pairs, threshold=threshold)
-        return [answer for logits, decisions in groups for answer in self._task.answers(logits, decisions, threshold)]
+        return self._task.answers(*listed_logits(self, texts, pairs, threshold=threshold), threshold)
 
     def predict_proba(self, texts: Rows, pairs: Iterable[str] | None = None) -> np.ndarray:
         """Return (texts, labels) float32. Rows sum to 1, except under multi-label and fastText's losses hs and ns."""
@@ -147,8 +145,8 @@ class Predictor:
         """Return each text's `k` most probable labels, with their probabilities."""
         if not self.artifact.config.shortlist:
             return self.decisions.top(self.predict_proba(texts, pairs), k)
-        groups = logits_in_groups(self, texts, pairs, top_k=k)
-        return [top for logits, decisions in groups for top in decisions.top(self._task.probabilities(logits), k)]
+        logits, decisions = listed_logits(self, texts, pairs, top_k=k)
+        return decisions.top(self._task.listed_probabilities(logits, decisions), k)
 
     def predict_levels(
         self, texts: Rows, pairs: Iterable[str] | None = None, *, threshold: float | None = None
@@ -253,18 +251,19 @@ def shortlists_of(predictor: Predictor, texts: Rows) -> np.ndarray:
     )
 
 
-def logits_in_groups(
+def listed_logits(
     predictor: Predictor,
     texts: Rows,
     pairs: Iterable[str] | None = None,
     *,
     top_k: int = 1,
     threshold: float | None = None,
-) -> Iterable[tuple[np.ndarray, Decisions]]:
-    """Return the logits of groups of rows, each with the decisions for its columns. A shortlist keeps those few."""
+) -> tuple[np.ndarray, Decisions]:
+    """Return the logits, or only those of any shortlists if that is enough, with the decisions for their columns."""
     if pairs is None and 0 < top_k <= predictor.artifact.config.shortlist and threshold != 0:  # 0 admits every label
-        return in_groups(shortlists_of(predictor, texts), predictor.decisions, predictor._task)
-    return [(predictor.logits(texts, pairs), predictor.decisions)]
+        shortlists = shortlists_of(predictor, texts)
+        return shortlists[..., 0].copy(), predictor.decisions.listing(shortlists[..., 1].astype(int))
+    return predictor.logits(texts, pairs), predictor.decisions
 
 
 def ngram_coverage(predictor: Predictor, texts: list[str]) -> float:

@@ -57,32 +57,40 @@ def hash_ngrams(ids: I32, offsets: I64, order: int, buckets: int, edges: bool) -
     return rows[:count], row_offsets
 
 
+@inner
+def _table_bits(count: int) -> int:
+    """Size a hash table so that collisions are rare or, for a huge text, so that it stays small."""
+    bits = 4
+    while 1 << bits < min(16 * count, count + count // 2 + 65_536, 1 << KEY_BITS):
+        bits += 1
+    return bits
+
+
 @kernel
 def distinct_values(values: I32, offsets: I64) -> tuple[I32, I64]:
     """Return the ragged batch with only the first of the equal `values` in each text, which have 31 bits."""
     longest = 0
     for text in range(len(offsets) - 1):
         longest = max(longest, offsets[text + 1] - offsets[text])
-    bits = 4
-    while 1 << bits < min(8 * longest, 2 * longest + 65_536, 1 << KEY_BITS):
-        bits += 1
-    ends = np.zeros(1 << bits, np.int32)  # a hash table of places in `kept`, plus one; an earlier text's count as free
-    kept = np.empty(offsets[-1] - offsets[0] + 1, np.int32)  # from 1, so that a free slot has a value too
+    table = np.zeros(1 << _table_bits(longest), np.int64)  # a hash table, in which an earlier text's entries are free
+    kept = np.empty(offsets[-1] - offsets[0], np.int32)
     kept_offsets = np.zeros(len(offsets), np.int64)
     count = 0
     for text in range(len(offsets) - 1):
-        start = count
-        for value in values[offsets[text] : offsets[text + 1]]:
-            slot = np.uint64((value * MULTIPLIER & PRIME) >> (KEY_BITS - bits))
-            while (ends[slot] > start) & (kept[np.uint64(ends[slot])] != value):  # one branch, which is seldom taken
-                slot = np.uint64((np.int64(slot) + 1) & (len(ends) - 1))
-            is_new = ends[slot] <= start
-            count += is_new
-            place = count if is_new else ends[slot]
-            kept[np.uint64(place)] = value
-            ends[slot] = place
+        own = values[offsets[text] : offsets[text + 1]]
+        bits = _table_bits(len(own))
+        for value in own:
+            entry = (text + 1) << KEY_BITS | value & PRIME
+            slot = (value * MULTIPLIER & PRIME) >> (KEY_BITS - bits)
+            difference = table[np.uint64(slot)] ^ entry
+            while (difference > 0) & (difference <= PRIME):  # another value of this text: one branch, seldom taken
+                slot = (slot + 1) & ((1 << bits) - 1)
+                difference = table[np.uint64(slot)] ^ entry
+            table[np.uint64(slot)] = entry
+            kept[np.uint64(count)] = value
+            count += difference != 0
         kept_offsets[text + 1] = count
-    return kept[1 : count + 1], kept_offsets
+    return kept[:count], kept_offsets
 
 
 @kernel

@@ -364,12 +364,20 @@ def shortlist_sums(
     for text in range(first, last):
         rows, bag_offsets, counts = sparse_ngram_rows(ids, offsets[parts[text] : parts[text + 1] + 1], index)
         _prefetch_rows(rows, starts, columns, weight)
+        cells = 1
+        for row in rows:
+            cells += starts[np.uint64(row + 1)] - starts[np.uint64(row)]
+        touched = np.empty(cells, np.int32)  # each label once, unless its sum returns to 0
+        count = np.uint64(0)
         for bag in range(len(counts)):
             scale = bag_scale(counts[bag]) if bag % 2 else _char_scale(counts[bag], index)
             scale *= factors[parts[text] + bag // 2]
             for row in rows[bag_offsets[bag] : bag_offsets[bag + 1]]:
                 for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                    by_column[np.uint64(columns[at])] += scale * weight[at]
+                    column = np.uint64(columns[at])
+                    touched[count] = column
+                    count += np.uint64(by_column[column] == 0)
+                    by_column[column] += scale * weight[at]
         for place in range(asked):
             sums[text, place] = by_column[labels[text, place]]
             by_column[labels[text, place]] = 0
@@ -378,24 +386,22 @@ def shortlist_sums(
         values = sums[text, asked:]
         values[:] = 0
         lowest = np.float32(0)
-        for row in rows:
-            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                column = np.uint64(columns[at])
-                value = by_column[column]
-                by_column[column] = 0  # so that each label is taken once
-                if value > lowest:  # an insertion sort
-                    place = len(best) - 1
-                    while place and value > values[place - 1]:
-                        values[place] = values[place - 1]
-                        best[place] = best[place - 1]
-                        place -= 1
-                    values[place] = value
-                    best[place] = column
-                    lowest = values[-1]
-        label = 0
+        for label in touched[:count]:
+            value = by_column[np.uint64(label)]
+            by_column[np.uint64(label)] = 0
+            if value > lowest:  # an insertion sort
+                place = len(best) - 1
+                while place and value > values[place - 1]:
+                    values[place] = values[place - 1]
+                    best[place] = best[place - 1]
+                    place -= 1
+                values[place] = value
+                best[place] = label
+                lowest = values[-1]
+        filler = 0
         for place in range(len(best)):
             while not values[place]:
-                best[place] = label
-                label += 1
+                best[place] = filler
+                filler += 1
                 if best[place] not in best[:place]:
                     break

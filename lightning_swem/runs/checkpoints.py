@@ -36,7 +36,8 @@ class CheckpointFile:
         self.is_enabled = bool(settings.output) and not settings.search
 
     def exists(self) -> bool:
-        return self.is_enabled and self.folder.is_dir() and zipfile.is_zipfile(self.path)
+        # The name takes a pass over the data, so it waits until there is any checkpoint.
+        return self.is_enabled and any(self.folder.glob("*.ckpt")) and zipfile.is_zipfile(self.path)
 
     @cached_property
     def path(self) -> Path:

@@ -72,6 +72,7 @@ class Decisions:
     precision_thresholds: Mapping[float, float]
     precision_rows: Mapping[float, int]
     taxonomy: Taxonomy | None = None  # if the labels are paths
+    columns: np.ndarray | None = None  # for the logits of shortlists (rows, listed), each one's class index
 
     @classmethod
     def of(cls, config: ModelConfig, labels: list[Label]) -> Self:
@@ -81,6 +82,15 @@ class Decisions:
         return cls(
             labels, thresholds, promised, needed, Taxonomy(labels, config.hierarchy) if config.hierarchy else None
         )
+
+    def listing(self, columns: np.ndarray) -> "Decisions":
+        """Return the decisions for some rows' shortlists, whose labels all share a threshold."""
+        return Decisions(self.labels, self.thresholds[:1], {}, {}, None, columns)
+
+    def labels_at(self, rows: np.ndarray, places: np.ndarray) -> list[Label]:
+        """Return the labels of these cells of the logits, in one flat list."""
+        indices = places if self.columns is None else self.columns[rows, places]
+        return list(map(self.labels.__getitem__, indices.ravel().tolist()))
 
     def threshold_for(self, precision: float) -> float:
         """Return the threshold that promises this precision, or say what it would take."""
@@ -106,6 +116,6 @@ class Decisions:
             best = top_k_columns(probabilities, count)
         else:
             best = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
-        labels = np.array(self.labels, object)[best].ravel().tolist()
-        pairs = list(zip(labels, np.take_along_axis(probabilities, best, 1).ravel().tolist(), strict=True))
+        rows = np.arange(len(best))[:, None]
+        pairs = list(zip(self.labels_at(rows, best), probabilities[rows, best].ravel().tolist(), strict=True))
         return [pairs[start : start + best.shape[1]] for start in range(0, len(pairs), best.shape[1])]

@@ -89,10 +89,6 @@ class ClassTask(Task):
         return Targets(places, len(classes) + len(index.unseen), index.unseen)
 
     @abstractmethod
-    def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
-        """Return each row's prediction, in the form of a batch's labels."""
-
-    @abstractmethod
     def verdicts(self, rows: ScoredRows, decisions: Decisions) -> Verdicts: ...
 
     @abstractmethod

@@ -134,23 +134,25 @@ class Classification(ClassTask):
         odds = np.exp(logits - logits.max(1, keepdims=True))
         return odds / odds.sum(1, keepdims=True, dtype=float).astype(odds.dtype)  # as `divide_by_sum` rounds
 
-    def chosen(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None = None) -> np.ndarray:
-        """Return class indices (rows,), with -1 to abstain."""
-        best = probabilities.argmax(1)
-        return best if threshold is None else np.where(probabilities.max(1) >= threshold, best, -1)
+    def listed_probabilities(self, logits: np.ndarray, decisions: Decisions) -> np.ndarray:
+        """Each label that is off a shortlist is as likely as the last on it."""
+        probabilities = self.probabilities(logits)
+        unlisted = len(decisions.labels) - logits.shape[1]
+        return probabilities / (1 + unlisted * probabilities[:, -1:]) if unlisted else probabilities
 
     def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
-        if threshold is None:
-            return list(map(decisions.labels.__getitem__, logits.argmax(1).tolist()))
-        if decisions.taxonomy:
+        if threshold is not None and decisions.taxonomy:
             paths = decisions.taxonomy.answers(self.probabilities(logits), threshold)
             return [path[-1][0] if path else None for path in paths]
-        chosen = self.chosen(self.probabilities(logits), decisions, threshold)
-        return [decisions.labels[index] if index >= 0 else None for index in chosen.tolist()]
+        labels = decisions.labels_at(np.arange(len(logits)), logits.argmax(1))
+        if threshold is None:
+            return list(labels)
+        is_sure = self.listed_probabilities(logits, decisions).max(1) >= threshold
+        return [label if sure else None for label, sure in zip(labels, is_sure.tolist(), strict=True)]
 
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, object]]:
         """Under a hierarchy, "levels" has each node down to the answer, and the score is the last one's."""
-        probabilities = self.probabilities(logits)
+        probabilities = self.listed_probabilities(logits, decisions)
         scores = probabilities.max(1).astype(float).round(6).tolist()
         rows = zip(self.answers(logits, decisions, threshold), scores, strict=True)
         records: list[dict[str, object]] = [{"label": label, "score": score} for label, score in rows]
@@ -169,12 +171,9 @@ class Classification(ClassTask):
         indices = np.arange(len(rows.logits))
         true = rows.classes(indices, rows.targets)
         guesses = rows.classes(indices, rows.logits.argmax(1))
-        probabilities = self.probabilities(rows.logits)
-        labels = len(decisions.labels)
-        unlisted = (labels - rows.logits.shape[1]) * probabilities[:, -1]  # each is as likely as a shortlist's last
-        confidence = probabilities.max(1) / (1 + unlisted)
+        confidence = self.listed_probabilities(rows.logits, decisions).max(1)
         confusions = zip(true.tolist(), guesses.tolist(), strict=True)
-        return Verdicts(confidence, guesses == true, true >= labels, len(true), confusions)
+        return Verdicts(confidence, guesses == true, true >= len(decisions.labels), len(true), confusions)
 
     def judge(self, rows: ScoredRows, decisions: Decisions) -> Judgement:
         logits = rows.logits

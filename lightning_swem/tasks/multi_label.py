@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -135,24 +135,21 @@ class MultiLabel(ClassTask):
         return probabilities >= (decisions.thresholds if threshold is None else threshold)
 
     def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
-        given = self._given(_sigmoid(logits), decisions, threshold)
-        return [[decisions.labels[index] for index in row] for row in given]
+        return [labels for labels, _ in self._given(logits, decisions, threshold)]
 
     def records(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[dict[str, object]]:
-        probabilities = _sigmoid(logits)
-        rows = zip(self._given(probabilities, decisions, threshold), probabilities.astype(float).round(6), strict=True)
-        return [
-            {"label": [decisions.labels[index] for index in row], "score": scores[row].tolist()} for row, scores in rows
-        ]
+        return [{"label": labels, "score": scores} for labels, scores in self._given(logits, decisions, threshold)]
 
-    def _given(self, probabilities: np.ndarray, decisions: Decisions, threshold: float | None) -> list[list[int]]:
-        """Return each row's predicted class indices, the most probable first."""
-        rows, columns = np.nonzero(self.chosen(probabilities, decisions, threshold))
-        indices: list[list[int]] = [[] for _ in probabilities]
-        order = np.lexsort((-probabilities[rows, columns], rows))
-        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-            indices[row].append(column)
-        return indices
+    def _given(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[tuple[list, list]]:
+        """Return each row's predicted labels and their rounded probabilities, the most probable first."""
+        probabilities = _sigmoid(logits)
+        rows, places = self.chosen(probabilities, decisions, threshold).nonzero()
+        scores = probabilities[rows, places]
+        order = np.lexsort((-scores, rows))
+        labels = decisions.labels_at(rows, places[order])
+        rounded = scores[order].astype(float).round(6).tolist()
+        bounds = pairwise(rows.searchsorted(np.arange(len(logits) + 1)).tolist())
+        return [(labels[start:stop], rounded[start:stop]) for start, stop in bounds]
 
     def verdicts(self, rows: ScoredRows, decisions: Decisions) -> Verdicts:
         """A confusion is a label that was missed, together with one that was wrongly given."""

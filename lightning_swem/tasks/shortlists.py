@@ -3,17 +3,11 @@
 *Shortlists* are (rows, listed, 2) float32: each listed label's logit, in falling order, and its index.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 
 from lightning_swem.modeling.model_config import UNLISTED_ODDS
 from lightning_swem.tasks import Task
-from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.metrics import ScoredRows
-
-_ROWS_AT_ONCE = 16
 
 
 def to_shortlists(labels: np.ndarray, sums: np.ndarray, scale: float, bias: float) -> np.ndarray:
@@ -23,7 +17,7 @@ def to_shortlists(labels: np.ndarray, sums: np.ndarray, scale: float, bias: floa
     """
     leads = sums - sums[:, -1:]
     logits = (leads + np.log(leads + UNLISTED_ODDS)) * scale + bias
-    return np.stack([logits, labels], axis=2, dtype=np.float32)
+    return np.concatenate([logits[..., None], labels[..., None]], 2, dtype=np.float32)
 
 
 def scored_rows(
@@ -38,21 +32,8 @@ def scored_rows(
     return ScoredRows(logits, targets, weights, units, np.hstack([listed, true]).astype(np.int64))
 
 
-def to_dense(shortlists: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
-    """Return logits (rows, width), with the listed ones in these `columns` (rows, listed)."""
-    logits = shortlists[:, -1:, 0].repeat(width, 1)
-    np.put_along_axis(logits, columns.astype(int), shortlists[..., 0], 1)
+def to_dense(shortlists: np.ndarray, labels: int) -> np.ndarray:
+    """Return the logits (rows, labels)."""
+    logits = shortlists[:, -1:, 0].repeat(labels, 1)
+    np.put_along_axis(logits, shortlists[..., 1].astype(int), shortlists[..., 0], 1)
     return logits
-
-
-def in_groups(shortlists: np.ndarray, decisions: Decisions, task: Task) -> Iterator[tuple[np.ndarray, Decisions]]:
-    """Yield the logits of a few rows at a time, over only the labels that they list, with those labels' decisions."""
-    for start in range(0, len(shortlists), _ROWS_AT_ONCE):
-        group = shortlists[start : start + _ROWS_AT_ONCE]
-        indices, columns = np.unique(group[..., 1].astype(int), return_inverse=True)
-        if task.is_exclusive and (group[:, 0, 0] == group[:, -1, 0]).any():  # an empty list: all labels are as likely
-            indices = np.arange(len(decisions.labels))
-            columns = group[..., 1]
-        logits = to_dense(group, columns.reshape(len(group), -1), len(indices))
-        labels = list(map(decisions.labels.__getitem__, indices.tolist()))
-        yield logits, replace(decisions, labels=labels, thresholds=decisions.thresholds[indices])

@@ -109,6 +109,10 @@ class Task(ABC):
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
+    def listed_probabilities(self, logits: np.ndarray, decisions: Decisions) -> np.ndarray:
+        """Return the `probabilities` of logits that may be only those of `decisions.columns`."""
+        return self.probabilities(logits)
+
     @abstractmethod
     def answers(self, logits: np.ndarray, decisions: Decisions, threshold: float | None) -> list[Answer]:
         """Return what `Predictor.predict` gives for each row."""

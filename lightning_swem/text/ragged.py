@@ -55,12 +55,13 @@ class Ragged:
 
         Return the parts, each one's field (parts,) from 1 or else 0, and each text's offset in them (texts + 1,).
         """
+        if not len(markers):  # the rest would take longer than scoring a short text
+            return self, np.zeros(len(self), np.int64), np.arange(len(self.offsets))
         cuts = np.flatnonzero(np.isin(self.ids, markers))
         parts = Ragged(self.ids, np.sort(np.append(self.offsets, cuts)))
         offsets = np.arange(len(self.offsets)) + np.searchsorted(cuts, self.offsets)
         fields = np.zeros(len(parts), np.int64)
-        if len(cuts):
-            fields[np.delete(np.arange(len(parts)), offsets[:-1])] = (self.ids[cuts, None] == markers).argmax(1) + 1
+        fields[np.delete(np.arange(len(parts)), offsets[:-1])] = (self.ids[cuts, None] == markers).argmax(1) + 1
         return parts, fields, offsets
 
     def counts(self, size: int) -> np.ndarray:

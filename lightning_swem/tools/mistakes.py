@@ -4,7 +4,6 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from lightning_swem.tasks import Task
 from lightning_swem.tasks.calibration import Decisions
 from lightning_swem.tasks.classes import ClassTask
 from lightning_swem.tasks.metrics import ScoredRows
-from lightning_swem.tasks.shortlists import in_groups
 
 _RMSE_MULTIPLE = 2  # a number counts as wrong if it is off by more than so many times the RMSE
 
@@ -36,12 +34,9 @@ class Mistakes:
 
     def add(self, rows: np.ndarray, scored: ScoredRows, decisions: Decisions) -> None:
         is_wrong, severities = _disagreement(self._task, scored, decisions)
-        logits = scored.logits[is_wrong]
-        groups: Iterable[tuple[np.ndarray, Decisions]] = [(logits, decisions)]
         if scored.columns is not None:
-            listed = scored.columns[is_wrong, : logits.shape[1]]
-            groups = in_groups(np.stack([logits, listed], axis=2, dtype=np.float32), decisions, self._task)
-        predictions = [record for group in groups for record in self._task.records(*group, None)]
+            decisions = decisions.listing(scored.columns[is_wrong])
+        predictions = self._task.records(scored.logits[is_wrong], decisions, None)
         for index, prediction in zip(np.flatnonzero(is_wrong), predictions, strict=True):
             self.found.append(
                 Mistake(int(rows[index]), float(severities[index]), prediction["label"], prediction["score"])

@@ -9,7 +9,7 @@ from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.core.labels import label_index
 from lightning_swem.data.readers.lines import LABEL_PREFIX
 from lightning_swem.data.tables import Cells
-from lightning_swem.inference.predictor import Predictor, logits_in_groups
+from lightning_swem.inference.predictor import Predictor, listed_logits
 from lightning_swem.kernels.runtime import compile_from_now_on
 from lightning_swem.modeling.records import Template
 
@@ -118,8 +118,7 @@ class Judge:
             probabilities = self.predictor.predict_proba(texts, pairs)[:, self.kept_labels].astype(float)
             scores = probabilities.sum(1) if self._task.is_exclusive else probabilities.max(1)
             return [scores.round(6).tolist()]
-        groups = logits_in_groups(self.predictor, texts, pairs)
-        records = [record for group in groups for record in self._task.records(*group, None)]
+        records = self._task.records(*listed_logits(self.predictor, texts, pairs), None)
         labels = [record["label"] for record in records]
         return [labels, [record["score"] for record in records]] if self._task.has_classes else [labels]
 
