@@ -119,7 +119,7 @@ def measure(experiment: Experiment, vectors: str) -> JsonObject:
         return result | {"study": study}
     recipe: Any = find_recipe(experiment.recipe)
     return result | {
-        "rows": {split: sum(1 for _ in table.select(["label"])) for split, table in recipe.open()[0].items()},
+        "rows": {split: sum(1 for _ in table.read(table.columns[:1])) for split, table in recipe.open()[0].items()},
         "runs": [{"seed": seed, **run("metrics.json", f"--seed={seed}")} for seed in experiment.seeds],
     }
 

@@ -106,8 +106,6 @@ class SparseNgramScorer(Scorer):
         )
         self.weight = weights.array("weight", len(self.index.columns), 1).ravel()
         self.bias = weights.array("bias", 1 if self.config.shortlist else self.labels)
-        if not 0 <= self.config.shortlist < self.labels:
-            raise ValueError("its shortlist must be shorter than its list of labels")
         weights_of_fields = [1.0, *(self.config.field_weights or ())]  # a text that is no field comes first
         self.field_weights = per_label(weights_of_fields, "field_weights", len(self.index.field_ids) + 1, 1)
         self.cache = WordCache.empty(self.config.vocab_size, self.width, _MAX_CACHE_SIZE)

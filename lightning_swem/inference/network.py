@@ -32,6 +32,9 @@ class Network:
         self.encoder = Encoder(config, weights.under(config.encoder_prefix))
         self.channels: dict[str, Scorer] = {}
         names = config.channel_names
+        is_count = isinstance(config.shortlist, int) and 0 <= config.shortlist < max(len(config.labels), 1)
+        if not is_count or (config.shortlist and names != ["lexicon"]):
+            raise ValueError("its shortlist must be shorter than its list of labels, and needs sparse n-grams alone")
         for name in () if config.is_embedder else names:
             if name not in SCORERS:
                 raise ValueError(f"it has the unknown channel {name!r}; upgrade lightning-swem")

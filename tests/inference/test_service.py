@@ -13,6 +13,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -264,7 +265,9 @@ def test_a_damaged_model_is_no_fault_of_the_request(url, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends Ctrl-C as a signal")
 def test_the_command_listens_on_loopback_and_ends_its_requests_on_ctrl_c(model_folder):
     command = [sys.executable, "-m", "lightning_swem.cli.main", "serve", model_folder, "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True, preexec_fn=heed_ctrl_c) as process:
         try:
             address = re.fullmatch(r"Serving .* at http://(127\.0\.0\.1:\d+)\n", process.stdout.readline())[1]
             with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
