@@ -1,6 +1,6 @@
 """Time `train` and `predict` on 1, 10 and 40 copies of a dataset, and watch their memory. Prints JSON. Linux only.
 
-In each copy but the first, the words that occur once get a suffix, so that the vocabulary grows with the data.
+In each copy but the first, the words that occur once get a suffix, so that new words keep coming.
 """
 
 import argparse
