@@ -52,8 +52,8 @@ class Classifier(nn.Module):
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Return each channel's logits (rows, labels), for ragged ids (tokens,) and offsets (texts + 1,)."""
-        tokens = (ids, offsets)
-        words = whole_words(self.config, ids, offsets)
+        tokens = (ids.long(), offsets.long())  # hashes overflow 32 bits
+        words = whole_words(self.config, *tokens)
         return [
             channel.logits(self.swem, *(tokens if channel.reads_bytes else words))
             for channel in self._active_channels()

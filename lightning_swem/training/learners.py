@@ -65,7 +65,7 @@ def channel_logits(model: Classifier, ids: Tensor, offsets: Tensor, row_gradient
     has_sparse_tensors = table.is_cpu or table.device.type in devices.ACCELERATORS
     if fused.suits_kernels(table) or (row_gradients and has_sparse_tensors and not is_recording()):
         return _learners_logits(model, ids, offsets, row_gradients)
-    return model.channels(ids.to(table.device).long(), offsets.to(table.device).long())
+    return model.channels(ids.to(table.device), offsets.to(table.device))
 
 
 def part_logits(model: Classifier, ids: Tensor, offsets: Tensor) -> list[Tensor]:

@@ -79,6 +79,14 @@ def test_word_order_reports_the_drop_and_the_texts_that_flip(tmp_path):
     assert "`" + row["text"].replace("|", "\\|") + "` |" in written(tmp_path, "word-order", result)
 
 
+def test_word_order_counts_the_flips_of_a_model_with_hashed_ngrams(tmp_path):
+    data = {"train": who_bites(200), "test": who_bites(40)}
+    result = study("word-order", data, output=tmp_path, seeds=1, encoder="swem", char_ngrams="none", epochs=8)
+    flips = result["shuffled"]["runs"][0]["flips"]
+    assert result["original"]["test"]["accuracy"]["mean"] == 1
+    assert flips == {"to_wrong": round(40 * result["drop"]["mean"]), "to_right": 0}
+
+
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_low_data_gives_a_curve_with_error_bars(preset, tmp_path):
     options = {"encoders": ["swem-max"], "fractions": [1, 0.001], "seeds": 2, "vectors": "none", **SMALL}
