@@ -38,6 +38,10 @@ def number_of(category: str) -> float | None:
     return None
 
 
+def _folded(name: object) -> str:
+    return re.sub("[ _-]", "", str(name).lower())
+
+
 def _field(record: object, name: str) -> object:
     if not isinstance(record, Mapping):
         return None
@@ -70,14 +74,23 @@ class Template:
     def render_record(self, record: Mapping) -> str:
         """Return a record's string. A field may be None or left out, and a dotted name reaches a nested one."""
         record = dict(record)  # a pandas row is no Mapping
-        lacking = [name for name in self.texts if _field(record, name) is None and name not in record]
-        if len(lacking) == len(self.texts) or (lacking and set(record) - {name.split(".")[0] for name in self.columns}):
-            raise ValueError(f"The record has no {lacking[0]!r}, which the model reads; it may be None.")
+        lacking = [name for name in self.columns if _field(record, name) is None and name not in record]
+        if lacking:
+            self._check_left_out(lacking, record)
         values = [_field(record, name) for name in self.columns]
         texts = [
             value if isinstance(value, str) else "" if category_of(value) is None else str(value) for value in values
         ]
         return self.render_texts(texts[: len(self.texts)]) + self.render_features(values[len(self.texts) :])
+
+    def _check_left_out(self, lacking: list[str], record: dict) -> None:
+        """Refuse a record that has no text, or that may hold a lacking field under another name."""
+        unread = {_folded(key) for key in set(record) - {name.split(".")[0] for name in self.columns}}
+        has_no_text = set(self.texts) <= set(lacking)
+        for name in lacking:
+            is_text = name in self.texts
+            if has_no_text or (is_text and unread) or _folded(name) in unread:
+                raise ValueError(f"The record has no {name!r}, which the model reads; it may be None.")
 
     def render_texts(self, texts: Sequence[str]) -> str:
         """Texts that are not one for each field count under no field. None can hold a marker of its own."""

@@ -178,9 +178,13 @@ function lackingField(name) {
 
 function renderRecord(record, { texts, features }) {
   const known = new Set([...texts, ...features.map(({ name }) => name)].map((name) => name.split(".")[0]));
-  const lacking = texts.filter((name) => field(record, name) === null && !Object.hasOwn(record, name));
-  const hasOthers = Object.keys(record).some((name) => !known.has(name));
-  if (lacking.length === texts.length || (lacking.length && hasOthers)) throw lackingField(lacking[0]);
+  const isLacking = (name) => field(record, name) === null && !Object.hasOwn(record, name);
+  const folded = (name) => name.toLowerCase().replace(/[ _-]/g, "");
+  const unread = Object.keys(record).filter((name) => !known.has(name)).map(folded);
+  const lacking = texts.filter(isLacking);
+  if (lacking.length === texts.length || (lacking.length && unread.length)) throw lackingField(lacking[0]);
+  const respelt = features.find(({ name }) => isLacking(name) && unread.includes(folded(name)));
+  if (respelt) throw lackingField(respelt.name);
 
   const token = (place) => String.fromCodePoint(FIRST_TOKEN + place);
   const parts = texts.flatMap((name, place) => {

@@ -108,6 +108,14 @@ def test_a_text_cannot_forge_a_field_or_a_feature(model, folder, command, stdin)
     assert first == second
 
 
+@pytest.mark.parametrize("spelling", ["Plan", "PLAN ", "_plan"])
+def test_a_feature_under_another_spelling_is_not_taken_for_an_omitted_one(model, spelling):
+    record = {name: value for name, value in NEW[0].items() if name != "plan"}
+    np.testing.assert_array_equal(model.logits([record]), model.logits([record | {"plan": None}]))
+    with pytest.raises(InputError, match="index 0 has no 'plan'"):
+        model.predict([record | {spelling: NEW[0]["plan"]}])
+
+
 def test_a_missing_column_is_named(model, folder, refusal, tmp_path):
     with pytest.raises(InputError, match="index 1 has no 'title'"):
         model.predict([NEW[0], {"subject": "a", "body": "b"}])
