@@ -1,3 +1,4 @@
+import faulthandler
 import socket
 import sys
 import zipfile
@@ -156,11 +157,19 @@ def test_what_cannot_work_is_refused_before_training(command, tmp_path, capsys):
     assert "choose ddp" in capsys.readouterr().err
 
 
+class Watchdog(Callback):
+    """Ends a stuck process with its stacks. gloo would wait half an hour, and then name only the rank that waited."""
+
+    def setup(self, trainer, pl_module, stage):
+        is_first = trainer.is_global_zero  # it goes last, since its end stops the others
+        faulthandler.dump_traceback_later(245 if is_first else 240, exit=is_first)
+
+
 @pytest.mark.slow
 def test_spawned_processes_hand_back_the_model(tmp_path):
     module, data = SWEMModule(), TextDataModule(REVIEWS)
     assert data.classes == ["negative", "positive"]  # so it travels with its file read
-    quiet_trainer(devices=2, strategy="ddp_spawn", max_epochs=3).fit(module, data)
+    quiet_trainer(devices=2, strategy="ddp_spawn", max_epochs=3, callbacks=[Watchdog()]).fit(module, data)
     module.save_pretrained(tmp_path)
     assert Predictor.from_pretrained(tmp_path).predict(["great", "rude"]) == ["positive", "negative"]
 
