@@ -15,8 +15,9 @@ from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import is_missing
 from lightning_swem.core.notices import notice
 from lightning_swem.data.annotations import unwrap_annotations
+from lightning_swem.data.logs import read_for_scoring
 from lightning_swem.data.overwriting import refuse_overwriting
-from lightning_swem.data.parsing import Schema, read_split, text_rows
+from lightning_swem.data.parsing import Schema, text_rows
 from lightning_swem.data.readers.files import Pipe, read_stream
 from lightning_swem.data.sources import open_source
 from lightning_swem.data.splits import Split
@@ -112,7 +113,7 @@ def _standard_input() -> io.BufferedReader:
 
 def read_labelled(parsed: Namespace, predictor: Predictor) -> Split:
     reading, schema = _reading_and_schema(parsed, predictor)
-    return read_split(unwrap_annotations(_open_table(parsed.data, reading)), schema)
+    return read_for_scoring(unwrap_annotations(_open_table(parsed.data, reading)), schema)
 
 
 def input_batches(parsed: Namespace, predictor: Predictor, *, prints_at_once: bool = True) -> Iterator[Batch]:

@@ -19,7 +19,7 @@ from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice, progress
 from lightning_swem.data.related import is_seen, row_keys, scoring_units, with_units
 from lightning_swem.data.sampling import hold_out, validation_folds
-from lightning_swem.data.splits import Split
+from lightning_swem.data.splits import CHOSEN, Split
 from lightning_swem.data.texts import StoredTexts, blocks, concatenate, digest_of, take
 from lightning_swem.kernels.runtime import available_threads
 from lightning_swem.tasks import Task
@@ -30,10 +30,7 @@ from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
 from lightning_swem.text.vocabulary import Vocabulary
 
-# The split of a teacher's rows that were chosen for being hard. They are trained on, and never held out. It may be
-# empty, and still says that any pseudo-labelled training rows are a random sample of a `Cascade`'s traffic.
-CHOSEN = "chosen"
-_MAX_HELD_SHARE = 0.9  # of that sample
+_MAX_HELD_SHARE = 0.9  # of a `Cascade`'s random sample of its traffic
 _SAMPLED_TEXTS = 1000
 _BLOCK_BYTES = 1 << 24
 

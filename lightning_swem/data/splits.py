@@ -16,6 +16,9 @@ from lightning_swem.modeling.records import RESERVED, Template
 from lightning_swem.tasks import CLASSIFICATION, Task
 from lightning_swem.tasks.labels import ClassIndex, SoftLabel, SoftTargets, Targets, without_twins
 
+# The split of a teacher's rows that were chosen for being hard. They are trained on, and never held out. It may be
+# empty, and still says that any pseudo-labelled training rows are a random sample of a `Cascade`'s traffic.
+CHOSEN = "chosen"
 _ROW_FIELDS = (
     "texts",
     "labels",

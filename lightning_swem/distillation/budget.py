@@ -10,8 +10,7 @@ import numpy as np
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice
-from lightning_swem.data.corpus import CHOSEN
-from lightning_swem.data.splits import Split
+from lightning_swem.data.splits import CHOSEN, Split
 from lightning_swem.distillation.cache import cache_key
 from lightning_swem.distillation.choosing import count_candidates, most_diverse, uncertainty
 from lightning_swem.distillation.paid import PaidTeacher, as_items

@@ -13,9 +13,9 @@ from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.labels import Label
 from lightning_swem.core.notices import notice
 from lightning_swem.core.options import class_names
-from lightning_swem.data.corpus import CHOSEN, with_added_rows
+from lightning_swem.data.corpus import with_added_rows
 from lightning_swem.data.related import first_occurrences
-from lightning_swem.data.splits import Split
+from lightning_swem.data.splits import CHOSEN, Split
 from lightning_swem.distillation.teachers import (
     EntailmentTeacher,
     NaiveBayesTeacher,

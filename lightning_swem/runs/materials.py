@@ -12,9 +12,9 @@ from lightning_swem.config.plan import Plan
 from lightning_swem.config.resolve import Statistics, resolve
 from lightning_swem.core.errors import InputError
 from lightning_swem.core.labels import positive_index
-from lightning_swem.data.corpus import CHOSEN, Corpus
+from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sampling import cut, subset
-from lightning_swem.data.splits import Split
+from lightning_swem.data.splits import CHOSEN, Split
 from lightning_swem.modeling.model_config import Shape
 from lightning_swem.pretrained.models import resolve_tokenizer
 from lightning_swem.pretrained.vectors import (

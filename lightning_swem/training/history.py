@@ -9,8 +9,9 @@ import torch
 
 from lightning_swem.artifact.report import Evaluation, RunReport, Speed, Training
 from lightning_swem.config.plan import Plan
-from lightning_swem.data.corpus import CHOSEN, Corpus
+from lightning_swem.data.corpus import Corpus
 from lightning_swem.data.sources import name_of
+from lightning_swem.data.splits import CHOSEN
 from lightning_swem.modeling.model_config import ModelConfig
 from lightning_swem.modeling.networks import Classifier, Model
 from lightning_swem.training.builder import Builder

@@ -163,6 +163,29 @@ def test_only_a_logs_random_rows_are_scored_and_as_agreement(student, tmp_path, 
     assert set(both["validation"].texts) <= set(own)
 
 
+def test_evaluate_and_calibrate_read_only_a_logs_random_rows(student, folder, command, refusal, tmp_path):
+    log = tmp_path / "calls.jsonl"
+    Cascade(student, ask, log=log, audit=0.05, seed=0).predict(TRAFFIC)
+    rows = pandas.DataFrame(rows_of(log))
+    sampled = rows[rows["asked_because"] == "sampled"]
+    expected = agreement(student.predict(list(sampled["text"])), sampled["label"])
+    assert agreement(student.predict(list(rows["text"])), rows["label"]) < expected - 0.05
+
+    errors = tmp_path / "errors.jsonl"
+    result = json.loads(command("evaluate", folder, log, "--json", "--errors", errors).out)
+    assert (result["rows"], result["accuracy"]) == (len(sampled), pytest.approx(expected))
+    assert len(rows_of(errors)) == round((1 - expected) * len(sampled))
+
+    plain = write_jsonl(tmp_path / "plain.jsonl", sampled[["text", "label"]].to_dict("list"))
+    for data in (log, plain):
+        command("calibrate", folder, data, "--output", tmp_path / data.stem)
+    ours, reference = (Predictor.from_pretrained(tmp_path / name).predict_proba(TEXTS) for name in ("calls", "plain"))
+    np.testing.assert_array_equal(ours, reference)
+
+    unsure = write_jsonl(tmp_path / "unsure.jsonl", rows.drop(sampled.index).to_dict("list"))
+    assert "no sampled rows" in refusal("evaluate", folder, unsure)
+
+
 def test_a_teacher_sees_only_the_text_fields_and_the_log_only_the_named_columns(tmp_path):
     seen = []
 
