@@ -71,7 +71,7 @@ def model_card(config: Config, parameters: int, weight_bytes: int, report: RunRe
     name = f"SWEM-{config.pooling}" if config.encoder == "swem" else config.encoder.upper()
     labels = [code(str(label)) for label in config.labels[:_MOST_LABELS]]
     dataset = DatasetName.parse(report.training and report.training.data)
-    scores_are_outdated = report.calibration and config.calibration_decides
+    scores_are_outdated = report.calibration and not config.task.is_exclusive  # calibrating changed the answers
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",

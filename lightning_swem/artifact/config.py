@@ -22,11 +22,6 @@ class Config(ModelConfig):
         return cls(**{spec.name: saved[spec.name] for spec in fields(cls) if spec.name in saved})
 
     @property
-    def calibration_decides(self) -> bool:
-        """Whether calibrating may change its answers, and not only their probabilities."""
-        return bool(self.hierarchy) or not self.task.is_exclusive
-
-    @property
     def task(self) -> Task:
         return task_of(self.problem_type)
 
@@ -45,8 +40,7 @@ class Config(ModelConfig):
         """The labels with the type that the user gave them, in the order of the logits."""
         if self.is_embedder:
             return []
-        id2label = self.id2label or {0: "LABEL_0", 1: "LABEL_1"}  # `transformers` does not write this default
-        names = [id2label[index] for index in sorted(id2label, key=int)]
+        names = self.label_names or ["LABEL_0", "LABEL_1"]  # `transformers` does not write this default
         try:
             return list(map(_PARSERS[self.label_type], names))
         except (KeyError, ValueError):  # strings, or renamed through `transformers` since

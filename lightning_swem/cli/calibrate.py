@@ -189,7 +189,7 @@ def _report_files(model: Artifact, folder: Path, fitted_on: Evaluation) -> dict[
         raise InputError(
             f"The {METRICS_FILE} or {CARD_DATA_FILE} in {folder} cannot be read ({error}); mend it or delete it."
         ) from error
-    if metrics and model.config.calibration_decides and _EARLIER_SCORES not in metrics:  # the answers have changed
+    if metrics and not model.config.task.is_exclusive and _EARLIER_SCORES not in metrics:  # the answers have changed
         metrics = {_EARLIER_SCORES: metrics}
     metrics["calibration"] = {"data": fitted_on.data, "rows": fitted_on.rows, **fitted_on.scores}
     return saved | {METRICS_FILE: json_file(metrics)}

@@ -17,7 +17,13 @@ from lightning_swem.kernels.pooling import pool
 from lightning_swem.kernels.ragged import copy_texts
 from lightning_swem.kernels.runtime import F32
 from lightning_swem.kernels.sparse_ngrams import WordCache, shortlist_sums, sparse_ngram_sums
-from lightning_swem.modeling.model_config import ALIGNED_WORDS, OVERLAP_MEASURES, OVERLAP_UNITS, PAIR_FEATURES
+from lightning_swem.modeling.model_config import (
+    ALIGNED_WORDS,
+    ANCESTOR_WEIGHT,
+    OVERLAP_MEASURES,
+    OVERLAP_UNITS,
+    PAIR_FEATURES,
+)
 from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged, offsets_of
 
@@ -101,6 +107,11 @@ class NgramScorer(Scorer):
 
 class SparseNgramScorer(Scorer):
     def load(self, weights: Weights) -> None:
+        self.ancestors = self.labels + np.array(self.config.ancestors or [[]] * self.labels, int)  # their columns
+        self.width += self.config.num_ancestors
+        is_in_table = (self.labels <= self.ancestors) & (self.ancestors < self.labels + self.ancestors.size)
+        if self.ancestors.shape[:-1] != (self.labels,) or not is_in_table.all():
+            raise ValueError("its ancestors do not fit its labels")
         self.index = sparse_index(self.config, weights, self.width)._replace(
             char_weight=float(self.config.char_ngram_weight)
         )
@@ -113,11 +124,16 @@ class SparseNgramScorer(Scorer):
     def __call__(self, batch: Batch) -> Scores:
         if not self.config.field_ids:
             sums, coverage = self._sums(batch.tokens)
-            return self.add_sides(sums) + self.bias, coverage
+            return self._logits(sums), coverage
         parts, fields, offsets = batch.tokens.split_fields(self.config.field_ids)
         sums, coverage = self._sums(parts)
         sums = np.add.reduceat(sums * self.field_weights[fields, None], offsets[:-1])
-        return self.add_sides(sums) + self.bias, np.add.reduceat(coverage, offsets[:-1])
+        return self._logits(sums), np.add.reduceat(coverage, offsets[:-1])
+
+    def _logits(self, sums: F32) -> F32:
+        if self.config.ancestors:
+            sums = sums[:, : self.labels] + ANCESTOR_WEIGHT * sums.take(self.ancestors, 1).mean(2)
+        return self.add_sides(sums) + self.bias
 
     def shortlist_sums(self, texts: Ragged) -> tuple[np.ndarray, F32]:
         """Return the labels and sums (texts, shortlist + 1) of the kernel of that name."""

@@ -12,7 +12,6 @@ from lightning_swem.kernels.scoring import FastModel, SparseNgrams
 from lightning_swem.kernels.words import count_known
 from lightning_swem.tasks.calibration import per_label
 from lightning_swem.tasks.shortlists import to_dense, to_shortlists
-from lightning_swem.tasks.taxonomy import lift_branches
 from lightning_swem.text.ragged import Ragged
 
 _MAX_FLOAT = np.finfo(np.float32).max
@@ -49,8 +48,6 @@ class Network:
         self.bias = per_label(config.logit_bias, "logit_bias", len(config.labels), 0)
         if config.doubts:
             self.bias += scale * per_label(config.tie_breaks, "tie_breaks", len(config.labels), 0)
-        self.branch_weight = float(config.branch_weight) if config.branches else 0.0
-        _, self.branches = np.unique(per_label(config.branches, "branches", len(config.labels), 0), return_inverse=True)
         self.shrinks = bool(config.doubts) and config.unknown_id is not None
         self.sides = config.texts_per_row
 
@@ -65,7 +62,7 @@ class Network:
             add_channel(total, logits, self.channel_weights[name], coverage, batch.words.offsets, self.shrinks)
         if self.damping:
             damp(total, self.damping)
-        return lift_branches(total, self.branches, self.branch_weight) if self.branch_weight else total
+        return total
 
     def shortlists(self, texts: Ragged) -> np.ndarray:
         """Return what `tasks/shortlists.py` describes."""
@@ -94,7 +91,7 @@ class Network:
             return ()
         if not isinstance(head, HeadScorer) or len(head.layers) != 2 or config.embedding_dim < LANES:
             return ()
-        if config.field_ids or config.branches or (sparse is None and config.first_byte_id is not None):
+        if config.field_ids or config.ancestors or (sparse is None and config.first_byte_id is not None):
             return ()
 
         hidden = to_lane_layout(*head.layers[0])

@@ -35,6 +35,7 @@ def channel_loss(
     labels = targets.labels
     totals = []
     for logits, form in zip(channels, forms, strict=True):
+        logits, upper_logits = logits.tensor_split([config.num_labels], 1) if config.ancestors else (logits, logits)
         if config.problem_type == "regression":
             numbers = (labels.float().view(logits.shape) - _target_offsets(config, logits)) / config.target_scale
             losses = (len(channels) * logits.float() - numbers).square().sum(1) / 2  # each gives its share of the sum
@@ -44,6 +45,8 @@ def channel_loss(
             losses = _soft_label_losses(logits.float(), targets, *form)
         else:
             losses = _class_losses(logits, targets, *form)
+        if config.ancestors and upper_logits.shape[1]:
+            losses = losses + _ancestor_losses(upper_logits.float(), config.ancestors, targets, form.margin)
         totals.append((losses if targets.weights is None else losses * targets.weights).sum())
     return sum(totals[1:], start=totals[0]) / max(len(labels), 1)
 
@@ -76,6 +79,17 @@ def _multi_label_losses(logits: Tensor, targets: LossTargets, margin: float, is_
     return functional.binary_cross_entropy_with_logits(logits, labels, reduction="none", pos_weight=weights).sum(1)
 
 
+def _ancestor_losses(logits: Tensor, ancestors: list[list[int]], targets: LossTargets, margin: float) -> Tensor:
+    """Return each row's hinge loss (rows,) for the upper nodes of a hierarchy, whose bias is the negative margin."""
+    nodes = _on_device(torch.tensor(ancestors), logits)  # (labels, levels)
+    shares = targets.labels
+    if shares.dim() == 1:
+        shares = torch.arange(len(nodes), device=shares.device) == shares[:, None]
+    shares = shares.float() if targets.class_weights is None else shares * targets.class_weights
+    positives = torch.zeros_like(logits).index_add(1, nodes.flatten(), shares.repeat_interleave(nodes.shape[1], 1))
+    return _soft_hinge(logits - margin, positives, shares.sum(1, keepdim=True) - positives, margin)
+
+
 def _hinge(scores: Tensor, margin: float) -> Tensor:
     """Return the squared hinge loss of a one-vs-rest SVM. It is zero for most labels, and so is its gradient."""
     return (margin - scores).relu().square() / (2 * margin**2)
@@ -90,5 +104,9 @@ def _soft_hinge(logits: Tensor, positives: Tensor, negatives: Tensor, margin: fl
 def _target_offsets(config: ModelConfig, logits: Tensor) -> Tensor | float:
     if config.target_offsets is None:
         return 0.0
-    # A blocking copy would wait for the device. Under MPS, no other is safe.
-    return torch.tensor(config.target_offsets, dtype=torch.float32).to(logits.device, non_blocking=not logits.is_mps)
+    return _on_device(torch.tensor(config.target_offsets, dtype=torch.float32), logits)
+
+
+def _on_device(tensor: Tensor, like: Tensor) -> Tensor:
+    """A blocking copy would wait for the device. Under MPS, no other is safe."""
+    return tensor.to(like.device, non_blocking=not like.is_mps)

@@ -24,7 +24,8 @@ OVERLAP_MEASURES = 24  # what the overlap channel's MLP sees of each text
 OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
 MAX_CHAR_NGRAMS = 500  # under `distinct_ngrams`, the sum of very many weighs as that of so many
-UNLISTED_ODDS = 1e-30  # of a label that is not on a row's shortlist, before calibration; and the least of a branch
+UNLISTED_ODDS = 1e-30  # of a label that is not on a row's shortlist, before calibration
+ANCESTOR_WEIGHT = 0.6  # of the mean logit of a label's `ancestors`, beside its own
 CENTRES = 256  # in each group of a quantised table, so that a code is one byte
 
 # These files make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`.
@@ -151,8 +152,6 @@ class Calibration(_Part):
     logit_scale: float = 1.0  # the channels' sum is multiplied by this,
     logit_bias: list[float] | None = None  # and these are added, one for each label;
     logit_damping: float | None = None  # each row is then divided by 1 + this * (its largest logit - its mean)
-    branches: list[int] | None = None  # under a hierarchy, each label's top node, whose log-probability is then added,
-    branch_weight: float = 0.0  # times this
     thresholds: list[float] | None = None  # under multi-label, the probability from which each is given; else one half
     precision_thresholds: dict[str, float] | None = None  # by precision, the lowest probability that promises it
     precision_rows: dict[str, int] | None = None  # for each other one within reach, about how many rows that needs
@@ -185,11 +184,21 @@ class ModelConfig(Shape, Calibration):
     field_ids: list[int] | None = None  # the ids of the markers that open its fields
     field_weights: list[float] | None = None  # what each of those counts for in the sparse n-gram channel
     hierarchy: str | None = None  # what stands between the levels of a label, if each is a path
+    ancestors: list[list[int]] | None = None  # each one's upper nodes, which have columns in the sparse n-gram channel
     format_version: int = FORMAT_VERSION
 
     @property
     def num_labels(self) -> int:
         return len(self.id2label or ())
+
+    @property
+    def label_names(self) -> list[str]:
+        names = self.id2label or {}
+        return [names[index] for index in sorted(names, key=int)]
+
+    @property
+    def num_ancestors(self) -> int:
+        return max(map(max, self.ancestors)) + 1 if self.ancestors else 0
 
     def update(self, values: Mapping[str, object]) -> None:
         for name, value in values.items():

@@ -12,7 +12,7 @@ from .alignment import Alignment
 from .channel import Channel, ClassifierHead, init
 from .encoder import Encoder
 from .losses import ChannelLoss, LossTargets, channel_loss
-from .model_config import UNLISTED_ODDS, ModelConfig
+from .model_config import ANCESTOR_WEIGHT, ModelConfig
 from .ngrams import NgramChannel
 from .overlap import Overlap
 from .pooling import reduce_segments
@@ -51,7 +51,7 @@ class Classifier(nn.Module):
         return [getattr(self, name) for name in self.config.channel_names]
 
     def channels(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
-        """Return each channel's logits (rows, labels), for ragged ids (tokens,) and offsets (texts + 1,)."""
+        """Return each channel's `logits`, for ragged ids (tokens,) and offsets (texts + 1,)."""
         tokens = (ids.long(), offsets.long())  # hashes overflow 32 bits
         words = whole_words(self.config, *tokens)
         return [
@@ -64,9 +64,18 @@ class Classifier(nn.Module):
         forms = [ChannelLoss(channel.margin, channel.is_hinged) for channel in self._active_channels()]
         return channel_loss(self.config, channels, forms, targets)
 
+    def add_ancestors(self, logits: Tensor) -> Tensor:
+        """Return (rows, labels) for a channel's logits, which may go on with those of the config's `ancestors`."""
+        labels = self.config.num_labels
+        if not self.config.ancestors or logits.shape[1] == labels:
+            return logits
+        columns = labels + logits.new_tensor(self.config.ancestors, dtype=long)  # (labels, levels)
+        return logits[:, :labels] + ANCESTOR_WEIGHT * logits[:, columns].mean(2)
+
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """Return the model's logits (rows, labels): its channels' weighted sum, calibrated outside training."""
         config = self.config
+        channels = list(map(self.add_ancestors, channels))
         if config.shortlist and not self.training:
             channels = [self.lexicon.shortlisted(channels[0])]
         if config.fitted_weights or config.channel_weights:
@@ -80,16 +89,10 @@ class Classifier(nn.Module):
         scale = config.target_scale if self.training else config.logit_scale
         bias = config.target_offsets if self.training else config.logit_bias
         logits = logits * scale if bias is None else logits.float() * scale + logits.float().new_tensor(bias)
-        if self.training:
+        if self.training or not config.logit_damping:
             return logits
-        if config.logit_damping:
-            lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
-            logits = logits / (1 + config.logit_damping * lead)
-        if not config.branches:
-            return logits
-        branches = logits.new_tensor(config.branches, dtype=long)
-        shares = logits.new_zeros(logits.shape).float().index_add(1, branches, logits.float().softmax(1))
-        return logits + config.branch_weight * (shares[:, branches] + UNLISTED_ODDS).log()
+        lead = logits.amax(1, keepdim=True) - logits.mean(1, keepdim=True)
+        return logits / (1 + config.logit_damping * lead)
 
     def shrinkage(self, ids: Tensor, offsets: Tensor) -> list[Tensor]:
         """Return each channel's OOV shrinkage (rows, 1), which falls to zero where it covers less than half a row."""

@@ -25,6 +25,8 @@ class SparseNgramChannel(Channel):
 
     The table is a CSR matrix. Row `i` belongs to the n-gram whose hash is `keys[i]`, and has the values
     `weight[starts[i]:starts[i + 1]]` in those `columns`. The last key is the largest possible, and its row is empty.
+
+    The config's `ancestors` have columns after those of the labels, also in `logits`, and a loss of their own.
     """
 
     reads_bytes = True
@@ -46,7 +48,10 @@ class SparseNgramChannel(Channel):
         self.register_buffer("letters", torch.zeros(letters, dtype=torch.uint8))
         self.weight = nn.Parameter(torch.zeros(weights, 1))
         self.bias = nn.Parameter(torch.zeros(1 if config.shortlist else self.labels))
-        self.width = self.labels * config.ngram_sides
+
+    @property
+    def width(self) -> int:
+        return self.labels * self.config.ngram_sides + self.config.num_ancestors
 
     def initialise(self) -> None:
         super().initialise()
@@ -54,12 +59,16 @@ class SparseNgramChannel(Channel):
 
     def logits(self, encoder: Encoder, ids: Tensor, offsets: Tensor) -> Tensor:
         if not self.config.field_ids:
-            return self.add_sides(self._sums(ids, offsets)) + self.bias
+            return self.add_bias(self._sums(ids, offsets))
         part_offsets, text_offsets = split_fields(self.config, ids, offsets)
         fields = field_numbers(self.config, functional.pad(ids, (0, 1))[part_offsets[:-1]])
         sums = self._sums(ids, part_offsets, fields)
         sums = sums * sums.new_tensor([1.0, *(self.config.field_weights or ())])[fields, None]
-        return self.add_sides(reduce_segments(sums, text_offsets, "sum")) + self.bias
+        return self.add_bias(reduce_segments(sums, text_offsets, "sum"))
+
+    def add_bias(self, sums: Tensor) -> Tensor:
+        """Turn each text's `sums` (texts, width) into `logits`."""
+        return self.add_sides(sums) + functional.pad(self.bias, (0, self.config.num_ancestors))
 
     def _sums(self, ids: Tensor, offsets: Tensor, fields: Tensor | None = None) -> Tensor:
         """Return (texts, width). A record's fields come as texts, so that a long one does not drown a short one."""

@@ -2,14 +2,12 @@
 
 import json
 
-import numpy as np
 from onnx import TensorProto, helper
 
 from lightning_swem.artifact.model import Artifact
 from lightning_swem.core.errors import InputError
 from lightning_swem.inference.engine import load_network
 from lightning_swem.inference.network import Network
-from lightning_swem.modeling.model_config import UNLISTED_ODDS
 from lightning_swem.onnx.channels import CHANNEL_GRAPHS
 from lightning_swem.onnx.compression import keep_compressed
 from lightning_swem.onnx.encoders import encode
@@ -89,8 +87,4 @@ def _logits(network: Network, batch: Batch, vectors: Value) -> Value:
     if network.damping:
         lead = node("ReduceMax", logits, axes=[1]) - node("ReduceMean", logits, axes=[1])
         logits /= lead * network.damping + 1.0
-    if not network.branch_weight:
-        return logits
-    members = np.eye(network.branches.max() + 1, dtype=np.float32)[network.branches]  # (labels, branches)
-    shares = node("Gather", node("MatMul", node("Softmax", logits), members), network.branches, axis=1)
-    return logits + node("Log", shares + UNLISTED_ODDS) * network.branch_weight
+    return logits

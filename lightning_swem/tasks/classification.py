@@ -17,13 +17,12 @@ from lightning_swem.tasks.labels import Answer, Cell, SoftLabel, Targets
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.tasks.promises import effective_weights, promised_agreements, promised_precisions
 from lightning_swem.tasks.task import UnfitLabelError
-from lightning_swem.tasks.taxonomy import Taxonomy, branch_shares, lift_branches
+from lightning_swem.tasks.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _MIN_ROWS_FOR_DAMPING = 500
-_MAX_BRANCH_LOGITS = 1 << 20
 _USUAL_SCALE = 3  # a larger one is penalised: a few dozen rows could otherwise send it to its bound
 _TIE_BREAK = 0.001
 _SUM_TOLERANCE = 0.02  # for probabilities in half precision
@@ -84,21 +83,12 @@ class Classification(ClassTask):
         logits = (scale * logits).astype(np.float32)
         fitted = Calibration(logit_scale=scale, logit_damping=damping)
         damped = damp(logits, damping) if damping else logits
-        names = config.id2label or {}
-        taxonomy = config.hierarchy and Taxonomy([names[index] for index in sorted(names, key=int)], config.hierarchy)
-        if taxonomy and len(logits) >= _MIN_ROWS_FOR_DAMPING:
-            branches = taxonomy.branches()
-            factor, weight = self._factor_and_branch_weight(damped[known], targets[known], weights[known], branches)
-            damped = lift_branches(factor * damped, branches, weight)
-            damping = damping and damping / factor
-            fitted = Calibration(
-                logit_scale=factor * scale, logit_damping=damping, branches=branches.tolist(), branch_weight=weight
-            )
         probabilities = self.probabilities(damped)
         confidence = probabilities.max(1)
         is_right = damped.argmax(1) == targets
         agreements = promised_agreements(confidence, is_right, effective_weights(weights, is_right - confidence, units))
-        if taxonomy:
+        if config.hierarchy:
+            taxonomy = Taxonomy(config.label_names, config.hierarchy)
             confidence, is_right = taxonomy.verdicts(probabilities, targets)
         promises = promised_precisions(confidence, is_right, weights, units, len(units))
         return replace(
@@ -107,28 +97,6 @@ class Classification(ClassTask):
             precision_rows=promises.precision_rows,
             agreement_thresholds=agreements or None,
         ), damped
-
-    def _factor_and_branch_weight(
-        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, branches: np.ndarray
-    ) -> tuple[float, float]:
-        """Fit the top label's probability and its branch's together, by their squared errors.
-
-        A temperature alone spreads the doubt over all labels, whereas most mistakes stay within the right branch.
-        """
-        from scipy import optimize
-
-        sample = slice(None, None, 1 + logits.size // _MAX_BRANCH_LOGITS)
-        best = logits[sample].argmax(1)
-        outcomes = best == targets[sample], branches[best] == branches[targets[sample]]
-
-        def error(values: np.ndarray) -> float:
-            lifted = lift_branches(logits[sample] * float(values[0]), branches, float(values[1]))
-            shares = np.array([self.probabilities(lifted), branch_shares(lifted, branches)])
-            return float(((shares[:, np.arange(len(best)), best] - outcomes) ** 2).sum(0) @ weights[sample])
-
-        search = {"initial_simplex": [[1, 0], [0.8, 0.5], [1, 0.5]], "maxfev": 30}
-        result = optimize.minimize(error, [1, 0], method="Nelder-Mead", bounds=[(0.3, 2), (0, 3)], options=search)
-        return round(float(result.x[0]), 4), round(float(result.x[1]), 4)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(1, keepdims=True))

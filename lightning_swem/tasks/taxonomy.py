@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_swem.core.labels import Label
-from lightning_swem.modeling.model_config import UNLISTED_ODDS
+from lightning_swem.modeling.model_config import ModelConfig
 
 
 def levels_of(path: str, separator: str) -> list[str]:
@@ -13,17 +13,21 @@ def levels_of(path: str, separator: str) -> list[str]:
     return list(filter(None, map(str.strip, path.split(separator.strip() or separator))))
 
 
-def branch_shares(logits: np.ndarray, branches: np.ndarray) -> np.ndarray:
-    """Return the probability of each label's branch (rows, labels). `branches` (labels,) number them from 0."""
-    order = np.argsort(branches, kind="stable")
-    odds = np.exp(logits[:, order] - logits.max(1, keepdims=True))
-    sums = np.add.reduceat(odds, np.flatnonzero(np.diff(branches[order], prepend=-1)), axis=1)
-    return (sums / sums.sum(1, keepdims=True))[:, branches]
+def ancestors_of(config: ModelConfig) -> list[list[int]] | None:
+    """Return the `ancestors` for a config's labels. A path that ends above a level is a node of its own there.
 
-
-def lift_branches(logits: np.ndarray, branches: np.ndarray, weight: float) -> np.ndarray:
-    """Apply a config's `branch_weight` to logits (rows, labels)."""
-    return logits + weight * np.log(branch_shares(logits, branches) + UNLISTED_ODDS)
+    A new model takes the upper levels while their nodes are fewer than the labels, and later keeps those levels. Nodes
+    are numbered by their first label, so added labels leave the numbers as they are.
+    """
+    if not config.hierarchy or not config.has_sparse_ngrams or config.pair_features or config.shortlist:
+        return None
+    paths = [tuple(levels_of(name, config.hierarchy)) for name in config.label_names]
+    sizes = np.cumsum([len({path[:depth] for path in paths}) for depth in range(1, max(map(len, paths)))])
+    levels = len(config.ancestors[0]) if config.ancestors else int((sizes < len(paths)).sum())
+    if not levels:
+        return None
+    numbers: dict[tuple, int] = {}
+    return [[numbers.setdefault((level, path[: level + 1]), len(numbers)) for level in range(levels)] for path in paths]
 
 
 class Taxonomy:
@@ -42,11 +46,6 @@ class Taxonomy:
             for level in range(len(path)):
                 self.ancestors[label, level] = numbers.setdefault(separator.join(path[: level + 1]), len(numbers))
         self.nodes = list(numbers)
-
-    def branches(self) -> np.ndarray:
-        """Number each label's node (labels,) on the first level that has several."""
-        level = self.ancestors[:, (self.ancestors != self.ancestors[0]).any(0).argmax()]
-        return np.unique(level, return_inverse=True)[1]
 
     def paths_of(self, labels: np.ndarray) -> np.ndarray:
         """Return the nodes (rows, depth) of these class indices. One that it lacks has a single node, unlike all."""

@@ -32,6 +32,7 @@ from lightning_swem.pretrained.vectors import (
     wants_word2vec,
 )
 from lightning_swem.tasks import CLASSIFICATION, chosen_task
+from lightning_swem.tasks.taxonomy import ancestors_of
 from lightning_swem.text.rules import PAD, UNKNOWN
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.text.vectors import WordVectors
@@ -422,4 +423,5 @@ class Builder:
         if self.tokenizer:
             if config.doubts and config.tie_breaks is None:
                 config.tie_breaks = train.task.tie_breaks(targets)
+            config.ancestors = ancestors_of(config)
             learners.fit_features(self.model, self.tokenizer, corpus)

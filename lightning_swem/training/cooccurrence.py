@@ -74,11 +74,11 @@ class Counts(NamedTuple):
         is_kept[contested] = ranks >= np.sort(ranks)[ends[1:] - columns].repeat(np.diff(ends))
         return Counts(self.cells[is_kept], self.counts[is_kept])
 
-    def limit(self, width: int) -> "Counts":
+    def limit(self, width: int, depth: int) -> "Counts":
         """Drop the rarest n-grams, if all would need more than `MAX_WEIGHTS`."""
         starts = self.key_starts()
         sizes = np.diff(starts, append=len(self.cells))
-        weights = np.where(sizes * _DENSE_FROM >= width, width, sizes)
+        weights = np.where(_is_dense(sizes, width, depth), width, sizes)
         if weights.sum() <= MAX_WEIGHTS:
             return self
         order = np.argsort(-np.add.reduceat(self.counts, starts), kind="stable")
@@ -88,7 +88,12 @@ class Counts(NamedTuple):
         return Counts(self.cells[is_kept], self.counts[is_kept])
 
 
-def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int, shortlist: int) -> list[Counts]:
+def _is_dense(sizes: np.ndarray, width: int, depth: int) -> np.ndarray:
+    """Tell which n-grams, seen with so many columns, get them all. A label brings `depth`, with its ancestors'."""
+    return sizes * _DENSE_FROM >= width * depth
+
+
+def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int, depth: int, shortlist: int) -> list[Counts]:
     """Count each kind of n-gram that the index has. `columns` are each text's; `width` stands for having none."""
     kinds: list[Iterator[Part]] = []
     if index.order:
@@ -100,7 +105,7 @@ def count_cells(index: Index, texts: Ragged, columns: Ragged, width: int, shortl
         return [
             _count_commonest(list(parts), max(_COMMON_SHARE * len(columns.ids), _MIN_COMMON_COUNT)) for parts in kinds
         ]
-    return [reduce(lambda total, part: total.add(part).limit(width), parts, Counts()) for parts in kinds]
+    return [reduce(lambda total, part: total.add(part).limit(width, depth), parts, Counts()) for parts in kinds]
 
 
 def _count_commonest(parts: list[Part], max_total: float) -> Counts:
@@ -137,14 +142,14 @@ def _char_ngrams(index: Index, texts: Ragged, columns: Ragged) -> Iterator[Part]
             yield Part(*char_ngrams_by_text(chunk.ids, chunk.offsets, spellings, True), columns.take(rows))
 
 
-def weight_cells(parts: list[I64], width: int) -> I64:
+def weight_cells(parts: list[I64], width: int, depth: int) -> I64:
     """Return the cells that get a weight, in order, from sorted arrays of those that occur."""
     cells = np.concatenate(parts)
     cells.sort(kind="stable")
     cells = cells[group_starts(cells, 0)]
     starts = group_starts(cells, COLUMN_BITS)
     sizes = np.diff(starts, append=len(cells))
-    is_dense = sizes * _DENSE_FROM >= width
+    is_dense = _is_dense(sizes, width, depth)
     dense = (cells[starts[is_dense]] & ~COLUMN_MASK)[:, None] + np.arange(width)
     has_label = cells.astype(np.int32) & COLUMN_MASK < width
     cells = np.concatenate([dense.ravel(), cells[~is_dense.repeat(sizes) & has_label]])

@@ -14,6 +14,7 @@ from lightning_swem.core.labels import Label
 from lightning_swem.data.corpus import Corpus
 from lightning_swem.modeling.networks import Classifier, Model, encoder_of
 from lightning_swem.modeling.pooling import is_recording
+from lightning_swem.tasks.taxonomy import ancestors_of
 from lightning_swem.text.tokenizer import Tokenizer
 from lightning_swem.training import devices, fused, pruning
 from lightning_swem.training.channels import (
@@ -149,7 +150,8 @@ def grow(model: Any, vocab_size: int, labels: list[Label] | None) -> Any:
     config = type(old)(**old.to_dict() | {"vocab_size": max(vocab_size, old.vocab_size)})
     if labels and len(labels) > old.num_labels:
         config.update(labels_to_config(labels))
-        config.precision_thresholds = config.precision_rows = config.agreement_thresholds = config.branches = None
+        config.precision_thresholds = config.precision_rows = config.agreement_thresholds = None
+        config.ancestors = ancestors_of(config)
         for name in ("target_offsets", "logit_bias", "thresholds", "tie_breaks"):
             if values := getattr(old, name):
                 setattr(config, name, values + [median(values)] * (len(labels) - old.num_labels))

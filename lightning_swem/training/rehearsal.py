@@ -38,7 +38,8 @@ class Rehearsal:
         model.eval()
         with torch.no_grad():
             for batch in words.split(_BATCH_WORDS):  # each word is a text
-                logits = torch.stack(model.channels(batch, torch.arange(len(batch) + 1))).sum(0)
+                channels = model.channels(batch, torch.arange(len(batch) + 1))
+                logits = torch.stack(list(map(model.add_ancestors, channels))).sum(0)
                 log_probabilities.append((_SHARPNESS * logits).log_softmax(1)[:, absent])
         model.train(was_training)
 

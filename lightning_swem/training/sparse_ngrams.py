@@ -31,6 +31,7 @@ from lightning_swem.kernels.sparse_ngrams import (
     sparse_ngram_sums,
 )
 from lightning_swem.kernels.words import Spellings
+from lightning_swem.modeling.model_config import ANCESTOR_WEIGHT
 from lightning_swem.modeling.ngrams import scale_bags
 from lightning_swem.modeling.pooling import bag, reduce_segments
 from lightning_swem.tasks import task_of
@@ -74,6 +75,11 @@ class SparseNgramLearner(Learner):
     table_name = "lexicon.weight"
     buffer_names = ("keys", "starts", "columns", "letters", "letter_starts")
 
+    @property
+    def _depth(self) -> int:
+        """The columns that a label counts for: its own, and its ancestors'."""
+        return 1 + len(self.config.ancestors[0]) if self.config.ancestors else 1
+
     def _tables(self) -> _HostTables:
         return self.host_copy(lambda weights: _HostTables(sparse_index(self.config, weights, self.channel.width)))
 
@@ -93,7 +99,7 @@ class SparseNgramLearner(Learner):
             if offsets is not None:
                 by_text = by_text * devices.send(torch.from_numpy(weights), self.device).to(by_text.dtype)
                 by_text = reduce_segments(by_text, devices.send_indices(self.device, offsets)[0], "sum")
-            return channel.add_sides(by_text) + channel.bias
+            return channel.add_bias(by_text)
 
         return finish
 
@@ -181,7 +187,7 @@ class SparseNgramLearner(Learner):
         spellings = spellings_of(config, Weights(new), len(new["letters"]), config.char_ngrams)
         counts = self._count_cells(spellings, corpus or tokenizer.vocab_size)
         old = self.buffer_arrays() | {"weight": channel.weight.detach().cpu().float().numpy()}
-        new |= _add_rows(old, counts, channel.width)
+        new |= _add_rows(old, counts, channel.width, self._depth)
         if not all(np.array_equal(old[name], new[name]) for name in self.buffer_names):
             config.lexicon_size = lexicon_size(new)
             weight = torch.from_numpy(new.pop("weight")).to(channel.weight)
@@ -201,16 +207,19 @@ class SparseNgramLearner(Learner):
             sizes = torch.from_numpy(tables.step_sizes).to(channel.weight)
         unit = self.logit_unit(channel.margin)
         floor = (_SHORTLIST_FLOOR if self.config.shortlist else _FLOOR) / (unit * learning.rows_in_a_step) ** 2
+        learning_rate = unit * learning.ngram_learning_rate
+        if self.config.ancestors:  # whose steps add to the label's
+            learning_rate /= 1 + ANCESTOR_WEIGHT
         return {
-            channel.weight: Rule("row_adagrad", unit * learning.ngram_learning_rate, sizes, floor),
+            channel.weight: Rule("row_adagrad", learning_rate, sizes, floor),
             channel.bias: Rule("adam", unit * _BIAS_LEARNING_RATE),
         }
 
     def carry_over(self, old: Learner) -> None:
-        """Move the second text's columns, which come after those of the first."""
+        """Move the columns that come after the labels': those of a pair's second text, or of the ancestors."""
         columns = old.channel.columns
         labels = old.channel.labels
-        self.channel.columns.copy_(columns // labels * self.channel.labels + columns % labels)
+        self.channel.columns.copy_(columns + (columns >= labels) * (self.channel.labels - labels))
         self._start_bias(labels)
 
     def _start_bias(self, first_label: int) -> None:
@@ -230,7 +239,7 @@ class SparseNgramLearner(Learner):
         else:
             texts = source.ids("train")
             indices = np.arange(len(texts))
-            labels = source.targets("train").as_sets().take(indices // config.texts_per_row)
+            labels = self._true_columns(source).take(indices // config.texts_per_row)
             sizes = np.diff(labels.offsets)
             ids = labels.ids + (indices % config.ngram_sides * self.channel.labels).repeat(sizes)
             ids = np.insert(ids, labels.offsets[:-1][sizes == 0], width)  # which stands for having no label
@@ -238,18 +247,26 @@ class SparseNgramLearner(Learner):
         if config.field_ids:
             texts, _, offsets = texts.split_fields(config.field_ids)
             columns = columns.take(np.arange(len(columns)).repeat(np.diff(offsets)))
-        return count_cells(empty_index(config, spellings), texts, columns, width, config.shortlist)
+        return count_cells(empty_index(config, spellings), texts, columns, width, self._depth, config.shortlist)
+
+    def _true_columns(self, corpus: Corpus) -> Ragged:
+        """Return each training row's labels, and any ancestors."""
+        labels = corpus.targets("train").as_sets()
+        if not self.config.ancestors:
+            return labels
+        paths = np.column_stack([labels.ids, self.channel.labels + np.array(self.config.ancestors)[labels.ids]])
+        return Ragged(paths.ravel().astype(np.int32), labels.offsets * self._depth)
 
     def _step_sizes(self, counts: list[Counts], corpus: Corpus) -> F32:
-        documents = np.diff(corpus.targets("train").as_sets().offsets).clip(min=1).sum() * self.config.texts_per_row
+        documents = np.diff(self._true_columns(corpus).offsets).clip(min=1).sum() * self.config.texts_per_row
         return sparse_step_sizes(self._tables().index, counts, int(documents), self.channel.labels)
 
 
-def _add_rows(table: Tensors, counts: list[Counts], width: int) -> Tensors:
+def _add_rows(table: Tensors, counts: list[Counts], width: int, depth: int) -> Tensors:
     """Return the CSR table with weights of zero for the cells that it lacks."""
     keys, columns, old_weights = from_csr(table)
     old_cells = keys.astype(np.int64) << COLUMN_BITS | columns
-    cells = weight_cells([old_cells, *(kind.cells for kind in counts)], width)
+    cells = weight_cells([old_cells, *(kind.cells for kind in counts)], width, depth)
     weights = np.zeros(len(cells), np.float32)
     weights[np.searchsorted(cells, old_cells)] = old_weights
     columns = cells.astype(np.int32) & COLUMN_MASK

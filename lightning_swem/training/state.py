@@ -112,7 +112,7 @@ class TrainingState:
         model = self.classifier
         config = model.config
         ids, offsets = self.ragged(texts)
-        parts = learners.part_logits(model, ids, offsets)
+        parts = list(map(model.add_ancestors, learners.part_logits(model, ids, offsets)))
         if config.doubts:
             factors = dict(zip(config.channel_names, model.shrinkage(ids, offsets), strict=True))
             parts = [part * factors[name] for name, part in zip([*factors, "lexicon"], parts, strict=False)]

@@ -1,13 +1,20 @@
 """Labels that are paths: their nodes' probabilities, the answers under a threshold, and the scores."""
 
+import json
 import random
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import lightning_swem
 from lightning_swem import InputError, Predictor, SWEMClassifier
+from lightning_swem.modeling.losses import LossTargets
+from lightning_swem.training.learners import grow
 from tests.contract.backends import Saved, assert_backends_agree
 from tests.data.test_related_rows import WORDS
 from tests.helpers import read_json, records
@@ -127,7 +134,7 @@ def test_what_is_no_hierarchy_is_refused(columns, flags, cause):
 
 
 def test_a_top_nodes_probability_is_calibrated_too_in_every_backend(tmp_path):
-    """A text's words tell its branch, and only sometimes its leaf."""
+    """A text's words tell its top node, and only sometimes its leaf."""
     generator = random.Random(0)
     words = ["".join(generator.choices("abcdefghijklmnop", k=6)) for _ in range(4000)]
 
@@ -144,5 +151,68 @@ def test_a_top_nodes_probability_is_calibrated_too_in_every_backend(tmp_path):
             f"{row['label']}/".startswith(f"{path[level][0]}/") for row, path in zip(rows[4000:], paths, strict=True)
         ]
         assert np.mean([path[level][1] for path in paths]) == pytest.approx(np.mean(hits), abs=0.05)
-    assert model.artifact.config.branch_weight > 0.3
     assert_backends_agree(Saved(tmp_path))
+
+
+def test_a_label_learns_from_its_siblings_rows():
+    """One word tells the leaf under any top node, and two tell the top node, but are too rare to meet every leaf."""
+    generator = random.Random(0)
+    words = ["".join(generator.choices("abcdefghijklmnop", k=6)) for _ in range(1300)]
+
+    def row():
+        top, leaf = generator.randrange(4), generator.randrange(30)
+        own = generator.sample(words[300 * top : 300 * top + 300], 2)
+        return {"text": " ".join([*own, words[1200 + leaf]]), "label": f"{top}/{leaf}"}
+
+    rows = pd.DataFrame(row() for _ in range(3000))
+    flat, tree = (lightning_swem.train(rows[:2000], hierarchy=separator, **QUICK) for separator in (None, "/"))
+    flat_accuracy, accuracy = (np.mean(model.predict(rows[2000:]) == rows.label[2000:]) for model in (flat, tree))
+    assert accuracy > flat_accuracy + 0.2
+
+
+def test_uneven_paths_give_the_same_numbers_in_every_backend_and_compressed(model, folder, command, tmp_path):
+    assert_backends_agree(Saved(folder))
+    command("export", folder, "--compress", "--output", tmp_path / "small")
+    small = Predictor.from_pretrained(tmp_path / "small")
+    assert np.abs(small.predict_proba(NEW) - model.predict_proba(NEW)).max() < 0.05
+
+
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_a_top_node_has_a_hinge_loss_of_its_own(folder, is_soft):
+    model = AutoModelForSequenceClassification.from_pretrained(folder, trust_remote_code=True)
+    tops = [name.split(" > ")[0] for name in model.config.id2label.values()]
+    members = torch.tensor([[top == node for node in dict.fromkeys(tops)] for top in tops]).float()
+    labels = torch.arange(len(PATHS))
+    generator = torch.Generator().manual_seed(0)
+    head, own, upper = (3 * torch.randn(len(PATHS), width, generator=generator) for width in (7, 7, 3))
+    shares = head.softmax(1).flip(0) if is_soft else torch.eye(len(PATHS))
+
+    def hinge(logits, true):
+        return (true * (4 - logits).relu() ** 2 + (1 - true) * (4 + logits).relu() ** 2).sum(1).mean() / 32
+
+    expected = cross_entropy(head, shares) + hinge(own, shares) + hinge(upper - 4, shares @ members)
+    loss = model.loss_of([head, torch.cat([own, upper], 1)], LossTargets(shares if is_soft else labels))
+    assert loss.item() == pytest.approx(expected.item())
+
+
+def test_a_warm_start_adds_labels_and_nodes_and_keeps_the_old_ones(folder, tmp_path):
+    added = {"animals > birds > wild > small": "sparrow", "tools > drills": "drill"}
+    rows = [{"text": f"{word} {other}", "label": path} for path, word in added.items() for other in WORDS[:40]]
+    rows += rows_of(100, 2).to_dict("records")
+    grown = lightning_swem.train(rows, tmp_path, from_model=folder, epochs=5)
+    assert grown.predict(list(added.values())) == list(added)
+    assert_backends_agree(Saved(tmp_path))
+
+    old = AutoModelForSequenceClassification.from_pretrained(folder)
+    ids = AutoTokenizer.from_pretrained(folder)(NEW.text[:50].tolist(), padding=True, return_tensors="pt")
+    old.config.logit_damping = None  # which depends on all labels' logits
+    untrained = grow(old, 0, grown.labels).eval()
+    torch.testing.assert_close(untrained(**ids).logits[:, : len(PATHS)], old(**ids).logits)
+
+
+@pytest.mark.parametrize("ancestors", [[[0]], [[-1]] * 7, [[10**12]] * 7, [[0, 1]] * 6 + [[2]]])
+def test_ancestors_that_do_not_fit_are_refused(folder, tmp_path, ancestors):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(json.dumps(read_json(folder / "config.json") | {"ancestors": ancestors}))
+    with pytest.raises(InputError, match=r"ancestors|inhomogeneous"):
+        Predictor.from_pretrained(tmp_path)
