@@ -33,6 +33,14 @@ def test_the_schedule_follows_the_rows(rows, batch_size, epochs):
     assert (schedule.batch_size, schedule.epochs) == (batch_size, epochs)
 
 
+@pytest.mark.parametrize(
+    ("classes", "rows", "epochs"), [(10, 8000, 3), (64, 8000, 8), (150, 3000, 5), (64, 9950, 3), (300, 8000, 3)]
+)
+def test_many_classes_on_small_data_get_more_epochs(classes, rows, epochs):
+    data = replace(SMALL, rows=rows, outputs=classes, class_rows=dict.fromkeys(range(classes), rows // classes))
+    assert plan(data).schedule.epochs == epochs
+
+
 def test_ample_data_gets_a_smaller_model_larger_batches_and_no_refit():
     def choices(plan):
         return plan.shape.embedding_dim, plan.shape.head_width, plan.schedule.epochs, plan.schedule.refit
