@@ -91,13 +91,12 @@ class TableExchange(ScopedCallback):
             self._stack.enter_context(internals.ignored_by_ddp(pl_module, [*table_names(), *buffer_names()]))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        hosts = _host_group(pl_module, self._stack)
-        if hosts is not None:
-            self._stack.enter_context(sigterm_checked_only_if(trainer, partial(_first_had_sigterm, trainer, hosts)))
+        hosts = _host_group(self._stack)
+        self._stack.enter_context(sigterm_checked_only_if(trainer, partial(_first_had_sigterm, trainer, hosts)))
         for table in tables_of(pl_module):
             distributed.broadcast(table.detach(), src=0)
             if table.requires_grad:
-                self._stack.enter_context(table.register_hook(partial(_average_over_ranks, hosts)))
+                self._stack.enter_context(table.register_hook(partial(_average_over_ranks, hosts, table)))
 
 
 class UnfrozenExchange(ScopedCallback):
@@ -108,17 +107,16 @@ class UnfrozenExchange(ScopedCallback):
         return isinstance(trainer.strategy, DDPStrategy) and bool(callbacks_of(trainer, BaseFinetuning))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        average = partial(_average_over_ranks, _host_group(pl_module, self._stack))
+        hosts = _host_group(self._stack)
         for weight in pl_module.parameters():
             if not weight.requires_grad:  # torch takes a hook only while it does, but then keeps it
+                average = partial(_average_over_ranks, hosts, weight)
                 self._stack.enter_context(weight.requires_grad_().register_hook(average))
                 weight.requires_grad_(False)
 
 
-def _host_group(module: LightningModule, stack: ExitStack) -> distributed.ProcessGroup | None:
-    """Return a gloo group of all ranks, or None on the kernels, whose sparse gradients gloo itself reduces."""
-    if all(map(fused.suits_kernels, tables_of(module))):
-        return None
+def _host_group(stack: ExitStack) -> distributed.ProcessGroup:
+    """Return a gloo group of all ranks, on which none of DDP's own reductions is ever in flight."""
     hosts = distributed.new_group(backend="gloo")
     stack.callback(distributed.destroy_process_group, hosts)
     return hosts
@@ -130,9 +128,9 @@ def _first_had_sigterm(trainer: Trainer, hosts: distributed.ProcessGroup) -> boo
     return bool(answer)
 
 
-def _average_over_ranks(hosts: distributed.ProcessGroup | None, gradient: Tensor) -> Tensor:
-    if gradient.is_sparse and hosts is not None:
+def _average_over_ranks(hosts: distributed.ProcessGroup, weight: Tensor, gradient: Tensor) -> Tensor:
+    if gradient.is_sparse and not fused.suits_kernels(weight):  # gloo itself reduces the kernels' sparse gradients
         return devices.mean_over_ranks(gradient, hosts)
     gradient = gradient / distributed.get_world_size()
-    distributed.all_reduce(gradient)
+    distributed.all_reduce(gradient, group=hosts if gradient.is_cpu else None)
     return gradient
