@@ -9,7 +9,8 @@ from torchmetrics import Metric
 from lightning_swem.config.defaults import CNN, LSTM, SWEM, VLAE
 from lightning_swem.core.errors import InputError
 from lightning_swem.inference.explanation import typical_words
-from lightning_swem.modules.module import UNSAVED_ARGUMENTS, TextModule
+from lightning_swem.modules.base import UNSAVED_ARGUMENTS
+from lightning_swem.modules.module import TextModule
 from lightning_swem.tasks.metrics import ScoredRows
 from lightning_swem.training import fused
 from lightning_swem.training.state import to_numpy

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from lightning_swem.core.errors import InputError, listing
 from lightning_swem.core.options import check_options, pair_features
+from lightning_swem.modules.base import UNSAVED_ARGUMENTS
 from lightning_swem.modules.encoders import MODULES
-from lightning_swem.modules.module import UNSAVED_ARGUMENTS, TextModule
+from lightning_swem.modules.module import TextModule
 from lightning_swem.training.builder import encoder_options
 
 # A module that has its weights already does not lend these.

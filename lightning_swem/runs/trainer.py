@@ -13,12 +13,12 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning_swem.core.environment import launched_layout
 from lightning_swem.core.errors import InputError, first_line
 from lightning_swem.modeling.modeling_swem import new_pretrained_model
+from lightning_swem.modules.base import UNSAVED_ARGUMENTS
 from lightning_swem.modules.callbacks import KeepBest, is_fitting
 from lightning_swem.modules.data_module import TextDataModule
 from lightning_swem.modules.distributed import all_gather
 from lightning_swem.modules.encoders import MODULES
 from lightning_swem.modules.matching import PairMatchingModule
-from lightning_swem.modules.module import UNSAVED_ARGUMENTS
 from lightning_swem.runs.checkpoints import CheckpointFile
 from lightning_swem.runs.fit import Fit
 from lightning_swem.training.internals import trains_in_child_processes
