@@ -49,9 +49,9 @@ _MAX_TABLE_WEIGHTS = 1 << 24  # 64 MB, however many classes there are
 _NGRAM_MARGIN = 2.0
 _SPARSE_NGRAM_LEARNING_RATE = 0.33
 _STEPS = 300  # few rows get enough epochs to make about so many
-_LONG_STEPS = 1000
-_MAX_LONG_CLASSES = 200  # with more of either, so many steps were slow, and gained nothing
-_MAX_LONG_ROWS = 10_000
+_LONG_SCHEDULE_STEPS = 1000
+_LONG_SCHEDULE_CLASSES = 200  # with more classes or rows than these, it was slow, and gained nothing
+_LONG_SCHEDULE_ROWS = 10_000
 _MAX_EPOCHS = 50
 _AMPLE_EPOCHS = 2
 _ALIGNMENT_EPOCHS = 5  # that channel takes more steps to learn
@@ -406,7 +406,7 @@ class _Resolver:
             epochs = _AMPLE_EPOCHS
             reason = f"{rows:,} rows are learned in few epochs"
         else:
-            steps = _LONG_STEPS if self._needs_long_training() else _STEPS
+            steps = _LONG_SCHEDULE_STEPS if self._needs_long_schedule() else _STEPS
             epochs = min(_MAX_EPOCHS, max(min_epochs, round(steps * batch_size / rows)))
             reason = f"the fewer the rows ({rows:,} here), the more epochs they need"
         if self.options.epochs is None:
@@ -416,11 +416,11 @@ class _Resolver:
             batch_size *= 2
         return epochs, batch_size
 
-    def _needs_long_training(self) -> bool:
+    def _needs_long_schedule(self) -> bool:
         """Soft labels hold more to learn, and so do many classes that are new to the model."""
         data = self.data
         rows = data.rows + (data.validation_rows if data.has_held_out else 0)  # so that a refit gets the same answer
-        is_within_limits = _FEW_CLASSES < data.outputs <= _MAX_LONG_CLASSES and rows < _MAX_LONG_ROWS
+        is_within_limits = _FEW_CLASSES < data.outputs <= _LONG_SCHEDULE_CLASSES and rows < _LONG_SCHEDULE_ROWS
         return data.is_pseudo_labelled or (is_within_limits and self.is_single_label and not self.options.from_model)
 
     def _default_metric(self, is_weighted: bool) -> str:
