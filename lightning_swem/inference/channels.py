@@ -17,13 +17,7 @@ from lightning_swem.kernels.pooling import pool
 from lightning_swem.kernels.ragged import copy_texts
 from lightning_swem.kernels.runtime import F32
 from lightning_swem.kernels.sparse_ngrams import WordCache, shortlist_sums, sparse_ngram_sums
-from lightning_swem.modeling.model_config import (
-    ALIGNED_WORDS,
-    ANCESTOR_WEIGHT,
-    OVERLAP_MEASURES,
-    OVERLAP_UNITS,
-    PAIR_FEATURES,
-)
+from lightning_swem.modeling.model_config import ALIGNED_WORDS, OVERLAP_MEASURES, OVERLAP_UNITS, PAIR_FEATURES
 from lightning_swem.tasks.calibration import per_label
 from lightning_swem.text.ragged import Ragged, offsets_of
 
@@ -107,7 +101,8 @@ class NgramScorer(Scorer):
 
 class SparseNgramScorer(Scorer):
     def load(self, weights: Weights) -> None:
-        self.ancestors = self.labels + np.array(self.config.ancestors or [[]] * self.labels, int)  # their columns
+        self.ancestors = self.labels + np.array(self.config.ancestors or np.empty((self.labels, 0)), int)  # columns
+        self.ancestor_weight = float(self.config.ancestor_weight)
         self.width += self.config.num_ancestors
         is_in_table = (self.labels <= self.ancestors) & (self.ancestors < self.labels + self.ancestors.size)
         if self.ancestors.shape[:-1] != (self.labels,) or not is_in_table.all():
@@ -132,7 +127,7 @@ class SparseNgramScorer(Scorer):
 
     def _logits(self, sums: F32) -> F32:
         if self.config.ancestors:
-            sums = sums[:, : self.labels] + ANCESTOR_WEIGHT * sums.take(self.ancestors, 1).mean(2)
+            sums = sums[:, : self.labels] + self.ancestor_weight * sums.take(self.ancestors, 1).mean(2)
         return self.add_sides(sums) + self.bias
 
     def shortlist_sums(self, texts: Ragged) -> tuple[np.ndarray, F32]:

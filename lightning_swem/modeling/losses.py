@@ -35,7 +35,8 @@ def channel_loss(
     labels = targets.labels
     totals = []
     for logits, form in zip(channels, forms, strict=True):
-        logits, upper_logits = logits.tensor_split([config.num_labels], 1) if config.ancestors else (logits, logits)
+        if config.ancestors and form.is_hinged:
+            logits, ancestor_logits = logits.tensor_split([config.num_labels], 1)
         if config.problem_type == "regression":
             numbers = (labels.float().view(logits.shape) - _target_offsets(config, logits)) / config.target_scale
             losses = (len(channels) * logits.float() - numbers).square().sum(1) / 2  # each gives its share of the sum
@@ -45,8 +46,8 @@ def channel_loss(
             losses = _soft_label_losses(logits.float(), targets, *form)
         else:
             losses = _class_losses(logits, targets, *form)
-        if config.ancestors and upper_logits.shape[1]:
-            losses = losses + _ancestor_losses(upper_logits.float(), config.ancestors, targets, form.margin)
+        if config.ancestors and form.is_hinged:
+            losses = losses + _ancestor_losses(ancestor_logits.float(), config.ancestors, targets, form.margin)
         totals.append((losses if targets.weights is None else losses * targets.weights).sum())
     return sum(totals[1:], start=totals[0]) / max(len(labels), 1)
 
@@ -80,7 +81,7 @@ def _multi_label_losses(logits: Tensor, targets: LossTargets, margin: float, is_
 
 
 def _ancestor_losses(logits: Tensor, ancestors: list[list[int]], targets: LossTargets, margin: float) -> Tensor:
-    """Return each row's hinge loss (rows,) for the upper nodes of a hierarchy, whose bias is the negative margin."""
+    """Return each row's hinge loss (rows,) for the ancestors, whose bias is the negative margin."""
     nodes = _on_device(torch.tensor(ancestors), logits)  # (labels, levels)
     shares = targets.labels
     if shares.dim() == 1:

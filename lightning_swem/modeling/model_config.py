@@ -25,7 +25,7 @@ OVERLAP_UNITS = 32  # its hidden units
 ALIGNED_WORDS = 128  # the alignment channel reads so many of each text, since its work grows with their square
 MAX_CHAR_NGRAMS = 500  # under `distinct_ngrams`, the sum of very many weighs as that of so many
 UNLISTED_ODDS = 1e-30  # of a label that is not on a row's shortlist, before calibration
-ANCESTOR_WEIGHT = 0.6  # of the mean logit of a label's `ancestors`, beside its own
+ANCESTOR_WEIGHT = 0.6  # the `ancestor_weight` until that is fitted
 CENTRES = 256  # in each group of a quantised table, so that a code is one byte
 
 # These files make sentence-transformers take `pooler_output`, not its own mean of `last_hidden_state`.
@@ -149,6 +149,7 @@ class Calibration(_Part):
 
     fitted_weights: list[float] | None = None  # in place of `channel_weights`
     char_ngram_weight: float = 1.0  # what character n-grams count for, beside the word n-grams of their channel
+    ancestor_weight: float = ANCESTOR_WEIGHT  # likewise for the mean logit of a label's `ancestors`, beside its own
     logit_scale: float = 1.0  # the channels' sum is multiplied by this,
     logit_bias: list[float] | None = None  # and these are added, one for each label;
     logit_damping: float | None = None  # each row is then divided by 1 + this * (its largest logit - its mean)
@@ -184,7 +185,7 @@ class ModelConfig(Shape, Calibration):
     field_ids: list[int] | None = None  # the ids of the markers that open its fields
     field_weights: list[float] | None = None  # what each of those counts for in the sparse n-gram channel
     hierarchy: str | None = None  # what stands between the levels of a label, if each is a path
-    ancestors: list[list[int]] | None = None  # each one's upper nodes, which have columns in the sparse n-gram channel
+    ancestors: list[list[int]] | None = None  # each label's, which have columns in the sparse n-gram channel
     format_version: int = FORMAT_VERSION
 
     @property
@@ -246,4 +247,5 @@ class ModelConfig(Shape, Calibration):
 
     def with_weights(self, calibration: Calibration) -> Calibration:
         """Return a calibration of this model's logits, with the weights that those were made with."""
-        return replace(calibration, fitted_weights=self.fitted_weights, char_ngram_weight=self.char_ngram_weight)
+        names = ("fitted_weights", "char_ngram_weight", "ancestor_weight")
+        return replace(calibration, **{name: getattr(self, name) for name in names})

@@ -12,7 +12,7 @@ from .alignment import Alignment
 from .channel import Channel, ClassifierHead, init
 from .encoder import Encoder
 from .losses import ChannelLoss, LossTargets, channel_loss
-from .model_config import ANCESTOR_WEIGHT, ModelConfig
+from .model_config import ModelConfig
 from .ngrams import NgramChannel
 from .overlap import Overlap
 from .pooling import reduce_segments
@@ -69,8 +69,12 @@ class Classifier(nn.Module):
         labels = self.config.num_labels
         if not self.config.ancestors or logits.shape[1] == labels:
             return logits
-        columns = labels + logits.new_tensor(self.config.ancestors, dtype=long)  # (labels, levels)
-        return logits[:, :labels] + ANCESTOR_WEIGHT * logits[:, columns].mean(2)
+        return logits[:, :labels] + self.config.ancestor_weight * self.ancestor_means(logits)
+
+    def ancestor_means(self, logits: Tensor) -> Tensor:
+        """Return the mean of each label's ancestors' logits (rows, labels)."""
+        columns = self.config.num_labels + logits.new_tensor(self.config.ancestors, dtype=long)  # (labels, levels)
+        return logits[:, columns].mean(2)
 
     def total_logits(self, channels: list[Tensor], ids: Tensor, offsets: Tensor) -> Tensor:
         """Return the model's logits (rows, labels): its channels' weighted sum, calibrated outside training."""

@@ -14,13 +14,7 @@ from lightning_swem.inference import channels
 from lightning_swem.kernels.ngrams import EDGE, MODULUS, PRIME
 from lightning_swem.kernels.overlap import STEM_TRIGRAMS
 from lightning_swem.kernels.sparse_ngrams import CHANCE_COVERAGE
-from lightning_swem.modeling.model_config import (
-    ALIGNED_WORDS,
-    ANCESTOR_WEIGHT,
-    MAX_CHAR_NGRAMS,
-    PAIR_FEATURES,
-    UNLISTED_ODDS,
-)
+from lightning_swem.modeling.model_config import ALIGNED_WORDS, MAX_CHAR_NGRAMS, PAIR_FEATURES, UNLISTED_ODDS
 from lightning_swem.onnx.encoders import encode
 from lightning_swem.onnx.graph import Value, concat, expand_ranges, node, nodes, zeros
 from lightning_swem.onnx.texts import Batch, Ngrams, Padded, hash_step, previous, word_ngrams
@@ -136,7 +130,7 @@ def _sparse_ngrams(batch: Batch, vectors: Value, scorer: channels.SparseNgramSco
     sums = node("Sum", *logits)
     if config.ancestors:
         means = node("ReduceMean", node("Gather", sums, scorer.ancestors, axis=1), axes=[2], keepdims=0)
-        sums = sums[:, : scorer.labels] + means * ANCESTOR_WEIGHT
+        sums = sums[:, : scorer.labels] + means * scorer.ancestor_weight
     if not config.shortlist:
         return sums + scorer.bias, coverage
     highest, _ = nodes(2, "TopK", sums, [config.shortlist + 1])

@@ -9,11 +9,12 @@ _PRIOR_PRECISION = 10.0  # of the logarithm of a weight's ratio to its default, 
 _CANDIDATES = 16  # labels of a row; the others hardly count in its loss
 
 
-def fit_weights(task: Task, rows: ScoredRows, defaults: np.ndarray) -> np.ndarray:
+def fit_weights(task: Task, rows: ScoredRows, defaults: np.ndarray, max_labels: int = _CANDIDATES) -> np.ndarray:
     """Return the most probable weights (parts,), with the sum that the `defaults` have.
 
     Args:
         rows: Their logits are (rows, labels, parts), and their weights average 1.
+        max_labels: Only so many of a row's most probable labels count.
     """
     from scipy import optimize
 
@@ -22,7 +23,7 @@ def fit_weights(task: Task, rows: ScoredRows, defaults: np.ndarray) -> np.ndarra
         labels = parts.shape[1]
         # To add a true class that ranks lower, without its rivals, would favour whichever part lifts such classes.
         ranks = parts @ defaults.astype(np.float32)
-        candidates = np.argpartition(-ranks, min(_CANDIDATES, labels) - 1, axis=1)[:, :_CANDIDATES]
+        candidates = np.argpartition(-ranks, min(max_labels, labels) - 1, axis=1)[:, :max_labels]
         parts = np.take_along_axis(parts, candidates[..., None], 1)
         targets = candidates == targets[:, None]
     parts = parts.astype(float)

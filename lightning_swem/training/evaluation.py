@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from lightning_swem.core.labels import Label, positive_index
-from lightning_swem.modeling.model_config import Calibration, ModelConfig
+from lightning_swem.modeling.model_config import ANCESTOR_WEIGHT, Calibration, ModelConfig
 from lightning_swem.tasks import task_of
 from lightning_swem.tasks.calibration import MIN_CALIBRATION_ROWS, Decisions, Sample
 from lightning_swem.tasks.metrics import MetricState, PassScores, ScoredRows
@@ -53,27 +53,48 @@ def calibrate(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     sample = rows._replace(weights=rows.weights / rows.weights.mean())
     # The papers' models have one part, or add theirs as they stand. Earlier formats have no key for the weights.
     if config.doubts and task.fits_weights and config.format_version > 2 and rows.logits.shape[2] > 1:
-        channels = len(config.channel_names)
-        weights = fit_weights(task, sample, _part_weights(config, config.default_factors, 1.0))
-        config.fitted_weights = weights[:channels].round(4).tolist()
-        if len(weights) > channels:
-            config.char_ngram_weight = round(float(weights[-1] / weights[config.channel_names.index("lexicon")]), 4)
+        _fit_part_weights(config, sample)
     calibration, logits = task.calibrate(config, _weighted(config, sample))
     config.update(vars(config.with_weights(calibration)))
     return rows._replace(logits=logits)
 
 
-def _part_weights(config: ModelConfig, factors: list[float], char_ngram_weight: float) -> np.ndarray:
+def _fit_part_weights(config: ModelConfig, rows: ScoredRows) -> None:
+    """Fit the weights of the labels' own parts, and then that of their ancestors."""
+    task = task_of(config.problem_type)
+    channels = len(config.channel_names)
+    defaults, _ = _part_weights(config, config.default_factors, 1.0)
+    weights = fit_weights(task, rows._replace(logits=rows.logits[..., : len(defaults)]), defaults)
+    config.fitted_weights = weights[:channels].round(4).tolist()
+    if len(weights) > channels:
+        config.char_ngram_weight = round(float(weights[-1] / weights[config.channel_names.index("lexicon")]), 4)
+    if config.ancestors:  # on all labels, since a node's probability is the sum of many small ones
+        sums = rows._replace(logits=_own_and_ancestor_logits(config, rows))
+        own, ancestors = fit_weights(task, sums, np.array([1, ANCESTOR_WEIGHT]), config.num_labels)
+        config.ancestor_weight = round(float(ancestors / own), 4)
+
+
+def _part_weights(config: ModelConfig, factors: list[float], char_ngram_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights of the labels' own parts, and those of the parts that any ancestors have too."""
+    sparse = [factors[config.channel_names.index("lexicon")]] if config.has_sparse_ngrams else []
     if config.sparse_ngrams and config.char_ngrams:
-        factors = [*factors, char_ngram_weight * factors[config.channel_names.index("lexicon")]]
-    return np.array(factors)
+        sparse.append(char_ngram_weight * sparse[0])
+    return np.array([*factors, *sparse[1:]]), np.array(sparse if config.ancestors else [])
+
+
+def _own_and_ancestor_logits(config: ModelConfig, rows: ScoredRows) -> np.ndarray:
+    """Return (rows, labels, 2): the weighted sum of the labels' own parts, and that of their ancestors'."""
+    own, ancestors = _part_weights(config, config.channel_factors, config.char_ngram_weight)
+    parts = np.split(rows.logits, [len(own)], axis=2)
+    return np.stack([parts[0] @ own.astype(np.float32), parts[1] @ ancestors.astype(np.float32)], axis=2)
 
 
 def _weighted(config: ModelConfig, rows: ScoredRows) -> ScoredRows:
     """Add up the parts of each row's logits, as an uncalibrated model does."""
     if config.shortlist:  # which has no parts
         return rows
-    logits = rows.logits @ _part_weights(config, config.channel_factors, config.char_ngram_weight).astype(np.float32)
+    own, ancestors = _part_weights(config, config.channel_factors, config.char_ngram_weight)
+    logits = rows.logits @ np.append(own, config.ancestor_weight * ancestors).astype(np.float32)
     if config.doubts and config.tie_breaks:
         logits += np.array(config.tie_breaks, np.float32)
     return rows._replace(logits=logits * config.target_scale + np.array(config.target_offsets or 0, np.float32))

@@ -108,15 +108,19 @@ class TrainingState:
         return model.total_logits(learners.channel_logits(model, ids, offsets, sparse_gradients), ids, offsets)
 
     def part_logits(self, **texts: Tensor | None) -> Tensor:
-        """Return (rows, labels, parts): each channel's logits before its weight, and last any character n-grams'."""
+        """Return (rows, labels, parts): each channel's logits before its weight, and then any character n-grams'.
+
+        Last come the mean logits of any ancestors, from the word n-grams and from the character n-grams.
+        """
         model = self.classifier
         config = model.config
         ids, offsets = self.ragged(texts)
-        parts = list(map(model.add_ancestors, learners.part_logits(model, ids, offsets)))
+        parts = learners.part_logits(model, ids, offsets)
         if config.doubts:
             factors = dict(zip(config.channel_names, model.shrinkage(ids, offsets), strict=True))
             parts = [part * factors[name] for name, part in zip([*factors, "lexicon"], parts, strict=False)]
-        return torch.stack([part.float() for part in parts], dim=2)
+        parts += [model.ancestor_means(part) for part in parts if part.shape[1] > config.num_labels]
+        return torch.stack([part[:, : config.num_labels].float() for part in parts], dim=2)
 
     def shortlists(self, texts: inputs.Texts, calibration: Calibration) -> np.ndarray:
         """Return what `tasks/shortlists.py` describes."""

@@ -154,6 +154,22 @@ def test_a_top_nodes_probability_is_calibrated_too_in_every_backend(tmp_path):
     assert_backends_agree(Saved(tmp_path))
 
 
+def test_a_tree_that_says_nothing_does_not_make_its_top_nodes_too_sure():
+    """A text has a word of its label and one of a random label, whose top nodes are unrelated."""
+    generator = random.Random(0)
+
+    def row():
+        label, other = generator.randrange(24), generator.randrange(24)
+        words = generator.sample([WORDS[label], WORDS[other], *generator.sample(WORDS[24:], 4)], 6)
+        return {"text": " ".join(words), "label": f"{label % 3}/{label}"}
+
+    rows = pd.DataFrame(row() for _ in range(7000))
+    model = lightning_swem.train(rows[:4000], hierarchy="/", **QUICK)
+    nodes, scores = zip(*(path[0] for path in model.predict_levels(rows[4000:])), strict=True)
+    assert np.mean(scores) == pytest.approx(np.mean(list(nodes) == rows.label[4000:].str[0]), abs=0.04)
+    assert model.artifact.config.ancestor_weight < 0.4
+
+
 def test_a_label_learns_from_its_siblings_rows():
     """One word tells the leaf under any top node, and two tell the top node, but are too rare to meet every leaf."""
     generator = random.Random(0)
